@@ -1,0 +1,71 @@
+//! Builds the two things that the `observatory` binary embeds, from its build script.
+//!
+//! Stable Rust ships no BPF target. So the kernel programs are compiled for the host as far as
+//! LLVM IR, the IR is retargeted, and `bpf-linker` makes the object from it.
+
+mod link;
+mod retarget;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// Writes the kernel programs to `$OUT_DIR/programs.o`.
+pub fn kernel_programs(workspace: &Path) -> Result<()> {
+    let out = out_dir()?;
+    let ir = out.join("programs.ll");
+    let flags = [
+        // Optimising for the host would make code that the verifier cannot follow.
+        "-Cno-prepopulate-passes",
+        "-Crelocation-model=static",
+        "-Cforce-unwind-tables=no",
+    ];
+    let mut cargo = nested_cargo(workspace, "observatory-ebpf", "ebpf", &flags)?;
+    cargo
+        .args(["--lib", "--crate-type=staticlib", "--features=program", "--"])
+        .arg(format!("--emit=llvm-ir={}", ir.display()));
+    run(cargo)?;
+    let module = retarget::to_bpf(&fs::read_to_string(&ir)?);
+    link::link(&module, &out.join("programs.o"))
+}
+
+/// Writes the guest agent, linked statically so that it runs in an empty root, to `$OUT_DIR/agent`.
+pub fn guest_agent(workspace: &Path) -> Result<()> {
+    let flags = ["-Ctarget-feature=+crt-static"];
+    run(nested_cargo(workspace, "observatory-guest", "guest", &flags)?)?;
+    let out = out_dir()?;
+    let built = out.join("target").join(env::var("HOST")?);
+    fs::copy(built.join("guest/observatory-guest"), out.join("agent"))?;
+    Ok(())
+}
+
+fn out_dir() -> Result<PathBuf> {
+    Ok(env::var_os("OUT_DIR").context("not in a build script")?.into())
+}
+
+fn nested_cargo(workspace: &Path, package: &str, profile: &str, flags: &[&str]) -> Result<Command> {
+    for source in [package, "observatory-common"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(source).display());
+    }
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo
+        .current_dir(workspace)
+        .args(["rustc", "--package", package, "--profile", profile])
+        // Naming the target keeps the flags away from build scripts and macros.
+        .args(["--target", &env::var("HOST")?])
+        // The outer cargo holds the lock on its own target folder.
+        .arg("--target-dir")
+        .arg(out_dir()?.join("target"))
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    Ok(cargo)
+}
+
+fn run(mut command: Command) -> Result<()> {
+    ensure!(command.status()?.success(), "a nested build failed; its errors are above");
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Links retargeted IR into a BPF object, and refuses one that could only fail at load time.
+
+use std::{fs, io, path::Path};
+
+use anyhow::{Result, anyhow, ensure};
+use bpf_linker::{Cpu, Linker, LinkerInput, LinkerOptions, OptLevel, OutputType};
+use object::{Object, ObjectSymbol};
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::retarget::Module;
+
+pub fn link(module: &Module, object: &Path) -> Result<()> {
+    // LLVM's diagnostics, such as a stack that is too large, arrive through `tracing`.
+    tracing_subscriber::fmt().with_max_level(LevelFilter::ERROR).with_writer(io::stderr).init();
+    let linker = Linker::new(LinkerOptions {
+        target: Some(c"bpfel".into()),
+        cpu: Cpu::V3,
+        cpu_features: c"".into(),
+        optimize: OptLevel::Default,
+        unroll_loops: false,
+        ignore_inline_never: false,
+        llvm_args: Vec::new(),
+        disable_expand_memcpy_in_order: false,
+        disable_memory_builtins: false,
+        btf: true,
+        allow_bpf_trap: false,
+    });
+    let input = LinkerInput::new_from_buffer("programs", module.ir.as_bytes());
+    let exports = module.exports.iter().map(String::as_str);
+    linker
+        .link_to_file([input], object, OutputType::Object, exports)
+        .map_err(|error| anyhow!("cannot link the kernel programs: {error}"))?;
+    ensure!(!linker.has_errors(), "LLVM rejected the kernel programs");
+    check_symbols(&fs::read(object)?)
+}
+
+fn check_symbols(elf: &[u8]) -> Result<()> {
+    for symbol in object::File::parse(elf)?.symbols() {
+        let name = symbol.name()?;
+        ensure!(!symbol.is_undefined(), "a kernel program calls `{name}`, which is undefined");
+        let panics = name.contains("4core") && (name.contains("panic") || name.contains("fail"));
+        ensure!(!panics, "a kernel program can panic, through `{name}`");
+    }
+    Ok(())
+}

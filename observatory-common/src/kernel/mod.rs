@@ -1,0 +1,1 @@
+//! The layout of the maps and events of the kernel programs.

@@ -1,0 +1,6 @@
+//! Types that cross a boundary: kernel to host, and host to guest.
+#![cfg_attr(not(any(feature = "protocol", test)), no_std)]
+
+pub mod kernel;
+#[cfg(feature = "protocol")]
+pub mod protocol;

@@ -1,0 +1,1 @@
+//! What is known of each engine: advisories, releases, fuzzing and product pins.

@@ -1,0 +1,9 @@
+//! `observatory doctor`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    super::print("")?;
+    anyhow::bail!("`doctor` is not built yet")
+}

@@ -1,0 +1,138 @@
+//! The command line. Each subcommand has a module with its `Args` and a `run` function; this one
+//! picks it, and turns its error into a message and an exit status.
+
+mod advisories;
+mod agent;
+mod check;
+mod diff;
+mod doctor;
+mod export;
+mod krun;
+mod merge;
+mod record;
+mod run;
+mod show;
+mod study;
+mod top;
+mod trace;
+mod watch;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{ArgAction, Parser, Subcommand};
+
+const USAGE_OR_ENVIRONMENT: u8 = 2;
+/// Commands that pass on a child's status need one of their own for their failures.
+const OUR_FAILURE: u8 = 125;
+
+/// Shows what a sandbox lets untrusted code touch in the host kernel
+#[derive(Parser)]
+#[command(name = "observatory", version, max_term_width = 100)]
+pub struct Cli {
+    /// Say more on standard error; twice adds the kernel programs' own lines
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say what this host can observe and run, and how to fix each lack
+    Doctor(doctor::Args),
+    /// Lead a guest through a scenario in real sandboxes, and record their footprints
+    Run(run::Args),
+    /// Record the footprint of a command, or of something already running
+    Record(record::Args),
+    /// Watch live, or replay a recording
+    Top(top::Args),
+    /// Print single events as they happen
+    Trace(trace::Args),
+    /// Print a recording
+    Show(show::Args),
+    /// Say what changed between two recordings
+    Diff(diff::Args),
+    /// Join recordings into one that knows in how many runs each item appeared
+    Merge(merge::Args),
+    /// Fail if a recording has grown beyond a baseline
+    Check(check::Args),
+    /// Turn a recording into a seccomp profile or a timeline
+    Export(export::Args),
+    /// List an engine's advisories, and those open in a version
+    Advisories(advisories::Args),
+    /// Run the six-axis study on this host
+    Study(study::Args),
+    /// Probe your own sandbox with the guest agent
+    Agent(agent::Args),
+    /// Host a libkrun guest; `run` starts this
+    #[command(hide = true)]
+    Krun(krun::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log_to_stderr(cli.verbose);
+    let failure = match cli.command {
+        Command::Record(_) | Command::Trace(_) => OUR_FAILURE,
+        _ => USAGE_OR_ENVIRONMENT,
+    };
+    let result = match cli.command {
+        Command::Doctor(args) => doctor::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Merge(args) => merge::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Advisories(args) => advisories::run(args),
+        Command::Study(args) => study::run(args),
+        Command::Agent(args) => agent::run(args),
+        Command::Krun(args) => krun::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "observatory: {error:#}");
+        ExitCode::from(failure)
+    })
+}
+
+/// Prints a result. A reader that has gone away, as `head` does, is no error, and does not change
+/// the exit status.
+fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write to standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn log_to_stderr(verbosity: u8) {
+    struct Stderr;
+    impl log::Log for Stderr {
+        fn enabled(&self, metadata: &log::Metadata) -> bool {
+            // The libraries' warnings are about things that we report in our own words.
+            metadata.target().starts_with("observatory")
+        }
+
+        fn log(&self, record: &log::Record) {
+            if self.enabled(record.metadata()) {
+                let _ = writeln!(io::stderr(), "observatory: {}", record.args());
+            }
+        }
+
+        fn flush(&self) {}
+    }
+    let _ = log::set_logger(&Stderr);
+    log::set_max_level(match verbosity {
+        0 => log::LevelFilter::Warn,
+        1 => log::LevelFilter::Info,
+        _ => log::LevelFilter::Debug,
+    });
+}

@@ -1,0 +1,9 @@
+//! `observatory record`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    super::print("")?;
+    anyhow::bail!("`record` is not built yet")
+}

@@ -1,0 +1,9 @@
+//! `observatory show`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    super::print("")?;
+    anyhow::bail!("`show` is not built yet")
+}

@@ -1,0 +1,1 @@
+//! The options that every command that watches has in common.

@@ -1,0 +1,1 @@
+//! Loads the kernel programs and turns their counts into records.

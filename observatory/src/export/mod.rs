@@ -1,0 +1,1 @@
+//! Writes a footprint in other tools' formats.

@@ -1,0 +1,1 @@
+//! What the guest can learn about the host.

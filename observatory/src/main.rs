@@ -1,0 +1,5 @@
+//! The `observatory` command.
+
+fn main() -> std::process::ExitCode {
+    observatory::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Names for the kernel's numbers.

@@ -1,0 +1,1 @@
+//! Which kernel primitives reach the host.

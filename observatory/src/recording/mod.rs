@@ -1,0 +1,16 @@
+//! The `.obs` file: append-only JSON Lines, one [`Record`] a line. See docs/format.md.
+//!
+//! A file holds one run, or several one after another; each starts with its header.
+
+mod output;
+mod reader;
+mod record;
+mod writer;
+
+pub use output::{create_private, create_private_dir};
+pub use reader::{MAX_LINE_BYTES, Reader};
+pub use record::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer};
+pub use writer::Writer;
+
+/// The format that this release writes, and the highest that it reads.
+pub const FORMAT: u32 = 1;

@@ -1,0 +1,1 @@
+//! Footprints as text, JSON and CSV.

@@ -1,0 +1,1 @@
+//! Role and phase rules.

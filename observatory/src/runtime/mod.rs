@@ -1,0 +1,1 @@
+//! Starts sandboxes and leads the guest agent through a scenario.

@@ -1,0 +1,1 @@
+//! The work that a guest is led through.

@@ -1,0 +1,1 @@
+//! One run, from the first program loaded to the trailer.

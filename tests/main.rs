@@ -1,0 +1,41 @@
+//! End-to-end tests: the real binary, the real kernel and real runtimes. They need root.
+//!
+//! Each area lists its `tests()` and its `SUBJECTS`. A subject is a small program with a known
+//! footprint: this same binary runs it when started as `e2e subject NAME ARGS…`.
+
+#[macro_use]
+mod support;
+
+mod advisories;
+mod ceiling;
+mod compare;
+mod counting;
+mod export;
+mod faults;
+mod leaks;
+mod primitives;
+mod record;
+mod rules;
+mod run;
+mod show;
+mod study;
+mod surfaces;
+mod targets;
+mod trace;
+mod tui;
+mod vms;
+
+use std::process::ExitCode;
+
+macro_rules! areas {
+    ($($area:ident),* $(,)?) => {
+        support::main(&[$($area::SUBJECTS),*], || [$($area::tests()),*].into_iter().flatten().collect())
+    };
+}
+
+fn main() -> ExitCode {
+    areas![
+        counting, record, rules, faults, surfaces, targets, trace, run, primitives, vms, ceiling,
+        export, show, compare, tui, advisories, study, leaks
+    ]
+}

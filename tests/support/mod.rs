@@ -1,0 +1,66 @@
+//! What the end-to-end tests share: the harness, and ways to run the binary.
+
+#![allow(dead_code, unused_imports)]
+
+mod command;
+
+use std::{env, process::ExitCode};
+
+pub use command::{Output, Scratch, observatory, wait_until};
+pub use libtest_mimic::Trial;
+use libtest_mimic::{Arguments, Completion};
+
+/// A program with a known footprint: its name, and its `main`, which gets the arguments.
+pub type Subject = (&'static str, fn(&[String]));
+
+/// Lists test functions. `test_fn if need` skips, visibly, while `need()` gives a reason to.
+macro_rules! trials {
+    ($($test:ident $(if $need:expr)?),* $(,)?) => {
+        vec![$($crate::support::trial(
+            concat!(module_path!(), "::", stringify!($test)),
+            $test,
+            || Ok(()) $(.and($need()))?,
+        )),*]
+    };
+}
+
+/// `Err` holds why a test cannot run here.
+pub type Need = Result<(), String>;
+
+pub fn trial(path: &str, test: fn(), need: fn() -> Need) -> Trial {
+    Trial::ignorable_test(path.trim_start_matches("e2e::"), move || {
+        if let Err(reason) = need() {
+            return Ok(Completion::ignored_with(reason));
+        }
+        test();
+        Ok(Completion::Completed)
+    })
+}
+
+pub fn main(subjects: &[&[Subject]], tests: fn() -> Vec<Trial>) -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    if let [first, name, rest @ ..] = &args[..]
+        && first == "subject"
+    {
+        let subject = subjects.iter().copied().flatten().find(|(known, _)| known == name);
+        subject.unwrap_or_else(|| panic!("no subject is named {name}")).1(rest);
+        return ExitCode::SUCCESS;
+    }
+    libtest_mimic::run(&Arguments::from_args(), tests()).exit_code()
+}
+
+/// The command line that runs a subject.
+pub fn subject(name: &str, args: &[&str]) -> Vec<String> {
+    let this = env::current_exe().unwrap().display().to_string();
+    [this.as_str(), "subject", name].iter().chain(args).map(|&word| word.to_owned()).collect()
+}
+
+/// Needs a program on PATH.
+pub fn needs_program(name: &str) -> Need {
+    which::which(name).map(drop).map_err(|_| format!("{name} is not on PATH"))
+}
+
+/// Needs the lab VM, which has KVM and takes fexit programs.
+pub fn needs_lab() -> Need {
+    env::var_os("OBSERVATORY_LAB").map(drop).ok_or_else(|| "runs in the lab".to_owned())
+}
