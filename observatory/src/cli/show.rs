@@ -1,9 +1,131 @@
-//! `observatory show`.
+//! `observatory show`: prints a recording.
+
+use std::{path::PathBuf, process::ExitCode, str::FromStr};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantArray;
+
+use crate::{
+    footprint::Footprint,
+    model::{Abi, Outcome, Phase, Surface},
+    report::{self, Column, Layout, Order, Pattern, Selection},
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A recording
+    file: PathBuf,
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+    /// A table for each value of these columns; in JSON and CSV, the order of the rows
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',', ignore_case = true, value_parser = word::<Column>())]
+    by: Vec<Column>,
+    /// The order of each text table
+    #[arg(long, value_name = "ORDER", ignore_case = true, default_value_t, value_parser = word::<Order>())]
+    sort: Order,
+    /// Only the first N names of each text table
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Only the summary
+    #[arg(long, conflicts_with_all = ["format", "by", "sort", "top", "Filters"])]
+    summary: bool,
+    #[command(flatten)]
+    filters: Box<Filters>,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`show` is not built yet")
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Csv,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters (each takes a list, as a,b; * stands for any text)")]
+struct Filters {
+    /// Who: guest, sentry, vcpu…
+    #[arg(long, value_delimiter = ',')]
+    role: Vec<Pattern>,
+    /// When
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Phase>())]
+    phase: Vec<Phase>,
+    /// A step of the scenario
+    #[arg(long, value_delimiter = ',')]
+    step: Vec<Pattern>,
+    /// The kind of contact with the kernel
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Surface>())]
+    surface: Vec<Surface>,
+    /// A syscall, hook, capability, path or function
+    #[arg(long, visible_alias = "syscall", value_delimiter = ',')]
+    name: Vec<Pattern>,
+    /// The argument that picks the kernel code, as 'KVM_*'
+    #[arg(long, value_delimiter = ',')]
+    detail: Vec<Pattern>,
+    /// The calling convention
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Abi>())]
+    abi: Vec<Abi>,
+    /// How it ended
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Outcome>())]
+    outcome: Vec<Outcome>,
+    /// The error, as EPERM
+    #[arg(long, value_delimiter = ',')]
+    errno: Vec<Pattern>,
+    /// A sandbox's number within its run
+    #[arg(long, value_delimiter = ',')]
+    sandbox: Vec<u16>,
+    /// A run's id
+    #[arg(long, value_delimiter = ',')]
+    run: Vec<Pattern>,
+}
+
+impl From<Filters> for Selection {
+    fn from(filters: Filters) -> Self {
+        Self {
+            runs: filters.run,
+            sandboxes: filters.sandbox,
+            roles: filters.role,
+            phases: filters.phase,
+            steps: filters.step,
+            surfaces: filters.surface,
+            names: filters.name,
+            abis: filters.abi,
+            details: filters.detail,
+            outcomes: filters.outcome,
+            errnos: filters.errno,
+        }
+    }
+}
+
+/// Parses a word of the model's vocabulary, and lists the choices in help and in errors.
+pub(super) fn word<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + Copy + Into<&'static str> + FromStr<Err = strum::ParseError> + Send + Sync,
+{
+    let words = T::VARIANTS.iter().map(|&variant| -> &'static str { variant.into() });
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let footprint = Footprint::open(&args.file)?;
+    let selection = Selection::from(*args.filters);
+    selection.misses(&footprint).iter().for_each(|advice| log::warn!("{advice}"));
+    let output = match args.format {
+        Format::Json => report::json(&footprint, &selection, &args.by)?,
+        Format::Csv => {
+            // A table of rows has no place for what is missing from it.
+            for gap in footprint.gaps() {
+                log::warn!("the recording is incomplete: {}", report::describe::gap(gap));
+            }
+            report::csv(&footprint, &selection, &args.by)?
+        }
+        Format::Text if args.summary => report::summary(&footprint),
+        Format::Text => {
+            let layout = Layout { by: args.by, order: args.sort, top: args.top };
+            report::summary(&footprint) + "\n" + &report::listing(&footprint, &selection, &layout)
+        }
+    };
+    super::print(&output)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,1 +1,19 @@
-//! Footprints as text, JSON and CSV.
+//! Turns a footprint into text, JSON and CSV, and holds the pieces that all reports share.
+
+mod data;
+pub mod describe;
+pub mod escape;
+pub mod format;
+mod listing;
+mod reach;
+mod selection;
+mod side_by_side;
+mod summary;
+mod table;
+
+pub use data::{csv, json};
+pub use listing::{Layout, Order, listing};
+pub use selection::{Column, Pattern, Selection};
+pub use side_by_side::{Contender, side_by_side};
+pub use summary::{status, summary};
+pub use table::{Align, Table, WIDTH, paragraph, shorten, wrap};

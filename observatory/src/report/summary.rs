@@ -1,0 +1,191 @@
+//! The first screen of a footprint: can it be trusted, and who reached the kernel when.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use strum::VariantArray;
+
+use super::{
+    Align, Table, describe,
+    format::{compact, duration, join, number, plural, some_of},
+    paragraph,
+    reach::{ByPhase, nouns},
+};
+use crate::{
+    footprint::{Footprint, Run},
+    model::{Action, Millis, Mode, Outcome, Phase, PhaseSource, Surface},
+};
+
+/// A build or a shell script has a role for each program; `show --by role` lists them all.
+const MOST_ROLES: usize = 15;
+const MOST_LINES: usize = 8;
+
+/// What `record` prints at its end, and how `show` opens.
+pub fn summary(footprint: &Footprint) -> String {
+    let parts = [status(footprint), roles(footprint), beside_the_table(footprint)];
+    join(parts.iter().filter(|part| !part.is_empty()), "\n")
+}
+
+/// What was recorded, whether it is complete, and whom seccomp killed.
+pub fn status(footprint: &Footprint) -> String {
+    let mut table = Table::labelled();
+    let mut list = |label: &str, lines: Vec<String>| {
+        let more = lines.len().saturating_sub(MOST_LINES);
+        for (index, line) in lines.iter().take(MOST_LINES).enumerate() {
+            table.row([if index == 0 { label } else { "" }, line]);
+        }
+        if more > 0 {
+            table.row(["", &format!("and {more} more; `show --format json` has them all")]);
+        }
+    };
+    match (footprint.is_complete(), describe::failure(footprint)) {
+        (true, _) => list("complete", vec!["no event was lost".into()]),
+        (_, Some(_)) => list("FAILED", vec!["incomplete: this is not the whole footprint".into()]),
+        (_, None) => list("INCOMPLETE", vec!["figures that a gap touches are lower bounds".into()]),
+    }
+    list("gap", gaps(footprint));
+    list("SECCOMP", stopped_threads(footprint));
+    list("not observed", describe::unobserved(footprint.unobserved()));
+    list("inferred", inferences(footprint));
+    paragraph("", &headline(footprint)) + &table.to_string()
+}
+
+fn headline(footprint: &Footprint) -> String {
+    let distinct = |fact: fn(&Run) -> Option<String>| {
+        some_of(footprint.runs().filter_map(fact).collect::<BTreeSet<_>>(), 3)
+    };
+    let runs = footprint.runs().len();
+    let sandboxes = footprint.runs().map(|run| run.sandboxes.len()).max().unwrap_or(0);
+    let elapsed = footprint.runs().map(|run| run.elapsed.0).fold(0, u64::saturating_add);
+    let facts = [
+        describe::subject(footprint),
+        distinct(|run| Some(join(&run.sandbox()?.settings, " ")).filter(|all| !all.is_empty())),
+        distinct(|run| Some(format!("scenario {}", run.header.scenario.as_ref()?))),
+        if sandboxes > 1 { format!("{sandboxes} sandboxes") } else { String::new() },
+        if runs > 1 { plural(runs, "run") } else { String::new() },
+        duration(Millis(elapsed)),
+        distinct(|run| {
+            Some(format!("{} mode", Some(run.header.mode).filter(|&mode| mode != Mode::Default)?))
+        }),
+        distinct(|run| {
+            Some(format!("exit status {}", run.trailer.as_ref()?.status.filter(|&code| code != 0)?))
+        }),
+        distinct(|run| Some(format!("kernel {}", run.header.host.kernel))),
+    ];
+    join(facts.iter().filter(|fact| !fact.is_empty()), " · ")
+}
+
+fn gaps(footprint: &Footprint) -> Vec<String> {
+    let mut runs_with = BTreeMap::<_, usize>::new();
+    footprint.gaps().for_each(|gap| *runs_with.entry(gap).or_default() += 1);
+    let line = |(gap, runs)| match footprint.runs().len() {
+        1 => describe::gap(gap),
+        all => format!("{}; in {runs} of {all} runs", describe::gap(gap)),
+    };
+    // The gravest kinds come last in their enum.
+    runs_with.into_iter().rev().map(line).collect()
+}
+
+fn stopped_threads(footprint: &Footprint) -> Vec<String> {
+    let mut alike = BTreeMap::new();
+    for refusal in footprint.runs().flat_map(|run| &run.refusals) {
+        if matches!(refusal.action, Action::KillProcess | Action::KillThread | Action::Trap) {
+            let call = (&refusal.syscall, refusal.abi, &refusal.detail);
+            alike.entry((refusal.action, &refusal.thread, call)).or_insert((refusal, 0)).1 += 1;
+        }
+    }
+    let line = |(first, times)| match times {
+        1_u64 => describe::refusal(first),
+        _ => format!("{}; {} more like it", describe::refusal(first), number(times - 1)),
+    };
+    alike.into_values().map(line).collect()
+}
+
+fn inferences(footprint: &Footprint) -> Vec<String> {
+    let sandboxes = || footprint.runs().flat_map(|run| run.sandboxes.values());
+    let phases = sandboxes().any(|sandbox| sandbox.phases == PhaseSource::Inferred);
+    let roles = sandboxes().any(|sandbox| sandbox.roles_inferred);
+    [
+        phases.then_some("phases, by the runtime's rules; a guest's boot counts as workload"),
+        roles.then_some("roles, from namespaces and names, since the sandbox was already running"),
+    ]
+    .into_iter()
+    .flatten()
+    .map(String::from)
+    .collect()
+}
+
+fn roles(footprint: &Footprint) -> String {
+    let all = ByPhase::of(footprint, Surface::Syscall);
+    let mut roles = ByPhase::of_roles(footprint);
+    if roles.is_empty() {
+        return "No syscall was seen to reach the host kernel.\n".to_owned();
+    }
+    let left_out = roles.len().saturating_sub(MOST_ROLES);
+    if left_out > 0 {
+        roles.sort_by_key(|(role, reach)| Reverse((role.is_guest(), reach.events(None))));
+        roles.truncate(MOST_ROLES);
+    }
+    let mut phases: Vec<_> = Phase::VARIANTS.iter().copied().map(Some).chain([None]).collect();
+    if all.phases().eq([Phase::Workload]) {
+        phases = vec![Some(Phase::Workload)];
+    }
+    let headings = phases.iter().flat_map(|phase| [phase.map_or("all", Into::into), "calls"]);
+    let headings = headings.map(|heading| (heading, Align::Right));
+    let mut table = Table::new([("role", Align::Left)].into_iter().chain(headings)).indented(2);
+    let mut add = |label: &str, reach: &ByPhase| {
+        let cells = phases.iter().flat_map(|&phase| match reach.events(phase) {
+            0 => ["-".to_owned(), String::new()],
+            calls @ ..10_000_000 => [number(reach.distinct(phase)), number(calls)],
+            calls => [number(reach.distinct(phase)), compact(calls)],
+        });
+        table.row([label.to_owned()].into_iter().chain(cells));
+    };
+    roles.iter().for_each(|(role, reach)| add(role, reach));
+    if roles.len() > 1 {
+        add("all roles", &all);
+    }
+    let mut text = String::from("Distinct syscalls that reached the host kernel, and their calls");
+    if footprint.runs().len() > 1 {
+        text += ", over all runs";
+    }
+    if !footprint.is_complete() {
+        text += " (at least)";
+    }
+    text += &format!("\n{table}");
+    if left_out > 0 {
+        text += &format!("  `show --by role` also has {}\n", plural(left_out, "quieter role"));
+    }
+    text
+}
+
+/// The calls that the table leaves out, and the other surfaces.
+fn beside_the_table(footprint: &Footprint) -> String {
+    let mut table = Table::labelled();
+    let with = |outcome| footprint.rows().filter(move |(row, _)| row.outcome == outcome);
+    let calls = |outcome| with(outcome).map(|(_, count)| count).fold(0, u64::saturating_add);
+    if let count @ 1.. = calls(Outcome::Refused) {
+        let names: BTreeSet<_> =
+            with(Outcome::Refused).map(|(row, _)| describe::row(row)).collect();
+        let names = some_of(names, MOST_LINES);
+        table.row(["refused", &format!("{} stopped by seccomp: {names}", plural(count, "call"))]);
+    }
+    if let count @ 1.. = calls(Outcome::Intercepted) {
+        let fate = "caught for the runtime to serve; no part of the host footprint";
+        table.row(["intercepted", &format!("{} {fate}", plural(count, "call"))]);
+    }
+    for &surface in Surface::VARIANTS {
+        let reach = ByPhase::of(footprint, surface);
+        if surface == Surface::Syscall || reach.events(None) == 0 {
+            continue;
+        }
+        let mut text = plural(reach.distinct(None), nouns(surface).0);
+        if !reach.phases().eq([Phase::Workload]) {
+            text += &format!(", {} in the workload", number(reach.distinct(Some(Phase::Workload))));
+        }
+        table.row([surface.to_string(), text]);
+    }
+    table.to_string()
+}
