@@ -1,0 +1,88 @@
+//! The stock Debian kernels that the lab boots.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use crate::{
+    cache,
+    debian::{Archive, Suite},
+    process::{Run, command},
+};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Version {
+    #[value(name = "6.1")]
+    V6_1,
+    #[value(name = "6.12")]
+    V6_12,
+}
+
+impl Version {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
+        }
+    }
+
+    fn suite(self) -> Suite {
+        match self {
+            Self::V6_1 => Suite::Bookworm,
+            Self::V6_12 => Suite::Backports,
+        }
+    }
+}
+
+/// An unpacked kernel package.
+pub struct Kernel {
+    /// Holds `boot` and `lib/modules`.
+    pub root: PathBuf,
+    release: String,
+}
+
+impl Kernel {
+    pub fn fetch(version: Version) -> Result<Self> {
+        let root = cache::entry(&format!("linux-{}", version.name()), |root| {
+            let archive = Archive::open(version.suite())?;
+            archive.unpack(&archive.resolve("linux-image-amd64")?, root)?;
+            if !root.join("lib").exists() {
+                symlink("usr/lib", root.join("lib"))?;
+            }
+            command("depmod").arg("--basedir").arg(root).arg(release_in(root)?).run()
+        })?;
+        Ok(Self { release: release_in(&root)?, root })
+    }
+
+    pub fn image(&self) -> PathBuf {
+        self.root.join(format!("boot/vmlinuz-{}", self.release))
+    }
+
+    /// The contents of these modules and of those that they need, in the order to load them.
+    pub fn modules(&self, names: &[&str]) -> Result<Vec<Vec<u8>>> {
+        let plan = command("modprobe")
+            .args(["--config", "/dev/null", "--set-version", &self.release, "--dirname"])
+            .arg(&self.root)
+            .args(["--show-depends", "--all"])
+            .args(names)
+            .text()?;
+        let mut files = Vec::new();
+        for file in plan.lines().filter_map(|line| line.trim().strip_prefix("insmod ")) {
+            if !files.contains(&file) {
+                files.push(file);
+            }
+        }
+        // With --force, xz passes an uncompressed module through.
+        files.iter().map(|file| command("xz").args(["-dc", "--force", file]).read()).collect()
+    }
+}
+
+fn release_in(root: &Path) -> Result<String> {
+    let folder = fs::read_dir(root.join("lib/modules"))?.next().context("it has no modules")??;
+    Ok(folder.file_name().to_string_lossy().into_owned())
+}

@@ -1,0 +1,21 @@
+# Runs the command, sends its output, errors and status down three serial ports, and ends the VM.
+cd /run/lab || exit
+drain() { for port in 1 2 3; do ./busybox stty -F /dev/ttyS$port -opost; done; }
+drain
+
+# Through pipes, so that the command does not take its output for a terminal.
+./busybox mkfifo stdout stderr
+./busybox cat stdout >/dev/ttyS1 &
+stdout=$!
+./busybox cat stderr >/dev/ttyS2 &
+stderr=$!
+./busybox setsid /bin/sh command.sh </dev/null >stdout 2>stderr
+status=$?
+
+# What the command left running would hold the pipes open.
+./busybox killall5 -KILL
+wait $stdout $stderr
+./busybox sync
+echo $status >/dev/ttyS3
+drain
+./busybox reboot -f

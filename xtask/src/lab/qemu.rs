@@ -1,0 +1,130 @@
+//! Runs QEMU, and passes on what the command inside prints.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    process::{Child, Command, Stdio},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::{Boot, Lab, Share, initramfs};
+use crate::process::command;
+
+/// The files behind ttyS0 to ttyS3.
+const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
+
+/// Debian's own list, less `bpf`: how Ubuntu boots.
+const LSMS_WITHOUT_BPF: &str = "landlock,lockdown,yama,integrity,apparmor";
+
+const CONSOLE_TAIL_LINES: usize = 40;
+
+/// Returns the command's exit status.
+pub fn run(
+    lab: &Lab,
+    shares: &[Share],
+    words: &[impl AsRef<OsStr>],
+    stdout: &mut dyn Write,
+) -> Result<u8> {
+    let job = tempfile::Builder::new().prefix("observatory-lab-").tempdir()?;
+    let file = |name: &str| job.path().join(name);
+    initramfs::write(&file("initramfs"), lab, shares, words)?;
+    for port in PORTS {
+        File::create(file(port))?;
+    }
+
+    let log = File::create(file("qemu.log"))?;
+    let mut qemu = arguments(lab, shares);
+    qemu.current_dir(&job).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    let vm = Vm(qemu.spawn().context("cannot start QEMU")?);
+    let ended = vm.relay(job.path(), lab.boot.timeout, stdout).and_then(|()| {
+        let status = fs::read_to_string(file("status"))?.trim().parse().ok();
+        status.context("the lab stopped before the command ended")
+    });
+    ended.map_err(|error| {
+        anyhow::anyhow!("{error:#}\n{}{}", tail(&file("qemu.log")), tail(&file("console")))
+    })
+}
+
+fn arguments(lab: &Lab, shares: &[Share]) -> Command {
+    let mut qemu = command("qemu-system-x86_64");
+    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
+    // On QEMU 7.2 a second CPU crashes when the kernel patches its code, which every BPF attach
+    // does, and runsc's KVM platform faults with XSAVE.
+    qemu.args(["-M", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,-xsave", "-smp", "1"]);
+    qemu.arg("-m").arg(lab.boot.memory.to_string());
+    qemu.arg("-kernel").arg(lab.kernel.image()).args(["-initrd", "initramfs"]);
+    qemu.arg("-append").arg(kernel_command_line(&lab.boot));
+    for port in PORTS {
+        qemu.arg("-serial").arg(format!("file:{port}"));
+    }
+    let virtfs = |tag: &str, folder: &Path| {
+        let folder = folder.to_string_lossy().replace(',', ",,");
+        format!("local,path={folder},mount_tag={tag},security_model=none,multidevs=remap")
+    };
+    qemu.arg("-virtfs").arg(virtfs("host", Path::new("/")) + ",readonly=on");
+    for share in shares {
+        qemu.arg("-virtfs").arg(virtfs(&share.tag, &share.folder));
+    }
+    qemu
+}
+
+fn kernel_command_line(boot: &Boot) -> String {
+    // The timer check and the crypto self-tests fail or crawl on a busy host.
+    let line = "console=ttyS0 quiet panic=-1 oops=panic no_timer_check cryptomgr.notests";
+    if boot.no_bpf_lsm { format!("{line} lsm={LSMS_WITHOUT_BPF}") } else { line.to_owned() }
+}
+
+/// Ends QEMU when dropped.
+struct Vm(Child);
+
+impl Vm {
+    fn relay(mut self, job: &Path, seconds: u64, stdout: &mut dyn Write) -> Result<()> {
+        let interrupted = Arc::new(AtomicBool::new(false));
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+        }
+        let mut output = File::open(job.join("stdout"))?;
+        let mut errors = File::open(job.join("stderr"))?;
+        let start = Instant::now();
+        loop {
+            let ended = self.0.try_wait()?.is_some();
+            io::copy(&mut output, stdout)?;
+            stdout.flush()?;
+            io::copy(&mut errors, &mut io::stderr())?;
+            ensure!(!interrupted.load(Ordering::Relaxed), "interrupted");
+            if ended {
+                return Ok(());
+            }
+            if start.elapsed().as_secs() >= seconds {
+                bail!("the command is still running after {seconds} s; --timeout allows more");
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+impl Drop for Vm {
+    fn drop(&mut self) {
+        // Both fail only if QEMU has ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn tail(path: &Path) -> String {
+    let contents = fs::read(path).unwrap_or_default();
+    let text = String::from_utf8_lossy(&contents);
+    let lines: Vec<&str> = text.lines().filter(|line| !line.contains("TCG doesn't")).collect();
+    let last = &lines[lines.len().saturating_sub(CONSOLE_TAIL_LINES)..];
+    last.iter().map(|line| format!("  | {line}\n")).collect()
+}

@@ -1,0 +1,84 @@
+//! The runtimes that the lab brings along, since Debian 12 lacks them or has them too old.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{
+    cache,
+    debian::{Archive, Suite},
+    process::Run,
+    workspace::cargo,
+};
+
+const LIBKRUN_VERSION: &str = "1.19.7";
+
+pub struct Runtimes {
+    /// Folders for PATH.
+    pub programs: Vec<PathBuf>,
+    /// Folders of shared libraries.
+    pub libraries: Vec<PathBuf>,
+}
+
+impl Runtimes {
+    pub fn fetch() -> Result<Self> {
+        let runsc = package("runsc", Suite::Backports)?;
+        let firmware = package("libkrunfw5", Suite::Sid)?;
+        let libkrun = cache::entry(&format!("libkrun-{LIBKRUN_VERSION}"), build_libkrun)?;
+        Ok(Self {
+            programs: vec![runsc.join("usr/bin")],
+            libraries: vec![libkrun, firmware.join("usr/lib/x86_64-linux-gnu")],
+        })
+    }
+}
+
+/// The folder that holds a package's files.
+pub fn package(name: &str, suite: Suite) -> Result<PathBuf> {
+    cache::entry(name, |root| Archive::open(suite)?.unpack(name, root))
+}
+
+fn build_libkrun(into: &Path) -> Result<()> {
+    let work = cache::scratch()?;
+    let manifest = download_libkrun(work.path())?;
+    // A release build, since debug assertions make syscalls of their own. Left unoptimised, since
+    // that builds several times sooner and makes the same calls.
+    cargo()
+        .args(["build", "--quiet", "--locked", "--release", "--manifest-path", &manifest])
+        .args(["--config", "profile.release.opt-level=0", "--target-dir"])
+        .arg(work.path())
+        .env("RUSTFLAGS", "--cap-lints=allow")
+        .run()?;
+    // libkrun has no version call: its file name is all that tells.
+    let file = format!("libkrun.so.{LIBKRUN_VERSION}");
+    fs::copy(work.path().join("release/libkrun.so"), into.join(&file))?;
+    Ok(symlink(file, into.join("libkrun.so.1"))?)
+}
+
+/// Has cargo download the crate, as the dependency of an empty one. Returns its manifest.
+fn download_libkrun(folder: &Path) -> Result<String> {
+    let manifest = folder.join("Cargo.toml");
+    let contents = format!(
+        r#"
+        package = {{ name = "download", edition = "2024" }}
+        lib.path = "lib.rs"
+        dependencies.libkrun = "={LIBKRUN_VERSION}"
+        [workspace]
+        "#
+    );
+    fs::write(&manifest, contents)?;
+    let metadata = cargo()
+        .args(["metadata", "--quiet", "--format-version=1", "--filter-platform=host-tuple"])
+        .arg("--manifest-path")
+        .arg(manifest)
+        .read()?;
+    let metadata: Value = serde_json::from_slice(&metadata)?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let libkrun = packages.find(|package| package["name"] == "libkrun");
+    let manifest = libkrun.and_then(|package| package["manifest_path"].as_str());
+    Ok(manifest.context("cargo did not download libkrun")?.to_owned())
+}
