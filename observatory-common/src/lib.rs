@@ -3,4 +3,6 @@
 
 pub mod kernel;
 #[cfg(feature = "protocol")]
+pub mod leaks;
+#[cfg(feature = "protocol")]
 pub mod protocol;
