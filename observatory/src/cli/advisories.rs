@@ -1,9 +1,124 @@
 //! `observatory advisories`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::{path::PathBuf, process::ExitCode};
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`advisories` is not built yet")
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::{
+    catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv, wording},
+    text::Text,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// runc, runsc, firecracker, cloud-hypervisor or libkrun
+    #[arg(required_unless_present = "product")]
+    engine: Option<String>,
+    /// Judge this version, in any of the engine's spellings [default: the installed one]
+    #[arg(long, value_name = "V")]
+    version: Option<String>,
+    /// Judge what a product pins: e2b, arrakis, microsandbox, gvisor, daytona, or your own FILE.toml
+    #[arg(long, value_name = "NAME", conflicts_with = "version")]
+    product: Option<String>,
+    #[command(flatten)]
+    catalog: CatalogArgs,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// The flags that choose which facts count.
+#[derive(clap::Args)]
+pub(super) struct CatalogArgs {
+    /// Count only what was published by this day, as YYYY-MM-DD [default: today]
+    #[arg(long, value_name = "DATE")]
+    pub as_of: Option<Day>,
+    /// Add OSV records from a file, a folder or a zip; may be repeated
+    #[arg(long, value_name = "PATH")]
+    osv: Vec<PathBuf>,
+    /// A folder whose files replace those of the built-in catalog
+    #[arg(long, value_name = "DIR")]
+    catalog: Option<PathBuf>,
+}
+
+impl CatalogArgs {
+    /// The catalog with the user's records in it. What could not be taken is warned of.
+    pub fn load(&self) -> Result<(Catalog, Option<osv::Import>)> {
+        let mut catalog = Catalog::load(self.catalog.as_deref())?;
+        if self.osv.is_empty() {
+            return Ok((catalog, None));
+        }
+        let import = osv::import(&mut catalog, &self.osv)?;
+        import.warnings().for_each(|warning| log::warn!("{warning}"));
+        Ok((catalog, Some(import)))
+    }
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    format: u32,
+    catalog: &'a Edition,
+    stale: bool,
+    product: Option<&'a Text>,
+    #[serde(flatten)]
+    assessment: &'a Assessment,
+    osv: Option<&'a osv::Import>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let product = args.product.as_deref().map(Product::load).transpose()?;
+    let (catalog, import) = args.catalog.load()?;
+    let as_of = args.catalog.as_of.unwrap_or_else(Day::today);
+    let named = args.engine.as_deref().or(product.as_ref().map(|product| &*product.engine));
+    let engine = catalog.engine(named.context("name an engine or a product")?)?;
+    let assessment = match (&product, &args.version) {
+        (Some(product), _) => {
+            let own = &catalog.engine(&product.engine)?.name;
+            ensure!(*own == engine.name, "{} runs on {own}; leave the engine out", product.name);
+            Assessment::of_product(product, engine, as_of)?
+        }
+        (None, Some(version)) => {
+            Assessment::new(engine, Some(&Subject::parse(version, Origin::Given, engine)?), as_of)
+        }
+        (None, None) => {
+            let subject = installed(engine).inspect_err(|error| {
+                log::warn!("no version is judged: {error:#}; name one with --version");
+            });
+            Assessment::new(engine, subject.ok().as_ref(), as_of)
+        }
+    };
+    let staleness = catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
+    let text = match args.format {
+        Format::Text => {
+            let title = product.map(|product| format!("{}: ", product.name)).unwrap_or_default();
+            let imported = import.map(|import| wording::import(&import)).unwrap_or_default();
+            format!("{title}{}{imported}", wording::text(&assessment, &catalog.edition))
+        }
+        Format::Json => {
+            let answer = Answer {
+                format: 1,
+                catalog: &catalog.edition,
+                stale: staleness.is_some(),
+                product: product.as_ref().map(|product| &product.name),
+                assessment: &assessment,
+                osv: import.as_ref(),
+            };
+            serde_json::to_string_pretty(&answer)? + "\n"
+        }
+    };
+    super::print(&text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn installed(engine: &Engine) -> Result<Subject> {
+    let output = std::process::Command::new(&*engine.name).arg("--version").output();
+    let output = output.with_context(|| format!("{} is not on PATH", engine.name))?;
+    Subject::parse(&String::from_utf8_lossy(&output.stdout), Origin::Installed, engine)
 }
