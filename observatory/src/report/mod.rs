@@ -1,5 +1,6 @@
 //! Turns a footprint into text, JSON and CSV, and holds the pieces that all reports share.
 
+pub mod ceiling;
 mod data;
 pub mod describe;
 pub mod escape;

@@ -1,1 +1,27 @@
-//! What a stack of seccomp filters allows.
+//! The ceiling: all that a thread's seccomp filters would let it do. See docs/ceiling.md.
+//!
+//! Each filter is checked (`program`) and run once on symbolic input (`execute`, `word`). That gives
+//! a decision diagram from the bits of a call to its verdict (`diagram`, `builder`), from which a
+//! [`Ceiling`] is read. [`roles`] sets it beside what a recording shows in use.
+
+mod builder;
+mod ceiling;
+mod condition;
+mod diagram;
+mod execute;
+mod program;
+mod role;
+mod rule;
+#[cfg(test)]
+mod tests;
+mod values;
+mod verdict;
+mod weakness;
+mod word;
+
+pub use ceiling::{Call, Ceiling};
+pub use program::is_well_formed;
+pub use role::{Filter, RoleCeiling, roles};
+pub use rule::Rule;
+pub use verdict::{Access, Verdict, Verdicts};
+pub use weakness::Weakness;
