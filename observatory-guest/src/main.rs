@@ -1,1 +1,23 @@
-fn main() {}
+//! The agent that runs inside a sandbox. It is linked statically, so it needs nothing around it.
+
+mod command;
+mod probe;
+mod serve;
+mod work;
+
+use std::{env, process::ExitCode};
+
+fn main() -> ExitCode {
+    let result = match env::args().nth(1).as_deref() {
+        Some("serve") => serve::serve(),
+        Some(work::DO_NOTHING) => Ok(()),
+        _ => Err(std::io::Error::other("usage: agent serve")),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("observatory agent: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
