@@ -16,6 +16,7 @@ pub mod footprint;
 pub mod input;
 pub mod interrupt;
 pub mod leak;
+pub mod ledger;
 pub mod model;
 pub mod names;
 pub mod primitive;

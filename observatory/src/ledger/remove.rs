@@ -1,0 +1,88 @@
+//! How each kind of listed thing is removed. One that is already gone is no error.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    mount::{MntFlags, MsFlags, mount, umount2},
+    sched::{CloneFlags, unshare},
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use super::Made;
+
+/// How long killed tasks may take to leave their cgroup.
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+pub fn remove(made: &Made) -> io::Result<()> {
+    let result = match made {
+        Made::MountPoint(path) => {
+            // After a `kill -9` the mount went with its namespace.
+            let _ = umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW);
+            fs::remove_dir(path)
+        }
+        Made::Cgroup(path) => cgroup(path),
+        Made::TracingInstance(name) => tracing_instance(name),
+        Made::AppArmorProfile(name) => fs::write("/sys/kernel/security/apparmor/.remove", name),
+    };
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn cgroups_below(cgroup: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|dir| dir.path())
+}
+
+pub fn kill_members(cgroup: &Path) {
+    cgroups_below(cgroup).for_each(|below| kill_members(&below));
+    let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    // A member outside our pid namespace reads as 0, which to `kill` means our own group.
+    for pid in members.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0) {
+        let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+    }
+    // Under cgroup v1 a frozen task does not die, and runc freezes a container while it sets it up.
+    let freezer = cgroup.join("freezer.state");
+    if freezer.exists() {
+        let _ = fs::write(freezer, "THAWED");
+    }
+}
+
+fn cgroup(path: &Path) -> io::Result<()> {
+    let started = Instant::now();
+    loop {
+        cgroups_below(path).try_for_each(|below| cgroup(&below))?;
+        match fs::remove_dir(path) {
+            Err(error)
+                if error.kind() == io::ErrorKind::ResourceBusy
+                    && started.elapsed() < TIME_TO_DIE =>
+            {
+                kill_members(path);
+                thread::sleep(Duration::from_millis(10));
+            }
+            result => return result,
+        }
+    }
+}
+
+/// The host may not have tracefs mounted, so a passing thread mounts it for itself.
+fn tracing_instance(name: &str) -> io::Result<()> {
+    const TRACING: &str = "/sys/kernel/tracing";
+    const NONE: Option<&str> = None;
+    let instances = Path::new(TRACING).join("instances");
+    let instance = instances.join(name);
+    let remove = move || {
+        if !instances.exists() {
+            unshare(CloneFlags::CLONE_NEWNS)?;
+            mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+            mount(Some("tracefs"), TRACING, Some("tracefs"), MsFlags::empty(), NONE)?;
+        }
+        fs::remove_dir(instance)
+    };
+    thread::spawn(remove).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
