@@ -6,6 +6,7 @@ pub mod describe;
 pub mod escape;
 pub mod format;
 mod listing;
+pub mod primitives;
 mod reach;
 mod selection;
 mod side_by_side;
