@@ -13,7 +13,12 @@ stderr=$!
 status=$?
 
 # What the command left running would hold the pipes open.
-./busybox killall5 -KILL
+for process in /proc/[0-9]*; do
+    case ${process#/proc/} in
+        1 | "$stdout" | "$stderr") ;;
+        *) kill -KILL "${process#/proc/}" 2>/dev/null ;;
+    esac
+done
 wait $stdout $stderr
 ./busybox sync
 echo $status >/dev/ttyS3
