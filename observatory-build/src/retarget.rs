@@ -3,6 +3,7 @@
 const BPF_LAYOUT: &str = "e-m:e-p:64:64-i64:64-i128:128-n32:64-S128";
 const HOST_ATTRIBUTES: [&str; 5] =
     ["\"target-cpu\"", "\"target-features\"", "\"probe-stack\"", "\"frame-pointer\"", "uwtable"];
+const ORDERINGS: [&str; 5] = ["unordered", "monotonic", "acquire", "release", "seq_cst"];
 const LOG_MAP: &str = "@AYA_LOGS";
 
 /// A module for the BPF target.
@@ -48,8 +49,17 @@ fn retarget_line(line: &str) -> String {
         [LOG_MAP, _] => {
             line.replace(" internal ", " ").replace(", align ", ", section \"maps\", align ")
         }
+        _ if line.contains(" = load atomic ") || line.starts_with("  store atomic ") => {
+            as_volatile(line)
+        }
         _ => line.to_owned(),
     }
+}
+
+/// BPF before v4 has no atomic load or store. On x86 an aligned volatile one is the same thing.
+fn as_volatile(line: &str) -> String {
+    let line = line.replacen(" atomic ", " volatile ", 1);
+    ORDERINGS.iter().fold(line, |line, ordering| line.replace(&format!(" {ordering},"), ","))
 }
 
 fn exported_symbol(line: &str) -> Option<&str> {

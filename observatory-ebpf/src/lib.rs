@@ -1,13 +1,31 @@
-//! The kernel programs.
+//! The kernel programs. They only observe, and they know no runtime's name.
+//!
+//! A task is followed if it has a [`member::Member`] in task storage. Its events are counted in
+//! the kernel ([`count`]); only rare things go through the ring buffer ([`report`]).
 #![no_std]
 #![cfg(feature = "program")]
+// Helpers return 64-bit words that hold narrower values.
+#![allow(clippy::cast_possible_truncation)]
 
+mod count;
+mod filter;
+mod floor;
+mod kernel;
+mod lifecycle;
+mod member;
+mod refusal;
+mod report;
+mod roles;
+mod shared;
+mod syscall;
+mod verdict;
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// Never linked in: the build fails if any program can panic.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     loop {}
-}
-
-#[aya_ebpf::macros::btf_tracepoint]
-pub fn floor_enter(_: aya_ebpf::programs::BtfTracePointContext) -> i32 {
-    0
 }

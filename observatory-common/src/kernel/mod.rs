@@ -1,5 +1,35 @@
 //! The layout of the maps and events of the kernel programs.
+//!
+//! Every type here is `repr(C)`, has no padding, and is valid for any bit pattern.
 
 mod detail;
+mod field;
+mod key;
+mod report;
+mod rule;
+mod shared;
 
 pub use detail::{DetailField, DetailSpec};
+pub use field::Field;
+pub use key::{AbiCode, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot, SurfaceCode};
+pub use report::{
+    Change, Credentials, ExecReport, FilterReport, PhaseReport, RefusalReport, ReportKind,
+    TaskReport,
+};
+pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
+pub use shared::{Config, Loss, SandboxState, Shared};
+
+/// Declares a set of codes. They are not an enum, since the other side may write any value.
+macro_rules! codes {
+    ($(#[$meta:meta])* $name:ident($int:ty) { $($(#[$doc:meta])* $code:ident = $value:literal,)* }) => {
+        $(#[$meta])*
+        #[repr(transparent)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $name(pub $int);
+
+        impl $name {
+            $($(#[$doc])* pub const $code: Self = Self($value);)*
+        }
+    };
+}
+use codes;

@@ -1,9 +1,47 @@
 //! `observatory record`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`record` is not built yet")
+use anyhow::Result;
+
+use super::watch::{self, TargetArgs, WatchArgs};
+use crate::{footprint::Run, interrupt, report, session::Options, target::Watch};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write the recording; a name that ends in .zst is compressed
+    #[arg(short, long, value_name = "FILE", default_value = "observatory.obs")]
+    output: PathBuf,
+    /// Stop after this long, as in 30s or 5m
+    #[arg(long, value_parser = watch::parse_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    watch: WatchArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    watch::exit_status(record(&args))
+}
+
+fn record(args: &Args) -> Result<Run> {
+    let target = args.target.required()?;
+    interrupt::catch()?;
+    let mut watch = Watch::start(
+        target,
+        Options { output: Some(args.output.clone()), ..args.watch.options() },
+    )?;
+    watch::follow(&mut watch, args.duration, || true);
+    let run = watch.finish()?;
+    // Standard output belongs to the command.
+    let summary = report::summary(&run.clone().into());
+    let _ =
+        writeln!(io::stderr(), "\n{}\n\nRecorded in {}", summary.trim_end(), args.output.display());
+    Ok(run)
 }

@@ -1,1 +1,115 @@
 //! The options that every command that watches has in common.
+
+use std::{
+    ffi::OsString,
+    path::PathBuf,
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+
+use crate::{
+    footprint::Run,
+    interrupt,
+    model::Mode,
+    session::Options,
+    target::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
+};
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "What to observe")]
+pub struct WatchArgs {
+    /// Count calls at entry only: cheaper, but blind to outcomes and refusals
+    #[arg(long, conflicts_with = "latency")]
+    lean: bool,
+    /// Also time each call
+    #[arg(long)]
+    latency: bool,
+    /// A folder of role rules to use before the built-in ones
+    #[arg(long, value_name = "DIR")]
+    rules: Option<PathBuf>,
+}
+
+impl WatchArgs {
+    pub fn options(&self) -> Options {
+        let mode = match (self.lean, self.latency) {
+            (true, _) => Mode::Lean,
+            (_, true) => Mode::Latency,
+            _ => Mode::Default,
+        };
+        Options { mode, rules: self.rules.clone(), ..Options::default() }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Target")]
+pub struct TargetArgs {
+    /// The command to start and follow, with all of its descendants
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl TargetArgs {
+    /// `None` if the user named no target.
+    pub fn target(&self) -> Result<Option<Target>> {
+        if self.command.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Target::Command(target::parse_command(&self.command)?)))
+    }
+
+    pub fn required(&self) -> Result<Target> {
+        self.target()?.ok_or_else(|| anyhow!("name what to watch, as in `-- COMMAND`"))
+    }
+}
+
+/// Reads `30s`, `5m`, `1h 30m` or `1.5`, which is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let seconds =
+        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let spelt = || text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+    seconds.or_else(spelt).ok_or_else(|| "write it as 30s, 5m or 1h30m".to_owned())
+}
+
+/// Waits until the target ends, the time is up, the user interrupts, or `go_on` says no.
+pub fn follow(watch: &mut Watch, duration: Option<Duration>, mut go_on: impl FnMut() -> bool) {
+    /// Tasks that outlive the command by less than this are not worth a word.
+    const BRIEF: Duration = Duration::from_millis(300);
+    let (start, mut lingering_since, mut said) = (Instant::now(), None, false);
+    while interrupt::received().is_none()
+        && duration.is_none_or(|limit| start.elapsed() < limit)
+        && go_on()
+    {
+        match watch.poll() {
+            Progress::Ended => return,
+            Progress::Lingering(tasks)
+                if !said && lingering_since.get_or_insert_with(Instant::now).elapsed() > BRIEF =>
+            {
+                log::warn!(
+                    "the command has ended; waiting for {tasks} of its tasks that still run (Ctrl-C stops)"
+                );
+                said = true;
+            }
+            _ => {}
+        }
+        // Quick to notice the end of a short command, and nearly idle beside a long one.
+        thread::sleep((start.elapsed() / 20).clamp(POLL_INTERVAL, 10 * POLL_INTERVAL));
+    }
+}
+
+/// The exit status of a command that passes on its child's.
+pub fn exit_status(result: Result<Run>) -> Result<ExitCode> {
+    match result {
+        Ok(run) => Ok(run
+            .trailer
+            .and_then(|trailer| trailer.status)
+            .map_or(ExitCode::SUCCESS, ExitCode::from)),
+        Err(error) => {
+            let error: NotStarted = error.downcast()?;
+            log::error!("{error}");
+            Ok(error.status.into())
+        }
+    }
+}

@@ -1,1 +1,169 @@
-//! Loads the kernel programs and turns their counts into records.
+//! Loads the kernel programs, and turns what they count and report into records.
+
+mod btf;
+mod confinement;
+mod control;
+mod counts;
+mod decode;
+pub mod host;
+mod limits;
+mod losses;
+mod output;
+mod programs;
+mod reports;
+mod rows;
+mod stacks;
+mod sys;
+mod tasks;
+mod ticks;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use observatory_common::kernel::{Event, Key, OutcomeCode, TaskReport};
+
+pub use self::{control::Control, programs::Floor, reports::Clock};
+use self::{
+    counts::Counts, losses::Losses, programs::Programs, reports::Reports, rows::Rows, ticks::Ticks,
+};
+use crate::{
+    model::{Mode, Surface, Unobserved},
+    recording::Record,
+    rules::Rules,
+};
+
+/// A snapshot walks every task on the host, so it is taken less often than a tick.
+const TICKS_PER_SNAPSHOT: u64 = 4;
+
+/// What was attached, for the recording's header.
+#[derive(Default)]
+pub struct Coverage {
+    pub observed: BTreeSet<Surface>,
+    pub unobserved: Vec<Unobserved>,
+}
+
+pub struct Collector {
+    programs: Programs,
+    control: Arc<Control>,
+    mode: Mode,
+    counts: Counts,
+    reports: Reports,
+    rows: Rows,
+    ticks: Ticks,
+    ticks_taken: u64,
+    losses: Losses,
+    logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Collector {
+    /// Attaches the programs. They follow nobody until [`Control`] says so.
+    pub fn start(mode: Mode, rules: Rules) -> Result<(Self, Coverage)> {
+        let mut programs = Programs::load(mode, rules.table().len())?;
+        let control = Arc::new(Control::new(&programs, rules)?);
+        for tracepoint in
+            ["sched_process_exit", "task_newtask", "sched_process_exec", "task_rename", "sys_enter"]
+        {
+            programs.attach(tracepoint)?;
+        }
+        let mut coverage = Coverage::default();
+        coverage.observed.insert(Surface::Syscall);
+        if mode == Mode::Lean {
+            coverage.unobserved.push(Unobserved {
+                surface: Surface::Syscall,
+                part: Some("outcomes and refusals".into()),
+                why: "--lean sees only the entry of a call, and a refused call never enters".into(),
+            });
+        } else {
+            programs.attach("sys_exit")?;
+        }
+        let collector = Self {
+            counts: Counts::new(&programs)?,
+            reports: Reports::new(&programs, control.clone())?,
+            logger: programs.logger(),
+            programs,
+            control,
+            mode,
+            rows: Rows::default(),
+            ticks: Ticks::new(),
+            ticks_taken: 0,
+            losses: Losses::default(),
+        };
+        Ok((collector, coverage))
+    }
+
+    pub fn control(&self) -> Arc<Control> {
+        self.control.clone()
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.reports.clock
+    }
+
+    /// Readable when [`read_reports`](Self::read_reports) should not wait for the next tick.
+    pub fn urgency(&self) -> BorrowedFd<'_> {
+        self.reports.as_fd()
+    }
+
+    pub fn read_reports(&mut self) -> Vec<Record> {
+        self.reports.read();
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        self.reports.out.take()
+    }
+
+    /// Everything since the last tick. After the last one, the programs count no more.
+    pub fn tick(&mut self, is_last: bool) -> Result<Vec<Record>> {
+        let counts = self.counts.take(self.control.shared(), is_last)?;
+        let at = self.clock().now();
+        self.reports.read();
+        for (key, count) in counts {
+            let row = self.row(key, count);
+            self.ticks.add(row, count, key.event.nanos());
+        }
+        if is_last || self.ticks_taken.is_multiple_of(TICKS_PER_SNAPSHOT) {
+            self.snapshot()?;
+        }
+        self.ticks_taken += 1;
+        let Reports { tasks, out, .. } = &mut self.reports;
+        tasks.publish(is_last, out);
+        self.losses.take(self.control.shared(), &self.programs, out);
+        out.report_losses();
+        out.push(Record::Tick(self.ticks.take(at, is_last)));
+        Ok(out.take())
+    }
+
+    fn row(&mut self, key: Key, count: u64) -> crate::recording::RowId {
+        self.reports.announce(key.context.sandbox(), key.context.role());
+        self.rows.id(key, count, &mut self.reports.decoder, &mut self.reports.out)
+    }
+
+    /// Finds the calls in flight, and the filters and privileges that changed with no event.
+    fn snapshot(&mut self) -> Result<()> {
+        let began = Clock::kernel_time();
+        let bytes = if self.control.alive() > 0 {
+            self.programs.iterate_tasks("snapshot")?
+        } else {
+            Vec::new()
+        };
+        self.reports.read();
+        let mut in_flight = BTreeMap::new();
+        for task in bytes.chunks(size_of::<TaskReport>()).filter_map(sys::read::<TaskReport>) {
+            self.reports.task(&task, None);
+            if self.mode != Mode::Lean && task.call.event != Event::NONE {
+                let key =
+                    Key { event: task.call.event.ended(OutcomeCode::UNFINISHED, 0), ..task.call };
+                *in_flight.entry(self.row(key, 0)).or_default() += 1;
+            }
+        }
+        self.ticks.set_in_flight(in_flight);
+        if self.losses.has_lost_reports {
+            self.reports.tasks.forget_unseen(began);
+        }
+        Ok(())
+    }
+}

@@ -17,6 +17,10 @@ impl Latency {
         *total = total.saturating_add(count);
     }
 
+    pub(super) fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.buckets.iter().map(|(&nanos, &count)| (nanos, count))
+    }
+
     pub fn add(&mut self, other: &Self) {
         other.buckets.iter().for_each(|(&nanos, &count)| self.record(nanos, count));
     }

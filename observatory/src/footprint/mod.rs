@@ -1,8 +1,10 @@
 //! The one table. Records are folded into it, live or from a file, and every view reads it.
 
 mod latency;
+mod live;
 mod run;
 mod tree;
+mod unfold;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,6 +14,7 @@ use std::{
 use anyhow::{Context, Result};
 
 pub use latency::Latency;
+pub use live::Live;
 pub use run::{Run, Sighting};
 pub use tree::{Thread, Tree};
 

@@ -91,6 +91,7 @@ impl Run {
             Record::Tick(tick) => self.count(tick)?,
             Record::Phase(mark) => self.phases.push(mark),
             Record::Task(event) => self.follow(event),
+            Record::Unlisted { threads } => self.tree.leave_out(threads),
             Record::Stack { id, filters } => drop(self.stacks.insert(id, filters)),
             Record::Confinement { sandbox, groups } => {
                 drop(self.confinement.insert(sandbox, groups))

@@ -28,6 +28,7 @@ pub struct Tree {
     /// By serial number, which is the order of birth.
     threads: BTreeMap<u64, Thread>,
     ended: VecDeque<u64>,
+    unlisted: u64,
 }
 
 impl Tree {
@@ -38,6 +39,32 @@ impl Tree {
 
     pub fn alive(&self) -> impl Iterator<Item = &Thread> {
         self.threads().filter(|thread| thread.ended.is_none())
+    }
+
+    /// How many threads the recorder left out of the tree, to bound the file.
+    pub fn unlisted(&self) -> u64 {
+        self.unlisted
+    }
+
+    pub(super) fn leave_out(&mut self, threads: u64) {
+        self.unlisted = self.unlisted.saturating_add(threads);
+    }
+
+    /// Events from which the living part of the tree can be built again.
+    pub(super) fn as_events(&self) -> impl Iterator<Item = TaskEvent> {
+        let alive = self.threads.iter().filter(|(_, thread)| thread.ended.is_none());
+        alive.map(|(&serial, thread)| TaskEvent {
+            at: thread.started,
+            change: TaskChange::Found,
+            serial,
+            tid: thread.tid,
+            pid: thread.pid,
+            parent_pid: thread.parent_pid,
+            sandbox: thread.sandbox,
+            role: thread.role.clone(),
+            name: thread.name.clone(),
+            command: thread.command.clone(),
+        })
     }
 
     pub(super) fn apply(&mut self, event: &TaskEvent) {

@@ -18,10 +18,19 @@ fn invoking_user() -> Option<(u32, u32)> {
 
 /// Creates or empties a file, with mode 0600, for the invoking user, and never through a link.
 pub fn create_private(path: &Path) -> Result<File> {
+    open_private(path, false)
+}
+
+pub(super) fn append_private(path: &Path) -> Result<File> {
+    open_private(path, true)
+}
+
+fn open_private(path: &Path, append: bool) -> Result<File> {
     let shown = path.display();
     let cannot_write = || format!("cannot write {shown} (choose another path with -o)");
     let opened = File::options()
         .write(true)
+        .append(append)
         .create(true)
         .mode(0o600)
         .custom_flags(libc::O_NOFOLLOW)
@@ -39,7 +48,9 @@ pub fn create_private(path: &Path) -> Result<File> {
             metadata.nlink() == 1,
             "{shown} has other hard links; remove it, or choose another path"
         );
-        file.set_len(0).with_context(cannot_write)?;
+        if !append {
+            file.set_len(0).with_context(cannot_write)?;
+        }
         // Some file systems have no owners or modes, which is no reason to lose a recording.
         let _ = file.set_permissions(Permissions::from_mode(0o600));
         if let Some((uid, gid)) = invoking_user() {

@@ -28,6 +28,10 @@ pub enum Record {
     Tick(Tick),
     Phase(PhaseMark),
     Task(TaskEvent),
+    /// Threads that came too fast to be listed in the tree. Their calls are counted all the same.
+    Unlisted {
+        threads: u64,
+    },
     Stack {
         id: StackId,
         filters: FilterStack,

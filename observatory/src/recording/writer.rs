@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Record, create_private};
+use super::{Record, create_private, output::append_private};
 
 const ZSTD_LEVEL: i32 = 3;
 
@@ -25,7 +25,15 @@ pub struct Writer {
 impl Writer {
     /// A path that ends in `.zst` is compressed.
     pub fn create(path: &Path) -> Result<Self> {
-        let file = create_private(path)?;
+        Self::new(path, create_private(path)?)
+    }
+
+    /// Adds a run to a recording that may already hold some.
+    pub fn append(path: &Path) -> Result<Self> {
+        Self::new(path, append_private(path)?)
+    }
+
+    fn new(path: &Path, file: File) -> Result<Self> {
         let sink = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zst")) {
             Sink::Compressed(BufWriter::new(zstd::Encoder::new(file, ZSTD_LEVEL)?))
         } else {

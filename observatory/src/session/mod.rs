@@ -1,1 +1,209 @@
-//! One run, from the first program loaded to the trailer.
+//! One run, from the first program loaded to the trailer: a collector, a live footprint and a file.
+
+mod pump;
+mod sink;
+
+use std::{
+    collections::HashMap,
+    io::{self, PipeWriter, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, Result, anyhow};
+use observatory_common::kernel::Identity;
+
+use self::sink::Sink;
+use crate::{
+    collect::{self, Clock, Collector, Control},
+    footprint::{Live, Run},
+    model::{Gap, GapKind, Header, Millis, Mode, Phase, PhaseSource, RunId, Sandbox, SandboxId},
+    recording::{FORMAT, PhaseMark, Record, Trailer},
+    rules::Rules,
+    text::Text,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub mode: Mode,
+    /// A folder of role rules to use before the built-in ones.
+    pub rules: Option<PathBuf>,
+    pub output: Option<PathBuf>,
+    /// Add this run to `output`, rather than replace what it holds.
+    pub append: bool,
+    pub target: Text,
+    pub scenario: Option<Text>,
+}
+
+/// Dropping it without [`finish`](Self::finish) leaves a recording that is marked as cut.
+pub struct Session {
+    control: Arc<Control>,
+    clock: Clock,
+    live: Live,
+    sink: Arc<Mutex<Sink>>,
+    pump: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
+    /// The identity of the commands that start each marked sandbox.
+    starters: Mutex<HashMap<SandboxId, Identity>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    pub fn start(options: Options) -> Result<Self> {
+        let rules = Rules::load(options.rules.as_deref())?;
+        let (mut collector, coverage) = Collector::start(options.mode, rules)?;
+        let live = Live::new(Run::new(Header {
+            format: FORMAT,
+            run: RunId::random(),
+            tool: env!("CARGO_PKG_VERSION").into(),
+            started: jiff::Timestamp::now(),
+            host: collect::host::describe(),
+            mode: options.mode,
+            target: options.target,
+            scenario: options.scenario,
+            observed: coverage.observed,
+            unobserved: coverage.unobserved,
+            hooks: Default::default(),
+        }));
+        // Only now, so that a failure to start does not cost the user an earlier recording.
+        let mut sink = Sink::new(live.clone());
+        if let Some(path) = &options.output {
+            sink.open(path, options.append)?;
+        }
+
+        let (control, clock, sink) =
+            (collector.control(), collector.clock(), Arc::new(Mutex::new(sink)));
+        let (stop_reader, stop_writer) = io::pipe()?;
+        let thread = thread::Builder::new().name("collector".into()).spawn({
+            let sink = sink.clone();
+            move || {
+                if let Err(error) =
+                    pump::run(&mut collector, &stop_reader, |records| lock(&sink).take(records))
+                {
+                    let gap =
+                        Gap::new(GapKind::LostCounts, format!("the collector failed: {error:#}"));
+                    lock(&sink).take(vec![Record::Gap(gap)]);
+                    lock(&sink).fail(error);
+                }
+            }
+        })?;
+        Ok(Self {
+            control,
+            clock,
+            live,
+            sink,
+            pump: Mutex::new(Some((stop_writer, thread))),
+            starters: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    pub fn now(&self) -> Millis {
+        self.clock.now()
+    }
+
+    pub fn live(&self) -> Live {
+        self.live.clone()
+    }
+
+    /// How many followed tasks still live.
+    pub fn alive(&self) -> u64 {
+        self.control.alive()
+    }
+
+    /// A sandbox whose phases the caller will [`mark`](Self::mark). It starts in set-up.
+    pub fn open_sandbox(
+        &self,
+        runtime: &str,
+        version: Option<Text>,
+        settings: Vec<Text>,
+    ) -> Result<SandboxId> {
+        let id = self.control.open_sandbox(true)?;
+        let starter = self.control.rules.start(runtime, id.0);
+        lock(&self.starters)
+            .insert(id, starter.with_context(|| format!("there are no role rules for {runtime}"))?);
+        let (runtime, phases) = (runtime.into(), PhaseSource::Marked);
+        self.note(Record::Sandbox(Sandbox {
+            id,
+            runtime,
+            version,
+            settings,
+            phases,
+            roles_inferred: false,
+        }));
+        self.mark(id, Phase::Setup, None);
+        Ok(id)
+    }
+
+    /// Starts a command of the sandbox's runtime, and follows it from its `execve` on.
+    pub fn spawn_in(&self, sandbox: SandboxId, command: &mut Command) -> io::Result<Child> {
+        let identity = lock(&self.starters).get(&sandbox).copied();
+        self.control.spawn(
+            identity.ok_or_else(|| io::Error::other("the sandbox was never opened"))?,
+            command,
+        )
+    }
+
+    /// Every call that enters after this returns is counted under the new phase and step.
+    pub fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
+        self.control.mark(sandbox, phase, step);
+        self.note(Record::Phase(PhaseMark {
+            at: self.now(),
+            sandbox,
+            phase,
+            step: step.map(Text::from),
+        }));
+    }
+
+    /// Adds something that the kernel cannot know, such as what the guest said.
+    pub fn note(&self, record: Record) {
+        lock(&self.sink).take(vec![record]);
+    }
+
+    /// Starts a file that holds the run so far, and goes on with it.
+    pub fn start_recording(&self, path: &Path) -> Result<()> {
+        lock(&self.sink).open(path, false)
+    }
+
+    pub fn stop_recording(&self) -> Result<()> {
+        lock(&self.sink).close_early(self.now())
+    }
+
+    /// Stops counting, takes the last tick and detaches. Records may still be noted.
+    pub fn stop(&self) {
+        let Some((mut stop, thread)) = lock(&self.pump).take() else { return };
+        // Closing the pipe would not do: a child between fork and exec may hold it open.
+        let _ = stop.write_all(&[0]);
+        if thread.join().is_err() {
+            self.note(Record::Gap(Gap::new(GapKind::LostCounts, "the collector crashed")));
+            lock(&self.sink)
+                .fail(anyhow!("the collector crashed; please report the message above"));
+        }
+    }
+
+    /// Ends the run. `status` is that of the command or runtime, as a shell gives it.
+    pub fn finish(&self, status: Option<u8>) -> Result<Run> {
+        self.stop();
+        if self.alive() > 0 {
+            let why = "the recording ended while watched tasks still ran";
+            self.note(Record::Gap(Gap {
+                count: Some(self.alive()),
+                ..Gap::new(GapKind::Interrupted, why)
+            }));
+        }
+        lock(&self.sink).finish(Trailer { at: self.now(), status })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

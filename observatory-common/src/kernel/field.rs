@@ -1,0 +1,79 @@
+//! The fields of kernel structures that the programs read.
+//!
+//! Rust has no CO-RE relocations. The loader finds each offset in the running kernel's BTF and
+//! writes it into a read-only global, which the verifier treats as a constant.
+
+macro_rules! fields {
+    ($($name:ident = $path:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Field { $($name),* }
+
+        impl Field {
+            /// By discriminant: a structure and the members that lead to the field. A bare
+            /// structure stands for its size.
+            pub const PATHS: &[&str] = &[$($path),*];
+        }
+    };
+}
+
+fields! {
+    TaskStatus = "task_struct.thread_info.status",
+    TaskFlags = "task_struct.flags",
+    TaskAtomicFlags = "task_struct.atomic_flags",
+    TaskTracer = "task_struct.ptrace",
+    TaskTgid = "task_struct.tgid",
+    TaskName = "task_struct.comm",
+    TaskParent = "task_struct.real_parent",
+    TaskLeader = "task_struct.group_leader",
+    TaskPid = "task_struct.thread_pid",
+    TaskSignal = "task_struct.signal",
+    TaskMemory = "task_struct.mm",
+    TaskCred = "task_struct.real_cred",
+    TaskNamespaces = "task_struct.nsproxy",
+    TaskSeccompMode = "task_struct.seccomp.mode",
+    TaskFilter = "task_struct.seccomp.filter",
+    SignalLive = "signal_struct.live",
+    SignalExecTask = "signal_struct.group_exec_task",
+    MemoryArgStart = "mm_struct.arg_start",
+    MemoryArgEnd = "mm_struct.arg_end",
+    PidLevel = "pid.level",
+    PidNumbers = "pid.numbers",
+    UpidSize = "upid",
+    UpidNumber = "upid.nr",
+    UpidNamespace = "upid.ns",
+    CredEuid = "cred.euid",
+    CredPermitted = "cred.cap_permitted",
+    CredNamespace = "cred.user_ns",
+    ProxyCgroup = "nsproxy.cgroup_ns",
+    ProxyIpc = "nsproxy.ipc_ns",
+    ProxyMount = "nsproxy.mnt_ns",
+    ProxyNet = "nsproxy.net_ns",
+    ProxyUts = "nsproxy.uts_ns",
+    CgroupInode = "cgroup_namespace.ns.inum",
+    IpcInode = "ipc_namespace.ns.inum",
+    MountInode = "mnt_namespace.ns.inum",
+    NetInode = "net.ns.inum",
+    PidInode = "pid_namespace.ns.inum",
+    UserInode = "user_namespace.ns.inum",
+    UtsInode = "uts_namespace.ns.inum",
+    FilterOlder = "seccomp_filter.prev",
+    FilterProgram = "seccomp_filter.prog",
+    ProgramSource = "bpf_prog.orig_prog",
+    SourceLength = "sock_fprog_kern.len",
+    SourceCode = "sock_fprog_kern.filter",
+    RegsNumber = "pt_regs.orig_ax",
+    RegsIp = "pt_regs.ip",
+    RegsBx = "pt_regs.bx",
+    RegsCx = "pt_regs.cx",
+    RegsDx = "pt_regs.dx",
+    RegsSi = "pt_regs.si",
+    RegsDi = "pt_regs.di",
+    RegsBp = "pt_regs.bp",
+    RegsR8 = "pt_regs.r8",
+    RegsR9 = "pt_regs.r9",
+    RegsR10 = "pt_regs.r10",
+}
+
+impl Field {
+    pub const COUNT: usize = Self::PATHS.len();
+}

@@ -1,0 +1,112 @@
+//! The rare things that go through the ring buffer. Each report starts with its kind.
+
+use super::{Epoch, Identity, Key, Name, codes};
+
+codes! {
+    ReportKind(u32) {
+        TASK = 1,
+        FILTER = 2,
+        REFUSAL = 3,
+        PHASE = 4,
+    }
+}
+
+codes! {
+    Change(u32) {
+        /// Nothing changed: this is a line of a snapshot.
+        NONE = 0,
+        FOUND = 1,
+        BORN = 2,
+        EXEC = 3,
+        RENAME = 4,
+        ROLE = 5,
+        FILTER = 6,
+        EXIT = 7,
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Credentials {
+    pub capabilities: u64,
+    pub uid: u32,
+    pub no_new_privs: u32,
+    /// Inodes of the cgroup, ipc, mount, net, pid, user and uts namespaces; 0 if already left.
+    pub namespaces: [u32; 7],
+    /// Nonzero for a thread that only ever runs kernel code, as io_uring's workers do.
+    pub is_worker: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct TaskReport {
+    pub kind: ReportKind,
+    pub change: Change,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    pub serial: u64,
+    /// The serial of the task that made it, or 0.
+    pub creator: u64,
+    pub tid: u32,
+    pub pid: u32,
+    pub parent_pid: u32,
+    /// The id under which its filters were reported, or 0 if it has none.
+    pub stack: u32,
+    pub identity: Identity,
+    /// Nonzero if it belongs to start-up: its sandbox's guest has not started, or an exec ends it.
+    pub is_early: u64,
+    pub name: Name,
+    pub credentials: Credentials,
+    /// The call that it is in.
+    pub call: Key,
+}
+
+/// A [`TaskReport`] whose change is [`Change::EXEC`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ExecReport {
+    pub task: TaskReport,
+    /// The length of the whole command line, of which `command` holds the start.
+    pub length: u64,
+    pub command: [u8; 256],
+}
+
+/// A piece of a stack of filters. Pieces come in order, newest filter first.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FilterReport {
+    pub kind: ReportKind,
+    pub stack: u32,
+    /// The position of `code[0]` in its filter.
+    pub start: u32,
+    pub length: u16,
+    /// Nonzero on the last piece. It is sent only if no piece was lost.
+    pub is_last: u16,
+    pub code: [[u8; 8]; Self::INSTRUCTIONS],
+}
+
+impl FilterReport {
+    pub const INSTRUCTIONS: usize = 64;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RefusalReport {
+    pub kind: ReportKind,
+    pub tid: u32,
+    pub time: u64,
+    pub key: Key,
+    pub name: Name,
+    pub args: [u64; 6],
+}
+
+/// The rules moved a sandbox to another phase.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PhaseReport {
+    pub kind: ReportKind,
+    pub epoch: Epoch,
+    pub time: u64,
+    pub sandbox: u16,
+    pub padding: [u16; 3],
+}

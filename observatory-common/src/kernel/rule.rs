@@ -1,0 +1,115 @@
+//! Role rules as the kernel programs run them: a state machine that knows no runtime's name.
+
+use super::codes;
+
+codes! {
+    /// A role of the rules, or from [`RoleId::FIRST_PROGRAM`] on, the name of a plain program.
+    RoleId(u16) {
+        NONE = 0,
+        /// As a rule's `from`: any plain program. As a role: one whose name there was no room for.
+        ANY_PROGRAM = 255,
+        FIRST_PROGRAM = 256,
+    }
+}
+
+impl RoleId {
+    pub const fn is_program(self) -> bool {
+        self.0 >= Self::ANY_PROGRAM.0
+    }
+}
+
+codes! {
+    /// What a task does that may give it another role.
+    Trigger(u8) {
+        /// It has run a program; the name is the file's.
+        EXEC = 1,
+        /// The same moment; the name is the start of argv[0].
+        EXEC_AS = 2,
+        RENAME = 3,
+        /// It was born as a new process.
+        FORK = 4,
+        /// Its seccomp filters changed.
+        FILTER = 5,
+        /// Its first `KVM_RUN`.
+        KVM_RUN = 6,
+    }
+}
+
+codes! {
+    /// Flags that come with a role.
+    Traits(u8) {
+        NONE = 0,
+        /// Its calls are workload even after teardown has begun.
+        UNTRUSTED = 1,
+        /// Its calls that never enter the kernel were caught for the runtime to serve.
+        INTERCEPTED = 2,
+    }
+}
+
+impl Traits {
+    pub const fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+}
+
+/// A task's name, padded with NULs, as two words that are quick to compare.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Name(pub [u64; 2]);
+
+impl Name {
+    /// The kernel keeps this many bytes of a name.
+    pub const MAX_BYTES: usize = 15;
+
+    pub fn new(text: &[u8]) -> Self {
+        let mut bytes = [0; 16];
+        bytes.iter_mut().zip(text).take(Self::MAX_BYTES).for_each(|(to, from)| *to = *from);
+        let (words, _) = bytes.as_chunks();
+        Self([u64::from_ne_bytes(words[0]), u64::from_ne_bytes(words[1])])
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.0[1]) << 64 | u128::from(self.0[0])).to_le_bytes()
+    }
+}
+
+/// Where a task stands in the rules. It is inherited.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub sandbox: u16,
+    pub role: RoleId,
+    pub traits: Traits,
+    pub padding: [u8; 3],
+}
+
+impl Identity {
+    pub const fn new(sandbox: u16, role: RoleId, traits: Traits) -> Self {
+        Self { sandbox, role, traits, padding: [0; 3] }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub name: Name,
+    /// The bytes of `name` that must match.
+    pub mask: Name,
+    pub from: RoleId,
+    pub to: RoleId,
+    pub on: Trigger,
+    pub traits: Traits,
+    /// Nonzero if the workload begins here, and ends with this task's process.
+    pub starts_guest: u8,
+    pub padding: u8,
+}
+
+impl Rule {
+    #[inline(always)]
+    pub fn matches(&self, from: RoleId, on: Trigger, name: &Name) -> bool {
+        self.from == from
+            && self.on == on
+            && name.0[0] & self.mask.0[0] == self.name.0[0]
+            && name.0[1] & self.mask.0[1] == self.name.0[1]
+    }
+}

@@ -1,0 +1,107 @@
+//! Calls that never entered. Seccomp runs before `sys_enter`, so a refusal shows only as an exit.
+//!
+//! A tracer can skip a call too, and a return value does not tell one seccomp action from another.
+//! So the task's own filters are run again here, and their verdict is checked against what happened.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
+use observatory_common::kernel::{
+    Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits,
+};
+
+use crate::{
+    count::{count, shared_count},
+    filter,
+    kernel::{Task, now},
+    member::Member,
+    report,
+    shared::lose,
+    syscall,
+    verdict::*,
+};
+
+/// The refusals that have been reported once. Later ones are only counted.
+#[map]
+static REPORTED: HashMap<Key, u8> = HashMap::with_max_entries(1024, 0);
+
+#[inline(never)]
+pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, value: i64) {
+    if core::mem::take(&mut member.newborn) != 0 || member.held != 0 {
+        return;
+    }
+    if task.is_killed_by_seccomp() {
+        return killed(shared, task, member, IN_SYS_EXIT);
+    }
+    filter::notice(shared, task, member);
+    let mut key = skipped_call(shared, task, member);
+    if member.identity.traits.has(Traits::INTERCEPTED) {
+        key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
+        return count(shared, &key);
+    }
+    let verdict = verdict(task, &key, IN_SYS_EXIT);
+    let errno = (verdict & !ACTION).min(MAX_ERRNO);
+    let outcome = match verdict & ACTION {
+        ERRNO if value == -i64::from(errno) => OutcomeCode::ERRNO,
+        // A trap puts the call's number back where the result would be.
+        TRAP if value as u32 == task.registers().number() => OutcomeCode::TRAP,
+        NOTIFY => OutcomeCode::NOTIFY,
+        TRACE => OutcomeCode::TRACE,
+        _ if task.is_traced() => {
+            key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
+            return shared_count(shared, &key);
+        }
+        _ => {
+            lose(shared, Loss::Entry);
+            key.event = key.event.returned(value);
+            return shared_count(shared, &key);
+        }
+    };
+    key.event =
+        key.event.ended(outcome, if outcome == OutcomeCode::ERRNO { errno as u16 } else { 0 });
+    shared_count(shared, &key);
+    if REPORTED.get_ptr(key).is_none() && REPORTED.insert(key, 0, BPF_NOEXIST.into()).is_ok() {
+        report_refusal(shared, task, &key);
+    }
+}
+
+/// A thread that seccomp kills among others never returns from its call.
+#[inline(always)]
+pub fn task_exit(shared: &Shared, task: Task, member: &mut Member) {
+    if task.is_killed_by_seccomp() && member.killed == 0 {
+        killed(shared, task, member, IN_TASK_EXIT);
+    }
+}
+
+#[inline(always)]
+fn killed(shared: &Shared, task: Task, member: &mut Member, program: u32) {
+    member.killed = 1;
+    filter::notice(shared, task, member);
+    let mut key = skipped_call(shared, task, member);
+    // Strict mode has no filter, and kills the thread. So does an exiting task, whose filter is gone.
+    let outcome = match verdict(task, &key, program) & ACTION {
+        KILL_THREAD | ALLOW => OutcomeCode::KILL_THREAD,
+        _ => OutcomeCode::KILL_PROCESS,
+    };
+    key.event = key.event.ended(outcome, 0);
+    shared_count(shared, &key);
+    report_refusal(shared, task, &key);
+}
+
+#[inline(always)]
+fn skipped_call(shared: &Shared, task: Task, member: &Member) -> Key {
+    let registers = task.registers();
+    let event = task.syscall(registers.number());
+    Key {
+        context: member.context(shared),
+        event,
+        detail: syscall::detail(shared, event, registers),
+    }
+}
+
+#[inline(never)]
+fn report_refusal(shared: &Shared, task: Task, key: &Key) {
+    report::send(shared, true, |report: &mut RefusalReport| {
+        (report.kind, report.tid, report.time) = (ReportKind::REFUSAL, task.tid(), now());
+        (report.key, report.name) = (*key, task.name());
+        task.registers().args(key.event.abi(), &mut report.args);
+    });
+}

@@ -1,0 +1,107 @@
+//! The `syscall` surface, and the hot path: these two programs run on every call on the host.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use observatory_common::kernel::{AbiCode, Change, Event, Key, Name, OutcomeCode, Shared, Trigger};
+
+use crate::{
+    count::count,
+    filter,
+    kernel::{Registers, Task, UserAddress, now},
+    member::Member,
+    refusal, report, roles,
+    shared::{self, config},
+};
+
+pub const EXECVE: Event = Event::syscall(AbiCode::X86_64, 59);
+const IOCTL: Event = Event::syscall(AbiCode::X86_64, 16);
+const KVM_RUN: u64 = 0xae80;
+/// What `rt_sigreturn` leaves as the syscall number.
+const NO_SYSCALL: u32 = u32::MAX;
+
+#[btf_tracepoint]
+pub fn sys_enter(context: BtfTracePointContext) -> i32 {
+    enter(Registers::new(context.arg(0)), context.arg::<u64>(1) as u32);
+    0
+}
+
+#[btf_tracepoint]
+pub fn sys_exit(context: BtfTracePointContext) -> i32 {
+    exit(Registers::new(context.arg(0)), context.arg(1));
+    0
+}
+
+#[inline(always)]
+fn enter(registers: Registers, number: u32) -> Option<()> {
+    let task = Task::current();
+    let member = Member::of(task)?;
+    let shared = shared::running()?;
+    let event = task.syscall(number);
+    if member.held != 0 {
+        if event != EXECVE {
+            return None;
+        }
+        member.held = 0;
+    }
+    member.newborn = 0;
+    filter::notice(shared, task, member);
+    let detail = detail(shared, event, registers);
+    if event == IOCTL && detail == KVM_RUN && member.has_run_kvm == 0 {
+        first_kvm_run(shared, task, member);
+    }
+    // Number and ABI are kept from here: `rt_sigreturn` and `execve` change them.
+    member.call = Key { context: member.context(shared), event, detail };
+    if config!(lean) != 0 {
+        count(shared, &member.call);
+    } else if config!(latency) != 0 {
+        member.entered_at = now();
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn exit(registers: Registers, value: i64) -> Option<()> {
+    let task = Task::current();
+    let member = Member::of(task)?;
+    let shared = shared::running()?;
+    let mut key = member.call;
+    if key.event == Event::NONE {
+        refusal::exit_without_entry(shared, task, member, value);
+        return None;
+    }
+    member.call.event = Event::NONE;
+    // The value of `rt_sigreturn` is that of the call that the signal interrupted.
+    let restored =
+        value < 0 && registers.number() == NO_SYSCALL && key.event.number() != NO_SYSCALL;
+    key.event =
+        if restored { key.event.ended(OutcomeCode::OK, 0) } else { key.event.returned(value) };
+    if config!(latency) != 0 {
+        key.event = key.event.took(now().wrapping_sub(member.entered_at));
+    }
+    count(shared, &key);
+    Some(())
+}
+
+#[inline(always)]
+pub fn detail(shared: &Shared, event: Event, registers: Registers) -> u64 {
+    let abi = event.abi();
+    let spec = &shared.details[Shared::detail_index(abi, event.number())];
+    if spec.is_none() {
+        return 0;
+    }
+    let mut first = registers.arg::<0>(abi);
+    if spec.indirect != 0 {
+        // The task could change this before the kernel reads it; `task_newtask` corrects it.
+        let mut bytes = [0; 8];
+        UserAddress(first).copy_to(&mut bytes);
+        first = u64::from_ne_bytes(bytes);
+    }
+    spec.pack([first, registers.arg::<1>(abi), registers.arg::<2>(abi)])
+}
+
+#[inline(never)]
+fn first_kvm_run(shared: &Shared, task: Task, member: &mut Member) {
+    member.has_run_kvm = 1;
+    if roles::apply(shared, task, member, Trigger::KVM_RUN, &Name::default()) {
+        report::change(shared, task, member, Change::ROLE);
+    }
+}

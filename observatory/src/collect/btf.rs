@@ -1,0 +1,112 @@
+//! Reads what the loader needs from the running kernel's BTF. aya's parser keeps its types private.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, ensure};
+
+const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// Typedefs and qualifiers, which only point at another type.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+
+/// The words that follow a type's first three: a fixed part, and a part for each of its items.
+fn trailing_words(kind: u32) -> Option<(usize, usize)> {
+    Some(match kind {
+        2 | 7..=12 | 16 | 18 => (0, 0),
+        1 | 14 | 17 => (1, 0),
+        3 => (3, 0),
+        6 | 13 => (0, 2),
+        4 | 5 | 15 | 19 => (0, 3),
+        _ => return None,
+    })
+}
+
+pub struct Btf<'a> {
+    words: &'a [[u8; 4]],
+    strings: &'a [u8],
+    /// Where each type starts in `words`. Ids count from 1.
+    starts: Vec<usize>,
+    structs: HashMap<&'a [u8], usize>,
+}
+
+impl<'a> Btf<'a> {
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        ensure!(data.starts_with(&MAGIC), "it is not BTF");
+        let header =
+            |index: usize| Some(u32::from_le_bytes(*data.as_chunks().0.get(index)?) as usize);
+        // The header has grown over time, so its length is read, not assumed.
+        let section = |index| data.get(header(1)? + header(index)?..)?.get(..header(index + 1)?);
+        let (types, strings) = section(2).zip(section(4)).context("it is cut short")?;
+        let mut btf = Self {
+            words: types.as_chunks().0,
+            strings,
+            starts: Vec::new(),
+            structs: HashMap::new(),
+        };
+        let mut start = 0;
+        while start < btf.words.len() {
+            let (kind, items) = btf.kind_and_items(start);
+            let (fixed, each) =
+                trailing_words(kind).with_context(|| format!("it has an unknown kind, {kind}"))?;
+            btf.starts.push(start);
+            if kind == STRUCT {
+                btf.structs.entry(btf.name(start)).or_insert(start);
+            }
+            start += 3 + fixed + each * items;
+        }
+        Ok(btf)
+    }
+
+    /// The byte offset of `struct.member.member`, or the size of a bare `struct`.
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        let mut names = path.split('.').peekable();
+        let mut start = *self.structs.get(names.next()?.as_bytes())?;
+        if names.peek().is_none() {
+            return Some(self.word(start + 2));
+        }
+        let mut bits = 0;
+        for name in names {
+            let (offset, member) = self.member(start, name.as_bytes())?;
+            (bits, start) = (bits + offset, member);
+        }
+        Some(bits / 8)
+    }
+
+    /// A member's offset in bits and its type, also from inside unnamed structs and unions.
+    fn member(&self, start: usize, name: &[u8]) -> Option<(u32, usize)> {
+        let (STRUCT | UNION, members) = self.kind_and_items(start) else { return None };
+        (0..members).map(|index| start + 3 + 3 * index).find_map(|member| {
+            let (offset, inner) =
+                (self.word(member + 2) & 0xff_ffff, self.resolve(self.word(member + 1))?);
+            match self.name(member) {
+                b"" => self.member(inner, name).map(|(deeper, found)| (offset + deeper, found)),
+                own => (own == name).then_some((offset, inner)),
+            }
+        })
+    }
+
+    fn resolve(&self, id: u32) -> Option<usize> {
+        let start = *self.starts.get((id as usize).checked_sub(1)?)?;
+        if ALIASES.contains(&self.kind_and_items(start).0) {
+            self.resolve(self.word(start + 2))
+        } else {
+            Some(start)
+        }
+    }
+
+    fn word(&self, index: usize) -> u32 {
+        self.words.get(index).map_or(0, |word| u32::from_le_bytes(*word))
+    }
+
+    fn kind_and_items(&self, start: usize) -> (u32, usize) {
+        let info = self.word(start + 1);
+        (info >> 24 & 0x7f, info as usize & 0xff_ffff)
+    }
+
+    /// The string that the word at `index` points to.
+    fn name(&self, index: usize) -> &'a [u8] {
+        let rest = self.strings.get(self.word(index) as usize..).unwrap_or_default();
+        std::ffi::CStr::from_bytes_until_nul(rest).map_or(&[], |name| name.to_bytes())
+    }
+}

@@ -1,0 +1,42 @@
+//! The sizes of the kernel's tables.
+
+use std::env;
+
+use anyhow::{Context, Result, bail};
+
+/// Shrinks or grows tables, as in `spill=64,ring=4096`: for a very busy host, or to force a loss.
+const VARIABLE: &str = "OBSERVATORY_LIMITS";
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Distinct keys in one tick, beyond each CPU's own table.
+    pub spill: u32,
+    /// Distinct keys without their detail, once `spill` is full.
+    pub coarse: u32,
+    /// Bytes of reports that may wait.
+    pub ring: u32,
+    /// Names of plain programs.
+    pub programs: u32,
+}
+
+impl Limits {
+    pub fn from_environment() -> Result<Self> {
+        let programs = observatory_common::kernel::Shared::MAX_PROGRAMS;
+        let mut limits = Self { spill: 32768, coarse: 16384, ring: 8 << 20, programs };
+        for setting in env::var(VARIABLE).unwrap_or_default().split_terminator(',') {
+            let (name, size) = setting.split_once('=').unwrap_or((setting, ""));
+            let limit = match name.trim() {
+                "spill" => &mut limits.spill,
+                "coarse" => &mut limits.coarse,
+                "ring" => &mut limits.ring,
+                "programs" => &mut limits.programs,
+                _ => bail!("{VARIABLE} has `{name}`; it takes spill, coarse, ring and programs"),
+            };
+            let size = size.trim().parse().ok().filter(|size| (1..=1 << 30).contains(size));
+            *limit = size.with_context(|| {
+                format!("{VARIABLE} needs a positive number, as in {name}=4096")
+            })?;
+        }
+        Ok(limits)
+    }
+}

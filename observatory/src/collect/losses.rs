@@ -1,0 +1,57 @@
+//! Turns the kernel's counters of lost events into gaps.
+
+use std::{collections::HashMap, sync::atomic::Ordering::SeqCst};
+
+use observatory_common::kernel::{Loss, Shared};
+
+use super::{output::Output, programs::Programs};
+use crate::model::{Gap, GapKind, Surface};
+
+#[derive(Default)]
+pub struct Losses {
+    misses: HashMap<String, u64>,
+    pub has_lost_reports: bool,
+}
+
+impl Losses {
+    pub fn take(&mut self, shared: &Shared, programs: &Programs, out: &mut Output) {
+        for loss in Loss::ALL {
+            let count = shared.losses[loss as usize].swap(0, SeqCst);
+            if count > 0 {
+                self.has_lost_reports |= loss == Loss::Report;
+                out.lose(gap(loss), count);
+            }
+        }
+        for (program, total) in programs.misses().filter(|&(_, total)| total > 0) {
+            let count = total - self.misses.insert(program.to_owned(), total).unwrap_or(0);
+            if count > 0 {
+                let why =
+                    format!("the kernel skipped the program {program}, perhaps for a watched task");
+                let surface = program.starts_with("sys_").then_some(Surface::Syscall);
+                out.lose(Gap { surface, ..Gap::new(GapKind::MissedRuns, why) }, count);
+            }
+        }
+    }
+}
+
+fn gap(loss: Loss) -> Gap {
+    match loss {
+        Loss::Count => Gap::new(GapKind::LostCounts, "the kernel's tables of counts were full"),
+        Loss::Report => Gap::new(
+            GapKind::LostEvents,
+            "reports of tasks and filters came faster than they were read; counts are not affected",
+        ),
+        Loss::Task => Gap::new(GapKind::LostTasks, "the kernel had no memory to follow a new task"),
+        Loss::Attribution => Gap::new(
+            GapKind::LostAttribution,
+            "there were too many sandboxes or programs to keep apart",
+        ),
+        Loss::Entry => Gap {
+            surface: Some(Surface::Syscall),
+            ..Gap::new(
+                GapKind::LostCounts,
+                "calls returned that were not seen to enter, so their outcome is a guess",
+            )
+        },
+    }
+}

@@ -1,0 +1,172 @@
+//! Loads the embedded kernel programs and attaches them. Nothing is pinned: all goes with `self`.
+
+use std::{io::Read, os::fd::AsFd};
+
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
+    maps::{Map, MapData},
+    programs::{BtfTracePoint, Iter, Program, ProgramError},
+};
+use observatory_common::kernel::{Config, Field, Slot};
+
+use super::{
+    btf::Btf,
+    host::{self, BTF_PATH},
+    limits::Limits,
+    sys::{self, Pod},
+};
+use crate::model::Mode;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
+
+pub struct Programs {
+    ebpf: Ebpf,
+    btf: aya::Btf,
+    pub cpus: u32,
+}
+
+impl Programs {
+    /// Creates the maps. No program runs until it is attached.
+    pub fn load(mode: Mode, rules: usize) -> Result<Self> {
+        let raw_btf = host::check()?;
+        let unreadable = || format!("cannot read {BTF_PATH}; upgrade observatory");
+        let offsets = offsets(&Btf::parse(&raw_btf).with_context(unreadable)?)?;
+        let btf = aya::Btf::parse(&raw_btf, Endianness::default()).with_context(unreadable)?;
+        let verbose = log::log_enabled!(log::Level::Debug);
+        let config = Pod(Config {
+            pid_namespace: host::namespace("pid")
+                .context("cannot read /proc/thread-self/ns; mount /proc")?,
+            rules: rules.try_into()?,
+            lean: (mode == Mode::Lean).into(),
+            latency: (mode == Mode::Latency).into(),
+            verbose: verbose.into(),
+            ..Config::default()
+        });
+        let cpus =
+            aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
+        let (cpus, limits) = (u32::try_from(cpus)?, Limits::from_environment()?);
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .allow_unsupported_maps()
+            .verifier_log_level(if verbose {
+                VerifierLogLevel::default()
+            } else {
+                VerifierLogLevel::DISABLE
+            })
+            .override_global("OFFSETS", offsets.as_slice(), true)
+            .override_global("CONFIG", &config, true)
+            .map_max_entries("SLOTS", cpus * 2 * Slot::PER_TABLE)
+            .map_max_entries("SPILL_0", limits.spill)
+            .map_max_entries("SPILL_1", limits.spill)
+            .map_max_entries("COARSE_0", limits.coarse)
+            .map_max_entries("COARSE_1", limits.coarse)
+            .map_max_entries("REPORTS", limits.ring)
+            .map_max_entries("PROGRAMS", limits.programs)
+            .load(OBJECT)
+            .map_err(|error| host::refused("create the BPF maps", &error))?;
+        Ok(Self { ebpf, btf, cpus })
+    }
+
+    /// Attaches a program to the tracepoint of the same name.
+    pub fn attach(&mut self, tracepoint: &str) -> Result<()> {
+        self.attach_to(tracepoint, tracepoint)
+    }
+
+    pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
+        program
+            .load(tracepoint, &self.btf)
+            .and_then(|()| program.attach())
+            .map(drop)
+            .map_err(|error| host::refused(&format!("attach to {tracepoint}"), &error))
+    }
+
+    /// Runs an iterator over every task, and returns what it wrote.
+    pub fn iterate_tasks(&mut self, name: &str) -> Result<Vec<u8>> {
+        let program: &mut Iter = program(&mut self.ebpf, name)?;
+        let refused = |error: ProgramError| host::refused("list the tasks", &error);
+        if program.fd().is_err() {
+            program.load("task", &self.btf).map_err(refused)?;
+        }
+        let link = program.attach().and_then(|link| program.take_link(link)).map_err(refused)?;
+        let (mut file, mut output) = (link.into_file()?, Vec::new());
+        // A read gives up for a moment after a million tasks that wrote nothing.
+        while let Err(error) = file.read_to_end(&mut output) {
+            if error.kind() != std::io::ErrorKind::WouldBlock {
+                return Err(host::refused("list the tasks", &error));
+            }
+        }
+        Ok(output)
+    }
+
+    /// Each loaded program, with how often the kernel has skipped it.
+    pub fn misses(&self) -> impl Iterator<Item = (&str, u64)> {
+        let misses = |program: &Program| sys::recursion_misses(program.fd().ok()?.as_fd()).ok();
+        self.ebpf.programs().filter_map(move |(name, program)| Some((name, misses(program)?)))
+    }
+
+    /// The kernel programs' debug lines, if they were asked for.
+    pub fn logger(&mut self) -> Option<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        log::log_enabled!(log::Level::Debug)
+            .then(|| aya_log::EbpfLogger::init(&mut self.ebpf).ok())?
+    }
+
+    /// A handle of our own on a map. The programs keep theirs, so they can still be loaded.
+    pub fn map<M>(&self, name: &str) -> Result<M>
+    where
+        M: TryFrom<Map, Error: std::error::Error + Send + Sync + 'static>,
+    {
+        let data = MapData::from_fd(self.map_data(name)?.fd().as_fd().try_clone_to_owned()?)?;
+        Ok(M::try_from(Map::from_map_data(data)?)?)
+    }
+
+    pub fn mapping<T>(&self, name: &str, length: u32) -> Result<sys::Mapping<T>> {
+        sys::Mapping::new(self.map_data(name)?.fd().as_fd(), length as usize)
+            .map_err(|error| host::refused("map the kernel's counts", &error))
+    }
+
+    fn map_data(&self, name: &str) -> Result<&MapData> {
+        match self.ebpf.map(name) {
+            Some(
+                Map::Array(data) | Map::HashMap(data) | Map::RingBuf(data) | Map::CgroupArray(data),
+            ) => Ok(data),
+            _ => Err(anyhow!("the kernel programs have no map {name}")),
+        }
+    }
+}
+
+fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    Ok(ebpf
+        .program_mut(name)
+        .with_context(|| format!("there is no kernel program {name}"))?
+        .try_into()?)
+}
+
+fn offsets(btf: &Btf) -> Result<Vec<u32>> {
+    let lacks = |path| {
+        format!(
+            "this kernel has no `{path}`: it lacks seccomp or namespaces, or observatory needs an upgrade"
+        )
+    };
+    Field::PATHS.iter().map(|path| btf.offset(path).with_context(|| lacks(path))).collect()
+}
+
+/// Empty programs on the hooks that a mode uses: the least that any tool on those hooks can cost.
+pub struct Floor {
+    _attached: Programs,
+}
+
+impl Floor {
+    pub fn attach(mode: Mode) -> Result<Self> {
+        let mut programs = Programs::load(mode, 0)?;
+        programs.attach_to("floor_enter", "sys_enter")?;
+        if mode != Mode::Lean {
+            programs.attach_to("floor_exit", "sys_exit")?;
+        }
+        Ok(Self { _attached: programs })
+    }
+}

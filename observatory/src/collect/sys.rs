@@ -1,0 +1,130 @@
+//! The few BPF operations that aya does not offer.
+
+use std::{
+    io,
+    num::NonZeroUsize,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    ptr::NonNull,
+};
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+const MAP_CREATE: i32 = 0;
+const MAP_UPDATE_ELEM: i32 = 2;
+const OBJ_GET_INFO_BY_FD: i32 = 15;
+const ARRAY: u32 = 2;
+const ARRAY_OF_MAPS: u32 = 12;
+
+/// # Safety
+///
+/// `attributes` must be laid out as the command expects, and any pointer in it must be valid.
+unsafe fn bpf<T>(command: i32, attributes: &mut T) -> io::Result<i32> {
+    // SAFETY: the caller's promise.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *attributes, size_of::<T>()) };
+    i32::try_from(result).ok().filter(|&result| result >= 0).ok_or_else(io::Error::last_os_error)
+}
+
+fn number(fd: impl AsFd) -> u32 {
+    fd.as_fd().as_raw_fd().cast_unsigned()
+}
+
+/// Sets the first entry of a map whose values are descriptors.
+pub fn store_descriptor(map: BorrowedFd, value: BorrowedFd) -> io::Result<()> {
+    let (key, value) = (0u32, number(value));
+    let mut attributes = [number(map).into(), &raw const key as u64, &raw const value as u64, 0];
+    // SAFETY: these are the map, key, value and flags; keys and values of such maps have 4 bytes.
+    unsafe { bpf(MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
+}
+
+/// How often the kernel skipped a program because it was already running on that CPU.
+pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
+    // `struct bpf_prog_info`, up to and including the field that we want.
+    let mut info = [0u64; 27];
+    let mut attributes =
+        [u64::from(number(program)) | (size_of_val(&info) as u64) << 32, &raw mut info as u64];
+    // SAFETY: these are the descriptor, and the size and address of `info`, whose pointers are null.
+    unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attributes) }?;
+    Ok(info[26])
+}
+
+/// Waits until every BPF program that is running now has returned.
+///
+/// The kernel promises just that of an update to a map of maps. (`membarrier` does not wait on a
+/// host with one CPU, and is refused on a tickless one.)
+pub struct Barrier {
+    outer: OwnedFd,
+    inner: OwnedFd,
+}
+
+impl Barrier {
+    pub fn new() -> io::Result<Self> {
+        fn create(kind: u32, inner: u32) -> io::Result<OwnedFd> {
+            // SAFETY: these are type, key size, value size, entries, flags and inner map. The
+            // result is a new descriptor that nothing else owns.
+            unsafe { Ok(OwnedFd::from_raw_fd(bpf(MAP_CREATE, &mut [kind, 4, 4, 1, 0, inner])?)) }
+        }
+        let inner = create(ARRAY, 0)?;
+        Ok(Self { outer: create(ARRAY_OF_MAPS, number(&inner))?, inner })
+    }
+
+    pub fn wait(&self) -> io::Result<()> {
+        store_descriptor(self.outer.as_fd(), self.inner.as_fd())
+    }
+}
+
+/// The values of an array map, in our own address space.
+pub struct Mapping<T> {
+    start: NonNull<T>,
+    length: usize,
+}
+
+// SAFETY: it only hands out a raw pointer; whoever follows that answers for the access.
+unsafe impl<T> Send for Mapping<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Mapping<T> {}
+
+impl<T> Mapping<T> {
+    pub fn new(map: BorrowedFd, length: usize) -> io::Result<Self> {
+        let bytes =
+            NonZeroUsize::new(length * size_of::<T>()).ok_or(io::ErrorKind::InvalidInput)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the kernel picks a free address, so no memory of ours is replaced.
+        let start = unsafe { mmap(None, bytes, access, MapFlags::MAP_SHARED, map, 0) }?;
+        Ok(Self { start: start.cast(), length })
+    }
+
+    /// Valid for `length` values, for as long as `self` lives.
+    pub fn as_ptr(&self) -> *mut T {
+        self.start.as_ptr()
+    }
+}
+
+impl<T> Drop for Mapping<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping made in `new`, and every borrow of it has ended.
+        let _ = unsafe { munmap(self.start.cast(), self.length * size_of::<T>()) };
+    }
+}
+
+/// One of the kernel programs' types, marked so that aya will copy it.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Pod<T>(pub T);
+
+macro_rules! plain {
+    ($($name:ident)*) => {
+        // SAFETY: every type in that module has no padding, and is valid for any bits.
+        $(unsafe impl aya::Pod for Pod<observatory_common::kernel::$name> {})*
+    };
+}
+plain!(Config Key Name RoleId ReportKind TaskReport ExecReport FilterReport RefusalReport PhaseReport);
+
+/// Reads a value from the start of `bytes`, if there are enough.
+pub fn read<T>(bytes: &[u8]) -> Option<T>
+where
+    Pod<T>: aya::Pod,
+{
+    // SAFETY: the length is checked, and the type is valid for any bits.
+    (bytes.len() >= size_of::<T>()).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+}

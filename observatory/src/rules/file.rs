@@ -1,0 +1,75 @@
+//! A rules file as it is written. docs/concepts.md describes it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub runtime: String,
+    /// The role of the command that `run` starts.
+    pub start: String,
+    #[serde(default, rename = "role")]
+    pub roles: BTreeMap<String, RoleTraits>,
+    #[serde(rename = "rule")]
+    pub rules: Vec<Rule>,
+    #[serde(default)]
+    pub late: Vec<LateRule>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RoleTraits {
+    /// Its calls are workload even after teardown has begun.
+    pub untrusted: bool,
+    /// Its calls that never enter the kernel were caught for the runtime to serve.
+    pub intercepted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum On {
+    Exec,
+    ExecAs,
+    Rename,
+    Fork,
+    Filter,
+    KvmRun,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// None of them: a program outside any sandbox, which then opens a new one.
+    #[serde(default)]
+    pub from: Vec<String>,
+    pub on: On,
+    /// Whole names, or beginnings followed by `*`. None of them: any name.
+    #[serde(default)]
+    pub names: Vec<String>,
+    pub to: String,
+    #[serde(default)]
+    pub starts_guest: bool,
+}
+
+/// Guesses the role of a thread that was already running. Every condition that is given must hold.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LateRule {
+    pub role: String,
+    /// The thread's own name.
+    #[serde(default)]
+    pub names: Vec<String>,
+    /// The name of its process.
+    #[serde(default)]
+    pub processes: Vec<String>,
+    /// Its argv[0], without any folder.
+    #[serde(default)]
+    pub commands: Vec<String>,
+    /// The role of its parent process.
+    #[serde(default)]
+    pub parents: Vec<String>,
+    /// Whether it is in another pid namespace than the recorder.
+    pub own_pid_namespace: Option<bool>,
+}

@@ -1,0 +1,44 @@
+//! The collector's thread: it reads reports as they come, and takes a tick four times a second.
+
+use std::{
+    io::PipeReader,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+
+use crate::{collect::Collector, recording::Record};
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// Runs until there is something to read from `stop`, and then takes the last tick.
+pub fn run(
+    collector: &mut Collector,
+    stop: &PipeReader,
+    mut deliver: impl FnMut(Vec<Record>),
+) -> Result<()> {
+    let mut next_tick = Instant::now() + TICK;
+    loop {
+        let wait = next_tick.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+        let mut sources =
+            [stop.as_fd(), collector.urgency()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut sources, PollTimeout::try_from(wait)?) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        if sources[0].any() == Some(true) {
+            return collector.tick(true).map(deliver);
+        }
+        if Instant::now() >= next_tick {
+            next_tick = Instant::now() + TICK;
+            deliver(collector.tick(false)?);
+        } else {
+            deliver(collector.read_reports());
+        }
+    }
+}
