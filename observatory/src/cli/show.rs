@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode, str::FromStr};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantArray;
 
@@ -28,10 +28,26 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     /// Only the summary
-    #[arg(long, conflicts_with_all = ["format", "by", "sort", "top", "Filters"])]
+    #[arg(long, conflicts_with_all = ["format", "by", "sort", "top", "Filters", "Views"])]
     summary: bool,
     #[command(flatten)]
+    views: Views,
+    #[command(flatten)]
     filters: Box<Filters>,
+}
+
+/// Text that takes the place of the rows. JSON always holds all of it.
+#[derive(Default, PartialEq, clap::Args)]
+struct Views {
+    /// What each role's seccomp filters allow, beside what it used, and its privileges
+    #[arg(long)]
+    ceiling: bool,
+    /// Which kernel primitives reach the host
+    #[arg(long)]
+    primitives: bool,
+    /// What the guest can learn about the host
+    #[arg(long)]
+    leaks: bool,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -114,6 +130,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let output = match args.format {
         Format::Json => report::json(&footprint, &selection, &args.by)?,
         Format::Csv => {
+            ensure!(args.views == Views::default(), "CSV holds only rows; use --format json");
             // A table of rows has no place for what is missing from it.
             for gap in footprint.gaps() {
                 log::warn!("the recording is incomplete: {}", report::describe::gap(gap));
@@ -121,11 +138,47 @@ pub fn run(args: Args) -> Result<ExitCode> {
             report::csv(&footprint, &selection, &args.by)?
         }
         Format::Text if args.summary => report::summary(&footprint),
+        Format::Text if args.views != Views::default() => args.views.text(&footprint, &selection),
         Format::Text => {
+            let mut parts = vec![report::summary(&footprint)];
+            if selection == Selection::default()
+                && footprint.runs().any(|run| !run.probes.is_empty())
+            {
+                parts.push(report::primitives::text(&footprint));
+            }
+            parts.extend(
+                (selection == Selection::default()).then(|| report::leaks::text(&footprint)),
+            );
             let layout = Layout { by: args.by, order: args.sort, top: args.top };
-            report::summary(&footprint) + "\n" + &report::listing(&footprint, &selection, &layout)
+            parts.push(report::listing(&footprint, &selection, &layout));
+            report::sections(parts)
         }
     };
     super::print(&output)?;
     Ok(ExitCode::SUCCESS)
+}
+
+impl Views {
+    fn text(&self, footprint: &Footprint, selection: &Selection) -> String {
+        if *selection != Selection::default() {
+            log::warn!(
+                "filters choose rows, and do not apply to --ceiling, --primitives or --leaks"
+            );
+        }
+        let has_probes = footprint.runs().any(|run| !run.probes.is_empty());
+        let mut parts = vec![report::status(footprint)];
+        if self.ceiling {
+            parts.push(report::ceiling::text(footprint));
+        }
+        // Without probes, what is known of the primitives comes from the ceiling.
+        if self.primitives || (self.ceiling && !has_probes) {
+            parts.push(report::primitives::text(footprint));
+        }
+        if self.leaks {
+            let absent = "The recording has no leak probes; `observatory run leaks` makes them.\n";
+            let leaks = Some(report::leaks::text(footprint)).filter(|text| !text.is_empty());
+            parts.push(leaks.unwrap_or_else(|| absent.to_owned()));
+        }
+        report::sections(parts)
+    }
 }

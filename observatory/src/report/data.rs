@@ -10,6 +10,7 @@ use super::{Column, Selection, escape::csv_cell, format::join, selection::group}
 use crate::{
     footprint::{Footprint, Run, Sighting},
     model::{Outcome, Row, RunId},
+    primitive,
     recording::FORMAT,
 };
 
@@ -75,6 +76,7 @@ struct Document<'a> {
     rows: Vec<JsonRow<'a>>,
     ceilings: Value,
     primitives: Value,
+    exposure: Value,
     leaks: Value,
     refusals: Value,
 }
@@ -96,8 +98,9 @@ pub fn json(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Resu
         unobserved: json!(footprint.unobserved()),
         runs: footprint.runs().map(about).collect(),
         rows: rows.collect(),
-        ceilings: json!([]),
-        primitives: json!([]),
+        ceilings: json!(super::ceiling::json(footprint)),
+        primitives: json!(of_runs(footprint, primitive::verdicts)),
+        exposure: json!(primitive::exposures(footprint.runs())),
         leaks: json!(of_runs(footprint, |run| &run.leaks)),
         refusals: json!(of_runs(footprint, |run| &run.refusals)),
     };

@@ -37,7 +37,7 @@ impl Pattern {
 }
 
 /// Which rows to show. A row must match every list that is not empty.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub runs: Vec<Pattern>,
     pub sandboxes: Vec<u16>,

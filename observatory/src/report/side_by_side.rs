@@ -32,7 +32,7 @@ pub fn side_by_side(contenders: &[Contender]) -> String {
         .collect();
     let worked: Vec<_> = judged.iter().filter_map(|&(name, run)| Some((name, run.ok()?))).collect();
     let parts = [totals(&judged), roles(&worked), workloads(&worked), caveats(&judged)];
-    join(parts.iter().filter(|part| !part.is_empty()), "\n")
+    super::sections(parts)
 }
 
 /// A figure that says so if it is only a lower bound, or was not measured.

@@ -25,7 +25,7 @@ const MOST_LINES: usize = 8;
 /// What `record` prints at its end, and how `show` opens.
 pub fn summary(footprint: &Footprint) -> String {
     let parts = [status(footprint), roles(footprint), beside_the_table(footprint)];
-    join(parts.iter().filter(|part| !part.is_empty()), "\n")
+    super::sections(parts)
 }
 
 /// What was recorded, whether it is complete, and whom seccomp killed.

@@ -124,6 +124,11 @@ pub fn paragraph(label: &str, text: &str) -> String {
     format!("{label}{lines}\n")
 }
 
+/// Parts that each end with a newline, with a blank line between those that are not empty.
+pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
 /// `text`, or as much as fits in `width` columns with `…` at its end.
 pub fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {

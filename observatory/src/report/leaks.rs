@@ -1,0 +1,37 @@
+//! What the guest could learn about the host.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Align, Table, format::join};
+use crate::{
+    footprint::Footprint,
+    model::{Leak, LeakVerdict},
+};
+
+/// The reads under their verdicts, the leaks first. Empty if the scenario made none.
+pub fn text(footprint: &Footprint) -> String {
+    let mut verdicts = BTreeMap::<LeakVerdict, BTreeMap<&str, &Leak>>::new();
+    for leak in footprint.runs().flat_map(|run| &run.leaks) {
+        verdicts.entry(leak.verdict).or_default().insert(&leak.name, leak);
+    }
+    let reads: BTreeSet<_> = verdicts.values().flat_map(BTreeMap::keys).collect();
+    if reads.is_empty() {
+        return String::new();
+    }
+    let leaked = verdicts.get(&LeakVerdict::Leaked).map_or(0, BTreeMap::len);
+    let mut table = Table::new([("", Align::Left); 2]).indented(2);
+    for (verdict, leaks) in &verdicts {
+        // A value is there only if the user asked for it, and a doubt needs its reason.
+        let remark = |leak: &Leak| {
+            leak.value.clone().or(leak.why.clone().filter(|_| *verdict == LeakVerdict::Unknown))
+        };
+        let mut by_remark = BTreeMap::<_, Vec<_>>::new();
+        leaks.values().for_each(|leak| by_remark.entry(remark(leak)).or_default().push(&leak.name));
+        for (index, (remark, names)) in by_remark.into_iter().enumerate() {
+            let line =
+                join([join(names, " ")].into_iter().chain(remark.map(|r| r.to_string())), ": ");
+            table.row([if index == 0 { verdict.into() } else { "" }, &line]);
+        }
+    }
+    format!("Leaks: {leaked} of {} reads gave the host's own value\n{table}", reads.len())
+}
