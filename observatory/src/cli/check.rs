@@ -1,9 +1,57 @@
-//! `observatory check`.
+//! `observatory check`: fails if a recording has grown beyond a baseline.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, ensure};
+
+use super::diff::{OutputArgs, ScopeArgs};
+use crate::{
+    compare::{self, Baseline, Updated},
+    footprint::Footprint,
+    report::format::plural,
+};
+
+/// With fewer runs than this, a baseline is likely to lack calls that come and go.
+const STEADY_RUNS: usize = 5;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The recording to check
+    file: PathBuf,
+    /// What is accepted: a recording, or a text file that --update wrote
+    #[arg(long, value_name = "FILE")]
+    baseline: PathBuf,
+    /// Write the baseline from the recording, keeping its comments and ignore rules
+    #[arg(long, conflicts_with_all = ["format", "all", "strict"])]
+    update: bool,
+    /// With --update: only add, and keep the lines that the recording does not need
+    #[arg(long, requires = "update")]
+    keep: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`check` is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let footprint = Footprint::open(&args.file)?;
+    let scope = args.scope.scope(&[&footprint])?;
+    let shown = args.baseline.display();
+    if !args.update {
+        let baseline = Baseline::open(&args.baseline)?;
+        ensure!(!baseline.is_blank(), "{shown} is empty; `check --update` fills it");
+        return args.output.print(&compare::check(&footprint, &baseline, &scope));
+    }
+    let Updated { entries, added, removed } =
+        compare::update(&args.baseline, &footprint, &scope, args.keep)?;
+    let runs = footprint.runs().len();
+    if runs < STEADY_RUNS && !args.keep {
+        log::warn!(
+            "a baseline from {} may raise false alarms; record {STEADY_RUNS}, with `run --runs` or `merge`",
+            plural(runs, "run")
+        );
+    }
+    let entries = plural(entries, "item");
+    super::print(&format!("Wrote {shown}: {entries}, {added} added, {removed} removed.\n"))?;
+    Ok(ExitCode::SUCCESS)
 }

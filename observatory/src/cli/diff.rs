@@ -1,9 +1,119 @@
-//! `observatory diff`.
+//! `observatory diff`: says what changed between two recordings.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, ensure};
+
+use super::show::word;
+use crate::{
+    compare::{self, Comparison, Kind, Scope},
+    footprint::Footprint,
+    model::{Phase, Surface},
+    report::{Pattern, Selection},
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The recording from before
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// The recording from after
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// Also report counts that changed by this factor or more
+    #[arg(long, value_name = "FACTOR", num_args = 0..=1, require_equals = true, default_missing_value = "2", value_parser = factor)]
+    counts: Option<f64>,
+    /// Compare without these columns
+    #[arg(long, value_name = "COLUMN", value_enum, value_delimiter = ',', ignore_case = true)]
+    without: Vec<Pooled>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`diff` is not built yet")
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Pooled {
+    Role,
+    Phase,
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor| *factor > 1.0).ok_or("give a number above 1, such as 1.5")
+}
+
+/// How `diff` and `check` print their result.
+#[derive(clap::Args)]
+pub(super) struct OutputArgs {
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+    /// Also list the changes that are unstable, uncertain or rare
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+impl OutputArgs {
+    pub(super) fn print(&self, comparison: &Comparison) -> Result<ExitCode> {
+        super::print(&match self.format {
+            Format::Text => comparison.text(self.all),
+            Format::Json => comparison.json()?,
+            Format::Markdown => comparison.markdown(self.all),
+        })?;
+        Ok(comparison.verdict.exit_status().into())
+    }
+}
+
+/// What `diff` and `check` compare.
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to compare (each takes a list, as a,b)")]
+pub(super) struct ScopeArgs {
+    /// Only these kinds of item; `allow` is the seccomp ceiling
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Kind>())]
+    kind: Vec<Kind>,
+    /// Only these roles; * stands for any text
+    #[arg(long, value_delimiter = ',')]
+    role: Vec<Pattern>,
+    /// Only use in these phases
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Phase>())]
+    phase: Vec<Phase>,
+    /// Only use of these surfaces
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Surface>())]
+    surface: Vec<Surface>,
+    /// Do not excuse the rare calls of a runtime's own scheduler and allocator
+    #[arg(long)]
+    strict: bool,
+}
+
+impl ScopeArgs {
+    /// Refuses a role that none of `footprints` has: it would compare nothing, and pass.
+    pub(super) fn scope(self, footprints: &[&Footprint]) -> Result<Scope> {
+        for role in &self.role {
+            let selection = Selection { roles: vec![role.clone()], ..Selection::default() };
+            let misses: Vec<_> =
+                footprints.iter().flat_map(|side| selection.misses(side)).collect();
+            ensure!(misses.len() < footprints.len(), "{}", misses[0]);
+        }
+        let Self { kind, role, phase, surface, strict } = self;
+        Ok(Scope { kinds: kind, roles: role, phases: phase, surfaces: surface, strict })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (before, after) = (Footprint::open(&args.before)?, Footprint::open(&args.after)?);
+    let options = compare::Options {
+        scope: args.scope.scope(&[&before, &after])?,
+        count_factor: args.counts,
+        pool_roles: args.without.contains(&Pooled::Role),
+        pool_phases: args.without.contains(&Pooled::Phase),
+    };
+    args.output.print(&compare::diff(&before, &after, &options))
 }

@@ -1,9 +1,30 @@
-//! `observatory merge`.
+//! `observatory merge`: joins recordings into one.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+
+use crate::{
+    compare::{self, Merged},
+    report::{self, format::plural},
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The recordings, in any order
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Where to write; it may be one of the inputs. A name that ends in .zst is compressed
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`merge` is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Merged { footprint, repeats } = compare::merge(&args.files, &args.output)?;
+    if repeats > 0 {
+        log::warn!("left out {} given more than once: a run counts once", plural(repeats, "run"));
+    }
+    // The recording itself may be going to standard output.
+    eprint!("{}", report::status(&footprint));
+    Ok(ExitCode::SUCCESS)
 }

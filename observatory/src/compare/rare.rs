@@ -1,0 +1,79 @@
+//! Calls that a runtime's own scheduler and allocator make in some runs and not in others.
+//!
+//! The lists are data, in scenarios/noise. A comparison that one of them affects prints it.
+
+use std::{collections::BTreeSet, fmt, sync::LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::{inventory::Presence, item::Item};
+use crate::{
+    input,
+    model::{Abi, Phase, Role, Surface},
+    report::format::join,
+    text::Text,
+};
+
+const FILES: [(&str, &str); 2] = [
+    ("runc", include_str!("../../../scenarios/noise/runc.toml")),
+    ("runsc", include_str!("../../../scenarios/noise/runsc.toml")),
+];
+
+static LISTS: LazyLock<Vec<RareList>> = LazyLock::new(|| {
+    let parse =
+        |(runtime, text)| input::parse_toml(text, runtime).expect("a test parses each list");
+    FILES.into_iter().map(parse).collect()
+});
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RareList {
+    pub runtime: Text,
+    #[serde(rename(deserialize = "group"))]
+    pub groups: Vec<RareGroup>,
+}
+
+/// Calls that have one cause.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RareGroup {
+    pub why: Text,
+    pub roles: BTreeSet<Role>,
+    /// Empty for all phases.
+    #[serde(default)]
+    pub phases: BTreeSet<Phase>,
+    /// Each as `diff` prints it. `mmap` is that call with no detail, and not `mmap PROT_EXEC`.
+    pub calls: Vec<Text>,
+}
+
+impl RareList {
+    /// The list, among those of these runtimes, that has this item.
+    pub(super) fn covering(
+        runtimes: &BTreeSet<Text>,
+        item: &Item,
+        presence: &Presence,
+    ) -> Option<&'static Self> {
+        let is_native = item.abi.is_none_or(|abi| abi == Abi::X86_64);
+        let is_row = item.surface.is_some_and(|surface| surface != Surface::Kfunc);
+        if !is_native || !is_row || presence.roles.iter().any(Role::is_guest) {
+            return None;
+        }
+        let call = item.to_string();
+        let covers = |group: &RareGroup| {
+            presence.roles.is_subset(&group.roles)
+                && (group.phases.is_empty() || presence.phases.is_subset(&group.phases))
+                && group.calls.iter().any(|listed| *listed == call.as_str())
+        };
+        LISTS.iter().find(|list| runtimes.contains(&list.runtime) && list.groups.iter().any(covers))
+    }
+}
+
+impl fmt::Display for RareGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}", self.why, join(&self.roles, ", "))?;
+        if !self.phases.is_empty() {
+            write!(f, "; in {}", join(&self.phases, ", "))?;
+        }
+        write!(f, "): {}", join(&self.calls, ", "))
+    }
+}

@@ -1,0 +1,102 @@
+//! A comparison as text, as Markdown for a pull request, and as JSON.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Comparison, Line, Section};
+use crate::report::{
+    Align, Table,
+    escape::{markdown, markdown_code},
+    format::join,
+    paragraph,
+};
+
+/// The version of the JSON that `diff` and `check` print.
+const FORMAT: u32 = 1;
+/// A section with more lines than this runs together those that need no note.
+const LONG_SECTION: usize = 8;
+
+impl Comparison {
+    /// With `all`, the changes that are not stable are listed too.
+    pub fn text(&self, all: bool) -> String {
+        let mut caveats = Table::labelled();
+        self.notes.iter().for_each(|note| caveats.row(["note", note]));
+        self.blind_spots.iter().for_each(|spot| caveats.row(["UNSEEN", spot]));
+        let mut parts = vec![paragraph("", &self.title) + &caveats.to_string()];
+        parts.extend(self.sections(all).iter().map(text_section));
+        parts.push(self.footer(all).iter().map(|line| paragraph("", line)).collect());
+        parts.push(paragraph("", &self.conclusion()));
+        crate::report::sections(parts)
+    }
+
+    /// The changes that are not stable are in a block that opens on a click, or is open with `all`.
+    pub fn markdown(&self, all: bool) -> String {
+        let bullets = |label: &str, lines: &[String]| -> String {
+            lines.iter().map(|line| format!("- {label}{}\n", markdown(line.trim()))).collect()
+        };
+        let mut sections = self.sections(true);
+        let folded = sections.split_off(self.sections(false).len());
+        let mut parts = vec![
+            format!("### {}\n\nCompared: {}\n", self.conclusion(), markdown(&self.title)),
+            bullets("Note: ", &self.notes) + &bullets("**Unseen**, ", &self.blind_spots),
+        ];
+        parts.extend(sections.iter().map(markdown_section));
+        if let count @ 1.. = folded.iter().map(|section| section.lines.len()).sum::<usize>() {
+            let open = if all { " open" } else { "" };
+            parts.push(format!("<details{open}><summary>Not stable: {count}</summary>\n"));
+            parts.extend(folded.iter().map(markdown_section));
+            parts.push("</details>\n".to_owned());
+        }
+        parts.push(bullets("", &self.footer(true)));
+        crate::report::sections(parts)
+    }
+
+    /// Holds every change, whatever its certainty.
+    pub fn json(&self) -> Result<String> {
+        #[derive(Serialize)]
+        struct Document<'a> {
+            format: u32,
+            #[serde(flatten)]
+            comparison: &'a Comparison,
+        }
+        Ok(serde_json::to_string_pretty(&Document { format: FORMAT, comparison: self })? + "\n")
+    }
+}
+
+/// The lines of a section, in groups that can each be printed as one.
+fn groups(section: &Section) -> Vec<Vec<&Line>> {
+    let packs = |line: &Line| section.lines.len() > LONG_SECTION && line.note.is_empty();
+    let mut lines: Vec<&Line> = section.lines.iter().collect();
+    lines.sort_by_key(|line| (line.sign, !packs(line)));
+    lines.chunk_by(|a, b| a.sign == b.sign && packs(a) && packs(b)).map(<[_]>::to_vec).collect()
+}
+
+fn text_section(section: &Section) -> String {
+    let mut text = paragraph("", &section.heading);
+    for alike in groups(section).chunk_by(|a, b| a.len() == 1 && b.len() == 1) {
+        if let [group] = alike
+            && let [first, _, ..] = group[..]
+        {
+            // A line may break between items, but not inside one.
+            let items = join(group.iter().map(|line| line.item.replace(' ', "\u{a0}")), ", ");
+            text +=
+                &paragraph(&format!("  {} ", first.sign.symbol()), &items).replace('\u{a0}', " ");
+            continue;
+        }
+        let mut table = Table::new([("", Align::Left); 2]).indented(2);
+        for line in alike.iter().flatten() {
+            table.row([&format!("{} {}", line.sign.symbol(), line.item), &line.note]);
+        }
+        text += &table.to_string();
+    }
+    text
+}
+
+fn markdown_section(section: &Section) -> String {
+    let mut text = format!("| | {} | |\n|---|---|---|\n", markdown(&section.heading));
+    for group in groups(section) {
+        let items = join(group.iter().map(|line| markdown_code(&line.item)), ", ");
+        text += &format!("| {} | {items} | {} |\n", group[0].sign, markdown(&group[0].note));
+    }
+    text
+}
