@@ -52,6 +52,8 @@ fn retarget_line(line: &str) -> String {
         _ if line.contains(" = load atomic ") || line.starts_with("  store atomic ") => {
             as_volatile(line)
         }
+        // LLVM compiles a relaxed fetch-and-add to an instruction that does not fetch.
+        _ if line.contains(" = atomicrmw ") => line.replace(" monotonic,", " seq_cst,"),
         _ => line.to_owned(),
     }
 }

@@ -50,12 +50,7 @@ impl Stacks {
 
     /// The stack that the kernel has just sent under this number.
     pub fn claim(&mut self, number: u32, out: &mut Output) -> StackId {
-        self.arrived.remove(&number).unwrap_or_else(|| {
-            let why =
-                "a thread's seccomp filters could not be read, or there were too many to keep";
-            out.lose(Gap::new(GapKind::LostEvents, why), 1);
-            StackId::UNKNOWN
-        })
+        self.arrived.remove(&number).unwrap_or_else(|| unknown(out))
     }
 
     fn intern(&mut self, filters: FilterStack, out: &mut Output) -> Option<StackId> {
@@ -72,4 +67,11 @@ impl Stacks {
         out.push(Record::Stack { id, filters });
         Some(id)
     }
+}
+
+/// Stands in for filters that were lost, and notes the gap.
+pub fn unknown(out: &mut Output) -> StackId {
+    let why = "a thread's seccomp filters could not be read, or there were too many to keep";
+    out.lose(Gap::new(GapKind::LostEvents, why), 1);
+    StackId::UNKNOWN
 }

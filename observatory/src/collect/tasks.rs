@@ -8,7 +8,7 @@ use super::{
     confinement::{Confinements, Standing},
     host,
     output::{Allowance, Output},
-    stacks::Stacks,
+    stacks::{self, Stacks},
 };
 use crate::{
     model::{Millis, Namespace, Privileges, Role, SandboxId, StackId, TaskChange, TaskEvent},
@@ -89,7 +89,7 @@ impl Tasks {
             _ if report.stack == 0 => None,
             Some(task) if task.stack_number == report.stack => task.standing.stack,
             _ if report.change == Change::FILTER => Some(self.stacks.claim(report.stack, out)),
-            _ => Some(self.stack_of_any(report.stack)),
+            _ => Some(self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(out))),
         };
         let label = match report.change {
             Change::EXEC | Change::FOUND if self.has_labels => label(report.tid),
@@ -181,10 +181,10 @@ impl Tasks {
     }
 
     /// For a task whose creator's report was lost.
-    fn stack_of_any(&self, number: u32) -> StackId {
+    fn stack_of_any(&self, number: u32) -> Option<StackId> {
         const SEARCHED: usize = 64;
         let holder = self.alive.values().take(SEARCHED).find(|task| task.stack_number == number);
-        holder.and_then(|task| task.standing.stack).unwrap_or(StackId::UNKNOWN)
+        holder?.standing.stack
     }
 
     fn privileges(&self, credentials: &Credentials, label: Option<Text>) -> Privileges {
