@@ -1,9 +1,141 @@
-//! `observatory run`.
+//! `observatory run`: a scenario in each runtime, and their footprints side by side.
 
-#[derive(clap::Args)]
-pub struct Args {}
+mod args;
+mod progress;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`run` is not built yet")
+use std::{path::Path, process::ExitCode};
+
+use anyhow::{Result, bail, ensure};
+use strum::VariantArray;
+
+pub use args::Args;
+use progress::Progress;
+
+use crate::{
+    footprint::Footprint,
+    interrupt,
+    recording::create_private_dir,
+    report::{self, Contender, format::join},
+    runtime::{self, Plan, Runtime},
+    scenario::Scenario,
+    session::Options,
+};
+
+const SANDBOX_FAILED: u8 = 1;
+
+/// What came of all the runs of one runtime.
+struct Attempt {
+    runtime: Runtime,
+    /// An error is ours or the user's. A sandbox that failed is a gap in the footprint.
+    result: Result<Footprint, String>,
+}
+
+impl Attempt {
+    fn failure(&self) -> Option<&str> {
+        match &self.result {
+            Ok(footprint) => report::describe::failure(footprint).map(|why| why.as_str()),
+            Err(why) => Some(why),
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let scenario = Scenario::load(&args.scenario)?;
+    runtime::isolate_mounts()?;
+    let plans = plans(&args, &scenario)?;
+    if let Some(folder) = &args.output {
+        create_private_dir(folder)?;
+    }
+    interrupt::catch()?;
+
+    let attempt_all = |progress: &mut Progress| -> Vec<Attempt> {
+        let wanted = plans.iter().take_while(|_| interrupt::received().is_none());
+        wanted.map(|plan| attempt(plan, &args, progress)).collect()
+    };
+    let attempts = attempt_all(&mut Progress::on_stderr());
+    print(&attempts)?;
+    for attempt in &attempts {
+        if let Some(why) = attempt.failure() {
+            log::error!("{}: {why}", attempt.runtime);
+        }
+    }
+    if attempts.iter().any(|attempt| attempt.result.is_ok()) {
+        say_where(args.output.as_deref());
+    }
+    let cut_short =
+        attempts.len() < plans.len() || attempts.iter().any(|it| it.failure().is_some());
+    Ok(ExitCode::from(match interrupt::received() {
+        Some(signal) if cut_short => 128 + signal as u8,
+        _ if attempts.iter().any(|attempt| attempt.result.is_err()) => super::USAGE_OR_ENVIRONMENT,
+        _ if cut_short => SANDBOX_FAILED,
+        _ => 0,
+    }))
+}
+
+/// A runtime that was asked for must be there. Otherwise those that are not are only named.
+fn plans(args: &Args, scenario: &Scenario) -> Result<Vec<Plan>> {
+    let asked = args.runtimes()?;
+    let mut plans = Vec::new();
+    for &runtime in if asked.is_empty() { Runtime::VARIANTS } else { &asked } {
+        let mut plan = Plan::new(runtime, scenario.clone());
+        args.adjust(&mut plan);
+        match runtime.find(&plan.settings) {
+            Ok(_) => plans.push(plan),
+            Err(lack) if asked.is_empty() && plan.settings.binary.is_none() => {
+                log::warn!("leaving out {runtime}: {lack}");
+            }
+            Err(lack) => bail!("cannot run {runtime}: {lack}"),
+        }
+    }
+    ensure!(!plans.is_empty(), "no runtime works here; install one, as with `apt install runc`");
+    Ok(plans)
+}
+
+/// Stops at the first run that fails.
+fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
+    let runtime = plan.runtime;
+    let output = args.output.as_ref().map(|folder| folder.join(format!("{runtime}.obs")));
+    let mut footprint = Footprint::default();
+    for number in 1..=args.runs {
+        progress.begin(plan, number, args.runs);
+        let options =
+            Options { output: output.clone(), append: number > 1, ..args.watch.options() };
+        let finished = runtime::run(plan, options, progress);
+        progress.end(&finished);
+        match finished {
+            Ok(finished) => {
+                footprint.extend([finished.run]);
+                if finished.failure.is_some() {
+                    break;
+                }
+            }
+            Err(error) => return Attempt { runtime, result: Err(format!("{error:#}")) },
+        }
+    }
+    Attempt { runtime, result: Ok(footprint) }
+}
+
+fn print(attempts: &[Attempt]) -> Result<()> {
+    // With nothing recorded, a table would only repeat the errors.
+    if attempts.iter().all(|attempt| attempt.result.is_err()) {
+        return Ok(());
+    }
+    let contenders: Vec<Contender> = attempts
+        .iter()
+        .map(|attempt| (attempt.runtime.into(), attempt.result.as_ref().map_err(String::as_str)))
+        .collect();
+    let recorded: Vec<_> =
+        contenders.iter().filter_map(|&(name, result)| Some((name, result.ok()?))).collect();
+    let parts = [report::side_by_side(&contenders), report::primitives::side_by_side(&recorded)];
+    super::print(&join(parts.iter().filter(|part| !part.is_empty()), "\n"))
+}
+
+fn say_where(output: Option<&Path>) {
+    match output {
+        Some(folder) => log::warn!(
+            "the recordings are in {}; open one with `observatory show`",
+            folder.display()
+        ),
+        None => log::warn!("add -o DIR to keep the recordings, for `show`, `diff` and `check`"),
+    }
 }
