@@ -12,6 +12,7 @@ mod compare;
 mod counting;
 mod export;
 mod faults;
+mod kfuncs;
 mod leaks;
 mod primitives;
 mod record;
@@ -35,7 +36,7 @@ macro_rules! areas {
 
 fn main() -> ExitCode {
     areas![
-        counting, record, rules, faults, surfaces, targets, trace, run, primitives, vms, ceiling,
-        export, show, compare, tui, advisories, study, leaks
+        counting, record, rules, faults, surfaces, kfuncs, targets, trace, run, primitives, vms,
+        ceiling, export, show, compare, tui, advisories, study, leaks
     ]
 }

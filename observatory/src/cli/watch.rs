@@ -11,9 +11,10 @@ use std::{
 use anyhow::{Result, anyhow};
 
 use crate::{
+    collect::Scope,
     footprint::Run,
     interrupt,
-    model::Mode,
+    model::{Mode, Surface},
     session::Options,
     target::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
 };
@@ -27,6 +28,13 @@ pub struct WatchArgs {
     /// Also time each call
     #[arg(long)]
     latency: bool,
+    /// Watch only these of lsm, capability, io_uring, kvm_exit and path; syscall is always watched
+    #[arg(long, value_name = "LIST", value_delimiter = ',', env = "OBSERVATORY_SURFACES")]
+    #[arg(value_parser = parse_surface)]
+    surfaces: Option<Vec<Surface>>,
+    /// Watch every LSM hook, not only the default set; slower to start
+    #[arg(long)]
+    all_hooks: bool,
     /// A folder of role rules to use before the built-in ones
     #[arg(long, value_name = "DIR")]
     rules: Option<PathBuf>,
@@ -39,7 +47,9 @@ impl WatchArgs {
             (_, true) => Mode::Latency,
             _ => Mode::Default,
         };
-        Options { mode, rules: self.rules.clone(), ..Options::default() }
+        let surfaces = self.surfaces.as_ref().map(|list| list.iter().copied().collect());
+        let scope = Scope { surfaces, all_hooks: self.all_hooks };
+        Options { mode, scope, rules: self.rules.clone(), ..Options::default() }
     }
 }
 
@@ -62,6 +72,16 @@ impl TargetArgs {
 
     pub fn required(&self) -> Result<Target> {
         self.target()?.ok_or_else(|| anyhow!("name what to watch, as in `-- COMMAND`"))
+    }
+}
+
+fn parse_surface(text: &str) -> Result<Surface, String> {
+    match text.trim().parse() {
+        Ok(Surface::Kfunc) => Err("that one has its own flag, --kfuncs".to_owned()),
+        Ok(surface) => Ok(surface),
+        Err(_) => {
+            Err("choose from syscall, lsm, capability, io_uring, kvm_exit and path".to_owned())
+        }
     }
 }
 

@@ -39,11 +39,21 @@ use crate::{
 /// A snapshot walks every task on the host, so it is taken less often than a tick.
 const TICKS_PER_SNAPSHOT: u64 = 4;
 
+/// What to observe.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// The surfaces below the syscall to watch. `None` is all that this kernel allows.
+    pub surfaces: Option<BTreeSet<Surface>>,
+    /// Every LSM hook, rather than the default set.
+    pub all_hooks: bool,
+}
+
 /// What was attached, for the recording's header.
 #[derive(Default)]
 pub struct Coverage {
     pub observed: BTreeSet<Surface>,
     pub unobserved: Vec<Unobserved>,
+    pub hooks: BTreeSet<crate::text::Text>,
 }
 
 pub struct Collector {
@@ -61,7 +71,7 @@ pub struct Collector {
 
 impl Collector {
     /// Attaches the programs. They follow nobody until [`Control`] says so.
-    pub fn start(mode: Mode, rules: Rules) -> Result<(Self, Coverage)> {
+    pub fn start(mode: Mode, _scope: &Scope, rules: Rules) -> Result<(Self, Coverage)> {
         let mut programs = Programs::load(mode, rules.table().len())?;
         let control = Arc::new(Control::new(&programs, rules)?);
         for tracepoint in

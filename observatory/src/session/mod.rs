@@ -28,6 +28,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub mode: Mode,
+    pub scope: collect::Scope,
     /// A folder of role rules to use before the built-in ones.
     pub rules: Option<PathBuf>,
     pub output: Option<PathBuf>,
@@ -55,7 +56,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Session {
     pub fn start(options: Options) -> Result<Self> {
         let rules = Rules::load(options.rules.as_deref())?;
-        let (mut collector, coverage) = Collector::start(options.mode, rules)?;
+        let (mut collector, coverage) = Collector::start(options.mode, &options.scope, rules)?;
         let live = Live::new(Run::new(Header {
             format: FORMAT,
             run: RunId::random(),
@@ -67,7 +68,7 @@ impl Session {
             scenario: options.scenario,
             observed: coverage.observed,
             unobserved: coverage.unobserved,
-            hooks: Default::default(),
+            hooks: coverage.hooks,
         }));
         // Only now, so that a failure to start does not cost the user an earlier recording.
         let mut sink = Sink::new(live.clone());

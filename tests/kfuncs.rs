@@ -1,0 +1,7 @@
+use crate::support::{Subject, Trial};
+
+pub const SUBJECTS: &[Subject] = &[];
+
+pub fn tests() -> Vec<Trial> {
+    trials![]
+}
