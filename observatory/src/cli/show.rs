@@ -160,15 +160,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 impl Views {
     fn text(&self, footprint: &Footprint, selection: &Selection) -> String {
-        if *selection != Selection::default() {
+        let roles = if self.ceiling { selection.roles.clone() } else { Vec::new() };
+        if *selection != (Selection { roles, ..Selection::default() }) {
             log::warn!(
-                "filters choose rows, and do not apply to --ceiling, --primitives or --leaks"
+                "filters choose rows; of --ceiling, --primitives and --leaks, only the first takes one, --role"
             );
         }
         let has_probes = footprint.runs().any(|run| !run.probes.is_empty());
         let mut parts = vec![report::status(footprint)];
         if self.ceiling {
-            parts.push(report::ceiling::text(footprint));
+            parts.push(report::ceiling::text(footprint, &selection.roles));
         }
         // Without probes, what is known of the primitives comes from the ceiling.
         if self.primitives || (self.ceiling && !has_probes) {

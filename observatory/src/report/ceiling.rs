@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::{
-    Align, Table,
+    Align, Pattern, Table,
     format::{join, plural, some_of},
     paragraph,
 };
@@ -24,10 +24,15 @@ const NATIVE: Abi = Abi::X86_64;
 const MOST_REFUSED: usize = 40;
 const MOST_PRIVILEGES: usize = 6;
 
-pub fn text(footprint: &Footprint) -> String {
-    let roles = seccomp::roles(footprint.runs());
+/// With no `wanted` patterns, it shows every role.
+pub fn text(footprint: &Footprint, wanted: &[Pattern]) -> String {
+    let mut roles = seccomp::roles(footprint.runs());
     if roles.is_empty() {
         return "The recording holds no thread's filters or privileges.\n".into();
+    }
+    roles.retain(|group| wanted.is_empty() || wanted.iter().any(|role| role.matches(&group.role)));
+    if roles.is_empty() {
+        return "No thread ended in, or now has, a role that was asked for.\n".into();
     }
     let mut parts = vec![overview(&roles) + &caveats(footprint)];
     let shares_role =
