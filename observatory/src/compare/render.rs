@@ -8,7 +8,7 @@ use crate::report::{
     Align, Table,
     escape::{markdown, markdown_code},
     format::join,
-    paragraph,
+    packed, paragraph, sections,
 };
 
 /// The version of the JSON that `diff` and `check` print.
@@ -26,7 +26,7 @@ impl Comparison {
         parts.extend(self.sections(all).iter().map(text_section));
         parts.push(self.footer(all).iter().map(|line| paragraph("", line)).collect());
         parts.push(paragraph("", &self.conclusion()));
-        crate::report::sections(parts)
+        sections(parts)
     }
 
     /// The changes that are not stable are in a block that opens on a click, or is open with `all`.
@@ -34,13 +34,13 @@ impl Comparison {
         let bullets = |label: &str, lines: &[String]| -> String {
             lines.iter().map(|line| format!("- {label}{}\n", markdown(line.trim()))).collect()
         };
-        let mut sections = self.sections(true);
-        let folded = sections.split_off(self.sections(false).len());
+        let mut stable = self.sections(true);
+        let folded = stable.split_off(self.sections(false).len());
         let mut parts = vec![
             format!("### {}\n\nCompared: {}\n", self.conclusion(), markdown(&self.title)),
             bullets("Note: ", &self.notes) + &bullets("**Unseen**, ", &self.blind_spots),
         ];
-        parts.extend(sections.iter().map(markdown_section));
+        parts.extend(stable.iter().map(markdown_section));
         if let count @ 1.. = folded.iter().map(|section| section.lines.len()).sum::<usize>() {
             let open = if all { " open" } else { "" };
             parts.push(format!("<details{open}><summary>Not stable: {count}</summary>\n"));
@@ -48,7 +48,7 @@ impl Comparison {
             parts.push("</details>\n".to_owned());
         }
         parts.push(bullets("", &self.footer(true)));
-        crate::report::sections(parts)
+        sections(parts)
     }
 
     /// Holds every change, whatever its certainty.
@@ -77,10 +77,11 @@ fn text_section(section: &Section) -> String {
         if let [group] = alike
             && let [first, _, ..] = group[..]
         {
-            // A line may break between items, but not inside one.
-            let items = join(group.iter().map(|line| line.item.replace(' ', "\u{a0}")), ", ");
-            text +=
-                &paragraph(&format!("  {} ", first.sign.symbol()), &items).replace('\u{a0}', " ");
+            text += &packed(
+                &format!("  {} ", first.sign.symbol()),
+                group.iter().map(|line| &line.item),
+                ", ",
+            );
             continue;
         }
         let mut table = Table::new([("", Align::Left); 2]).indented(2);

@@ -221,7 +221,7 @@ fn table(rows: &Rows, layout: &Layout, runs: usize) -> String {
         table.row(shape.cells(call(name, abi, None), &line, false));
         details.sort_by_cached_key(|(_, line)| line.rank(layout.order));
         for (detail, line) in details {
-            table.row(shape.cells(format!("  {}", detail.unwrap_or("(no detail)")), &line, true));
+            table.row(shape.cells(format!("  {}", detail.unwrap_or("(other)")), &line, true));
         }
     }
     table.to_string() + &more(left_out)

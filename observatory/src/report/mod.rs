@@ -19,4 +19,4 @@ pub use listing::{Layout, Order, listing};
 pub use selection::{Column, Pattern, Selection};
 pub use side_by_side::{Contender, side_by_side};
 pub use summary::{status, summary};
-pub use table::{Align, Table, WIDTH, paragraph, sections, shorten, wrap};
+pub use table::{Align, Table, WIDTH, packed, paragraph, sections, shorten, wrap};

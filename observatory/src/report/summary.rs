@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::{
     Align, Table, describe,
     format::{compact, duration, join, number, plural, some_of},
-    paragraph,
+    packed,
     reach::{ByPhase, nouns},
 };
 use crate::{
@@ -49,7 +49,7 @@ pub fn status(footprint: &Footprint) -> String {
     list("SECCOMP", stopped_threads(footprint));
     list("not observed", describe::unobserved(footprint.unobserved()));
     list("inferred", inferences(footprint));
-    paragraph("", &headline(footprint)) + &table.to_string()
+    headline(footprint) + &table.to_string()
 }
 
 fn headline(footprint: &Footprint) -> String {
@@ -74,7 +74,7 @@ fn headline(footprint: &Footprint) -> String {
         }),
         distinct(|run| Some(format!("kernel {}", run.header.host.kernel))),
     ];
-    join(facts.iter().filter(|fact| !fact.is_empty()), " · ")
+    packed("", facts.iter().filter(|fact| !fact.is_empty()), " · ")
 }
 
 fn gaps(footprint: &Footprint) -> Vec<String> {

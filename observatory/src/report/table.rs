@@ -124,6 +124,18 @@ pub fn paragraph(label: &str, text: &str) -> String {
     format!("{label}{lines}\n")
 }
 
+/// A [`paragraph`] of items, in which a line breaks inside an item only if that is too long.
+pub fn packed<T: ToString>(
+    label: &str,
+    items: impl IntoIterator<Item = T>,
+    separator: &str,
+) -> String {
+    const NO_BREAK: &str = "\u{a0}";
+    let items: Vec<_> =
+        items.into_iter().map(|item| item.to_string().replace(' ', NO_BREAK)).collect();
+    paragraph(label, &items.join(separator)).replace(NO_BREAK, " ")
+}
+
 /// Parts that each end with a newline, with a blank line between those that are not empty.
 pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
