@@ -1,7 +1,116 @@
-use crate::support::{Subject, Trial};
+//! The primitives' verdicts in real runc and runsc.
+
+use std::collections::BTreeMap;
+
+use observatory::{
+    footprint::{Footprint, Run},
+    model::{
+        Primitive,
+        PrimitiveVerdict::{
+            self, Absent, Contained, Direct, Filtered, HostRefused, Skipped, Unknown,
+        },
+    },
+    primitive::{Reach, exposures, needs_host_module, verdicts},
+};
+use serde_json::json;
+
+use crate::support::{Scratch, Subject, Trial};
 
 pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
-    trials![]
+    trials![
+        runc_lets_ptrace_through_and_runsc_nothing_in_five_runs,
+        the_profile_decides_the_verdict,
+        a_probe_that_is_killed_is_a_result,
+        lean_mode_never_calls_a_refusal_absent,
+        a_sandbox_with_no_probes_is_judged_by_its_ceiling,
+    ]
+}
+
+fn by_name(run: &Run) -> BTreeMap<String, Primitive> {
+    verdicts(run).into_iter().map(|it| (it.result.name.to_string(), it)).collect()
+}
+
+fn count(primitives: &BTreeMap<String, Primitive>, verdict: PrimitiveVerdict) -> usize {
+    primitives.values().filter(|primitive| primitive.verdict == verdict).count()
+}
+
+fn in_runc(scratch: &Scratch, scenario: &str, flags: &[&str]) -> Run {
+    scratch.run(&[&["run", scenario, "--runtime", "runc", "-o", "."], flags].concat()).exits(0);
+    scratch.open("runc.obs")
+}
+
+/// A profile that allows all but one syscall.
+fn all_but(scratch: &Scratch, syscall: &str, action: &str) -> [&'static str; 2] {
+    let rules = [json!({"names": [syscall], "action": action})];
+    let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules});
+    scratch.write("profile.json", profile.to_string());
+    ["--profile", "profile.json"]
+}
+
+fn runc_lets_ptrace_through_and_runsc_nothing_in_five_runs() {
+    let scratch = Scratch::new();
+    let args = ["run", "primitives", "--runtime", "runc,runsc", "--runs", "5", "-o", "."];
+    let table = scratch.run(&args).exits(0).stdout;
+    let ptrace = table.lines().find(|line| line.trim_start().starts_with("ptrace  ")).unwrap();
+    assert!(ptrace.split_whitespace().eq(["ptrace", "direct", "ok", "contained", "ok"]), "{table}");
+
+    let [runc, runsc] = ["runc.obs", "runsc.obs"].map(|file| {
+        let runs: Vec<_> =
+            Footprint::open(&scratch.path(file)).unwrap().runs().map(by_name).collect();
+        let words =
+            |run: &BTreeMap<_, Primitive>| run.values().map(|it| it.verdict).collect::<Vec<_>>();
+        assert_eq!((runs.len(), runs[0].len(), count(&runs[0], Unknown)), (5, 26, 0));
+        assert!(runs.iter().all(|run| words(run) == words(&runs[0])), "{table}");
+        runs[0].clone()
+    });
+    assert!(
+        runc["ptrace"].evidence.iter().any(|row| row.detail.as_deref() == Some("PTRACE_ATTACH"))
+    );
+    assert_eq!((runc["bpf"].verdict, runc["kvm"].verdict), (Filtered, Absent));
+    assert_eq!(runc["core_pattern"].verdict, HostRefused);
+    for probe in ["nf_tables", "af_packet", "af_alg", "af_vsock", "xfrm"] {
+        assert_eq!(runc[probe].verdict == Skipped, needs_host_module(probe), "{probe}");
+    }
+    assert_eq!((count(&runsc, Direct), runsc["splice"].verdict), (0, Contained));
+}
+
+fn the_profile_decides_the_verdict() {
+    let scratch = Scratch::new();
+    let under = |flags: &[&str]| by_name(&in_runc(&scratch, "primitives", flags));
+    let tight = under(&all_but(&scratch, "ptrace", "SCMP_ACT_ERRNO"));
+    assert_eq!(tight["ptrace"].verdict, Filtered);
+
+    let (bare, privileged) = (under(&["--profile", "bare"]), under(&["--profile", "privileged"]));
+    assert_eq!((count(&bare, Filtered), bare["mount"].verdict), (0, HostRefused));
+    for probe in ["mount", "bpf", "keyring", "open_by_handle", "core_pattern"] {
+        assert_eq!(privileged[probe].verdict, Direct, "{:?}", privileged[probe]);
+    }
+}
+
+fn a_probe_that_is_killed_is_a_result() {
+    let scratch = Scratch::new();
+    let flags = all_but(&scratch, "ptrace", "SCMP_ACT_KILL_PROCESS");
+    let primitives = by_name(&in_runc(&scratch, "primitives", &flags));
+    let Primitive { result, verdict, .. } = &primitives["ptrace"];
+    assert_eq!((result.guest.as_str(), *verdict), ("killed", Filtered));
+    assert_eq!(primitives["splice"].verdict, Direct);
+}
+
+fn lean_mode_never_calls_a_refusal_absent() {
+    let primitives = by_name(&in_runc(&Scratch::new(), "primitives", &["--lean"]));
+    assert_eq!((primitives["bpf"].verdict, primitives["ptrace"].verdict), (Unknown, Direct));
+}
+
+fn a_sandbox_with_no_probes_is_judged_by_its_ceiling() {
+    let scratch = Scratch::new();
+    scratch.write("one.toml", "[[step]]\nprobe = 'splice'\n");
+    let run = in_runc(&scratch, "one.toml", &[]);
+    let reach: BTreeMap<_, _> =
+        exposures([&run]).into_iter().map(|it| (it.name, it.reach)).collect();
+    assert_eq!(
+        ["splice", "ptrace", "bpf", "userns"].map(|name| reach[name]),
+        [Reach::Touched, Reach::Open, Reach::Filtered, Reach::Filtered]
+    );
 }

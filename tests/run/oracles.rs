@@ -1,0 +1,93 @@
+//! One run, seen by us and by another tracer at once.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{BufRead, BufReader, Read},
+    os::unix::fs::symlink,
+    process::Stdio,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use observatory::{
+    model::{Abi, Outcome},
+    names,
+};
+
+use super::syscalls;
+use crate::support::{Output, Scratch, Trial, needs_program, observatory};
+
+pub fn tests() -> Vec<Trial> {
+    trials![
+        runc_equals_strace if || needs_program("strace"),
+        runsc_equals_bpftrace if || needs_program("bpftrace"),
+    ]
+}
+
+fn runc_equals_strace() {
+    let scratch = Scratch::new();
+    let mut strace = scratch.program("strace");
+    strace.args(["-f", "-qq", "-o", "trace", observatory()]);
+    Output::of(strace.args(["run", "heavy", "--runtime", "runc", "-o", "."])).exits(0);
+
+    // The sandbox is the task that executes `runc --root`, and every task that is new after that.
+    let trace = fs::read_to_string(scratch.path("trace")).unwrap();
+    let lines: Vec<_> = trace.lines().filter_map(|line| line.split_once(' ')).collect();
+    let starts_runc =
+        |(_, call): &(&str, &str)| call.contains("execve(") && call.contains("\"--root\"");
+    let (before, after) = lines.split_at(lines.iter().position(starts_runc).unwrap());
+    let mut ours: BTreeSet<_> = before.iter().map(|&(tid, _)| tid).collect();
+    ours.remove(after[0].0);
+    let theirs = after.iter().filter(|(tid, _)| !ours.contains(tid));
+    let names = theirs.filter_map(|(_, call)| Some(call.trim_start().split_once('(')?.0));
+    // The rest are signals, resumed calls, and calls of threads that died before strace looked.
+    let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let expected: BTreeSet<_> = names.filter(is_name).map(String::from).collect();
+
+    // strace stops a call before seccomp does, so it sees the refused ones too.
+    let seen = syscalls(&scratch.open("runc.obs"), |row| row.outcome != Outcome::Intercepted);
+    assert!(expected.len() > 80);
+    assert_eq!(seen, expected);
+}
+
+/// Follows every task from the exec of PROGRAM on.
+const FOLLOW: &str = r#"
+BEGIN { printf("ready\n"); }
+tracepoint:sched:sched_process_exec /str(args->filename) == "PROGRAM" || @in[args->old_pid]/ { @in[tid] = 1; }
+tracepoint:task:task_newtask /@in[tid]/ { @in[args->pid] = 1; }
+tracepoint:sched:sched_process_exit { delete(@in[tid]); }
+tracepoint:raw_syscalls:sys_enter /@in[tid]/ { @calls[args->id] = count(); }
+"#;
+
+fn runsc_equals_bpftrace() {
+    let scratch = Scratch::new();
+    // Under a path of its own, so that no other test's runsc is taken for it.
+    let program = scratch.path("runsc").display().to_string();
+    symlink(which::which("runsc").unwrap(), &program).unwrap();
+    let with_tracefs =
+        "mount -t tracefs tracefs /sys/kernel/tracing; exec bpftrace -B none -q -e \"$0\"";
+    let mut bpftrace = scratch.program("unshare");
+    bpftrace.args(["--mount", "sh", "-c", with_tracefs, &FOLLOW.replace("PROGRAM", &program)]);
+    let mut bpftrace = bpftrace.stdout(Stdio::piped()).spawn().unwrap();
+    let mut report = BufReader::new(bpftrace.stdout.take().unwrap());
+    let mut text = String::new();
+    report.read_line(&mut text).unwrap();
+    assert_eq!(text, "ready\n");
+
+    let binary = format!("runsc={program}");
+    let output =
+        scratch.run(&["run", "heavy", "--runtime", "runsc", "--binary", &binary, "-o", "."]);
+    kill(Pid::from_raw(bpftrace.id().cast_signed()), Signal::SIGINT).unwrap();
+    report.read_to_string(&mut text).unwrap();
+    bpftrace.wait().unwrap();
+    output.exits(0);
+
+    let numbers = text.lines().filter_map(|line| line.strip_prefix("@calls[")?.split_once(']'));
+    let name = |number: &str| names::syscall(Abi::X86_64, number.parse().unwrap()).to_string();
+    let expected: BTreeSet<_> = numbers.map(|(number, _)| name(number)).collect();
+    assert!(expected.len() > 70, "{text}");
+    assert_eq!(syscalls(&scratch.open("runsc.obs"), |row| row.outcome.reached_kernel()), expected);
+}
