@@ -78,15 +78,16 @@ fn runc_lets_ptrace_through_and_runsc_nothing_in_five_runs() {
 
 fn the_profile_decides_the_verdict() {
     let scratch = Scratch::new();
-    let under = |flags: &[&str]| by_name(&in_runc(&scratch, "primitives", flags));
+    let probes = ["ptrace", "mount", "bpf", "keyring", "open_by_handle", "core_pattern"];
+    scratch.write("some.toml", probes.map(|name| format!("[[step]]\nprobe = '{name}'\n")).concat());
+    let under = |flags: &[&str]| by_name(&in_runc(&scratch, "some.toml", flags));
+
     let tight = under(&all_but(&scratch, "ptrace", "SCMP_ACT_ERRNO"));
     assert_eq!(tight["ptrace"].verdict, Filtered);
-
-    let (bare, privileged) = (under(&["--profile", "bare"]), under(&["--profile", "privileged"]));
+    let bare = under(&["--profile", "bare"]);
     assert_eq!((count(&bare, Filtered), bare["mount"].verdict), (0, HostRefused));
-    for probe in ["mount", "bpf", "keyring", "open_by_handle", "core_pattern"] {
-        assert_eq!(privileged[probe].verdict, Direct, "{:?}", privileged[probe]);
-    }
+    let privileged = under(&["--profile", "privileged"]);
+    assert_eq!(count(&privileged, Direct), probes.len(), "{privileged:#?}");
 }
 
 fn a_probe_that_is_killed_is_a_result() {

@@ -155,11 +155,9 @@ fn a_users_root_is_used_but_never_changed() {
     scratch.run(&["run", scenario, "--runtime", "runc,runsc", "-o", "."]).exits(0);
     assert!(!Path::new(&mark).exists() && !Path::new("/.observatory").exists());
     let run = scratch.open("runc.obs");
-    let in_teardown = syscalls(&run, |row| row.role.is_guest() && row.phase == Phase::Teardown);
-    assert!(
-        in_teardown.contains("exit_group") && !in_teardown.contains("umask"),
-        "{in_teardown:?}"
-    );
+    let teardown = run.phases.iter().find(|mark| mark.phase == Phase::Teardown).unwrap().at;
+    let shells: Vec<_> = run.tree.threads().filter(|thread| thread.name == "sh").collect();
+    assert!(shells.len() >= 2 && shells.iter().all(|shell| shell.ended.unwrap() <= teardown));
 }
 
 fn flags_reach_the_runtime() {

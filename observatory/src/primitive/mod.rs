@@ -11,6 +11,7 @@ use observatory_common::protocol::ProbeResult;
 
 pub use exposure::{Exposure, Reach, exposures};
 pub use modules::needs_host_module;
+pub use signature::behind;
 pub use verdict::verdicts;
 
 use crate::{model::GuestResult, names, text::Text};

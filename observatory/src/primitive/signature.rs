@@ -79,6 +79,12 @@ pub fn of(probe: &str) -> Option<&'static Signature> {
     TABLE.probe.get(probe)
 }
 
+/// The primitive whose interface this row is, if any.
+pub fn behind(row: &Row) -> Option<&'static str> {
+    let mut probes = TABLE.probe.iter();
+    probes.find(|(_, signature)| signature.is_interface(row)).map(|(name, _)| name.as_str())
+}
+
 /// Whether the runtime makes this call for its own ends.
 pub fn is_machinery(runtime: &str, row: &Row) -> bool {
     let calls = TABLE.machinery.get(runtime).and_then(|roles| roles.get(&row.role));

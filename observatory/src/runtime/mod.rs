@@ -14,6 +14,7 @@ use std::{process::Command, sync::Arc, time::Duration};
 
 use anyhow::Result;
 
+pub use channel::Frames;
 pub use engine::{Engine, Lack};
 pub use lead::run;
 pub use site::{Site, isolate_mounts};
