@@ -10,6 +10,7 @@ use crate::{
     footprint::Footprint,
     model::{Phase, Surface},
     report::{Pattern, Selection},
+    tui,
 };
 
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ pub struct Args {
     /// Compare without these columns
     #[arg(long, value_name = "COLUMN", value_enum, value_delimiter = ',', ignore_case = true)]
     without: Vec<Pooled>,
+    /// Browse the changes on a screen
+    #[arg(long, conflicts_with = "format")]
+    tui: bool,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -115,5 +119,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         pool_roles: args.without.contains(&Pooled::Role),
         pool_phases: args.without.contains(&Pooled::Phase),
     };
-    args.output.print(&compare::diff(&before, &after, &options))
+    let comparison = compare::diff(&before, &after, &options);
+    if args.tui {
+        tui::diff(&comparison, args.output.all)?;
+        return Ok(comparison.verdict.exit_status().into());
+    }
+    args.output.print(&comparison)
 }

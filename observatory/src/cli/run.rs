@@ -19,6 +19,7 @@ use crate::{
     runtime::{self, Plan, Runtime},
     scenario::Scenario,
     session::Options,
+    tui,
 };
 
 const SANDBOX_FAILED: u8 = 1;
@@ -52,7 +53,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let wanted = plans.iter().take_while(|_| interrupt::received().is_none());
         wanted.map(|plan| attempt(plan, &args, progress)).collect()
     };
-    let attempts = attempt_all(&mut Progress::on_stderr());
+    let attempts = match args.tui {
+        true => tui::beside(|wall| attempt_all(&mut Progress::on_wall(wall)))?,
+        false => attempt_all(&mut Progress::on_stderr()),
+    };
     print(&attempts)?;
     for attempt in &attempts {
         if let Some(why) = attempt.failure() {

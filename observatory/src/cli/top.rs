@@ -1,9 +1,156 @@
-//! `observatory top`.
+//! `observatory top`: joins a target, or recordings, to the screens of [`tui`].
+
+use std::{
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::watch::{TargetArgs, WatchArgs};
+use crate::{
+    footprint::{Live, Run},
+    interrupt,
+    model::GapKind,
+    report::format::plural,
+    session::{Options, Session},
+    target::{Progress, Target, Watch},
+    text::Text,
+    tui::{self, Feed, Output, Replay},
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Recordings to replay; several are shown side by side
+    #[arg(value_name = "FILE", conflicts_with_all = ["output", "WatchArgs"])]
+    files: Vec<PathBuf>,
+    /// Also record, to this file; the key r starts and stops recording
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    watch: WatchArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`top` is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let target = args.target.target()?;
+    if !args.files.is_empty() {
+        ensure!(target.is_none(), "give recordings to replay or a target to watch, not both");
+        let replay = Replay::open(&args.files)?;
+        return tui::replay(replay).map(|()| ExitCode::SUCCESS);
+    }
+    tui::ensure_terminal()?;
+    let Some(target) = target else {
+        bail!("name a recording, or what to watch, as in `-- COMMAND`")
+    };
+    interrupt::catch()?;
+    let mut watched =
+        Watched::start(target, Options { output: args.output, ..args.watch.options() })?;
+    // Even after a panic, a command of ours is ended and the recording gets its trailer.
+    let shown = panic::catch_unwind(AssertUnwindSafe(|| tui::watch(&mut watched)));
+    let finished = watched.finish();
+    watched.say_goodbye();
+    shown.unwrap_or_else(|panic| panic::resume_unwind(panic)).and(finished)?;
+    let failed = watched.live.read(|run| run.gaps().any(|gap| gap.kind == GapKind::Failed));
+    Ok(u8::from(failed).into())
+}
+
+/// A target, as the screens see it.
+struct Watched {
+    /// `None` once the target has ended. The screen stays, to be read.
+    watch: Option<Watch>,
+    live: Live,
+    output: Option<Output>,
+    /// Every file that was started, oldest first.
+    files: Vec<PathBuf>,
+    is_recording: bool,
+}
+
+impl Watched {
+    fn start(mut target: Target, options: Options) -> Result<Self> {
+        let output = match &mut target {
+            Target::Command(command) => Some(Output::capture(command)?),
+        };
+        let files = Vec::from_iter(options.output.clone());
+        let watch = Watch::start(target, options)?;
+        let (live, is_recording) = (watch.session().live(), !files.is_empty());
+        Ok(Self { watch: Some(watch), live, output, files, is_recording })
+    }
+
+    fn session(&self) -> Result<&Session> {
+        Ok(self.watch.as_ref().context("the target has ended")?.session())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.is_recording = false;
+        self.watch.take().map(Watch::finish).transpose().map(drop)
+    }
+
+    /// Leaves on the terminal what the screen was holding back.
+    fn say_goodbye(&self) {
+        let printed = self.output.iter().flat_map(Output::lines).map(|line| line.to_string());
+        let files = self.files.iter().map(|file| format!("Recorded in {}", file.display()));
+        let text: String = printed.chain(files).map(|line| line + "\n").collect();
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+}
+
+impl Feed for Watched {
+    fn poll(&mut self) -> Result<Text> {
+        let words = match self.watch.as_mut().map_or(Progress::Ended, Watch::poll) {
+            Progress::Running => "watching".to_owned(),
+            Progress::Lingering(tasks) => {
+                format!("the command has ended; following {} that it left", plural(tasks, "task"))
+            }
+            Progress::Ended => {
+                self.finish()?;
+                match self.live.read(|run| run.trailer.as_ref()?.status) {
+                    Some(status) => format!("the command ended with status {status}"),
+                    None => "the target has ended".to_owned(),
+                }
+            }
+        };
+        Ok(words.into())
+    }
+
+    fn read(&self, visit: &mut dyn FnMut(&Run)) {
+        self.live.read(visit);
+    }
+
+    fn recording(&self) -> Option<PathBuf> {
+        self.files.last().filter(|_| self.is_recording).cloned()
+    }
+
+    fn toggle_recording(&mut self) -> Result<Text> {
+        if let Some(file) = self.recording() {
+            self.is_recording = false;
+            self.session()?.stop_recording()?;
+            return Ok(format!("stopped recording; {} is closed", file.display()).into());
+        }
+        let file = unused_name();
+        self.session()?.start_recording(&file)?;
+        let words = format!("recording to {}, with all counted so far", file.display());
+        self.files.push(file);
+        self.is_recording = true;
+        Ok(words.into())
+    }
+
+    fn output(&self) -> Option<&Output> {
+        self.output.as_ref()
+    }
+}
+
+/// A key press must never overwrite a file.
+fn unused_name() -> PathBuf {
+    let mut number = 1;
+    loop {
+        let name = PathBuf::from(format!("observatory-{number}.obs"));
+        if name.symlink_metadata().is_err() {
+            return name;
+        }
+        number += 1;
+    }
 }

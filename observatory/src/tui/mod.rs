@@ -1,1 +1,53 @@
-//! The live view.
+//! The full-screen views: live, replayed, side by side, a diff, and the picker. See docs/tui.md.
+//!
+//! A [`Feed`] or a [`Replay`] keeps one `pane` per run up to date. Each of the `views` turns a pane
+//! into `sheet`s, which are plain data; `list` filters and sorts them, and `table` draws them. `keys`
+//! turns input into actions, `app` applies those, and `screen` is the loop around it all. Nothing
+//! here talks to the kernel.
+
+mod app;
+mod chrome;
+mod diff;
+mod feed;
+mod item;
+mod keys;
+mod layout;
+mod list;
+mod output;
+mod page;
+mod pages;
+mod pane;
+mod rates;
+mod replay;
+mod screen;
+mod sheet;
+mod table;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod theme;
+mod trace;
+mod views;
+mod wall;
+
+use anyhow::Result;
+
+pub use diff::diff;
+pub use feed::{Feed, Stream, Traced};
+pub use output::Output;
+pub use replay::Replay;
+pub use terminal::ensure_terminal;
+pub use wall::{Wall, beside};
+
+use app::{App, Source};
+use terminal::Terminal;
+
+/// Shows a live feed until the user quits or a signal comes.
+pub fn watch(feed: &mut dyn Feed) -> Result<()> {
+    screen::show(Terminal::open()?, &mut App::new(Source::Live(feed)))
+}
+
+/// Plays recordings until the user quits or a signal comes.
+pub fn replay(replay: Replay) -> Result<()> {
+    screen::show(Terminal::open()?, &mut App::new(Source::Replay(replay)))
+}

@@ -25,6 +25,9 @@ pub struct Args {
     /// Keep the recordings, as DIR/RUNTIME.obs
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
+    /// Watch the runs side by side, in the screens of `top`
+    #[arg(long)]
+    pub tui: bool,
     /// The longest that a start, a step or an end may take, as 30s or 5m
     #[arg(long, value_name = "TIME")]
     timeout: Option<Timeout>,

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,17 +13,26 @@ use crate::{
     model::Phase,
     report::format::duration,
     runtime::{Finished, Hooks, Plan},
+    session::Session,
+    tui::Wall,
 };
 
-pub struct Progress {
+pub struct Progress<'a> {
     /// The runtime, the scenario and which run.
     title: String,
     spinner: ProgressBar,
+    /// Under `--tui`: where the runs are shown.
+    wall: Option<&'a Wall>,
+    runtime: &'static str,
 }
 
-impl Progress {
+impl<'a> Progress<'a> {
     pub fn on_stderr() -> Self {
-        Self { title: String::new(), spinner: ProgressBar::hidden() }
+        Self { title: String::new(), spinner: ProgressBar::hidden(), wall: None, runtime: "" }
+    }
+
+    pub fn on_wall(wall: &'a Wall) -> Self {
+        Self { wall: Some(wall), ..Self::on_stderr() }
     }
 
     pub fn begin(&mut self, plan: &Plan, number: u16, runs: u16) {
@@ -30,12 +40,19 @@ impl Progress {
         if runs > 1 {
             self.title += &format!(" · run {number} of {runs}");
         }
+        self.runtime = plan.runtime.into();
+        self.wall.inspect(|wall| wall.say(self.title.as_str()));
         self.spinner = ProgressBar::new_spinner().with_message(self.title.clone());
         self.spinner.enable_steady_tick(Duration::from_millis(120));
     }
 
     pub fn end(&mut self, finished: &Result<Finished>) {
         self.spinner.finish_and_clear();
+        match (self.wall, finished) {
+            (Some(wall), Err(error)) => wall.fail(format!("{}: {error:#}", self.runtime)),
+            (Some(wall), Ok(_)) => wall.say(""),
+            (None, _) => {}
+        }
         if let Ok(Finished { failure, .. }) = finished {
             let how = if failure.is_some() { "failed after" } else { "done in" };
             let took = duration(self.spinner.elapsed());
@@ -44,7 +61,11 @@ impl Progress {
     }
 }
 
-impl Hooks for Progress {
+impl Hooks for Progress<'_> {
+    fn started(&mut self, session: &Arc<Session>) {
+        self.wall.inspect(|wall| wall.add(self.runtime, session.live()));
+    }
+
     fn progress(&mut self, phase: Phase, step: Option<&str>) {
         let step = step.map(|step| format!("/{step}")).unwrap_or_default();
         self.spinner.set_message(format!("{} · {phase}{step}", self.title));

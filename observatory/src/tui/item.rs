@@ -1,0 +1,133 @@
+//! Gathers rows into items: one thing that one role touched, in any phase and with any outcome.
+
+use std::collections::HashMap;
+
+use crate::{
+    footprint::{Latency, Run, Sighting},
+    model::{Abi, Millis, Outcome, Phase, Role, Row, Surface},
+    text::Text,
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key(Role, Surface, Text, Option<Abi>, Option<Text>);
+
+/// Names an item within its run. Ids count up in the order in which items appear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ItemId(usize);
+
+/// Which rows make each item. Rows are only ever added to a run, so each is looked at once.
+#[derive(Default)]
+pub struct Index {
+    ids: HashMap<Key, usize>,
+    /// For each item, indices into [`Run::sightings`].
+    members: Vec<Vec<usize>>,
+    rows: usize,
+}
+
+/// What "new" is measured against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Since {
+    /// The run has no set-up and no mark, so nothing stands out.
+    Nothing,
+    Setup,
+    /// The user's mark: when it was set, and how many rows the run had then.
+    Mark(Millis, usize),
+}
+
+impl Index {
+    pub fn catch_up(&mut self, run: &Run) {
+        for (index, Sighting { row, .. }) in run.sightings().iter().enumerate().skip(self.rows) {
+            let Row { role, surface, name, abi, detail, .. } = row.clone();
+            let next = self.members.len();
+            let id = *self.ids.entry(Key(role, surface, name, abi, detail)).or_insert(next);
+            self.members.resize_with(next.max(id + 1), Vec::new);
+            self.members[id].push(index);
+        }
+        self.rows = run.sightings().len();
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ItemId> + use<> {
+        (0..self.members.len()).map(ItemId)
+    }
+
+    /// The item as seen in `phase`, or in all of them; `None` if nothing of it was seen there.
+    pub fn item<'a>(
+        &'a self,
+        id: ItemId,
+        run: &'a Run,
+        phase: Option<Phase>,
+        since: Since,
+    ) -> Option<Item<'a>> {
+        let (members, all) = (self.members.get(id.0)?, run.sightings());
+        let mut item = Item { id, row: &all[members[0]].row, novelty: None, members, all, phase };
+        item.sightings().next()?;
+        item.novelty = item.find_novelty(since);
+        Some(item)
+    }
+}
+
+pub struct Item<'a> {
+    pub id: ItemId,
+    /// One of its rows, for the role, surface, name, ABI and detail that they share.
+    pub row: &'a Row,
+    /// The sighting that made it new, if it is new.
+    pub novelty: Option<&'a Sighting>,
+    members: &'a [usize],
+    all: &'a [Sighting],
+    phase: Option<Phase>,
+}
+
+impl<'a> Item<'a> {
+    pub fn indices(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().copied().filter(|&index| {
+            let seen = &self.all[index];
+            happened(seen) && self.phase.is_none_or(|phase| phase == seen.row.phase)
+        })
+    }
+
+    pub fn sightings(&self) -> impl Iterator<Item = &'a Sighting> {
+        self.indices().map(|index| &self.all[index])
+    }
+
+    pub fn count(&self) -> u64 {
+        self.sightings().map(|seen| seen.count).fold(0, u64::saturating_add)
+    }
+
+    pub fn reached_kernel(&self) -> bool {
+        self.sightings().any(|seen| seen.row.outcome.reached_kernel())
+    }
+
+    pub fn latency(&self) -> Option<[u64; 3]> {
+        let mut latency = Latency::default();
+        self.sightings().for_each(|seen| latency.add(&seen.latency));
+        latency.p50_p99_max()
+    }
+
+    /// A first refusal is news, and so is a first call that gets through, whatever came before of
+    /// the other kind. An intercepted call never touches the host, so it is neither.
+    fn find_novelty(&self, since: Since) -> Option<&'a Sighting> {
+        let is_old = |index: usize| match since {
+            Since::Nothing => true,
+            Since::Setup => self.all[index].row.phase == Phase::Setup,
+            Since::Mark(_, rows) => index < rows,
+        };
+        // Teardown differs from set-up in every run, so it counts only when asked for.
+        let counts = |row: &Row| match (since, self.phase) {
+            (Since::Setup, None) => row.phase == Phase::Workload,
+            _ => true,
+        };
+        let refused = |outcome: Outcome| outcome == Outcome::Refused;
+        [refused, Outcome::reached_kernel].into_iter().find_map(|is_of_kind| {
+            let of_kind = |index: &usize| is_of_kind(self.all[*index].row.outcome);
+            if self.members.iter().copied().filter(of_kind).any(is_old) {
+                return None;
+            }
+            let recent = self.indices().filter(of_kind).map(|index| &self.all[index]);
+            recent.filter(|seen| counts(&seen.row)).min_by_key(|seen| seen.first_seen)
+        })
+    }
+}
+
+fn happened(seen: &Sighting) -> bool {
+    seen.count > 0 || seen.in_flight > 0
+}

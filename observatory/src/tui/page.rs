@@ -1,0 +1,124 @@
+//! Text that covers the view and scrolls: help, the detail of a row, a stream of lines.
+
+use std::fmt::Display;
+
+use ratatui::{
+    buffer::Buffer,
+    layout::Rect,
+    style::Style,
+    text::{Line, Span},
+    widgets::Widget,
+};
+use unicode_width::UnicodeWidthStr;
+
+use super::{keys::Motion, table, theme};
+use crate::report::wrap;
+
+const LABEL_WIDTH: usize = 14;
+
+pub struct Page {
+    title: String,
+    paragraphs: Vec<Paragraph>,
+}
+
+/// Text that wraps, with an optional label hanging to its left.
+struct Paragraph {
+    label: Option<String>,
+    text: String,
+    style: Style,
+}
+
+impl Page {
+    pub fn new(title: impl Display) -> Self {
+        Self { title: title.to_string(), paragraphs: Vec::new() }
+    }
+
+    pub fn of_words(title: &str, words: &str) -> Self {
+        let mut page = Self::new(title);
+        page.line(words, theme::PLAIN);
+        page
+    }
+
+    pub fn line(&mut self, text: impl Display, style: Style) {
+        self.paragraphs.push(Paragraph { label: None, text: text.to_string(), style });
+    }
+
+    pub fn heading(&mut self, text: impl Display) {
+        if !self.paragraphs.is_empty() {
+            self.line("", theme::PLAIN);
+        }
+        self.line(text, theme::STRONG);
+    }
+
+    pub fn field(&mut self, label: impl Display, text: impl Display) {
+        self.styled_field(label, text, theme::PLAIN);
+    }
+
+    pub fn styled_field(&mut self, label: impl Display, text: impl Display, style: Style) {
+        let (label, text) = (Some(label.to_string()), text.to_string());
+        self.paragraphs.push(Paragraph { label, text, style });
+    }
+
+    /// The height of a box of this width that shows all of it.
+    pub fn height(&self, width: u16) -> u16 {
+        let lines = self.lines(width.saturating_sub(table::FRAME_WIDTH).into()).len();
+        u16::try_from(lines + 2).unwrap_or(u16::MAX)
+    }
+
+    fn lines(&self, width: usize) -> Vec<Line<'_>> {
+        let mut lines = Vec::new();
+        for Paragraph { label, text, style } in &self.paragraphs {
+            let indent = label.as_ref().map_or(0, |label| LABEL_WIDTH.max(label.width() + 1));
+            let mut label = label.as_deref().unwrap_or_default();
+            for piece in wrap(text, width.saturating_sub(indent).max(LABEL_WIDTH)) {
+                let margin = format!("{:indent$}", std::mem::take(&mut label));
+                lines.push(Line::from_iter([
+                    Span::styled(margin, theme::ACCENT),
+                    Span::styled(piece, *style),
+                ]));
+            }
+        }
+        lines
+    }
+}
+
+/// How far a page is scrolled.
+#[derive(Default)]
+pub struct Scroll {
+    offset: usize,
+    /// A stream keeps its newest line in sight, until the user scrolls away from it.
+    stream: bool,
+    last: usize,
+    height: u16,
+}
+
+impl Scroll {
+    pub fn following() -> Self {
+        Self { stream: true, ..Self::default() }
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.stream && self.offset == self.last
+    }
+
+    pub fn travel(&mut self, motion: Motion) {
+        self.offset = motion.apply(self.offset, self.last, self.height);
+    }
+
+    pub fn draw(&mut self, page: &Page, area: Rect, buffer: &mut Buffer) {
+        let mut block = table::frame(&page.title);
+        let inner = block.inner(area);
+        let lines = page.lines(inner.width.into());
+        let last = lines.len().saturating_sub(inner.height.into());
+        self.offset = if self.is_following() { last } else { self.offset.min(last) };
+        (self.last, self.height) = (last, inner.height);
+        if self.offset < last {
+            let more = format!(" ↓ {} more ", last - self.offset);
+            block = block.title_bottom(Line::from(more).right_aligned());
+        }
+        block.render(area, buffer);
+        for (line, row) in lines[self.offset..].iter().zip(inner.rows()) {
+            table::put_line(line, row, buffer);
+        }
+    }
+}

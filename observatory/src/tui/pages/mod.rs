@@ -1,0 +1,18 @@
+//! The pages that cover a view.
+
+mod detail;
+mod help;
+
+pub use detail::detail;
+pub use help::help;
+
+use super::{Output, page::Page, theme};
+
+pub fn output(output: &Output) -> Page {
+    let mut page = Page::new("The command's output");
+    output.lines().iter().for_each(|line| page.line(line, theme::PLAIN));
+    if output.printed() == 0 {
+        page.line("nothing yet", theme::QUIET);
+    }
+    page
+}

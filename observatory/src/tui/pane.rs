@@ -1,0 +1,107 @@
+//! One run as the screen last saw it. It is a copy, so pausing or drawing never holds up a recorder.
+
+use super::{
+    item::{Index, Item, ItemId, Since},
+    rates::Rates,
+};
+use crate::{
+    footprint::Run,
+    model::{Gap, Phase},
+    recording::Record,
+    report::format::join,
+};
+
+pub struct Pane {
+    pub run: Run,
+    pub rates: Rates,
+    /// Every gap known, also those past the moment on show.
+    pub gaps: Vec<Gap>,
+    index: Index,
+    mark: Option<Since>,
+}
+
+impl Pane {
+    pub fn new(run: Run, gaps: Vec<Gap>) -> Self {
+        let mut pane =
+            Self { run, rates: Rates::default(), gaps, index: Index::default(), mark: None };
+        pane.take_stock();
+        pane
+    }
+
+    /// Follows a live run, and says whether it changed. A frozen pane takes only its gaps.
+    pub fn follow(&mut self, run: &Run, frozen: bool) -> bool {
+        let gaps_changed = !self.gaps.iter().eq(run.gaps());
+        if gaps_changed {
+            self.gaps = run.gaps().cloned().collect();
+        }
+        let moves = !frozen && run.records() != self.run.records();
+        if moves {
+            self.run.clone_from(run);
+            self.take_stock();
+        }
+        moves || gaps_changed
+    }
+
+    /// Folds in a record of a replay. Those long before the moment on show need no `sampling`.
+    pub fn apply(&mut self, record: &Record, sampling: bool) -> anyhow::Result<()> {
+        self.run.apply(record.clone())?;
+        if sampling && matches!(record, Record::Tick(_)) {
+            self.rates.sample(&self.run);
+        }
+        self.index.catch_up(&self.run);
+        Ok(())
+    }
+
+    /// Goes back to the start, keeping the gaps and the mark.
+    pub fn rewind(&mut self) {
+        let blank = Run::new(self.run.header.clone());
+        *self = Self { mark: self.mark, ..Self::new(blank, std::mem::take(&mut self.gaps)) };
+    }
+
+    fn take_stock(&mut self) {
+        self.rates.sample(&self.run);
+        self.index.catch_up(&self.run);
+    }
+
+    /// `runsc 20240729`, or the target where no runtime was recognised.
+    pub fn title(&self) -> String {
+        let Some(sandbox) = self.run.sandbox() else { return self.run.header.target.to_string() };
+        let title = join([&sandbox.runtime].into_iter().chain(&sandbox.version), " ");
+        match self.run.sandboxes.len() - 1 {
+            0 => title,
+            more => format!("{title} and {more} more"),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.run.trailer.is_some()
+    }
+
+    pub fn set_mark(&mut self) {
+        self.mark = Some(Since::Mark(self.run.elapsed, self.run.sightings().len()));
+    }
+
+    pub fn clear_mark(&mut self) {
+        self.mark = None;
+    }
+
+    pub fn since(&self) -> Since {
+        let has_setup = || self.run.sightings().iter().any(|seen| seen.row.phase == Phase::Setup);
+        self.mark.unwrap_or_else(|| if has_setup() { Since::Setup } else { Since::Nothing })
+    }
+
+    /// In the order in which they appeared.
+    pub fn items(&self, phase: Option<Phase>) -> impl Iterator<Item = Item<'_>> {
+        let since = self.since();
+        self.index.ids().filter_map(move |id| self.index.item(id, &self.run, phase, since))
+    }
+
+    pub fn item(&self, id: ItemId) -> Option<Item<'_>> {
+        self.index.item(id, &self.run, None, self.since())
+    }
+
+    /// Events a second, or `None` once the run is over.
+    pub fn rate(&self, rows: impl IntoIterator<Item = usize>) -> Option<u64> {
+        (!self.has_ended()).then(|| self.rates.of(rows))
+    }
+}

@@ -1,0 +1,181 @@
+//! Takes over the terminal, and gives it back on every way out: a return, an error or a panic.
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, IsTerminal, Seek, Stdout, Write},
+    os::fd::{AsFd, OwnedFd},
+    panic,
+    sync::{
+        Arc, Mutex, MutexGuard, Once, PoisonError,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::dup2_stderr;
+use ratatui::{
+    Frame,
+    backend::CrosstermBackend,
+    buffer::Buffer,
+    crossterm::{
+        event::{self, Event},
+        terminal::{disable_raw_mode, enable_raw_mode},
+    },
+};
+
+use crate::interrupt;
+
+/// The alternate screen, then mouse buttons. The library's own mouse mode also reports every move.
+const ENTER: &str = "\x1b[?1049h\x1b[2J\x1b[?1000h\x1b[?1006h";
+/// The reverse, with plain text and a visible cursor.
+const LEAVE: &str = "\x1b[?1006l\x1b[?1000l\x1b[0m\x1b[?1049l\x1b[?25h";
+const FRAME_BYTES: usize = 1 << 16;
+const READER_PATIENCE: Duration = Duration::from_millis(100);
+
+/// What has to be undone. It is a static so that the panic hook can reach it.
+static TAKEN: Mutex<Option<Taken>> = Mutex::new(None);
+
+struct Taken {
+    stderr: Option<HeldStderr>,
+}
+
+/// Warnings would land in the middle of the screen, so they wait in a file until it closes.
+struct HeldStderr {
+    real: OwnedFd,
+    held: File,
+}
+
+impl HeldStderr {
+    fn begin() -> io::Result<Self> {
+        let held = nix::sys::memfd::memfd_create("stderr", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?;
+        let real = io::stderr().as_fd().try_clone_to_owned()?;
+        dup2_stderr(&held)?;
+        Ok(Self { real, held: held.into() })
+    }
+
+    fn release(mut self) -> io::Result<()> {
+        dup2_stderr(&self.real)?;
+        self.held.rewind()?;
+        io::copy(&mut self.held, &mut io::stderr()).map(drop)
+    }
+}
+
+/// Fails unless a screen can be drawn. Call it before starting anything that is costly to undo.
+pub fn ensure_terminal() -> Result<()> {
+    let fix = "run it in one, or print the same data with `observatory show`, `record` or `diff`";
+    ensure!(io::stdout().is_terminal(), "standard output is not a terminal; {fix}");
+    ensure!(
+        io::stdin().is_terminal() || File::open("/dev/tty").is_ok(),
+        "standard input is not a terminal; {fix}"
+    );
+    ensure!(
+        std::env::var_os("TERM").is_none_or(|name| name != "dumb"),
+        "TERM=dumb is not a terminal that can draw a screen; {fix}"
+    );
+    Ok(())
+}
+
+pub struct Terminal {
+    screen: ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>,
+    events: Receiver<Event>,
+    /// Set by SIGQUIT, which `interrupt` leaves alone, and on the way out.
+    leaving: Arc<AtomicBool>,
+}
+
+impl Terminal {
+    pub fn open() -> Result<Self> {
+        ensure_terminal()?;
+        interrupt::catch()?;
+        restore_before_panic_messages();
+        let leaving = Arc::<AtomicBool>::default();
+        signal_hook::flag::register(libc::SIGQUIT, leaving.clone())?;
+        let backend = CrosstermBackend::new(BufWriter::with_capacity(FRAME_BYTES, io::stdout()));
+        let screen = ratatui::Terminal::new(backend).context("cannot read the terminal's size")?;
+        let (sender, events) = mpsc::channel();
+        // From here on, an early return drops this and so restores the terminal.
+        let terminal = Self { screen, events, leaving: leaving.clone() };
+        let stderr = io::stderr().is_terminal().then(HeldStderr::begin).transpose()?;
+        *taken() = Some(Taken { stderr });
+        enable_raw_mode().and_then(|()| send(ENTER)).context("cannot take over the terminal")?;
+        thread::Builder::new().name("keys".into()).spawn(move || read_keys(&sender, &leaving))?;
+        Ok(terminal)
+    }
+
+    /// False after a signal to end, a hang-up, or a panic on any thread.
+    pub fn is_wanted(&self) -> bool {
+        interrupt::received().is_none()
+            && !self.leaving.load(Ordering::Relaxed)
+            && taken().is_some()
+            && io::stdout().is_terminal()
+    }
+
+    /// Waits for an event, then yields it and all that are queued behind it.
+    pub fn events(&self, patience: Duration) -> Vec<Event> {
+        self.events.recv_timeout(patience).into_iter().chain(self.events.try_iter()).collect()
+    }
+
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        self.screen.draw(|frame: &mut Frame| draw(frame.buffer_mut())).map(drop)
+    }
+
+    /// Makes the next frame paint every cell, in case something else wrote to the screen.
+    pub fn forget_screen(&mut self) -> io::Result<()> {
+        let size = self.screen.size()?;
+        self.screen.resize(size.into())
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.leaving.store(true, Ordering::Relaxed);
+        // Otherwise the library does it when dropped, and panics if the terminal has hung up.
+        if self.screen.show_cursor().is_err() {
+            let _ = File::options().write(true).open("/dev/null").map(|null| {
+                let _ = nix::unistd::dup2_stdout(null);
+            });
+        }
+        restore();
+    }
+}
+
+/// Runs on a thread that nobody joins: the library's reader blocks on half an escape sequence, and
+/// never returns once the terminal has hung up.
+fn read_keys(sender: &Sender<Event>, leaving: &AtomicBool) {
+    while !leaving.load(Ordering::Relaxed) {
+        match event::poll(READER_PATIENCE).and_then(|ready| ready.then(event::read).transpose()) {
+            Ok(event) => drop(event.map(|event| sender.send(event))),
+            Err(_) => leaving.store(true, Ordering::Relaxed),
+        }
+    }
+}
+
+fn taken() -> MutexGuard<'static, Option<Taken>> {
+    TAKEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn send(codes: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(codes.as_bytes()).and_then(|()| out.flush())
+}
+
+/// Each step is tried even if another fails: the terminal may be gone.
+fn restore() {
+    let Some(Taken { stderr }) = taken().take() else { return };
+    let _ = send(LEAVE);
+    let _ = disable_raw_mode();
+    let _ = stderr.map(HeldStderr::release);
+}
+
+fn restore_before_panic_messages() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        let print_message = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            restore();
+            print_message(info);
+        }));
+    });
+}

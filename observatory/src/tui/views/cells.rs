@@ -1,0 +1,134 @@
+//! Cells and wordings that several views and pages share.
+
+use std::collections::BTreeMap;
+
+use ratatui::{style::Style, text::Line};
+
+use crate::{
+    model::{Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface},
+    report::{
+        describe,
+        format::{compact, duration, join, number},
+    },
+    seccomp::{Filter, RoleCeiling},
+    text::Text,
+    tui::{
+        item::{Item, Since},
+        pane::Pane,
+        rates::scale,
+        sheet::Cell,
+        theme,
+    },
+};
+
+const BAR_WIDTH: u64 = 10;
+
+pub fn count(count: u64) -> Cell {
+    Cell::plain(number(count)).valued(count)
+}
+
+pub fn tally(count: usize) -> Cell {
+    self::count(count as u64)
+}
+
+/// Padded, so that columns stand still while rates change.
+pub fn rate(rate: Option<u64>) -> Cell {
+    let Some(rate) = rate else { return Cell::default() };
+    let style = if rate == 0 { theme::QUIET } else { theme::PLAIN };
+    Cell::new(format!("{:>5}", compact(rate)), style).valued(rate)
+}
+
+pub fn time(Millis(at): Millis) -> Cell {
+    Cell::quiet(format!("{}:{:02}.{:03}", at / 60_000, at / 1000 % 60, at % 1000)).valued(at)
+}
+
+/// `workload/files`.
+pub fn stage(phase: Phase, step: Option<&Text>) -> String {
+    step.map_or_else(|| phase.to_string(), |step| format!("{phase}/{step}"))
+}
+
+/// What the run's new items are new since.
+pub fn since(pane: &Pane) -> Option<String> {
+    match pane.since() {
+        Since::Nothing => None,
+        Since::Setup => Some("since set-up".into()),
+        Since::Mark(at, _) => Some(format!("since the mark at {}", duration(at))),
+    }
+}
+
+/// How a row ended: `ok`, `ENOENT`, `REFUSED (trap)`.
+pub fn ending(row: &Row) -> String {
+    match (row.outcome, &row.errno, row.action) {
+        (Outcome::Refused, Some(errno), _) => format!("REFUSED ({errno})"),
+        (Outcome::Refused, None, Some(action)) => format!("REFUSED ({action})"),
+        (Outcome::Refused, None, None) => "REFUSED".into(),
+        (_, Some(errno), _) => errno.to_string(),
+        (outcome, ..) => outcome.to_string(),
+    }
+}
+
+pub fn ending_style(outcome: Outcome) -> Style {
+    match outcome {
+        Outcome::Refused => theme::ALARM,
+        Outcome::Error => theme::BAD,
+        Outcome::Ok | Outcome::Entered => theme::PLAIN,
+        Outcome::Intercepted | Outcome::Unfinished => theme::QUIET,
+    }
+}
+
+/// All that did not simply succeed, gravest first. It sorts by refusals and errors.
+pub fn troubles(item: &Item) -> Cell {
+    const GRAVEST_FIRST: [Outcome; 4] =
+        [Outcome::Refused, Outcome::Error, Outcome::Intercepted, Outcome::Unfinished];
+    let mut endings = BTreeMap::<(usize, String), u64>::new();
+    let mut failures = 0_u64;
+    for seen in item.sightings() {
+        let Some(rank) = GRAVEST_FIRST.iter().position(|&known| known == seen.row.outcome) else {
+            continue;
+        };
+        let (words, count) = match seen.in_flight {
+            0 => (ending(&seen.row), seen.count),
+            in_flight => ("in flight".to_owned(), in_flight),
+        };
+        if matches!(seen.row.outcome, Outcome::Refused | Outcome::Error) {
+            failures = failures.saturating_add(count);
+        }
+        let total = endings.entry((rank, words)).or_default();
+        *total = total.saturating_add(count);
+    }
+    let style = endings.keys().next().map(|(rank, _)| ending_style(GRAVEST_FIRST[*rank]));
+    let words = endings.iter().map(|((_, words), count)| format!("{} {words}", compact(*count)));
+    Cell::new(join(words, ", "), style.unwrap_or_default()).valued(failures)
+}
+
+/// `14/46 ███░░░░░░░`: how many of the syscalls that a filter leaves open were used.
+pub fn use_of_ceiling(group: &RoleCeiling) -> Cell {
+    let Some((used, open)) = group.used_of_open() else {
+        return match group.filter {
+            Filter::Lost => Cell::new("filter lost", theme::ALARM),
+            _ => Cell::new("no filter", theme::BAD),
+        };
+    };
+    let filled = scale(BAR_WIDTH, used as u64, open as u64).max(u64::from(used > 0));
+    let bar: String = (0..BAR_WIDTH).map(|cell| if cell < filled { '■' } else { '·' }).collect();
+    Cell::new(format!("{used:>3}/{open:<3} {bar}"), theme::ACCENT).valued(open as u64)
+}
+
+/// Red where the guest reaches the host's own implementation.
+pub fn verdict(verdict: PrimitiveVerdict) -> Cell {
+    use PrimitiveVerdict::*;
+    let style = match verdict {
+        Direct => theme::ALARM,
+        HostRefused | Relayed => theme::BAD,
+        Filtered | Contained | Absent => theme::GOOD,
+        Unknown | Skipped => theme::QUIET,
+    };
+    Cell::new(verdict, style)
+}
+
+/// One note for each reason that the `wanted` surfaces, or parts of them, were not observed.
+pub fn unobserved(pane: &Pane, wanted: impl Fn(Surface) -> bool) -> Vec<Line<'static>> {
+    let missing = pane.run.header.unobserved.iter().filter(|missing| wanted(missing.surface));
+    let note = |words| Line::styled(format!("not observed: {words}"), theme::ACCENT);
+    describe::unobserved(missing).into_iter().map(note).collect()
+}

@@ -1,0 +1,93 @@
+//! Single happenings, latest first: refusals, phases, steps and changes to the tree.
+
+use std::cmp::Reverse;
+
+use ratatui::style::Style;
+
+use super::{Subject, cells};
+use crate::{
+    model::{Action, Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
+    recording::Trailer,
+    report::format::{call, plural},
+    tui::{
+        pane::Pane,
+        sheet::{Cell, Column, Entry, Sheet},
+        theme,
+    },
+};
+
+const COLUMNS: [Column; 4] = [
+    Column::number("time").spare(2),
+    Column::word("event"),
+    Column::prose("role").spare(1),
+    Column::prose("what"),
+];
+
+pub fn sheet(pane: &Pane) -> Sheet<Subject> {
+    let run = &pane.run;
+    let phases = run.phases.iter().map(|mark| {
+        event(mark.at, ("phase", theme::ACCENT), None, cells::stage(mark.phase, mark.step.as_ref()))
+    });
+    let mut entries: Vec<_> = (phases.chain(run.task_events.iter().map(task)))
+        .chain(run.steps.iter().filter_map(failed_step))
+        .chain(run.refusals.iter().enumerate().map(refusal))
+        .chain(run.trailer.iter().map(end))
+        .collect();
+    entries.reverse();
+    // A kill is followed by a crowd of exits, and is the thing that the reader came for.
+    let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if kills(&run.refusals[index]));
+    entries.sort_by_key(|entry| (!is_kill(entry), Reverse(entry.cells[0].value)));
+    let title = match run.refusals.len() {
+        0 => "Events".to_owned(),
+        refusals => format!("Events · {}", plural(refusals, "refusal")),
+    };
+    Sheet::new(title, &COLUMNS, entries)
+}
+
+fn kills(refusal: &Refusal) -> bool {
+    matches!(refusal.action, Action::KillProcess | Action::KillThread)
+}
+
+fn event(
+    at: Millis,
+    (kind, style): (&str, Style),
+    role: Option<&Role>,
+    what: String,
+) -> Entry<Subject> {
+    let time = cells::time(at);
+    let subject = Subject::Words(format!("{} {kind}: {what}", time.text));
+    Entry::new(
+        subject,
+        [time, Cell::new(kind, style), Cell::maybe(role, theme::PLAIN), Cell::plain(what)],
+    )
+}
+
+fn task(task: &TaskEvent) -> Entry<Subject> {
+    let style = if task.change == TaskChange::Filter { theme::GOOD } else { theme::QUIET };
+    let what = match &task.command {
+        Some(command) => format!("{} ({}): {command}", task.name, task.tid),
+        None => format!("{} ({})", task.name, task.tid),
+    };
+    event(task.at, (task.change.into(), style), Some(&task.role), what)
+}
+
+fn failed_step(step: &StepResult) -> Option<Entry<Subject>> {
+    let what = format!("step {}: {}", step.name, step.error.as_ref()?);
+    Some(event(step.at, ("FAILED", theme::ALARM), None, what))
+}
+
+fn refusal((index, refusal): (usize, &Refusal)) -> Entry<Subject> {
+    let Refusal { at, role, thread, action, .. } = refusal;
+    let kind = if kills(refusal) { "KILLED" } else { "REFUSED" };
+    let what =
+        format!("{} by \"{thread}\": {action}", call(&refusal.call, Some(refusal.abi), None));
+    Entry { subject: Subject::Refusal(index), ..event(*at, (kind, theme::ALARM), Some(role), what) }
+}
+
+fn end(trailer: &Trailer) -> Entry<Subject> {
+    let what = match trailer.status {
+        Some(status) => format!("exit status {status}"),
+        None => "the recording ended".to_owned(),
+    };
+    event(trailer.at, ("end", theme::ACCENT), None, what)
+}

@@ -1,0 +1,57 @@
+//! What was missed: events that were lost, and what this host or mode could not see.
+
+use ratatui::text::Line;
+
+use super::{Panels, Subject};
+use crate::{
+    model::{Gap, Header, Unobserved},
+    report::{describe, format::join},
+    tui::{
+        pane::Pane,
+        sheet::{Cell, Column, Entry, Sheet},
+        theme,
+    },
+};
+
+pub fn panels(pane: &Pane) -> Panels {
+    const COLUMNS: [Column; 3] =
+        [Column::word("kind"), Column::prose("what"), Column::prose("why")];
+    let unobserved = pane.run.header.unobserved.iter().map(unobserved);
+    let title = if pane.gaps.is_empty() { "Gaps · no event was lost" } else { "Gaps" };
+    let inferred = pane.run.sandboxes.values().any(|sandbox| sandbox.roles_inferred);
+    let guess = "roles are inferred from namespaces and names, since the start was not seen";
+    let list = Sheet::new(title, &COLUMNS, pane.gaps.iter().map(gap).chain(unobserved))
+        .when_empty("Nothing was lost, and every surface was observed.")
+        .with_notes(inferred.then(|| Line::styled(guess, theme::ACCENT)));
+    Panels { summaries: vec![setting(pane)], list }
+}
+
+fn setting(pane: &Pane) -> Sheet<()> {
+    const COLUMNS: [Column; 2] = [Column::word(""), Column::prose("")];
+    let Header { target, host, mode, observed, .. } = &pane.run.header;
+    let facts = [
+        ("target", target.to_string()),
+        ("kernel", host.kernel.to_string()),
+        ("mode", mode.to_string()),
+        ("phases", pane.run.phase_source().to_string()),
+        ("observed", join(observed, ", ")),
+    ];
+    let entry = |(label, fact)| Entry::new((), [Cell::quiet(label), Cell::plain(fact)]);
+    Sheet::new("How it was watched", &COLUMNS, facts.map(entry))
+}
+
+fn gap(gap: &Gap) -> Entry<Subject> {
+    let words = describe::gap(gap);
+    let cells = [Cell::new("GAP", theme::ALARM), Cell::plain(gap.kind), Cell::plain(&words)];
+    Entry::new(Subject::Words(words), cells)
+}
+
+fn unobserved(missing: &Unobserved) -> Entry<Subject> {
+    let what = match &missing.part {
+        Some(part) => format!("{} ({part})", missing.surface),
+        None => missing.surface.to_string(),
+    };
+    let subject = Subject::Words(format!("{what} was not observed: {}", missing.why));
+    let kind = Cell::new("unobserved", theme::ACCENT);
+    Entry::new(subject, [kind, Cell::plain(what), Cell::plain(&missing.why)])
+}

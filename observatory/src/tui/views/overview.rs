@@ -1,0 +1,139 @@
+//! The first view: who is busy and how confined, what reaches the host, and what is new.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use strum::VariantArray;
+
+use super::{Lens, Panels, Subject, cells, primitives};
+use crate::{
+    footprint::Sighting,
+    model::{Outcome, Role, Surface},
+    report::describe,
+    seccomp::{self, RoleCeiling},
+    tui::{
+        item::Item,
+        pane::Pane,
+        sheet::{Cell, Column, Entry, Sheet},
+        theme,
+    },
+};
+
+pub fn panels(pane: &Pane, lens: Lens) -> Panels {
+    let items: Vec<Item> = pane.items(lens.phase).collect();
+    let aside = primitives::summary(pane).unwrap_or_else(|| surfaces(pane, &items));
+    Panels { summaries: vec![roles(pane, lens, &items), aside], list: news(pane, lens, &items) }
+}
+
+/// How many different things reached the kernel, as `show` counts them: details apart.
+fn distinct<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> usize {
+    let reached = items.filter(|item| item.reached_kernel());
+    reached.map(|item| (&item.row.name, item.row.abi)).collect::<BTreeSet<_>>().len()
+}
+
+fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
+    const COLUMNS: [Column; 7] = [
+        Column::prose("role"),
+        Column::number("live").spare(5),
+        Column::number("syscalls").spare(1),
+        Column::word("used/ceiling").spare(2),
+        Column::number("calls").spare(4),
+        Column::number("/s"),
+        Column::graph("activity").spare(3),
+    ];
+    let mut by_role = BTreeMap::<&Role, Vec<&Item>>::new();
+    for item in items.iter().filter(|item| item.row.surface == Surface::Syscall) {
+        by_role.entry(&item.row.role).or_default().push(item);
+    }
+    let mut alive = BTreeMap::<&Role, usize>::new();
+    pane.run.tree.alive().for_each(|thread| *alive.entry(&thread.role).or_default() += 1);
+    let groups = seccomp::roles([&pane.run]);
+    let mut by_role = Vec::from_iter(by_role);
+    // If some do not fit, those that have gone, or only ever set up, are the ones to lose.
+    by_role.sort_by_cached_key(|(role, items)| {
+        (!alive.contains_key(role), !items.iter().any(|item| item.novelty.is_some()))
+    });
+    let entries = by_role.into_iter().map(|(role, items)| {
+        let threads = alive.get(role).copied().unwrap_or(0);
+        let cells = [
+            Cell::new(role, theme::STRONG),
+            if pane.has_ended() { Cell::default() } else { cells::tally(threads) },
+            cells::tally(distinct(items.iter().copied())),
+            loosest(&groups, role).map_or_else(|| Cell::quiet("not known"), cells::use_of_ceiling),
+            cells::count(items.iter().map(|item| item.count()).fold(0, u64::saturating_add)),
+            cells::rate(pane.rate(items.iter().flat_map(|item| item.indices()))),
+            Cell::new(pane.rates.sparkline(role), theme::ACCENT),
+        ];
+        Entry::new((), cells)
+    });
+    Sheet::new(lens.title("Roles"), &COLUMNS, entries)
+}
+
+/// A role is as open as the least confined of its threads.
+fn loosest<'a>(groups: &'a [RoleCeiling], role: &Role) -> Option<&'a RoleCeiling> {
+    let of_role = groups.iter().filter(|group| group.role == *role);
+    of_role.max_by_key(|group| group.used_of_open().map_or(usize::MAX, |(_, open)| open))
+}
+
+fn surfaces(pane: &Pane, items: &[Item]) -> Sheet<()> {
+    const COLUMNS: [Column; 2] = [Column::word("surface"), Column::number("distinct")];
+    let entry = |&surface: &Surface| {
+        let seen = match pane.run.observes(surface) {
+            true => cells::tally(distinct(items.iter().filter(|item| item.row.surface == surface))),
+            false => Cell::quiet("not observed"),
+        };
+        Entry::new((), [Cell::plain(surface), seen])
+    };
+    Sheet::new("Surfaces", &COLUMNS, Surface::VARIANTS.iter().map(entry))
+}
+
+fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
+    const COLUMNS: [Column; 6] = [
+        Column::number("time").spare(3),
+        Column::prose("role"),
+        Column::prose("what"),
+        Column::word(""),
+        Column::number("count").spare(2),
+        Column::prose("step").spare(1),
+    ];
+    let since = cells::since(pane);
+    // Paths and kernel functions come in thousands, and would bury the rest.
+    let listed =
+        items.iter().filter(|item| !matches!(item.row.surface, Surface::Path | Surface::Kfunc));
+    let mut news: Vec<(&Item, &Sighting)> = listed
+        .filter_map(|item| match since {
+            Some(_) => Some((item, item.novelty?)),
+            None => {
+                let first =
+                    |seen: &&Sighting| (seen.row.outcome != Outcome::Refused, seen.first_seen);
+                Some((item, item.sightings().min_by_key(first)?))
+            }
+        })
+        .collect();
+    news.reverse();
+    news.sort_by_key(|(_, seen)| (seen.row.outcome != Outcome::Refused, Reverse(seen.first_seen)));
+    let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
+    let entries = news.iter().map(|(item, Sighting { row, first_seen, .. })| {
+        let what = match row.surface {
+            Surface::Syscall => describe::row(row),
+            surface => format!("{surface} {}", describe::row(row)),
+        };
+        let ending = (!row.outcome.reached_kernel()).then(|| cells::ending(row));
+        let cells = [
+            cells::time(*first_seen),
+            Cell::plain(&row.role),
+            Cell::new(what, style),
+            Cell::maybe(ending, cells::ending_style(row.outcome)),
+            cells::count(item.count()),
+            Cell::maybe(row.step.as_ref(), theme::QUIET),
+        ];
+        Entry::new(Subject::Item(item.id), cells)
+    });
+    match since {
+        Some(ref since) => Sheet::new(lens.title(&format!("New {since}")), &COLUMNS, entries)
+            .when_empty("nothing new"),
+        None => Sheet::new(lens.title("First seen, latest first"), &COLUMNS, entries),
+    }
+}

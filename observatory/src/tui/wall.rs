@@ -1,0 +1,92 @@
+//! Shows runs side by side while other code carries them out.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+};
+
+use anyhow::Result;
+
+use super::{
+    Feed,
+    app::{App, Source},
+    screen,
+    terminal::Terminal,
+};
+use crate::{
+    footprint::{Live, Run},
+    interrupt,
+    text::Text,
+};
+
+/// Where the code that makes runs hangs them up to be seen.
+#[derive(Default)]
+pub struct Wall(Mutex<Hung>);
+
+#[derive(Default)]
+struct Hung {
+    runs: Vec<(String, Live)>,
+    words: Text,
+    failures: Vec<Text>,
+    done: bool,
+}
+
+impl Wall {
+    /// Shows a run, in place of any earlier one of that name.
+    pub fn add(&self, name: &str, live: Live) {
+        let runs = &mut self.hung().runs;
+        match runs.iter_mut().find(|(known, _)| known == name) {
+            Some((_, earlier)) => *earlier = live,
+            None => runs.push((name.to_owned(), live)),
+        }
+    }
+
+    /// Sets the status line.
+    pub fn say(&self, words: impl Into<Text>) {
+        self.hung().words = words.into();
+    }
+
+    /// Keeps in the status line why a run could not be made.
+    pub fn fail(&self, why: impl Into<Text>) {
+        self.hung().failures.push(why.into());
+    }
+
+    fn hung(&self) -> MutexGuard<'_, Hung> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Feed for &Wall {
+    fn poll(&mut self) -> Result<Text> {
+        let Hung { words, failures, done, .. } = &*self.hung();
+        let state = if *done { "finished; q prints the summary" } else { words };
+        let failures = failures.iter().map(|why| format!("FAILED {why} · "));
+        Ok((failures.collect::<String>() + state).into())
+    }
+
+    fn read(&self, visit: &mut dyn FnMut(&Run)) {
+        self.hung().runs.iter().for_each(|(_, live)| live.read(&mut *visit));
+    }
+}
+
+/// Does `work` on this thread with the screen on another, and returns once both have ended.
+///
+/// If the user quits before the work is done, the work is interrupted as by Ctrl-C.
+pub fn beside<T>(work: impl FnOnce(&Wall) -> T) -> Result<T> {
+    let (terminal, wall) = (Terminal::open()?, Wall::default());
+    thread::scope(|scope| {
+        let viewer = scope.spawn(|| {
+            let show = || screen::show(terminal, &mut App::new(Source::Live(&mut &wall)));
+            let shown = panic::catch_unwind(AssertUnwindSafe(show));
+            if !wall.hung().done && interrupt::received().is_none() {
+                interrupt::request();
+            }
+            shown
+        });
+        let result = work(&wall);
+        wall.hung().done = true;
+        viewer.join().flatten().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
+        Ok(result)
+    })
+}
