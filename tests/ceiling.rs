@@ -1,7 +1,9 @@
 //! The ceiling, against the real kernel's verdicts and real engines' policies.
 
+mod engines;
 mod oracle;
 mod random;
+mod shown;
 
 use std::{collections::BTreeMap, env};
 
@@ -14,10 +16,14 @@ use observatory::{
 use crate::support::{Subject, Trial};
 use random::Generator;
 
-pub const SUBJECTS: &[Subject] = &[];
+pub const SUBJECTS: &[Subject] = &[("uneven-threads", shown::uneven_threads)];
 
 pub fn tests() -> Vec<Trial> {
-    trials![random_stacks_get_the_kernels_verdicts, malformed_filters_are_those_the_kernel_rejects]
+    let analysis = trials![
+        random_stacks_get_the_kernels_verdicts,
+        malformed_filters_are_those_the_kernel_rejects,
+    ];
+    [analysis, engines::tests(), shown::tests()].into_iter().flatten().collect()
 }
 
 /// `OBSERVATORY_SEEDS=5000` makes a long run of the random tests.

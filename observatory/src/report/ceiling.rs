@@ -35,9 +35,7 @@ pub fn text(footprint: &Footprint, wanted: &[Pattern]) -> String {
         return "No thread ended in, or now has, a role that was asked for.\n".into();
     }
     let mut parts = vec![overview(&roles) + &caveats(footprint)];
-    let shares_role =
-        |group: &RoleCeiling| roles.iter().filter(|g| g.role == group.role).count() > 1;
-    parts.extend(roles.iter().map(|group| section(group, shares_role(group))));
+    parts.extend(roles.iter().enumerate().map(|(at, group)| section(group, &roles, &roles[..at])));
     parts.join("\n")
 }
 
@@ -115,14 +113,21 @@ fn caveats(footprint: &Footprint) -> String {
     caveats.iter().filter(|(applies, _)| *applies).map(|(_, text)| paragraph("", text)).collect()
 }
 
-fn section(group: &RoleCeiling, shares_role: bool) -> String {
+fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) -> String {
+    let shares_role = all.iter().filter(|other| other.role == group.role).count() > 1;
+    // Programs that inherit one filter would each repeat its long lists.
+    let shown_before = earlier.iter().find(|other| {
+        other.ceiling().zip(group.ceiling()).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    });
+    let ceiling = group.ceiling().filter(|_| shown_before.is_none());
     let mut table = Table::labelled().indented(2);
     table.row([
         "filter".to_owned(),
         match &group.filter {
             Filter::None => "NONE: every syscall is open to these threads".into(),
             Filter::Lost => "installed, but the recording does not hold it".into(),
-            Filter::Known(ceiling) => extent(ceiling),
+            Filter::Known(ceiling) => shown_before
+                .map_or_else(|| extent(ceiling), |other| format!("the same as {}'s", other.role)),
         },
     ]);
     for held in group.privileges.iter().take(MOST_PRIVILEGES) {
@@ -131,15 +136,15 @@ fn section(group: &RoleCeiling, shares_role: bool) -> String {
     if group.privileges.len() > MOST_PRIVILEGES {
         table.row(["", "and others; `show --format json` has them all"]);
     }
-    if let Some(ceiling) = group.ceiling() {
+    if let Some(ceiling) = ceiling {
         ceiling.malformed().iter().for_each(|problem| table.row(["MALFORMED", problem]));
         ceiling.weaknesses().iter().for_each(|weak| table.row(["WEAKNESS", &weak.to_string()]));
     }
     let beyond = group.used_beyond();
     let lists: [(&str, Vec<&Text>); 6] = [
         ("used", group.used.iter().filter(|name| !beyond.contains(name)).collect()),
-        ("never used", group.never_used()),
-        ("undecided", named(group, Access::Undecided).unwrap_or_default()),
+        ("never used", ceiling.map(|_| group.never_used()).unwrap_or_default()),
+        ("undecided", ceiling.iter().flat_map(|c| c.names(NATIVE, Access::Undecided)).collect()),
         ("tried, refused", group.refused.iter().collect()),
         ("before the filter", group.before_filter.iter().collect()),
         ("under other filters", beyond),
@@ -148,7 +153,7 @@ fn section(group: &RoleCeiling, shares_role: bool) -> String {
         table.row([format!("{label} ({})", names.len()), join(names, " ")]);
     }
     let mut conditions = Table::labelled().indented(4);
-    if let Some(ceiling) = group.ceiling() {
+    if let Some(ceiling) = ceiling {
         refusals(ceiling, &mut table);
         for name in ceiling.names(NATIVE, Access::Conditional) {
             conditions.row([format!("{name}:"), ceiling.calls(NATIVE)[name].to_string()]);
@@ -194,10 +199,6 @@ fn fate(verdicts: Verdicts) -> String {
         (Access::Conditional, _) => "some are allowed".into(),
         (access, _) => access.to_string(),
     }
-}
-
-fn named(group: &RoleCeiling, access: Access) -> Option<Vec<&Text>> {
-    group.ceiling().map(|ceiling| ceiling.names(NATIVE, access).collect())
 }
 
 /// One ABI's part of a ceiling.

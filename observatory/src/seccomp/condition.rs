@@ -20,7 +20,7 @@ const TAKES_A_CONSTANT_FIRST: &str = "clock_getres clock_gettime clock_nanosleep
 pub struct Case(Vec<(Slot, Values)>);
 
 /// Cases that together make up exactly the calls for which `allowed` holds.
-pub fn cases(builder: &mut Builder, allowed: Id) -> Work<Vec<Case>> {
+pub fn cases(builder: &mut Builder, allowed: Id, fields: &[Field]) -> Work<Vec<Case>> {
     if allowed == TRUE {
         return Ok(vec![Case::default()]);
     }
@@ -33,10 +33,11 @@ pub fn cases(builder: &mut Builder, allowed: Id) -> Work<Vec<Case>> {
     }
     rests.sort_by_key(|&rest| rest != TRUE);
 
+    let mask = field_of(fields, slot).map(|field| field.mask);
     let mut all = Vec::new();
     for &rest in &rests {
         let exact = builder.leads_to(allowed, slot.end(), |id, _| id == rest)?;
-        let mut values = Some(Values::of(builder, exact, slot)?);
+        let mut values = Some(Values::of(builder, exact, slot, mask)?);
         if !matches!(values, Some(Values::Listed { negated: false, .. })) {
             // Values that ask less of the later arguments may be counted here too. Without them,
             // "A or B" would read "A, or not A and B".
@@ -47,9 +48,9 @@ pub fn cases(builder: &mut Builder, allowed: Id) -> Work<Vec<Case>> {
                 }
             }
             let wider = builder.leads_to(allowed, slot.end(), |id, _| laxer.contains(&id))?;
-            values = (wider != TRUE).then(|| Values::of(builder, wider, slot)).transpose()?;
+            values = (wider != TRUE).then(|| Values::of(builder, wider, slot, mask)).transpose()?;
         }
-        for Case(later) in cases(builder, rest)? {
+        for Case(later) in cases(builder, rest, fields)? {
             all.push(Case(
                 values.iter().map(|values| (slot, values.clone())).chain(later).collect(),
             ));
@@ -59,6 +60,10 @@ pub fn cases(builder: &mut Builder, allowed: Id) -> Work<Vec<Case>> {
         }
     }
     Ok(all)
+}
+
+fn field_of(fields: &[Field], slot: Slot) -> Option<&Field> {
+    fields.iter().find(|field| Slot::argument(field.arg) == slot)
 }
 
 impl Case {
@@ -98,7 +103,6 @@ impl Case {
     }
 
     fn describe_hiding(&self, fields: &[Field], hidden: impl Fn(Slot, &Values) -> bool) -> String {
-        let field_of = |slot: Slot| fields.iter().find(|field| Slot::argument(field.arg) == slot);
         // The names of a later field may depend on the first, as a socket option on its level.
         let first = fields.first().and_then(|field| {
             match self.0.iter().find(|(slot, _)| *slot == Slot::argument(field.arg))? {
@@ -109,7 +113,7 @@ impl Case {
             }
         });
         let describe = |(slot, values): &(Slot, Values)| {
-            let argument = Argument { slot: *slot, field: field_of(*slot), first };
+            let argument = Argument { slot: *slot, field: field_of(fields, *slot), first };
             match hidden(*slot, values) {
                 true => format!("{} = ?", argument.label()),
                 false => argument.describe(values, self.0.len() == 1),
@@ -155,6 +159,9 @@ impl Argument<'_> {
                     |&(mask, value)| self.describe_list(&arg, mask, &[value], false, false);
                 any_of(patterns.iter().map(describe).collect())
             }
+            Values::AndLarger(small) => {
+                format!("{} (and some values over 32 bits)", self.describe(small, alone))
+            }
             Values::Intricate => format!("{arg} in a set too irregular to list"),
         }
     }
@@ -174,14 +181,16 @@ impl Argument<'_> {
             return format!("{arg} has {} of {flags}", if negated { "some" } else { "none" });
         }
         let list = values.iter().map(|&value| self.show(value)).collect::<Vec<_>>().join(", ");
-        let speaks_for_itself = is_whole
+        let ignores_flags = !is_whole && self.field.is_some_and(|field| field.mask == mask);
+        let flags = if ignores_flags { " (any flags)" } else { "" };
+        let speaks_for_itself = (is_whole || ignores_flags)
             && !negated
             && !is_flags
             && values.iter().any(|&value| self.name(value).is_some());
         let arg = if is_whole { arg.to_owned() } else { format!("{arg} & {mask:#x}") };
         match (values.len(), negated) {
-            (count, _) if speaks_for_itself && (alone || count == 1) => list,
-            _ if speaks_for_itself => format!("{{{list}}}"),
+            (count, _) if speaks_for_itself && (alone || count == 1) => list + flags,
+            _ if speaks_for_itself => format!("{{{list}}}{flags}"),
             (1, false) => format!("{arg} = {list}"),
             (1, true) => format!("{arg} != {list}"),
             (_, false) => format!("{arg} in {{{list}}}"),
@@ -191,8 +200,9 @@ impl Argument<'_> {
 
     fn name(&self, value: u64) -> Option<String> {
         let field = self.field?;
-        let name = field.name(value & field.mask, self.first.unwrap_or(u64::MAX));
-        (!name.starts_with("0x")).then(|| match value & !field.mask {
+        let named = if field.is_flags() { value } else { value & field.mask };
+        let name = field.name(named, self.first.unwrap_or(u64::MAX));
+        (!name.starts_with("0x")).then(|| match value & !named {
             0 => name,
             rest => format!("{name}|{rest:#x}"),
         })
@@ -204,5 +214,5 @@ impl Argument<'_> {
 }
 
 fn number(value: u64) -> String {
-    if value < 256 { value.to_string() } else { format!("{value:#x}") }
+    if value < 32 { value.to_string() } else { format!("{value:#x}") }
 }

@@ -63,7 +63,7 @@ impl Rule {
         let fields = detail.map_or(&[][..], |detail| detail.fields);
         let words = builder.attempt(|builder| {
             let (mut cases, mut terms) = (Vec::new(), BTreeSet::new());
-            for case in condition::cases(builder, allowed)? {
+            for case in condition::cases(builder, allowed, fields)? {
                 let more = case.terms(name, fields);
                 builder.spend(more.iter().map(String::len).sum())?;
                 terms.extend(more.into_iter().map(Text::from));

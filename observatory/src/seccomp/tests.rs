@@ -79,6 +79,7 @@ fn conditions_read_as_they_were_written() {
         rule("mmap", &[(2, "dword", r#"{"masked_eq": 4}"#, 0)]),
         rule("write", &[(2, "qword", r#""le""#, 0x1_0000_0000)]),
         rule("socket", &[eq(0, 1), eq(1, 0x8_0001)]),
+        rule("futex", &[(1, "dword", r#"{"masked_eq": 4294966911}"#, 1)]),
         rule("dup2", &[eq(0, 1)]),
         rule("dup2", &[eq(1, 2)]),
         rule("tgkill", &[eq(0, 4242), eq(2, 6)]),
@@ -86,18 +87,19 @@ fn conditions_read_as_they_were_written() {
     ];
     let ceiling = compiled(&rules.join(","));
     let text = |name: &str| ceiling.calls(X86_64)[name].to_string();
-    assert_eq!(text("ioctl"), "KVM_RUN, KVM_GET_REGS; or KVM_CHECK_EXTENSION and arg2 = 131");
+    assert_eq!(text("ioctl"), "KVM_RUN, KVM_GET_REGS; or KVM_CHECK_EXTENSION and arg2 = 0x83");
     assert_eq!(text("mmap"), "arg2 has none of PROT_EXEC");
     assert_eq!(text("write"), "arg2 <= 0x100000000");
     assert_eq!(text("socket"), "AF_UNIX and SOCK_STREAM|0x80000");
+    assert_eq!(text("futex"), "FUTEX_WAKE (any flags)");
     assert_eq!(text("dup2"), "arg0 = 1; or arg1 = 2");
     assert_eq!((text("read"), text("open")), ("allowed".into(), "trap".into()));
-    assert_eq!(ceiling.open(X86_64).count(), 7);
+    assert_eq!(ceiling.open(X86_64).count(), 8);
     assert_eq!(ceiling.open(Abi::I386).count() + ceiling.open(Abi::X32).count(), 0);
     assert_eq!(ceiling.weaknesses(), []);
 
     let terms = |name: &str| Vec::from_iter(ceiling.calls(X86_64)[name].terms().iter().cloned());
-    assert_eq!(terms("ioctl"), ["KVM_CHECK_EXTENSION and arg2 = 131", "KVM_GET_REGS", "KVM_RUN"]);
+    assert_eq!(terms("ioctl"), ["KVM_CHECK_EXTENSION and arg2 = 0x83", "KVM_GET_REGS", "KVM_RUN"]);
     assert_eq!(terms("tgkill"), ["arg0 = ? and arg2 = 6"]);
     assert_eq!(ceiling.calls(X86_64)["ioctl"].details().unwrap().len(), 3);
     assert_eq!(ceiling.admits(X86_64, "socket", Some("AF_UNIX/SOCK_STREAM")), Some(true));

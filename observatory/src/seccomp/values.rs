@@ -26,20 +26,24 @@ pub enum Values {
     Ranges(Vec<RangeInclusive<u64>>),
     /// Pairs of a mask and a value, one of which matches.
     Patterns(Vec<(u64, u64)>),
+    /// These 32-bit values, and an irregular set of larger ones.
+    AndLarger(Box<Self>),
     /// Too irregular to write down.
     Intricate,
 }
 
 impl Values {
     /// Describes `set`, a function of the bits of one slot that is not constant.
-    pub fn of(builder: &mut Builder, set: Id, slot: Slot) -> Work<Self> {
+    /// `usual_mask` is that by which the argument's values are named, if they are.
+    pub fn of(builder: &mut Builder, set: Id, slot: Slot, usual_mask: Option<u64>) -> Work<Self> {
         let nodes = builder.reachable(set, &Partial::default(), Var::LEAF);
         builder.spend(nodes.len())?;
         let vars = nodes.iter().map(|&id| builder[id].var).filter(|&var| var != Var::LEAF);
         let tested = vars.fold(0, |mask, var| mask | var.mask());
         let width = if tested <= LOW_HALF { LOW_HALF } else { u64::MAX };
         // Neighbouring values leave a few bits untested, and still read best as a list.
-        let mask = if (width & !tested).count_ones() <= 3 { width } else { tested };
+        let is_neighbours = (width & !tested).count_ones() <= 3 && Some(tested) != usual_mask;
+        let mask = if is_neighbours { width } else { tested };
 
         let vars: Vec<Var> = slot.bits(mask).collect();
         let mut lists = Vec::new();
@@ -63,7 +67,17 @@ impl Values {
             None if has_ranges => Self::Ranges(ranges),
             None => match add_patterns(builder, set, (0, 0), &mut patterns) {
                 Some(()) => Self::Patterns(patterns),
-                None => Self::Intricate,
+                None if width == LOW_HALF => Self::Intricate,
+                None => {
+                    let small = Partial::default().with(slot, !LOW_HALF, 0);
+                    match builder.project(set, &Vec::from_iter(slot.bits(LOW_HALF)), &small)? {
+                        TRUE | FALSE => Self::Intricate,
+                        low => match Self::of(builder, low, slot, usual_mask)? {
+                            Self::Intricate => Self::Intricate,
+                            low => Self::AndLarger(Box::new(low)),
+                        },
+                    }
+                }
             },
         })
     }
