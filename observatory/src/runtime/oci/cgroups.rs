@@ -1,4 +1,4 @@
-//! Where a runtime may put the cgroup of a container, so that it can be listed before it is made.
+//! Where a container's cgroup goes: near our own, so that it stays inside the limits set on us.
 
 use std::{
     collections::BTreeSet,
@@ -7,15 +7,35 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
-pub fn candidates(name: &str) -> Result<BTreeSet<PathBuf>> {
-    let read = |path| fs::read(path).with_context(|| format!("cannot read {path}"));
-    let (mounts, own) = (read("/proc/thread-self/mounts")?, read("/proc/self/cgroup")?);
-    Ok(candidates_from(&String::from_utf8_lossy(&mounts), &String::from_utf8_lossy(&own), name))
+const OWN: &str = "/proc/self/cgroup";
+
+fn read(path: &str) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A relative cgroup path keeps the container inside our own limits. Runtimes resolve it below our
-/// cgroup (v1), beside it (v2), or from the root.
+/// The `cgroupsPath` of the configuration.
+pub fn path(name: &str) -> Result<PathBuf> {
+    let unified =
+        statfs("/sys/fs/cgroup").is_ok_and(|it| it.filesystem_type() == CGROUP2_SUPER_MAGIC);
+    let own = read(OWN)?;
+    Ok(match own.lines().find_map(|line| line.strip_prefix("0::")).filter(|_| unified) {
+        // Beside ours, which has tasks and so can have no controllers below it. The path is
+        // absolute because runsc fails on a relative one when we are in the root cgroup.
+        Some(ours) => Path::new(ours).parent().unwrap_or(Path::new("/")).join(name),
+        // Below ours, in each hierarchy.
+        None => name.into(),
+    })
+}
+
+/// Every folder that a runtime may make for that path, so that it can be listed beforehand.
+pub fn candidates(name: &str) -> Result<BTreeSet<PathBuf>> {
+    Ok(candidates_from(&read("/proc/thread-self/mounts")?, &read(OWN)?, name))
+}
+
+/// Runtimes differ on where a relative path starts: at our cgroup, or at one above it.
 fn candidates_from(mounts: &str, own: &str, name: &str) -> BTreeSet<PathBuf> {
     let mut found = BTreeSet::new();
     for mount in mounts.lines() {

@@ -5,11 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use strum::VariantArray;
 
 use crate::{
     input::{parse_toml, read_text},
+    model::Abi,
     names,
     scenario::Profile,
+    text::Text,
 };
 
 const DEFAULT: &str = include_str!("../../../../scenarios/profiles/default.toml");
@@ -73,5 +76,32 @@ fn read_seccomp(path: &Path) -> Result<Value> {
         "{shown} has Docker's `includes` or `excludes`, which only Docker resolves; give the \
          config.json of a container that it started with this profile"
     );
+    let unknown = unknown_syscalls(seccomp);
+    if !unknown.is_empty() {
+        let names = unknown.join(", ");
+        log::warn!(
+            "{shown}: a runtime ignores names that are no x86 syscall: {}",
+            Text::from(names)
+        );
+    }
     Ok(seccomp.clone())
+}
+
+fn unknown_syscalls(seccomp: &Value) -> Vec<String> {
+    let rules = seccomp["syscalls"].as_array().into_iter().flatten();
+    let named =
+        rules.filter_map(|rule| rule["names"].as_array()).flatten().filter_map(Value::as_str);
+    let known = |name| Abi::VARIANTS.iter().any(|&abi| names::syscall_number(abi, name).is_some());
+    named.filter(|name| !known(name)).map(|name| format!("`{name}`")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_syscall_is_noticed() {
+        let rules = serde_json::json!({"syscalls": [{"names": ["ptrace", "ptarce", "mmap2"]}]});
+        assert_eq!(unknown_syscalls(&rules), ["`ptarce`"]);
+    }
 }

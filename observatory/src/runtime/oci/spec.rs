@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{major, minor};
 use serde_json::{Value, json};
 
-use super::profile::Confines;
+use super::{cgroups, profile::Confines};
 use crate::runtime::{AGENT_PATH, Mount, Plan, Profile, Site, site::SCRATCH_PATH};
 
 pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
@@ -41,7 +41,7 @@ pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
         },
         "linux": {
             "namespaces": namespaces,
-            "cgroupsPath": site.name(),
+            "cgroupsPath": cgroups::path(site.name())?,
             "resources": {"devices": [{"allow": privileged, "access": "rwm"}]},
             "maskedPaths": confines.masked_paths,
             "readonlyPaths": confines.readonly_paths,
