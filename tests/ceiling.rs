@@ -33,7 +33,7 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 fn random_stacks_get_the_kernels_verdicts() {
     let mut tally = BTreeMap::<String, usize>::new();
-    for seed in seeds(16) {
+    for seed in seeds(20) {
         let mut generator = Generator::new(seed);
         let stack = generator.stack();
         let mut calls = [(); 48].map(|()| generator.call());

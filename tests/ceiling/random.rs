@@ -40,8 +40,8 @@ impl Generator {
         let rare = [SECCOMP_RET_LOG, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF, 0x0004_0000];
         match self.rng.u8(..10) {
             0..4 => SECCOMP_RET_ALLOW,
-            4..8 => errno,
-            8 => self.pick(&others),
+            4..7 => errno,
+            7 | 8 => self.pick(&others),
             _ => self.pick(&rare),
         }
     }
