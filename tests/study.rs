@@ -1,7 +1,182 @@
-use crate::support::{Subject, Trial};
+//! `study`, on real runtimes: what it finds, what it leaves behind, and its report.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use serde_json::Value;
+
+use crate::{
+    advisories::osv_record,
+    support::{Output, Scratch, Subject, Trial, needs_lab, needs_program, observatory},
+};
 
 pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
-    trials![]
+    trials![
+        measures_an_engine_and_judges_a_product_by_its_pin if || needs_program("runc"),
+        tells_a_products_defaults_from_its_engine if needs_lab,
+        a_runtime_that_fails_costs_only_its_row if || needs_program("runsc"),
+        every_layer_goes_around_a_vmm_and_is_removed if needs_lab,
+        bad_input_is_refused_before_anything_runs,
+    ]
+}
+
+fn sandbox<'a>(study: &'a Value, name: &str) -> &'a Value {
+    study["sandboxes"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()
+}
+
+fn figure(sandbox: &Value, name: &str) -> i64 {
+    sandbox["figures"][name]["number"]
+        .as_i64()
+        .unwrap_or_else(|| panic!("no {name} in {sandbox:#}"))
+}
+
+#[track_caller]
+fn assert_layers(sandbox: &Value, verdict: &str, layers: &[&str]) {
+    for layer in layers {
+        let all = sandbox["layers"].as_array().unwrap();
+        let result = all.iter().find(|result| result["layer"] == *layer).unwrap();
+        assert_eq!(result["verdict"], verdict, "{result}");
+    }
+}
+
+/// Whether the tests' host runs AppArmor, as the lab does, decides this layer.
+fn assert_apparmor_stacks_if_it_can(sandbox: &Value) {
+    let is_enabled =
+        fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|on| on == b"Y\n");
+    let can = is_enabled && needs_program("apparmor_parser").is_ok();
+    assert_layers(sandbox, if can { "stacks" } else { "untestable" }, &["apparmor"]);
+}
+
+/// In the lab, since a privileged guest probes the host's KVM.
+fn tells_a_products_defaults_from_its_engine() {
+    let output = Scratch::new().run(&["study", "--product", "daytona", "--format", "json"]);
+    let study = output.exits(0).prints("Do not run it privileged").json();
+    let (runc, daytona) = (sandbox(&study, "runc"), sandbox(&study, "daytona"));
+    assert_eq!((figure(runc, "unfiltered_roles"), figure(daytona, "unfiltered_roles")), (0, 1));
+    assert!(figure(daytona, "direct_primitives") > figure(runc, "direct_primitives"));
+    assert_eq!(daytona["matrix"]["escape"]["verdict"], "does not qualify");
+    assert!(study["explanations"].as_array().unwrap().iter().any(|it| it["cause"] == "defaults"));
+    assert_layers(daytona, "stacks", &["seccomp", "dropped-capabilities"]);
+    assert_apparmor_stacks_if_it_can(runc);
+}
+
+fn measures_an_engine_and_judges_a_product_by_its_pin() {
+    let scratch = Scratch::new();
+    let pin = "[[pin]]\nsince = 2026-01-01\nversion = '1.3.4'";
+    scratch.write("ours.toml", format!("name = 'ours'\nengine = 'runc'\n{pin}"));
+    let args = ["study", "--product", "ours.toml", "--as-of", "2026-05-21", "-o", "out"];
+    let output = scratch.run(&args).exits(0).complains("runc: with-pids.max");
+    let output = output.prints("a profile, not the product");
+    let study = serde_json::from_slice(&fs::read(scratch.path("out/study.json")).unwrap()).unwrap();
+    let (runc, ours) = (sandbox(&study, "runc"), sandbox(&study, "ours"));
+
+    assert_eq!(runc["matrix"]["escape"]["verdict"], "with caveats");
+    assert_eq!(runc["matrix"]["reconnaissance"]["verdict"], "does not qualify");
+    assert_eq!((figure(ours, "version_age_days"), figure(ours, "open_advisories")), (175, 0));
+    assert_eq!(ours["matrix"]["patches"]["verdict"], "qualifies");
+    assert_layers(runc, "default", &["seccomp", "dropped-capabilities"]);
+    assert_layers(runc, "stacks", &["user-namespace", "no_new_privs", "pids.max"]);
+
+    rebuilds_without_root(&scratch, &output.stdout);
+    takes_the_operators_rules(&scratch);
+    keeps_an_osv_record_as_text(&scratch);
+}
+
+fn rebuilds_without_root(scratch: &Scratch, original: &str) {
+    const NOBODY: u32 = 65_534;
+    // The build folder may be closed to other users.
+    fs::copy(observatory(), scratch.path("observatory")).unwrap();
+    Output::of(scratch.program("chmod").args(["-R", "a+rX", "."])).exits(0);
+    let mut command = scratch.program(scratch.path("observatory"));
+    std::os::unix::process::CommandExt::uid(&mut command, NOBODY);
+    assert_eq!(Output::of(command.args(["study", "--from", "out"])).exits(0).stdout, original);
+}
+
+fn takes_the_operators_rules(scratch: &Scratch) {
+    scratch.write("rules.toml", "\u{feff}[escape]\r\nfails = ['Direct_Primitives > 0']\r\n");
+    let study =
+        scratch.run(&["study", "--from", "out", "--rules", "rules.toml", "--format", "json"]);
+    let study = study.exits(0).json();
+    let cell = &sandbox(&study, "runc")["matrix"]["escape"];
+    assert_eq!(cell["verdict"], "does not qualify");
+    assert_eq!(cell["because"][0]["rule"], "direct_primitives > 0");
+}
+
+fn keeps_an_osv_record_as_text(scratch: &Scratch) {
+    scratch.write("osv.json", osv_record("<b>TEST", "<img src=//host/x> [link](x)"));
+    let report =
+        |format| scratch.run(&["study", "--from", "out", "--osv", "osv.json", "--format", format]);
+    let page =
+        report("html").exits(0).prints("&lt;img src=//host/x&gt;").prints("&lt;b&gt;TEST").stdout;
+    assert!(!page.contains("<img") && !page.contains("<script") && !page.contains("url("));
+    let targets = page.split("href=\"").skip(1);
+    assert!(targets.into_iter().all(|to| to.starts_with('#') || to.starts_with("data:,")));
+    report("markdown").exits(0).prints("`<img` `src=//host/x>` `[link](x)`");
+}
+
+fn a_runtime_that_fails_costs_only_its_row() {
+    let scratch = Scratch::new();
+    let script = "#!/bin/sh\n[ $1 = --version ] && echo runc version 1.2.6 && exit\necho '<i>no' >&2; exit 1";
+    let broken = scratch.write("bin/runc", script);
+    fs::set_permissions(broken, fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", scratch.path("bin").display(), std::env::var("PATH").unwrap());
+    let mut command =
+        scratch.command(&["study", "--runtime", "runc,runsc", "--format", "json", "-o", "."]);
+    let study = Output::of(command.env("PATH", path)).exits(1).complains("runc failed").json();
+    let (runc, runsc) = (sandbox(&study, "runc"), sandbox(&study, "runsc"));
+
+    for question in ["escape", "reconnaissance", "hardening"] {
+        assert_eq!(runc["matrix"][question]["verdict"], "unmeasured");
+    }
+    assert_eq!(runc["matrix"]["patches"]["verdict"], "does not qualify");
+    assert!(fs::read_to_string(scratch.path("study.html")).unwrap().contains("&lt;i&gt;no"));
+
+    assert_eq!((figure(runsc, "direct_primitives"), figure(runsc, "kernel_leaks")), (0, 0));
+    assert!(figure(runsc, "upstream_lag_days") < 0);
+    assert_layers(runsc, "default", &["seccomp", "no_new_privs", "dropped-capabilities"]);
+    assert_apparmor_stacks_if_it_can(runsc);
+}
+
+fn every_layer_goes_around_a_vmm_and_is_removed() {
+    let study =
+        Scratch::new().run(&["study", "--runtime", "libkrun", "--format", "json"]).exits(0).json();
+    let libkrun = sandbox(&study, "libkrun");
+    let added = [
+        "seccomp",
+        "apparmor",
+        "user-namespace",
+        "dropped-capabilities",
+        "no_new_privs",
+        "pids.max",
+    ];
+    assert_layers(libkrun, "stacks", &added);
+    assert_eq!(libkrun["matrix"]["escape"]["verdict"], "unmeasured");
+
+    // Other tests may be running; what they have made is named in a list that still exists.
+    let is_left_over = |name: &str| {
+        name.starts_with("observatory-")
+            && !fs::exists(format!("/run/observatory/{name}.list")).unwrap()
+    };
+    let profiles = fs::read_to_string("/sys/kernel/security/apparmor/profiles").unwrap();
+    assert!(!profiles.split_whitespace().any(is_left_over), "{profiles}");
+    let mut cgroups = fs::read_dir("/sys/fs/cgroup").unwrap().flatten();
+    assert!(!cgroups.any(|cgroup| is_left_over(&cgroup.file_name().to_string_lossy())));
+}
+
+fn bad_input_is_refused_before_anything_runs() {
+    let scratch = Scratch::new();
+    let refused = |args: &[&str]| scratch.run(&[&["study", "-o", "out"], args].concat()).exits(2);
+    scratch.write("rules.toml", "[escape]\nfails = ['leeks > 0']\n");
+    refused(&["--rules", "rules.toml"]).complains("line 2").complains("try `leaks`");
+    refused(&["--product", "daytonna"]).complains("try `daytona`");
+    scratch.write("up.toml", "name = '../up'\nengine = 'runc'\n");
+    refused(&["--product", "up.toml"]).complains("cannot name a product");
+    scratch.write(
+        "pin.toml",
+        "name = 'a'\nengine = 'runsc'\n[[pin]]\nsince = 2026-01-01\nversion = '1.2'",
+    );
+    refused(&["--product", "pin.toml"]).complains("not a version of runsc");
+    refused(&["--from", "."]).complains("holds no study");
+    assert!(!scratch.path("out").exists());
 }

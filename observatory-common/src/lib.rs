@@ -6,3 +6,5 @@ pub mod kernel;
 pub mod leaks;
 #[cfg(feature = "protocol")]
 pub mod protocol;
+#[cfg(feature = "protocol")]
+pub mod survey;

@@ -3,15 +3,18 @@
 mod command;
 mod probe;
 mod serve;
+mod survey;
 mod work;
 
 use std::{env, process::ExitCode};
 
 fn main() -> ExitCode {
     let result = match env::args().nth(1).as_deref() {
+        None => survey::survey(true),
+        Some("--allow-module-load") => survey::survey(false),
         Some("serve") => serve::serve(),
         Some(work::DO_NOTHING) => Ok(()),
-        _ => Err(std::io::Error::other("usage: agent serve")),
+        _ => Err(std::io::Error::other("usage: agent [--allow-module-load]")),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -155,14 +155,7 @@ impl Assessment {
 
     /// Judges what the product pinned on that day, whatever is installed.
     pub fn of_product(product: &Product, engine: &Engine, as_of: Day) -> Result<Self> {
-        for version in product.pins.iter().filter_map(|pin| pin.version.as_ref()) {
-            ensure!(
-                version.scheme() == engine.versions,
-                "{} pins {version}, which is not a version of {}",
-                product.name,
-                engine.name
-            );
-        }
+        product.check_pins(engine)?;
         let pin = product.pin_on(as_of);
         let (version, origin) = match &pin {
             None if product.follows_latest => (engine.releases.out_on(as_of).max(), Origin::Latest),

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Day, MAX_FILE_BYTES, Version, did_you_mean};
+use super::{Day, Engine, MAX_FILE_BYTES, Version, did_you_mean};
 use crate::{input, text::Text};
 
 const BUILT_IN: [(&str, &str); 5] = [
@@ -37,7 +37,7 @@ pub struct Product {
 }
 
 /// The defaults that are applied to the installed engine when it is measured.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProductSettings {
     pub privileged: bool,
@@ -84,6 +84,18 @@ impl Product {
                 did_you_mean(name, Self::built_in_names())
             ),
         }
+    }
+
+    pub fn check_pins(&self, engine: &Engine) -> Result<()> {
+        for version in self.pins.iter().filter_map(|pin| pin.version.as_ref()) {
+            ensure!(
+                version.scheme() == engine.versions,
+                "{} pins {version}, which is not a version of {}",
+                self.name,
+                engine.name
+            );
+        }
+        Ok(())
     }
 
     /// The pin in force on a day, dated from when the product first took that version.

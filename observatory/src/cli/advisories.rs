@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::{
     catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv, wording},
+    study,
     text::Text,
 };
 
@@ -118,7 +119,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn installed(engine: &Engine) -> Result<Subject> {
-    let output = std::process::Command::new(&*engine.name).arg("--version").output();
-    let output = output.with_context(|| format!("{} is not on PATH", engine.name))?;
-    Subject::parse(&String::from_utf8_lossy(&output.stdout), Origin::Installed, engine)
+    Subject::parse(&study::installed_build(engine.name.parse()?)?, Origin::Installed, engine)
 }

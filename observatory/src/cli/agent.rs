@@ -1,9 +1,109 @@
 //! `observatory agent`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::{
+    fs::{File, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`agent` is not built yet")
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::advisories::Format;
+use crate::{
+    leak::Survey,
+    recording::create_private,
+    report::{self, Align, Table, format::join},
+    runtime::AGENT,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write the agent, a static program; run it in your sandbox and save what it prints
+    Write { file: PathBuf },
+    /// Report on what the agent printed; do it on the host that ran the sandbox
+    Read {
+        /// The agent's output, or - for standard input
+        file: PathBuf,
+        /// Also show what the guest read, though it may be the host's value
+        #[arg(long)]
+        keep_leaked_values: bool,
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        format: Format,
+    },
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    format: u32,
+    #[serde(flatten)]
+    survey: &'a Survey,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    match args.action {
+        Action::Write { file } => write(&file).map(|()| ExitCode::SUCCESS),
+        Action::Read { file, keep_leaked_values, format } => {
+            let survey = read(&file, keep_leaked_values)
+                .with_context(|| format!("cannot read {}", file.display()))?;
+            super::print(&match format {
+                Format::Text => text(&survey),
+                Format::Json => {
+                    serde_json::to_string_pretty(&Answer { format: 1, survey: &survey })? + "\n"
+                }
+            })?;
+            if !survey.complete {
+                log::warn!("the agent's output is cut or damaged, so some results are missing");
+            }
+            Ok(if survey.complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        }
+    }
+}
+
+fn write(path: &Path) -> Result<()> {
+    let mut file = create_private(path)?;
+    let mut write = || -> io::Result<()> {
+        file.write_all(AGENT)?;
+        // It holds no secret, and the sandbox's user is seldom ours. A device keeps its mode.
+        if file.metadata()?.is_file() {
+            file.set_permissions(Permissions::from_mode(0o755))?;
+        }
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read(path: &Path, keep_values: bool) -> Result<Survey> {
+    if path == Path::new("-") {
+        Survey::read(io::stdin().lock(), keep_values)
+    } else {
+        Survey::read(File::open(path)?, keep_values)
+    }
+}
+
+fn text(survey: &Survey) -> String {
+    let columns = ["primitive", "open", "result", "note"].map(|heading| (heading, Align::Left));
+    let mut table = Table::new(columns).indented(2);
+    for result in &survey.primitives {
+        let open = match &*result.guest {
+            "skipped" | "timeout" => "unknown",
+            _ if result.works => "yes",
+            _ => "no",
+        };
+        table.row([&result.name, open, &result.guest, &join(&result.note, "")]);
+    }
+    let working = survey.primitives.iter().filter(|result| result.works).count();
+    format!(
+        "Primitives: {working} of {} work in the guest. Nothing watched whether they reach the host.\n{table}\n{}",
+        survey.primitives.len(),
+        report::leaks::listing(&survey.leaks)
+    )
 }

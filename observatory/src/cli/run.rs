@@ -130,7 +130,11 @@ fn print(attempts: &[Attempt]) -> Result<()> {
         .collect();
     let recorded: Vec<_> =
         contenders.iter().filter_map(|&(name, result)| Some((name, result.ok()?))).collect();
-    let parts = [report::side_by_side(&contenders), report::primitives::side_by_side(&recorded)];
+    let parts = [
+        report::side_by_side(&contenders),
+        report::primitives::side_by_side(&recorded),
+        report::leaks::side_by_side(&recorded),
+    ];
     super::print(&join(parts.iter().filter(|part| !part.is_empty()), "\n"))
 }
 

@@ -1,9 +1,163 @@
 //! `observatory study`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::{
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`study` is not built yet")
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+use strum::VariantArray;
+
+use super::advisories::CatalogArgs;
+use crate::{
+    catalog::{Catalog, Day, Product},
+    interrupt,
+    recording::{create_private, create_private_dir},
+    runtime::{self, Runtime, Settings},
+    study::{Bench, DEFAULT_RULES, Measurement, Rules, Study, Subject, page},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The runtimes to measure [default: all that work here]
+    #[arg(long, value_name = "R,…", value_delimiter = ',', value_parser = Runtime::named)]
+    runtime: Vec<Runtime>,
+    /// Measure an engine with a product's defaults, beside its own: e2b, arrakis, microsandbox,
+    /// gvisor, daytona, or your own FILE.toml
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    product: Vec<String>,
+    /// A folder for the recordings, and the report as JSON, Markdown and HTML
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Run nothing, and report on the recordings in this folder; needs no root
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "kernel", "allow_module_load"])]
+    from: Option<PathBuf>,
+    /// Your own rules for the matrix
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+    /// Print the built-in rules, to start your own from
+    #[arg(long, exclusive = true)]
+    print_rules: bool,
+    #[command(flatten)]
+    catalog: CatalogArgs,
+    /// The kernel that the microVMs boot
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// Also run the probes that could make the host load a kernel module
+    #[arg(long)]
+    allow_module_load: bool,
+    /// What to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+    Html,
+}
+
+impl Format {
+    fn render(self, study: &Study) -> Result<String> {
+        Ok(match self {
+            Self::Text => page::text(study),
+            Self::Json => serde_json::to_string_pretty(study)? + "\n",
+            Self::Markdown => page::markdown(study),
+            Self::Html => page::html(study),
+        })
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if args.print_rules {
+        return super::print(DEFAULT_RULES).map(|()| ExitCode::SUCCESS);
+    }
+    // All that the user typed is checked before the slow part.
+    let rules = Rules::load(args.rules.as_deref())?;
+    let (catalog, _) = args.catalog.load()?;
+    let measured = match &args.from {
+        Some(folder) => Measurement::load_all(folder)?,
+        None => measure(&args, &subjects(&args, &catalog)?)?,
+    };
+    let measured_on = measured.iter().map(|measurement| measurement.manifest.as_of).max();
+    let as_of = args.catalog.as_of.or(measured_on).unwrap_or_else(Day::today);
+    catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
+    let study = Study::new(&measured, &catalog, rules, as_of)?;
+    super::print(&args.format.render(&study)?)?;
+    if let Some(folder) = &args.output {
+        write_reports(&study, folder)?;
+    }
+    let failures = study.failures().inspect(|(name, why)| log::warn!("{name} failed: {why}"));
+    Ok(if failures.count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Engines first. A product brings its engine along, so that its defaults have a baseline.
+fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
+    let mut products: Vec<Subject> = Vec::new();
+    for name in &args.product {
+        let product = Subject::of_product(Product::load(name)?, catalog)?;
+        let is_new = products.iter().all(|other| other.name() != product.name());
+        ensure!(is_new, "two products are called {}; name each once", product.name());
+        products.push(product);
+    }
+    let takes_all = args.runtime.is_empty() && products.is_empty();
+    let is_wanted = |runtime: &Runtime| {
+        let works = || {
+            let settings = Settings { kernel: args.kernel.clone(), ..Settings::default() };
+            let warn = |lack: &_| log::warn!("{runtime} is left out: {lack}");
+            runtime.find(&settings).inspect_err(warn).is_ok()
+        };
+        let is_implied = takes_all || products.iter().any(|product| product.runtime == *runtime);
+        args.runtime.contains(runtime) || (is_implied && works())
+    };
+    let engines = Runtime::VARIANTS.iter().copied().filter(is_wanted);
+    let mut all: Vec<_> = engines.map(|runtime| Subject { runtime, product: None }).collect();
+    all.extend(products);
+    ensure!(!all.is_empty(), "no runtime works here; `observatory doctor` says what each lacks");
+    Ok(all)
+}
+
+fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
+    runtime::isolate_mounts()?;
+    interrupt::catch()?;
+    let spinner = ProgressBar::new_spinner();
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    let progress = |sandbox: &str, run: &str| {
+        let place = subjects.iter().position(|subject| subject.name() == sandbox).unwrap_or(0);
+        let line = format!("[{}/{}] {sandbox}: {run}", place + 1, subjects.len());
+        if io::stderr().is_terminal() {
+            spinner.set_message(line);
+        } else {
+            let _ = writeln!(io::stderr(), "{line}");
+        }
+    };
+    let bench = Bench {
+        folder: args.output.as_deref(),
+        as_of: args.catalog.as_of.unwrap_or_else(Day::today),
+        kernel: args.kernel.clone(),
+        allow_module_load: args.allow_module_load,
+        progress: &progress,
+    };
+    let measured = bench.measure(subjects);
+    spinner.finish_and_clear();
+    measured
+}
+
+fn write_reports(study: &Study, folder: &Path) -> Result<()> {
+    create_private_dir(folder)?;
+    for (name, format) in
+        [("study.json", Format::Json), ("study.md", Format::Markdown), ("study.html", Format::Html)]
+    {
+        let path = folder.join(name);
+        let written = create_private(&path)?.write_all(format.render(study)?.as_bytes());
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let _ = writeln!(io::stderr(), "The report is in {}", folder.join("study.html").display());
+    Ok(())
 }

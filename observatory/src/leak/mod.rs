@@ -1,11 +1,15 @@
 //! Compares what a guest read with the same read on the host. See docs/leaks.md.
 
+mod survey;
+
 use std::{
     fs,
     path::{Component, Path, PathBuf},
 };
 
 use observatory_common::leaks::{Likeness, MAX_VALUES, PROBES, Probe, Reading};
+
+pub use survey::Survey;
 
 use crate::model::{Leak, LeakVerdict};
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_common::leaks::PROBES;
+
 use super::{Align, Table, format::join};
 use crate::{
     footprint::Footprint,
@@ -10,8 +12,32 @@ use crate::{
 
 /// The reads under their verdicts, the leaks first. Empty if the scenario made none.
 pub fn text(footprint: &Footprint) -> String {
+    listing(footprint.runs().flat_map(|run| &run.leaks))
+}
+
+/// A column for each runtime that made the reads. It is empty if none did.
+pub fn side_by_side(footprints: &[(&str, &Footprint)]) -> String {
+    let leaks = |footprint| Footprint::runs(footprint).flat_map(|run| &run.leaks);
+    let columns: Vec<_> = footprints.iter().filter(|(_, it)| leaks(it).next().is_some()).collect();
+    let headings = ["read"].into_iter().chain(columns.iter().map(|(name, _)| *name));
+    let mut table = Table::new(headings.map(|heading| (heading, Align::Left))).indented(2);
+    for probe in PROBES {
+        let cells = columns.iter().map(|(_, footprint)| {
+            let answers = leaks(footprint).filter(|leak| leak.name == probe.name);
+            join(answers.map(|leak| leak.verdict).collect::<BTreeSet<_>>(), "/")
+        });
+        table.row([probe.name.to_owned()].into_iter().chain(cells));
+    }
+    match columns[..] {
+        [] => String::new(),
+        [(_, only)] => text(only),
+        _ => format!("Leaks: each read in the guest, against the same read on the host\n{table}"),
+    }
+}
+
+pub fn listing<'a>(leaks: impl IntoIterator<Item = &'a Leak>) -> String {
     let mut verdicts = BTreeMap::<LeakVerdict, BTreeMap<&str, &Leak>>::new();
-    for leak in footprint.runs().flat_map(|run| &run.leaks) {
+    for leak in leaks {
         verdicts.entry(leak.verdict).or_default().insert(&leak.name, leak);
     }
     let reads: BTreeSet<_> = verdicts.values().flat_map(BTreeMap::keys).collect();

@@ -1,1 +1,120 @@
-//! The six-axis study.
+//! The six-axis study. See docs/study.md.
+//!
+//! A [`Bench`] runs the sandboxes and gives a [`Measurement`] of each. All the rest needs no root:
+//! a [`Study`] is worked out from measurements, the catalog and the rules, and [`page`] prints it.
+
+mod axis;
+mod cause;
+mod entry;
+mod figure;
+mod finding;
+mod hardening;
+mod matrix;
+mod measure;
+mod measurement;
+pub mod page;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use entry::Entry;
+pub use matrix::{DEFAULT_RULES, Rules};
+pub use measure::{Bench, Subject, installed_build};
+pub use measurement::Measurement;
+use serde::Serialize;
+use strum::VariantArray;
+
+use crate::{
+    catalog::{Assessment, Catalog, Day, Edition, Isolation},
+    text::Text,
+};
+
+const LIGHT: &str = "light";
+const HEAVY: &str = "heavy";
+const PRIMITIVES: &str = "primitives";
+const LEAKS: &str = "leaks";
+const SCENARIOS: [&str; 4] = [LIGHT, HEAVY, PRIMITIVES, LEAKS];
+
+const THREAT_MODEL: &str = "One operator runs code that they do not trust, on machines that they \
+    do. The code may be root in its sandbox and wants to reach or learn about the host. Other \
+    tenants, hardware side channels and the network are out of scope.";
+
+/// The whole report, as data. It has no score and no overall rank.
+#[derive(Debug, Serialize)]
+pub struct Study {
+    format: u32,
+    threat_model: &'static str,
+    as_of: Day,
+    catalog: Edition,
+    /// A warning, if the catalog is too old for `as_of`.
+    stale: Option<Text>,
+    rules: Rules,
+    sandboxes: Vec<Sandbox>,
+    orders: Vec<axis::Order>,
+    explanations: Vec<cause::Explanation>,
+    /// Every engine of the catalog, whether or not it ran.
+    engines: Vec<EngineClass>,
+    findings: Vec<finding::Finding>,
+}
+
+/// A row of the matrix.
+#[derive(Debug, Serialize)]
+struct Sandbox {
+    matrix: BTreeMap<matrix::Question, matrix::Cell>,
+    figures: matrix::Figures,
+    #[serde(flatten)]
+    entry: Entry,
+}
+
+#[derive(Debug, Serialize)]
+struct EngineClass {
+    engine: Text,
+    isolation: Isolation,
+    continuous_fuzzer: Option<Text>,
+    unmeasured: bool,
+}
+
+impl Study {
+    pub fn new(
+        measured: &[Measurement],
+        catalog: &Catalog,
+        rules: Rules,
+        as_of: Day,
+    ) -> Result<Self> {
+        let entries = measured.iter().map(|measurement| Entry::new(measurement, catalog, as_of));
+        let mut entries = entries.collect::<Result<Vec<_>>>()?;
+        entries.sort_by_key(|entry| (entry.runtime, entry.product.is_some(), entry.name.clone()));
+        let engines = catalog.engines.iter().map(|engine| EngineClass {
+            engine: engine.name.clone(),
+            isolation: engine.isolation,
+            continuous_fuzzer: engine.fuzzing.continuous.clone(),
+            unmeasured: Assessment::new(engine, None, as_of).unmeasured,
+        });
+        let row = |entry: Entry| {
+            let figures = figure::Figure::VARIANTS.iter().map(|&it| (it, it.of(&entry))).collect();
+            Sandbox { matrix: rules.cells(&figures), figures, entry }
+        };
+        Ok(Self {
+            format: measurement::FORMAT,
+            threat_model: THREAT_MODEL,
+            as_of,
+            catalog: catalog.edition.clone(),
+            stale: catalog.staleness(as_of),
+            orders: axis::Axis::VARIANTS.iter().map(|axis| axis.order(&entries)).collect(),
+            explanations: cause::explain(&entries),
+            engines: engines.collect(),
+            findings: finding::findings(&entries),
+            sandboxes: entries.into_iter().map(row).collect(),
+            rules,
+        })
+    }
+
+    /// Each sandbox that did not do all its work, with why.
+    pub fn failures(&self) -> impl Iterator<Item = (&Text, &Text)> {
+        self.entries().flat_map(|entry| entry.failures.iter().map(move |why| (&entry.name, why)))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.sandboxes.iter().map(|sandbox| &sandbox.entry)
+    }
+}

@@ -1,0 +1,142 @@
+//! One sandbox on all six axes: what its recordings show, and what the catalog says.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Serialize;
+use strum::VariantArray;
+
+use super::{
+    HEAVY, LEAKS, LIGHT, PRIMITIVES, SCENARIOS,
+    hardening::{Layer, LayerResult, is_exposed},
+    measurement::{Measurement, trial_name},
+};
+use crate::{
+    catalog::{Assessment, Catalog, Day, Origin, Product, Subject},
+    footprint::Run,
+    model::{Gap, GapKind, Host, Leak, Phase, Primitive, Role, Surface},
+    primitive,
+    report::describe,
+    runtime::Runtime,
+    seccomp::{self, Filter},
+    text::Text,
+};
+
+/// A part that is `None` was not measured, and `failures` or `gaps` says why.
+#[derive(Clone, Debug, Serialize)]
+pub struct Entry {
+    pub name: Text,
+    pub runtime: Runtime,
+    /// If set, this is the installed engine under that profile, and not the product itself.
+    pub product: Option<Product>,
+    /// The version that ran. `desk` judges a product by its pin instead.
+    pub version: Option<Text>,
+    pub settings: Vec<Text>,
+    pub host: Option<Host>,
+    pub failures: Vec<Text>,
+    pub gaps: BTreeSet<Text>,
+    pub light: Option<Syscalls>,
+    pub heavy: Option<Syscalls>,
+    /// Of the roles that run or serve the guest, under `heavy`.
+    pub ceilings: Option<Vec<RoleFilter>>,
+    pub primitives: Option<Vec<Primitive>>,
+    pub leaks: Option<Vec<Leak>>,
+    pub layers: Option<Vec<LayerResult>>,
+    pub desk: Assessment,
+}
+
+/// How many distinct syscalls reached the host kernel.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Syscalls {
+    pub workload: usize,
+    pub whole_run: usize,
+}
+
+/// Threads of one role with the same filters.
+#[derive(Clone, Debug, Serialize)]
+pub struct RoleFilter {
+    pub role: Role,
+    pub threads: u64,
+    pub filtered: bool,
+    /// How many native syscalls its filters leave open. `None` with no filter, or a lost one.
+    pub allowed: Option<usize>,
+    pub used: usize,
+}
+
+impl Entry {
+    pub fn new(measurement: &Measurement, catalog: &Catalog, as_of: Day) -> Result<Self> {
+        let manifest = &measurement.manifest;
+        let engine = catalog.engine(manifest.runtime.into())?;
+        let desk = match &manifest.product {
+            Some(product) => Assessment::of_product(product, engine, as_of)?,
+            None => {
+                let parse = |build| Subject::parse(build, Origin::Installed, engine).ok();
+                Assessment::new(engine, manifest.build.as_deref().and_then(parse).as_ref(), as_of)
+            }
+        };
+        let passed = |name| measurement.passed(name).ok();
+        let run = |name| passed(name).map(|evidence| evidence.run);
+        let sandbox = measurement.runs.get(LIGHT).and_then(Run::sandbox);
+        let tried = SCENARIOS.into_iter().filter(|name| *name == LIGHT || run(LIGHT).is_some());
+        let failure = |name| Some(format!("{name}: {}", measurement.passed(name).err()?).into());
+        let gaps = measurement.runs.iter().flat_map(|(name, run)| {
+            let losses = run.gaps().filter(|gap| gap.kind != GapKind::Failed);
+            losses.map(move |gap| format!("{name}: {}", describe::gap(gap)).into())
+        });
+        let layers = passed(HEAVY).map(|plain| {
+            let trial = |layer| measurement.evidence(&trial_name(layer));
+            Layer::VARIANTS.iter().map(|&it| LayerResult::new(it, &plain, trial(it))).collect()
+        });
+        Ok(Self {
+            name: manifest.name().into(),
+            runtime: manifest.runtime,
+            product: manifest.product.clone(),
+            version: sandbox.and_then(|sandbox| sandbox.version.clone()),
+            settings: sandbox.map(|sandbox| sandbox.settings.clone()).unwrap_or_default(),
+            host: measurement.runs.values().next().map(|run| run.header.host.clone()),
+            failures: tried.filter_map(failure).collect(),
+            gaps: gaps.collect(),
+            light: run(LIGHT).and_then(Syscalls::of),
+            heavy: run(HEAVY).and_then(Syscalls::of),
+            ceilings: run(HEAVY).and_then(RoleFilter::all_of),
+            primitives: run(PRIMITIVES).map(primitive::verdicts),
+            leaks: run(LEAKS).map(|run| run.leaks.clone()).filter(|leaks| !leaks.is_empty()),
+            layers,
+            desk,
+        })
+    }
+}
+
+impl Syscalls {
+    fn of(run: &Run) -> Option<Self> {
+        let distinct = |phase: Option<Phase>| {
+            let rows = run.rows().map(|(row, _)| row).filter(|row| {
+                row.surface == Surface::Syscall
+                    && row.outcome.reached_kernel()
+                    && phase.is_none_or(|phase| row.phase == phase)
+            });
+            rows.map(|row| (&row.name, row.abi)).collect::<BTreeSet<_>>().len()
+        };
+        let hides_names = |gap: &Gap| {
+            gap.kind != GapKind::LostDetail && gap.spoils_rows(Some(Surface::Syscall), None, None)
+        };
+        (!run.gaps().any(hides_names))
+            .then(|| Self { workload: distinct(Some(Phase::Workload)), whole_run: distinct(None) })
+    }
+}
+
+impl RoleFilter {
+    fn all_of(run: &Run) -> Option<Vec<Self>> {
+        let exposed = seccomp::roles([run]).into_iter().filter(|group| is_exposed(&group.role));
+        let all: Vec<_> = exposed
+            .map(|group| Self {
+                threads: group.threads,
+                filtered: !matches!(group.filter, Filter::None),
+                allowed: group.used_of_open().map(|(_, open)| open),
+                used: group.used_of_open().map_or(group.used.len(), |(used, _)| used),
+                role: group.role,
+            })
+            .collect();
+        (!all.is_empty() && !run.gaps().any(Gap::spoils_confinement)).then_some(all)
+    }
+}

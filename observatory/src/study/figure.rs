@@ -1,0 +1,160 @@
+//! The numbers that rules, orders and findings speak of, each with the evidence behind it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Entry, hardening::LayerVerdict};
+use crate::{
+    catalog::{Impact, Standing},
+    model::{LeakVerdict, Primitive, PrimitiveVerdict, vocabulary},
+    text::Text,
+};
+
+vocabulary! {
+    /// docs/study.md says what each counts.
+    Figure {
+        WorkloadSyscalls = "workload_syscalls",
+        UnfilteredRoles = "unfiltered_roles",
+        DirectPrimitives = "direct_primitives",
+        RelayedPrimitives = "relayed_primitives",
+        SkippedPrimitives = "skipped_primitives",
+        NestedKvm = "nested_kvm",
+        Leaks = "leaks",
+        KernelLeaks = "kernel_leaks",
+        IdentityLeaks = "identity_leaks",
+        DefaultLayers = "default_layers",
+        StackingLayers = "stacking_layers",
+        BreakingLayers = "breaking_layers",
+        UntestableLayers = "untestable_layers",
+        AdvisoriesEver = "advisories_ever",
+        RecentAdvisories = "recent_advisories",
+        RecentEscapes = "recent_escapes",
+        OpenAdvisories = "open_advisories",
+        OpenEscapes = "open_escapes",
+        LongestOpenDays = "longest_open_days",
+        VersionAgeDays = "version_age_days",
+        ReleasesBehind = "releases_behind",
+        UpstreamLagDays = "upstream_lag_days",
+        ContinuousFuzzer = "continuous_fuzzer",
+        FuzzHarnesses = "fuzz_harnesses",
+    }
+}
+
+/// The leaks that tell one machine from every other of its kind.
+const IDENTIFYING: [&str; 8] = [
+    "boot-id",
+    "hostname",
+    "machine-id",
+    "board-serial",
+    "product-uuid",
+    "disk-serials",
+    "mac-addresses",
+    "host-processes",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Value {
+    pub number: i64,
+    /// The things that were counted, if they have names.
+    pub of: Vec<Text>,
+}
+
+impl Value {
+    fn counting(items: impl IntoIterator<Item = Text>) -> Self {
+        let of: Vec<_> = items.into_iter().collect();
+        Self { number: of.len().try_into().unwrap_or(i64::MAX), of }
+    }
+
+    fn plain(number: impl TryInto<i64>) -> Self {
+        Self { number: number.try_into().unwrap_or(i64::MAX), of: Vec::new() }
+    }
+}
+
+impl Figure {
+    /// `None` if it was not measured, which is never the same as 0.
+    pub fn of(self, entry: &Entry) -> Option<Value> {
+        let desk = &entry.desk;
+        let downstream = desk.downstream.as_ref();
+        let primitives = |verdict| primitives(entry, |primitive| primitive.verdict == verdict);
+        let advisories = |wanted: fn(&Standing) -> bool| {
+            Value::counting(
+                desk.advisories.iter().filter(|it| wanted(it)).map(|it| it.advisory.id.clone()),
+            )
+        };
+        // An engine that nobody has looked at has no count of faults, open or closed.
+        let examined = |value| (!desk.unmeasured).then_some(value);
+        match self {
+            Self::WorkloadSyscalls => entry.heavy.map(|heavy| Value::plain(heavy.workload)),
+            Self::UnfilteredRoles => {
+                let bare = entry.ceilings.as_ref()?.iter().filter(|group| !group.filtered);
+                Some(Value::counting(
+                    bare.map(|group| group.role.0.clone()).collect::<BTreeSet<_>>(),
+                ))
+            }
+            Self::DirectPrimitives => primitives(PrimitiveVerdict::Direct),
+            Self::RelayedPrimitives => primitives(PrimitiveVerdict::Relayed),
+            Self::SkippedPrimitives => primitives(PrimitiveVerdict::Skipped),
+            Self::NestedKvm => {
+                let kvm = entry.primitives.as_ref()?.iter().find(|it| it.result.name == "kvm")?;
+                Some(Value::plain(kvm.result.works && entry.runtime.is_microvm()))
+            }
+            Self::Leaks => leaks(entry, |_| true),
+            Self::KernelLeaks => leaks(entry, |name| name.starts_with("kernel-")),
+            Self::IdentityLeaks => leaks(entry, |name| IDENTIFYING.contains(&name)),
+            Self::DefaultLayers => layers(entry, LayerVerdict::Default),
+            Self::StackingLayers => layers(entry, LayerVerdict::Stacks),
+            Self::BreakingLayers => layers(entry, LayerVerdict::Breaks),
+            Self::UntestableLayers => layers(entry, LayerVerdict::Untestable),
+            Self::AdvisoriesEver => Some(Value::plain(desk.advisories.len())),
+            Self::RecentAdvisories => examined(advisories(|it| it.in_history)),
+            Self::RecentEscapes => examined(advisories(|it| it.in_history && may_escape(it))),
+            Self::OpenAdvisories => downstream.and(examined(advisories(|it| it.open))),
+            Self::OpenEscapes => {
+                downstream.and(examined(advisories(|it| it.open && may_escape(it))))
+            }
+            Self::LongestOpenDays => {
+                let downstream = downstream?;
+                examined(Value::plain(
+                    downstream.longest_open_days.or((downstream.open == 0).then_some(0))?,
+                ))
+            }
+            Self::VersionAgeDays => downstream?.age_days.map(Value::plain),
+            Self::ReleasesBehind => Some(Value::plain(downstream?.releases_behind)),
+            Self::UpstreamLagDays => desk.upstream.median_lag_days.map(Value::plain),
+            Self::ContinuousFuzzer => Some(Value::counting(desk.fuzzing.continuous.clone())),
+            Self::FuzzHarnesses => Some(Value::plain(desk.fuzzing.harnesses.is_some())),
+        }
+    }
+
+    pub fn number(self, entry: &Entry) -> Option<i64> {
+        self.of(entry).map(|value| value.number)
+    }
+
+    /// Its name in a sentence.
+    pub fn words(self) -> String {
+        self.to_string().replace('_', " ").replace("kvm", "KVM")
+    }
+}
+
+fn may_escape(standing: &Standing) -> bool {
+    matches!(standing.advisory.class, Impact::Escape | Impact::Unclassified)
+}
+
+/// With a verdict unknown, every count could be too low.
+fn primitives(entry: &Entry, wanted: impl Fn(&Primitive) -> bool) -> Option<Value> {
+    let all = entry.primitives.as_ref().filter(|all| !all.is_empty())?;
+    all.iter().all(|primitive| primitive.verdict != PrimitiveVerdict::Unknown).then(|| {
+        Value::counting(all.iter().filter(|it| wanted(it)).map(|it| it.result.name.clone()))
+    })
+}
+
+fn leaks(entry: &Entry, wanted: fn(&str) -> bool) -> Option<Value> {
+    let leaked = entry.leaks.as_ref()?.iter().filter(|leak| leak.verdict == LeakVerdict::Leaked);
+    Some(Value::counting(leaked.map(|leak| leak.name.clone()).filter(|name| wanted(name))))
+}
+
+fn layers(entry: &Entry, verdict: LayerVerdict) -> Option<Value> {
+    let chosen = entry.layers.as_ref()?.iter().filter(|result| result.verdict == verdict);
+    Some(Value::counting(chosen.map(|result| result.layer.to_string().into())))
+}

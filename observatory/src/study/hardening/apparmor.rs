@@ -1,0 +1,40 @@
+//! The trial's AppArmor layer: a profile that keeps a sandbox from the host's kernel settings.
+
+use std::{env, fs, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    ledger::Made,
+    runtime::{Runtime, Site},
+    text::Text,
+};
+
+const RULES: &str = "
+  file, network, capability, signal, ptrace, unix, umount,
+  deny /proc/sys/kernel/** w,
+  deny /proc/{kcore,kmsg,sysrq-trigger} rw,
+  deny /sys/{firmware,kernel/debug,kernel/security}/** rw,
+";
+
+pub fn parser() -> Option<PathBuf> {
+    let name = "apparmor_parser";
+    which::which(name)
+        .or_else(|_| which::which_in(name, Some("/usr/sbin:/sbin"), env::temp_dir()))
+        .ok()
+}
+
+/// Loads the profile in enforce mode, and returns its name.
+pub fn load(site: &Site, runtime: Runtime) -> Result<&str> {
+    // runsc builds its sandbox from inside the profile; the others never mount.
+    let mounts = if runtime == Runtime::Runsc { "mount, pivot_root," } else { "deny mount," };
+    let (name, source) = (site.name(), site.path("apparmor"));
+    let flags = "flags=(attach_disconnected,mediate_deleted)";
+    fs::write(&source, format!("profile {name} {flags} {{{RULES}  {mounts}\n}}\n"))?;
+    site.ledger().add(Made::AppArmorProfile(name.into()))?;
+    let mut parser = Command::new(parser().context("apparmor_parser is not installed")?);
+    let output = parser.args(["--add", "--skip-cache"]).arg(source).output()?;
+    let complaint = Text::from_bytes(output.stderr.trim_ascii());
+    ensure!(output.status.success(), "apparmor_parser refused our profile: {complaint}");
+    Ok(name)
+}

@@ -1,0 +1,175 @@
+//! The seven hardening layers: whether each is in force in a run, and what a trial of it showed.
+
+mod apparmor;
+mod pids;
+mod seccomp;
+mod trial;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use pids::limited_roles;
+use serde::Serialize;
+pub use trial::{Trial, host_lacks};
+
+use crate::{
+    footprint::Run,
+    model::{Confinement, Gap, GapKind, Namespace, Phase, Role, vocabulary},
+    names,
+    report::{describe, format::join},
+    text::Text,
+};
+
+vocabulary! {
+    Layer {
+        Seccomp = "seccomp",
+        AppArmor = "apparmor",
+        SeLinux = "selinux",
+        UserNamespace = "user-namespace",
+        Capabilities = "dropped-capabilities",
+        NoNewPrivs = "no_new_privs",
+        PidsMax = "pids.max",
+    }
+}
+
+vocabulary! {
+    LayerVerdict {
+        /// In force on every exposed role, with nothing added.
+        Default = "default",
+        /// Added, confirmed in force, and the workload passed.
+        Stacks = "stacks",
+        Breaks = "breaks",
+        /// This host lacks it, or the trial proved nothing.
+        Untestable = "untestable",
+    }
+}
+
+/// A thread with any of these can undo the other layers.
+const SWEEPING_CAPABILITIES: [&str; 6] = [
+    "CAP_SYS_ADMIN",
+    "CAP_SYS_MODULE",
+    "CAP_SYS_RAWIO",
+    "CAP_SYS_BOOT",
+    "CAP_NET_ADMIN",
+    "CAP_BPF",
+];
+
+/// Whether a role runs guest code or serves it, as opposed to starting and removing the sandbox.
+pub fn is_exposed(role: &Role) -> bool {
+    !matches!(&**role, "runtime" | "init" | "hook" | "jailer")
+}
+
+/// For each exposed role, whether a layer holds all its threads.
+pub type Coverage = BTreeMap<Role, bool>;
+
+/// A run, and the one layer that a recording cannot tell: see [`limited_roles`].
+pub struct Evidence<'a> {
+    pub run: &'a Run,
+    pub pids: &'a Coverage,
+}
+
+impl Evidence<'_> {
+    pub fn failure(&self) -> Option<&Text> {
+        self.run.gaps().find(|gap| gap.kind == GapKind::Failed).map(|gap| &gap.why)
+    }
+
+    /// Empty if the recording cannot say.
+    pub fn coverage(&self, layer: Layer) -> Coverage {
+        if self.run.gaps().any(Gap::spoils_confinement) {
+            return Coverage::new();
+        }
+        if layer == Layer::PidsMax {
+            return self.pids.clone();
+        }
+        let mut coverage = Coverage::new();
+        let exposed = || self.run.confinement().filter(|group| is_exposed(&group.role));
+        // A thread that ends at once leaves no label; the others of its role speak for it.
+        let labelled: BTreeSet<_> =
+            exposed().filter(|group| group.privileges.label.is_some()).map(|it| &it.role).collect();
+        for group in exposed() {
+            let is_unread = matches!(layer, Layer::AppArmor | Layer::SeLinux)
+                && group.privileges.label.is_none()
+                && labelled.contains(&group.role);
+            *coverage.entry(group.role.clone()).or_insert(true) &= is_unread || holds(layer, group);
+        }
+        coverage
+    }
+
+    pub fn is_in_force(&self, layer: Layer) -> bool {
+        let coverage = self.coverage(layer);
+        !coverage.is_empty() && coverage.values().all(|&holds| holds)
+    }
+}
+
+fn holds(layer: Layer, group: &Confinement) -> bool {
+    let privileges = &group.privileges;
+    let label = privileges.label.as_deref().unwrap_or_default();
+    match layer {
+        Layer::Seccomp => group.stack.is_some(),
+        Layer::AppArmor => label.ends_with(" (enforce)") || label.ends_with(" (kill)"),
+        Layer::SeLinux => label.split(':').nth(2).is_some_and(|domain| {
+            domain.ends_with("_t")
+                && !["unconfined", "spc_", "kernel_", "initrc_", "container_runtime_"]
+                    .iter()
+                    .any(|free| domain.starts_with(free))
+        }),
+        Layer::UserNamespace => privileges.namespaces.contains(&Namespace::User),
+        Layer::Capabilities => {
+            let held = (0..u64::BITS).filter(|bit| privileges.capabilities >> bit & 1 == 1);
+            let sweeping =
+                held.filter(|&bit| SWEEPING_CAPABILITIES.contains(&&*names::capability(bit)));
+            match sweeping.count() {
+                0 => true,
+                // There they give no power over the host; but a full set has dropped nothing.
+                some => some < SWEEPING_CAPABILITIES.len() && holds(Layer::UserNamespace, group),
+            }
+        }
+        Layer::NoNewPrivs => privileges.no_new_privs,
+        Layer::PidsMax => false,
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LayerResult {
+    pub layer: Layer,
+    pub verdict: LayerVerdict,
+    pub by_default: Coverage,
+    pub why: Option<Text>,
+}
+
+impl LayerResult {
+    /// `trial` is the rerun with the layer added, or why there was none.
+    pub fn new(layer: Layer, plain: &Evidence, trial: Result<Evidence, Text>) -> Self {
+        let (verdict, why) = match trial {
+            _ if plain.is_in_force(layer) => (LayerVerdict::Default, None),
+            Err(why) => (LayerVerdict::Untestable, Some(why)),
+            Ok(trial) => judge(layer, &trial),
+        };
+        Self { layer, verdict, by_default: plain.coverage(layer), why }
+    }
+}
+
+fn judge(layer: Layer, trial: &Evidence) -> (LayerVerdict, Option<Text>) {
+    let (verdict, why) = match trial.failure() {
+        None if trial.is_in_force(layer) => return (LayerVerdict::Stacks, None),
+        None => {
+            let missed = trial.coverage(layer).into_iter().filter(|(_, holds)| !holds);
+            let why = match join(missed.map(|(role, _)| role), ", ") {
+                roles if roles.is_empty() => "the recording cannot confirm it".to_owned(),
+                roles => format!("it was applied, but is not in force on {roles}"),
+            };
+            (LayerVerdict::Untestable, why)
+        }
+        // We relabel no file, so the fault may be ours.
+        Some(failure) if layer == Layer::SeLinux => {
+            (LayerVerdict::Untestable, format!("it failed, perhaps on unlabelled files: {failure}"))
+        }
+        Some(failure) => {
+            let refused = trial.run.rows().map(|(row, _)| row).filter(|row| {
+                layer == Layer::Seccomp && row.action.is_some() && row.phase != Phase::Teardown
+            });
+            let refused = refused.take(3).map(|row| format!("; {}", describe::row(row)));
+            (LayerVerdict::Breaks, format!("{failure}{}", join(refused, "")))
+        }
+    };
+    (verdict, Some(why.into()))
+}

@@ -1,0 +1,142 @@
+//! All that was recorded of one sandbox, in memory and as a folder from which to rebuild a report.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::hardening::{Coverage, Evidence, Layer};
+use crate::{
+    catalog::{Day, Product},
+    footprint::{Footprint, Run},
+    input,
+    recording::create_private,
+    runtime::Runtime,
+    text::Text,
+};
+
+const MANIFEST: &str = "measurement.json";
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+pub const FORMAT: u32 = 1;
+
+/// What the recordings do not say.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub runtime: Runtime,
+    pub product: Option<Product>,
+    /// The product changes no setting, so its engine's recordings stand for it.
+    pub shares_recordings: bool,
+    pub as_of: Day,
+    /// What the installed engine says of its version.
+    pub build: Option<Text>,
+    /// Each run that was tried, by the name of its recording.
+    pub runs: BTreeMap<Text, Attempt>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attempt {
+    Recorded { pids_limited: Coverage },
+    NotRun { why: Text },
+}
+
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    pub manifest: Manifest,
+    pub runs: BTreeMap<Text, Run>,
+}
+
+/// The name of the recording of a layer's trial.
+pub fn trial_name(layer: Layer) -> String {
+    format!("with-{layer}")
+}
+
+pub fn recording_path(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{name}.obs"))
+}
+
+/// Whether it can name a file or folder, and nothing outside its parent.
+pub fn is_plain_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+impl Manifest {
+    /// The product's, or else the runtime's.
+    pub fn name(&self) -> &str {
+        self.product.as_ref().map_or(self.runtime.into(), |product| &product.name)
+    }
+
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(MANIFEST);
+        let written = create_private(&path)?.write_all(&serde_json::to_vec_pretty(self)?);
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Keeps an earlier study's manifest from vouching for recordings that are being replaced.
+    pub fn forget(folder: &Path) {
+        let _ = fs::remove_file(folder.join(MANIFEST));
+    }
+}
+
+impl Measurement {
+    /// A recorded run, failed or not; or why there is none.
+    pub fn evidence(&self, name: &str) -> Result<Evidence<'_>, Text> {
+        match (self.manifest.runs.get(name), self.runs.get(name)) {
+            (Some(Attempt::Recorded { pids_limited }), Some(run)) => {
+                Ok(Evidence { run, pids: pids_limited })
+            }
+            (Some(Attempt::NotRun { why }), _) => Err(why.clone()),
+            _ => Err("it was not run".into()),
+        }
+    }
+
+    /// A run in which the sandbox did all its work; or why there is none.
+    pub fn passed(&self, name: &str) -> Result<Evidence<'_>, Text> {
+        let evidence = self.evidence(name)?;
+        evidence.failure().cloned().map_or(Ok(evidence), Err)
+    }
+
+    /// Every sandbox in the output folder of one or more studies.
+    pub fn load_all(root: &Path) -> Result<Vec<Self>> {
+        let shown = root.display();
+        let entries = fs::read_dir(root).with_context(|| format!("cannot read {shown}"))?;
+        let folders = entries.flatten().map(|entry| entry.path());
+        let mut all = folders
+            .filter(|folder| folder.join(MANIFEST).exists())
+            .map(|folder| Self::load(root, &folder))
+            .collect::<Result<Vec<_>>>()?;
+        ensure!(!all.is_empty(), "{shown} holds no study; name a folder that `study -o` wrote");
+        all.sort_by(|a, b| a.manifest.name().cmp(b.manifest.name()));
+        Ok(all)
+    }
+
+    fn load(root: &Path, folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        let shown = path.display();
+        let manifest: Manifest =
+            serde_json::from_str(&input::read_text(&path, MAX_MANIFEST_BYTES)?).map_err(
+                |error| anyhow::anyhow!("{shown} is damaged: {}", Text::from(error.to_string())),
+            )?;
+        let format = manifest.format;
+        ensure!(format <= FORMAT, "{shown} has format {format}; update observatory to read it");
+        let shared = root.join(manifest.runtime.to_string());
+        let folder = if manifest.shares_recordings { &shared } else { folder };
+        let mut runs = BTreeMap::new();
+        for (name, attempt) in &manifest.runs {
+            ensure!(is_plain_name(name), "{shown} is damaged: `{name}` cannot name a recording");
+            if matches!(attempt, Attempt::Recorded { .. }) {
+                let footprint = Footprint::open(&recording_path(folder, name))?;
+                runs.extend(footprint.runs().next().map(|run| (name.clone(), run.clone())));
+            }
+        }
+        Ok(Self { manifest, runs })
+    }
+}

@@ -1,0 +1,303 @@
+//! A section for each axis: its figures, its charts and its evidence.
+
+use observatory_common::{leaks, protocol};
+use strum::VariantArray;
+
+use super::{Block, Cell, Chart, Section, Table, Tone};
+use crate::{
+    catalog::{Impact, Isolation, wording},
+    model::{LeakVerdict, PrimitiveVerdict},
+    report::format::join,
+    study::{
+        Entry, Study,
+        entry::{RoleFilter, Syscalls},
+        figure::Figure,
+        hardening::{Layer, LayerResult, LayerVerdict},
+    },
+};
+
+/// The probes after these are beyond the study's own list.
+const CORE_PRIMITIVES: usize = 14;
+
+/// A table with a row for each sandbox.
+fn by_sandbox<const N: usize>(
+    study: &Study,
+    headings: [&str; N],
+    cells: impl Fn(&Entry) -> [Cell; N],
+) -> Table {
+    let row = |entry: &Entry| [Cell::new(&entry.name)].into_iter().chain(cells(entry)).collect();
+    Table::new(["sandbox"].into_iter().chain(headings), study.entries().map(row))
+}
+
+/// A table with a column for each sandbox.
+fn grid<T: ToString>(
+    study: &Study,
+    corner: &str,
+    rows: impl IntoIterator<Item = T>,
+    cell: impl Fn(&Entry, &T) -> Option<Cell>,
+) -> Block {
+    let headings = [corner].into_iter().chain(study.entries().map(|entry| &*entry.name));
+    let row = |item: T| {
+        let cells =
+            study.entries().map(|entry| cell(entry, &item).unwrap_or(Cell::measured(None::<u8>)));
+        [Cell::new(item.to_string())].into_iter().chain(cells).collect()
+    };
+    Block::Figures(Table::new(headings, rows.into_iter().map(row)))
+}
+
+fn chart<S: ToString>(
+    study: &Study,
+    title: &'static str,
+    series: &[(S, Tone)],
+    count: impl Fn(&Entry, &S) -> Option<usize>,
+) -> Chart {
+    let bar = |entry: &Entry| {
+        let counts = series.iter().map(|(kind, _)| Some(count(entry, kind)? as u64));
+        (entry.name.to_string(), counts.collect())
+    };
+    let bars = study.entries().map(bar).collect();
+    Chart {
+        title,
+        series: series.iter().map(|(kind, tone)| (kind.to_string(), *tone)).collect(),
+        bars,
+    }
+}
+
+fn names_of(figure: Figure, entry: &Entry) -> Cell {
+    Cell::measured(figure.of(entry).map(|value| match value.number {
+        0 => "none".to_owned(),
+        number => format!("{number}: {}", join(value.of, ", ")),
+    }))
+}
+
+fn primitive_tone(verdict: PrimitiveVerdict) -> Tone {
+    use PrimitiveVerdict::{
+        Absent, Contained, Direct, Filtered, HostRefused, Relayed, Skipped, Unknown,
+    };
+    match verdict {
+        Direct => Tone::Bad,
+        Relayed => Tone::Mixed,
+        HostRefused => Tone::Neutral,
+        Filtered | Contained | Absent => Tone::Good,
+        Unknown | Skipped => Tone::Blank,
+    }
+}
+
+pub fn surface(study: &Study) -> Section {
+    let headings = ["light", "heavy", "work of 14", "direct", "relayed", "ceiling of each role"];
+    let figures = by_sandbox(study, headings, |entry| {
+        let syscalls = |of: Option<Syscalls>| {
+            Cell::measured(of.map(|of| format!("{}/{}", of.workload, of.whole_run)))
+        };
+        let core = entry.primitives.as_ref().map(|all| all.iter().take(CORE_PRIMITIVES));
+        [
+            syscalls(entry.light),
+            syscalls(entry.heavy),
+            Cell::measured(core.map(|core| core.filter(|it| it.result.works).count())),
+            Cell::measured(Figure::DirectPrimitives.number(entry)),
+            Cell::measured(Figure::RelayedPrimitives.number(entry)),
+            Cell::measured(entry.ceilings.as_ref().map(|all| join(all.iter().map(ceiling), ", "))),
+        ]
+    });
+    let parts = [("in the workload", Tone::Neutral), ("only in set-up or teardown", Tone::Blank)];
+    let syscalls = chart(study, "Distinct host syscalls, heavy workload", &parts, |entry, part| {
+        entry
+            .heavy
+            .map(|it| if *part == parts[0].0 { it.workload } else { it.whole_run - it.workload })
+    });
+    let reaching =
+        [PrimitiveVerdict::Direct, PrimitiveVerdict::Relayed, PrimitiveVerdict::HostRefused];
+    let reaching = reaching.map(|verdict| (verdict, primitive_tone(verdict)));
+    let primitives =
+        chart(study, "Primitives that reach the host kernel", &reaching, |entry, verdict| {
+            Figure::DirectPrimitives.of(entry)?;
+            Some(entry.primitives.as_ref()?.iter().filter(|it| it.verdict == *verdict).count())
+        });
+    let each = grid(study, "primitive", protocol::PROBES, |entry, name| {
+        let verdict = entry.primitives.as_ref()?.iter().find(|it| it.result.name == *name)?.verdict;
+        Some(Cell::toned(verdict, primitive_tone(verdict)))
+    });
+    let key = format!(
+        "light and heavy count distinct host syscalls, in the workload/in the whole run. \"work\" \
+         counts the {CORE_PRIMITIVES} core primitives that succeed in the guest; direct and relayed, \
+         those of all {} that reach the host. A ceiling is the syscalls that a role's filters leave \
+         open. A short list is not a small surface: one KVM_RUN enters much of KVM.",
+        protocol::PROBES.len()
+    );
+    let blocks = vec![
+        Block::Charts(vec![syscalls, primitives]),
+        Block::Figures(figures),
+        Block::Paragraph(key),
+        Block::Detail("Each primitive", each.into()),
+    ];
+    Section { title: "Attack surface", blocks }
+}
+
+fn ceiling(group: &RoleFilter) -> String {
+    match (group.filtered, group.allowed) {
+        (false, _) => format!("{} no filter", group.role),
+        (true, None) => format!("{} unknown", group.role),
+        (true, Some(allowed)) => format!("{} {allowed}", group.role),
+    }
+}
+
+pub fn leakage(study: &Study) -> Section {
+    let verdicts = [
+        (LeakVerdict::Leaked, Tone::Bad),
+        (LeakVerdict::Synthetic, Tone::Neutral),
+        (LeakVerdict::Absent, Tone::Good),
+        (LeakVerdict::Unknown, Tone::Blank),
+    ];
+    let count = |entry: &Entry, verdict: &LeakVerdict| {
+        Some(entry.leaks.as_ref()?.iter().filter(|leak| leak.verdict == *verdict).count())
+    };
+    let figures = by_sandbox(study, ["leaked", "unknown"], |entry| {
+        [names_of(Figure::Leaks, entry), Cell::measured(count(entry, &LeakVerdict::Unknown))]
+    });
+    let each = grid(study, "read", leaks::PROBES.iter().map(|probe| probe.name), |entry, name| {
+        let leak = entry.leaks.as_ref()?.iter().find(|leak| leak.name == *name)?;
+        let (verdict, tone) = verdicts.iter().find(|(verdict, _)| *verdict == leak.verdict)?;
+        Some(Cell::toned(verdict, *tone))
+    });
+    let key = format!(
+        "Each of {} reads in the guest is compared with the host's. It is unknown if the host has \
+         no such value, or a guest's own kernel could read the same by itself. No value is kept.",
+        leaks::PROBES.len()
+    );
+    let blocks = vec![
+        Block::Charts(vec![chart(study, "Reads in the guest", &verdicts, count)]),
+        Block::Prose(figures),
+        Block::Paragraph(key),
+        Block::Detail("Each read", each.into()),
+    ];
+    Section { title: "Leakage", blocks }
+}
+
+pub fn hardening(study: &Study) -> Section {
+    let verdicts = [
+        (LayerVerdict::Default, Tone::Good),
+        (LayerVerdict::Stacks, Tone::Neutral),
+        (LayerVerdict::Breaks, Tone::Bad),
+        (LayerVerdict::Untestable, Tone::Blank),
+    ];
+    let toned = |result: &LayerResult| {
+        let (verdict, tone) = verdicts.iter().find(|(verdict, _)| *verdict == result.verdict)?;
+        Some(Cell::toned(verdict, *tone))
+    };
+    let bars = chart(study, "The seven layers", &verdicts, |entry, verdict| {
+        Some(entry.layers.as_ref()?.iter().filter(|result| result.verdict == *verdict).count())
+    });
+    let headings =
+        ["seccomp", "AppArmor", "SELinux", "user ns", "dropped caps", "no_new_privs", "pids.max"];
+    let figures = by_sandbox(study, headings, |entry| {
+        let cell = |index: usize| toned(entry.layers.as_ref()?.get(index)?);
+        std::array::from_fn(|index| cell(index).unwrap_or(Cell::measured(None::<u8>)))
+    });
+    let mut notes: Vec<(Layer, String, Vec<&str>)> = Vec::new();
+    for entry in study.entries() {
+        for (layer, note) in entry.layers.iter().flatten().filter_map(layer_note) {
+            match notes.iter_mut().find(|known| known.0 == layer && known.1 == note) {
+                Some((.., names)) => names.push(&entry.name),
+                None => notes.push((layer, note, vec![&entry.name])),
+            }
+        }
+    }
+    notes.sort();
+    let notes = notes.iter().map(|(layer, note, names)| {
+        vec![Cell::new(layer), Cell::new(join(names, ", ")), Cell::new(note)]
+    });
+    let key = "default: in force on every thread that runs or serves the guest. stacks: added, \
+               confirmed from the host, and the heavy workload passed.";
+    let blocks = vec![
+        Block::Charts(vec![bars]),
+        Block::Figures(figures),
+        Block::Paragraph(key.into()),
+        Block::Prose(Table::new(["layer", "sandbox", "note"], notes)),
+    ];
+    Section { title: "Hardening", blocks }
+}
+
+fn layer_note(result: &LayerResult) -> Option<(Layer, String)> {
+    let roles = |wanted| {
+        join(result.by_default.iter().filter(|(_, on)| **on == wanted).map(|(role, _)| role), ", ")
+    };
+    let (on, off) = (roles(true), roles(false));
+    let partly = (!on.is_empty() && !off.is_empty())
+        .then(|| format!("by default it holds {on}, but not every thread of {off}"));
+    let note = join(result.why.iter().map(ToString::to_string).chain(partly), "; ");
+    (!note.is_empty()).then_some((result.layer, note))
+}
+
+pub fn advisories(study: &Study) -> Section {
+    let classes = [("Escape", Tone::Bad), ("all other classes", Tone::Neutral)];
+    let history = chart(study, "Advisories in 24 months", &classes, |entry, class| {
+        let history = Some(&entry.desk.history).filter(|_| !entry.desk.unmeasured)?;
+        let escapes = *history.by_class.get(&Impact::Escape)?;
+        Some(if *class == classes[0].0 { escapes } else { history.total - escapes })
+    });
+    let waiting = chart(
+        study,
+        "Days that the oldest advisory has been open",
+        &[("days", Tone::Mixed)],
+        |entry, _| Figure::LongestOpenDays.number(entry)?.try_into().ok(),
+    );
+    let figures = by_sandbox(study, ["history", "upstream", "version judged", "open"], |entry| {
+        let desk = &entry.desk;
+        let version = format!("{}: {}", wording::subject(desk), wording::age(desk));
+        [wording::history(desk), wording::upstream(desk), version, wording::open(desk)]
+            .map(Cell::new)
+    });
+    let open = study.entries().flat_map(|entry| {
+        entry.desk.open().map(|standing| {
+            let advisory = &standing.advisory;
+            let what = format!(
+                "{} Source: {}",
+                wording::particulars(standing),
+                join(advisory.sources.first(), "")
+            );
+            let id = format!("{} ({}, {})", advisory.id, advisory.class, wording::status(standing));
+            [entry.name.to_string(), id, wording::fix(standing), what].map(Cell::new).into()
+        })
+    });
+    let open = Block::Prose(Table::new(["sandbox", "advisory", "fix", "what"], open));
+    let blocks = vec![
+        Block::Charts(vec![history, waiting]),
+        Block::Notes(figures),
+        Block::Paragraph(
+            "Many advisories can mean many eyes, and none can mean none. The host kernel's own are \
+             not counted. A negative lag is a fix that shipped before its disclosure."
+                .into(),
+        ),
+        Block::Detail("Each open advisory", open.into()),
+    ];
+    Section { title: "CVE history and patch cadence", blocks }
+}
+
+pub fn fuzzing(study: &Study) -> Section {
+    let rows = Isolation::VARIANTS.iter().map(|class| {
+        let engines = |is_fuzzed| {
+            let chosen = study.engines.iter().filter(|engine| {
+                engine.isolation == *class && engine.continuous_fuzzer.is_some() == is_fuzzed
+            });
+            let named = chosen.map(|engine| match (&engine.continuous_fuzzer, engine.unmeasured) {
+                (Some(fuzzer), _) => format!("{} ({fuzzer})", engine.engine),
+                (None, true) => format!("{} (unmeasured: no advisories either)", engine.engine),
+                (None, false) => engine.engine.to_string(),
+            });
+            Cell::new(
+                Some(join(named, ", ")).filter(|names| !names.is_empty()).unwrap_or("none".into()),
+            )
+        };
+        vec![Cell::new(class), engines(true), engines(false)]
+    });
+    let postures = by_sandbox(study, ["posture", "source"], |entry| {
+        let fuzzing = &entry.desk.fuzzing;
+        let posture = format!("{}. {}", wording::fuzzing(&entry.desk), join(&fuzzing.note, ""));
+        [Cell::new(posture), Cell::new(&fuzzing.source)]
+    });
+    let blocks = vec![
+        Block::Prose(Table::new(["class", "fuzzed continuously in public", "not"], rows)),
+        Block::Detail("Each sandbox's engine", Block::Prose(postures).into()),
+    ];
+    Section { title: "Isolation class against fuzzing", blocks }
+}

@@ -1,0 +1,118 @@
+//! Prints the document as one HTML page. Only the style sheet goes in unescaped.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::{Block, Cell, Chart, NOT_MEASURED, Section, TITLE, Table};
+use crate::report::format::join;
+
+/// A second fence, should any text ever slip through as markup.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+pub fn page(sections: &[Section]) -> String {
+    let anchor =
+        |section: &Section| section.title.to_lowercase().replace(", ", "-").replace(' ', "-");
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                // Without it a browser asks the server for an icon.
+                link rel="icon" href="data:,";
+                title { (TITLE) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                header {
+                    h1 { (TITLE) }
+                    nav { @for section in sections {
+                        a href={ "#" (anchor(section)) } { (section.title) }
+                    } }
+                }
+                main { @for section in sections {
+                    section id=(anchor(section)) {
+                        h2 { (section.title) }
+                        @for each in &section.blocks { (block(each)) }
+                    }
+                } }
+                footer { "Made by observatory " (env!("CARGO_PKG_VERSION")) "." }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn block(it: &Block) -> Markup {
+    match it {
+        Block::Paragraph(text) => html! { p { (text) } },
+        Block::Prose(rows) | Block::Notes(rows) => table(rows, "prose"),
+        Block::Figures(rows) => table(rows, "figures"),
+        Block::Detail(title, inner) => {
+            let inner = block(inner);
+            html! { @if !inner.0.is_empty() { details { summary { (title) } (inner) } } }
+        }
+        Block::Charts(all) => html! { div.charts { @for each in all { (chart(each)) } } },
+    }
+}
+
+fn table(table: &Table, kind: &str) -> Markup {
+    html! { @if !table.rows.is_empty() {
+        div class={ "table " (kind) } { table {
+            thead { tr { @for heading in &table.headings { th scope="col" { (heading) } } } }
+            tbody { @for row in &table.rows { tr {
+                @for (column, (each, heading)) in row.iter().zip(&table.headings).enumerate() {
+                    @if column == 0 {
+                        th scope="row" id=[&each.id] { (cell(each)) }
+                    } @else {
+                        td data-heading=(heading) { (cell(each)) }
+                    }
+                }
+            } } }
+        } }
+    } }
+}
+
+fn cell(cell: &Cell) -> Markup {
+    let class = cell.tone.map(|tone| format!("tag {}", <&str>::from(tone)));
+    match &cell.link {
+        Some(id) => html! { a class=[class] href={ "#" (id) } { (cell.text) } },
+        None => html! { span class=[class] { (cell.text) } },
+    }
+}
+
+fn chart(chart: &Chart) -> Markup {
+    let totals = chart.bars.iter().filter_map(|(_, counts)| Some(counts.as_ref()?.iter().sum()));
+    let longest: u64 = totals.max().unwrap_or(0).max(1);
+    let bar = |counts: &[u64]| {
+        let parts = counts.iter().zip(&chart.series).filter(|(count, _)| **count > 0);
+        html! {
+            @for (count, (name, tone)) in parts.clone() {
+                @let share = format!("width:{:.1}%", 100.0 * *count as f64 / longest as f64);
+                span class=(<&str>::from(tone)) style=(share) title={ (count) " " (name) } { (count) }
+            }
+            @if parts.count() == 0 { b { "0" } }
+        }
+    };
+    html! {
+        figure {
+            figcaption { (chart.title) }
+            div.bars { @for (label, counts) in &chart.bars {
+                div { (label) }
+                @match counts {
+                    Some(counts) => div.bar role="img" aria-label=(spoken(chart, counts)) { (bar(counts)) },
+                    None => div.bar { i { (NOT_MEASURED) } },
+                }
+            } }
+            @if chart.series.len() > 1 {
+                div.legend { @for (name, tone) in &chart.series {
+                    span { i class=(<&str>::from(tone)) {} (name) }
+                } }
+            }
+        }
+    }
+}
+
+fn spoken(chart: &Chart, counts: &[u64]) -> String {
+    join(counts.iter().zip(&chart.series).map(|(count, (name, _))| format!("{count} {name}")), ", ")
+}

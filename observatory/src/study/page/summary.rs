@@ -1,0 +1,178 @@
+//! The sections that look across the axes.
+
+use std::collections::BTreeSet;
+
+use strum::VariantArray;
+
+use super::{Block, Cell, Section, Table, Tone};
+use crate::{
+    catalog::wording,
+    report::format::join,
+    study::{
+        Entry, Study,
+        matrix::{Question, Verdict},
+    },
+};
+
+pub fn scope(study: &Study) -> Section {
+    let hosts = study.entries().filter_map(|entry| entry.host.as_ref());
+    let kernels: BTreeSet<_> = hosts.map(|host| format!(", on Linux {}", host.kernel)).collect();
+    let mut blocks = vec![
+        Block::Paragraph(format!(
+            "As of {}{}. {}",
+            study.as_of,
+            join(kernels, ""),
+            study.threat_model
+        )),
+        Block::Prose(Table::new(["sandbox", "class", "what ran"], study.entries().map(introduce))),
+    ];
+    if study.entries().any(|entry| entry.product.is_some()) {
+        blocks.push(Block::Paragraph(
+            "A product's row is a profile, not the product: the installed engine ran with the \
+             product's defaults, and patches are judged by the product's pin."
+                .into(),
+        ));
+        let defaults =
+            study.entries().filter_map(|entry| entry.product.as_ref()).flat_map(|product| {
+                product.defaults.iter().map(|default| {
+                    let source = join(product.source.iter().chain(&default.file), ": ");
+                    vec![Cell::new(&product.name), Cell::new(&default.what), Cell::new(source)]
+                })
+            });
+        let defaults = Block::Prose(Table::new(["product", "default", "source"], defaults));
+        blocks.push(Block::Detail("What each profile rests on", defaults.into()));
+    }
+    let troubles = study.entries().flat_map(|entry| {
+        let failures = entry.failures.iter().map(|why| (Cell::toned("failed", Tone::Bad), why));
+        let gaps = entry.gaps.iter().map(|why| (Cell::toned("gap", Tone::Mixed), why));
+        failures.chain(gaps).map(|(kind, why)| vec![Cell::new(&entry.name), kind, Cell::new(why)])
+    });
+    blocks.push(Block::Prose(Table::new(["sandbox", "trouble", "what is missing"], troubles)));
+    let ran = |name: &str| study.entries().any(|entry| entry.desk.engine == name);
+    let absent = join(study.engines.iter().map(|it| &it.engine).filter(|name| !ran(name)), ", ");
+    blocks.extend((!absent.is_empty()).then(|| Block::Paragraph(format!("Not run: {absent}."))));
+    blocks
+        .extend(study.stale.iter().map(|warning| Block::Paragraph(format!("Warning: {warning}."))));
+    Section { title: "Scope and threat model", blocks }
+}
+
+fn introduce(entry: &Entry) -> Vec<Cell> {
+    let runtime = entry.runtime.to_string();
+    let words = [Some(runtime.as_str()), entry.version.as_deref()].into_iter().flatten();
+    let ran = match (&entry.host, &entry.settings[..]) {
+        (None, _) => format!("nothing: {runtime} did not start"),
+        (_, []) => join(words, " "),
+        (_, settings) => format!("{} ({})", join(words, " "), join(settings, ", ")),
+    };
+    let profile = if entry.product.is_some() { "profile: " } else { "" };
+    vec![
+        Cell::new(&entry.name),
+        Cell::new(entry.desk.isolation),
+        Cell::new(format!("{profile}{ran}")),
+    ]
+}
+
+fn verdict(verdict: Verdict) -> Cell {
+    let tone = match verdict {
+        Verdict::Qualifies => Tone::Good,
+        Verdict::WithCaveats => Tone::Mixed,
+        Verdict::DoesNotQualify => Tone::Bad,
+        Verdict::Unmeasured => Tone::Blank,
+    };
+    Cell::toned(verdict, tone)
+}
+
+fn evidence_id(row: usize, question: Question) -> Option<String> {
+    Some(format!("{question}-{row}"))
+}
+
+pub fn matrix(study: &Study) -> Section {
+    let rows = study.sandboxes.iter().enumerate().map(|(row, sandbox)| {
+        let cells = sandbox.matrix.iter().map(|(&question, cell)| Cell {
+            link: evidence_id(row, question),
+            ..verdict(cell.verdict)
+        });
+        [Cell::new(&sandbox.entry.name)].into_iter().chain(cells).collect()
+    });
+    let headings = ["sandbox"].into_iter().chain(Question::VARIANTS.iter().map(Into::into));
+    let key = format!(
+        "A column for each question. {} There is no overall score or rank. The last section has \
+         each cell's rule and evidence.",
+        join(Question::VARIANTS.iter().map(|question| question.in_full()), " ")
+    );
+    let blocks = vec![Block::Prose(Table::new(headings, rows)), Block::Paragraph(key)];
+    Section { title: "The matrix", blocks }
+}
+
+pub fn findings(study: &Study) -> Section {
+    let rows = study.findings.iter().map(|it| {
+        vec![Cell::new(join(&it.sandboxes, ", ")), Cell::new(&it.what), Cell::new(&it.remedy)]
+    });
+    let blocks = vec![Block::Notes(Table::new(["sandbox", "finding", "remedy"], rows))];
+    Section { title: "Findings", blocks }
+}
+
+pub fn orders(study: &Study) -> Section {
+    let rows = study.orders.iter().map(|order| {
+        let places = join(order.places.iter().map(|tied| join(tied, " = ")), " → ");
+        let unmeasured = Some(join(&order.unmeasured, ", ")).filter(|names| !names.is_empty());
+        let parts = [
+            Some(places).filter(|it| !it.is_empty()),
+            unmeasured.map(|it| format!("unmeasured: {it}")),
+        ];
+        let order_cell = Cell::new(join(parts.into_iter().flatten(), "; "));
+        vec![Cell::new(order.axis), order_cell, Cell::new(order.axis.criteria())]
+    });
+    let blocks = vec![Block::Prose(Table::new(["axis", "best first", "ordered by"], rows))];
+    Section { title: "Order on each axis", blocks }
+}
+
+pub fn causes(study: &Study) -> Section {
+    let rows = study.explanations.iter().map(|it| vec![Cell::new(it.cause), Cell::new(&it.text)]);
+    let caution = if study.explanations.is_empty() {
+        "There is no difference to explain: run more engines, or a product beside its engine."
+    } else {
+        "A class is credited where its engines lie wholly apart from the others. A class of one \
+         engine cannot be told from that engine."
+    };
+    let table = Block::Prose(Table::new(["cause", "result"], rows));
+    Section {
+        title: "Class, defaults or pin",
+        blocks: vec![table, Block::Paragraph(caution.into())],
+    }
+}
+
+pub fn reasons(study: &Study) -> Section {
+    let cells = study.sandboxes.iter().enumerate().flat_map(|(row, sandbox)| {
+        sandbox.matrix.iter().map(move |(&question, cell)| {
+            let because = match &cell.because[..] {
+                [] => "no rule holds".to_owned(),
+                reasons => join(reasons, "; "),
+            };
+            let name = Cell { id: evidence_id(row, question), ..Cell::new(&sandbox.entry.name) };
+            vec![name, Cell::new(question), verdict(cell.verdict), Cell::new(because)]
+        })
+    });
+    let rules = study.rules.0.iter().flat_map(|(question, rules)| {
+        let kinds = [
+            (Verdict::DoesNotQualify, &rules.fails),
+            (Verdict::Unmeasured, &rules.unmeasured),
+            (Verdict::WithCaveats, &rules.caveats),
+        ];
+        let stated = kinds.into_iter().filter(|(_, rules)| !rules.is_empty());
+        stated.map(move |(kind, rules)| {
+            vec![Cell::new(question), verdict(kind), Cell::new(join(rules, "; "))]
+        })
+    });
+    let blocks = vec![
+        Block::Prose(Table::new(["sandbox", "question", "verdict", "rule and evidence"], cells)),
+        Block::Paragraph(
+            "The first verdict whose rule holds is given. A rule that lacks its figure makes the \
+             cell unmeasured if it could fail it, and is otherwise a caveat. Change them with --rules."
+                .into(),
+        ),
+        Block::Prose(Table::new(["question", "verdict", "if any of"], rules)),
+        Block::Paragraph(wording::edition(&study.catalog)),
+    ];
+    Section { title: "Rules and evidence", blocks }
+}
