@@ -1,7 +1,255 @@
-use crate::support::{Subject, Trial};
+//! The screens of the real binary, in a real terminal.
 
-pub const SUBJECTS: &[Subject] = &[];
+mod subjects;
+mod tmux;
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use observatory::{footprint::Run, model::GapKind};
+
+pub use self::subjects::SUBJECTS;
+use self::{subjects::OPENING_CALLS, tmux::Tmux};
+use crate::support::{Need, Scratch, Trial, needs_program, observatory, subject, wait_until};
 
 pub fn tests() -> Vec<Trial> {
-    trials![]
+    trials![
+        a_command_is_watched_marked_and_recorded if needs_tmux,
+        a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
+        a_hang_up_ends_the_recording if needs_tmux,
+        a_panic_is_printed_on_a_restored_terminal if needs_tmux,
+        the_window_may_shrink_to_nothing if needs_tmux,
+        a_failed_command_stays_on_screen_as_failed if needs_tmux,
+        a_replay_needs_no_root_and_no_colour if needs_tmux,
+        a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
+        two_runtimes_run_side_by_side if needs_runtimes,
+        without_a_terminal_nothing_is_started,
+    ]
+}
+
+fn needs_tmux() -> Need {
+    needs_program("tmux")
+}
+
+fn needs_runtimes() -> Need {
+    ["tmux", "runc", "runsc"].into_iter().try_for_each(needs_program)
+}
+
+/// A command at 80 by 24, under a shell that notes its pid, its status and the terminal's modes.
+struct Screen<'a> {
+    tmux: Tmux,
+    scratch: &'a Scratch,
+}
+
+impl<'a> Screen<'a> {
+    fn of(scratch: &'a Scratch, command: &[&str]) -> Self {
+        let script = r#"stty -g > before; sh -c 'echo $$ > pid; exec "$@"' sh "$@"
+            status=$?; stty -g > after; echo "exit status $status."; read line"#;
+        let command = [&["sh", "-c", script, "sh"], command].concat();
+        Self { tmux: Tmux::start(&scratch.path(""), (80, 24), &command), scratch }
+    }
+
+    /// `top -o out.obs` on the subject `unruly`, once that has made its first calls.
+    fn of_unruly(scratch: &'a Scratch) -> Self {
+        let unruly = subject("unruly", &[]);
+        let top = [observatory(), "-v", "top", "-o", "out.obs", "--"];
+        let screen = Self::of(scratch, &top.into_iter().chain(words(&unruly)).collect::<Vec<_>>());
+        screen.tmux.shows(&["Overview"]);
+        screen.tmux.press(&["2"]).shows(&["getppid", "1,234"]);
+        screen
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.file("pid").trim().parse().unwrap())
+    }
+
+    fn file(&self, name: &str) -> String {
+        fs::read_to_string(self.scratch.path(name)).unwrap()
+    }
+
+    /// Checks that the terminal is as it was, and returns what is left on it.
+    #[track_caller]
+    fn exits(&self, status: u8) -> String {
+        let screen = self.tmux.shows(&["exit status"]);
+        assert!(screen.contains(&format!("exit status {status}.")), "{screen}");
+        assert_eq!(self.file("before"), self.file("after"));
+        let modes = "alternate #{alternate_on} mouse #{mouse_any_flag} cursor #{cursor_flag}";
+        assert_eq!(self.tmux.ask(&["display", "-p", modes]), "alternate 0 mouse 0 cursor 1\n");
+        screen
+    }
+}
+
+fn words(command: &[String]) -> impl Iterator<Item = &str> {
+    command.iter().map(String::as_str)
+}
+
+fn calls(run: &Run, name: &str) -> u64 {
+    run.rows().filter(|(row, _)| row.name == name).map(|(_, count)| count).sum()
+}
+
+fn a_command_is_watched_marked_and_recorded() {
+    let scratch = Scratch::new();
+    let screen = Screen::of_unruly(&scratch);
+    let tmux = &screen.tmux;
+    assert!(!tmux.shows(&["● rec"]).contains("scribble"));
+    tmux.press(&["6"]).shows(&[r"\x1b[2J\xff"]);
+    tmux.press(&["o"]).shows(&[r"\x1b[2Jscribble"]);
+
+    tmux.press(&["1", "m"]).shows(&["New since the mark"]);
+    scratch.write("go", "");
+    let news = tmux.press(&["2", "n"]).shows(&["+", "getpgrp"]);
+    assert!(!news.contains("getppid"), "{news}");
+    tmux.press(&["n", "/", "GETPP", "Enter", "Enter"]).shows(&["1,234 ok"]);
+
+    scratch.write("observatory-1.obs", "someone's file");
+    tmux.press(&["r"]).shows(&["stopped recording"]);
+    assert_eq!(calls(&scratch.open("out.obs"), "getppid"), OPENING_CALLS);
+    tmux.press(&["r"]).shows(&["recording to observatory-2.obs"]);
+    tmux.press(&["q"]);
+    let left = screen.exits(0);
+    assert!(left.contains(r"\x1b[2Jscribble") && left.contains(" frames: median "), "{left}");
+    assert_eq!(calls(&scratch.open("observatory-2.obs"), "getppid"), OPENING_CALLS);
+    assert_eq!(screen.file("observatory-1.obs"), "someone's file");
+}
+
+#[track_caller]
+fn assert_ended_in_order(scratch: &Scratch) {
+    let run = scratch.open("out.obs");
+    assert_eq!(calls(&run, "getppid"), OPENING_CALLS);
+    assert_eq!(Vec::from_iter(run.gaps().map(|gap| gap.kind)), [GapKind::Interrupted]);
+    assert_eq!(run.tree.alive().count(), 0);
+}
+
+fn a_signal_restores_the_terminal_and_ends_the_recording() {
+    for signal in [Signal::SIGTERM, Signal::SIGQUIT] {
+        let scratch = Scratch::new();
+        let screen = Screen::of_unruly(&scratch);
+        kill(screen.pid(), signal).unwrap();
+        screen.exits(0);
+        assert_ended_in_order(&scratch);
+    }
+}
+
+fn a_hang_up_ends_the_recording() {
+    let scratch = Scratch::new();
+    let pid = Screen::of_unruly(&scratch).pid();
+    // Its parent has gone too, and nothing may be there to reap it.
+    wait_until("top has left", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
+    assert_ended_in_order(&scratch);
+}
+
+fn a_panic_is_printed_on_a_restored_terminal() {
+    let scratch = Scratch::new();
+    let screen = Screen::of(&scratch, &Vec::from_iter(words(&subject("panicking-screen", &[]))));
+    screen.tmux.shows(&["Overview"]);
+    screen.tmux.press(&["r"]);
+    let left = screen.exits(101);
+    assert!(left.contains("an earlier warning") && left.contains("a planted fault"), "{left}");
+    assert!(calls(&scratch.open("out.obs"), "execve") > 0);
+}
+
+fn the_window_may_shrink_to_nothing() {
+    let scratch = Scratch::new();
+    let screen = Screen::of_unruly(&scratch);
+    let resize = |x, y| screen.tmux.ask(&["resize-window", "-x", x, "-y", y]);
+    resize("20", "4");
+    screen.tmux.shows(&["window too small"]);
+    resize("1", "1");
+    screen.tmux.press(&["G", "Enter", "Enter"]);
+    resize("100", "30");
+    screen.tmux.press(&["g"]).shows(&["getppid", "1,234"]);
+    screen.tmux.press(&["C-c"]);
+    screen.exits(0);
+    assert_ended_in_order(&scratch);
+}
+
+fn a_failed_command_stays_on_screen_as_failed() {
+    let scratch = Scratch::new();
+    let screen = Screen::of(&scratch, &[observatory(), "top", "--", "sh", "-c", "exit 7"]);
+    screen.tmux.shows(&["FAILED"]);
+    screen.tmux.press(&["8"]).shows(&["GAP", "status 7"]);
+    screen.tmux.press(&["q"]);
+    screen.exits(1);
+}
+
+fn a_replay_needs_no_root_and_no_colour() {
+    let scratch = Scratch::new();
+    scratch.record(&[], &["sh", "-c", "sleep 0.6; uname"]).0.exits(0);
+    fs::set_permissions(scratch.path(""), Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(scratch.path("out.obs"), Permissions::from_mode(0o644)).unwrap();
+    let has_colour = |screen: &Screen| {
+        let styled = screen.tmux.styled_screen();
+        styled.split('\x1b').any(|code| code.starts_with("[3") && !code.starts_with("[39m"))
+    };
+    for (setting, coloured) in [("NO_COLOR=", true), ("NO_COLOR=1", false)] {
+        let top = subject("as-nobody", &[observatory(), "top", "out.obs"]);
+        let screen =
+            Screen::of(&scratch, &Vec::from_iter(["env", setting].into_iter().chain(words(&top))));
+        let tmux = &screen.tmux;
+        tmux.shows(&["ended", "━"]);
+        assert_eq!(has_colour(&screen), coloured);
+        assert!(
+            fs::read_to_string(format!("/proc/{}/status", screen.pid()))
+                .unwrap()
+                .contains("Uid:\t65534")
+        );
+
+        tmux.press(&["2"]).shows(&[" 1-17 of "]);
+        let wheel_down = "\x1b[<65;10;10M".repeat(7);
+        tmux.press(&[&wheel_down]).shows(&[" 6-22 of "]);
+        tmux.press(&["/", "uname", "Enter"]).shows(&["uname", " 1 "]);
+        tmux.press(&["Home"]).shows(&["PAUSED"]);
+        tmux.shows(&["Nothing was seen"]);
+        tmux.press(&["Space"]).shows(&["ended", "━"]);
+        tmux.press(&["q"]);
+        screen.exits(0);
+    }
+}
+
+fn a_diff_is_browsed_and_keeps_its_exit_status() {
+    let scratch = Scratch::new();
+    for (file, script) in [("a.obs", ":"), ("b.obs", "umask 77")] {
+        scratch.run(&["record", "-o", file, "--", "sh", "-c", script]).exits(0);
+    }
+    let screen = Screen::of(&scratch, &[observatory(), "diff", "a.obs", "b.obs", "--tui"]);
+    screen.tmux.shows(&["+", "umask"]);
+    screen.tmux.press(&["Enter"]).shows(&["added umask"]);
+    screen.tmux.press(&["q"]);
+    screen.exits(1);
+}
+
+fn two_runtimes_run_side_by_side() {
+    let scratch = Scratch::new();
+    let run = [observatory(), "run", "idle", "--runtime", "runc,runsc", "-o", "runs", "--tui"];
+    let screen = Screen::of(&scratch, &run);
+    screen.tmux.shows(&["finished"]);
+    screen.tmux.press(&["6"]).shows(&["runc", "runsc", "complete"]);
+    screen.tmux.press(&["4", "/", "futex", "Enter"]).shows(&["guest", "││", "futex"]);
+    screen
+        .tmux
+        .press(&["Tab", "z"])
+        .wait("runsc alone", |it| it.contains("sentry") && !it.contains("guest"));
+    screen.tmux.press(&["q"]);
+    screen.exits(0);
+    assert!(
+        ["runc", "runsc"]
+            .iter()
+            .all(|name| scratch.open(&format!("runs/{name}.obs")).is_complete())
+    );
+}
+
+fn without_a_terminal_nothing_is_started() {
+    let scratch = Scratch::new();
+    let top: &[&str] = &["top", "-o", "out.obs", "--", "touch", "ran"];
+    for args in [top, &["top"]] {
+        scratch.run(args).exits(2).complains("not a terminal").complains("observatory show");
+    }
+    scratch.run(&["top", "missing.obs"]).exits(2).complains("cannot read missing.obs");
+    assert!(!scratch.path("ran").exists() && !scratch.path("out.obs").exists());
 }

@@ -8,7 +8,7 @@ use std::{fmt::Write, fs, path::PathBuf, thread, time::Duration};
 
 use anyhow::Result;
 use clap::Parser;
-use unicode_width::UnicodeWidthChar;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::tmux::Tmux;
 
@@ -16,7 +16,7 @@ use crate::tmux::Tmux;
 const CELL: (usize, usize) = (9, 18);
 const MARGIN: usize = 12;
 /// Long enough for a frame to be drawn after the last key.
-const SETTLE: Duration = Duration::from_millis(400);
+const SETTLE: Duration = Duration::from_secs(1);
 
 #[derive(Parser)]
 struct Args {
@@ -132,15 +132,20 @@ fn svg(screen: &str, args: &Args) -> Result<String> {
         palette.background
     );
     for Stroke { pen, row, column, width, text } in strokes(screen) {
-        let (x, y, length) = (MARGIN + column * CELL.0, MARGIN + row * CELL.1, width * CELL.0);
+        let (x, y) = (MARGIN + column * CELL.0, MARGIN + row * CELL.1);
         let mut ink = pen.colour.map_or(palette.text, |index| palette.colours[index]);
         if pen.reversed {
-            let size =
-                format!(r#"width="{length}" height="{}" shape-rendering="crispEdges""#, CELL.1);
-            writeln!(svg, r#"<rect x="{x}" y="{y}" {size} fill="{ink}"/>"#)?;
+            let size = format!(r#"width="{}" height="{}""#, width * CELL.0, CELL.1);
+            writeln!(
+                svg,
+                r#"<rect x="{x}" y="{y}" {size} fill="{ink}" shape-rendering="crispEdges"/>"#
+            )?;
             ink = palette.background;
         }
-        if !text.trim().is_empty() {
+        // Viewers disagree about spaces at the ends of a text.
+        let x = x + (text.len() - text.trim_start().len()) * CELL.0;
+        let (text, length) = (text.trim(), text.trim().width() * CELL.0);
+        if !text.is_empty() {
             let weight = if pen.bold { r#" font-weight="bold""# } else { "" };
             let shade = if pen.dim { r#" opacity=".55""# } else { "" };
             let text = maud::html! { (text.replace(' ', "\u{a0}")) }.into_string();

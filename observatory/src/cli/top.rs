@@ -120,6 +120,10 @@ impl Feed for Watched {
         self.live.read(visit);
     }
 
+    fn can_steer(&self) -> bool {
+        self.watch.is_some()
+    }
+
     fn recording(&self) -> Option<PathBuf> {
         self.files.last().filter(|_| self.is_recording).cloned()
     }

@@ -63,7 +63,7 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
     {
         right.push(Span::styled(" ● rec", theme::ALARM));
     }
-    let unobserved = app.panes.iter().map(|pane| pane.run.header.unobserved.len()).max();
+    let unobserved = app.panes.iter().map(|pane| pane.unobserved.len()).max();
     if let Some(count @ 1..) = unobserved.filter(|_| usize::from(area.width) >= 3 * TITLE_WIDTH) {
         right.insert(1, Span::styled(format!(" · {count} unobserved"), theme::QUIET));
     }
@@ -193,27 +193,31 @@ fn time_line(replay: &Replay, paused: bool, width: u16) -> Line<'static> {
 }
 
 pub fn keys(app: &App, width: u16) -> Line<'static> {
-    let is_live = matches!(app.source, Source::Live(_));
+    let (is_live, steerable, moving) = match &app.source {
+        Source::Live(feed) => (true, feed.can_steer(), !app.paused),
+        Source::Replay(replay) => (false, false, !app.paused && !replay.is_over()),
+    };
+    let space = ("space", if moving { "pause" } else { "play" });
     let counts = matches!(app.view, View::Overview | View::Syscalls | View::Hooks);
     let offers: &[(bool, Hint)] = match &app.overlay {
         Some((overlay, _)) => &[
             (true, ("esc", "back")),
             (true, ("↑↓", "scroll")),
-            (matches!(overlay, Overlay::Trace(_)), ("space", "pause")),
-            (is_live && counts && matches!(overlay, Overlay::Detail(_)), ("t", "trace")),
+            (matches!(overlay, Overlay::Trace(_)), space),
+            (steerable && counts && matches!(overlay, Overlay::Detail(_)), ("t", "trace")),
         ],
         None => &[
             (app.panes.len() > 1, ("tab", "run")),
             (!is_live, ("←→", "seek")),
-            (true, ("space", if is_live { "pause" } else { "play" })),
+            (true, space),
             (true, ("/", "filter")),
             (true, ("s", "sort")),
             (counts, ("p", "phase")),
             (counts, ("m", "mark")),
-            (counts && is_live, ("t", "trace")),
+            (counts && steerable, ("t", "trace")),
             (true, ("enter", "detail")),
             (counts && app.view != View::Overview, ("n", "new")),
-            (is_live, ("r", "record")),
+            (steerable, ("r", "record")),
             (app.panes.len() > 1, ("z", "zoom")),
         ],
     };

@@ -72,7 +72,7 @@ impl<'a> Diff<'a> {
     /// The verdict again, since its box may be too short for every caveat.
     fn help(&self) -> Page {
         let mut page = self.verdict();
-        page.heading("Reading it");
+        page.heading(&self.comparison.title);
         page.field("+ - ~", "added, removed, changed");
         page.field("stable", "in every run of one side and no run of the other");
         page.field(

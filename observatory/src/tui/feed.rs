@@ -14,6 +14,11 @@ pub trait Feed {
     /// Shows `visit` each run as it stands now, in the same order every time.
     fn read(&self, visit: &mut dyn FnMut(&Run));
 
+    /// Whether recording can be switched, and events traced, at this moment.
+    fn can_steer(&self) -> bool {
+        false
+    }
+
     /// The file being written, if one is.
     fn recording(&self) -> Option<PathBuf> {
         None

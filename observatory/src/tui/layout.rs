@@ -4,10 +4,10 @@
 //!  header: what is watched                          complete or not
 //!  the first gap, while there is one
 //!  tabs
-//!  ╭ summary ─────╮╭ summary ─╮ ┐
+//!  ╭ summary ─────╮╭ more ────╮ ┐
 //!  ╰──────────────╯╰──────────╯ │ once for each run, side by side;
-//!  ╭ list ────────────────────╮ │ an overlay takes the place of all
-//!  ╰──────────────────────────╯ ┘
+//!  ╭ list ────────╮╭ more ────╮ │ an overlay takes the place of all
+//!  ╰──────────────╯╰──────────╯ ┘
 //!  status, or a replay's time line
 //!  keys
 //! ```
@@ -29,12 +29,13 @@ use super::{
     pages,
     sheet::Sheet,
     table::{self, Window},
+    views::Panels,
 };
 
 const MIN_PANE_WIDTH: u16 = 40;
-/// From this width on, two summaries stand beside each other.
+/// From this width on, every summary but the first stands in a column to the right.
 const WIDE: u16 = 110;
-const ASIDE_WIDTH: u16 = 42;
+const ASIDE_WIDTH: u16 = 44;
 /// A box with its titles and two entries.
 const MIN_BOX_HEIGHT: u16 = 5;
 
@@ -82,39 +83,40 @@ fn panes(app: &mut App, body: Rect, buffer: &mut Buffer) {
             Layout::vertical([Length(is_one_of_many.into()), Fill(1)]).areas(column);
         chrome::pane_header(pane, focused, title, buffer);
         let (panels, order) = (app.panels(pane), app.order());
-        let rest = summaries(&panels.summaries, rest, buffer);
+        let rest = summaries(&panels, rest, buffer);
         let cursor = app.cursors.entry((index, app.view)).or_default();
         cursor.draw(&panels.list, order, focused, rest, buffer);
     }
 }
 
-/// Draws those that fit in the upper half of `area`, and returns what is left of it.
-fn summaries(sheets: &[Sheet<()>], area: Rect, buffer: &mut Buffer) -> Rect {
-    let room = (area.height / 2 + 1).min(area.height.saturating_sub(MIN_BOX_HEIGHT));
-    let mut used = 0;
-    if let [main, aside] = sheets
-        && area.width >= WIDE
-        && room >= MIN_BOX_HEIGHT
-    {
-        used = table::height(main).max(table::height(aside)).min(room);
-        let row = Rect { height: used, ..area };
-        let [left, right] = Layout::horizontal([Fill(1), Length(ASIDE_WIDTH)]).areas(row);
-        table::draw(main, Window::default(), left, buffer);
-        table::draw(aside, Window::default(), right, buffer);
-    } else {
-        for sheet in sheets {
-            let height = table::height(sheet).min(room - used);
-            if height < MIN_BOX_HEIGHT.min(table::height(sheet)) {
-                break;
-            }
-            table::draw(
-                sheet,
-                Window::default(),
-                Rect { y: area.y + used, height, ..area },
-                buffer,
-            );
-            used += height;
+/// Draws as many summaries as fit, and returns the room that is left for the list.
+fn summaries(panels: &Panels, area: Rect, buffer: &mut Buffer) -> Rect {
+    let (above, area) = match &panels.summaries[..] {
+        [first, more @ ..] if area.width >= WIDE && !more.is_empty() => {
+            let [left, right] = Layout::horizontal([Fill(1), Length(ASIDE_WIDTH)]).areas(area);
+            stack(more, right, true, buffer);
+            (std::slice::from_ref(first), left)
         }
-    }
+        all => (all, area),
+    };
+    let for_list = table::height(&panels.list).min(area.height / 2).max(MIN_BOX_HEIGHT);
+    let room = Rect { height: area.height.saturating_sub(for_list), ..area };
+    let used = stack(above, room, false, buffer);
     Rect { y: area.y + used, height: area.height - used, ..area }
+}
+
+/// Draws sheets one under another while there is room, and returns the height that they took.
+fn stack(sheets: &[Sheet<()>], area: Rect, fill: bool, buffer: &mut Buffer) -> u16 {
+    let mut used = 0;
+    for (index, sheet) in sheets.iter().enumerate() {
+        let (wanted, left) = (table::height(sheet), area.height - used);
+        if left < wanted.min(MIN_BOX_HEIGHT) {
+            break;
+        }
+        let is_last = index + 1 == sheets.len() || left.saturating_sub(wanted) < MIN_BOX_HEIGHT;
+        let height = if fill && is_last { left } else { wanted.min(left) };
+        table::draw(sheet, Window::default(), Rect { y: area.y + used, height, ..area }, buffer);
+        used += height;
+    }
+    used
 }

@@ -14,7 +14,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{keys::Motion, table, theme};
 use crate::report::wrap;
 
-const LABEL_WIDTH: usize = 14;
+const MIN_TEXT_WIDTH: usize = 12;
 
 pub struct Page {
     title: String,
@@ -66,11 +66,13 @@ impl Page {
     }
 
     fn lines(&self, width: usize) -> Vec<Line<'_>> {
+        let labels = self.paragraphs.iter().filter_map(|paragraph| paragraph.label.as_ref());
+        let column = labels.map(|label| label.width() + 2).max().unwrap_or(0).min(width / 3);
         let mut lines = Vec::new();
         for Paragraph { label, text, style } in &self.paragraphs {
-            let indent = label.as_ref().map_or(0, |label| LABEL_WIDTH.max(label.width() + 1));
+            let indent = label.as_ref().map_or(0, |label| column.max(label.width() + 1));
             let mut label = label.as_deref().unwrap_or_default();
-            for piece in wrap(text, width.saturating_sub(indent).max(LABEL_WIDTH)) {
+            for piece in wrap(text, width.saturating_sub(indent).max(MIN_TEXT_WIDTH)) {
                 let margin = format!("{:indent$}", std::mem::take(&mut label));
                 lines.push(Line::from_iter([
                     Span::styled(margin, theme::ACCENT),

@@ -1,12 +1,14 @@
 //! One run as the screen last saw it. It is a copy, so pausing or drawing never holds up a recorder.
 
+use strum::VariantArray;
+
 use super::{
     item::{Index, Item, ItemId, Since},
     rates::Rates,
 };
 use crate::{
     footprint::Run,
-    model::{Gap, Phase},
+    model::{Gap, Phase, Surface, Unobserved},
     recording::Record,
     report::format::join,
 };
@@ -16,14 +18,26 @@ pub struct Pane {
     pub rates: Rates,
     /// Every gap known, also those past the moment on show.
     pub gaps: Vec<Gap>,
+    /// Every surface, or part of one, that was not observed.
+    pub unobserved: Vec<Unobserved>,
     index: Index,
     mark: Option<Since>,
 }
 
 impl Pane {
     pub fn new(run: Run, gaps: Vec<Gap>) -> Self {
-        let mut pane =
-            Self { run, rates: Rates::default(), gaps, index: Index::default(), mark: None };
+        let mut unobserved = run.header.unobserved.clone();
+        for &surface in Surface::VARIANTS.iter().filter(|&&surface| !run.observes(surface)) {
+            if !unobserved.iter().any(|known| known.surface == surface) {
+                unobserved.push(Unobserved {
+                    surface,
+                    part: None,
+                    why: "it was not watched".into(),
+                });
+            }
+        }
+        let (rates, index) = Default::default();
+        let mut pane = Self { run, rates, gaps, unobserved, index, mark: None };
         pane.take_stock();
         pane
     }

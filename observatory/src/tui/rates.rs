@@ -14,7 +14,8 @@ const SHORTEST_BAR: u64 = 250;
 const BARS: u64 = 60;
 /// How far back anything here looks.
 pub const MEMORY: Millis = Millis(BARS * WINDOW);
-const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// Short of a full cell, so that the lines of neighbouring rows stay apart.
+const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 
 /// Values over time, oldest first.
 type Series<T> = VecDeque<(u64, T)>;
@@ -69,7 +70,7 @@ impl Rates {
             edges.map(|bar| self.total_at(role, now.saturating_sub(bar * step))).collect();
         let calls = || totals.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
         let peak = calls().max().unwrap_or(0);
-        let level = |calls: u64| LEVELS.get(usize::try_from(scale(7, calls, peak)).ok()?).copied();
+        let level = |calls: u64| LEVELS.get(usize::try_from(scale(6, calls, peak)).ok()?).copied();
         calls().map(|calls| level(calls).filter(|_| calls > 0).unwrap_or(' ')).collect()
     }
 
@@ -133,6 +134,6 @@ mod tests {
     #[test]
     fn a_sparkline_spreads_a_long_tick_and_leaves_idle_time_blank() {
         let rates = after(&[(250, 700), (500, 0), (1000, 600), (1250, 1)]);
-        assert_eq!(rates.sparkline(&"vmm".into()), "█ ▄▄▁");
+        assert_eq!(rates.sparkline(&"vmm".into()), "▇ ▃▃▁");
     }
 }

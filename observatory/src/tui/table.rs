@@ -17,8 +17,9 @@ use super::{
 /// What the borders and their padding take from a box's width.
 pub const FRAME_WIDTH: u16 = 4;
 const GUTTER: usize = 2;
-/// Prose and graphs shrink to this width before any column is dropped.
-const READABLE: usize = 18;
+/// Prose and graphs shrink to these widths before any column is dropped.
+const READABLE: usize = 20;
+const GLANCEABLE: usize = 10;
 /// And to this width when there is no column left to drop.
 const CRAMPED: usize = 4;
 
@@ -112,25 +113,28 @@ fn fit<S>(sheet: &Sheet<S>, titles: &[Cell], sorted: Option<usize>, room: usize)
         .collect();
     let can_shrink =
         |index: usize| matches!(columns[index].content, Content::Prose | Content::Graph);
-    let needed = |widths: &[usize], cap: usize| {
+    let needed = |widths: &[usize], shrunk: bool| {
         let drawn = widths.iter().enumerate().filter(|(_, width)| **width > 0);
-        let capped =
-            drawn.map(|(index, &width)| if can_shrink(index) { width.min(cap) } else { width });
+        let capped = drawn.map(|(index, &width)| match columns[index].content {
+            Content::Prose if shrunk => width.min(READABLE),
+            Content::Graph if shrunk => width.min(GLANCEABLE),
+            _ => width,
+        });
         capped.map(|width| width + GUTTER).sum::<usize>().saturating_sub(GUTTER)
     };
-    while needed(&widths, READABLE) > room {
+    while needed(&widths, true) > room {
         let sparest = (0..columns.len())
             .filter(|&index| widths[index] > 0 && columns[index].spare > 0 && sorted != Some(index))
             .max_by_key(|&index| columns[index].spare);
         let Some(index) = sparest else { break };
         widths[index] = 0;
     }
-    while needed(&widths, usize::MAX) > room {
+    while needed(&widths, false) > room {
         let widest = (0..columns.len())
             .filter(|&index| can_shrink(index) && widths[index] > CRAMPED)
             .max_by_key(|&index| {
                 (
-                    columns[index].content == Content::Graph && widths[index] > READABLE,
+                    columns[index].content == Content::Graph && widths[index] > GLANCEABLE,
                     widths[index],
                 )
             });

@@ -95,6 +95,10 @@ impl Feed for Puppet {
         visit(&self.run.borrow());
     }
 
+    fn can_steer(&self) -> bool {
+        true
+    }
+
     fn trace(&mut self, row: &Row) -> Result<Box<dyn Stream>> {
         let event = |caller: &str| Traced {
             line: format!("{} {} = 0", row.role, row.name).into(),

@@ -1,6 +1,6 @@
 //! What each role's seccomp filters allow, against what it used.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use ratatui::text::Line;
 
@@ -23,25 +23,28 @@ pub fn panels(pane: &Pane) -> Panels {
 }
 
 fn confinement(groups: &[RoleCeiling]) -> Sheet<()> {
-    const COLUMNS: [Column; 7] = [
+    const COLUMNS: [Column; 8] = [
         Column::prose("role"),
         Column::number("threads").spare(4),
-        Column::word("used/ceiling"),
+        Column::number("used/ceiling"),
+        Column::word("").spare(5),
         Column::word("uid").spare(2),
         Column::word("caps").spare(1),
         Column::word("no_new_privs").spare(3),
-        Column::prose("own namespaces").spare(5),
+        Column::prose("own namespaces").spare(6),
     ];
     let entry = |group: &RoleCeiling| {
         // Threads under one filter may still differ in privileges; every value is shown.
         let each = |show: fn(&Privileges) -> String| {
-            let values: std::collections::BTreeSet<_> = group.privileges.iter().map(show).collect();
+            let values: BTreeSet<_> = group.privileges.iter().map(show).collect();
             Cell::plain(join(values, "/"))
         };
+        let [used, bar] = cells::use_of_ceiling(Some(group));
         let cells = [
             Cell::new(&group.role, theme::STRONG),
             cells::count(group.threads),
-            cells::use_of_ceiling(group),
+            used,
+            bar,
             each(|held| held.uid.to_string()),
             each(|held| held.capabilities.count_ones().to_string()),
             each(|held| if held.no_new_privs { "yes" } else { "no" }.into()),
@@ -65,9 +68,9 @@ fn confinement(groups: &[RoleCeiling]) -> Sheet<()> {
 /// In the order in which they are listed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
-    Refused,
     Never,
     Used,
+    Refused,
 }
 
 fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
@@ -90,7 +93,11 @@ fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
         for (name, rule) in ceiling.calls(Abi::X86_64) {
             let (used, words, style) =
                 match (group.refused.contains(name), group.used.contains(name)) {
-                    (true, _) => (Use::Refused, "REFUSED", theme::ALARM),
+                    (true, true) => (Use::Used, "some REFUSED", theme::ALARM),
+                    (true, false) if rule.access != Access::Refused => {
+                        (Use::Never, "only REFUSED", theme::ALARM)
+                    }
+                    (true, false) => (Use::Refused, "REFUSED", theme::ALARM),
                     _ if rule.access == Access::Refused => continue,
                     (_, false) => (Use::Never, "never used", theme::ACCENT),
                     (_, true) => (Use::Used, "used", theme::PLAIN),

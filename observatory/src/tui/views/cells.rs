@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ratatui::{style::Style, text::Line};
 
 use crate::{
-    model::{Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface},
+    model::{Action, Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface},
     report::{
         describe,
         format::{compact, duration, join, number},
@@ -67,11 +67,14 @@ pub fn ending(row: &Row) -> String {
     }
 }
 
+pub fn kills(action: Action) -> bool {
+    matches!(action, Action::KillProcess | Action::KillThread)
+}
+
 pub fn ending_style(outcome: Outcome) -> Style {
     match outcome {
         Outcome::Refused => theme::ALARM,
-        Outcome::Error => theme::BAD,
-        Outcome::Ok | Outcome::Entered => theme::PLAIN,
+        Outcome::Error | Outcome::Ok | Outcome::Entered => theme::PLAIN,
         Outcome::Intercepted | Outcome::Unfinished => theme::QUIET,
     }
 }
@@ -101,17 +104,19 @@ pub fn troubles(item: &Item) -> Cell {
     Cell::new(join(words, ", "), style.unwrap_or_default()).valued(failures)
 }
 
-/// `14/46 ███░░░░░░░`: how many of the syscalls that a filter leaves open were used.
-pub fn use_of_ceiling(group: &RoleCeiling) -> Cell {
-    let Some((used, open)) = group.used_of_open() else {
-        return match group.filter {
-            Filter::Lost => Cell::new("filter lost", theme::ALARM),
-            _ => Cell::new("no filter", theme::BAD),
+/// `14/46` and a bar: how many of the syscalls that a filter leaves open were used.
+pub fn use_of_ceiling(group: Option<&RoleCeiling>) -> [Cell; 2] {
+    let Some((used, open)) = group.and_then(RoleCeiling::used_of_open) else {
+        let words = match group.map(|group| &group.filter) {
+            None => Cell::quiet("not known"),
+            Some(Filter::None) => Cell::new("no filter", theme::BAD),
+            Some(_) => Cell::new("filter lost", theme::ALARM),
         };
+        return [words, Cell::default()];
     };
     let filled = scale(BAR_WIDTH, used as u64, open as u64).max(u64::from(used > 0));
     let bar: String = (0..BAR_WIDTH).map(|cell| if cell < filled { '■' } else { '·' }).collect();
-    Cell::new(format!("{used:>3}/{open:<3} {bar}"), theme::ACCENT).valued(open as u64)
+    [Cell::plain(format!("{used}/{open}")), Cell::new(bar, theme::ACCENT)]
 }
 
 /// Red where the guest reaches the host's own implementation.
@@ -128,7 +133,7 @@ pub fn verdict(verdict: PrimitiveVerdict) -> Cell {
 
 /// One note for each reason that the `wanted` surfaces, or parts of them, were not observed.
 pub fn unobserved(pane: &Pane, wanted: impl Fn(Surface) -> bool) -> Vec<Line<'static>> {
-    let missing = pane.run.header.unobserved.iter().filter(|missing| wanted(missing.surface));
+    let missing = pane.unobserved.iter().filter(|missing| wanted(missing.surface));
     let note = |words| Line::styled(format!("not observed: {words}"), theme::ACCENT);
     describe::unobserved(missing).into_iter().map(note).collect()
 }

@@ -6,7 +6,7 @@ use ratatui::style::Style;
 
 use super::{Subject, cells};
 use crate::{
-    model::{Action, Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
+    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
     recording::Trailer,
     report::format::{call, plural},
     tui::{
@@ -35,17 +35,13 @@ pub fn sheet(pane: &Pane) -> Sheet<Subject> {
         .collect();
     entries.reverse();
     // A kill is followed by a crowd of exits, and is the thing that the reader came for.
-    let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if kills(&run.refusals[index]));
+    let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if cells::kills(run.refusals[index].action));
     entries.sort_by_key(|entry| (!is_kill(entry), Reverse(entry.cells[0].value)));
     let title = match run.refusals.len() {
         0 => "Events".to_owned(),
         refusals => format!("Events · {}", plural(refusals, "refusal")),
     };
     Sheet::new(title, &COLUMNS, entries)
-}
-
-fn kills(refusal: &Refusal) -> bool {
-    matches!(refusal.action, Action::KillProcess | Action::KillThread)
 }
 
 fn event(
@@ -78,7 +74,7 @@ fn failed_step(step: &StepResult) -> Option<Entry<Subject>> {
 
 fn refusal((index, refusal): (usize, &Refusal)) -> Entry<Subject> {
     let Refusal { at, role, thread, action, .. } = refusal;
-    let kind = if kills(refusal) { "KILLED" } else { "REFUSED" };
+    let kind = if cells::kills(*action) { "KILLED" } else { "REFUSED" };
     let what =
         format!("{} by \"{thread}\": {action}", call(&refusal.call, Some(refusal.abi), None));
     Entry { subject: Subject::Refusal(index), ..event(*at, (kind, theme::ALARM), Some(role), what) }

@@ -16,7 +16,7 @@ use crate::{
 pub fn panels(pane: &Pane) -> Panels {
     const COLUMNS: [Column; 3] =
         [Column::word("kind"), Column::prose("what"), Column::prose("why")];
-    let unobserved = pane.run.header.unobserved.iter().map(unobserved);
+    let unobserved = pane.unobserved.iter().map(unobserved);
     let title = if pane.gaps.is_empty() { "Gaps · no event was lost" } else { "Gaps" };
     let inferred = pane.run.sandboxes.values().any(|sandbox| sandbox.roles_inferred);
     let guess = "roles are inferred from namespaces and names, since the start was not seen";

@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::{Lens, Panels, Subject, cells, primitives};
 use crate::{
     footprint::Sighting,
-    model::{Outcome, Role, Surface},
+    model::{Outcome, Phase, PhaseSource, Role, Surface},
     report::describe,
     seccomp::{self, RoleCeiling},
     tui::{
@@ -23,8 +23,9 @@ use crate::{
 
 pub fn panels(pane: &Pane, lens: Lens) -> Panels {
     let items: Vec<Item> = pane.items(lens.phase).collect();
-    let aside = primitives::summary(pane).unwrap_or_else(|| surfaces(pane, &items));
-    Panels { summaries: vec![roles(pane, lens, &items), aside], list: news(pane, lens, &items) }
+    let summaries = [roles(pane, lens, &items)].into_iter().chain(primitives::summary(pane));
+    let summaries = summaries.chain([busiest(pane, &items), surfaces(pane, &items)]).collect();
+    Panels { summaries, list: news(pane, lens, &items) }
 }
 
 /// How many different things reached the kernel, as `show` counts them: details apart.
@@ -34,12 +35,14 @@ fn distinct<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> usize {
 }
 
 fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
-    const COLUMNS: [Column; 7] = [
+    const COLUMNS: [Column; 9] = [
         Column::prose("role"),
-        Column::number("live").spare(5),
+        Column::number("alive").spare(7),
         Column::number("syscalls").spare(1),
-        Column::word("used/ceiling").spare(2),
-        Column::number("calls").spare(4),
+        Column::number("in workload").spare(4),
+        Column::number("used/ceiling").spare(2),
+        Column::word("").spare(5),
+        Column::number("calls").spare(6),
         Column::number("/s"),
         Column::graph("activity").spare(3),
     ];
@@ -49,6 +52,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     }
     let mut alive = BTreeMap::<&Role, usize>::new();
     pane.run.tree.alive().for_each(|thread| *alive.entry(&thread.role).or_default() += 1);
+    let has_phases = lens.phase.is_none() && pane.run.phase_source() != PhaseSource::None;
     let groups = seccomp::roles([&pane.run]);
     let mut by_role = Vec::from_iter(by_role);
     // If some do not fit, those that have gone, or only ever set up, are the ones to lose.
@@ -57,11 +61,18 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     });
     let entries = by_role.into_iter().map(|(role, items)| {
         let threads = alive.get(role).copied().unwrap_or(0);
+        let is_work = |seen: &Sighting| {
+            seen.row.phase == Phase::Workload && seen.row.outcome.reached_kernel()
+        };
+        let working = items.iter().copied().filter(|item| item.sightings().any(is_work));
+        let [used, bar] = cells::use_of_ceiling(loosest(&groups, role));
         let cells = [
             Cell::new(role, theme::STRONG),
             if pane.has_ended() { Cell::default() } else { cells::tally(threads) },
             cells::tally(distinct(items.iter().copied())),
-            loosest(&groups, role).map_or_else(|| Cell::quiet("not known"), cells::use_of_ceiling),
+            if has_phases { cells::tally(distinct(working)) } else { Cell::default() },
+            used,
+            bar,
             cells::count(items.iter().map(|item| item.count()).fold(0, u64::saturating_add)),
             cells::rate(pane.rate(items.iter().flat_map(|item| item.indices()))),
             Cell::new(pane.rates.sparkline(role), theme::ACCENT),
@@ -75,6 +86,27 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
 fn loosest<'a>(groups: &'a [RoleCeiling], role: &Role) -> Option<&'a RoleCeiling> {
     let of_role = groups.iter().filter(|group| group.role == *role);
     of_role.max_by_key(|group| group.used_of_open().map_or(usize::MAX, |(_, open)| open))
+}
+
+/// By rate while the run goes on, and by count after it.
+fn busiest(pane: &Pane, items: &[Item]) -> Sheet<()> {
+    const LISTED: usize = 8;
+    const COLUMNS: [Column; 4] = [
+        Column::prose("role"),
+        Column::prose("syscall"),
+        Column::number("calls").spare(1),
+        Column::number("/s"),
+    ];
+    let syscalls = items.iter().filter(|item| item.row.surface == Surface::Syscall);
+    let mut ranked: Vec<_> =
+        syscalls.map(|item| (pane.rate(item.indices()), item.count(), item)).collect();
+    ranked.sort_by_key(|&(rate, count, _)| Reverse((rate, count)));
+    let entries = ranked.into_iter().take(LISTED).map(|(rate, count, item)| {
+        let style = if item.reached_kernel() { theme::PLAIN } else { theme::QUIET };
+        let name = Cell::new(describe::row(item.row), style);
+        Entry::new((), [Cell::plain(&item.row.role), name, cells::count(count), cells::rate(rate)])
+    });
+    Sheet::new("Busiest", &COLUMNS, entries)
 }
 
 fn surfaces(pane: &Pane, items: &[Item]) -> Sheet<()> {
@@ -113,7 +145,10 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
         })
         .collect();
     news.reverse();
-    news.sort_by_key(|(_, seen)| (seen.row.outcome != Outcome::Refused, Reverse(seen.first_seen)));
+    // A call that killed its thread stays at the top.
+    news.sort_by_key(|(_, seen)| {
+        (!seen.row.action.is_some_and(cells::kills), Reverse(seen.first_seen))
+    });
     let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
     let entries = news.iter().map(|(item, Sighting { row, first_seen, .. })| {
         let what = match row.surface {
