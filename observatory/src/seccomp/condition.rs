@@ -1,5 +1,7 @@
 //! The arguments with which a syscall is allowed, as a person would write them.
 
+use std::ops::Range;
+
 use super::{
     builder::{Builder, OutOfWork, Work},
     diagram::{FALSE, Id, Partial, Slot, TRUE},
@@ -9,6 +11,9 @@ use crate::names::detail::Field;
 
 const MAX_CASES: usize = 128;
 const MAX_TERMS_OF_A_CASE: usize = 512;
+
+/// Where the kernel puts a process's mappings.
+const ADDRESSES: Range<u64> = 1 << 40..1 << 47;
 
 /// Calls with no detail whose first argument is a constant, rather than a descriptor or a pid.
 const TAKES_A_CONSTANT_FIRST: &str = "clock_getres clock_gettime clock_nanosleep epoll_create1 \
@@ -78,10 +83,11 @@ impl Case {
             || TAKES_A_CONSTANT_FIRST.split_whitespace().any(|call| call == syscall);
         let changes = |slot: Slot, values: &Values| match (slot.as_argument(), values) {
             (None, _) => true,
-            (Some(index), Values::Listed { values, negated: false, .. }) => {
-                let is_pointer = |&value: &u64| (LOW_HALF + 1..1 << 47).contains(&value);
-                index == 0 && !first_is_constant || values.iter().any(is_pointer)
-            }
+            (Some(0), Values::Listed { negated: false, .. }) if !first_is_constant => true,
+            (_, Values::Listed { values, .. }) => values.iter().any(|v| ADDRESSES.contains(v)),
+            (_, Values::Ranges(ranges)) => ranges
+                .iter()
+                .any(|range| ADDRESSES.contains(range.start()) || ADDRESSES.contains(range.end())),
             _ => false,
         };
         let mut terms = vec![self.clone()];

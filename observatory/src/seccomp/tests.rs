@@ -80,6 +80,7 @@ fn conditions_read_as_they_were_written() {
         rule("write", &[(2, "qword", r#""le""#, 0x1_0000_0000)]),
         rule("socket", &[eq(0, 1), eq(1, 0x8_0001)]),
         rule("futex", &[(1, "dword", r#"{"masked_eq": 4294966911}"#, 1)]),
+        rule("munmap", &[(0, "qword", r#""ge""#, 0x7f01_79a0_6001), eq(1, 4096)]),
         rule("dup2", &[eq(0, 1)]),
         rule("dup2", &[eq(1, 2)]),
         rule("tgkill", &[eq(0, 4242), eq(2, 6)]),
@@ -94,12 +95,13 @@ fn conditions_read_as_they_were_written() {
     assert_eq!(text("futex"), "FUTEX_WAKE (any flags)");
     assert_eq!(text("dup2"), "arg0 = 1; or arg1 = 2");
     assert_eq!((text("read"), text("open")), ("allowed".into(), "trap".into()));
-    assert_eq!(ceiling.open(X86_64).count(), 8);
+    assert_eq!(ceiling.open(X86_64).count(), 9);
     assert_eq!(ceiling.open(Abi::I386).count() + ceiling.open(Abi::X32).count(), 0);
     assert_eq!(ceiling.weaknesses(), []);
 
     let terms = |name: &str| Vec::from_iter(ceiling.calls(X86_64)[name].terms().iter().cloned());
     assert_eq!(terms("ioctl"), ["KVM_CHECK_EXTENSION and arg2 = 0x83", "KVM_GET_REGS", "KVM_RUN"]);
+    assert_eq!(terms("munmap"), ["arg0 = ? and arg1 = 0x1000"]);
     assert_eq!(terms("tgkill"), ["arg0 = ? and arg2 = 6"]);
     assert_eq!(ceiling.calls(X86_64)["ioctl"].details().unwrap().len(), 3);
     assert_eq!(ceiling.admits(X86_64, "socket", Some("AF_UNIX/SOCK_STREAM")), Some(true));
