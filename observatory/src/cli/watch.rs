@@ -35,6 +35,9 @@ pub struct WatchArgs {
     /// Watch every LSM hook, not only the default set; slower to start
     #[arg(long)]
     all_hooks: bool,
+    /// Also count the host kernel functions that are entered; slows the target several times
+    #[arg(long)]
+    kfuncs: bool,
     /// A folder of role rules to use before the built-in ones
     #[arg(long, value_name = "DIR")]
     rules: Option<PathBuf>,
@@ -49,7 +52,13 @@ impl WatchArgs {
         };
         let surfaces = self.surfaces.as_ref().map(|list| list.iter().copied().collect());
         let scope = Scope { surfaces, all_hooks: self.all_hooks };
-        Options { mode, scope, rules: self.rules.clone(), ..Options::default() }
+        Options {
+            mode,
+            scope,
+            kfuncs: self.kfuncs,
+            rules: self.rules.clone(),
+            ..Options::default()
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod reports;
 mod rows;
 mod stacks;
 mod sys;
+mod tap;
 mod tasks;
 mod ticks;
 
@@ -26,6 +27,7 @@ use std::{
 use anyhow::Result;
 use observatory_common::kernel::{Event, Key, OutcomeCode, TaskReport};
 
+pub use self::tap::{Moment, Shift, Tap, TaskState};
 pub use self::{control::Control, programs::Floor, reports::Clock};
 use self::{
     counts::Counts, losses::Losses, programs::Programs, reports::Reports, rows::Rows, ticks::Ticks,

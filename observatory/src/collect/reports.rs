@@ -20,6 +20,7 @@ use super::{
     output::{Allowance, Output},
     programs::Programs,
     sys,
+    tap::Tap,
     tasks::Tasks,
 };
 use crate::{
@@ -40,7 +41,8 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub(super) fn kernel_time() -> u64 {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub fn kernel_time() -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
         u64::try_from(now.as_nanos()).unwrap_or(u64::MAX)
     }
@@ -61,6 +63,7 @@ pub struct Reports {
     refusals: Allowance,
     pub clock: Clock,
     pub decoder: Decoder,
+    pub tap: Tap,
     pub tasks: Tasks,
     pub out: Output,
 }
@@ -80,6 +83,7 @@ impl Reports {
             announced: HashSet::from([SandboxId::OUTSIDE.0]),
             refusals: REFUSALS,
             clock: Clock { start: Clock::kernel_time() },
+            tap: Tap::default(),
             tasks: Tasks::new(),
             out: Output::default(),
         })
@@ -112,6 +116,7 @@ impl Reports {
             ReportKind::PHASE => {
                 let PhaseReport { epoch, time, sandbox, .. } = sys::read(bytes)?;
                 let (at, phase) = (self.clock.at(time), decode::phase(epoch.phase()));
+                self.tap.phase(Some(time), SandboxId(sandbox), phase, None);
                 self.out.push(Record::Phase(PhaseMark {
                     at,
                     sandbox: SandboxId(sandbox),
@@ -129,6 +134,7 @@ impl Reports {
         let command = command
             .or_else(|| (report.change == Change::FOUND).then(|| running_command(report.tid))?);
         let (role, at) = (self.decoder.role(report.identity.role), self.clock.at(report.time));
+        self.tap.task(report, &role);
         self.tasks.apply(report, role, command, at, &mut self.out);
     }
 

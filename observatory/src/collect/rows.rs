@@ -36,6 +36,8 @@ pub struct Rows {
     cache: HashMap<Key, Entry>,
     per_role: HashMap<(SandboxId, Role), u32>,
     nameless: HashMap<(SandboxId, Role, Text), u32>,
+    /// How many ids went to rows that are counted, and bounded, elsewhere.
+    foreign: usize,
 }
 
 impl Rows {
@@ -82,12 +84,23 @@ impl Rows {
                 (row, lacks) = (decoder.row(&pooled.coarse()), Some(GapKind::LostAttribution));
             }
         }
-        let next = RowId(u32::try_from(self.ids.len()).expect("rows are bounded far below this"));
+        let next = self.next_id();
         let id = *self.ids.entry(row).or_insert_with_key(|row| {
             out.push(Record::Row(row.clone()));
             next
         });
         Entry { id, lacks }
+    }
+
+    pub fn define_foreign(&mut self, row: Row, out: &mut Output) -> RowId {
+        let id = self.next_id();
+        self.foreign += 1;
+        out.push(Record::Row(row));
+        id
+    }
+
+    fn next_id(&self) -> RowId {
+        RowId((self.ids.len() + self.foreign).try_into().expect("rows are bounded far below this"))
     }
 
     fn has_room_for(&mut self, row: &Row) -> bool {

@@ -17,8 +17,9 @@ use observatory_common::kernel::Identity;
 
 use self::sink::Sink;
 use crate::{
-    collect::{self, Clock, Collector, Control},
+    collect::{self, Clock, Collector, Control, Tap},
     footprint::{Live, Run},
+    kfunc::{Gate, Tracer},
     model::{Gap, GapKind, Header, Millis, Mode, Phase, PhaseSource, RunId, Sandbox, SandboxId},
     recording::{FORMAT, PhaseMark, Record, Trailer},
     rules::Rules,
@@ -29,6 +30,8 @@ use crate::{
 pub struct Options {
     pub mode: Mode,
     pub scope: collect::Scope,
+    /// Trace the kernel's functions too.
+    pub kfuncs: bool,
     /// A folder of role rules to use before the built-in ones.
     pub rules: Option<PathBuf>,
     pub output: Option<PathBuf>,
@@ -41,6 +44,8 @@ pub struct Options {
 /// Dropping it without [`finish`](Self::finish) leaves a recording that is marked as cut.
 pub struct Session {
     control: Arc<Control>,
+    gate: Option<Gate>,
+    tap: Tap,
     clock: Clock,
     live: Live,
     sink: Arc<Mutex<Sink>>,
@@ -56,7 +61,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Session {
     pub fn start(options: Options) -> Result<Self> {
         let rules = Rules::load(options.rules.as_deref())?;
-        let (mut collector, coverage) = Collector::start(options.mode, &options.scope, rules)?;
+        let (mut collector, mut coverage) = Collector::start(options.mode, &options.scope, rules)?;
+        let tracer = Tracer::start(options.kfuncs, &collector, &mut coverage);
+        let (gate, tap) = (tracer.as_ref().map(Tracer::gate), collector.tap());
         let live = Live::new(Run::new(Header {
             format: FORMAT,
             run: RunId::random(),
@@ -82,9 +89,9 @@ impl Session {
         let thread = thread::Builder::new().name("collector".into()).spawn({
             let sink = sink.clone();
             move || {
-                if let Err(error) =
-                    pump::run(&mut collector, &stop_reader, |records| lock(&sink).take(records))
-                {
+                if let Err(error) = pump::run(&mut collector, tracer, &stop_reader, |records| {
+                    lock(&sink).take(records)
+                }) {
                     let gap =
                         Gap::new(GapKind::LostCounts, format!("the collector failed: {error:#}"));
                     lock(&sink).take(vec![Record::Gap(gap)]);
@@ -94,6 +101,8 @@ impl Session {
         })?;
         Ok(Self {
             control,
+            gate,
+            tap,
             clock,
             live,
             sink,
@@ -146,15 +155,23 @@ impl Session {
     /// Starts a command of the sandbox's runtime, and follows it from its `execve` on.
     pub fn spawn_in(&self, sandbox: SandboxId, command: &mut Command) -> io::Result<Child> {
         let identity = lock(&self.starters).get(&sandbox).copied();
-        self.control.spawn(
+        self.spawn(
             identity.ok_or_else(|| io::Error::other("the sandbox was never opened"))?,
             command,
         )
     }
 
+    pub(crate) fn spawn(&self, identity: Identity, command: &mut Command) -> io::Result<Child> {
+        if let Some(gate) = &self.gate {
+            gate.admit(command);
+        }
+        self.control.spawn(identity, command)
+    }
+
     /// Every call that enters after this returns is counted under the new phase and step.
     pub fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
         self.control.mark(sandbox, phase, step);
+        self.tap.phase(None, sandbox, phase, step);
         self.note(Record::Phase(PhaseMark {
             at: self.now(),
             sandbox,
@@ -171,6 +188,11 @@ impl Session {
     /// Starts a file that holds the run so far, and goes on with it.
     pub fn start_recording(&self, path: &Path) -> Result<()> {
         lock(&self.sink).open(path, false)
+    }
+
+    /// Whether a file is being written. A full disk ends that.
+    pub fn is_recording(&self) -> bool {
+        lock(&self.sink).is_recording()
     }
 
     pub fn stop_recording(&self) -> Result<()> {

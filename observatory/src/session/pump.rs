@@ -12,19 +12,21 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
 
-use crate::{collect::Collector, recording::Record};
+use crate::{collect::Collector, kfunc::Tracer, recording::Record};
 
 const TICK: Duration = Duration::from_millis(250);
 
 /// Runs until there is something to read from `stop`, and then takes the last tick.
 pub fn run(
     collector: &mut Collector,
+    mut tracer: Option<Tracer>,
     stop: &PipeReader,
     mut deliver: impl FnMut(Vec<Record>),
 ) -> Result<()> {
     let mut next_tick = Instant::now() + TICK;
     loop {
         let wait = next_tick.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+        let wait = if tracer.is_some() { wait.min(Tracer::PACE) } else { wait };
         let mut sources =
             [stop.as_fd(), collector.urgency()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         match poll(&mut sources, PollTimeout::try_from(wait)?) {
@@ -32,7 +34,13 @@ pub fn run(
             Err(error) => return Err(error.into()),
         }
         if sources[0].any() == Some(true) {
+            if let Some(tracer) = tracer {
+                tracer.finish(collector);
+            }
             return collector.tick(true).map(deliver);
+        }
+        if let Some(tracer) = &mut tracer {
+            tracer.exchange(collector);
         }
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + TICK;

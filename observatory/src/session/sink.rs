@@ -31,6 +31,10 @@ impl Sink {
         Ok(())
     }
 
+    pub fn is_recording(&self) -> bool {
+        self.writer.is_some()
+    }
+
     /// Ends the file while the run goes on.
     pub fn close_early(&mut self, at: Millis) -> Result<()> {
         let Some(mut writer) = self.writer.take() else { return Ok(()) };

@@ -67,7 +67,6 @@ impl Started {
         let program = PathBuf::from(command.get_program());
         let identity = session.control().identity_of(&program)?;
         let child = session
-            .control()
             .spawn(identity, &mut command)
             .map_err(|error| NotStarted::new(&program, &error))?;
         Ok(Self { child, status: None })
