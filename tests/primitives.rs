@@ -14,17 +14,18 @@ use observatory::{
 };
 use serde_json::json;
 
-use crate::support::{Scratch, Subject, Trial};
+use crate::support::{Output, Scratch, Subject, Trial, needs_lab};
 
 pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        runc_lets_ptrace_through_and_runsc_nothing_in_five_runs,
+        runc_lets_ptrace_through_and_runsc_nothing_in_every_run,
         the_profile_decides_the_verdict,
         a_probe_that_is_killed_is_a_result,
         lean_mode_never_calls_a_refusal_absent,
         a_sandbox_with_no_probes_is_judged_by_its_ceiling,
+        a_module_is_loaded_only_with_consent if needs_lab,
     ]
 }
 
@@ -49,9 +50,11 @@ fn all_but(scratch: &Scratch, syscall: &str, action: &str) -> [&'static str; 2] 
     ["--profile", "profile.json"]
 }
 
-fn runc_lets_ptrace_through_and_runsc_nothing_in_five_runs() {
+fn runc_lets_ptrace_through_and_runsc_nothing_in_every_run() {
     let scratch = Scratch::new();
-    let args = ["run", "primitives", "--runtime", "runc,runsc", "--runs", "5", "-o", "."];
+    // Emulated, a run takes ten times as long.
+    let times = if needs_lab().is_ok() { "1" } else { "5" };
+    let args = ["run", "primitives", "--runtime", "runc,runsc", "--runs", times, "-o", "."];
     let table = scratch.run(&args).exits(0).stdout;
     let ptrace = table.lines().find(|line| line.trim_start().starts_with("ptrace  ")).unwrap();
     assert!(ptrace.split_whitespace().eq(["ptrace", "direct", "ok", "contained", "ok"]), "{table}");
@@ -61,7 +64,8 @@ fn runc_lets_ptrace_through_and_runsc_nothing_in_five_runs() {
             Footprint::open(&scratch.path(file)).unwrap().runs().map(by_name).collect();
         let words =
             |run: &BTreeMap<_, Primitive>| run.values().map(|it| it.verdict).collect::<Vec<_>>();
-        assert_eq!((runs.len(), runs[0].len(), count(&runs[0], Unknown)), (5, 26, 0));
+        assert_eq!(runs.len().to_string(), times);
+        assert_eq!((runs[0].len(), count(&runs[0], Unknown)), (26, 0));
         assert!(runs.iter().all(|run| words(run) == words(&runs[0])), "{table}");
         runs[0].clone()
     });
@@ -114,4 +118,17 @@ fn a_sandbox_with_no_probes_is_judged_by_its_ceiling() {
         ["splice", "ptrace", "bpf", "userns"].map(|name| reach[name]),
         [Reach::Touched, Reach::Open, Reach::Filtered, Reach::Filtered]
     );
+}
+
+fn a_module_is_loaded_only_with_consent() {
+    let scratch = Scratch::new();
+    scratch.write("one.toml", "[[step]]\nprobe = 'af_alg'\n");
+    let probe = |flags: &[&str]| {
+        let verdict = by_name(&in_runc(&scratch, "one.toml", flags))["af_alg"].verdict;
+        (verdict, std::path::Path::new("/sys/module/af_alg").exists())
+    };
+    assert_eq!(probe(&[]), (Skipped, false));
+    assert_eq!(probe(&["--allow-module-load"]), (Direct, true));
+    assert_eq!(probe(&[]), (Direct, true));
+    Output::of(scratch.program("modprobe").args(["--remove", "af_alg"])).exits(0);
 }

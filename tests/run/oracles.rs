@@ -68,7 +68,7 @@ fn runsc_equals_bpftrace() {
     let program = scratch.path("runsc").display().to_string();
     symlink(which::which("runsc").unwrap(), &program).unwrap();
     let with_tracefs =
-        "mount -t tracefs tracefs /sys/kernel/tracing; exec bpftrace -B none -q -e \"$0\"";
+        "mount -t tracefs tracefs /sys/kernel/tracing 2>&-; exec bpftrace -B none -q -e \"$0\"";
     let mut bpftrace = scratch.program("unshare");
     bpftrace.args(["--mount", "sh", "-c", with_tracefs, &FOLLOW.replace("PROGRAM", &program)]);
     let mut bpftrace = bpftrace.stdout(Stdio::piped()).spawn().unwrap();

@@ -3,7 +3,11 @@
 mod args;
 mod progress;
 
-use std::{path::Path, process::ExitCode};
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+    process::ExitCode,
+};
 
 use anyhow::{Result, bail, ensure};
 use strum::VariantArray;
@@ -38,6 +42,11 @@ impl Attempt {
             Err(why) => Some(why),
         }
     }
+
+    fn made(&self, runs: u16) -> bool {
+        let made = self.result.as_ref().map_or(0, |footprint| footprint.runs().len());
+        made == usize::from(runs) && self.failure().is_none()
+    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -57,17 +66,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         true => tui::beside(|wall| attempt_all(&mut Progress::on_wall(wall)))?,
         false => attempt_all(&mut Progress::on_stderr()),
     };
-    print(&attempts)?;
-    for attempt in &attempts {
-        if let Some(why) = attempt.failure() {
-            log::error!("{}: {why}", attempt.runtime);
+    // With nothing recorded, a table would only repeat the errors.
+    let recorded = attempts.iter().any(|attempt| attempt.result.is_ok());
+    if recorded {
+        print(&attempts)?;
+    }
+    // The table names each failure, which is enough for someone who sees it.
+    if !recorded || !io::stdout().is_terminal() {
+        for attempt in &attempts {
+            attempt.failure().inspect(|why| log::error!("{}: {why}", attempt.runtime));
         }
     }
-    if attempts.iter().any(|attempt| attempt.result.is_ok()) {
+    if recorded {
         say_where(args.output.as_deref());
     }
-    let cut_short =
-        attempts.len() < plans.len() || attempts.iter().any(|it| it.failure().is_some());
+    let cut_short = attempts.len() < plans.len() || !attempts.iter().all(|it| it.made(args.runs));
     Ok(ExitCode::from(match interrupt::received() {
         Some(signal) if cut_short => 128 + signal as u8,
         _ if attempts.iter().any(|attempt| attempt.result.is_err()) => super::USAGE_OR_ENVIRONMENT,
@@ -95,7 +108,7 @@ fn plans(args: &Args, scenario: &Scenario) -> Result<Vec<Plan>> {
     Ok(plans)
 }
 
-/// Stops at the first run that fails.
+/// Stops at the first run that fails, and starts none after Ctrl-C.
 fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
     let runtime = plan.runtime;
     let output = args.output.as_ref().map(|folder| folder.join(format!("{runtime}.obs")));
@@ -109,7 +122,7 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
         match finished {
             Ok(finished) => {
                 footprint.extend([finished.run]);
-                if finished.failure.is_some() {
+                if finished.failure.is_some() || interrupt::received().is_some() {
                     break;
                 }
             }
@@ -120,10 +133,6 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
 }
 
 fn print(attempts: &[Attempt]) -> Result<()> {
-    // With nothing recorded, a table would only repeat the errors.
-    if attempts.iter().all(|attempt| attempt.result.is_err()) {
-        return Ok(());
-    }
     let contenders: Vec<Contender> = attempts
         .iter()
         .map(|attempt| (attempt.runtime.into(), attempt.result.as_ref().map_err(String::as_str)))

@@ -31,9 +31,9 @@ fn shown(line: &[u8]) -> Text {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Garbage {
-    #[error("the guest sent a line longer than the limit of {} KiB", MAX_FRAME_BYTES / 1024)]
+    #[error("the sandbox sent a line longer than the limit of {} KiB", MAX_FRAME_BYTES / 1024)]
     TooLong,
-    #[error("the guest sent garbage: `{0}`")]
+    #[error("the sandbox sent garbage: `{0}`")]
     Line(Text),
 }
 

@@ -1,6 +1,6 @@
 //! Leads one sandbox from its start to its end, in lock-step with the agent.
 
-use std::{os::unix::process::ExitStatusExt, sync::Arc, thread, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use observatory_common::protocol::{Answer, GREETING_ID, Request, Task};
@@ -16,6 +16,7 @@ use crate::{
     recording::Record,
     scenario::{Activity, Step},
     session::{Options, Session},
+    target::shell_status,
     text::Text,
 };
 
@@ -92,9 +93,12 @@ impl Leader<'_> {
             }
             Gap::new(GapKind::Failed, why)
         });
-        let status = self.process.status();
-        let status = status.and_then(|status| status.code().or(Some(128 + status.signal()?)));
-        (failure, status.and_then(|status| status.try_into().ok()))
+        if failure.is_none() {
+            for line in self.process.last_words() {
+                log::info!("{} said: {line}", self.plan.runtime);
+            }
+        }
+        (failure, self.process.status().map(shell_status))
     }
 
     fn all_phases(&mut self) -> Result<(), Fault> {
