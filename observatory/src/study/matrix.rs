@@ -29,10 +29,10 @@ vocabulary! {
 impl Question {
     pub fn in_full(self) -> &'static str {
         match self {
-            Self::Escape => "Can code get to the host kernel?",
-            Self::Reconnaissance => "What can it learn about the host?",
-            Self::Hardening => "Can the operator add layers?",
-            Self::Patches => "Do fixes arrive in time?",
+            Self::Escape => "can code get to the host kernel?",
+            Self::Reconnaissance => "what can it learn about the host?",
+            Self::Hardening => "can the operator add layers?",
+            Self::Patches => "do fixes arrive in time?",
         }
     }
 }

@@ -36,7 +36,7 @@ const LEAKS: &str = "leaks";
 const SCENARIOS: [&str; 4] = [LIGHT, HEAVY, PRIMITIVES, LEAKS];
 
 const THREAT_MODEL: &str = "One operator runs code that they do not trust, on machines that they \
-    do. The code may be root in its sandbox and wants to reach or learn about the host. Other \
+    trust. The code may be root in its sandbox and wants to reach or learn about the host. Other \
     tenants, hardware side channels and the network are out of scope.";
 
 /// The whole report, as data. It has no score and no overall rank.

@@ -21,7 +21,7 @@ pub fn html(study: &Study) -> String {
 }
 
 const TITLE: &str = "Sandbox study";
-const NOT_MEASURED: &str = "not measured";
+const NOT_MEASURED: &str = "unmeasured";
 
 fn compose(study: &Study) -> Vec<Section> {
     vec![

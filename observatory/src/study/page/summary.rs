@@ -94,12 +94,9 @@ pub fn matrix(study: &Study) -> Section {
         });
         [Cell::new(&sandbox.entry.name)].into_iter().chain(cells).collect()
     });
-    let headings = ["sandbox"].into_iter().chain(Question::VARIANTS.iter().map(Into::into));
-    let key = format!(
-        "A column for each question. {} There is no overall score or rank. The last section has \
-         each cell's rule and evidence.",
-        join(Question::VARIANTS.iter().map(|question| question.in_full()), " ")
-    );
+    let questions = Question::VARIANTS.iter().map(|it| format!("{it}: {}", it.in_full()));
+    let headings = ["sandbox".to_owned()].into_iter().chain(questions);
+    let key = "There is no overall score or rank. The last section has each cell's rule and evidence.".into();
     let blocks = vec![Block::Prose(Table::new(headings, rows)), Block::Paragraph(key)];
     Section { title: "The matrix", blocks }
 }
