@@ -29,7 +29,6 @@ use super::{
     pages,
     sheet::Sheet,
     table::{self, Window},
-    views::Panels,
 };
 
 const MIN_PANE_WIDTH: u16 = 40;
@@ -83,15 +82,17 @@ fn panes(app: &mut App, body: Rect, buffer: &mut Buffer) {
             Layout::vertical([Length(is_one_of_many.into()), Fill(1)]).areas(column);
         chrome::pane_header(pane, focused, title, buffer);
         let (panels, order) = (app.panels(pane), app.order());
-        let rest = summaries(&panels, rest, buffer);
+        // Beside others, a list keeps its half even if it is short, so that the boxes line up.
+        let list_height = if is_one_of_many { u16::MAX } else { table::height(&panels.list) };
+        let rest = summaries(&panels.summaries, list_height, rest, buffer);
         let cursor = app.cursors.entry((index, app.view)).or_default();
         cursor.draw(&panels.list, order, focused, rest, buffer);
     }
 }
 
 /// Draws as many summaries as fit, and returns the room that is left for the list.
-fn summaries(panels: &Panels, area: Rect, buffer: &mut Buffer) -> Rect {
-    let (above, area) = match &panels.summaries[..] {
+fn summaries(sheets: &[Sheet<()>], list_height: u16, area: Rect, buffer: &mut Buffer) -> Rect {
+    let (above, area) = match sheets {
         [first, more @ ..] if area.width >= WIDE && !more.is_empty() => {
             let [left, right] = Layout::horizontal([Fill(1), Length(ASIDE_WIDTH)]).areas(area);
             stack(more, right, true, buffer);
@@ -99,7 +100,7 @@ fn summaries(panels: &Panels, area: Rect, buffer: &mut Buffer) -> Rect {
         }
         all => (all, area),
     };
-    let for_list = table::height(&panels.list).min(area.height / 2).max(MIN_BOX_HEIGHT);
+    let for_list = list_height.min(area.height / 2).max(MIN_BOX_HEIGHT);
     let room = Rect { height: area.height.saturating_sub(for_list), ..area };
     let used = stack(above, room, false, buffer);
     Rect { y: area.y + used, height: area.height - used, ..area }

@@ -17,9 +17,13 @@ const MAX_GEAR: i32 = 6;
 const STRIDES: u64 = 20;
 const STRIDE: (u64, u64) = (1, 30_000);
 
+/// A file whose first tick comes later than this was begun in mid-run, and plays from that tick.
+const LATE: Millis = Millis(1000);
+
 /// The runs of some recordings, on one clock that starts when each of them did.
 pub struct Replay {
     reels: Vec<Reel>,
+    start: Millis,
     position: Duration,
     gear: i32,
 }
@@ -46,7 +50,11 @@ impl Replay {
         }
         let mut ids = BTreeSet::new();
         reels.retain(|reel| ids.insert(reel.header.run.clone()));
-        Ok(Self { reels, position: Duration::ZERO, gear: 0 })
+        let is_tick = |(_, record): &&(Millis, Record)| matches!(record, Record::Tick(_));
+        let first_ticks = reels.iter().filter_map(|reel| reel.records.iter().find(is_tick));
+        let start =
+            first_ticks.map(|(at, _)| *at).min().filter(|&at| at > LATE).unwrap_or_default();
+        Ok(Self { reels, start, position: start.into(), gear: 0 })
     }
 
     pub(super) fn position(&self) -> Millis {
@@ -87,7 +95,7 @@ impl Replay {
                 ticks().filter(|at| at.0 >= now.0.saturating_add(stride)).min().or(Some(length))
             }
         };
-        self.position = target.unwrap_or_default().into();
+        self.position = target.unwrap_or_default().max(self.start).into();
     }
 
     /// Brings the panes to the clock's position, and says whether any of them changed.

@@ -116,6 +116,13 @@ fn a_replay_plays_pauses_and_seeks() {
 }
 
 #[test]
+fn a_file_begun_in_mid_run_plays_from_there() {
+    let mut script = Script::microvm("a", "1");
+    script.records = script.run().unfold();
+    assert_eq!(lines_with(&after(&mut replaying(&[script]), "2"), &["KVM_RUN", "19,400"]), 1);
+}
+
+#[test]
 fn a_cut_file_says_so_from_the_first_frame() {
     assert!(
         after(&mut replaying(&[Script::microvm("a", "1")]), "").contains("the file ends early")

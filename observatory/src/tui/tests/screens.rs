@@ -6,7 +6,7 @@ use super::{sample::Script, *};
 use crate::{
     compare,
     model::{Gap, GapKind, Surface},
-    tui::diff::Diff,
+    tui::{Choice, diff::Diff, picker::Picker},
 };
 
 fn lossy(mut script: Script) -> Script {
@@ -70,6 +70,25 @@ fn tiny_window() {
 fn replays_side_by_side() {
     let scripts = [Script::microvm("a", "1.15.0"), lossy(Script::microvm("b", "1.16.1"))];
     assert_snapshot!(after(&mut replaying(&scripts.map(Script::ended)), "→→→→→\t"));
+}
+
+#[test]
+fn picker() {
+    let choice = |pid, engine: &str, filter: &str| Choice {
+        target: pid,
+        pid,
+        engine: engine.into(),
+        version: Some("1.1.5".into()),
+        name: Some(Text::from_bytes(b"web\x1b[2J")),
+        filter: filter.into(),
+        is_open: filter == "none",
+        command: "nginx -g daemon off;".into(),
+    };
+    let mut find = || Ok(vec![choice(400, "runc", "seccomp"), choice(812, "runc", "none")]);
+    let mut picker = Picker::new(&mut find).unwrap();
+    assert_snapshot!(after(&mut picker, "j"));
+    press(&mut picker, "\n");
+    assert_eq!(picker.chosen, Some(812));
 }
 
 #[test]

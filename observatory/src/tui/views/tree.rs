@@ -27,7 +27,8 @@ const COLUMNS: [Column; 6] = [
 
 pub fn sheet(pane: &Pane) -> Sheet<Subject> {
     let threads: Vec<&Thread> = pane.run.tree.threads().collect();
-    let entries = branches(&threads).into_iter().map(|(stem, thread)| entry(&stem, thread));
+    let entries =
+        branches(&threads).into_iter().map(|(stem, thread)| entry(&stem, thread, pane.has_ended()));
     let alive = pane.run.tree.alive().count();
     let unlisted = Some(pane.run.tree.unlisted()).filter(|&threads| threads > 0).map(|threads| {
         format!("{} came too fast to be listed, but were counted", plural(threads, "thread")).into()
@@ -68,15 +69,15 @@ fn branches<'a>(threads: &[&'a Thread]) -> Vec<(String, &'a Thread)> {
     lines
 }
 
-fn entry(stem: &str, thread: &Thread) -> Entry<Subject> {
-    let style = if thread.ended.is_some() { theme::QUIET } else { theme::PLAIN };
+fn entry(stem: &str, thread: &Thread, run_is_over: bool) -> Entry<Subject> {
+    let style = if thread.ended.is_some() && !run_is_over { theme::QUIET } else { theme::PLAIN };
     let is_leader = thread.tid == thread.pid;
     let name = match is_leader {
         true => format!("{stem}{}", thread.name),
         false => format!("{stem}{{{}}}", thread.name),
     };
     let state = match thread.ended {
-        Some(at) => Cell::quiet(format!("ended {}", duration(at))),
+        Some(at) => Cell::quiet(format!("ended at {}", duration(at))),
         None => Cell::new("alive", theme::GOOD),
     };
     let cells = [
