@@ -1,7 +1,38 @@
+//! Counts against the real kernel. Every expected answer comes from what a subject is known to do.
+
+mod calls;
+mod details;
+pub mod expect;
+pub mod raw;
+mod refusals;
+mod skips;
+mod tasks;
+pub mod work;
+
 use crate::support::{Subject, Trial};
 
-pub const SUBJECTS: &[Subject] = &[];
+pub const SUBJECTS: &[Subject] = &[
+    ("work", work::obey),
+    ("odd-calls", calls::make_odd_calls),
+    ("signalled", calls::take_signals),
+    ("sleeper", calls::sleep_five_times),
+    ("detailed", details::make_each_call),
+    ("untouched", details::clone_from_an_untouched_page),
+    ("brief-children", tasks::have_brief_children),
+    ("daemon", tasks::daemonise),
+    ("exec-from-thread", tasks::exec_from_a_thread),
+    ("ill-named", tasks::take_a_hostile_name),
+    ("refused", refusals::meet_each_mild_action),
+    ("stacked", refusals::stack_and_sync),
+    ("synced-asleep", refusals::sync_to_a_sleeper),
+    ("killed", refusals::be_killed_in_each_way),
+    ("supervised", skips::be_supervised),
+    ("emulated", skips::be_emulated),
+];
 
 pub fn tests() -> Vec<Trial> {
-    trials![]
+    [calls::tests(), details::tests(), tasks::tests(), refusals::tests(), skips::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -1,7 +1,74 @@
-use crate::support::{Subject, Trial};
+//! `record` as a command: what it passes on, what it writes, and what it says to bad input.
+
+mod child;
+mod file;
+pub mod mounts;
+
+use std::{
+    fs::File,
+    os::{fd::AsRawFd, unix::process::CommandExt},
+    process::Command,
+};
+
+use crate::support::{Output, Scratch, Subject, Trial, observatory};
+
+const NOBODY: u32 = 65534;
+const OUR_FAILURE: i32 = 125;
 
 pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
-    trials![]
+    let own = trials![
+        without_root_it_says_to_use_sudo_and_still_reads_files,
+        without_btf_it_names_the_kernel_option,
+        a_usage_error_is_our_failure_and_not_the_commands,
+    ];
+    [own, child::tests(), file::tests()].into_iter().flatten().collect()
+}
+
+/// A `record` whose command would leave a trace.
+fn attempt(scratch: &Scratch, output: &str) -> Command {
+    scratch.command(&["record", "--surfaces=syscall", "-o", output, "--", "touch", "ran"])
+}
+
+/// It must fail with one line that says this, before the command has run.
+#[track_caller]
+fn assert_refused(scratch: &Scratch, command: &mut Command, says: &str) {
+    let output = Output::of(command).exits(OUR_FAILURE).complains(says);
+    assert_eq!((output.stderr.lines().count(), &*output.stdout), (1, ""), "{output:?}");
+    assert!(!scratch.path("ran").exists());
+}
+
+fn without_root_it_says_to_use_sudo_and_still_reads_files() {
+    let scratch = Scratch::new();
+    scratch.record(&["--surfaces=syscall"], &["true"]).0.exits(0);
+    for path in [scratch.path(""), scratch.path("out.obs")] {
+        std::os::unix::fs::chown(path, Some(NOBODY), None).unwrap();
+    }
+    // By descriptor, since the checkout may be in a folder that only its owner can enter.
+    let binary = File::open(observatory()).unwrap();
+    let as_nobody = |args: &[&str]| {
+        let mut command = scratch.program(format!("/proc/self/fd/{}", binary.as_raw_fd()));
+        command.uid(NOBODY).gid(NOBODY).args(args);
+        command
+    };
+    let record = ["record", "-o", "out.obs", "--", "touch", "ran"];
+    assert_refused(&scratch, &mut as_nobody(&record), "sudo");
+    Output::of(&mut as_nobody(&["show", "out.obs", "--format=csv"])).exits(0).prints("execve");
+}
+
+fn without_btf_it_names_the_kernel_option() {
+    let scratch = Scratch::new();
+    mounts::with_tmpfs("/sys/kernel/btf".as_ref(), "size=4k", || {
+        assert_refused(&scratch, &mut attempt(&scratch, "out.obs"), "CONFIG_DEBUG_INFO_BTF");
+    });
+    assert!(!scratch.path("out.obs").exists());
+}
+
+fn a_usage_error_is_our_failure_and_not_the_commands() {
+    let scratch = Scratch::new();
+    assert_refused(&scratch, &mut scratch.command(&["record"]), "-- COMMAND");
+    scratch.run(&["record", "--duration=soon", "--", "true"]).exits(OUR_FAILURE).complains("30s");
+    scratch.run(&["record", "--lean", "--latency", "--", "true"]).exits(OUR_FAILURE);
+    scratch.run(&["record", "--help"]).exits(0).prints("--lean");
 }

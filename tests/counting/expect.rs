@@ -1,0 +1,80 @@
+//! Records a subject, and sets a recording's rows beside the expected ones.
+
+use std::{collections::BTreeMap, ffi::OsStr};
+
+use observatory::{
+    footprint::Run,
+    model::{Abi, GapKind, Mode, Row, Surface},
+};
+
+use crate::support::{Output, Scratch};
+
+pub const MODES: [Mode; 3] = [Mode::Lean, Mode::Default, Mode::Latency];
+
+/// The flags of `record` for a mode, on the syscall surface alone, which is the quickest to start.
+pub fn flags(mode: Mode) -> &'static [&'static str] {
+    match mode {
+        Mode::Lean => &["--surfaces=syscall", "--lean"],
+        Mode::Default => &["--surfaces=syscall"],
+        Mode::Latency => &["--surfaces=syscall", "--latency"],
+    }
+}
+
+/// Records a command that must succeed, with nothing lost.
+#[track_caller]
+pub fn record(mode: Mode, command: &[impl AsRef<OsStr>]) -> (Output, Run) {
+    let (output, run) = Scratch::new().record(flags(mode), command);
+    let output = output.exits(0);
+    assert_gaps(&run, &[]);
+    (output, run)
+}
+
+/// `outcome`, as this mode shows it.
+pub fn seen_as(mode: Mode, outcome: &str) -> &str {
+    if mode == Mode::Lean { "entered" } else { outcome }
+}
+
+pub fn syscalls(run: &Run) -> impl Iterator<Item = (&Row, u64)> {
+    run.rows().filter(|(row, _)| row.surface == Surface::Syscall)
+}
+
+pub fn total(run: &Run, name: &str) -> u64 {
+    syscalls(run).filter(|(row, _)| row.name == name).map(|(_, count)| count).sum()
+}
+
+/// A foreign ABI, the outcome, the action and the errno: `ok`, or `i386 refused errno EPERM`.
+pub fn ending(row: &Row) -> String {
+    let words = [
+        row.abi.filter(|&abi| abi != Abi::X86_64).map(|abi| abi.to_string()),
+        Some(row.outcome.to_string()),
+        row.action.map(|action| action.to_string()),
+        row.errno.as_ref().map(ToString::to_string),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// All calls of this name, summed under `key`, must be exactly `expected`.
+#[track_caller]
+pub fn assert_by(run: &Run, name: &str, key: fn(&Row) -> String, expected: &[(&str, u64)]) {
+    let mut found = BTreeMap::new();
+    for (row, count) in syscalls(run).filter(|(row, _)| row.name == name) {
+        *found.entry(key(row)).or_default() += count;
+    }
+    let expected: BTreeMap<_, _> = expected.iter().map(|&(key, n)| (key.to_owned(), n)).collect();
+    assert_eq!(found, expected, "{name}, in {} mode", run.header.mode);
+}
+
+/// All calls of this name, summed by their [`ending`], must be exactly `expected`.
+#[track_caller]
+pub fn assert_calls(run: &Run, name: &str, expected: &[(&str, u64)]) {
+    assert_by(run, name, ending, expected);
+}
+
+/// The run must have gaps of these kinds, and of no other.
+#[track_caller]
+pub fn assert_gaps(run: &Run, expected: &[GapKind]) {
+    let gaps: Vec<_> = run.gaps().collect();
+    let has_all = expected.iter().all(|kind| gaps.iter().any(|gap| gap.kind == *kind));
+    let has_no_other = gaps.iter().all(|gap| expected.contains(&gap.kind));
+    assert!(has_all && has_no_other, "expected {expected:?}, and found {gaps:#?}");
+}

@@ -1,0 +1,134 @@
+//! What subjects are made of: syscalls with every register under our control, filters and children.
+
+use std::{arch::asm, os::unix::thread::JoinHandleExt, ptr, thread};
+
+use libc::*;
+use nix::{
+    sys::wait::{WaitStatus, waitpid},
+    unistd::{ForkResult, Pid, fork},
+};
+use observatory::model::Instruction;
+
+/// For the upper half of a register whose argument has 32 bits.
+pub const NOISE: i64 = 0x5a5a_5a5a << 32;
+
+/// A 64-bit syscall. It returns what the kernel does: a negative errno on failure.
+pub fn call(number: i64, args: &[i64]) -> i64 {
+    let arg = |index| args.get(index).copied().unwrap_or(0);
+    let result;
+    // SAFETY: subjects pass only null, unmapped or fitting pointers. The clobbers are the kernel's.
+    unsafe {
+        asm!(
+            "syscall", inlateout("rax") number => result, out("rcx") _, out("r11") _,
+            in("rdi") arg(0), in("rsi") arg(1), in("rdx") arg(2),
+            in("r10") arg(3), in("r8") arg(4), in("r9") arg(5),
+        );
+    }
+    result
+}
+
+/// A syscall through `int 0x80`.
+pub fn call_i386(number: i64, [first, second, third]: [i64; 3]) -> i64 {
+    let result;
+    // SAFETY: as for `call`. The compiler keeps rbx for itself, so it is swapped in and back.
+    unsafe {
+        asm!(
+            "xchg rbx, {first}", "int 0x80", "xchg rbx, {first}",
+            first = inout(reg) first => _, inlateout("rax") number => result,
+            in("rcx") second, in("rdx") third,
+            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+        );
+    }
+    result
+}
+
+/// What a call returns that fails with this errno.
+pub fn fails(errno: c_int) -> i64 {
+    -i64::from(errno)
+}
+
+pub fn address<T: ?Sized>(pointer: *const T) -> i64 {
+    pointer.cast::<u8>().expose_provenance().try_into().unwrap()
+}
+
+/// The marker of most tests: neither libc nor Rust makes this call unasked.
+pub fn getppid(times: u64) {
+    for _ in 0..times {
+        call(SYS_getppid, &[]);
+    }
+}
+
+/// Names the calling thread.
+pub fn rename(name: &[u8]) {
+    let name = [name, b"\0"].concat();
+    assert_eq!(call(SYS_prctl, &[PR_SET_NAME.into(), address(name.as_ptr())]), 0);
+}
+
+/// Gives a signal a handler that does nothing.
+pub fn handle(number: c_int) {
+    extern "C" fn nothing(_: c_int) {}
+    // SAFETY: the handler touches nothing.
+    unsafe { signal(number, nothing as *const () as usize) };
+}
+
+/// The action that refuses a call with this errno.
+pub fn errno(number: c_int) -> u32 {
+    SECCOMP_RET_ERRNO | number.cast_unsigned()
+}
+
+/// A filter that takes these actions on these numbers, in any ABI, and allows the rest.
+pub fn filter(rules: &[(i64, u32)]) -> Vec<Instruction> {
+    let instruction =
+        |code: u32, k, jf| Instruction { code: code.try_into().unwrap(), jt: 0, jf, k };
+    let mut program = vec![instruction(BPF_LD | BPF_ABS, 0, 0)];
+    for &(number, action) in rules {
+        program.push(instruction(BPF_JMP | BPF_JEQ, number.try_into().unwrap(), 1));
+        program.push(instruction(BPF_RET, action, 0));
+    }
+    program.push(instruction(BPF_RET, SECCOMP_RET_ALLOW, 0));
+    program
+}
+
+/// Installs a filter. It returns the listener's descriptor, if `flags` ask for one.
+pub fn install(program: &[Instruction], flags: c_ulong) -> i64 {
+    let mut code: Vec<_> =
+        program.iter().map(|i| sock_filter { code: i.code, jt: i.jt, jf: i.jf, k: i.k }).collect();
+    let program = sock_fprog { len: code.len().try_into().unwrap(), filter: code.as_mut_ptr() };
+    let args = [SECCOMP_SET_MODE_FILTER.into(), flags.cast_signed(), address(&program)];
+    let result = call(SYS_seccomp, &args);
+    assert!(result >= 0, "the kernel refused the filter: {result}");
+    result
+}
+
+pub fn confine(rules: &[(i64, u32)]) {
+    install(&filter(rules), 0);
+}
+
+/// Runs `work` in a new process, which makes no call before it, and only `exit_group` after it.
+pub fn child(work: impl FnOnce()) -> Pid {
+    // SAFETY: subjects fork only while they have one thread.
+    match unsafe { fork() }.unwrap() {
+        ForkResult::Parent { child } => child,
+        ForkResult::Child => {
+            work();
+            call(SYS_exit_group, &[0]);
+            unreachable!("exit_group returned")
+        }
+    }
+}
+
+/// Waits for a child's end, and returns its status as a shell gives it.
+pub fn wait(child: Pid) -> i32 {
+    match waitpid(child, None).unwrap() {
+        WaitStatus::Exited(_, status) => status,
+        WaitStatus::Signaled(_, signal, _) => 128 + signal as i32,
+        other => panic!("the child has not ended: {other:?}"),
+    }
+}
+
+/// Runs `work` in a new thread and waits for its end, even if seccomp kills it.
+pub fn in_doomed_thread(work: fn()) {
+    let thread = thread::spawn(work).into_pthread_t();
+    // SAFETY: the thread is ours, and has been neither joined nor detached.
+    unsafe { pthread_join(thread, ptr::null_mut()) };
+}

@@ -1,0 +1,127 @@
+//! Every table and ring forced full, and a command that tries to use up the recorder's memory or disk.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use observatory::{footprint::Run, model::GapKind};
+
+use crate::{
+    counting::{
+        expect::{assert_by, assert_calls, assert_gaps, syscalls, total},
+        work::Recorder,
+    },
+    support::{Output, Scratch, Trial, subject},
+};
+
+const LIMITS: &str = "OBSERVATORY_LIMITS";
+
+pub fn tests() -> Vec<Trial> {
+    trials![
+        a_full_table_of_details_loses_only_details,
+        full_tables_of_counts_say_how_much_they_lost,
+        a_full_ring_loses_no_count_and_invents_no_filter,
+        a_full_table_of_programs_pools_the_rest,
+        a_flood_of_refusals_is_counted_and_owns_up_to_unlisted_ones,
+        a_wrong_limit_is_named,
+        floods_leave_memory_and_file_bounded_and_hide_no_call,
+    ]
+}
+
+/// Carries out the orders while the recorder is stopped, so that nothing is drained in between.
+fn record_undrained(limits: &str, orders: &[&str]) -> Run {
+    let scratch = Scratch::new();
+    let mut recorder =
+        Recorder::start_with(&scratch, "out.obs", |record| record.env(LIMITS, limits));
+    recorder.settle();
+    recorder.stop();
+    orders.iter().for_each(|order| recorder.order(order));
+    recorder.signal(Signal::SIGCONT);
+    recorder.finish().exits(0);
+    scratch.open("out.obs")
+}
+
+fn lost(run: &Run, kind: GapKind) -> u64 {
+    run.gaps().filter(|gap| gap.kind == kind).filter_map(|gap| gap.count).sum()
+}
+
+fn a_full_table_of_details_loses_only_details() {
+    let run = record_undrained("spill=1", &["ioctls 20000", "getppid 7"]);
+    assert_eq!(total(&run, "ioctl"), 20_000);
+    assert_calls(&run, "getppid", &[("ok", 7)]);
+    assert_gaps(&run, &[GapKind::LostDetail]);
+}
+
+fn full_tables_of_counts_say_how_much_they_lost() {
+    let orders = ["ioctls 20000", "numbers 5000", "getppid 7"];
+    let counted = |run: &Run| syscalls(run).map(|(_, count)| count).sum::<u64>();
+    let (roomy, cramped) =
+        (record_undrained("", &orders), record_undrained("spill=1,coarse=1", &orders));
+    assert_gaps(&roomy, &[GapKind::LostDetail]);
+    assert_gaps(&cramped, &[GapKind::LostDetail, GapKind::LostCounts]);
+    assert_eq!(counted(&cramped) + lost(&cramped, GapKind::LostCounts), counted(&roomy));
+}
+
+fn a_full_ring_loses_no_count_and_invents_no_filter() {
+    let run = record_undrained("ring=4096", &["forks 100", "refuse 111", "syscall 111"]);
+    assert_calls(&run, "getppid", &[("ok", 100)]);
+    assert_calls(&run, "getpgrp", &[("refused errno EPERM", 1)]);
+    assert_gaps(&run, &[GapKind::LostEvents]);
+    assert!(run.stacks.is_empty() && run.gaps().any(|gap| gap.spoils_confinement()));
+}
+
+fn a_full_table_of_programs_pools_the_rest() {
+    let scratch = Scratch::new();
+    let mut record = scratch.command(&["record", "--surfaces=syscall", "-o", "out.obs", "--"]);
+    record.env(LIMITS, "programs=1").arg("env").args(subject("work", &["getppid 7"]));
+    Output::of(&mut record).exits(0);
+    let run = scratch.open("out.obs");
+    assert_by(&run, "getppid", |row| row.role.to_string(), &[("(other)", 7)]);
+    assert_gaps(&run, &[GapKind::LostAttribution]);
+}
+
+fn a_flood_of_refusals_is_counted_and_owns_up_to_unlisted_ones() {
+    let run = record_undrained("", &["refuse 16", "ioctls 5000", "refuse 110", "getppid 7"]);
+    assert_eq!(total(&run, "ioctl"), 5000);
+    assert_calls(&run, "getppid", &[("refused errno EPERM", 7)]);
+    let is_listed = run.refusals.iter().any(|refusal| refusal.syscall == "getppid");
+    assert!(is_listed || lost(&run, GapKind::LostEvents) > 0, "a refusal is missing, unannounced");
+}
+
+fn a_wrong_limit_is_named() {
+    for (limits, says) in [("rings=4096", "`rings`"), ("spill=0", "positive")] {
+        let scratch = Scratch::new();
+        let mut record = scratch.command(&["record", "--", "true"]);
+        Output::of(record.env(LIMITS, limits)).exits(125).complains(LIMITS).complains(says);
+    }
+}
+
+/// Two rounds use up every budget. Without a bound, each later one would add over 10 MB to the file.
+fn floods_leave_memory_and_file_bounded_and_hide_no_call() {
+    let scratch = Scratch::new();
+    let mut recorder = Recorder::start(&scratch, "out.obs");
+    let mut two_rounds = || {
+        for _ in 0..2 {
+            for order in
+                ["renames 26000", "filters 70", "forks 100", "ioctls 15000", "numbers 15000"]
+            {
+                recorder.order(order);
+            }
+            recorder.settle();
+        }
+        let status = fs::read_to_string(format!("/proc/{}/status", recorder.pid())).unwrap();
+        let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let heap: u64 = heap.trim_end_matches("kB").trim().parse().unwrap();
+        (heap << 10, fs::metadata(scratch.path("out.obs")).unwrap().len())
+    };
+    let ((heap, file), (later_heap, later_file)) = (two_rounds(), two_rounds());
+    assert!(later_file < file + (1 << 20), "the file grew from {file} to {later_file} bytes");
+    assert!(later_heap < heap + (6 << 20), "the heap grew from {heap} to {later_heap} bytes");
+    recorder.order("syscall 111");
+    recorder.finish().exits(0);
+
+    let run = scratch.open("out.obs");
+    assert_eq!((total(&run, "ioctl"), total(&run, "getppid")), (60_000, 400));
+    assert_calls(&run, "getpgrp", &[("ok", 1)]);
+    assert_gaps(&run, &[GapKind::LostDetail, GapKind::LostEvents]);
+    assert!(run.tree.unlisted() > 0);
+}
