@@ -1,0 +1,182 @@
+//! `cargo xtask bench`: what observatory costs, beside its peers in the same run. It prints the
+//! tables of docs/performance.md, which also gives the method.
+
+mod calls;
+mod files;
+mod hooks;
+mod load;
+mod output;
+mod scale;
+mod screen;
+mod startup;
+mod stream;
+mod tool;
+mod usage;
+mod workload;
+
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use tempfile::TempDir;
+
+use crate::{
+    lab::{Boot, Lab},
+    process::{Run, as_root, command},
+    tools::{self, Tool},
+    workspace,
+};
+
+const TOOLS: &[Tool] = &[
+    ("syscount", "libbpf-tools"),
+    ("bpftrace", "bpftrace"),
+    ("perf", "linux-perf"),
+    ("strace", "strace"),
+    ("runc", "runc"),
+    ("script", "bsdutils"),
+];
+const HELPER: &str = "bench-helper";
+/// The peers need tracefs. It is mounted where only they see it.
+const WITH_TRACEFS: &str =
+    r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure; all of it by default
+    #[arg(value_name = "SECTION")]
+    sections: Vec<Section>,
+    /// How often each tool takes its turn; its best turn counts
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Build nothing, and measure the release build in this folder
+    #[arg(long, value_name = "DIR")]
+    built: Option<PathBuf>,
+    /// We are root already, in the right mount namespace or in the lab
+    #[arg(long, hide = true, requires = "built")]
+    in_place: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    /// The time added to one syscall
+    Calls,
+    /// Untar, then find
+    Workload,
+    /// `record -- true`
+    Startup,
+    /// Many threads, processes and containers
+    Scale,
+    /// Recordings of an hour and of a day
+    Files,
+    /// The TUI at a million calls a second
+    Top,
+    /// The rate that `trace` carries without loss
+    Trace,
+    /// LSM hooks, in the lab
+    Hooks,
+}
+
+impl Section {
+    fn measure(self, bench: &Bench) -> Result<()> {
+        match self {
+            Self::Calls => calls::measure(bench),
+            Self::Workload => workload::measure(bench),
+            Self::Startup => startup::measure(bench),
+            Self::Scale => scale::measure(bench),
+            Self::Files => files::measure(bench),
+            Self::Top => screen::measure(bench),
+            Self::Trace => stream::measure(bench),
+            Self::Hooks => hooks::measure(bench),
+        }
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().expect("no section is hidden").get_name().to_owned()
+    }
+}
+
+/// What a section works with. Its commands run in a scratch folder in memory.
+struct Bench {
+    observatory: PathBuf,
+    helper: PathBuf,
+    rounds: u32,
+    scratch: TempDir,
+}
+
+impl Bench {
+    fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    fn command(&self, program: impl AsRef<Path>, args: &[&str]) -> Command {
+        let mut command = command(program.as_ref());
+        // The targets are for the default surfaces.
+        command.args(args).current_dir(&self.scratch).env_remove("OBSERVATORY_SURFACES");
+        command
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let sections =
+        if args.sections.is_empty() { Section::value_variants() } else { &args.sections };
+    let built = args.built.as_deref().map_or_else(build, |folder| Ok(folder.canonicalize()?))?;
+    if args.in_place {
+        for section in sections {
+            let bench = Bench {
+                observatory: built.join("observatory"),
+                helper: built.join("examples").join(HELPER),
+                rounds: args.rounds,
+                scratch: TempDir::with_prefix_in("bench-", "/dev/shm")?,
+            };
+            section.measure(&bench).with_context(|| format!("in `{}`", section.name()))?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    println!("{}", machine()?);
+    for &section in sections {
+        let mut again = vec![env::current_exe()?.display().to_string(), "bench".into()];
+        again.extend([section.name(), "--in-place".into(), format!("--rounds={}", args.rounds)]);
+        again.push(format!("--built={}", built.display()));
+        let succeeded = if section == Section::Hooks {
+            Lab::prepare(Boot::DEFAULT)?.run(&again, &[], &mut io::stdout())? == 0
+        } else {
+            tools::require(TOOLS)?;
+            let mut unshare = as_root("unshare");
+            unshare
+                .args(["--mount", "sh", "-c", WITH_TRACEFS, "sh"])
+                .args(again)
+                .status()?
+                .success()
+        };
+        if !succeeded {
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns the folder of the release build.
+fn build() -> Result<PathBuf> {
+    let mut cargo = workspace::cargo();
+    cargo
+        .args(["build", "--release", "--locked", "--bin=observatory", "--example", HELPER])
+        .run()?;
+    let metadata =
+        workspace::cargo().args(["metadata", "--format-version=1", "--no-deps"]).read()?;
+    let metadata: serde_json::Value = serde_json::from_slice(&metadata)?;
+    let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
+    Ok(Path::new(target).join("release"))
+}
+
+fn machine() -> Result<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo")?;
+    let models: Vec<_> = cpus.lines().filter(|line| line.starts_with("model name")).collect();
+    let model = models.first().and_then(|line| line.split_once(": ")).map_or("?", |(_, name)| name);
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    Ok(format!("Measured on {} CPUs ({model}), Linux {}.", models.len(), kernel.trim()))
+}
