@@ -8,7 +8,7 @@ use super::diff::{OutputArgs, ScopeArgs};
 use crate::{
     compare::{self, Baseline, Updated},
     footprint::Footprint,
-    report::format::plural,
+    report::format::{number, plural},
 };
 
 /// With fewer runs than this, a baseline is likely to lack calls that come and go.
@@ -51,6 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             plural(runs, "run")
         );
     }
+    let [added, removed] = [added, removed].map(|count| number(count as u64));
     let entries = plural(entries, "item");
     super::print(&format!("Wrote {shown}: {entries}, {added} added, {removed} removed.\n"))?;
     Ok(ExitCode::SUCCESS)

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{Abi, Phase, Role, vocabulary},
-    report::format::{join, plural, some_of},
+    report::format::{join, plural},
 };
 
 vocabulary! {
@@ -215,6 +215,7 @@ impl Comparison {
     fn heading(&self, Change { item, certainty, .. }: &Change) -> String {
         let role = item.role.as_deref().unwrap_or("any role");
         let heading = match (item.kind, item.phase) {
+            (Kind::Use, Some(phase)) if item.role.is_none() => phase.to_string(),
             (Kind::Use, Some(phase)) => format!("{role}, {phase}"),
             (Kind::Use, None) => format!("{role}, any phase"),
             (Kind::Allow, _) => {
@@ -226,6 +227,7 @@ impl Comparison {
             (Kind::Privilege, _) => format!("privileges of {role}"),
             (Kind::Primitive, _) => "primitives".to_owned(),
             (Kind::Leak, _) => "leaks".to_owned(),
+            (Kind::Role, _) => "roles".to_owned(),
         };
         match certainty {
             Certainty::Stable => heading,
@@ -246,12 +248,11 @@ impl Comparison {
             }
         }
         if !self.rare_lists.is_empty() {
-            let excused = self.with(Certainty::Rare).map(|Change { item, .. }| {
-                let place = [item.role.as_deref(), item.phase.map(Into::into)];
-                format!("{item} ({})", join(place.into_iter().flatten(), ", "))
-            });
-            let excused = some_of(excused, 8).replace(" ()", "");
-            lines.push(format!("Excused as rare (--strict counts them): {excused}."));
+            let excused = self.with(Certainty::Rare).map(|change| change.item.to_string());
+            let excused = join(excused.collect::<BTreeSet<_>>(), ", ");
+            lines.push(format!(
+                "Excused as rare (--all says where, --strict counts them): {excused}."
+            ));
         }
         for list in &self.rare_lists {
             lines.push(format!("The rare calls of {}:", list.runtime));
@@ -266,7 +267,7 @@ fn place(change: &Change) -> (Certainty, u8, Kind, Option<Role>) {
     let Item { kind, role, phase, .. } = &change.item;
     let rank = match (kind, phase) {
         (Kind::Use, None | Some(Phase::Workload)) => 0,
-        (Kind::Primitive | Kind::Leak, _) => 1,
+        (Kind::Primitive | Kind::Leak | Kind::Role, _) => 1,
         (Kind::Allow | Kind::Privilege, _) => 2,
         (Kind::Use, Some(Phase::Setup)) => 3,
         (Kind::Use, Some(Phase::Teardown)) => 4,

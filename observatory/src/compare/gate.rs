@@ -143,12 +143,12 @@ impl Accepted {
             Value::Ended(..) => presence.is_only_refused().then(|| "refused by seccomp".into()),
             Value::Outright if known.is_none() => None,
             Value::Term(_) if known.is_some() && item.kind == Kind::Allow => {
-                Some(format!("now also {}", some_of(&after, 6)))
+                Some(format!("now also {}", some_of(&after, 3)))
             }
             _ if known.is_some() => {
                 Some(format!("{} → {}", some_of(&before, 4), join(&after, ", ")))
             }
-            _ => Some(some_of(&after, 6)),
+            _ => Some(some_of(&after, 3)),
         };
         let (runs, all_runs) = (presence.counts.len(), now.sights.len());
         let note = [

@@ -6,9 +6,12 @@ use serde::Serialize;
 
 use crate::{
     model::{Abi, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, Row, Surface, vocabulary},
-    report::format::call,
+    report::format::{call, join},
     text::Text,
 };
+
+/// The gist of a condition that names no value.
+const SOME_ARGUMENTS: &str = "some arguments";
 
 vocabulary! {
     Kind {
@@ -19,6 +22,8 @@ vocabulary! {
         Privilege = "privilege",
         Primitive = "primitive",
         Leak = "leak",
+        /// A role that only one side has. It stands for all its filters and privileges.
+        Role = "role",
     }
 }
 
@@ -52,7 +57,7 @@ impl Item {
 
     /// Whether it tells of a role's filters or privileges.
     pub fn is_confinement(&self) -> bool {
-        matches!(self.kind, Kind::Allow | Kind::Privilege)
+        matches!(self.kind, Kind::Allow | Kind::Privilege | Kind::Role)
     }
 }
 
@@ -85,6 +90,16 @@ pub enum Value {
 impl Value {
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Ended(Outcome::Refused, _))
+    }
+
+    /// As it is displayed, but of a filter's condition only the named values, as `KVM_RUN`.
+    pub fn gist(&self, kind: Kind) -> String {
+        let (Self::Term(term), Kind::Allow) = (self, kind) else { return self.to_string() };
+        let is_name = |clause: &&str| clause.starts_with(|c: char| c.is_ascii_uppercase());
+        match join(term.split(" and ").filter(is_name), "/") {
+            names if names.is_empty() => SOME_ARGUMENTS.to_owned(),
+            names => names,
+        }
     }
 }
 

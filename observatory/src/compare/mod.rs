@@ -12,6 +12,7 @@ mod gate;
 mod inventory;
 mod item;
 mod merge;
+mod pair;
 mod rare;
 mod render;
 mod scope;

@@ -77,3 +77,49 @@ impl fmt::Display for RareGroup {
         write!(f, "): {}", join(&self.calls, ", "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::Row, names, primitive};
+
+    const MOST_CALLS: usize = 30;
+
+    /// Every row that some list covers.
+    fn listed() -> Vec<Row> {
+        let groups = LISTS.iter().flat_map(|list| &list.groups);
+        let pairs = groups.flat_map(|group| {
+            group.roles.iter().flat_map(|role| group.calls.iter().map(move |call| (role, call)))
+        });
+        let row = |(role, call): (&Role, &Text)| {
+            let mut words = call.split(' ');
+            let row = Row::new(role, Surface::Syscall, words.next().unwrap());
+            Row { detail: words.next().map(Text::from), ..row }
+        };
+        pairs.map(row).collect()
+    }
+
+    #[test]
+    fn the_lists_are_short_and_name_real_calls() {
+        for (list, (runtime, _)) in LISTS.iter().zip(FILES) {
+            assert_eq!(list.runtime, runtime);
+            assert!(list.groups.iter().map(|group| group.calls.len()).sum::<usize>() <= MOST_CALLS);
+        }
+        for row in listed() {
+            assert!(names::syscall_number(Abi::X86_64, &row.name).is_some(), "{row:?}");
+            let detail = row.detail.as_deref();
+            let is_named = names::detail::of(&row.name).and_then(|table| table.values(detail));
+            assert!(is_named.is_some() || detail.is_none(), "{row:?}");
+        }
+    }
+
+    #[test]
+    fn no_list_covers_the_guest_or_a_call_behind_a_primitive() {
+        assert!(primitive::behind(&Row::new("sentry", Surface::Syscall, "ptrace")).is_some());
+        assert!(!listed().is_empty());
+        for row in listed() {
+            assert!(!["guest", "stub", "vcpu"].contains(&&*row.role), "{row:?}");
+            assert_eq!(primitive::behind(&row), None, "{row:?}");
+        }
+    }
+}

@@ -1,11 +1,13 @@
 //! A comparison as text, as Markdown for a pull request, and as JSON.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Comparison, Line, Section};
 use crate::report::{
-    Align, Table,
+    Table,
     escape::{markdown, markdown_code},
     format::join,
     packed, paragraph, sections,
@@ -13,8 +15,10 @@ use crate::report::{
 
 /// The version of the JSON that `diff` and `check` print.
 const FORMAT: u32 = 1;
-/// A section with more lines than this runs together those that need no note.
+/// A section with more lines than this runs together those that have the same note.
 const LONG_SECTION: usize = 8;
+/// A longer item would push the notes of its neighbours far to the right.
+const WIDEST_IN_TABLE: usize = 44;
 
 impl Comparison {
     /// With `all`, the changes that are not stable are listed too.
@@ -63,32 +67,39 @@ impl Comparison {
     }
 }
 
-/// The lines of a section, in groups that can each be printed as one.
+/// The lines of a section, in groups that share a sign and a note.
 fn groups(section: &Section) -> Vec<Vec<&Line>> {
-    let packs = |line: &Line| section.lines.len() > LONG_SECTION && line.note.is_empty();
-    let mut lines: Vec<&Line> = section.lines.iter().collect();
-    lines.sort_by_key(|line| (line.sign, !packs(line)));
-    lines.chunk_by(|a, b| a.sign == b.sign && packs(a) && packs(b)).map(<[_]>::to_vec).collect()
+    if section.lines.len() <= LONG_SECTION {
+        return section.lines.iter().map(|line| vec![line]).collect();
+    }
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    section
+        .lines
+        .iter()
+        .for_each(|line| alike.entry((line.sign, &line.note)).or_default().push(line));
+    let mut groups = Vec::from_iter(alike.into_values());
+    groups.sort_by_key(|group| (group[0].sign, group.len() == 1, &group[0].item));
+    groups
 }
 
 fn text_section(section: &Section) -> String {
+    let is_tabular = |group: &[&Line]| group.len() == 1 && group[0].item.len() <= WIDEST_IN_TABLE;
     let mut text = paragraph("", &section.heading);
-    for alike in groups(section).chunk_by(|a, b| a.len() == 1 && b.len() == 1) {
-        if let [group] = alike
-            && let [first, _, ..] = group[..]
-        {
-            text += &packed(
-                &format!("  {} ", first.sign.symbol()),
-                group.iter().map(|line| &line.item),
-                ", ",
-            );
+    for alike in groups(section).chunk_by(|a, b| is_tabular(a) && is_tabular(b)) {
+        if is_tabular(&alike[0]) {
+            let mut table = Table::labelled().indented(2);
+            for line in alike.iter().flatten() {
+                table.row([&format!("{} {}", line.sign.symbol(), line.item), &line.note]);
+            }
+            text += &table.to_string();
             continue;
         }
-        let mut table = Table::new([("", Align::Left); 2]).indented(2);
-        for line in alike.iter().flatten() {
-            table.row([&format!("{} {}", line.sign.symbol(), line.item), &line.note]);
+        let Line { sign, note, .. } = alike[0][0];
+        let mut items: Vec<_> = alike[0].iter().map(|line| line.item.clone()).collect();
+        if !note.is_empty() {
+            items[0].insert_str(0, &format!("{note}: "));
         }
-        text += &table.to_string();
+        text += &packed(&format!("  {} ", sign.symbol()), items, ", ");
     }
     text
 }

@@ -84,7 +84,7 @@ fn hides(gap: &Gap, item: &Item) -> bool {
     let role = item.role.as_ref();
     match item.kind {
         Kind::Use => gap.spoils_rows(item.surface, item.phase, role),
-        Kind::Allow | Kind::Privilege => {
+        Kind::Allow | Kind::Privilege | Kind::Role => {
             gap.spoils_confinement() && gap.role.as_ref().zip(role).is_none_or(|(a, b)| a == b)
         }
         // Their verdicts say `unknown` where their own evidence has a gap.
@@ -108,6 +108,7 @@ impl BlindSpot {
             Kind::Use => gap.spoils_rows(None, None, None),
             Kind::Allow | Kind::Privilege => gap.spoils_confinement(),
             Kind::Primitive | Kind::Leak => matches!(gap.kind, GapKind::Failed | GapKind::CutFile),
+            Kind::Role => false,
         };
         let spot = |&kind| Self {
             kind,

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     footprint::Run,
-    model::{Millis, Outcome, Phase, Role, SandboxId, Surface, TaskChange},
+    model::{Millis, Outcome, Phase, Role, Row, SandboxId, Surface, TaskChange},
     recording::{PhaseMark, Reader, Record, Tick},
     report::{describe, format::call},
 };
@@ -90,16 +90,13 @@ fn rate(at: Millis, role: &Role, calls_a_second: u64) -> Value {
 struct Timeline {
     run: Run,
     index: usize,
-    /// The counters that stand above zero.
-    busy: BTreeSet<(SandboxId, Role)>,
-    /// Calls since `counted_to`, which wait for a tick in which time has passed.
-    calls: BTreeMap<(SandboxId, Role), u64>,
-    counted_to: Millis,
+    /// Up to when each role's counter is drawn. It still has to fall to zero there.
+    drawn_to: BTreeMap<(SandboxId, Role), Millis>,
 }
 
 impl Timeline {
     fn new(run: Run, index: usize) -> Self {
-        Self { run, index, busy: BTreeSet::new(), calls: BTreeMap::new(), counted_to: Millis(0) }
+        Self { run, index, drawn_to: BTreeMap::new() }
     }
 
     fn draw(&mut self, record: &Record, trace: &mut Trace) -> Result<()> {
@@ -124,43 +121,39 @@ impl Timeline {
         trace.emit_on((self.index, sandbox), &track, event)
     }
 
+    /// Spreads each count over the part of the tick in which its phase and step held, since a whole
+    /// run may be shorter than a tick.
     fn draw_rates(&mut self, tick: &Tick, trace: &mut Trace) -> Result<()> {
+        let mut calls = BTreeMap::<_, u64>::new();
         for (id, count) in &tick.counts {
             let row = self.run.sightings().get(id.0 as usize).map(|seen| &seen.row);
             let on_host = row.filter(|row| row.outcome != Outcome::Intercepted);
             if let Some(row) = on_host.filter(|row| row.surface == Surface::Syscall) {
-                let calls = self.calls.entry((row.sandbox, row.role.clone())).or_default();
-                *calls = calls.saturating_add(*count);
+                let key = (row.sandbox, &row.role, window(&self.run, row, tick.at));
+                let total = calls.entry(key).or_default();
+                *total = total.saturating_add(*count);
             }
         }
-        if tick.at <= self.counted_to {
-            return Ok(());
+        for ((sandbox, role, (from, to)), count) in calls {
+            let (process, counter) = ((self.index, sandbox), (sandbox, role.clone()));
+            let drawn_to = self.drawn_to.get(&counter).copied();
+            if let Some(paused) = drawn_to.filter(|&drawn_to| drawn_to < from) {
+                trace.emit(process, rate(paused, role, 0))?;
+            }
+            let from = from.max(drawn_to.unwrap_or_default());
+            let millis = to.0.saturating_sub(from.0).max(1);
+            trace.emit(process, rate(from, role, count.saturating_mul(1000) / millis))?;
+            self.drawn_to.insert(counter, Millis(from.0.saturating_add(millis)));
         }
-        self.flush_rates(tick.at, trace)
-    }
-
-    /// A rate is drawn from the start of the interval over which it was measured.
-    fn flush_rates(&mut self, until: Millis, trace: &mut Trace) -> Result<()> {
-        let since = std::mem::replace(&mut self.counted_to, until);
-        let calls = std::mem::take(&mut self.calls);
-        for (sandbox, role) in self.busy.iter().filter(|key| !calls.contains_key(key)) {
-            trace.emit((self.index, *sandbox), rate(since, role, 0))?;
-        }
-        for ((sandbox, role), count) in &calls {
-            let calls_a_second =
-                count.saturating_mul(1000) / until.0.saturating_sub(since.0).max(1);
-            trace.emit((self.index, *sandbox), rate(since, role, calls_a_second))?;
-        }
-        self.busy = calls.into_keys().collect();
         Ok(())
     }
 
     fn finish(mut self, trace: &mut Trace) -> Result<()> {
         self.run.close();
-        let end = Millis(self.run.elapsed.0.max(self.counted_to.0.saturating_add(1)));
-        // The second brings every counter back to zero.
-        self.flush_rates(end, trace)?;
-        self.flush_rates(end, trace)?;
+        for ((sandbox, role), &drawn_to) in &self.drawn_to {
+            trace.emit((self.index, *sandbox), rate(drawn_to, role, 0))?;
+        }
+        let end = self.run.elapsed;
         let run = &self.run;
         let mut sandboxes: BTreeSet<_> = run.rows().map(|(row, _)| row.sandbox).collect();
         sandboxes.extend(run.sandboxes.keys());
@@ -187,6 +180,18 @@ impl Timeline {
         }
         Ok(())
     }
+}
+
+/// When, between the run's last tick and `now`, the row's sandbox was in its phase and step.
+fn window(run: &Run, row: &Row, now: Millis) -> (Millis, Millis) {
+    let mut to = now;
+    for mark in run.phases.iter().rev().filter(|mark| mark.sandbox == row.sandbox) {
+        if (mark.phase, &mark.step) == (row.phase, &row.step) {
+            return (mark.at.max(run.elapsed), to);
+        }
+        to = mark.at.min(now);
+    }
+    (run.elapsed, to)
 }
 
 fn span(name: &str, from: Millis, to: Millis) -> Value {

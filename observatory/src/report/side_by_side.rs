@@ -73,11 +73,15 @@ fn totals(contenders: &[Contender]) -> String {
             distinct(run, Surface::Syscall, Some(phase))
         });
     }
-    add("distinct ioctl commands", "failed", &|footprint| {
-        let ioctls = reached(footprint, Surface::Syscall).filter(|(row, _)| row.name == "ioctl");
-        let commands: BTreeSet<_> = ioctls.map(|(row, _)| &row.detail).collect();
-        figure(footprint, Surface::Syscall, None, commands.len() as u64)
-    });
+    let ioctls = |footprint: &Footprint| {
+        let rows = reached(footprint, Surface::Syscall).filter(|(row, _)| row.name == "ioctl");
+        rows.map(|(row, _)| &row.detail).collect::<BTreeSet<_>>().len() as u64
+    };
+    if footprints().any(|footprint| ioctls(footprint) > 0) {
+        add("distinct ioctl commands", "failed", &|run| {
+            figure(run, Surface::Syscall, None, ioctls(run))
+        });
+    }
     add("calls in one workload", "failed", &|footprint| {
         let calls = ByPhase::of(footprint, Surface::Syscall).events(WORKLOAD);
         figure(footprint, Surface::Syscall, WORKLOAD, calls / footprint.runs().len().max(1) as u64)

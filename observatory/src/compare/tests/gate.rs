@@ -88,3 +88,28 @@ fn a_surface_that_the_recording_lacks_is_inconclusive() {
     let watched = Sketch::new().header(|header| _ = header.observed.insert(Surface::Path));
     assert_gate(&[watched], Sketch::new(), Verdict::Inconclusive, &[]);
 }
+
+#[test]
+fn a_rare_call_is_excused_aloud_and_only_for_the_runtime() {
+    let baseline = [Sketch::new()];
+    let rare = || Sketch::new().call("runtime", "sched_yield");
+    assert_gate(&baseline, rare(), Verdict::Within, &[]);
+    assert_gate(
+        &baseline,
+        Sketch::new().call("guest", "sched_yield"),
+        Verdict::Grew,
+        &["+ sched_yield"],
+    );
+    let executable = Sketch::new().call("runtime", "mmap PROT_EXEC");
+    assert_gate(&baseline, executable, Verdict::Grew, &["+ mmap PROT_EXEC"]);
+
+    let result = diffed(&baseline, &[rare()]);
+    assert_stable(&result, Verdict::Same, &[]);
+    for output in [result.text(false), result.markdown(false), result.json().unwrap()] {
+        assert!(output.contains("rt_sigreturn"), "the whole list is printed: {output}");
+    }
+    let strict = Scope { strict: true, ..Scope::default() };
+    let result =
+        crate::compare::check(&footprint(&[rare()]), &footprint(&baseline).into(), &strict);
+    assert_stable(&result, Verdict::Grew, &["+ sched_yield"]);
+}
