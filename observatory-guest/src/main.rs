@@ -4,15 +4,19 @@ mod command;
 mod probe;
 mod serve;
 mod survey;
+mod vm;
 mod work;
 
 use std::{env, process::ExitCode};
 
 fn main() -> ExitCode {
+    let rest = || env::args().skip(2).collect::<Vec<_>>();
     let result = match env::args().nth(1).as_deref() {
         None => survey::survey(true),
         Some("--allow-module-load") => survey::survey(false),
         Some("serve") => serve::serve(),
+        Some("boot") => vm::boot(&rest()).map(drop),
+        Some("vm") => vm::serve(&rest()).map(drop),
         Some(work::DO_NOTHING) => Ok(()),
         _ => Err(std::io::Error::other("usage: agent [--allow-module-load]")),
     };

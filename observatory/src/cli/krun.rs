@@ -1,9 +1,9 @@
-//! `observatory krun`.
+//! `observatory krun`: the program that hosts libkrun for `run`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`krun` is not built yet")
+pub use crate::runtime::vm::libkrun::Guest as Args;
+
+pub fn run(guest: Args) -> anyhow::Result<ExitCode> {
+    match guest.boot()? {}
 }

@@ -16,7 +16,8 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] = &built_in!["runc", "runsc"];
+const BUILT_IN: &[(&str, &str)] =
+    &built_in!["runsc", "firecracker", "cloud-hypervisor", "libkrun", "qemu", "crun", "runc"];
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 /// A role of one runtime. Its [`RoleId`] is its position, counted from 1.

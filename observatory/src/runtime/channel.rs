@@ -29,12 +29,21 @@ fn shown(line: &[u8]) -> Text {
     Text::from_bytes(line).chars().take(SHOWN_CHARS).collect::<String>().into()
 }
 
+/// A kernel that halts on a panic says so last, after its time stamp. Its monitor runs on.
+fn ends_a_panic(line: &[u8]) -> bool {
+    let line = String::from_utf8_lossy(line);
+    let message = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
+    message.map_or(&*line, |(_, message)| message).starts_with("---[ end Kernel panic")
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Garbage {
     #[error("the sandbox sent a line longer than the limit of {} KiB", MAX_FRAME_BYTES / 1024)]
     TooLong,
     #[error("the sandbox sent garbage: `{0}`")]
     Line(Text),
+    #[error("the guest's kernel panicked")]
+    Panic,
 }
 
 pub struct Frames {
@@ -61,6 +70,10 @@ impl Frames {
             match Reply::decode(&line) {
                 Some(_) if line.len() > MAX_FRAME_BYTES => return Err(Garbage::TooLong),
                 Some(Ok(reply)) => return Ok(Some(reply)),
+                None if self.noisy && ends_a_panic(&line) => {
+                    self.noise.push(&line);
+                    return Err(Garbage::Panic);
+                }
                 None if self.noisy || line.trim_ascii().is_empty() => self.noise.push(&line),
                 _ => return Err(Garbage::Line(shown(line.trim_ascii()))),
             }

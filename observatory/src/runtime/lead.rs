@@ -34,7 +34,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
         "a command in a privileged container can take over this host; choose another profile, \
          or pass --allow-privileged-command if you trust it"
     );
-    let driver = runtime.driver()?;
+    let driver = runtime.driver();
     let engine = driver.find(settings)?;
     let site = Site::new()?;
     let Launch { command, settings: mut shape, line, patience } =

@@ -9,6 +9,7 @@ mod lead;
 mod oci;
 mod process;
 mod site;
+pub(crate) mod vm;
 
 use std::{process::Command, sync::Arc, time::Duration};
 
@@ -27,6 +28,10 @@ pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 
 /// Where the agent is in a root that [`Site::root`] made.
 pub const AGENT_PATH: &str = "/.observatory/agent";
+
+/// The agent's environment, and so that of a scenario's commands.
+const GUEST_ENVIRONMENT: [&str; 2] =
+    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/"];
 
 /// One run to make.
 #[derive(Clone, Debug)]
@@ -108,14 +113,16 @@ pub struct Finished {
 impl Runtime {
     /// The runtime as it is installed, or what it lacks here and the fix.
     pub fn find(self, settings: &Settings) -> Result<Engine, Lack> {
-        self.driver()?.find(settings)
+        self.driver().find(settings)
     }
 
-    fn driver(self) -> Result<&'static dyn Driver, Lack> {
+    fn driver(self) -> &'static dyn Driver {
         match self {
-            Self::Runc => Ok(&oci::Runc),
-            Self::Runsc => Ok(&oci::Runsc),
-            _ => Err(Lack::new("this build has no driver for it", "use runc or runsc")),
+            Self::Runc => &oci::Runc,
+            Self::Runsc => &oci::Runsc,
+            Self::Firecracker => &vm::Firecracker,
+            Self::CloudHypervisor => &vm::CloudHypervisor,
+            Self::Libkrun => &vm::Libkrun,
         }
     }
 }

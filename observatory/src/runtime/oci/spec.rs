@@ -11,7 +11,9 @@ use nix::sys::stat::{major, minor};
 use serde_json::{Value, json};
 
 use super::{cgroups, profile::Confines};
-use crate::runtime::{AGENT_PATH, Mount, Plan, Profile, Site, site::SCRATCH_PATH};
+use crate::runtime::{
+    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, Site, site::SCRATCH_PATH,
+};
 
 pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
     let settings = &plan.settings;
@@ -30,7 +32,7 @@ pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
         "process": {
             "args": [AGENT_PATH, "serve"],
             "cwd": SCRATCH_PATH,
-            "env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/"],
+            "env": GUEST_ENVIRONMENT,
             "user": {"uid": 0, "gid": 0},
             "capabilities": {
                 "bounding": confines.capabilities,

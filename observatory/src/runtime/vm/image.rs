@@ -1,0 +1,119 @@
+//! Reads kernel images and modules as distributions ship them: a bzImage or an ELF, compressed.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// No kernel or module is near this, even with its debug information.
+pub const MAX_BYTES: u64 = 1 << 30;
+
+const ELF_MAGIC: &[u8] = b"\x7fELF";
+
+/// Offsets in a bzImage, from the kernel's Documentation/arch/x86/boot.rst.
+mod header {
+    pub const SETUP_SECTORS: usize = 0x1f1;
+    pub const MAGIC: usize = 0x202;
+    pub const VERSION_POINTER: usize = 0x20e;
+    pub const PAYLOAD_OFFSET: usize = 0x248;
+    pub const PAYLOAD_LENGTH: usize = 0x24c;
+    pub const SECTOR: usize = 512;
+}
+
+pub fn is_elf(bytes: &[u8]) -> bool {
+    bytes.starts_with(ELF_MAGIC)
+}
+
+pub fn is_bzimage(bytes: &[u8]) -> bool {
+    field(bytes, header::MAGIC) == Some(*b"HdrS")
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+/// What `uname -r` would say under this kernel.
+pub fn release(image: &[u8]) -> Option<String> {
+    let start = if is_bzimage(image) {
+        usize::from(u16::from_le_bytes(field(image, header::VERSION_POINTER)?)) + header::SECTOR
+    } else {
+        const BANNER: &[u8] = b"Linux version ";
+        let is_banner =
+            |text: &[u8]| text.starts_with(BANNER) && text[BANNER.len()].is_ascii_digit();
+        image.windows(BANNER.len() + 1).position(is_banner)? + BANNER.len()
+    };
+    let in_release = |byte: &&u8| byte.is_ascii_alphanumeric() || b".-+_~".contains(byte);
+    let bytes = image.get(start..)?.iter().take(64).take_while(in_release);
+    Some(bytes.map(|&byte| char::from(byte)).collect::<String>()).filter(|text| !text.is_empty())
+}
+
+/// The ELF inside a bzImage.
+pub fn extract_elf(bzimage: &[u8]) -> Result<Vec<u8>> {
+    let payload = || {
+        let number = |offset| usize::try_from(u32::from_le_bytes(field(bzimage, offset)?)).ok();
+        let setup = (usize::from(*bzimage.get(header::SETUP_SECTORS)?) + 1) * header::SECTOR;
+        let start = setup + number(header::PAYLOAD_OFFSET)?;
+        bzimage.get(start..start + number(header::PAYLOAD_LENGTH)?)
+    };
+    decompress_elf(payload().context("the file is cut short")?)
+}
+
+/// Reads the first compressed stream only, since a bzImage has its size after that.
+pub fn decompress_elf(bytes: &[u8]) -> Result<Vec<u8>> {
+    let reader: Box<dyn Read> = match bytes {
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new(bytes)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes)?.single_frame()),
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(bytes)),
+        _ if is_elf(bytes) => Box::new(bytes),
+        _ => bail!("its compression is none of xz, zstd and gzip"),
+    };
+    let mut elf = Vec::new();
+    let length = reader.take(MAX_BYTES).read_to_end(&mut elf)?;
+    ensure!((length as u64) < MAX_BYTES, "it unpacks to more than {} MiB", MAX_BYTES >> 20);
+    ensure!(is_elf(&elf), "it holds no ELF file");
+    Ok(elf)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ELF: &[u8] = b"\x7fELF Linux version %s\0 Linux version 6.12.9+deb-amd64 (builder)";
+
+    fn bzimage(compressed: &[u8]) -> Vec<u8> {
+        let payload = [compressed, &[1, 2, 3, 4]].concat();
+        let mut image = vec![0; 2 * header::SECTOR + 16];
+        let mut put = |at: usize, bytes: &[u8]| image[at..][..bytes.len()].copy_from_slice(bytes);
+        put(header::SETUP_SECTORS, &[1]);
+        put(header::MAGIC, b"HdrS");
+        put(header::VERSION_POINTER, &[0, 1]);
+        put(0x300, b"6.1.0-9-amd64 (builder)");
+        put(header::PAYLOAD_OFFSET, &[16]);
+        put(header::PAYLOAD_LENGTH, &u32::try_from(payload.len()).unwrap().to_le_bytes());
+        [image, payload].concat()
+    }
+
+    #[test]
+    fn unpacks_each_compression() {
+        let mut gzip = Vec::new();
+        flate2::read::GzEncoder::new(ELF, Default::default()).read_to_end(&mut gzip).unwrap();
+        let xz = liblzma::encode_all(ELF, 0).unwrap();
+        for compressed in [gzip, xz, zstd::encode_all(ELF, 0).unwrap()] {
+            assert_eq!(extract_elf(&bzimage(&compressed)).unwrap(), ELF);
+        }
+    }
+
+    #[test]
+    fn reads_the_release_of_both_formats() {
+        assert_eq!(release(&bzimage(ELF)).as_deref(), Some("6.1.0-9-amd64"));
+        assert_eq!(release(ELF).as_deref(), Some("6.12.9+deb-amd64"));
+    }
+
+    #[test]
+    fn an_image_cut_anywhere_is_an_error() {
+        let image = bzimage(&zstd::encode_all(ELF, 0).unwrap());
+        for length in 0..image.len() {
+            release(&image[..length]);
+            assert!(extract_elf(&image[..length]).is_err(), "cut to {length}");
+        }
+    }
+}
