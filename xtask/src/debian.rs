@@ -1,7 +1,11 @@
 //! Unpacks Debian packages into a folder. apt checks their signatures, with lists and sources of
 //! its own: the machine's are neither read nor changed, and nothing is installed.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
@@ -24,10 +28,18 @@ pub enum Suite {
 }
 
 impl Suite {
+    /// The release to take a package from, when it is not simply the newest.
+    fn preferred(self) -> &'static str {
+        match self {
+            Self::Backports => "bookworm-backports",
+            Self::Bookworm | Self::Sid => "",
+        }
+    }
+
     fn sources(self) -> &'static [&'static str] {
         match self {
             Self::Bookworm => &["debian bookworm", "debian-security bookworm-security"],
-            Self::Backports => &["debian bookworm-backports"],
+            Self::Backports => &["debian bookworm-backports", "debian bookworm"],
             Self::Sid => &["debian sid"],
         }
     }
@@ -49,7 +61,7 @@ impl Archive {
             folder.join("sources.list"),
             suite.sources().iter().map(line).collect::<String>(),
         )?;
-        fs::write(folder.join("apt.conf"), configuration(folder))?;
+        fs::write(folder.join("apt.conf"), configuration(folder, suite))?;
         archive.apt("apt-get").args(["-qq", "--error-on=any", "update"]).run()?;
         Ok(archive)
     }
@@ -62,10 +74,33 @@ impl Archive {
     }
 
     pub fn unpack(&self, package: &str, into: &Path) -> Result<()> {
-        let download = TempDir::new_in(self.0.path())?;
-        self.apt("apt-get").args(["-qq", "download", package]).current_dir(&download).run()?;
-        let file = fs::read_dir(&download)?.next().context("apt downloaded nothing")??.path();
-        command("dpkg-deb").arg("--extract").arg(file).arg(into).run()
+        self.apt("apt-get")
+            .args(["-qq", "download", package])
+            .current_dir(self.downloads())
+            .run()?;
+        self.extract_downloads(into)
+    }
+
+    /// Unpacks every package that it needs as well, down to the C library.
+    pub fn unpack_with_dependencies(&self, package: &str, into: &Path) -> Result<()> {
+        let only_download = ["-qq", "install", "--download-only", "--no-install-recommends"];
+        self.apt("apt-get").args(only_download).arg(package).run()?;
+        self.extract_downloads(into)
+    }
+
+    fn downloads(&self) -> PathBuf {
+        self.0.path().join("archives")
+    }
+
+    fn extract_downloads(&self, into: &Path) -> Result<()> {
+        for file in fs::read_dir(self.downloads())? {
+            let file = file?.path();
+            if file.extension().is_some_and(|ending| ending == "deb") {
+                command("dpkg-deb").arg("--extract").args([&file, into]).run()?;
+                fs::remove_file(file)?;
+            }
+        }
+        Ok(())
     }
 
     fn apt(&self, program: &str) -> Command {
@@ -76,20 +111,22 @@ impl Archive {
 }
 
 /// Read after the machine's own settings, so its proxy still applies and its hooks do not.
-fn configuration(folder: &Path) -> String {
-    let folder = folder.display();
+fn configuration(folder: &Path, suite: Suite) -> String {
+    let (folder, preferred) = (folder.display(), suite.preferred());
     format!(
         r#"
         #clear APT::Update;
         #clear APT::Architectures;
-        #clear APT::Default-Release;
         #clear Acquire::IndexTargets::deb::DEP-11;
         APT::Architecture "amd64";
+        APT::Default-Release "{preferred}";
         APT::Sandbox::User "root";
         Acquire::Languages "none";
         Acquire::Retries "3";
         Dir::Cache "{folder}";
         Dir::State::lists "{folder}/lists";
+        Dir::State::extended_states "{folder}/extended_states";
+        Debug::NoLocking "true";
         Dir::State::status "/dev/null";
         Dir::Etc::sourcelist "{folder}/sources.list";
         Dir::Etc::sourceparts "{folder}/empty";

@@ -2,8 +2,12 @@
 
 mod cache;
 mod debian;
+mod demo;
+mod dist;
 mod lab;
+mod licences;
 mod process;
+mod test;
 mod tools;
 mod workspace;
 
@@ -14,13 +18,22 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Install what is missing, build, and print the footprints of runc and runsc
+    Demo,
+    /// Install what is missing, and run every check
+    Test(test::Args),
     /// Run a command as root in an emulated VM that has KVM and LSM hooks
     Lab(lab::Args),
+    /// Build a tarball and a .deb in target/dist
+    Dist,
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(args) => Ok(test::run(&args)),
         Task::Lab(args) => lab::run(&args),
+        Task::Dist => dist::run(),
     };
     result.unwrap_or_else(|error| {
         eprintln!("xtask: {error:#}");

@@ -1,8 +1,15 @@
 //! Where the checkout is, and how to build in it.
 
-use std::{env, path::Path, process::Command};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use crate::process::command;
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::process::{Run, command};
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -13,4 +20,54 @@ pub fn cargo() -> Command {
     let mut cargo = command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(root());
     cargo
+}
+
+/// Builds observatory for release, and returns its path.
+pub fn build_release() -> Result<PathBuf> {
+    build(&["build", "--release", "--bin", "observatory"], "observatory")
+}
+
+/// Runs a cargo command that builds, and returns the executable of the target `name`.
+pub fn build(args: &[&str], name: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        target: Target,
+        executable: PathBuf,
+    }
+    #[derive(Deserialize)]
+    struct Target {
+        name: String,
+    }
+    let format = "--message-format=json-render-diagnostics";
+    let messages = cargo().args(args).args(["--locked", format]).text()?;
+    let mut artifacts = messages.lines().flat_map(serde_json::from_str::<Artifact>);
+    let artifact = artifacts.find(|artifact| artifact.target.name == name);
+    Ok(artifact.with_context(|| format!("cargo built no {name}"))?.executable)
+}
+
+/// What `cargo metadata` says, for this platform.
+#[derive(Deserialize)]
+pub struct Metadata {
+    pub packages: Vec<Package>,
+    pub target_directory: PathBuf,
+}
+
+#[derive(Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    pub license: Option<String>,
+    pub manifest_path: PathBuf,
+}
+
+impl Metadata {
+    /// Of the workspace or package in `folder`. It downloads the dependencies.
+    pub fn of(folder: &Path) -> Result<Self> {
+        let json = cargo()
+            .args(["metadata", "--quiet", "--format-version=1", "--filter-platform=host-tuple"])
+            .arg("--manifest-path")
+            .arg(folder.join("Cargo.toml"))
+            .read()?;
+        Ok(serde_json::from_slice(&json)?)
+    }
 }

@@ -9,6 +9,14 @@ drain
 stdout=$!
 ./busybox cat stderr >/dev/ttyS2 &
 stderr=$!
+
+# A cgroup of its own, below the root, as under systemd.
+cgroups=/sys/fs/cgroup
+./busybox mkdir -p $cgroups/lab.slice/command.scope
+for parent in $cgroups $cgroups/lab.slice; do
+    echo "+cpu +memory +pids" >"$parent/cgroup.subtree_control"
+done
+echo $$ >$cgroups/lab.slice/command.scope/cgroup.procs
 ./busybox setsid /bin/sh command.sh </dev/null >stdout 2>stderr
 status=$?
 

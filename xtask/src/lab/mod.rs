@@ -1,6 +1,7 @@
 //! The lab: a stock Debian kernel under QEMU's emulation, with KVM and LSM hooks and no network.
 //! It needs neither root nor hardware virtualisation on the host.
 
+mod emulator;
 mod initramfs;
 mod kernel;
 mod qemu;
@@ -8,12 +9,14 @@ mod runtimes;
 
 use std::{
     ffi::{OsStr, OsString},
+    fmt,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
+use emulator::Emulator;
 use kernel::Kernel;
 pub use kernel::Version;
 use runtimes::Runtimes;
@@ -24,13 +27,8 @@ use crate::{
     workspace,
 };
 
-const TOOLS: &[Tool] = &[
-    ("qemu-system-x86_64", "qemu-system-x86"),
-    ("modprobe", "kmod"),
-    ("xz", "xz-utils"),
-    ("apparmor_parser", "apparmor"),
-    ("runc", "runc"),
-];
+const TOOLS: &[Tool] =
+    &[("modprobe", "kmod"), ("xz", "xz-utils"), ("apparmor_parser", "apparmor"), ("runc", "runc")];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,6 +50,9 @@ pub struct Boot {
     /// Leave `bpf` out of the active LSMs, as Ubuntu does
     #[arg(long)]
     pub no_bpf_lsm: bool,
+    /// The VM's processors
+    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.cpus)]
+    pub cpus: u8,
     /// The VM's memory
     #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.memory)]
     pub memory: u32,
@@ -62,7 +63,7 @@ pub struct Boot {
 
 impl Boot {
     pub const DEFAULT: Self =
-        Self { kernel: Version::V6_1, no_bpf_lsm: false, memory: 3072, timeout: 1800 };
+        Self { kernel: Version::V6_1, no_bpf_lsm: false, cpus: 1, memory: 3072, timeout: 1800 };
 }
 
 /// A host folder that the lab may write to.
@@ -80,9 +81,17 @@ impl Share {
 /// Everything that a boot needs, fetched.
 pub struct Lab {
     boot: Boot,
+    emulator: Emulator,
     kernel: Kernel,
     runtimes: Runtimes,
     busybox: PathBuf,
+}
+
+impl fmt::Display for Lab {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lsms = if self.boot.no_bpf_lsm { " without the bpf LSM" } else { "" };
+        write!(f, "lab {}{lsms}", self.boot.kernel.name())
+    }
 }
 
 impl Lab {
@@ -90,6 +99,7 @@ impl Lab {
         tools::require(&[debian::TOOLS, TOOLS].concat())?;
         Ok(Self {
             boot,
+            emulator: Emulator::fetch()?,
             kernel: Kernel::fetch(boot.kernel)?,
             runtimes: Runtimes::fetch()?,
             busybox: runtimes::package("busybox-static", Suite::Bookworm)?.join("bin/busybox"),

@@ -7,7 +7,7 @@ use std::{
     path::Path,
     process::{Child, Command, Stdio},
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     thread,
@@ -18,7 +18,6 @@ use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{Boot, Lab, Share, initramfs};
-use crate::process::command;
 
 /// The files behind ttyS0 to ttyS3.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
@@ -35,6 +34,7 @@ pub fn run(
     words: &[impl AsRef<OsStr>],
     stdout: &mut dyn Write,
 ) -> Result<u8> {
+    ensure!(!is_interrupted(), "interrupted");
     let job = tempfile::Builder::new().prefix("observatory-lab-").tempdir()?;
     let file = |name: &str| job.path().join(name);
     initramfs::write(&file("initramfs"), lab, shares, words)?;
@@ -56,11 +56,10 @@ pub fn run(
 }
 
 fn arguments(lab: &Lab, shares: &[Share]) -> Command {
-    let mut qemu = command("qemu-system-x86_64");
+    let mut qemu = lab.emulator.command();
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
-    // On QEMU 7.2 a second CPU crashes when the kernel patches its code, which every BPF attach
-    // does, and runsc's KVM platform faults with XSAVE.
-    qemu.args(["-M", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,-xsave", "-smp", "1"]);
+    qemu.args(["-M", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt"]);
+    qemu.arg("-smp").arg(lab.boot.cpus.to_string());
     qemu.arg("-m").arg(lab.boot.memory.to_string());
     qemu.arg("-kernel").arg(lab.kernel.image()).args(["-initrd", "initramfs"]);
     qemu.arg("-append").arg(kernel_command_line(&lab.boot));
@@ -84,15 +83,23 @@ fn kernel_command_line(boot: &Boot) -> String {
     if boot.no_bpf_lsm { format!("{line} lsm={LSMS_WITHOUT_BPF}") } else { line.to_owned() }
 }
 
+/// From the first call on, a signal no longer ends us at once, so that each VM is cleaned up.
+fn is_interrupted() -> bool {
+    static FLAG: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+        let flag = Arc::default();
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&flag)).expect("these can be caught");
+        }
+        flag
+    });
+    FLAG.load(Ordering::Relaxed)
+}
+
 /// Ends QEMU when dropped.
 struct Vm(Child);
 
 impl Vm {
     fn relay(mut self, job: &Path, seconds: u64, stdout: &mut dyn Write) -> Result<()> {
-        let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
         let mut output = File::open(job.join("stdout"))?;
         let mut errors = File::open(job.join("stderr"))?;
         let start = Instant::now();
@@ -101,7 +108,7 @@ impl Vm {
             io::copy(&mut output, stdout)?;
             stdout.flush()?;
             io::copy(&mut errors, &mut io::stderr())?;
-            ensure!(!interrupted.load(Ordering::Relaxed), "interrupted");
+            ensure!(!is_interrupted(), "interrupted");
             if ended {
                 return Ok(());
             }

@@ -7,13 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
 use crate::{
     cache,
     debian::{Archive, Suite},
     process::Run,
-    workspace::cargo,
+    workspace::{Metadata, cargo},
 };
 
 const LIBKRUN_VERSION: &str = "1.19.7";
@@ -48,7 +47,8 @@ fn build_libkrun(into: &Path) -> Result<()> {
     // A release build, since debug assertions make syscalls of their own. Left unoptimised, since
     // that builds several times sooner and makes the same calls.
     cargo()
-        .args(["build", "--quiet", "--locked", "--release", "--manifest-path", &manifest])
+        .args(["build", "--quiet", "--locked", "--release", "--manifest-path"])
+        .arg(manifest)
         .args(["--config", "profile.release.opt-level=0", "--target-dir"])
         .arg(work.path())
         .env("RUSTFLAGS", "--cap-lints=allow")
@@ -60,8 +60,7 @@ fn build_libkrun(into: &Path) -> Result<()> {
 }
 
 /// Has cargo download the crate, as the dependency of an empty one. Returns its manifest.
-fn download_libkrun(folder: &Path) -> Result<String> {
-    let manifest = folder.join("Cargo.toml");
+fn download_libkrun(folder: &Path) -> Result<PathBuf> {
     let contents = format!(
         r#"
         package = {{ name = "download", edition = "2024" }}
@@ -70,15 +69,7 @@ fn download_libkrun(folder: &Path) -> Result<String> {
         [workspace]
         "#
     );
-    fs::write(&manifest, contents)?;
-    let metadata = cargo()
-        .args(["metadata", "--quiet", "--format-version=1", "--filter-platform=host-tuple"])
-        .arg("--manifest-path")
-        .arg(manifest)
-        .read()?;
-    let metadata: Value = serde_json::from_slice(&metadata)?;
-    let mut packages = metadata["packages"].as_array().into_iter().flatten();
-    let libkrun = packages.find(|package| package["name"] == "libkrun");
-    let manifest = libkrun.and_then(|package| package["manifest_path"].as_str());
-    Ok(manifest.context("cargo did not download libkrun")?.to_owned())
+    fs::write(folder.join("Cargo.toml"), contents)?;
+    let libkrun = Metadata::of(folder)?.packages.into_iter().find(|it| it.name == "libkrun");
+    Ok(libkrun.context("cargo did not download libkrun")?.manifest_path)
 }

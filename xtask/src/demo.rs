@@ -1,0 +1,16 @@
+//! `cargo xtask demo`: from a fresh clone to the footprints of runc and runsc.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::{process::as_root, tools, workspace};
+
+pub fn run() -> Result<ExitCode> {
+    tools::require(&[("runc", "runc"), ("runsc", "runsc")])?;
+    let observatory = workspace::build_release()?;
+    eprintln!("Running as root: {} run light --runtime runc,runsc", observatory.display());
+    let status = as_root(observatory).args(["run", "light", "--runtime", "runc,runsc"]).status();
+    let success = status.context("cannot start sudo; run this as root")?.success();
+    Ok(if success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,100 @@
+//! `cargo xtask dist`: a tarball and a .deb, each with the man pages and shell completions.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    licences,
+    process::{Run, command},
+    tools,
+    workspace::{self, Metadata},
+};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
+
+pub fn run() -> Result<ExitCode> {
+    tools::require(&[("dpkg-deb", "dpkg"), ("objdump", "binutils")])?;
+    let binary = workspace::build_release()?;
+    let output = Metadata::of(workspace::root())?.target_directory.join("dist");
+    fs::create_dir_all(&output)?;
+
+    let stage = tempfile::tempdir()?;
+    let root = stage.path().join("root");
+    install(&binary, &root.join("usr"))?;
+    command("chmod").args(["-R", "u=rwX,go=rX"]).arg(&root).run()?;
+    println!("{}", tarball(&root, &output)?.display());
+    println!("{}", deb(&root, &binary, &output)?.display());
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Lays out `bin` and `share` under a prefix.
+fn install(binary: &Path, prefix: &Path) -> Result<()> {
+    let documents = prefix.join("share/doc/observatory");
+    fs::create_dir_all(&documents)?;
+    fs::create_dir(prefix.join("bin"))?;
+    fs::copy(binary, prefix.join("bin/observatory"))?;
+    command("cp").arg("-R").args(DOCUMENTS).arg(&documents).current_dir(workspace::root()).run()?;
+    fs::write(documents.join("THIRD-PARTY-LICENSES"), licences::notices()?)?;
+    command(binary).arg("manual").arg(prefix.join("share")).run()
+}
+
+/// Its one folder is a prefix, so it can be unpacked into /usr/local or used where it lies.
+fn tarball(root: &Path, output: &Path) -> Result<PathBuf> {
+    let name = format!("observatory-{VERSION}-x86_64-linux");
+    let tarball = output.join(format!("{name}.tar.gz"));
+    command("tar")
+        .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"])
+        .args(["--transform", &format!("s,^usr,{name},"), "--file"])
+        .arg(&tarball)
+        .arg("usr")
+        .current_dir(root)
+        .run()?;
+    Ok(tarball)
+}
+
+fn deb(root: &Path, binary: &Path, output: &Path) -> Result<PathBuf> {
+    let needs = command("objdump").arg("--private-headers").arg(binary).text()?;
+    let (major, minor) = newest_glibc(&needs).context("the binary names no version of glibc")?;
+    let control = format!(
+        "Package: observatory\n\
+         Version: {VERSION}\n\
+         Architecture: amd64\n\
+         Maintainer: The observatory project\n\
+         Section: admin\n\
+         Priority: optional\n\
+         Depends: libc6 (>= {major}.{minor}), libgcc-s1\n\
+         Recommends: runc\n\
+         Suggests: runsc, e2fsprogs\n\
+         Description: shows what a sandbox lets untrusted code touch in the host kernel\n"
+    );
+    let folder = root.join("DEBIAN");
+    command("mkdir").arg("--mode=755").arg(&folder).run()?;
+    fs::write(folder.join("control"), control)?;
+    let deb = output.join(format!("observatory_{VERSION}_amd64.deb"));
+    command("dpkg-deb").args(["--root-owner-group", "--build"]).args([root, &deb]).run()?;
+    Ok(deb)
+}
+
+fn newest_glibc(needs: &str) -> Option<(u32, u32)> {
+    let version = |word: &str| {
+        let mut numbers = word.strip_prefix("GLIBC_")?.split('.').map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    };
+    needs.split_whitespace().filter_map(version).max()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn glibc_versions_compare_as_numbers() {
+        assert_eq!(newest_glibc("GLIBC_2.9 GLIBC_2.34\nGLIBC_2.2.5 GCC_4.2.0"), Some((2, 34)));
+    }
+}

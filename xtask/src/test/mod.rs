@@ -1,0 +1,112 @@
+//! `cargo xtask test`: sets up and runs every check. It is all that CI does.
+
+mod e2e;
+mod progress;
+mod tally;
+
+use std::{process::ExitCode, time::Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use e2e::Suite;
+use progress::Progress;
+use tally::{Check, Outcome, Tally};
+
+use crate::{
+    licences,
+    process::Run,
+    tools::{self, Tool},
+    workspace::cargo,
+};
+
+/// The runtimes that the tests watch, and the independent tools that they are held to.
+const TOOLS: &[Tool] = &[
+    ("runc", "runc"),
+    ("runsc", "runsc"),
+    ("crun", "crun"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("mke2fs", "e2fsprogs"),
+    ("strace", "strace"),
+    ("bpftrace", "bpftrace"),
+    ("tmux", "tmux"),
+    ("busybox", "busybox-static"),
+    ("apparmor_parser", "apparmor"),
+];
+
+const LINTS: [(&str, &str); 3] = [
+    ("rustfmt", "fmt --all --check"),
+    ("clippy", "clippy --locked --workspace --all-targets -- -D warnings"),
+    ("clippy-ebpf", "clippy --locked -p observatory-ebpf --features program -- -D warnings"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these stages
+    #[arg(long, value_name = "STAGE,…", value_delimiter = ',')]
+    only: Vec<Stage>,
+    /// Run only the tests whose names contain this
+    #[arg(default_value = "", hide_default_value = true)]
+    filter: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Stage {
+    /// rustfmt, clippy and the dependencies' licences
+    Lint,
+    /// Unit tests
+    Unit,
+    /// End-to-end tests on this machine, as root
+    Native,
+    /// End-to-end tests in the lab
+    Lab,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let chosen = |stage: &Stage| args.only.is_empty() || args.only.contains(stage);
+    let mut tally = Tally::default();
+    for &stage in Stage::value_variants().iter().filter(|stage| chosen(stage)) {
+        let start = Instant::now();
+        let name = format!("{stage:?}").to_lowercase();
+        println!("== {name}");
+        let checks = stage.run(&args.filter);
+        tally.extend(checks.unwrap_or_else(|error| vec![verdict(&name, Err(error))]));
+        println!("== {name} took {} s", start.elapsed().as_secs());
+    }
+    let (report, well) = tally.conclude([Stage::Native, Stage::Lab].iter().all(chosen));
+    print!("{report}");
+    if well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+impl Stage {
+    fn run(self, filter: &str) -> Result<Vec<Check>> {
+        let suite = || tools::require(TOOLS).and_then(|()| Suite::build(filter));
+        match self {
+            Self::Lint => Ok(lint()),
+            Self::Unit => unit_tests(filter),
+            Self::Native => suite()?.run_here(),
+            Self::Lab => suite()?.run_in_lab(),
+        }
+    }
+}
+
+fn verdict(name: &str, result: Result<()>) -> Check {
+    let result = result.inspect_err(|error| eprintln!("{name}: {error:#}"));
+    let outcome = result.map_or(Outcome::Failed, |()| Outcome::Passed);
+    Check { name: name.to_owned(), place: "native".to_owned(), outcome }
+}
+
+fn lint() -> Vec<Check> {
+    let lints = LINTS.map(|(name, words)| verdict(name, cargo().args(words.split(' ')).run()));
+    lints.into_iter().chain([verdict("licences", licences::check())]).collect()
+}
+
+fn unit_tests(filter: &str) -> Result<Vec<Check>> {
+    let mut tests = cargo();
+    tests.args(["test", "--locked", "--workspace", "--lib", "--bins", "--no-fail-fast", filter]);
+    let mut progress = Progress::new("unit");
+    let status = progress.follow(&mut tests)?;
+    let checks = progress.finish(&[]);
+    let explained = checks.iter().any(|check| check.outcome == Outcome::Failed);
+    ensure!(status.success() || explained, "cargo test failed ({status})");
+    Ok(checks)
+}
