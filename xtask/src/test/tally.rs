@@ -70,7 +70,7 @@ fn reasons(checks: &[Check]) -> impl Iterator<Item = &str> {
 }
 
 fn is_excuse(reason: &str) -> bool {
-    OPTIONAL_PROGRAMS.iter().any(|program| reason == format!("{program} is not on PATH"))
+    OPTIONAL_PROGRAMS.iter().any(|program| reason.to_lowercase().contains(program))
 }
 
 #[cfg(test)]

@@ -96,7 +96,9 @@ pub fn matrix(study: &Study) -> Section {
     });
     let questions = Question::VARIANTS.iter().map(|it| format!("{it}: {}", it.in_full()));
     let headings = ["sandbox".to_owned()].into_iter().chain(questions);
-    let key = "There is no overall score or rank. The last section has each cell's rule and evidence.".into();
+    let key =
+        "There is no overall score or rank. The last section has each cell's rule and evidence."
+            .into();
     let blocks = vec![Block::Prose(Table::new(headings, rows)), Block::Paragraph(key)];
     Section { title: "The matrix", blocks }
 }
