@@ -31,6 +31,7 @@ pub fn now() -> u64 {
 
 /// A type for which all bit patterns are valid.
 pub trait Plain: Copy {}
+impl Plain for u8 {}
 impl Plain for u16 {}
 impl Plain for u32 {}
 impl Plain for u64 {}
@@ -84,6 +85,15 @@ impl Address {
                 self.0 as _,
             ) == 0
         }
+    }
+
+    /// Copies a C string, cut to fit. Returns its length with the NUL, or 0 on a fault.
+    #[inline(always)]
+    pub fn copy_string_to(self, buffer: &mut [u8]) -> usize {
+        let (to, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+        // SAFETY: the helper writes `buffer` and nothing else.
+        usize::try_from(unsafe { helpers::bpf_probe_read_kernel_str(to, size, self.0 as _) })
+            .unwrap_or(0)
     }
 
     #[inline(always)]
@@ -237,6 +247,13 @@ impl Task {
     pub fn registers(self) -> Registers {
         // SAFETY: the verifier knows that this points to a task.
         Registers::new(unsafe { helpers::bpf_task_pt_regs(self.as_ptr().cast()) } as *const u8)
+    }
+
+    /// The `struct file` behind one of its descriptors.
+    #[inline(always)]
+    pub fn file(self, descriptor: u32) -> Address {
+        let table = self.address().follow(Field::TaskFiles).follow(Field::FilesTable);
+        table.follow(Field::TableFiles).plus(u64::from(descriptor) * 8).read()
     }
 
     /// Where its command line is, and how long.

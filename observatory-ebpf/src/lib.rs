@@ -7,16 +7,23 @@
 // Helpers return 64-bit words that hold narrower values.
 #![allow(clippy::cast_possible_truncation)]
 
+mod capability;
 mod count;
 mod filter;
 mod floor;
+mod intern;
+mod io_uring;
 mod kernel;
+mod kvm_exit;
 mod lifecycle;
+mod lsm;
 mod member;
+mod path;
 mod refusal;
 mod report;
 mod roles;
 mod shared;
+mod surface;
 mod syscall;
 mod verdict;
 

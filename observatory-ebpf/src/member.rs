@@ -37,7 +37,9 @@ pub struct Member {
     /// Seccomp has killed it, and that has been counted.
     pub killed: u8,
     pub exited: u8,
-    pub padding: [u8; 2],
+    /// A soft interrupt is running on its stack, so what happens is not its doing.
+    pub interrupted: u8,
+    pub padding: u8,
     pub entered_at: u64,
     pub serial: u64,
     pub creator: u64,

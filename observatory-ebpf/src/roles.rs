@@ -3,12 +3,13 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
+use aya_ebpf::{macros::map, maps::HashMap};
 use observatory_common::kernel::{
     Epoch, Loss, Name, PhaseCode, PhaseReport, ReportKind, RoleId, Shared, Trigger,
 };
 
 use crate::{
+    intern::intern,
     kernel::{Task, now},
     member::Member,
     report,
@@ -17,7 +18,7 @@ use crate::{
 
 /// The roles of programs that no rule knows. The loader sets the size.
 #[map]
-static PROGRAMS: HashMap<Name, RoleId> = HashMap::with_max_entries(1, 0);
+static PROGRAMS: HashMap<Name, u32> = HashMap::with_max_entries(1, 0);
 
 struct Search<'a> {
     shared: &'a Shared,
@@ -91,22 +92,11 @@ pub fn enter_phase(shared: &Shared, member: &Member, phase: PhaseCode) {
 /// The role of a plain program, which is its name.
 #[inline(always)]
 pub fn of_program(shared: &Shared, name: &Name) -> RoleId {
-    // SAFETY: entries are never changed or deleted.
-    let known = || unsafe { PROGRAMS.get(name) }.copied();
-    let add = || {
-        let number = shared.last_program.fetch_add(1, Relaxed);
-        if number < Shared::MAX_PROGRAMS {
-            // If this fails, another CPU may just have added the same name.
-            let _ = PROGRAMS.insert(
-                name,
-                RoleId(RoleId::FIRST_PROGRAM.0 + number as u16),
-                BPF_NOEXIST.into(),
-            );
+    match intern(&PROGRAMS, &shared.last_program, Shared::MAX_PROGRAMS, name) {
+        Some(number) => RoleId::of_program(number),
+        None => {
+            lose(shared, Loss::Attribution);
+            RoleId::ANY_PROGRAM
         }
-        known()
-    };
-    known().or_else(add).unwrap_or_else(|| {
-        lose(shared, Loss::Attribution);
-        RoleId::ANY_PROGRAM
-    })
+    }
 }

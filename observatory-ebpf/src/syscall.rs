@@ -1,5 +1,7 @@
 //! The `syscall` surface, and the hot path: these two programs run on every call on the host.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{AbiCode, Change, Event, Key, Name, OutcomeCode, Shared, Trigger};
 
@@ -8,7 +10,7 @@ use crate::{
     filter,
     kernel::{Registers, Task, UserAddress, now},
     member::Member,
-    refusal, report, roles,
+    path, refusal, report, roles,
     shared::{self, config},
 };
 
@@ -78,7 +80,19 @@ fn exit(registers: Registers, value: i64) -> Option<()> {
         key.event = key.event.took(now().wrapping_sub(member.entered_at));
     }
     count(shared, &key);
+    if opens_a_file(key.event) && value >= 0 && shared.paths_from_syscalls.load(Relaxed) != 0 {
+        path::opened(shared, key.context, task.file(value as u32), 0);
+    }
     Some(())
+}
+
+/// `open`, `creat`, `openat`, `open_by_handle_at` and `openat2`.
+#[inline(always)]
+fn opens_a_file(event: Event) -> bool {
+    match event.abi() {
+        AbiCode::I386 => matches!(event.number(), 5 | 8 | 295 | 342 | 437),
+        _ => matches!(event.number(), 2 | 85 | 257 | 304 | 437),
+    }
 }
 
 #[inline(always)]

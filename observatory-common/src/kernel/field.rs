@@ -10,7 +10,7 @@ macro_rules! fields {
 
         impl Field {
             /// By discriminant: a structure and the members that lead to the field. A bare
-            /// structure stands for its size.
+            /// structure stands for its size. A path after `?` is one that a kernel may lack.
             pub const PATHS: &[&str] = &[$($path),*];
         }
     };
@@ -61,6 +61,21 @@ fields! {
     ProgramSource = "bpf_prog.orig_prog",
     SourceLength = "sock_fprog_kern.len",
     SourceCode = "sock_fprog_kern.filter",
+    TaskFiles = "task_struct.files",
+    FilesTable = "files_struct.fdt",
+    TableFiles = "fdtable.fd",
+    FileMode = "file.f_mode",
+    FileInode = "file.f_inode",
+    FileDentry = "file.f_path.dentry",
+    InodeMode = "inode.i_mode",
+    InodeDevice = "inode.i_rdev",
+    InodeSuperblock = "inode.i_sb",
+    SuperblockMagic = "super_block.s_magic",
+    SuperblockType = "super_block.s_type",
+    TypeName = "file_system_type.name",
+    DentryParent = "dentry.d_parent",
+    DentryName = "dentry.d_name.name",
+    RequestOpcode = "?io_kiocb.opcode",
     RegsNumber = "pt_regs.orig_ax",
     RegsIp = "pt_regs.ip",
     RegsBx = "pt_regs.bx",

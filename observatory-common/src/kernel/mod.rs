@@ -8,6 +8,7 @@ mod key;
 mod report;
 mod rule;
 mod shared;
+pub mod surface;
 
 pub use detail::{DetailField, DetailSpec};
 pub use field::Field;
@@ -18,6 +19,7 @@ pub use report::{
 };
 pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
 pub use shared::{Config, Loss, SandboxState, Shared};
+pub use surface::Interned;
 
 /// Declares a set of codes. They are not an enum, since the other side may write any value.
 macro_rules! codes {

@@ -3,16 +3,21 @@
 use super::codes;
 
 codes! {
-    /// A role of the rules, or from [`RoleId::FIRST_PROGRAM`] on, the name of a plain program.
+    /// A role of the rules, or past [`RoleId::ANY_PROGRAM`], the name of a plain program.
     RoleId(u16) {
         NONE = 0,
         /// As a rule's `from`: any plain program. As a role: one whose name there was no room for.
         ANY_PROGRAM = 255,
-        FIRST_PROGRAM = 256,
     }
 }
 
 impl RoleId {
+    /// The role of the program whose name was interned under this number.
+    #[expect(clippy::cast_possible_truncation, reason = "there are only `Shared::MAX_PROGRAMS`")]
+    pub const fn of_program(number: u32) -> Self {
+        Self(Self::ANY_PROGRAM.0.wrapping_add(number as u16))
+    }
+
     pub const fn is_program(self) -> bool {
         self.0 >= Self::ANY_PROGRAM.0
     }

@@ -59,8 +59,12 @@ pub struct Shared {
     pub spawner: AtomicU32,
     /// That child's [`Identity`].
     pub spawned: Identity,
+    /// A bit for each surface whose program has yet to prove that it runs. The program clears it.
+    pub unproven: AtomicU32,
+    /// Nonzero to find opened paths from the descriptors that syscalls return, for want of a hook.
+    pub paths_from_syscalls: AtomicU32,
     /// Keeps the words above, which every call reads, out of the cache line that every fork writes.
-    pub padding: [u64; 6],
+    pub padding: [u64; 5],
     pub alive: AtomicU64,
     /// The last id given out, of each kind.
     pub last_serial: AtomicU64,
@@ -69,6 +73,8 @@ pub struct Shared {
     pub last_program: AtomicU32,
     /// Always 0, but the verifier cannot know: see `unknown_zero` in the kernel programs.
     pub zero: AtomicU32,
+    pub last_string: AtomicU32,
+    pub more_padding: u32,
     pub losses: [AtomicU64; 8],
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`Self::detail_index`].

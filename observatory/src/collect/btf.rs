@@ -4,9 +4,12 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
+pub const UNREADABLE: &str = "cannot read this kernel's BTF; upgrade observatory";
 const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
+const INTEGER: u32 = 1;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
 /// Typedefs and qualifiers, which only point at another type.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
@@ -23,6 +26,7 @@ fn trailing_words(kind: u32) -> Option<(usize, usize)> {
 }
 
 pub struct Btf<'a> {
+    pub data: &'a [u8],
     words: &'a [[u8; 4]],
     strings: &'a [u8],
     /// Where each type starts in `words`. Ids count from 1.
@@ -32,6 +36,10 @@ pub struct Btf<'a> {
 
 impl<'a> Btf<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
+        Self::index(data).context(UNREADABLE)
+    }
+
+    fn index(data: &'a [u8]) -> Result<Self> {
         ensure!(data.starts_with(&MAGIC), "it is not BTF");
         let header =
             |index: usize| Some(u32::from_le_bytes(*data.as_chunks().0.get(index)?) as usize);
@@ -39,6 +47,7 @@ impl<'a> Btf<'a> {
         let section = |index| data.get(header(1)? + header(index)?..)?.get(..header(index + 1)?);
         let (types, strings) = section(2).zip(section(4)).context("it is cut short")?;
         let mut btf = Self {
+            data,
             words: types.as_chunks().0,
             strings,
             starts: Vec::new(),
@@ -50,7 +59,7 @@ impl<'a> Btf<'a> {
             let (fixed, each) =
                 trailing_words(kind).with_context(|| format!("it has an unknown kind, {kind}"))?;
             btf.starts.push(start);
-            if kind == STRUCT {
+            if kind == STRUCT || kind == UNION {
                 btf.structs.entry(btf.name(start)).or_insert(start);
             }
             start += 3 + fixed + each * items;
@@ -71,6 +80,33 @@ impl<'a> Btf<'a> {
             (bits, start) = (bits + offset, member);
         }
         Some(bits / 8)
+    }
+
+    /// The names of a struct's or union's members.
+    pub fn members(&self, name: &str) -> impl Iterator<Item = &'a str> {
+        let start = self.structs.get(name.as_bytes()).copied();
+        let names = start.map(|start| {
+            (0..self.kind_and_items(start).1).map(move |index| self.name(start + 3 + 3 * index))
+        });
+        names.into_iter().flatten().filter_map(|name| str::from_utf8(name).ok())
+    }
+
+    /// The functions whose names start with `prefix`, and whether each returns an `int`.
+    pub fn functions(&self, prefix: &str) -> impl Iterator<Item = (&'a str, bool)> {
+        let functions =
+            self.starts.iter().filter(|&&start| self.kind_and_items(start).0 == FUNCTION);
+        functions.filter_map(move |&start| {
+            let name = self
+                .strings
+                .get(self.word(start) as usize..)?
+                .starts_with(prefix.as_bytes())
+                .then(|| self.name(start))?;
+            let result = self.resolve(self.word(self.resolve(self.word(start + 2))? + 2));
+            let is_int = result.is_some_and(|result| {
+                self.kind_and_items(result).0 == INTEGER && self.name(result) == b"int"
+            });
+            Some((str::from_utf8(name).ok()?, is_int))
+        })
     }
 
     /// A member's offset in bits and its type, also from inside unnamed structs and unions.

@@ -16,6 +16,7 @@ use observatory_common::kernel::{
 
 use super::{
     programs::Programs,
+    surfaces::Lexicon,
     sys::{Mapping, Pod},
 };
 use crate::{
@@ -32,7 +33,8 @@ pub const ABIS: [(AbiCode, Abi); 3] =
 pub struct Control {
     shared: Mapping<Shared>,
     pub rules: Rules,
-    programs: Mutex<HashMap<MapData, Pod<Name>, Pod<RoleId>>>,
+    programs: Mutex<HashMap<MapData, Pod<Name>, u32>>,
+    lexicon: Mutex<Lexicon>,
     /// Step N is at index N - 1.
     steps: Mutex<Vec<Text>>,
     /// Held while a command is being started, since the kernel has room to expect only one.
@@ -57,11 +59,13 @@ impl Control {
                 }
             }
         }
+        let lexicon = Mutex::new(Lexicon::new(programs.map("STRINGS")?));
         let programs = Mutex::new(programs.map("PROGRAMS")?);
         Ok(Self {
             shared: mapping,
             rules,
             programs,
+            lexicon,
             steps: Mutex::default(),
             spawning: Mutex::default(),
         })
@@ -70,6 +74,10 @@ impl Control {
     pub(super) fn shared(&self) -> &Shared {
         // SAFETY: the mapping lives as long as `self`, and all that either side now changes is atomic.
         unsafe { &*self.shared.as_ptr() }
+    }
+
+    pub(super) fn lexicon(&self) -> MutexGuard<'_, Lexicon> {
+        lock(&self.lexicon)
     }
 
     pub(super) fn sandbox(&self, id: SandboxId) -> &SandboxState {
@@ -128,23 +136,19 @@ impl Control {
     pub(super) fn program_role(&self, name: Name) -> RoleId {
         const UNLESS_PRESENT: u64 = 1;
         let mut programs = lock(&self.programs);
-        if programs.get(&Pod(name), 0).is_err()
-            && let number @ ..Shared::MAX_PROGRAMS = self.shared().last_program.fetch_add(1, SeqCst)
-            && let Ok(number) = u16::try_from(number)
-        {
-            let _ = programs.insert(
-                Pod(name),
-                Pod(RoleId(RoleId::FIRST_PROGRAM.0 + number)),
-                UNLESS_PRESENT,
-            );
+        if programs.get(&Pod(name), 0).is_err() {
+            let number = self.shared().last_program.fetch_add(1, SeqCst) + 1;
+            if number <= Shared::MAX_PROGRAMS {
+                let _ = programs.insert(Pod(name), number, UNLESS_PRESENT);
+            }
         }
-        programs.get(&Pod(name), 0).map_or(RoleId::ANY_PROGRAM, |role| role.0)
+        programs.get(&Pod(name), 0).map_or(RoleId::ANY_PROGRAM, RoleId::of_program)
     }
 
     /// Every plain program seen so far.
     pub(super) fn program_names(&self) -> Vec<(RoleId, Role)> {
-        let name = |(name, id): (Pod<Name>, Pod<RoleId>)| {
-            (id.0, Role(Text::from_c_bytes(&name.0.to_bytes())))
+        let name = |(name, number): (Pod<Name>, u32)| {
+            (RoleId::of_program(number), Role(Text::from_c_bytes(&name.0.to_bytes())))
         };
         lock(&self.programs).iter().flatten().map(name).collect()
     }

@@ -39,18 +39,20 @@ impl Decoder {
         let (outcome, action) = outcome(event.outcome());
         let has_errno =
             (outcome == Outcome::Error || action == Some(Action::Errno)) && event.errno() != 0;
-        let abi = abi(event);
-        let name = syscall(abi, event.number());
-        let detail = names::detail::on(abi, &name).filter(|_| !key.is_coarse());
+        let (surface, name, detail) = self.control.lexicon().name(key).unwrap_or_else(|| {
+            let name = syscall(abi(event), event.number());
+            let detail = names::detail::on(abi(event), &name).filter(|_| !key.is_coarse());
+            (Surface::Syscall, name, detail.and_then(|detail| detail.unpack(key.detail)))
+        });
         Row {
             sandbox: SandboxId(context.sandbox()),
             role: self.role(context.role()),
             phase: phase(context.epoch().phase()),
             step: self.control.step(context.epoch().step()),
-            surface: Surface::Syscall,
-            detail: detail.and_then(|detail| detail.unpack(key.detail)),
+            surface,
+            detail,
             name,
-            abi: Some(abi),
+            abi: (surface == Surface::Syscall).then(|| abi(event)),
             outcome,
             errno: has_errno.then(|| names::errno(event.errno())),
             action,

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{model::Host, text::Text};
 
-pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON_AND_BPF: u64 = 0b11 << 38;
@@ -69,11 +69,20 @@ fn check_lockdown(modes: &str) -> Result<()> {
     Ok(())
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    message: String,
+    /// It is the kernel's policy, not a fault of the program.
+    pub is_forbidden: bool,
+}
+
 /// Words a failed BPF operation. The verifier's log, which can run to megabytes, goes to `-vv`.
 pub fn refused(what: &str, error: &(dyn Error + 'static)) -> anyhow::Error {
     log::debug!("{what}: {error}");
     let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    let fix = match cause.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
+    let errno = cause.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error);
+    let fix = match errno {
         Some(libc::EPERM) => {
             "a container, a user namespace or the kernel's policy forbids it; run as root on the host itself"
         }
@@ -81,7 +90,9 @@ pub fn refused(what: &str, error: &(dyn Error + 'static)) -> anyhow::Error {
         Some(libc::EMFILE) => "raise the limit on open files",
         _ => "run with -vv for the kernel's reasons, and report them with `uname -r`",
     };
-    anyhow!("cannot {what} ({}): {fix}", cause.to_string().lines().next().unwrap_or_default())
+    let message =
+        format!("cannot {what} ({}): {fix}", cause.to_string().lines().next().unwrap_or_default());
+    Refused { message, is_forbidden: errno == Some(libc::EPERM) }.into()
 }
 
 #[cfg(test)]

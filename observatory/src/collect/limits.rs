@@ -17,12 +17,15 @@ pub struct Limits {
     pub ring: u32,
     /// Names of plain programs.
     pub programs: u32,
+    /// Paths, and the names of modules and file systems.
+    pub strings: u32,
 }
 
 impl Limits {
     pub fn from_environment() -> Result<Self> {
         let programs = observatory_common::kernel::Shared::MAX_PROGRAMS;
-        let mut limits = Self { spill: 32768, coarse: 16384, ring: 8 << 20, programs };
+        let mut limits =
+            Self { spill: 32768, coarse: 16384, ring: 8 << 20, programs, strings: 8192 };
         for setting in env::var(VARIABLE).unwrap_or_default().split_terminator(',') {
             let (name, size) = setting.split_once('=').unwrap_or((setting, ""));
             let limit = match name.trim() {
@@ -30,7 +33,10 @@ impl Limits {
                 "coarse" => &mut limits.coarse,
                 "ring" => &mut limits.ring,
                 "programs" => &mut limits.programs,
-                _ => bail!("{VARIABLE} has `{name}`; it takes spill, coarse, ring and programs"),
+                "strings" => &mut limits.strings,
+                _ => bail!(
+                    "{VARIABLE} has `{name}`; it takes spill, coarse, ring, programs and strings"
+                ),
             };
             let size = size.trim().parse().ok().filter(|size| (1..=1 << 30).contains(size));
             *limit = size.with_context(|| {

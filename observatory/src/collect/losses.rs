@@ -4,17 +4,17 @@ use std::{collections::HashMap, sync::atomic::Ordering::SeqCst};
 
 use observatory_common::kernel::{Loss, Shared};
 
-use super::{output::Output, programs::Programs};
+use super::{output::Output, programs::Programs, surfaces::Links, sys};
 use crate::model::{Gap, GapKind, Surface};
 
 #[derive(Default)]
 pub struct Losses {
-    misses: HashMap<String, u64>,
+    misses: HashMap<(Option<Surface>, String), u64>,
     pub has_lost_reports: bool,
 }
 
 impl Losses {
-    pub fn take(&mut self, shared: &Shared, programs: &Programs, out: &mut Output) {
+    pub fn take(&mut self, shared: &Shared, programs: &Programs, links: &Links, out: &mut Output) {
         for loss in Loss::ALL {
             let count = shared.losses[loss as usize].swap(0, SeqCst);
             if count > 0 {
@@ -22,15 +22,30 @@ impl Losses {
                 out.lose(gap(loss), count);
             }
         }
-        for (program, total) in programs.misses().filter(|&(_, total)| total > 0) {
-            let count = total - self.misses.insert(program.to_owned(), total).unwrap_or(0);
+        let by_aya =
+            programs.misses().map(|(program, total)| (surface_of(program), program, total));
+        let linked = links.programs().map(|(surface, target, program)| {
+            (Some(surface), target, sys::recursion_misses(program).unwrap_or(0))
+        });
+        for (surface, hook, total) in by_aya.chain(linked).filter(|&(.., total)| total > 0) {
+            let count = total - self.misses.insert((surface, hook.to_owned()), total).unwrap_or(0);
             if count > 0 {
                 let why =
-                    format!("the kernel skipped the program {program}, perhaps for a watched task");
-                let surface = program.starts_with("sys_").then_some(Surface::Syscall);
+                    format!("the kernel skipped our program on {hook}, perhaps for a watched task");
                 out.lose(Gap { surface, ..Gap::new(GapKind::MissedRuns, why) }, count);
             }
         }
+    }
+}
+
+/// `None` for the programs that follow tasks, on which every surface depends.
+fn surface_of(program: &str) -> Option<Surface> {
+    match program.split('_').next()? {
+        "sys" => Some(Surface::Syscall),
+        "cap" => Some(Surface::Capability),
+        "io" => Some(Surface::IoUring),
+        "softirq" => Some(Surface::Lsm),
+        _ => None,
     }
 }
 

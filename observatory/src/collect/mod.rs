@@ -13,13 +13,14 @@ mod programs;
 mod reports;
 mod rows;
 mod stacks;
+mod surfaces;
 mod sys;
 mod tap;
 mod tasks;
 mod ticks;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
 };
@@ -27,39 +28,25 @@ use std::{
 use anyhow::Result;
 use observatory_common::kernel::{Event, Key, OutcomeCode, TaskReport};
 
-pub use self::tap::{Moment, Shift, Tap, TaskState};
-pub use self::{control::Control, programs::Floor, reports::Clock};
 use self::{
-    counts::Counts, losses::Losses, programs::Programs, reports::Reports, rows::Rows, ticks::Ticks,
+    btf::Btf, counts::Counts, losses::Losses, programs::Programs, reports::Reports, rows::Rows,
+    surfaces::Links, ticks::Ticks,
 };
-use crate::{
-    model::{Mode, Surface, Unobserved},
-    recording::Record,
-    rules::Rules,
+pub use self::{
+    control::Control,
+    programs::Floor,
+    reports::Clock,
+    surfaces::{Coverage, Scope},
+    tap::{Moment, Shift, Tap, TaskState},
 };
+use crate::{model::Mode, recording::Record, rules::Rules};
 
 /// A snapshot walks every task on the host, so it is taken less often than a tick.
 const TICKS_PER_SNAPSHOT: u64 = 4;
 
-/// What to observe.
-#[derive(Clone, Debug, Default)]
-pub struct Scope {
-    /// The surfaces below the syscall to watch. `None` is all that this kernel allows.
-    pub surfaces: Option<BTreeSet<Surface>>,
-    /// Every LSM hook, rather than the default set.
-    pub all_hooks: bool,
-}
-
-/// What was attached, for the recording's header.
-#[derive(Default)]
-pub struct Coverage {
-    pub observed: BTreeSet<Surface>,
-    pub unobserved: Vec<Unobserved>,
-    pub hooks: BTreeSet<crate::text::Text>,
-}
-
 pub struct Collector {
     programs: Programs,
+    links: Links,
     control: Arc<Control>,
     mode: Mode,
     counts: Counts,
@@ -73,30 +60,26 @@ pub struct Collector {
 
 impl Collector {
     /// Attaches the programs. They follow nobody until [`Control`] says so.
-    pub fn start(mode: Mode, _scope: &Scope, rules: Rules) -> Result<(Self, Coverage)> {
-        let mut programs = Programs::load(mode, rules.table().len())?;
+    pub fn start(mode: Mode, scope: &Scope, rules: Rules) -> Result<(Self, Coverage)> {
+        let raw_btf = host::check()?;
+        let btf = Btf::parse(&raw_btf)?;
+        let mut programs = Programs::load(&btf, mode, rules.table().len())?;
         let control = Arc::new(Control::new(&programs, rules)?);
         for tracepoint in
             ["sched_process_exit", "task_newtask", "sched_process_exec", "task_rename", "sys_enter"]
         {
             programs.attach(tracepoint)?;
         }
-        let mut coverage = Coverage::default();
-        coverage.observed.insert(Surface::Syscall);
-        if mode == Mode::Lean {
-            coverage.unobserved.push(Unobserved {
-                surface: Surface::Syscall,
-                part: Some("outcomes and refusals".into()),
-                why: "--lean sees only the entry of a call, and a refused call never enters".into(),
-            });
-        } else {
+        if mode != Mode::Lean {
             programs.attach("sys_exit")?;
         }
+        let (links, coverage) = surfaces::attach(&mut programs, &control, &btf, mode, scope);
         let collector = Self {
             counts: Counts::new(&programs)?,
             reports: Reports::new(&programs, control.clone())?,
             logger: programs.logger(),
             programs,
+            links,
             control,
             mode,
             rows: Rows::default(),
@@ -143,7 +126,7 @@ impl Collector {
         self.ticks_taken += 1;
         let Reports { tasks, out, .. } = &mut self.reports;
         tasks.publish(is_last, out);
-        self.losses.take(self.control.shared(), &self.programs, out);
+        self.losses.take(self.control.shared(), &self.programs, &self.links, out);
         out.report_losses();
         out.push(Record::Tick(self.ticks.take(at, is_last)));
         Ok(out.take())

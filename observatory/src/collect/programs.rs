@@ -1,24 +1,33 @@
 //! Loads the embedded kernel programs and attaches them. Nothing is pinned: all goes with `self`.
 
-use std::{io::Read, os::fd::AsFd};
+use std::{
+    io::{self, Read},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
     maps::{Map, MapData},
-    programs::{BtfTracePoint, Iter, Program, ProgramError},
+    programs::{BtfTracePoint, FExit, Iter, Program, ProgramError, TracePoint},
 };
 use observatory_common::kernel::{Config, Field, Slot};
 
 use super::{
-    btf::Btf,
-    host::{self, BTF_PATH},
+    btf::{Btf, UNREADABLE},
+    host,
     limits::Limits,
     sys::{self, Pod},
 };
 use crate::model::Mode;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
+
+/// A program that stays attached for as long as `link` is open.
+pub struct Attached {
+    pub program: OwnedFd,
+    pub link: OwnedFd,
+}
 
 pub struct Programs {
     ebpf: Ebpf,
@@ -28,11 +37,9 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. No program runs until it is attached.
-    pub fn load(mode: Mode, rules: usize) -> Result<Self> {
-        let raw_btf = host::check()?;
-        let unreadable = || format!("cannot read {BTF_PATH}; upgrade observatory");
-        let offsets = offsets(&Btf::parse(&raw_btf).with_context(unreadable)?)?;
-        let btf = aya::Btf::parse(&raw_btf, Endianness::default()).with_context(unreadable)?;
+    pub fn load(btf: &Btf, mode: Mode, rules: usize) -> Result<Self> {
+        let offsets = offsets(btf)?;
+        let btf = aya::Btf::parse(btf.data, Endianness::default()).context(UNREADABLE)?;
         let verbose = log::log_enabled!(log::Level::Debug);
         let config = Pod(Config {
             pid_namespace: host::namespace("pid")
@@ -63,6 +70,7 @@ impl Programs {
             .map_max_entries("COARSE_1", limits.coarse)
             .map_max_entries("REPORTS", limits.ring)
             .map_max_entries("PROGRAMS", limits.programs)
+            .map_max_entries("STRINGS", limits.strings)
             .load(OBJECT)
             .map_err(|error| host::refused("create the BPF maps", &error))?;
         Ok(Self { ebpf, btf, cpus })
@@ -82,6 +90,40 @@ impl Programs {
             .map_err(|error| host::refused(&format!("attach to {tracepoint}"), &error))
     }
 
+    /// Loads a copy of an fexit program for a kernel function, and attaches it.
+    pub fn link_fexit(&mut self, name: &str, function: &str, cookie: u64) -> Result<Attached> {
+        let program: &mut FExit = program(&mut self.ebpf, name)?;
+        let what = format!("attach to {function}");
+        program.load(function, &self.btf).map_err(|error| host::refused(&what, &error))?;
+        self.link(name, &what, |program| sys::link_fexit(program, cookie))
+    }
+
+    /// Attaches a program to the classic tracepoint with this id.
+    pub fn link_tracepoint(&mut self, name: &str, id: u64) -> Result<Attached> {
+        let program: &mut TracePoint = program(&mut self.ebpf, name)?;
+        let what = format!("attach to {name}");
+        program.load().map_err(|error| host::refused(&what, &error))?;
+        self.link(name, &what, |program| sys::link_tracepoint(program, id))
+    }
+
+    /// Takes a loaded program away from aya, which can then load it again, and links it.
+    fn link(
+        &mut self,
+        name: &str,
+        what: &str,
+        link: impl FnOnce(BorrowedFd) -> io::Result<OwnedFd>,
+    ) -> Result<Attached> {
+        let loaded = self.ebpf.program_mut(name).context("the program is gone")?;
+        let program = loaded.fd()?.as_fd().try_clone_to_owned()?;
+        match loaded {
+            Program::FExit(loaded) => loaded.unload()?,
+            Program::TracePoint(loaded) => loaded.unload()?,
+            _ => {}
+        }
+        let link = link(program.as_fd()).map_err(|error| host::refused(what, &error))?;
+        Ok(Attached { program, link })
+    }
+
     /// Runs an iterator over every task, and returns what it wrote.
     pub fn iterate_tasks(&mut self, name: &str) -> Result<Vec<u8>> {
         let program: &mut Iter = program(&mut self.ebpf, name)?;
@@ -93,7 +135,7 @@ impl Programs {
         let (mut file, mut output) = (link.into_file()?, Vec::new());
         // A read gives up for a moment after a million tasks that wrote nothing.
         while let Err(error) = file.read_to_end(&mut output) {
-            if error.kind() != std::io::ErrorKind::WouldBlock {
+            if error.kind() != io::ErrorKind::WouldBlock {
                 return Err(host::refused("list the tasks", &error));
             }
         }
@@ -152,7 +194,11 @@ fn offsets(btf: &Btf) -> Result<Vec<u32>> {
             "this kernel has no `{path}`: it lacks seccomp or namespaces, or observatory needs an upgrade"
         )
     };
-    Field::PATHS.iter().map(|path| btf.offset(path).with_context(|| lacks(path))).collect()
+    let offset = |path: &&'static str| match path.strip_prefix('?') {
+        Some(optional) => Ok(btf.offset(optional).unwrap_or(0)),
+        None => btf.offset(path).with_context(|| lacks(*path)),
+    };
+    Field::PATHS.iter().map(offset).collect()
 }
 
 /// Empty programs on the hooks that a mode uses: the least that any tool on those hooks can cost.
@@ -162,7 +208,7 @@ pub struct Floor {
 
 impl Floor {
     pub fn attach(mode: Mode) -> Result<Self> {
-        let mut programs = Programs::load(mode, 0)?;
+        let mut programs = Programs::load(&Btf::parse(&host::check()?)?, mode, 0)?;
         programs.attach_to("floor_enter", "sys_enter")?;
         if mode != Mode::Lean {
             programs.attach_to("floor_exit", "sys_exit")?;

@@ -12,6 +12,9 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
+const LINK_CREATE: i32 = 28;
+const TRACE_FEXIT: u64 = 25;
+const PERF_EVENT: u64 = 41;
 const ARRAY: u32 = 2;
 const ARRAY_OF_MAPS: u32 = 12;
 
@@ -35,6 +38,54 @@ pub fn store_descriptor(map: BorrowedFd, value: BorrowedFd) -> io::Result<()> {
     let mut attributes = [number(map).into(), &raw const key as u64, &raw const value as u64, 0];
     // SAFETY: these are the map, key, value and flags; keys and values of such maps have 4 bytes.
     unsafe { bpf(MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
+}
+
+/// Attaches a loaded fexit program. aya's own link cannot carry a cookie.
+pub fn link_fexit(program: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    // SAFETY: these are the program and target, the attach type and flags, a type id and the
+    // cookie. The result is a new descriptor that nothing else owns.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(bpf(
+            LINK_CREATE,
+            &mut [number(program).into(), TRACE_FEXIT, 0, cookie],
+        )?))
+    }
+}
+
+/// Attaches a loaded program to the tracepoint with this id. aya would need tracefs to be mounted.
+pub fn link_tracepoint(program: BorrowedFd, id: u64) -> io::Result<OwnedFd> {
+    const TRACEPOINT: u64 = 2;
+    const CLOSE_ON_EXEC: u64 = 8;
+    // The first version of `struct perf_event_attr`: type and size, config, and zeros.
+    let event = [TRACEPOINT | 64 << 32, id, 0, 0, 0, 0, 0, 0];
+    // SAFETY: `event` is as long as it says. The program will run on every CPU, not only on CPU 0.
+    let event = owned(unsafe {
+        libc::syscall(libc::SYS_perf_event_open, &raw const event, -1, 0, -1, CLOSE_ON_EXEC)
+    })?;
+    let program_and_event = u64::from(number(program)) | u64::from(number(&event)) << 32;
+    // SAFETY: as in `link_fexit`. The link keeps the event alive.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [program_and_event, PERF_EVENT])?)) }
+}
+
+/// Takes the result of a syscall that has just made a descriptor.
+fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
+    let fd =
+        i32::try_from(result).ok().filter(|&fd| fd >= 0).ok_or_else(io::Error::last_os_error)?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The root of tracefs, in a mount that appears in no namespace and goes with the descriptor.
+pub fn detached_tracefs() -> io::Result<OwnedFd> {
+    const CLOSE_ON_EXEC: u32 = 1;
+    const CREATE: u32 = 6;
+    // SAFETY: the one pointer is to a C string.
+    unsafe {
+        let context = owned(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?;
+        // If this fails, so does the next call.
+        libc::syscall(libc::SYS_fsconfig, number(&context), CREATE, 0usize, 0usize, 0);
+        owned(libc::syscall(libc::SYS_fsmount, number(&context), CLOSE_ON_EXEC, 0))
+    }
 }
 
 /// How often the kernel skipped a program because it was already running on that CPU.
@@ -118,7 +169,7 @@ macro_rules! plain {
         $(unsafe impl aya::Pod for Pod<observatory_common::kernel::$name> {})*
     };
 }
-plain!(Config Key Name RoleId ReportKind TaskReport ExecReport FilterReport RefusalReport PhaseReport);
+plain!(Config Key Name Interned ReportKind TaskReport ExecReport FilterReport RefusalReport PhaseReport);
 
 /// Reads a value from the start of `bytes`, if there are enough.
 pub fn read<T>(bytes: &[u8]) -> Option<T>

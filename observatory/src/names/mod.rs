@@ -44,3 +44,9 @@ pub fn capability(number: u32) -> Text {
 pub fn capabilities() -> impl Iterator<Item = &'static str> {
     constants::CAPABILITIES.iter().map(|(_, name)| *name)
 }
+
+/// `IORING_OP_OPENAT`, or `io_uring_op_N`.
+pub fn io_uring_operation(number: u32) -> Text {
+    lookup(constants::IO_URING_OPERATIONS, number.into())
+        .map_or_else(|| format!("io_uring_op_{number}").into(), Text::from)
+}

@@ -1,0 +1,103 @@
+//! What the surfaces below the syscall put in a key.
+
+// Each accessor takes its own bits out of a word.
+#![allow(clippy::cast_possible_truncation)]
+
+use super::codes;
+
+codes! {
+    /// Where an LSM hook's detail is.
+    Argument(u8) {
+        NONE = 0,
+        INT = 1,
+        /// The `PROT_EXEC` bit of an integer.
+        EXECUTABLE = 2,
+        /// A C string, which is interned.
+        STRING = 3,
+        /// The name of a `struct super_block`'s type, which is interned.
+        SUPERBLOCK = 4,
+    }
+}
+
+/// Tells the one LSM program which hook it is attached to. It is the link's cookie.
+#[derive(Clone, Copy)]
+pub struct HookCookie(pub u64);
+
+impl HookCookie {
+    pub const fn new(index: u16, has_verdict: bool, argument: Argument, position: u8) -> Self {
+        Self(
+            index as u64
+                | (has_verdict as u64) << 16
+                | (argument.0 as u64) << 24
+                | (position as u64) << 32,
+        )
+    }
+
+    pub const fn index(self) -> u16 {
+        self.0 as u16
+    }
+
+    /// Otherwise the function returns nothing, and its register holds garbage.
+    pub const fn has_verdict(self) -> bool {
+        self.0 >> 16 & 1 != 0
+    }
+
+    pub const fn argument(self) -> Argument {
+        Argument((self.0 >> 24) as u8)
+    }
+
+    pub const fn position(self) -> u8 {
+        (self.0 >> 32) as u8
+    }
+}
+
+/// A string in a key is the id under which these bytes, padded with NULs, were interned. Id 0 is
+/// no string. A path is stored from its last component to its first, each ended by a NUL.
+#[repr(C, align(8))]
+#[derive(Clone, Copy)]
+pub struct Interned(pub [u8; Self::BYTES]);
+
+impl Interned {
+    pub const BYTES: usize = 128;
+    pub const EMPTY: Self = Self([0; Self::BYTES]);
+}
+
+/// A kernel file system whose files are on the `path` surface.
+pub struct FileSystem {
+    pub magic: u32,
+    pub mount_point: &'static str,
+    /// Its folders are named after containers, so only the last component is kept.
+    pub folds_folders: bool,
+}
+
+const fn at(magic: u32, mount_point: &'static str) -> FileSystem {
+    FileSystem { magic, mount_point, folds_folders: false }
+}
+
+pub const FILE_SYSTEMS: [FileSystem; 12] = [
+    at(0x9fa0, "/proc"),
+    at(0x6265_6572, "/sys"),
+    FileSystem { folds_folders: true, ..at(0x6367_7270, "/sys/fs/cgroup") },
+    FileSystem { folds_folders: true, ..at(0x0027_e0eb, "/sys/fs/cgroup") },
+    at(0x6462_6720, "/sys/kernel/debug"),
+    at(0x7472_6163, "/sys/kernel/tracing"),
+    at(0x7363_6673, "/sys/kernel/security"),
+    at(0x6265_6570, "/sys/kernel/config"),
+    at(0xcafe_4a11, "/sys/fs/bpf"),
+    at(0xf97c_ff8c, "/sys/fs/selinux"),
+    at(0xde5e_81e4, "/sys/firmware/efi/efivars"),
+    at(0x4249_4e4d, "/proc/sys/fs/binfmt_misc"),
+];
+
+/// The number of a `path` event is an index into [`FILE_SYSTEMS`], with the path as its detail, or
+/// one of these two, with the device number as its detail.
+pub const CHARACTER_DEVICE: u32 = 0x40;
+pub const BLOCK_DEVICE: u32 = 0x41;
+/// Added to the number of a `path` event.
+pub const OPENED_TO_WRITE: u32 = 0x80;
+
+/// Where the `kvm_exit` tracepoint has the reason and the instruction set. The loader checks it.
+pub const KVM_EXIT_REASON_OFFSET: u64 = 8;
+pub const KVM_EXIT_ISA_OFFSET: u64 = 24;
+/// The number of a `kvm_exit` event has the instruction set from this bit up, and the reason below.
+pub const KVM_ISA_SHIFT: u32 = 16;
