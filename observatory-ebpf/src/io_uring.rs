@@ -7,21 +7,21 @@ use observatory_common::kernel::{Event, Field, SurfaceCode};
 use crate::{kernel::Address, surface::observe};
 
 #[inline(always)]
-fn request(request: Address, result: i32) -> i32 {
-    let opcode = || request.get::<u8>(Field::RequestOpcode).into();
+fn request(opcode: impl FnOnce() -> u8, result: i32) -> i32 {
     observe(SurfaceCode::IO_URING, || {
-        Event::new(SurfaceCode::IO_URING, opcode()).returned(result.into())
+        Event::new(SurfaceCode::IO_URING, opcode().into()).returned(result.into())
     });
     0
 }
 
 #[btf_tracepoint]
 pub fn io_uring_submit(context: BtfTracePointContext) -> i32 {
-    request(Address(context.arg(0)), 0)
+    request(|| Address(context.arg(0)).get(Field::RequestOpcode), 0)
 }
 
 /// The kernel would not take the request, so it never reaches the tracepoint above.
 #[btf_tracepoint]
 pub fn io_uring_req_failed(context: BtfTracePointContext) -> i32 {
-    request(Address(context.arg(1)), context.arg(2))
+    // The request's own opcode is zeroed if it is unknown; the entry starts with the real one.
+    request(|| Address(context.arg(0)).read(), context.arg(2))
 }

@@ -110,6 +110,19 @@ fn renamed(task: Task, name: Address) -> Option<()> {
     Some(())
 }
 
+/// A thread can be given a filter in its sleep, and be killed before its next call. By the time that
+/// it exits, recent kernels have taken the filter away.
+#[btf_tracepoint]
+pub fn signal_deliver(_: BtfTracePointContext) -> i32 {
+    let task = Task::current();
+    if let Some(member) = Member::of(task).filter(|member| member.held == 0)
+        && let Some(shared) = shared::running()
+    {
+        filter::notice(shared, task, member);
+    }
+    0
+}
+
 #[btf_tracepoint]
 pub fn sched_process_exit(_: BtfTracePointContext) -> i32 {
     exited(Task::current());

@@ -65,9 +65,14 @@ impl Collector {
         let btf = Btf::parse(&raw_btf)?;
         let mut programs = Programs::load(&btf, mode, rules.table().len())?;
         let control = Arc::new(Control::new(&programs, rules)?);
-        for tracepoint in
-            ["sched_process_exit", "task_newtask", "sched_process_exec", "task_rename", "sys_enter"]
-        {
+        for tracepoint in [
+            "sched_process_exit",
+            "task_newtask",
+            "sched_process_exec",
+            "task_rename",
+            "signal_deliver",
+            "sys_enter",
+        ] {
             programs.attach(tracepoint)?;
         }
         if mode != Mode::Lean {
