@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    env,
     fs::{self, File},
     io::{self, Write},
     os::{
@@ -29,6 +30,9 @@ const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 /// An entry takes 28 bytes.
 const KIB_PER_CPU: usize = 64 << 10;
 const KIB_IN_ALL: usize = 256 << 10;
+/// Sets each CPU's buffer instead: for a very busy target, or to force a loss.
+const KIB_VARIABLE: &str = "OBSERVATORY_KFUNC_KIB";
+const MAX_KIB: usize = 1 << 20;
 
 /// The kernel removes no instance that has a file open, so the order of the fields matters.
 pub struct Instance {
@@ -64,13 +68,14 @@ impl Instance {
         ledger.add(Made::TracingInstance(ledger.name().to_owned()))?;
         fs::create_dir(&folder).map_err(|error| refusal("make a tracing instance", &error))?;
         let pids = File::options().append(true).open(folder.join(PID_LIST));
-        let pids = Arc::new(pids.map_err(|error| refusal("choose the tasks to trace", &error))?);
+        let pids =
+            Arc::new(pids.map_err(|error| refusal("give the function tracer its tasks", &error))?);
         Ok(Self { folder, pids, trial_tid: 0, _ledger: ledger, _mount: mount })
     }
 
     /// Starts the tracer. So far it follows only a passing thread, which calls `getppid` once.
     pub fn start(&mut self) -> Result<()> {
-        let kib = KIB_PER_CPU.min(KIB_IN_ALL / self.cpus()?.len().max(1));
+        let kib = buffer_kib(self.cpus()?.len())?;
         self.set("trace_clock", "mono")?;
         self.set("buffer_size_kb", &kib.to_string())?;
         self.set("options/function-trace", "1")?;
@@ -105,7 +110,7 @@ impl Instance {
         let list: String = tids.iter().map(|tid| format!("{tid}\n")).collect();
         (&*self.pids)
             .write_all(list.as_bytes())
-            .map_err(|error| refusal("choose the tasks to trace", &error))
+            .map_err(|error| refusal("give the function tracer its tasks", &error))
     }
 
     pub fn followed(&self) -> Result<HashSet<u32>> {
@@ -146,6 +151,14 @@ impl Instance {
     }
 }
 
+fn buffer_kib(cpus: usize) -> Result<usize> {
+    let Ok(text) = env::var(KIB_VARIABLE) else {
+        return Ok(KIB_PER_CPU.min(KIB_IN_ALL / cpus.max(1)));
+    };
+    let kib = text.trim().parse().ok().filter(|kib| (1..=MAX_KIB).contains(kib));
+    kib.with_context(|| format!("{KIB_VARIABLE} must be a number from 1 to {MAX_KIB}"))
+}
+
 fn is_offline<T>(result: &io::Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
 }
@@ -160,11 +173,11 @@ fn lost_in(stats: &str) -> u64 {
 
 fn refusal(what: &str, error: &io::Error) -> anyhow::Error {
     let hint = match error.kind() {
-        io::ErrorKind::PermissionDenied => ": it needs root, and a kernel whose policy allows it",
-        io::ErrorKind::OutOfMemory => ": free some memory",
+        io::ErrorKind::PermissionDenied => "; it needs root, and a kernel that allows it",
+        io::ErrorKind::OutOfMemory => "; free some memory",
         _ => "",
     };
-    anyhow!("the kernel would not let us {what} ({error}){hint}")
+    anyhow!("cannot {what}: {error}{hint}")
 }
 
 /// The root of tracefs. If the host has not mounted it, it is on a mount that is attached nowhere,

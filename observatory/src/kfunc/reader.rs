@@ -183,7 +183,7 @@ impl Reader {
         let Some(entered) = self.symbols.entered(entry.function) else {
             return self.lose(Loss::Nameless, 1);
         };
-        if self.cpus[cpu].1.is_own_work(entered, self.symbols.holding(entry.caller)) {
+        if self.cpus[cpu].1.is_own_work(entry.tid, entered, self.symbols.holding(entry.caller)) {
             self.tally.count(entered.function);
         }
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::{input, text::Text};
 
 /// Whether a function counts as the task's own work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Counted,
@@ -67,9 +67,9 @@ impl<T: Clone> Patterns<T> {
         Ok(Self { names, starts })
     }
 
-    /// The longest match wins. Underscores at the start of a name do not count.
+    /// The longest match wins.
     fn find(&self, function: &str) -> Option<&T> {
-        let name = function.trim_start_matches('_');
+        let name = function.trim_start_matches('_').trim_start_matches("x64_");
         let mut starts = name.rmatch_indices('_').map(|(end, _)| &name[..=end]);
         self.names.get(name).or_else(|| starts.find_map(|start| self.starts.get(start)))
     }

@@ -4,36 +4,24 @@
 //! settle it. But each entry also gives its caller, and what an observer's callee calls is the
 //! observer's too.
 
-use super::{
-    rules::Standing,
-    symbols::{FunctionId, Place},
-};
+use super::{rules::Standing, symbols::Place};
 
 /// Follows the entries of one CPU.
 #[derive(Default)]
 pub struct Sieve {
-    /// The functions that an observer has entered since the task last did work of its own.
-    borrowed: Vec<FunctionId>,
+    /// By function: the task in whose name an observer entered it, if that was its latest entry.
+    borrowed: Vec<Option<u32>>,
 }
 
 impl Sieve {
-    pub fn is_own_work(&mut self, entered: Place, caller: Option<Place>) -> bool {
-        let is_observers = entered.standing == Standing::LeftOutWithCallees
-            || match caller {
-                Some(Place { standing: Standing::LeftOutWithCallees, .. }) => true,
-                Some(caller) => self.has_borrowed(caller.function),
-                None => false,
-            };
-        if !is_observers {
-            self.borrowed.clear();
-        } else if !self.has_borrowed(entered.function) {
-            self.borrowed.push(entered.function);
-        }
-        !is_observers && entered.standing == Standing::Counted
-    }
-
-    fn has_borrowed(&self, function: FunctionId) -> bool {
-        !self.borrowed.is_empty() && self.borrowed.contains(&function)
+    pub fn is_own_work(&mut self, tid: u32, entered: Place, caller: Option<Place>) -> bool {
+        let is_observers = matches!(entered.standing, Standing::LeftOutWithCallees)
+            || caller.is_some_and(|caller| {
+                matches!(caller.standing, Standing::LeftOutWithCallees)
+                    || self.borrowed.get(caller.function.index()) == Some(&Some(tid))
+            });
+        *entered.function.slot(&mut self.borrowed) = is_observers.then_some(tid);
+        !is_observers && matches!(entered.standing, Standing::Counted)
     }
 }
 
@@ -49,7 +37,8 @@ mod tests {
         let (mut symbols, mut sieve) = (Symbols::parse(&list).unwrap(), Sieve::default());
         let [read, kmalloc, pages, program] = [1, 2, 3, 4].map(|at| symbols.holding(at << 8));
         let calls = [(kmalloc, program), (pages, kmalloc), (kmalloc, read), (pages, kmalloc)];
-        let verdicts = calls.map(|(entered, caller)| sieve.is_own_work(entered.unwrap(), caller));
+        let verdicts =
+            calls.map(|(entered, caller)| sieve.is_own_work(7, entered.unwrap(), caller));
         assert_eq!(verdicts, [false, false, true, true]);
     }
 }

@@ -24,7 +24,22 @@ const CACHE_SLOTS: usize = 0x1_0000;
 
 /// A function, whatever the compiler split it into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FunctionId(pub u32);
+pub struct FunctionId(u32);
+
+impl FunctionId {
+    /// Ids count up from 0, as functions are first seen.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// Its entry in a table, which grows to have one.
+    pub fn slot<T: Clone + Default>(self, table: &mut Vec<T>) -> &mut T {
+        if self.index() >= table.len() {
+            table.resize(self.index() + 1, T::default());
+        }
+        &mut table[self.index()]
+    }
+}
 
 /// What is at an address.
 #[derive(Clone, Copy)]
@@ -150,7 +165,7 @@ impl Symbols {
 
     /// The name and the subsystem.
     pub fn describe(&self, function: FunctionId) -> &(Text, Text) {
-        &self.functions[function.0 as usize]
+        &self.functions[function.index()]
     }
 
     fn look_up(&mut self, address: u64) -> Option<Place> {

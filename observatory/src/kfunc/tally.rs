@@ -39,14 +39,11 @@ impl Tally {
     }
 
     pub fn count(&mut self, function: FunctionId) {
-        let index = function.0 as usize;
-        if index >= self.recent.len() {
-            self.recent.resize(index + 1, 0);
-        }
-        if self.recent[index] == 0 {
+        let count = function.slot(&mut self.recent);
+        if *count == 0 {
             self.touched.push(function);
         }
-        self.recent[index] += 1;
+        *count += 1;
     }
 
     pub fn take(&mut self, symbols: &Symbols) -> Vec<(Row, u64)> {
@@ -67,7 +64,7 @@ impl Tally {
         let Some(context) = self.current.clone() else { return };
         let counts = self.settled.entry(context).or_default();
         for function in self.touched.drain(..) {
-            let count = std::mem::take(&mut self.recent[function.0 as usize]);
+            let count = std::mem::take(&mut self.recent[function.index()]);
             *counts.entry(function).or_default() += count;
         }
     }
