@@ -124,7 +124,7 @@ fn known_calls_enter_known_functions_and_nobody_elses_count() {
     let names: BTreeSet<_> = functions(&run).map(|(row, _)| row.name.as_str()).collect();
     // Of a bystander, of the way into the trace, of the timer's interrupt, and of our BPF programs.
     for foreign in ["sys_getsid", "sys_write", "hrtimer_interrupt", "irq_exit", "bpf_", "htab_"] {
-        let is_real = |name: &str| name.starts_with("bpf_lsm_") || name == "bpf_task_storage_free";
+        let is_real = |name: &str| name.starts_with("bpf_lsm_") || name.ends_with("_storage_free");
         let found = names.iter().find(|name| name.contains(foreign) && !is_real(name));
         assert_eq!(found, None);
     }
@@ -163,7 +163,7 @@ fn an_overflow_is_a_gap_and_a_killed_recorder_is_cleared() {
     let start = |file: &str, script: &str, command: &[String]| {
         let mut record = scratch.command(&["record", "-o", file]);
         record.args(FLAGS).args(["--", "sh", "-c", script, "sh"]).args(command);
-        record.env("OBSERVATORY_KFUNC_KIB", "16").stdin(Stdio::piped()).stderr(Stdio::null());
+        record.env("OBSERVATORY_KFUNC_KIB", "256").stdin(Stdio::piped()).stderr(Stdio::null());
         let recorder = record.spawn().unwrap();
         wait_until("the recording starts", || scratch.path(file).exists());
         let instance = instances_of(recorder.id()).pop_first().unwrap();

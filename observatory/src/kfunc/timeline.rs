@@ -67,7 +67,7 @@ impl Timeline {
         }
         let former = self.tids.insert(serial, tid).and_then(|former| self.tasks.remove(&former));
         // One that was found asleep may end with nothing to show.
-        let was_traced = former.map_or(change != Change::BORN, |task| task.was_traced);
+        let was_traced = former.map_or(change == Change::FOUND, |task| task.was_traced);
         self.tasks.insert(tid, Task { state, was_traced });
         if change == Change::EXIT {
             self.untraced += u64::from(!was_traced);
