@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Trial> {
         measures_an_engine_and_judges_a_product_by_its_pin if || needs_program("runc"),
         tells_a_products_defaults_from_its_engine if needs_lab,
         a_runtime_that_fails_costs_only_its_row if || needs_program("runsc"),
+        a_layer_that_breaks_or_is_ignored_does_not_stack if || needs_program("runc"),
         every_layer_goes_around_a_vmm_and_is_removed if needs_lab,
         bad_input_is_refused_before_anything_runs,
     ]
@@ -120,10 +121,9 @@ fn a_runtime_that_fails_costs_only_its_row() {
     let script = "#!/bin/sh\n[ $1 = --version ] && echo runc version 1.2.6 && exit\necho '<i>no' >&2; exit 1";
     let broken = scratch.write("bin/runc", script);
     fs::set_permissions(broken, fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:{}", scratch.path("bin").display(), std::env::var("PATH").unwrap());
-    let mut command =
-        scratch.command(&["study", "--runtime", "runc,runsc", "--format", "json", "-o", "."]);
-    let study = Output::of(command.env("PATH", path)).exits(1).complains("runc failed").json();
+    let runtimes = ["--runtime", "runc,runsc", "--binary", "runc=bin/runc"];
+    let output = scratch.run(&[&["study", "--format", "json", "-o", "."], &runtimes[..]].concat());
+    let study = output.exits(1).complains("runc failed").json();
     let (runc, runsc) = (sandbox(&study, "runc"), sandbox(&study, "runsc"));
 
     for question in ["escape", "reconnaissance", "hardening"] {
@@ -136,6 +136,24 @@ fn a_runtime_that_fails_costs_only_its_row() {
     assert!(figure(runsc, "upstream_lag_days") < 0);
     assert_layers(runsc, "default", &["seccomp", "no_new_privs", "dropped-capabilities"]);
     assert_apparmor_stacks_if_it_can(runsc);
+}
+
+fn a_layer_that_breaks_or_is_ignored_does_not_stack() {
+    // A runc that cannot do user namespaces, and quietly drops no_new_privs.
+    const FAULTY: &str = r#"#!/bin/sh
+[ "$1" = --version ] && exec runc --version
+config="$(dirname "$2")/config.json"
+grep -q uidMappings "$config" && echo no user namespaces >&2 && exit 1
+sed -i 's/"noNewPrivileges":true/"noNewPrivileges":false/' "$config"
+exec runc "$@"
+"#;
+    let scratch = Scratch::new();
+    fs::set_permissions(scratch.write("runc", FAULTY), fs::Permissions::from_mode(0o755)).unwrap();
+    let args = ["study", "--runtime", "runc", "--binary", "runc=./runc", "--format", "json"];
+    let output = scratch.run(&args).exits(0);
+    let study = output.prints("no user namespaces").prints("not in force on guest").json();
+    assert_layers(sandbox(&study, "runc"), "breaks", &["user-namespace"]);
+    assert_layers(sandbox(&study, "runc"), "untestable", &["no_new_privs"]);
 }
 
 fn every_layer_goes_around_a_vmm_and_is_removed() {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::{
     catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv, wording},
+    runtime::Settings,
     study,
     text::Text,
 };
@@ -119,5 +120,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn installed(engine: &Engine) -> Result<Subject> {
-    Subject::parse(&study::installed_build(engine.name.parse()?)?, Origin::Installed, engine)
+    let build = study::installed_build(engine.name.parse()?, &Settings::default())?;
+    Subject::parse(&build, Origin::Installed, engine)
 }

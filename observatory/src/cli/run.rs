@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use strum::VariantArray;
 
-pub use args::Args;
+pub use args::{Args, for_runtime};
 use progress::Progress;
 
 use crate::{

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use strum::VariantArray;
 
-use super::advisories::CatalogArgs;
+use super::{advisories::CatalogArgs, run::for_runtime};
 use crate::{
     catalog::{Catalog, Day, Product},
     interrupt,
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Run nothing, and report on the recordings in this folder; needs no root
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "kernel", "allow_module_load"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "EngineArgs"])]
     from: Option<PathBuf>,
     /// Your own rules for the matrix
     #[arg(long, value_name = "FILE")]
@@ -43,15 +43,40 @@ pub struct Args {
     print_rules: bool,
     #[command(flatten)]
     catalog: CatalogArgs,
+    #[command(flatten)]
+    engines: EngineArgs,
+    /// What to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+struct EngineArgs {
+    /// Use this program or library in place of the installed one
+    #[arg(long, value_name = "RUNTIME=PATH", value_parser = for_runtime)]
+    binary: Vec<(Runtime, String)>,
+    /// Pass one argument to a runtime, also under a product's profile
+    #[arg(long, value_name = "RUNTIME=FLAG", value_parser = for_runtime)]
+    flag: Vec<(Runtime, String)>,
     /// The kernel that the microVMs boot
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
     /// Also run the probes that could make the host load a kernel module
     #[arg(long)]
     allow_module_load: bool,
-    /// What to print
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+}
+
+impl EngineArgs {
+    fn settings(&self, runtime: Runtime) -> Settings {
+        let own = |(of, value): &(Runtime, String)| (*of == runtime).then(|| value.clone());
+        Settings {
+            binary: self.binary.iter().rev().find_map(own).map(PathBuf::from),
+            flags: self.flag.iter().filter_map(own).collect(),
+            kernel: self.kernel.clone().filter(|_| runtime.is_microvm()),
+            allow_module_load: self.allow_module_load,
+            ..Settings::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -109,9 +134,8 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
     let takes_all = args.runtime.is_empty() && products.is_empty();
     let is_wanted = |runtime: &Runtime| {
         let works = || {
-            let settings = Settings { kernel: args.kernel.clone(), ..Settings::default() };
             let warn = |lack: &_| log::warn!("{runtime} is left out: {lack}");
-            runtime.find(&settings).inspect_err(warn).is_ok()
+            runtime.find(&args.engines.settings(*runtime)).inspect_err(warn).is_ok()
         };
         let is_implied = takes_all || products.iter().any(|product| product.runtime == *runtime);
         args.runtime.contains(runtime) || (is_implied && works())
@@ -120,6 +144,10 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
     let mut all: Vec<_> = engines.map(|runtime| Subject { runtime, product: None }).collect();
     all.extend(products);
     ensure!(!all.is_empty(), "no runtime works here; `observatory doctor` says what each lacks");
+    for (runtime, _) in args.engines.binary.iter().chain(&args.engines.flag) {
+        let is_run = all.iter().any(|subject| subject.runtime == *runtime);
+        ensure!(is_run, "--binary or --flag names {runtime}, which is not being run");
+    }
     Ok(all)
 }
 
@@ -140,8 +168,7 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
     let bench = Bench {
         folder: args.output.as_deref(),
         as_of: args.catalog.as_of.unwrap_or_else(Day::today),
-        kernel: args.kernel.clone(),
-        allow_module_load: args.allow_module_load,
+        settings: &|runtime| args.engines.settings(runtime),
         progress: &progress,
     };
     let measured = bench.measure(subjects);

@@ -1,10 +1,6 @@
 //! Runs the study's scenarios and hardening trials on each sandbox.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{collections::BTreeMap, path::Path, process::Command};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
@@ -61,11 +57,10 @@ impl Subject {
 }
 
 /// What an installed engine says of its version. It needs neither root nor KVM, but for libkrun.
-pub fn installed_build(runtime: Runtime) -> Result<String> {
-    let settings = Settings::default();
+pub fn installed_build(runtime: Runtime, settings: &Settings) -> Result<String> {
     let engine = match runtime {
-        Runtime::Libkrun => runtime.find(&settings),
-        _ => Engine::locate(runtime.into(), &settings, "install it"),
+        Runtime::Libkrun => runtime.find(settings),
+        _ => Engine::locate(runtime.into(), settings, "install it"),
     }?;
     let Some(version) = engine.version else { bail!("the installed {runtime} names no version") };
     if runtime != Runtime::Runc {
@@ -80,9 +75,8 @@ pub fn installed_build(runtime: Runtime) -> Result<String> {
 pub struct Bench<'a> {
     pub folder: Option<&'a Path>,
     pub as_of: Day,
-    /// The microVMs' kernel, if not the default.
-    pub kernel: Option<PathBuf>,
-    pub allow_module_load: bool,
+    /// The user's settings for a runtime, on which a product's are laid.
+    pub settings: &'a dyn Fn(Runtime) -> Settings,
     /// Told of each run as it starts: the sandbox, then the recording's name.
     pub progress: &'a dyn Fn(&str, &str),
 }
@@ -125,7 +119,9 @@ impl Bench<'_> {
             product: subject.product.clone(),
             shares_recordings: false,
             as_of: self.as_of,
-            build: installed_build(subject.runtime).ok().map(Into::into),
+            build: installed_build(subject.runtime, &(self.settings)(subject.runtime))
+                .ok()
+                .map(Into::into),
             runs: BTreeMap::new(),
         }
     }
@@ -163,9 +159,8 @@ impl Bench<'_> {
     ) -> Result<()> {
         let name = trial.map_or(scenario.to_owned(), |trial| trial_name(trial.layer));
         (self.progress)(manifest.name(), &name);
-        let mut plan = Plan::new(manifest.runtime, Scenario::load(scenario)?);
-        plan.settings.allow_module_load = self.allow_module_load;
-        plan.settings.kernel = self.kernel.clone().filter(|_| manifest.runtime.is_microvm());
+        let (runtime, scenario) = (manifest.runtime, Scenario::load(scenario)?);
+        let mut plan = Plan { runtime, scenario, settings: (self.settings)(runtime) };
         if let Some(Product { settings, .. }) = &manifest.product {
             plan.settings.flags.extend(settings.flags.iter().map(ToString::to_string));
             plan.settings.nested_kvm = settings.nested_kvm;

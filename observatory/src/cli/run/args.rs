@@ -69,7 +69,7 @@ pub struct Args {
     keep_leaked_values: bool,
 }
 
-fn for_runtime(text: &str) -> Result<(Runtime, String), String> {
+pub fn for_runtime(text: &str) -> Result<(Runtime, String), String> {
     let (runtime, value) = text.split_once('=').ok_or("name the runtime first, as in runsc=…")?;
     Ok((Runtime::named(runtime)?, value.to_owned()))
 }
