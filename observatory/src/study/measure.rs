@@ -1,6 +1,10 @@
 //! Runs the study's scenarios and hardening trials on each sandbox.
 
-use std::{collections::BTreeMap, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    process::Command,
+};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
@@ -169,8 +173,11 @@ impl Bench<'_> {
             }
         }
         let output = folder.map(|folder| recording_path(folder, &name));
+        let mut options = Options { output, ..Options::default() };
+        // The report reads only syscalls, and LSM hooks take seconds to attach and detach.
+        options.scope.surfaces = Some(BTreeSet::new());
         let mut watcher = Watcher { trial, pids_limited: Coverage::new() };
-        let finished = runtime::run(&plan, Options { output, ..Options::default() }, &mut watcher);
+        let finished = runtime::run(&plan, options, &mut watcher);
         if let Some(signal) = interrupt::received() {
             bail!(
                 "stopped by {signal}; `study --from` reports on the sandboxes that were finished"
