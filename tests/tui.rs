@@ -20,17 +20,18 @@ use crate::support::{Need, Scratch, Trial, needs_program, observatory, subject, 
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        a_command_is_watched_marked_and_recorded if needs_tmux,
-        a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
-        a_hang_up_ends_the_recording if needs_tmux,
-        a_panic_is_printed_on_a_restored_terminal if needs_tmux,
-        the_window_may_shrink_to_nothing if needs_tmux,
-        a_failed_command_stays_on_screen_as_failed if needs_tmux,
-        a_replay_needs_no_root_and_no_colour if needs_tmux,
-        a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
-        two_runtimes_run_side_by_side if needs_runtimes,
-        without_a_terminal_nothing_is_started,
-    ]
+            a_command_is_watched_marked_and_recorded if needs_tmux,
+            a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
+            a_hang_up_ends_the_recording if needs_tmux,
+            a_panic_is_printed_on_a_restored_terminal if needs_tmux,
+            the_window_may_shrink_to_nothing if needs_tmux,
+            a_terminal_of_no_size_is_taken_as_80_by_24 if needs_tmux,
+    a_failed_command_stays_on_screen_as_failed if needs_tmux,
+            a_replay_needs_no_root_and_no_colour if needs_tmux,
+            a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
+            two_runtimes_run_side_by_side if needs_runtimes,
+            without_a_terminal_nothing_is_started,
+        ]
 }
 
 fn needs_tmux() -> Need {
@@ -167,6 +168,12 @@ fn the_window_may_shrink_to_nothing() {
     screen.tmux.press(&["C-c"]);
     screen.exits(0);
     assert_ended_in_order(&scratch);
+}
+
+fn a_terminal_of_no_size_is_taken_as_80_by_24() {
+    let scratch = Scratch::new();
+    let top = r#"stty rows 0 columns 0; exec "$0" top -- true"#;
+    Screen::of(&scratch, &["sh", "-c", top, observatory()]).tmux.shows(&["ended with status 0"]);
 }
 
 fn a_failed_command_stays_on_screen_as_failed() {

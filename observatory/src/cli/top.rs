@@ -66,7 +66,6 @@ struct Watched {
     output: Option<Output>,
     /// Every file that was started, oldest first.
     files: Vec<PathBuf>,
-    is_recording: bool,
 }
 
 impl Watched {
@@ -76,8 +75,8 @@ impl Watched {
         };
         let files = Vec::from_iter(options.output.clone());
         let watch = Watch::start(target, options)?;
-        let (live, is_recording) = (watch.session().live(), !files.is_empty());
-        Ok(Self { watch: Some(watch), live, output, files, is_recording })
+        let live = watch.session().live();
+        Ok(Self { watch: Some(watch), live, output, files })
     }
 
     fn session(&self) -> Result<&Session> {
@@ -85,7 +84,6 @@ impl Watched {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.is_recording = false;
         self.watch.take().map(Watch::finish).transpose().map(drop)
     }
 
@@ -125,12 +123,11 @@ impl Feed for Watched {
     }
 
     fn recording(&self) -> Option<PathBuf> {
-        self.files.last().filter(|_| self.is_recording).cloned()
+        self.files.last().filter(|_| self.session().is_ok_and(Session::is_recording)).cloned()
     }
 
     fn toggle_recording(&mut self) -> Result<Text> {
         if let Some(file) = self.recording() {
-            self.is_recording = false;
             self.session()?.stop_recording()?;
             return Ok(format!("stopped recording; {} is closed", file.display()).into());
         }
@@ -138,7 +135,7 @@ impl Feed for Watched {
         self.session()?.start_recording(&file)?;
         let words = format!("recording to {}, with all counted so far", file.display());
         self.files.push(file);
-        self.is_recording = true;
+
         Ok(words.into())
     }
 

@@ -1,6 +1,6 @@
 //! Gathers rows into items: one thing that one role touched, in any phase and with any outcome.
 
-use std::collections::HashMap;
+use std::{cell::Cell, collections::HashMap};
 
 use crate::{
     footprint::{Latency, Run, Sighting},
@@ -19,10 +19,20 @@ pub struct ItemId(usize);
 #[derive(Default)]
 pub struct Index {
     ids: HashMap<Key, usize>,
-    /// For each item, indices into [`Run::sightings`].
-    members: Vec<Vec<usize>>,
+    groups: Vec<Group>,
     rows: usize,
 }
+
+#[derive(Default)]
+struct Group {
+    /// Indices into [`Run::sightings`].
+    members: Vec<usize>,
+    /// Percentiles are dear, so they are kept until the phase asked for or the count changes.
+    latency: Cell<Option<((Option<Phase>, u64), Percentiles)>>,
+}
+
+/// The p50, p99 and maximum, in nanoseconds, if any call was timed.
+type Percentiles = Option<[u64; 3]>;
 
 /// What "new" is measured against.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,16 +48,16 @@ impl Index {
     pub fn catch_up(&mut self, run: &Run) {
         for (index, Sighting { row, .. }) in run.sightings().iter().enumerate().skip(self.rows) {
             let Row { role, surface, name, abi, detail, .. } = row.clone();
-            let next = self.members.len();
+            let next = self.groups.len();
             let id = *self.ids.entry(Key(role, surface, name, abi, detail)).or_insert(next);
-            self.members.resize_with(next.max(id + 1), Vec::new);
-            self.members[id].push(index);
+            self.groups.resize_with(next.max(id + 1), Group::default);
+            self.groups[id].members.push(index);
         }
         self.rows = run.sightings().len();
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ItemId> + use<> {
-        (0..self.members.len()).map(ItemId)
+        (0..self.groups.len()).map(ItemId)
     }
 
     /// The item as seen in `phase`, or in all of them; `None` if nothing of it was seen there.
@@ -58,8 +68,9 @@ impl Index {
         phase: Option<Phase>,
         since: Since,
     ) -> Option<Item<'a>> {
-        let (members, all) = (self.members.get(id.0)?, run.sightings());
-        let mut item = Item { id, row: &all[members[0]].row, novelty: None, members, all, phase };
+        let (group, all) = (self.groups.get(id.0)?, run.sightings());
+        let mut item =
+            Item { id, row: &all[group.members[0]].row, novelty: None, group, all, phase };
         item.sightings().next()?;
         item.novelty = item.find_novelty(since);
         Some(item)
@@ -72,14 +83,14 @@ pub struct Item<'a> {
     pub row: &'a Row,
     /// The sighting that made it new, if it is new.
     pub novelty: Option<&'a Sighting>,
-    members: &'a [usize],
+    group: &'a Group,
     all: &'a [Sighting],
     phase: Option<Phase>,
 }
 
 impl<'a> Item<'a> {
     pub fn indices(&self) -> impl Iterator<Item = usize> {
-        self.members.iter().copied().filter(|&index| {
+        self.group.members.iter().copied().filter(|&index| {
             let seen = &self.all[index];
             happened(seen) && self.phase.is_none_or(|phase| phase == seen.row.phase)
         })
@@ -97,10 +108,16 @@ impl<'a> Item<'a> {
         self.sightings().any(|seen| seen.row.outcome.reached_kernel())
     }
 
-    pub fn latency(&self) -> Option<[u64; 3]> {
+    pub fn latency(&self) -> Percentiles {
+        let state = (self.phase, self.count());
+        if let Some((_, kept)) = self.group.latency.get().filter(|(then, _)| *then == state) {
+            return kept;
+        }
         let mut latency = Latency::default();
         self.sightings().for_each(|seen| latency.add(&seen.latency));
-        latency.p50_p99_max()
+        let percentiles = latency.p50_p99_max();
+        self.group.latency.set(Some((state, percentiles)));
+        percentiles
     }
 
     /// A first refusal is news, and so is a first call that gets through, whatever came before of
@@ -119,7 +136,7 @@ impl<'a> Item<'a> {
         let refused = |outcome: Outcome| outcome == Outcome::Refused;
         [refused, Outcome::reached_kernel].into_iter().find_map(|is_of_kind| {
             let of_kind = |index: &usize| is_of_kind(self.all[*index].row.outcome);
-            if self.members.iter().copied().filter(of_kind).any(is_old) {
+            if self.group.members.iter().copied().filter(of_kind).any(is_old) {
                 return None;
             }
             let recent = self.indices().filter(of_kind).map(|index| &self.all[index]);

@@ -1,5 +1,7 @@
 //! One run as the screen last saw it. It is a copy, so pausing or drawing never holds up a recorder.
 
+use std::cell::OnceCell;
+
 use strum::VariantArray;
 
 use super::{
@@ -8,9 +10,11 @@ use super::{
 };
 use crate::{
     footprint::Run,
-    model::{Gap, Phase, Surface, Unobserved},
+    model::{Gap, Phase, Primitive, Surface, Unobserved},
+    primitive,
     recording::Record,
     report::format::join,
+    seccomp::{self, RoleCeiling},
 };
 
 pub struct Pane {
@@ -22,6 +26,14 @@ pub struct Pane {
     pub unobserved: Vec<Unobserved>,
     index: Index,
     mark: Option<Since>,
+    derived: Derived,
+}
+
+/// Worked out when a view first asks, and kept until the run changes.
+#[derive(Default)]
+struct Derived {
+    ceilings: OnceCell<Vec<RoleCeiling>>,
+    primitives: OnceCell<Vec<Primitive>>,
 }
 
 impl Pane {
@@ -36,8 +48,8 @@ impl Pane {
                 });
             }
         }
-        let (rates, index) = Default::default();
-        let mut pane = Self { run, rates, gaps, unobserved, index, mark: None };
+        let (rates, index, derived) = Default::default();
+        let mut pane = Self { run, rates, gaps, unobserved, index, mark: None, derived };
         pane.take_stock();
         pane
     }
@@ -59,6 +71,7 @@ impl Pane {
     /// Folds in a record of a replay. Those long before the moment on show need no `sampling`.
     pub fn apply(&mut self, record: &Record, sampling: bool) -> anyhow::Result<()> {
         self.run.apply(record.clone())?;
+        self.derived = Derived::default();
         if sampling && matches!(record, Record::Tick(_)) {
             self.rates.sample(&self.run);
         }
@@ -73,6 +86,7 @@ impl Pane {
     }
 
     fn take_stock(&mut self) {
+        self.derived = Derived::default();
         self.rates.sample(&self.run);
         self.index.catch_up(&self.run);
     }
@@ -85,6 +99,14 @@ impl Pane {
             0 => title,
             more => format!("{title} and {more} more"),
         }
+    }
+
+    pub fn ceilings(&self) -> &[RoleCeiling] {
+        self.derived.ceilings.get_or_init(|| seccomp::roles([&self.run]))
+    }
+
+    pub fn primitives(&self) -> &[Primitive] {
+        self.derived.primitives.get_or_init(|| primitive::verdicts(&self.run))
     }
 
     pub fn has_ended(&self) -> bool {

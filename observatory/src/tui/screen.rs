@@ -86,7 +86,7 @@ fn interact(
             stale = true;
             match action {
                 Action::Quit => return Ok(()),
-                Action::Redraw => terminal.forget_screen()?,
+                Action::Redraw => terminal.forget_screen(),
                 _ if screen.act(action).is_break() => return Ok(()),
                 _ => {}
             }

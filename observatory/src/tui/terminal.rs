@@ -15,23 +15,31 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::dup2_stderr;
+use nix::{
+    sys::memfd::{MFdFlags, memfd_create},
+    unistd::dup2_stderr,
+};
 use ratatui::{
-    Frame,
+    TerminalOptions, Viewport,
     backend::CrosstermBackend,
     buffer::Buffer,
     crossterm::{
         event::{self, Event},
-        terminal::{disable_raw_mode, enable_raw_mode},
+        terminal::{disable_raw_mode, enable_raw_mode, window_size},
     },
+    layout::Rect,
 };
 
 use crate::interrupt;
 
 /// The alternate screen, then mouse buttons. The library's own mouse mode also reports every move.
-const ENTER: &str = "\x1b[?1049h\x1b[2J\x1b[?1000h\x1b[?1006h";
+const ENTER: &str = "\x1b[?1049h\x1b[?1000h\x1b[?1006h";
 /// The reverse, with plain text and a visible cursor.
 const LEAVE: &str = "\x1b[?1006l\x1b[?1000l\x1b[0m\x1b[?1049l\x1b[?25h";
+const CLEAR: &str = "\x1b[2J";
+const USUAL_SIZE: (u16, u16) = (80, 24);
+/// A terminal can claim any size, and each cell costs memory.
+const MAX_SIDE: u16 = 1000;
 const FRAME_BYTES: usize = 1 << 16;
 const READER_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -50,7 +58,7 @@ struct HeldStderr {
 
 impl HeldStderr {
     fn begin() -> io::Result<Self> {
-        let held = nix::sys::memfd::memfd_create("stderr", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?;
+        let held = memfd_create("stderr", MFdFlags::MFD_CLOEXEC)?;
         let real = io::stderr().as_fd().try_clone_to_owned()?;
         dup2_stderr(&held)?;
         Ok(Self { real, held: held.into() })
@@ -78,8 +86,11 @@ pub fn ensure_terminal() -> Result<()> {
     Ok(())
 }
 
+type Canvas = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
+
 pub struct Terminal {
-    screen: ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>,
+    /// What is on the screen, and its size. Without it, the next frame paints every cell.
+    canvas: Option<(Canvas, Rect)>,
     events: Receiver<Event>,
     /// Set by SIGQUIT, which `interrupt` leaves alone, and on the way out.
     leaving: Arc<AtomicBool>,
@@ -92,11 +103,10 @@ impl Terminal {
         restore_before_panic_messages();
         let leaving = Arc::<AtomicBool>::default();
         signal_hook::flag::register(libc::SIGQUIT, leaving.clone())?;
-        let backend = CrosstermBackend::new(BufWriter::with_capacity(FRAME_BYTES, io::stdout()));
-        let screen = ratatui::Terminal::new(backend).context("cannot read the terminal's size")?;
+
         let (sender, events) = mpsc::channel();
         // From here on, an early return drops this and so restores the terminal.
-        let terminal = Self { screen, events, leaving: leaving.clone() };
+        let terminal = Self { canvas: None, events, leaving: leaving.clone() };
         let stderr = io::stderr().is_terminal().then(HeldStderr::begin).transpose()?;
         *taken() = Some(Taken { stderr });
         enable_raw_mode().and_then(|()| send(ENTER)).context("cannot take over the terminal")?;
@@ -118,13 +128,26 @@ impl Terminal {
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
-        self.screen.draw(|frame: &mut Frame| draw(frame.buffer_mut())).map(drop)
+        // A serial console, or a pty that nobody has sized, says 0 by 0.
+        let size = window_size().ok().map(|size| (size.columns, size.rows));
+        let (width, height) = size.filter(|&size| size != (0, 0)).unwrap_or(USUAL_SIZE);
+        let area = Rect::new(0, 0, width.min(MAX_SIDE), height.min(MAX_SIDE));
+        let (canvas, _) = match &mut self.canvas {
+            Some(kept) if kept.1 == area => kept,
+            stale => {
+                send(CLEAR)?;
+                let backend =
+                    CrosstermBackend::new(BufWriter::with_capacity(FRAME_BYTES, io::stdout()));
+                let options = TerminalOptions { viewport: Viewport::Fixed(area) };
+                stale.insert((Canvas::with_options(backend, options)?, area))
+            }
+        };
+        canvas.draw(|frame| draw(frame.buffer_mut())).map(drop)
     }
 
     /// Makes the next frame paint every cell, in case something else wrote to the screen.
-    pub fn forget_screen(&mut self) -> io::Result<()> {
-        let size = self.screen.size()?;
-        self.screen.resize(size.into())
+    pub fn forget_screen(&mut self) {
+        self.canvas = None;
     }
 }
 
@@ -132,10 +155,10 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         self.leaving.store(true, Ordering::Relaxed);
         // Otherwise the library does it when dropped, and panics if the terminal has hung up.
-        if self.screen.show_cursor().is_err() {
-            let _ = File::options().write(true).open("/dev/null").map(|null| {
-                let _ = nix::unistd::dup2_stdout(null);
-            });
+        if let Some((mut canvas, _)) = self.canvas.take()
+            && canvas.show_cursor().is_err()
+        {
+            std::mem::forget(canvas);
         }
         restore();
     }

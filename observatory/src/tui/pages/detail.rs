@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     footprint::{Run, Thread},
     model::{Abi, Outcome, Primitive, Refusal, Role, Surface},
-    primitive,
     report::{
         self, describe,
         format::{duration, join, nanos, number, plural, some_of},
     },
-    seccomp::{self, Access, Filter, RoleCeiling},
+    seccomp::{Access, Filter, RoleCeiling},
     text::Text,
     tui::{
         item::Item,
@@ -27,14 +26,14 @@ pub fn detail(pane: &Pane, subject: &Subject) -> Page {
     let run = &pane.run;
     let page = match subject {
         Subject::Item(id) => pane.item(*id).map(|found| item(pane, &found)),
-        Subject::Allowance(role, syscall) => Some(allowance(run, role, syscall)),
+        Subject::Allowance(role, syscall) => Some(allowance(pane, role, syscall)),
         Subject::Primitive(name) => {
-            primitive::verdicts(run).iter().find(|found| found.result.name == *name).map(probe)
+            pane.primitives().iter().find(|found| found.result.name == *name).map(probe)
         }
         Subject::Thread(tid, started) => (run.tree.threads())
             .find(|found| (found.tid, found.started) == (*tid, *started))
-            .map(|found| thread(run, found)),
-        Subject::Refusal(index) => run.refusals.get(*index).map(|found| refusal(run, found)),
+            .map(|found| thread(pane, found)),
+        Subject::Refusal(index) => run.refusals.get(*index).map(|found| refusal(pane, found)),
         Subject::Words(words) => Some(Page::of_words("In full", words)),
     };
     page.unwrap_or_else(|| Page::of_words("Detail", "It is not part of the run at this moment."))
@@ -77,13 +76,13 @@ fn item(pane: &Pane, item: &Item) -> Page {
         page.styled_field(duration(refusal.at), describe::refusal(refusal), theme::BAD);
     }
     let call = row.abi.filter(|_| row.surface == Surface::Syscall).map(|abi| (abi, &row.name));
-    confinement(&mut page, &pane.run, &row.role, call);
+    confinement(&mut page, pane, &row.role, call);
     page
 }
 
-fn allowance(run: &Run, role: &Role, syscall: &Text) -> Page {
+fn allowance(pane: &Pane, role: &Role, syscall: &Text) -> Page {
     let mut page = Page::new(format!("{role} · allowance for {syscall}"));
-    confinement(&mut page, run, role, Some((Abi::X86_64, syscall)));
+    confinement(&mut page, pane, role, Some((Abi::X86_64, syscall)));
     page
 }
 
@@ -102,7 +101,7 @@ fn probe(Primitive { result, verdict, evidence }: &Primitive) -> Page {
     page
 }
 
-fn thread(run: &Run, thread: &Thread) -> Page {
+fn thread(pane: &Pane, thread: &Thread) -> Page {
     let Thread { tid, pid, parent_pid, role, name, command, started, ended, .. } = thread;
     let mut page = Page::new(format!("Thread {tid}"));
     page.field("name", name);
@@ -110,21 +109,21 @@ fn thread(run: &Run, thread: &Thread) -> Page {
     command.iter().for_each(|command| page.field("command", command));
     page.field("born at", duration(*started));
     ended.iter().for_each(|at| page.field("ended at", duration(*at)));
-    confinement(&mut page, run, role, None);
+    confinement(&mut page, pane, role, None);
     page
 }
 
-fn refusal(run: &Run, refusal: &Refusal) -> Page {
+fn refusal(pane: &Pane, refusal: &Refusal) -> Page {
     let mut page = Page::new(format!("Refusal at {}", duration(refusal.at)));
     page.line(describe::refusal(refusal), theme::ALARM);
     page.field("registers", join(refusal.args.map(|arg| format!("{arg:#x}")), " "));
-    confinement(&mut page, run, &refusal.role, Some((refusal.abi, &refusal.syscall)));
+    confinement(&mut page, pane, &refusal.role, Some((refusal.abi, &refusal.syscall)));
     page
 }
 
 /// The role's threads and what they could do if taken over, in general and with one `call`.
-fn confinement(page: &mut Page, run: &Run, role: &Role, call: Option<(Abi, &Text)>) {
-    for group in seccomp::roles([run]).iter().filter(|group| group.role == *role) {
+fn confinement(page: &mut Page, pane: &Pane, role: &Role, call: Option<(Abi, &Text)>) {
+    for group in pane.ceilings().iter().filter(|group| group.role == *role) {
         let threads = plural(group.threads, "thread");
         page.heading(format!("Role {role}: {threads} ({})", join(&group.names, ", ")));
         for privileges in &group.privileges {
@@ -133,7 +132,7 @@ fn confinement(page: &mut Page, run: &Run, role: &Role, call: Option<(Abi, &Text
         match &group.filter {
             Filter::None => page.styled_field("filter", "none: any call is allowed", theme::BAD),
             Filter::Lost => page.styled_field("filter", "present, but not recorded", theme::BAD),
-            Filter::Known(_) => filter(page, run, group, call),
+            Filter::Known(_) => filter(page, &pane.run, group, call),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Panels, Subject, cells};
 use crate::{
     model::{Abi, Privileges, Role},
     report::format::join,
-    seccomp::{self, Access, RoleCeiling},
+    seccomp::{Access, RoleCeiling},
     text::Text,
     tui::{
         pane::Pane,
@@ -18,8 +18,8 @@ use crate::{
 };
 
 pub fn panels(pane: &Pane) -> Panels {
-    let groups = seccomp::roles([&pane.run]);
-    Panels { summaries: vec![confinement(&groups)], list: allowances(pane, &groups) }
+    let groups = pane.ceilings();
+    Panels { summaries: vec![confinement(groups)], list: allowances(pane, groups) }
 }
 
 fn confinement(groups: &[RoleCeiling]) -> Sheet<()> {

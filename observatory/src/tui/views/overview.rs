@@ -12,7 +12,7 @@ use crate::{
     footprint::Sighting,
     model::{Outcome, Phase, PhaseSource, Role, Surface},
     report::describe,
-    seccomp::{self, RoleCeiling},
+    seccomp::RoleCeiling,
     tui::{
         item::Item,
         pane::Pane,
@@ -53,7 +53,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     let mut alive = BTreeMap::<&Role, usize>::new();
     pane.run.tree.alive().for_each(|thread| *alive.entry(&thread.role).or_default() += 1);
     let has_phases = lens.phase.is_none() && pane.run.phase_source() != PhaseSource::None;
-    let groups = seccomp::roles([&pane.run]);
+
     let mut by_role = Vec::from_iter(by_role);
     // If some do not fit, those that have gone, or only ever set up, are the ones to lose.
     by_role.sort_by_cached_key(|(role, items)| {
@@ -65,7 +65,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
             seen.row.phase == Phase::Workload && seen.row.outcome.reached_kernel()
         };
         let working = items.iter().copied().filter(|item| item.sightings().any(is_work));
-        let [used, bar] = cells::use_of_ceiling(loosest(&groups, role));
+        let [used, bar] = cells::use_of_ceiling(loosest(pane.ceilings(), role));
         let cells = [
             Cell::new(role, theme::STRONG),
             if pane.has_ended() { Cell::default() } else { cells::tally(threads) },

@@ -3,7 +3,6 @@
 use super::{Subject, cells};
 use crate::{
     model::{Leak, LeakVerdict, Primitive},
-    primitive,
     report::{describe, format::join},
     tui::{
         pane::Pane,
@@ -20,7 +19,7 @@ const COLUMNS: [Column; 4] = [
 ];
 
 pub fn sheet(pane: &Pane) -> Sheet<Subject> {
-    let probes = primitive::verdicts(&pane.run).into_iter().map(probe);
+    let probes = pane.primitives().iter().map(probe);
     let title = if pane.run.leaks.is_empty() { "Primitives" } else { "Primitives and leaks" };
     Sheet::new(title, &COLUMNS, probes.chain(pane.run.leaks.iter().map(leak))).when_empty(
         "No probe has run in this guest. `observatory run primitives --tui` fills this in.",
@@ -29,23 +28,23 @@ pub fn sheet(pane: &Pane) -> Sheet<Subject> {
 
 /// For the overview: the verdicts alone, those that reach the host first.
 pub fn summary(pane: &Pane) -> Option<Sheet<()>> {
-    let mut primitives = primitive::verdicts(&pane.run);
+    let mut primitives = Vec::from_iter(pane.primitives());
     primitives.sort_by_key(|primitive| primitive.verdict);
     let entry = |primitive| Entry::new((), probe(primitive).cells.into_iter().take(3));
     (!primitives.is_empty())
         .then(|| Sheet::new("Primitives", &COLUMNS[..3], primitives.into_iter().map(entry)))
 }
 
-fn probe(Primitive { result, verdict, evidence }: Primitive) -> Entry<Subject> {
+fn probe(Primitive { result, verdict, evidence }: &Primitive) -> Entry<Subject> {
     let seen = |row| format!("{} {}", describe::row(row), cells::ending(row));
     let evidence = evidence.iter().map(|row| format!("{}: {}", row.role, seen(row)));
     let cells = [
         Cell::plain(&result.name),
         Cell::new(&result.guest, if result.works { theme::PLAIN } else { theme::QUIET }),
-        cells::verdict(verdict),
+        cells::verdict(*verdict),
         Cell::plain(join(evidence, "; ")),
     ];
-    Entry::new(Subject::Primitive(result.name), cells)
+    Entry::new(Subject::Primitive(result.name.clone()), cells)
 }
 
 fn leak(Leak { name, verdict, why, .. }: &Leak) -> Entry<Subject> {
