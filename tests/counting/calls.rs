@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use observatory::model::Mode;
 
 use super::{
-    expect::{MODES, assert_calls, ending, record, seen_as, syscalls},
+    expect::{MODES, assert_calls, ending, record, scaled, seen_as, syscalls},
     raw::{self, NOISE, call, fails},
 };
 use crate::support::{Scratch, Trial, subject};
@@ -35,8 +35,9 @@ pub fn tests() -> Vec<Trial> {
 
 fn four_threads_make_exactly_a_million_calls_in_every_mode() {
     for mode in MODES {
-        let (_, run) = record(mode, &subject("work", &["four-threads 250000"]));
-        assert_calls(&run, "getppid", &[(seen_as(mode, "ok"), 1_000_000)]);
+        let (_, run) =
+            record(mode, &subject("work", &[&format!("four-threads {}", scaled(250_000))]));
+        assert_calls(&run, "getppid", &[(seen_as(mode, "ok"), scaled(1_000_000))]);
     }
 }
 

@@ -6,7 +6,7 @@ use libc::*;
 use observatory::model::{Abi, GapKind, Mode, Outcome};
 
 use super::{
-    expect::{MODES, assert_calls, assert_gaps, flags, record, seen_as, syscalls, total},
+    expect::{MODES, assert_calls, assert_gaps, flags, record, scaled, seen_as, syscalls, total},
     raw::{self, NOISE, call},
 };
 use crate::support::{Scratch, Trial, subject};
@@ -124,15 +124,16 @@ fn clone3_flags_in_an_untouched_page_are_read_or_are_a_gap() {
 }
 
 fn a_flood_of_ioctls_changes_no_total_and_hides_no_call() {
+    let flood = scaled(100_000);
     for mode in MODES {
-        let command = subject("work", &["ioctls 100000", "getppid 1"]);
+        let command = subject("work", &[&format!("ioctls {flood}"), "getppid 1"]);
         let (output, run) = Scratch::new().record(flags(mode), &command);
         output.exits(0);
-        assert_eq!(total(&run, "ioctl"), 100_000, "in {mode} mode");
+        assert_eq!(total(&run, "ioctl"), flood, "in {mode} mode");
         assert_calls(&run, "getppid", &[(seen_as(mode, "ok"), 1)]);
         assert_gaps(&run, &[GapKind::LostDetail]);
         let kept = syscalls(&run).filter(|(row, _)| row.name == "ioctl" && row.detail.is_some());
         let lost: u64 = run.gaps().filter_map(|gap| gap.count).sum();
-        assert!(lost >= 100_000 - kept.count() as u64, "the gap owns up to only {lost}");
+        assert!(lost >= flood - kept.count() as u64, "the gap owns up to only {lost}");
     }
 }

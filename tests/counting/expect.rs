@@ -7,7 +7,7 @@ use observatory::{
     model::{Abi, GapKind, Mode, Row, Surface},
 };
 
-use crate::support::{Output, Scratch};
+use crate::support::{Output, Scratch, needs_lab};
 
 pub const MODES: [Mode; 3] = [Mode::Lean, Mode::Default, Mode::Latency];
 
@@ -18,6 +18,11 @@ pub fn flags(mode: Mode) -> &'static [&'static str] {
         Mode::Default => &["--surfaces=syscall"],
         Mode::Latency => &["--surfaces=syscall", "--latency"],
     }
+}
+
+/// A twentieth of `amount` in the lab, where emulation would make the whole take minutes.
+pub fn scaled(amount: u64) -> u64 {
+    if needs_lab().is_ok() { amount / 20 } else { amount }
 }
 
 /// Records a command that must succeed, with nothing lost.

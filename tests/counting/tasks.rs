@@ -14,7 +14,7 @@ use libc::*;
 use observatory::model::Mode;
 
 use super::{
-    expect::{assert_calls, assert_gaps, flags, record, seen_as, total},
+    expect::{assert_calls, assert_gaps, flags, record, scaled, seen_as, total},
     raw::{self, call},
 };
 use crate::support::{Output, Scratch, Trial, observatory, subject, wait_until};
@@ -59,7 +59,7 @@ pub fn have_brief_children(_: &[String]) {
         raw::getppid(1);
         thread::sleep(Duration::from_millis(1));
     };
-    for _ in 0..40 {
+    for _ in 0..scaled(2000) / 50 {
         let children: Vec<_> = (0..50).map(|_| raw::child(live_briefly)).collect();
         children.into_iter().for_each(|child| assert_eq!(raw::wait(child), 0));
     }
@@ -69,14 +69,15 @@ pub fn have_brief_children(_: &[String]) {
 }
 
 fn brief_children_are_all_counted_however_they_are_made() {
+    let forked = scaled(2000);
     for mode in [Mode::Lean, Mode::Default] {
         let (_, run) = record(mode, &subject("brief-children", &[]));
         let ok = seen_as(mode, "ok");
-        assert_calls(&run, "getppid", &[(ok, 2034)]);
+        assert_calls(&run, "getppid", &[(ok, forked + 34)]);
         // A child's return from the call that made it is neither a second call nor a refusal.
         assert_calls(&run, "vfork", &[(ok, 30)]);
-        assert_eq!(total(&run, "clone") + total(&run, "clone3"), 2004);
-        assert_calls(&run, "exit_group", &[(seen_as(mode, "unfinished"), 2005)]);
+        assert_eq!(total(&run, "clone") + total(&run, "clone3"), forked + 4);
+        assert_calls(&run, "exit_group", &[(seen_as(mode, "unfinished"), forked + 5)]);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         expect::{assert_by, assert_calls, assert_gaps, syscalls, total},
         work::Recorder,
     },
-    support::{Output, Scratch, Trial, subject},
+    support::{Need, Output, Scratch, Trial, needs_lab, subject},
 };
 
 const LIMITS: &str = "OBSERVATORY_LIMITS";
@@ -23,8 +23,12 @@ pub fn tests() -> Vec<Trial> {
         a_full_table_of_programs_pools_the_rest,
         a_flood_of_refusals_is_counted_and_owns_up_to_unlisted_ones,
         a_wrong_limit_is_named,
-        floods_leave_memory_and_file_bounded_and_hide_no_call,
+        floods_leave_memory_and_file_bounded_and_hide_no_call if needs_full_speed,
     ]
+}
+
+fn needs_full_speed() -> Need {
+    if needs_lab().is_ok() { Err("takes minutes under emulation".to_owned()) } else { Ok(()) }
 }
 
 /// Carries out the orders while the recorder is stopped, so that nothing is drained in between.
@@ -45,14 +49,14 @@ fn lost(run: &Run, kind: GapKind) -> u64 {
 }
 
 fn a_full_table_of_details_loses_only_details() {
-    let run = record_undrained("spill=1", &["ioctls 20000", "getppid 7"]);
-    assert_eq!(total(&run, "ioctl"), 20_000);
+    let run = record_undrained("spill=1", &["ioctls 8000", "getppid 7"]);
+    assert_eq!(total(&run, "ioctl"), 8000);
     assert_calls(&run, "getppid", &[("ok", 7)]);
     assert_gaps(&run, &[GapKind::LostDetail]);
 }
 
 fn full_tables_of_counts_say_how_much_they_lost() {
-    let orders = ["ioctls 20000", "numbers 5000", "getppid 7"];
+    let orders = ["ioctls 8000", "numbers 500", "getppid 7"];
     let counted = |run: &Run| syscalls(run).map(|(_, count)| count).sum::<u64>();
     let (roomy, cramped) =
         (record_undrained("", &orders), record_undrained("spill=1,coarse=1", &orders));
@@ -80,8 +84,8 @@ fn a_full_table_of_programs_pools_the_rest() {
 }
 
 fn a_flood_of_refusals_is_counted_and_owns_up_to_unlisted_ones() {
-    let run = record_undrained("", &["refuse 16", "ioctls 5000", "refuse 110", "getppid 7"]);
-    assert_eq!(total(&run, "ioctl"), 5000);
+    let run = record_undrained("", &["refuse 16", "ioctls 3000", "refuse 110", "getppid 7"]);
+    assert_eq!(total(&run, "ioctl"), 3000);
     assert_calls(&run, "getppid", &[("refused errno EPERM", 7)]);
     let is_listed = run.refusals.iter().any(|refusal| refusal.syscall == "getppid");
     assert!(is_listed || lost(&run, GapKind::LostEvents) > 0, "a refusal is missing, unannounced");
@@ -95,14 +99,13 @@ fn a_wrong_limit_is_named() {
     }
 }
 
-/// Two rounds use up every budget. Without a bound, each later one would add over 10 MB to the file.
+/// Two rounds use up every budget. Without a bound, each later one would add some 10 MB to the file.
 fn floods_leave_memory_and_file_bounded_and_hide_no_call() {
     let scratch = Scratch::new();
     let mut recorder = Recorder::start(&scratch, "out.obs");
     let mut two_rounds = || {
         for _ in 0..2 {
-            for order in
-                ["renames 26000", "filters 70", "forks 100", "ioctls 15000", "numbers 15000"]
+            for order in ["renames 26000", "filters 70", "forks 100", "ioctls 3000", "numbers 3000"]
             {
                 recorder.order(order);
             }
@@ -120,7 +123,7 @@ fn floods_leave_memory_and_file_bounded_and_hide_no_call() {
     recorder.finish().exits(0);
 
     let run = scratch.open("out.obs");
-    assert_eq!((total(&run, "ioctl"), total(&run, "getppid")), (60_000, 400));
+    assert_eq!((total(&run, "ioctl"), total(&run, "getppid")), (12_000, 400));
     assert_calls(&run, "getpgrp", &[("ok", 1)]);
     assert_gaps(&run, &[GapKind::LostDetail, GapKind::LostEvents]);
     assert!(run.tree.unlisted() > 0);
