@@ -26,7 +26,7 @@ use tempfile::TempDir;
 
 use crate::{
     lab::{Boot, Lab},
-    process::{Run, as_root, command},
+    process::{as_root, command},
     tools::{self, Tool},
     workspace,
 };
@@ -162,15 +162,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// Returns the folder of the release build.
 fn build() -> Result<PathBuf> {
-    let mut cargo = workspace::cargo();
-    cargo
-        .args(["build", "--release", "--locked", "--bin=observatory", "--example", HELPER])
-        .run()?;
-    let metadata =
-        workspace::cargo().args(["metadata", "--format-version=1", "--no-deps"]).read()?;
-    let metadata: serde_json::Value = serde_json::from_slice(&metadata)?;
-    let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
-    Ok(Path::new(target).join("release"))
+    let both = ["build", "--release", "--bin=observatory", "--example", HELPER];
+    Ok(workspace::build(&both, "observatory")?.with_file_name(""))
 }
 
 fn machine() -> Result<String> {
