@@ -9,6 +9,7 @@ use crate::shared::config;
 
 const TS_COMPAT: u32 = 2;
 const X32_BIT: u32 = 1 << 30;
+const PF_EXITING: u32 = 4;
 const PF_IO_OR_USER_WORKER: u32 = 0x10 | 0x4000;
 const SECCOMP_MODE_DEAD: u32 = 3;
 /// How many nested pid namespaces are searched for the recorder's.
@@ -110,6 +111,18 @@ impl Address {
 pub struct UserAddress(pub u64);
 
 impl UserAddress {
+    /// Copies a C string, cut to fit. Returns its length with the NUL, or 0 on a fault.
+    #[inline(always)]
+    pub fn copy_string_to(self, buffer: &mut [u8]) -> u32 {
+        if self.0 == 0 {
+            return 0;
+        }
+        let (to, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+        // SAFETY: the helper writes `buffer` and nothing else.
+        u32::try_from(unsafe { helpers::bpf_probe_read_user_str(to, size, self.0 as _) })
+            .unwrap_or(0)
+    }
+
     /// Returns whether all of it could be read.
     #[inline(always)]
     pub fn copy_to(self, buffer: &mut [u8]) -> bool {
@@ -180,17 +193,23 @@ impl Task {
 
     #[inline(always)]
     pub fn tid(self) -> u32 {
-        visible_id(self.address())
+        visible_id(self.address().follow(Field::TaskPid).0)
     }
 
     #[inline(always)]
     pub fn pid(self) -> u32 {
-        visible_id(self.address().follow(Field::TaskLeader))
+        visible_id(self.address().follow(Field::TaskLeader).follow(Field::TaskPid).0)
     }
 
     #[inline(always)]
     pub fn parent_pid(self) -> u32 {
-        visible_id(self.address().follow(Field::TaskParent).follow(Field::TaskLeader))
+        visible_id(
+            self.address()
+                .follow(Field::TaskParent)
+                .follow(Field::TaskLeader)
+                .follow(Field::TaskPid)
+                .0,
+        )
     }
 
     #[inline(always)]
@@ -217,6 +236,21 @@ impl Task {
     #[inline(always)]
     pub fn is_traced(self) -> bool {
         self.0.load::<u32>(Field::TaskTracer) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        self.0.load::<u32>(Field::TaskFlags) & PF_EXITING != 0
+    }
+
+    /// Fills `frames`, innermost first, and returns how many there are.
+    #[inline(always)]
+    pub fn kernel_stack(self, frames: &mut [u64]) -> u64 {
+        let (to, size) = (frames.as_mut_ptr().cast(), size_of_val(frames) as u32);
+        // SAFETY: the helper writes `frames` and nothing else.
+        u64::try_from(unsafe { helpers::bpf_get_task_stack(self.as_ptr().cast(), to, size, 0) })
+            .unwrap_or(0)
+            / 8
     }
 
     /// For an exiting task: whether it is the last thread of its process.
@@ -295,10 +329,13 @@ fn pid_namespace(upid: Address) -> u32 {
     upid.follow(Field::UpidNamespace).get(Field::PidInode)
 }
 
-/// A task's id in the recorder's pid namespace, or 0 if it has none there.
+/// The number that a `struct pid` has in the recorder's pid namespace, or 0 if it has none there.
+///
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn visible_id(task: Address) -> u32 {
-    let pid = task.follow(Field::TaskPid);
+extern "C" fn visible_id(pid: u64) -> u32 {
+    let pid = Address(pid);
     let deepest: u32 = pid.get(Field::PidLevel);
     (0..PID_LEVELS)
         .take_while(|&level| level <= deepest)

@@ -7,6 +7,7 @@
 // Helpers return 64-bit words that hold narrower values.
 #![allow(clippy::cast_possible_truncation)]
 
+mod adopt;
 mod capability;
 mod count;
 mod filter;
@@ -23,8 +24,10 @@ mod refusal;
 mod report;
 mod roles;
 mod shared;
+mod snapshot;
 mod surface;
 mod syscall;
+mod trace;
 mod verdict;
 
 #[unsafe(no_mangle)]

@@ -2,25 +2,24 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use aya_ebpf::{
-    helpers::generated::bpf_seq_write, macros::btf_tracepoint, programs::BtfTracePointContext,
-};
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{
-    AbiCode, Change, Event, Name, OutcomeCode, PhaseCode, Shared, TaskReport, Trigger,
+    Change, Event, Name, OutcomeCode, PhaseCode, Shared, TaskReport, Trigger,
 };
 
 use crate::{
+    adopt,
     count::shared_count,
     filter,
     kernel::{Address, Task},
     member::Member,
     refusal, report, roles,
     shared::{self, config},
-    syscall::EXECVE,
+    syscall::is_exec,
+    trace,
 };
 
 const CLONE_THREAD: u64 = 0x1_0000;
-const EXECVEAT: Event = Event::syscall(AbiCode::X86_64, 322);
 
 /// Unlike the fork tracepoint, this one also sees the workers of io_uring and vhost.
 #[btf_tracepoint]
@@ -36,7 +35,7 @@ fn born(task: Task, flags: u64) -> Option<()> {
     let call = &mut creator.call;
     let spec = &shared.details[Shared::detail_index(call.event.abi(), call.event.number())];
     if spec.indirect != 0 {
-        call.detail = spec.pack([flags, 0, 0]);
+        *call = call.with_detail(Some(spec.pack([flags, 0, 0])));
     }
     let member = Member::enrol(shared, task, creator.identity)?;
     (member.creator, member.held, member.unnamed) = (creator.serial, creator.held, 1);
@@ -56,7 +55,7 @@ fn spawned(shared: &Shared, task: Task) -> Option<()> {
         return None;
     }
     let member = Member::enrol(shared, task, shared.spawned)?;
-    member.held = 1;
+    (member.held, member.first_exec) = (1, 1);
     report::change(shared, task, member, Change::BORN);
     Some(())
 }
@@ -70,9 +69,11 @@ pub fn sched_process_exec(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn executed(context: &BtfTracePointContext) -> Option<()> {
     let task = Task::current();
-    let (member, shared) = (Member::of(task)?, shared::running()?);
+    let shared = shared::running()?;
+    let member = Member::of(task).or_else(|| adopt::ran_awaited(shared, task))?;
     let name = task.name();
-    let ruled = roles::apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
+    let ruled = core::mem::take(&mut member.first_exec) != 0
+        || roles::apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
         || roles::apply(shared, task, member, Trigger::EXEC, &name);
     if !ruled && member.identity.role.is_program() {
         member.identity.role = roles::of_program(shared, &name);
@@ -94,7 +95,7 @@ pub fn task_rename(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn renamed(task: Task, name: Address) -> Option<()> {
     let (member, shared) = (Member::of(task)?, shared::running()?);
-    if member.call.event == EXECVE || member.call.event == EXECVEAT || member.held != 0 {
+    if is_exec(member.call.event) || member.held != 0 {
         return None;
     }
     let name = name.name();
@@ -140,6 +141,7 @@ fn exited(task: Task) -> Option<()> {
         if key.event != Event::NONE {
             key.event = key.event.ended(OutcomeCode::UNFINISHED, 0);
             shared_count(shared, &key);
+            trace::event(shared, &key, 0);
         }
     }
     let sandbox = member.sandbox(shared);
@@ -147,50 +149,6 @@ fn exited(task: Task) -> Option<()> {
         roles::enter_phase(shared, member, PhaseCode::TEARDOWN);
     }
     report::change(shared, task, member, Change::EXIT);
-    member.exited = 1;
-    sandbox.alive.fetch_add(u32::MAX, Relaxed);
-    shared.alive.fetch_add(u64::MAX, Relaxed);
+    member.leave(shared);
     Some(())
-}
-
-/// The kernel's `struct bpf_iter__task`.
-#[repr(C)]
-pub struct TaskIteration {
-    /// Starts with the file that the host reads.
-    meta: &'static *mut core::ffi::c_void,
-    task: *const u8,
-}
-
-impl TaskIteration {
-    /// `None` on the call that follows the last task.
-    #[inline(always)]
-    pub fn task(&self) -> Option<Task> {
-        (!self.task.is_null()).then(|| Task::new(self.task))
-    }
-}
-
-/// Describes every living member: the calls in flight, and what changed with no event of its own.
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "iter/task")]
-pub extern "C" fn snapshot(iteration: &TaskIteration) -> i32 {
-    if let Some(task) = iteration.task()
-        && let Some(member) = Member::of(task)
-        && let Some(shared) = shared::always()
-        && member.exited == 0
-        && member.held == 0
-    {
-        filter::notice(shared, task, member);
-        // SAFETY: a report is all integers.
-        let mut report: TaskReport = unsafe { core::mem::zeroed() };
-        report::describe(shared, &mut report, task, member, Change::NONE);
-        // SAFETY: the helper reads the report, and writes only to the iterator's own file.
-        unsafe {
-            bpf_seq_write(
-                iteration.meta.cast(),
-                (&raw const report).cast(),
-                size_of_val(&report) as u32,
-            )
-        };
-    }
-    0
 }

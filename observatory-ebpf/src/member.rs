@@ -1,7 +1,10 @@
 //! Which tasks are followed. Membership is kept with the task itself, so it survives daemonising,
 //! reparenting, pid reuse and pid namespaces, and the kernel frees it when the task goes.
 
-use core::{ptr, sync::atomic::Ordering::Relaxed};
+use core::{
+    ptr,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE},
@@ -36,7 +39,8 @@ pub struct Member {
     pub has_run_kvm: u8,
     /// Seccomp has killed it, and that has been counted.
     pub killed: u8,
-    pub exited: u8,
+    /// Its role was given for the program that it is about to run, so no rule applies to that exec.
+    pub first_exec: u8,
     /// A soft interrupt is running on its stack, so what happens is not its doing.
     pub interrupted: u8,
     pub padding: u8,
@@ -44,7 +48,7 @@ pub struct Member {
     pub serial: u64,
     pub creator: u64,
     pub stack: u32,
-    pub more_padding: u32,
+    pub exited: AtomicU32,
 }
 
 /// aya has no type for task storage. This is the BTF that declares one.
@@ -102,6 +106,15 @@ impl Member {
         shared.alive.fetch_add(1, Relaxed);
         member.sandbox(shared).alive.fetch_add(1, Relaxed);
         Some(member)
+    }
+
+    /// It no longer counts as alive.
+    #[inline(always)]
+    pub fn leave(&self, shared: &Shared) {
+        if self.exited.swap(1, Relaxed) == 0 {
+            self.sandbox(shared).alive.fetch_add(u32::MAX, Relaxed);
+            shared.alive.fetch_add(u64::MAX, Relaxed);
+        }
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::{
     member::Member,
     report,
     shared::lose,
-    syscall,
+    syscall, trace,
     verdict::*,
 };
 
@@ -35,31 +35,31 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, valu
     let mut key = skipped_call(shared, task, member);
     if member.identity.traits.has(Traits::INTERCEPTED) {
         key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
-        return count(shared, &key);
+        count(shared, &key);
+        return trace::event(shared, &key, value);
     }
-    let verdict = verdict(task, &key, IN_SYS_EXIT);
+    let verdict = verdict(key.event.abi().0, IN_SYS_EXIT);
     let errno = (verdict & !ACTION).min(MAX_ERRNO);
-    let outcome = match verdict & ACTION {
-        ERRNO if value == -i64::from(errno) => OutcomeCode::ERRNO,
+    key.event = match verdict & ACTION {
+        ERRNO if value == -i64::from(errno) => key.event.ended(OutcomeCode::ERRNO, errno as u16),
         // A trap puts the call's number back where the result would be.
-        TRAP if value as u32 == task.registers().number() => OutcomeCode::TRAP,
-        NOTIFY => OutcomeCode::NOTIFY,
-        TRACE => OutcomeCode::TRACE,
-        _ if task.is_traced() => {
-            key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
-            return shared_count(shared, &key);
-        }
+        TRAP if value as u32 == task.registers().number() => key.event.ended(OutcomeCode::TRAP, 0),
+        NOTIFY => key.event.ended(OutcomeCode::NOTIFY, 0),
+        TRACE => key.event.ended(OutcomeCode::TRACE, 0),
+        _ if task.is_traced() => key.event.ended(OutcomeCode::INTERCEPTED, 0),
         _ => {
             lose(shared, Loss::Entry);
-            key.event = key.event.returned(value);
-            return shared_count(shared, &key);
+            key.event.returned(value)
         }
     };
-    key.event =
-        key.event.ended(outcome, if outcome == OutcomeCode::ERRNO { errno as u16 } else { 0 });
     shared_count(shared, &key);
-    if REPORTED.get_ptr(key).is_none() && REPORTED.insert(key, 0, BPF_NOEXIST.into()).is_ok() {
-        report_refusal(shared, task, &key);
+    trace::event(shared, &key, value);
+    if key.event.outcome().is_refusal() && REPORTED.get_ptr(key).is_none() {
+        if REPORTED.insert(key, 0, BPF_NOEXIST.into()).is_ok() {
+            report_refusal(shared, task, &key);
+        } else if REPORTED.get_ptr(key).is_none() {
+            lose(shared, Loss::Refusal);
+        }
     }
 }
 
@@ -77,12 +77,13 @@ fn killed(shared: &Shared, task: Task, member: &mut Member, program: u32) {
     filter::notice(shared, task, member);
     let mut key = skipped_call(shared, task, member);
     // Strict mode has no filter, and kills the thread. So does an exiting task, whose filter is gone.
-    let outcome = match verdict(task, &key, program) & ACTION {
+    let outcome = match verdict(key.event.abi().0, program) & ACTION {
         KILL_THREAD | ALLOW => OutcomeCode::KILL_THREAD,
         _ => OutcomeCode::KILL_PROCESS,
     };
     key.event = key.event.ended(outcome, 0);
     shared_count(shared, &key);
+    trace::event(shared, &key, 0);
     report_refusal(shared, task, &key);
 }
 
@@ -90,11 +91,8 @@ fn killed(shared: &Shared, task: Task, member: &mut Member, program: u32) {
 fn skipped_call(shared: &Shared, task: Task, member: &Member) -> Key {
     let registers = task.registers();
     let event = task.syscall(registers.number());
-    Key {
-        context: member.context(shared),
-        event,
-        detail: syscall::detail(shared, event, registers),
-    }
+    Key { context: member.context(shared), event, detail: 0 }
+        .with_detail(syscall::detail(shared, event, registers))
 }
 
 #[inline(never)]

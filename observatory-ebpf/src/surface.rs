@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{Context, Event, Key, Shared, SurfaceCode};
 
-use crate::{count::count, kernel::Task, member::Member, shared};
+use crate::{count::count, kernel::Task, member::Member, shared, trace};
 
 /// The context for an event of the current task, if it is one that counts.
 #[inline(always)]
@@ -30,6 +30,7 @@ pub fn observe(surface: SurfaceCode, event: impl FnOnce() -> Event) {
 #[inline(always)]
 pub fn record(shared: &Shared, key: &Key) {
     count(shared, key);
+    trace::event(shared, key, 0);
 }
 
 /// Hooks also run for arriving packets and freed objects, on the stack of whichever task is there.

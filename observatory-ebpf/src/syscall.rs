@@ -6,12 +6,14 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{AbiCode, Change, Event, Key, Name, OutcomeCode, Shared, Trigger};
 
 use crate::{
+    adopt,
     count::count,
     filter,
     kernel::{Registers, Task, UserAddress, now},
     member::Member,
     path, refusal, report, roles,
     shared::{self, config},
+    trace,
 };
 
 pub const EXECVE: Event = Event::syscall(AbiCode::X86_64, 59);
@@ -35,7 +37,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn enter(registers: Registers, number: u32) -> Option<()> {
     let task = Task::current();
-    let member = Member::of(task)?;
+    let member = Member::of(task).or_else(|| adopt::joined_cgroup(task))?;
     let shared = shared::running()?;
     let event = task.syscall(number);
     if member.held != 0 {
@@ -47,14 +49,20 @@ fn enter(registers: Registers, number: u32) -> Option<()> {
     member.newborn = 0;
     filter::notice(shared, task, member);
     let detail = detail(shared, event, registers);
-    if event == IOCTL && detail == KVM_RUN && member.has_run_kvm == 0 {
+    if event == IOCTL && detail == Some(KVM_RUN) && member.has_run_kvm == 0 {
         first_kvm_run(shared, task, member);
     }
     // Number and ABI are kept from here: `rt_sigreturn` and `execve` change them.
-    member.call = Key { context: member.context(shared), event, detail };
+    member.call = Key { context: member.context(shared), event, detail: 0 }.with_detail(detail);
     if config!(lean) != 0 {
         count(shared, &member.call);
-    } else if config!(latency) != 0 {
+        trace::event(shared, &member.call, 0);
+        return Some(());
+    }
+    if config!(traceable) != 0 && is_exec(event) {
+        trace::before_exec(shared, &member.call);
+    }
+    if config!(latency) != 0 {
         member.entered_at = now();
     }
     Some(())
@@ -71,6 +79,10 @@ fn exit(registers: Registers, value: i64) -> Option<()> {
         return None;
     }
     member.call.event = Event::NONE;
+    if key.is_coarse() {
+        // If the kernel has read the argument, its page is resident now.
+        key = key.with_detail(detail(shared, key.event, registers));
+    }
     // The value of `rt_sigreturn` is that of the call that the signal interrupted.
     let restored =
         value < 0 && registers.number() == NO_SYSCALL && key.event.number() != NO_SYSCALL;
@@ -80,6 +92,7 @@ fn exit(registers: Registers, value: i64) -> Option<()> {
         key.event = key.event.took(now().wrapping_sub(member.entered_at));
     }
     count(shared, &key);
+    trace::event(shared, &key, value);
     if opens_a_file(key.event) && value >= 0 && shared.paths_from_syscalls.load(Relaxed) != 0 {
         path::opened(shared, key.context, task.file(value as u32), 0);
     }
@@ -95,21 +108,32 @@ fn opens_a_file(event: Event) -> bool {
     }
 }
 
+/// `execve` and `execveat`.
 #[inline(always)]
-pub fn detail(shared: &Shared, event: Event, registers: Registers) -> u64 {
+pub fn is_exec(event: Event) -> bool {
+    match event.abi() {
+        AbiCode::I386 => matches!(event.number(), 11 | 358),
+        AbiCode::X32 => matches!(event.number(), 520 | 545),
+        _ => matches!(event.number(), 59 | 322),
+    }
+}
+
+/// `None` if it is in memory that cannot be read from here.
+#[inline(always)]
+pub fn detail(shared: &Shared, event: Event, registers: Registers) -> Option<u64> {
     let abi = event.abi();
     let spec = &shared.details[Shared::detail_index(abi, event.number())];
     if spec.is_none() {
-        return 0;
+        return Some(0);
     }
     let mut first = registers.arg::<0>(abi);
-    if spec.indirect != 0 {
+    if spec.indirect != 0 && first != 0 {
         // The task could change this before the kernel reads it; `task_newtask` corrects it.
         let mut bytes = [0; 8];
-        UserAddress(first).copy_to(&mut bytes);
+        UserAddress(first).copy_to(&mut bytes).then_some(())?;
         first = u64::from_ne_bytes(bytes);
     }
-    spec.pack([first, registers.arg::<1>(abi), registers.arg::<2>(abi)])
+    Some(spec.pack([first, registers.arg::<1>(abi), registers.arg::<2>(abi)]))
 }
 
 #[inline(never)]

@@ -1,7 +1,7 @@
 //! Runs a task's seccomp filters again, to learn which action they took.
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
-use observatory_common::kernel::{AbiCode, Key};
+use observatory_common::kernel::AbiCode;
 
 use crate::{
     filter::{Filter, MAX_STACK_INSTRUCTIONS},
@@ -27,15 +27,19 @@ static MACHINES: PerCpuArray<Machine> = PerCpuArray::with_max_entries(2, 0);
 pub const IN_SYS_EXIT: u32 = 0;
 pub const IN_TASK_EXIT: u32 = 1;
 
-/// What the task's filters return for the call in its registers.
+/// What the current task's filters return for the call in its registers.
+///
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn verdict(task: Task, key: &Key, program: u32) -> u32 {
+pub extern "C" fn verdict(abi: u8, program: u32) -> u32 {
+    let (task, abi) = (Task::current(), AbiCode(abi));
     // SAFETY: this program has the entry to itself, and does not nest on a CPU.
     let Some(mut machine) = MACHINES.get_ptr_mut(program).map(|machine| unsafe { &mut *machine })
     else {
         return KILL_PROCESS;
     };
-    let (registers, abi) = (task.registers(), key.event.abi());
+    let registers = task.registers();
     let arch = if abi == AbiCode::I386 { ARCH_I386 } else { ARCH_X86_64 };
     let [number_and_arch, ip, args @ ..] = &mut machine.data;
     (*number_and_arch, *ip) =

@@ -15,6 +15,7 @@ pub mod export;
 pub mod footprint;
 pub mod input;
 pub mod interrupt;
+pub mod kallsyms;
 pub mod kfunc;
 pub mod leak;
 pub mod ledger;

@@ -41,6 +41,12 @@ codes! {
     }
 }
 
+impl OutcomeCode {
+    pub const fn is_refusal(self) -> bool {
+        self.0 >= Self::KILL_PROCESS.0
+    }
+}
+
 codes! {
     PhaseCode(u8) {
         /// Zero, so that a task outside any sandbox is in it.
@@ -197,6 +203,16 @@ impl Key {
             event = event >> 32 << 32 | Event::OTHER_NUMBER as u64;
         }
         Self { context: Context(self.context.0 | Context::COARSE), event: Event(event), detail: 0 }
+    }
+
+    /// The key with this detail, or marked as having lost it.
+    pub const fn with_detail(self, detail: Option<u64>) -> Self {
+        match detail {
+            Some(detail) => {
+                Self { context: Context(self.context.0 & !Context::COARSE), detail, ..self }
+            }
+            None => Self { context: Context(self.context.0 | Context::COARSE), detail: 0, ..self },
+        }
     }
 
     pub const fn is_coarse(&self) -> bool {

@@ -9,6 +9,7 @@ mod report;
 mod rule;
 mod shared;
 pub mod surface;
+mod trace;
 
 pub use detail::{DetailField, DetailSpec};
 pub use field::Field;
@@ -18,8 +19,9 @@ pub use report::{
     TaskReport,
 };
 pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
-pub use shared::{Config, Loss, SandboxState, Shared};
+pub use shared::{Config, Found, Loss, SandboxState, Shared};
 pub use surface::Interned;
+pub use trace::{LongTraceReport, TraceReport, TraceTable};
 
 /// Declares a set of codes. They are not an enum, since the other side may write any value.
 macro_rules! codes {

@@ -68,7 +68,11 @@ pub struct ExecReport {
     pub task: TaskReport,
     /// The length of the whole command line, of which `command` holds the start.
     pub length: u64,
-    pub command: [u8; 256],
+    pub command: [u8; Self::COMMAND_BYTES],
+}
+
+impl ExecReport {
+    pub const COMMAND_BYTES: usize = 512;
 }
 
 /// A piece of a stack of filters. Pieces come in order, newest filter first.

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{AbiCode, DetailSpec, Identity, Rule};
+use super::{AbiCode, DetailSpec, Identity, Name, Rule, TraceTable};
 
 /// Fixed at load, so the verifier drops the code of whatever is switched off.
 #[repr(C)]
@@ -10,13 +10,28 @@ use super::{AbiCode, DetailSpec, Identity, Rule};
 pub struct Config {
     /// The inode of the recorder's pid namespace, in which ids are reported.
     pub pid_namespace: u32,
+    /// The recorder's own pid there.
+    pub recorder: u32,
     pub rules: u32,
     /// Count at entry; there is no exit program.
     pub lean: u8,
     pub latency: u8,
     /// Emit debug lines.
     pub verbose: u8,
-    pub padding: u8,
+    /// Single events may be streamed.
+    pub traceable: u8,
+    /// Tasks that we did not start may be followed.
+    pub attaches: u8,
+    pub padding: [u8; 3],
+}
+
+/// A running thread that the host wants followed.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub identity: Identity,
+    /// Nonzero if the workload ends with its process.
+    pub is_anchor: u16,
 }
 
 /// A way to lose something: an index into [`Shared::losses`].
@@ -32,11 +47,13 @@ pub enum Loss {
     Attribution,
     /// A call returned without having entered, and neither seccomp nor a tracer explains it.
     Entry,
+    /// There was no room to tell a new refusal from those already reported.
+    Refusal,
 }
 
 impl Loss {
-    pub const ALL: [Self; 5] =
-        [Self::Count, Self::Report, Self::Task, Self::Attribution, Self::Entry];
+    pub const ALL: [Self; 6] =
+        [Self::Count, Self::Report, Self::Task, Self::Attribution, Self::Entry, Self::Refusal];
 }
 
 #[repr(C)]
@@ -63,8 +80,15 @@ pub struct Shared {
     pub unproven: AtomicU32,
     /// Nonzero to find opened paths from the descriptors that syscalls return, for want of a hook.
     pub paths_from_syscalls: AtomicU32,
-    /// Keeps the words above, which every call reads, out of the cache line that every fork writes.
-    pub padding: [u64; 5],
+    /// Nonzero while single events are streamed.
+    pub tracing: AtomicU32,
+    /// Nonzero to follow the tasks in the watched cgroup, with the identity `adopted`.
+    pub adopting: AtomicU32,
+    pub adopted: Identity,
+    /// Nonzero to follow whoever runs a program named `awaited`.
+    pub awaiting: AtomicU64,
+    pub awaited: Name,
+    // The words above fill the cache line that every call reads. Every fork writes to the next.
     pub alive: AtomicU64,
     /// The last id given out, of each kind.
     pub last_serial: AtomicU64,
@@ -75,10 +99,12 @@ pub struct Shared {
     pub zero: AtomicU32,
     pub last_string: AtomicU32,
     pub more_padding: u32,
+    pub lost_traces: AtomicU64,
     pub losses: [AtomicU64; 8],
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`Self::detail_index`].
     pub details: [DetailSpec; 4 * Self::SYSCALLS_PER_ABI],
+    pub trace: TraceTable,
     pub sandboxes: [SandboxState; 1 << 16],
 }
 

@@ -1,9 +1,149 @@
-//! `observatory doctor`.
+//! `observatory doctor`: what this host can observe and run, found by trying.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use serde::Serialize;
+use strum::VariantArray;
+
+use crate::{
+    collect,
+    model::{Header, Host, Surface, Unobserved},
+    report::{Table, format, sections},
+    runtime::{Runtime, Settings},
+    session::{Options, Session},
+    text::Text,
+};
+
+const PRIVILEGES: &str = "record, top and trace need CAP_BPF and CAP_PERFMON. Beyond those, kvm_exit \
+    needs a readable tracefs, a running target CAP_SYS_PTRACE, --stack CAP_SYSLOG, and --user \
+    CAP_SETUID, CAP_SETGID and CAP_KILL. run, study and --kfuncs need root. Reading a recording needs nothing.";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+}
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`doctor` is not built yet")
+#[derive(Serialize)]
+struct Findings {
+    #[serde(flatten)]
+    host: Host,
+    can_observe: bool,
+    /// Why not, and the fix.
+    why: Option<Text>,
+    observed: Vec<Surface>,
+    unobserved: Vec<Unobserved>,
+    hooks: Vec<Text>,
+    runtimes: Vec<RuntimeFinding>,
+}
+
+#[derive(Default, Serialize)]
+struct RuntimeFinding {
+    name: String,
+    usable: bool,
+    program: Option<PathBuf>,
+    version: Option<Text>,
+    why: Option<Text>,
+    fix: Option<Text>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let findings = examine();
+    super::print(&match args.format {
+        Format::Text => text(&findings),
+        Format::Json => serde_json::to_string_pretty(&findings)? + "\n",
+    })?;
+    Ok(if findings.can_observe { ExitCode::SUCCESS } else { super::USAGE_OR_ENVIRONMENT.into() })
+}
+
+fn examine() -> Findings {
+    let tried = Session::start(Options { kfuncs: true, ..Options::default() })
+        .and_then(|session| session.finish(None));
+    let why = tried.as_ref().err().map(|error| Text::from(format!("{error:#}")));
+    let (observed, unobserved, hooks) = match tried.map(|run| run.header) {
+        Ok(Header { observed, unobserved, hooks, .. }) => {
+            (Vec::from_iter(observed), unobserved, Vec::from_iter(hooks))
+        }
+        Err(_) => Default::default(),
+    };
+    let runtimes = Runtime::VARIANTS.iter().map(|&runtime| examine_runtime(runtime)).collect();
+    Findings {
+        host: collect::host::describe(),
+        can_observe: why.is_none(),
+        why,
+        observed,
+        unobserved,
+        hooks,
+        runtimes,
+    }
+}
+
+fn examine_runtime(runtime: Runtime) -> RuntimeFinding {
+    let named = RuntimeFinding { name: runtime.to_string(), ..RuntimeFinding::default() };
+    match runtime.find(&Settings::default()) {
+        Ok(engine) => RuntimeFinding {
+            usable: true,
+            program: Some(engine.program),
+            version: engine.version,
+            ..named
+        },
+        Err(lack) => {
+            RuntimeFinding { why: Some(lack.why.into()), fix: Some(lack.fix.into()), ..named }
+        }
+    }
+}
+
+fn text(findings: &Findings) -> String {
+    let lsms = findings
+        .host
+        .lsms
+        .as_ref()
+        .map_or("not shown (securityfs is not mounted)".to_owned(), |lsms| {
+            format::join(lsms, ", ")
+        });
+    let mut host = Table::labelled();
+    host.row(["kernel", &findings.host.kernel]);
+    host.row(["LSMs", &lsms]);
+    host.row(["privileges", PRIVILEGES]);
+
+    let mut surfaces = Table::labelled().indented(2);
+    if let Some(why) = &findings.why {
+        surfaces.row(["all", &format!("no: {why}")]);
+    }
+    for &surface in Surface::VARIANTS.iter().filter(|_| findings.can_observe) {
+        let lacks =
+            findings.unobserved.iter().filter(|lack| lack.surface == surface).map(
+                |lack| match &lack.part {
+                    Some(part) => format!(", but not {part}: {}", lack.why),
+                    None => format!(": {}", lack.why),
+                },
+            );
+        let answer = if findings.observed.contains(&surface) { "yes" } else { "no" };
+        surfaces.row([surface.to_string(), format!("{answer}{}", String::from_iter(lacks))]);
+    }
+
+    let mut runtimes = Table::labelled().indented(2);
+    for runtime in &findings.runtimes {
+        let answer = match (&runtime.program, runtime.why.as_ref().zip(runtime.fix.as_ref())) {
+            (Some(program), _) => format!(
+                "yes: {}, {}",
+                runtime.version.as_deref().unwrap_or("version unknown"),
+                program.display()
+            ),
+            (None, lack) => lack.map(|(why, fix)| format!("no: {why}; {fix}")).unwrap_or_default(),
+        };
+        runtimes.row([&runtime.name, &answer]);
+    }
+    sections([
+        host.to_string(),
+        format!("Surfaces that can be observed\n{surfaces}"),
+        format!("Runtimes that can be run\n{runtimes}"),
+    ])
 }

@@ -8,6 +8,7 @@ mod diff;
 mod doctor;
 mod export;
 mod krun;
+mod manual;
 mod merge;
 mod record;
 mod run;
@@ -70,15 +71,21 @@ enum Command {
     /// Host a libkrun guest; `run` starts this
     #[command(hide = true)]
     Krun(krun::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    log_to_stderr(cli.verbose);
-    let failure = match cli.command {
-        Command::Record(_) | Command::Trace(_) => OUR_FAILURE,
-        _ => USAGE_OR_ENVIRONMENT,
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => {
+            let _ = error.print();
+            return failure_status();
+        }
+        Err(help) => help.exit(),
     };
+    log_to_stderr(cli.verbose);
     let result = match cli.command {
         Command::Doctor(args) => doctor::run(args),
         Command::Run(args) => run::run(args),
@@ -93,12 +100,21 @@ pub fn main() -> ExitCode {
         Command::Advisories(args) => advisories::run(args),
         Command::Study(args) => study::run(args),
         Command::Agent(args) => agent::run(args),
+        Command::Manual(args) => manual::run(args),
         Command::Krun(args) => krun::run(args),
     };
     result.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "observatory: {error:#}");
-        ExitCode::from(failure)
+        failure_status()
     })
+}
+
+/// From the raw arguments, since it is also needed when they do not parse.
+fn failure_status() -> ExitCode {
+    let subcommand =
+        std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    let passes_on_status = subcommand.is_some_and(|name| name == "record" || name == "trace");
+    ExitCode::from(if passes_on_status { OUR_FAILURE } else { USAGE_OR_ENVIRONMENT })
 }
 
 /// Prints a result. A reader that has gone away, as `head` does, is no error, and does not change

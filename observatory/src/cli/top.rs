@@ -72,6 +72,7 @@ impl Watched {
     fn start(mut target: Target, options: Options) -> Result<Self> {
         let output = match &mut target {
             Target::Command(command) => Some(Output::capture(command)?),
+            _ => None,
         };
         let files = Vec::from_iter(options.output.clone());
         let watch = Watch::start(target, options)?;
@@ -99,6 +100,7 @@ impl Watched {
 impl Feed for Watched {
     fn poll(&mut self) -> Result<Text> {
         let words = match self.watch.as_mut().map_or(Progress::Ended, Watch::poll) {
+            Progress::Waiting => "waiting for the sandbox to be started".to_owned(),
             Progress::Running => "watching".to_owned(),
             Progress::Lingering(tasks) => {
                 format!("the command has ended; following {} that it left", plural(tasks, "task"))

@@ -1,9 +1,218 @@
 //! `observatory trace`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::{
+    collections::BTreeSet,
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    super::print("")?;
-    anyhow::bail!("`trace` is not built yet")
+use anyhow::{Result, anyhow, bail};
+use strum::VariantArray;
+
+use super::watch::{self, TargetArgs, WatchArgs};
+use crate::{
+    collect::{TraceFilter, Tracer},
+    footprint::Run,
+    interrupt,
+    model::{Abi, Header, Mode, Occurrence, Outcome, Surface},
+    names,
+    report::{self, format::plural},
+    session::Options,
+    target::Watch,
+    text::{self, Text},
+};
+
+/// The ring holds some 100,000 events, so this is soon enough for millions a second.
+const IDLE: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// One object a line
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these syscalls; with no filter at all, every syscall is printed
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    syscall: Vec<String>,
+    /// These LSM hooks
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    hook: Vec<String>,
+    /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, path
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = watch::parse_surface)]
+    surface: Vec<Surface>,
+    /// Only these roles
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    role: Vec<String>,
+    /// Only these outcomes: ok, error, refused, intercepted, unfinished
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_outcome)]
+    outcome: Vec<Outcome>,
+    /// Only calls that seccomp refused
+    #[arg(long, conflicts_with = "lean")]
+    refused: bool,
+    /// Add each event's kernel stack
+    #[arg(long)]
+    stack: bool,
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    /// Also record the footprint, to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Stop after this long, as in 30s or 5m
+    #[arg(long, value_parser = watch::parse_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    watch: WatchArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    watch::exit_status(trace(&args))
+}
+
+fn trace(args: &Args) -> Result<Run> {
+    let (filter, target) = (args.filter()?, args.target.required()?);
+    let mut options = Options { output: args.output.clone(), ..args.watch.options() };
+    if options.mode == Mode::Lean && !filter.outcomes.is_empty() {
+        bail!("--lean sees no outcomes; leave out one of --lean and --outcome");
+    }
+    options.scope.traceable = true;
+    if args.output.is_none() {
+        options.scope.surfaces =
+            Some(filter.surfaces.iter().map(|(surface, _)| *surface).collect());
+    }
+    options.scope.more_hooks = args.hook.iter().map(|hook| clean(hook)).collect();
+    interrupt::catch()?;
+    let (mut watch, mut tracer) = Watch::start_with(target, options, |session| {
+        session.live().read(|run| check_observed(&filter, &run.header))?;
+        session.trace(filter.clone())
+    })?;
+
+    let ended = AtomicBool::new(false);
+    let (run, printed) = thread::scope(|scope| {
+        let printer = scope.spawn(|| print_all(&mut tracer, args.format, &ended));
+        watch::follow(&mut watch, args.duration, || !printer.is_finished());
+        let run = watch.finish();
+        ended.store(true, SeqCst);
+        (run, printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let printed = match printed {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return run,
+        other => other.map_err(|error| anyhow!("cannot write to standard output: {error}"))?,
+    };
+    let run = run?;
+    run.gaps().for_each(|gap| log::warn!("gap: {}", gap.why));
+    match tracer.lost() {
+        0 => log::warn!("{}, none lost", plural(printed, "event")),
+        lost => log::warn!(
+            "{}, and {lost} LOST; filter more narrowly, or use `record`",
+            plural(printed, "event")
+        ),
+    }
+    Ok(run)
+}
+
+/// Prints until `ended` is set and the stream is empty. Returns how many events that was.
+fn print_all(tracer: &mut Tracer, format: Format, ended: &AtomicBool) -> io::Result<u64> {
+    let (mut out, mut printed) = (BufWriter::with_capacity(1 << 16, io::stdout().lock()), 0);
+    loop {
+        let is_last = ended.load(SeqCst);
+        while let Some(event) = tracer.next_event() {
+            print(&mut out, &event, format)?;
+            printed += 1;
+        }
+        out.flush()?;
+        if is_last {
+            return Ok(printed);
+        }
+        thread::sleep(IDLE);
+    }
+}
+
+fn print(out: &mut impl Write, event: &Occurrence, format: Format) -> io::Result<()> {
+    match format {
+        Format::Json => serde_json::to_writer(&mut *out, event)
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(out)),
+        Format::Text => {
+            writeln!(out, "{}", report::trace::line(event))?;
+            event.stack.iter().try_for_each(|frame| writeln!(out, "        {frame}"))
+        }
+    }
+}
+
+impl Args {
+    fn filter(&self) -> Result<TraceFilter> {
+        let syscalls: BTreeSet<Text> =
+            self.syscall.iter().map(|name| syscall(name)).collect::<Result<_>>()?;
+        let hooks: BTreeSet<Text> = self.hook.iter().map(|hook| clean(hook)).collect();
+        let mut surfaces: Vec<_> =
+            self.surface.iter().map(|&surface| (surface, BTreeSet::new())).collect();
+        surfaces.extend(
+            [(Surface::Syscall, syscalls), (Surface::Lsm, hooks)]
+                .into_iter()
+                .filter(|(_, names)| !names.is_empty()),
+        );
+        if surfaces.is_empty() {
+            surfaces.push((Surface::Syscall, BTreeSet::new()));
+        }
+        Ok(TraceFilter {
+            surfaces,
+            roles: self.role.iter().map(|role| role.trim().into()).collect(),
+            outcomes: self
+                .outcome
+                .iter()
+                .copied()
+                .chain(self.refused.then_some(Outcome::Refused))
+                .collect(),
+            detail: None,
+            with_stacks: self.stack,
+        })
+    }
+}
+
+fn clean(name: &str) -> Text {
+    name.trim().to_lowercase().into()
+}
+
+fn syscall(typed: &str) -> Result<Text> {
+    let name = clean(typed);
+    if Abi::VARIANTS.iter().any(|&abi| names::syscall_number(abi, &name).is_some()) {
+        return Ok(name);
+    }
+    match text::nearest(&name, names::syscalls(Abi::X86_64).map(|(_, name)| name)) {
+        Some(near) => bail!("there is no syscall `{name}`; did you mean `{near}`?"),
+        None => bail!("there is no syscall `{name}`; for a number, write syscall_N"),
+    }
+}
+
+fn parse_outcome(text: &str) -> Result<Outcome, &'static str> {
+    text.trim().parse().map_err(|_| "choose from ok, error, refused, intercepted and unfinished")
+}
+
+/// Silence must mean that nothing happened, so what cannot be seen is refused.
+fn check_observed(filter: &TraceFilter, header: &Header) -> Result<()> {
+    for (surface, names) in &filter.surfaces {
+        if let Some(lack) =
+            header.unobserved.iter().find(|lack| lack.surface == *surface && lack.part.is_none())
+        {
+            bail!("{surface} cannot be traced here: {}", lack.why);
+        }
+        if let Some(hook) =
+            names.difference(&header.hooks).next().filter(|_| *surface == Surface::Lsm)
+        {
+            let near = text::nearest(hook, header.hooks.iter().map(Text::as_str));
+            let fix = near
+                .map_or("check its spelling".to_owned(), |near| format!("did you mean `{near}`?"));
+            bail!("this kernel has no LSM hook `{hook}` that can be watched; {fix}");
+        }
+    }
+    Ok(())
 }

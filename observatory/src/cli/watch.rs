@@ -51,7 +51,7 @@ impl WatchArgs {
             _ => Mode::Default,
         };
         let surfaces = self.surfaces.as_ref().map(|list| list.iter().copied().collect());
-        let scope = Scope { surfaces, all_hooks: self.all_hooks };
+        let scope = Scope { surfaces, all_hooks: self.all_hooks, ..Scope::default() };
         Options {
             mode,
             scope,
@@ -64,7 +64,23 @@ impl WatchArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
+#[command(group(clap::ArgGroup::new("target").args(["command", "pid", "cgroup", "container", "next"])))]
 pub struct TargetArgs {
+    /// A running process, with its threads and descendants
+    #[arg(long)]
+    pid: Option<u32>,
+    /// A cgroup v2, with tasks that join it later
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// A running Docker, Podman or runc container, by name or id, with later execs
+    #[arg(long, value_name = "ID")]
+    container: Option<String>,
+    /// The next sandbox that anyone starts with this runtime, from its first call
+    #[arg(long, value_name = "PROGRAM")]
+    next: Option<PathBuf>,
+    /// Run the command as this user
+    #[arg(long, value_name = "NAME|UID", requires = "command")]
+    user: Option<String>,
     /// The command to start and follow, with all of its descendants
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -74,17 +90,26 @@ impl TargetArgs {
     /// `None` if the user named no target.
     pub fn target(&self) -> Result<Option<Target>> {
         if self.command.is_empty() {
-            return Ok(None);
+            return Ok((self.pid.map(Target::Pid))
+                .or(self.cgroup.clone().map(Target::Cgroup))
+                .or(self.container.clone().map(Target::Container))
+                .or(self.next.clone().map(Target::Next)));
         }
-        Ok(Some(Target::Command(target::parse_command(&self.command)?)))
+        let mut command = target::parse_command(&self.command)?;
+        if let Some(user) = &self.user {
+            target::run_as(&mut command, user)?;
+        }
+        Ok(Some(Target::Command(command)))
     }
 
     pub fn required(&self) -> Result<Target> {
-        self.target()?.ok_or_else(|| anyhow!("name what to watch, as in `-- COMMAND`"))
+        self.target()?.ok_or_else(|| {
+            anyhow!("name what to watch: `-- COMMAND`, --pid, --cgroup, --container or --next")
+        })
     }
 }
 
-fn parse_surface(text: &str) -> Result<Surface, String> {
+pub fn parse_surface(text: &str) -> Result<Surface, String> {
     match text.trim().parse() {
         Ok(Surface::Kfunc) => Err("that one has its own flag, --kfuncs".to_owned()),
         Ok(surface) => Ok(surface),
@@ -107,6 +132,13 @@ pub fn follow(watch: &mut Watch, duration: Option<Duration>, mut go_on: impl FnM
     /// Tasks that outlive the command by less than this are not worth a word.
     const BRIEF: Duration = Duration::from_millis(300);
     let (start, mut lingering_since, mut said) = (Instant::now(), None, false);
+    match watch.poll() {
+        Progress::Waiting => log::warn!("waiting for the sandbox to be started (Ctrl-C stops)"),
+        _ if watch.is_attached() => {
+            log::warn!("attached (Ctrl-C stops, and leaves the target running)")
+        }
+        _ => {}
+    }
     while interrupt::received().is_none()
         && duration.is_none_or(|limit| start.elapsed() < limit)
         && go_on()

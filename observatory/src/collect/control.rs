@@ -1,20 +1,22 @@
 //! What the host tells the running kernel programs: whom to follow, and which phase it is.
 
 use std::{
+    collections::HashSet,
     io,
-    os::unix::ffi::OsStrExt,
-    path::Path,
     process::{Child, Command},
     sync::{Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst},
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{HashMap, MapData};
+use aya::maps::{HashMap, MapData, RingBuf};
 use observatory_common::kernel::{
     AbiCode, Epoch, Identity, Name, PhaseCode, RoleId, SandboxState, Shared,
 };
 
 use super::{
+    Scope,
+    attach::Attachment,
+    focus::Focus,
     programs::Programs,
     surfaces::Lexicon,
     sys::{Mapping, Pod},
@@ -31,7 +33,12 @@ pub const ABIS: [(AbiCode, Abi); 3] =
 
 /// Shared by the collector's thread and whoever drives the sandbox.
 pub struct Control {
-    shared: Mapping<Shared>,
+    pub(super) shared: Mapping<Shared>,
+    pub(super) attachment: Option<Attachment>,
+    pub(super) traces: Option<Mutex<RingBuf<MapData>>>,
+    pub(super) focus: Mutex<Focus>,
+    /// The sandboxes that we opened, as opposed to those that the rules found.
+    opened: Mutex<HashSet<SandboxId>>,
     pub rules: Rules,
     programs: Mutex<HashMap<MapData, Pod<Name>, u32>>,
     lexicon: Mutex<Lexicon>,
@@ -41,13 +48,13 @@ pub struct Control {
     spawning: Mutex<()>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Control {
     /// Fills in the tables. No program may be attached yet.
-    pub(super) fn new(programs: &Programs, rules: Rules) -> Result<Self> {
+    pub(super) fn new(programs: &mut Programs, scope: &Scope, rules: Rules) -> Result<Self> {
         let mapping: Mapping<Shared> = programs.mapping("SHARED", 1)?;
         // SAFETY: the mapping is ours alone until a program is attached, and zeros are a valid value.
         let shared = unsafe { &mut *mapping.as_ptr() };
@@ -59,6 +66,8 @@ impl Control {
                 }
             }
         }
+        let attachment = scope.attaches.then(|| Attachment::new(programs)).transpose()?;
+        let traces = scope.traceable.then(|| programs.map("TRACES").map(Mutex::new)).transpose()?;
         let lexicon = Mutex::new(Lexicon::new(programs.map("STRINGS")?));
         let programs = Mutex::new(programs.map("PROGRAMS")?);
         Ok(Self {
@@ -66,6 +75,10 @@ impl Control {
             rules,
             programs,
             lexicon,
+            attachment,
+            traces,
+            focus: Mutex::new(Focus::All),
+            opened: Mutex::default(),
             steps: Mutex::default(),
             spawning: Mutex::default(),
         })
@@ -86,7 +99,11 @@ impl Control {
 
     /// How many followed tasks still live.
     pub fn alive(&self) -> u64 {
-        self.shared().alive.load(SeqCst)
+        match self.focus() {
+            Focus::All => self.shared().alive.load(SeqCst),
+            Focus::Waiting => 0,
+            Focus::On(id) => self.sandbox(id).alive.load(SeqCst).into(),
+        }
     }
 
     /// Whether the rules have seen this sandbox start its guest.
@@ -94,13 +111,17 @@ impl Control {
         self.sandbox(id).anchor.load(SeqCst) != 0
     }
 
-    /// A new sandbox, in set-up. If it is `marked`, only [`mark`](Self::mark) changes its phase.
+    /// A new sandbox. If it is `marked`, only [`mark`](Self::mark) changes its phase.
     pub fn open_sandbox(&self, marked: bool) -> Result<SandboxId> {
         let id = u16::try_from(self.shared().last_sandbox.fetch_add(1, SeqCst) + 1);
         let id = SandboxId(id.context("one recording has room for 65,535 sandboxes")?);
         self.sandbox(id).host_sets_epoch.store(marked.into(), SeqCst);
-        self.mark(id, Phase::Setup, None);
+        lock(&self.opened).insert(id);
         Ok(id)
+    }
+
+    pub(super) fn has_opened(&self, id: SandboxId) -> bool {
+        lock(&self.opened).contains(&id)
     }
 
     /// Every call that enters after this returns is counted under the new phase and step.
@@ -123,17 +144,8 @@ impl Control {
         lock(&self.steps).get(usize::from(id).checked_sub(1)?).cloned()
     }
 
-    /// The identity that a program would have if a followed task had just run it.
-    pub fn identity_of(&self, program: &Path) -> Result<Identity> {
-        let name = Name::new(program.file_name().unwrap_or_default().as_bytes());
-        Ok(match self.rules.opened_by(&name) {
-            Some(role) => self.rules.identity(role, self.open_sandbox(false)?.0),
-            None => self.rules.identity(self.program_role(name), SandboxId::OUTSIDE.0),
-        })
-    }
-
     /// The role of a plain program, allotted as the kernel programs allot it.
-    pub(super) fn program_role(&self, name: Name) -> RoleId {
+    pub fn program_role(&self, name: Name) -> RoleId {
         const UNLESS_PRESENT: u64 = 1;
         let mut programs = lock(&self.programs);
         if programs.get(&Pod(name), 0).is_err() {

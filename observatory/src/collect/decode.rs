@@ -87,7 +87,7 @@ pub fn phase(code: PhaseCode) -> Phase {
     }
 }
 
-fn abi(event: Event) -> Abi {
+pub fn abi(event: Event) -> Abi {
     ABIS.iter().find(|(code, _)| *code == event.abi()).map_or(Abi::X86_64, |(_, abi)| *abi)
 }
 
@@ -95,7 +95,7 @@ fn syscall(abi: Abi, number: u32) -> Text {
     if number == Event::OTHER_NUMBER { "syscall_other".into() } else { names::syscall(abi, number) }
 }
 
-fn outcome(code: OutcomeCode) -> (Outcome, Option<Action>) {
+pub fn outcome(code: OutcomeCode) -> (Outcome, Option<Action>) {
     let refused = |action| (Outcome::Refused, Some(action));
     match code {
         OutcomeCode::OK => (Outcome::Ok, None),

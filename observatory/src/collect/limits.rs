@@ -19,13 +19,21 @@ pub struct Limits {
     pub programs: u32,
     /// Paths, and the names of modules and file systems.
     pub strings: u32,
+    /// Bytes of single events that may wait.
+    pub trace: u32,
 }
 
 impl Limits {
     pub fn from_environment() -> Result<Self> {
         let programs = observatory_common::kernel::Shared::MAX_PROGRAMS;
-        let mut limits =
-            Self { spill: 32768, coarse: 16384, ring: 8 << 20, programs, strings: 8192 };
+        let mut limits = Self {
+            spill: 32768,
+            coarse: 16384,
+            ring: 4 << 20,
+            programs,
+            strings: 8192,
+            trace: 16 << 20,
+        };
         for setting in env::var(VARIABLE).unwrap_or_default().split_terminator(',') {
             let (name, size) = setting.split_once('=').unwrap_or((setting, ""));
             let limit = match name.trim() {
@@ -33,9 +41,10 @@ impl Limits {
                 "coarse" => &mut limits.coarse,
                 "ring" => &mut limits.ring,
                 "programs" => &mut limits.programs,
+                "trace" => &mut limits.trace,
                 "strings" => &mut limits.strings,
                 _ => bail!(
-                    "{VARIABLE} has `{name}`; it takes spill, coarse, ring, programs and strings"
+                    "{VARIABLE} has `{name}`; it takes spill, coarse, ring, programs, strings and trace"
                 ),
             };
             let size = size.trim().parse().ok().filter(|size| (1..=1 << 30).contains(size));

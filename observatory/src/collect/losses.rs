@@ -56,6 +56,7 @@ fn gap(loss: Loss) -> Gap {
             GapKind::LostEvents,
             "reports of tasks and filters came faster than they were read; counts are not affected",
         ),
+        Loss::Refusal => unlisted_refusals(),
         Loss::Task => Gap::new(GapKind::LostTasks, "the kernel had no memory to follow a new task"),
         Loss::Attribution => Gap::new(
             GapKind::LostAttribution,
@@ -69,4 +70,11 @@ fn gap(loss: Loss) -> Gap {
             )
         },
     }
+}
+
+pub fn unlisted_refusals() -> Gap {
+    Gap::new(
+        GapKind::LostEvents,
+        "there were too many different refusals to list each; counts are not affected",
+    )
 }

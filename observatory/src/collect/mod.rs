@@ -1,10 +1,13 @@
 //! Loads the kernel programs, and turns what they count and report into records.
 
+mod attach;
 mod btf;
+mod clock;
 mod confinement;
 mod control;
 mod counts;
 mod decode;
+mod focus;
 pub mod host;
 mod limits;
 mod losses;
@@ -18,6 +21,7 @@ mod sys;
 mod tap;
 mod tasks;
 mod ticks;
+mod trace;
 
 use std::{
     collections::BTreeMap,
@@ -29,17 +33,23 @@ use anyhow::Result;
 use observatory_common::kernel::{Event, Key, OutcomeCode, TaskReport};
 
 use self::{
-    btf::Btf, counts::Counts, losses::Losses, programs::Programs, reports::Reports, rows::Rows,
-    surfaces::Links, ticks::Ticks,
+    btf::Btf, counts::Counts, focus::Gate, losses::Losses, programs::Programs,
+    programs::TaskIterator, reports::Reports, rows::Rows, surfaces::Links, ticks::Ticks,
 };
 pub use self::{
-    control::Control,
+    clock::Clock,
+    control::{Control, lock},
+    focus::Focus,
     programs::Floor,
-    reports::Clock,
     surfaces::{Coverage, Scope},
     tap::{Moment, Shift, Tap, TaskState},
+    trace::{TraceFilter, Tracer},
 };
-use crate::{model::Mode, recording::Record, rules::Rules};
+use crate::{
+    model::{Gap, GapKind, Mode},
+    recording::Record,
+    rules::Rules,
+};
 
 /// A snapshot walks every task on the host, so it is taken less often than a tick.
 const TICKS_PER_SNAPSHOT: u64 = 4;
@@ -50,6 +60,9 @@ pub struct Collector {
     control: Arc<Control>,
     mode: Mode,
     counts: Counts,
+    held_counts: Gate<(Key, u64)>,
+    /// Loaded when first needed: a short command never does.
+    snapshots: Option<TaskIterator>,
     reports: Reports,
     rows: Rows,
     ticks: Ticks,
@@ -63,8 +76,8 @@ impl Collector {
     pub fn start(mode: Mode, scope: &Scope, rules: Rules) -> Result<(Self, Coverage)> {
         let raw_btf = host::check()?;
         let btf = Btf::parse(&raw_btf)?;
-        let mut programs = Programs::load(&btf, mode, rules.table().len())?;
-        let control = Arc::new(Control::new(&programs, rules)?);
+        let mut programs = Programs::load(&btf, mode, scope, rules.table().len())?;
+        let control = Arc::new(Control::new(&mut programs, scope, rules)?);
         for tracepoint in [
             "sched_process_exit",
             "task_newtask",
@@ -87,6 +100,8 @@ impl Collector {
             links,
             control,
             mode,
+            held_counts: Gate::default(),
+            snapshots: None,
             rows: Rows::default(),
             ticks: Ticks::new(),
             ticks_taken: 0,
@@ -121,7 +136,7 @@ impl Collector {
         let counts = self.counts.take(self.control.shared(), is_last)?;
         let at = self.clock().now();
         self.reports.read();
-        for (key, count) in counts {
+        for (key, count) in self.in_focus(counts) {
             let row = self.row(key, count);
             self.ticks.add(row, count, key.event.nanos());
         }
@@ -137,6 +152,23 @@ impl Collector {
         Ok(out.take())
     }
 
+    fn in_focus(&mut self, counts: Vec<(Key, u64)>) -> Vec<(Key, u64)> {
+        let focus = self.control.focus();
+        let (mut kept, dropped) = self.held_counts.release(focus);
+        if dropped > 0 {
+            let why = "the awaited program did too much before it showed that it starts a sandbox";
+            self.reports.out.push(Record::Gap(Gap::new(GapKind::LostCounts, why)));
+        }
+        kept.extend(
+            counts
+                .into_iter()
+                .filter_map(|count| self.held_counts.pass(focus, count.0.context.sandbox(), count)),
+        );
+        self.held_counts.sweep(&self.control);
+        self.reports.sweep();
+        kept
+    }
+
     fn row(&mut self, key: Key, count: u64) -> crate::recording::RowId {
         self.reports.announce(key.context.sandbox(), key.context.role());
         self.rows.id(key, count, &mut self.reports.decoder, &mut self.reports.out)
@@ -145,14 +177,17 @@ impl Collector {
     /// Finds the calls in flight, and the filters and privileges that changed with no event.
     fn snapshot(&mut self) -> Result<()> {
         let began = Clock::kernel_time();
-        let bytes = if self.control.alive() > 0 {
-            self.programs.iterate_tasks("snapshot")?
-        } else {
-            Vec::new()
+        let bytes = match &mut self.snapshots {
+            _ if self.control.alive() == 0 => Vec::new(),
+            Some(snapshots) => snapshots.run()?,
+            none => none.insert(self.programs.task_iterator("snapshot")?).run()?,
         };
         self.reports.read();
         let mut in_flight = BTreeMap::new();
         for task in bytes.chunks(size_of::<TaskReport>()).filter_map(sys::read::<TaskReport>) {
+            if !self.control.focus().takes(task.identity.sandbox) {
+                continue;
+            }
             self.reports.task(&task, None);
             if self.mode != Mode::Lean && task.call.event != Event::NONE {
                 let key =

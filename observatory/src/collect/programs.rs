@@ -14,6 +14,8 @@ use aya::{
 use observatory_common::kernel::{Config, Field, Slot};
 
 use super::{
+    Scope,
+    attach::FOUND_BATCH,
     btf::{Btf, UNREADABLE},
     host,
     limits::Limits,
@@ -29,6 +31,27 @@ pub struct Attached {
     pub link: OwnedFd,
 }
 
+const LISTING: &str = "list the tasks";
+
+/// A program that runs once for each task.
+pub struct TaskIterator(OwnedFd);
+
+impl TaskIterator {
+    /// Returns what it wrote.
+    pub fn run(&self) -> Result<Vec<u8>> {
+        let mut file =
+            sys::open_iterator(self.0.as_fd()).map_err(|error| host::refused(LISTING, &error))?;
+        let mut output = Vec::new();
+        // A read gives up for a moment after a million tasks that wrote nothing.
+        while let Err(error) = file.read_to_end(&mut output) {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(host::refused(LISTING, &error));
+            }
+        }
+        Ok(output)
+    }
+}
+
 pub struct Programs {
     ebpf: Ebpf,
     btf: aya::Btf,
@@ -37,7 +60,7 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. No program runs until it is attached.
-    pub fn load(btf: &Btf, mode: Mode, rules: usize) -> Result<Self> {
+    pub fn load(btf: &Btf, mode: Mode, scope: &Scope, rules: usize) -> Result<Self> {
         let offsets = offsets(btf)?;
         let btf = aya::Btf::parse(btf.data, Endianness::default()).context(UNREADABLE)?;
         let verbose = log::log_enabled!(log::Level::Debug);
@@ -48,6 +71,9 @@ impl Programs {
             lean: (mode == Mode::Lean).into(),
             latency: (mode == Mode::Latency).into(),
             verbose: verbose.into(),
+            recorder: std::process::id(),
+            traceable: scope.traceable.into(),
+            attaches: scope.attaches.into(),
             ..Config::default()
         });
         let cpus =
@@ -71,6 +97,8 @@ impl Programs {
             .map_max_entries("REPORTS", limits.ring)
             .map_max_entries("PROGRAMS", limits.programs)
             .map_max_entries("STRINGS", limits.strings)
+            .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
+            .map_max_entries("FOUND", if scope.attaches { FOUND_BATCH } else { 1 })
             .load(OBJECT)
             .map_err(|error| host::refused("create the BPF maps", &error))?;
         Ok(Self { ebpf, btf, cpus })
@@ -86,8 +114,12 @@ impl Programs {
         program
             .load(tracepoint, &self.btf)
             .and_then(|()| program.attach())
-            .map(drop)
-            .map_err(|error| host::refused(&format!("attach to {tracepoint}"), &error))
+            .map_err(|error| host::refused(&format!("attach to {tracepoint}"), &error))?;
+        log::debug!(
+            "{name}: {:?} instructions verified",
+            program.info()?.verified_instruction_count()
+        );
+        Ok(())
     }
 
     /// Loads a copy of an fexit program for a kernel function, and attaches it.
@@ -124,22 +156,12 @@ impl Programs {
         Ok(Attached { program, link })
     }
 
-    /// Runs an iterator over every task, and returns what it wrote.
-    pub fn iterate_tasks(&mut self, name: &str) -> Result<Vec<u8>> {
+    pub fn task_iterator(&mut self, name: &str) -> Result<TaskIterator> {
         let program: &mut Iter = program(&mut self.ebpf, name)?;
-        let refused = |error: ProgramError| host::refused("list the tasks", &error);
-        if program.fd().is_err() {
-            program.load("task", &self.btf).map_err(refused)?;
-        }
-        let link = program.attach().and_then(|link| program.take_link(link)).map_err(refused)?;
-        let (mut file, mut output) = (link.into_file()?, Vec::new());
-        // A read gives up for a moment after a million tasks that wrote nothing.
-        while let Err(error) = file.read_to_end(&mut output) {
-            if error.kind() != io::ErrorKind::WouldBlock {
-                return Err(host::refused("list the tasks", &error));
-            }
-        }
-        Ok(output)
+        program.load("task", &self.btf).map_err(|error| host::refused(LISTING, &error))?;
+        sys::link_iterator(program.fd()?.as_fd())
+            .map(TaskIterator)
+            .map_err(|error| host::refused(LISTING, &error))
     }
 
     /// Each loaded program, with how often the kernel has skipped it.
@@ -159,8 +181,12 @@ impl Programs {
     where
         M: TryFrom<Map, Error: std::error::Error + Send + Sync + 'static>,
     {
-        let data = MapData::from_fd(self.map_data(name)?.fd().as_fd().try_clone_to_owned()?)?;
+        let data = MapData::from_fd(self.descriptor(name)?)?;
         Ok(M::try_from(Map::from_map_data(data)?)?)
+    }
+
+    pub fn descriptor(&self, name: &str) -> Result<OwnedFd> {
+        Ok(self.map_data(name)?.fd().as_fd().try_clone_to_owned()?)
     }
 
     pub fn mapping<T>(&self, name: &str, length: u32) -> Result<sys::Mapping<T>> {
@@ -208,7 +234,8 @@ pub struct Floor {
 
 impl Floor {
     pub fn attach(mode: Mode) -> Result<Self> {
-        let mut programs = Programs::load(&Btf::parse(&host::check()?)?, mode, 0)?;
+        let mut programs =
+            Programs::load(&Btf::parse(&host::check()?)?, mode, &Scope::default(), 0)?;
         programs.attach_to("floor_enter", "sys_enter")?;
         if mode != Mode::Lean {
             programs.attach_to("floor_exit", "sys_exit")?;

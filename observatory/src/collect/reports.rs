@@ -3,20 +3,21 @@
 use std::{
     collections::HashSet,
     os::fd::{AsFd, BorrowedFd},
-    sync::{Arc, atomic::Ordering::SeqCst},
-    time::Duration,
+    sync::Arc,
 };
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
-use nix::time::{ClockId, clock_gettime};
 use observatory_common::kernel::{
     Change, ExecReport, PhaseReport, RefusalReport, ReportKind, RoleId, TaskReport,
 };
 
 use super::{
+    Clock,
     control::Control,
     decode::{self, Decoder},
+    focus::{Focus, Gate},
+    losses,
     output::{Allowance, Output},
     programs::Programs,
     sys,
@@ -24,7 +25,7 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    model::{Millis, PhaseSource, Sandbox, SandboxId},
+    model::{Action, Sandbox, SandboxId},
     recording::{PhaseMark, Record},
     text::Text,
 };
@@ -34,33 +35,14 @@ const REFUSALS: Allowance = Allowance::new(2048, 0);
 /// A flood of reports must not keep the counts from being read.
 const MAX_REPORTS_AT_ONCE: usize = 65_536;
 
-/// Time since the run began, on the clock that the kernel programs use.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    start: u64,
-}
-
-impl Clock {
-    /// `CLOCK_MONOTONIC`, in nanoseconds.
-    pub fn kernel_time() -> u64 {
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
-        u64::try_from(now.as_nanos()).unwrap_or(u64::MAX)
-    }
-
-    pub(super) fn at(self, kernel_time: u64) -> Millis {
-        Duration::from_nanos(kernel_time.saturating_sub(self.start)).into()
-    }
-
-    pub fn now(self) -> Millis {
-        self.at(Self::kernel_time())
-    }
-}
-
 pub struct Reports {
     ring: RingBuf<MapData>,
     control: Arc<Control>,
     announced: HashSet<u16>,
     refusals: Allowance,
+    /// Apart, so that a flood of other refusals does not crowd out the one that killed a thread.
+    kills: Allowance,
+    gate: Gate<Vec<u8>>,
     pub clock: Clock,
     pub decoder: Decoder,
     pub tap: Tap,
@@ -82,7 +64,9 @@ impl Reports {
             control,
             announced: HashSet::from([SandboxId::OUTSIDE.0]),
             refusals: REFUSALS,
-            clock: Clock { start: Clock::kernel_time() },
+            kills: REFUSALS,
+            gate: Gate::default(),
+            clock: Clock::start(),
             tap: Tap::default(),
             tasks: Tasks::new(),
             out: Output::default(),
@@ -95,8 +79,42 @@ impl Reports {
             let Some(report) = self.ring.next() else { break };
             report.clone_into(&mut bytes);
             drop(report);
-            self.dispatch(&bytes);
+            match (self.control.focus(), sandbox_of(&bytes)) {
+                (Focus::Waiting, Some(sandbox)) => self.hold(sandbox, &bytes),
+                (focus, Some(sandbox)) if !focus.takes(sandbox) => {}
+                _ => drop(self.dispatch(&bytes)),
+            }
         }
+    }
+
+    /// Keeps a candidate's report. It is the sandbox that we wait for once its command line is one
+    /// that starts a sandbox, and a task of its has taken a second role.
+    fn hold(&mut self, sandbox: u16, bytes: &[u8]) {
+        self.gate.pass(Focus::Waiting, sandbox, bytes.to_vec());
+        let is_task = |bytes: &[u8]| sys::read(bytes) == Some(ReportKind::TASK);
+        let start = self
+            .gate
+            .held(sandbox)
+            .iter()
+            .filter(|held| is_task(held))
+            .find_map(|held| sys::read::<ExecReport>(held));
+        if let Some((start, now)) =
+            start.zip(sys::read::<TaskReport>(bytes).filter(|_| is_task(bytes)))
+            && now.identity.role != start.task.identity.role
+            && self.control.rules.may_start_sandbox(
+                start.task.identity.role,
+                &command_line(&start).unwrap_or_default(),
+            )
+        {
+            self.control.choose(SandboxId(sandbox));
+            for held in self.gate.release(self.control.focus()).0 {
+                self.dispatch(&held);
+            }
+        }
+    }
+
+    pub fn sweep(&mut self) {
+        self.gate.sweep(&self.control);
     }
 
     fn dispatch(&mut self, bytes: &[u8]) -> Option<()> {
@@ -109,8 +127,16 @@ impl Reports {
             ReportKind::REFUSAL => {
                 let report: RefusalReport = sys::read(bytes)?;
                 let at = self.clock.at(report.time);
-                if self.refusals.spend(1, at) {
-                    self.out.push(Record::Refusal(self.decoder.refusal(&report, at)?));
+                let refusal = self.decoder.refusal(&report, at)?;
+                let allowance = if refusal.action <= Action::KillThread {
+                    &mut self.kills
+                } else {
+                    &mut self.refusals
+                };
+                if allowance.spend(1, at) {
+                    self.out.push(Record::Refusal(refusal));
+                } else {
+                    self.out.lose(losses::unlisted_refusals(), 1);
                 }
             }
             ReportKind::PHASE => {
@@ -141,20 +167,22 @@ impl Reports {
     /// Writes the record of a sandbox that the rules found, on first sight of it.
     pub fn announce(&mut self, sandbox: u16, role: RoleId) {
         let id = SandboxId(sandbox);
-        // Whoever marks a sandbox's phases describes it too.
+        // Whoever opens a sandbox describes it too.
         if self.announced.insert(sandbox)
-            && self.control.sandbox(id).host_sets_epoch.load(SeqCst) == 0
+            && !self.control.has_opened(id)
             && let Some((runtime, _)) = self.control.rules.describe(role)
         {
-            self.out.push(Record::Sandbox(Sandbox {
-                id,
-                runtime: runtime.clone(),
-                version: None,
-                settings: Vec::new(),
-                phases: PhaseSource::Inferred,
-                roles_inferred: false,
-            }));
+            self.out.push(Record::Sandbox(Sandbox::inferred(id, runtime.clone(), None)));
         }
+    }
+}
+
+fn sandbox_of(report: &[u8]) -> Option<u16> {
+    match sys::read(report)? {
+        ReportKind::TASK => Some(sys::read::<TaskReport>(report)?.identity.sandbox),
+        ReportKind::REFUSAL => Some(sys::read::<RefusalReport>(report)?.key.context.sandbox()),
+        ReportKind::PHASE => Some(sys::read::<PhaseReport>(report)?.sandbox),
+        _ => None,
     }
 }
 
@@ -164,7 +192,7 @@ fn command_line(exec: &ExecReport) -> Option<Text> {
 }
 
 fn running_command(tid: u32) -> Option<Text> {
-    const KEPT: usize = 256;
+    const KEPT: usize = ExecReport::COMMAND_BYTES;
     let bytes = std::fs::read(format!("/proc/{tid}/cmdline")).ok()?;
     join_arguments(&bytes[..bytes.len().min(KEPT)], bytes.len() > KEPT)
 }

@@ -1,6 +1,7 @@
 //! The few BPF operations that aya does not offer.
 
 use std::{
+    fs::File,
     io,
     num::NonZeroUsize,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
@@ -14,6 +15,8 @@ const MAP_UPDATE_ELEM: i32 = 2;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const LINK_CREATE: i32 = 28;
 const TRACE_FEXIT: u64 = 25;
+const ITER_CREATE: i32 = 33;
+const TRACE_ITER: u64 = 28;
 const PERF_EVENT: u64 = 41;
 const ARRAY: u32 = 2;
 const ARRAY_OF_MAPS: u32 = 12;
@@ -65,6 +68,19 @@ pub fn link_tracepoint(program: BorrowedFd, id: u64) -> io::Result<OwnedFd> {
     let program_and_event = u64::from(number(program)) | u64::from(number(&event)) << 32;
     // SAFETY: as in `link_fexit`. The link keeps the event alive.
     unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [program_and_event, PERF_EVENT])?)) }
+}
+
+pub fn link_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: as in `link_fexit`.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [number(program).into(), TRACE_ITER])?))
+    }
+}
+
+/// A file whose reading runs the iterator.
+pub fn open_iterator(link: BorrowedFd) -> io::Result<File> {
+    // SAFETY: these are the link and flags. The result is a new descriptor that nothing else owns.
+    unsafe { Ok(File::from_raw_fd(bpf(ITER_CREATE, &mut [number(link), 0])?)) }
 }
 
 /// Takes the result of a syscall that has just made a descriptor.
@@ -169,7 +185,7 @@ macro_rules! plain {
         $(unsafe impl aya::Pod for Pod<observatory_common::kernel::$name> {})*
     };
 }
-plain!(Config Key Name Interned ReportKind TaskReport ExecReport FilterReport RefusalReport PhaseReport);
+plain!(Config Key Name Found Interned TraceReport LongTraceReport ReportKind TaskReport ExecReport FilterReport RefusalReport PhaseReport);
 
 /// Reads a value from the start of `bytes`, if there are enough.
 pub fn read<T>(bytes: &[u8]) -> Option<T>

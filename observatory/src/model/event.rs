@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Abi, Action, Role, SandboxId, vocabulary};
+use super::{Abi, Action, Role, Row, SandboxId, vocabulary};
 use crate::text::Text;
 
 /// Time since the run began.
@@ -75,4 +75,30 @@ pub struct Refusal {
     pub call: Text,
     pub action: Action,
     pub errno: Option<Text>,
+}
+
+/// One event of any surface, as `trace` prints it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Occurrence {
+    /// When it ended, in nanoseconds since the run began.
+    pub at_ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub thread: Text,
+    /// The row that it counts towards.
+    #[serde(flatten)]
+    pub row: Row,
+    /// The syscall as a person would write it; on another surface, the one that the thread is in.
+    pub call: Option<Text>,
+    pub args: Option<[u64; 6]>,
+    /// Those of the call's arguments that are paths.
+    pub paths: Vec<Text>,
+    /// What a syscall returned.
+    pub result: Option<i64>,
+    /// With `--latency`: the upper edge of its bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_ns: Option<u64>,
+    /// Kernel functions, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<Text>,
 }

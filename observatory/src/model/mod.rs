@@ -9,7 +9,7 @@ mod row;
 mod setting;
 
 pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileges, StackId};
-pub use event::{Millis, Refusal, TaskChange, TaskEvent};
+pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
 pub use gap::{Gap, GapKind, Unobserved};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};

@@ -92,3 +92,17 @@ pub struct Sandbox {
     #[serde(default)]
     pub roles_inferred: bool,
 }
+
+impl Sandbox {
+    /// One whose phases come from its runtime's rules.
+    pub fn inferred(id: SandboxId, runtime: Text, version: Option<Text>) -> Self {
+        Self {
+            id,
+            runtime,
+            version,
+            settings: Vec::new(),
+            phases: PhaseSource::Inferred,
+            roles_inferred: false,
+        }
+    }
+}

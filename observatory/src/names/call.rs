@@ -1,7 +1,11 @@
 //! Writes a syscall as a person would: `ioctl(7, KVM_RUN, 0)`.
 
+use std::{collections::HashMap, sync::LazyLock};
+
 use super::detail;
 use crate::{model::Abi, text::Text};
+
+const AT_FDCWD: u64 = 0xffff_ff9c;
 
 /// Calls by their number of arguments. Any other is shown with all six registers.
 const ARITY: [&str; 6] = [
@@ -35,9 +39,45 @@ const ARITY: [&str; 6] = [
      move_mount fsconfig mount_setattr msgrcv setxattr lsetxattr fsetxattr kcmp",
 ];
 
+/// Calls by the positions of their paths. The kernel programs know these five shapes.
+const PATHS: [(&[usize], &str); 5] = [
+    (
+        &[0],
+        "open creat stat lstat access execve chdir chroot mkdir rmdir unlink readlink chmod chown \
+            lchown truncate mknod statfs umount2 swapon swapoff acct utime utimes setxattr lsetxattr \
+            getxattr lgetxattr listxattr llistxattr removexattr lremovexattr memfd_create fsopen \
+            delete_module",
+    ),
+    (
+        &[1],
+        "openat openat2 newfstatat statx faccessat faccessat2 execveat mkdirat mknodat unlinkat \
+            readlinkat fchmodat fchmodat2 fchownat utimensat name_to_handle_at open_tree fspick \
+            mount_setattr inotify_add_watch quotactl",
+    ),
+    (&[0, 1], "rename link symlink mount pivot_root add_key request_key"),
+    (&[0, 2], "symlinkat"),
+    (&[1, 3], "renameat renameat2 linkat move_mount"),
+];
+
+fn by_call<T: Copy>(
+    lists: impl IntoIterator<Item = (T, &'static str)>,
+) -> HashMap<&'static str, T> {
+    lists
+        .into_iter()
+        .flat_map(|(value, calls)| calls.split(' ').map(move |call| (call, value)))
+        .collect()
+}
+
+/// The positions of the arguments that are paths, or names like them.
+pub fn path_arguments(syscall: &str) -> &'static [usize] {
+    static POSITIONS: LazyLock<HashMap<&str, &[usize]>> = LazyLock::new(|| by_call(PATHS));
+    POSITIONS.get(syscall).copied().unwrap_or_default()
+}
+
 /// `paths` holds the strings that were read for some of the arguments, by their position.
 pub fn call(abi: Abi, syscall: &str, args: [u64; 6], paths: &[(usize, Text)]) -> Text {
-    let arity = ARITY.iter().position(|calls| calls.split(' ').any(|call| call == syscall));
+    static ARITIES: LazyLock<HashMap<&str, usize>> = LazyLock::new(|| by_call((0..).zip(ARITY)));
+    let arity = ARITIES.get(syscall).copied();
     let fields = detail::on(abi, syscall)
         .filter(|detail| !detail.indirect)
         .map_or(&[][..], |detail| detail.fields);
@@ -45,6 +85,11 @@ pub fn call(abi: Abi, syscall: &str, args: [u64; 6], paths: &[(usize, Text)]) ->
     let show = |(position, &value): (usize, &u64)| {
         if let Some((_, path)) = paths.iter().find(|(at, _)| *at == position) {
             return format!("\"{}\"", path.replace('"', "\\\""));
+        }
+        if value & u64::from(u32::MAX) == AT_FDCWD
+            && path_arguments(syscall).contains(&(position + 1))
+        {
+            return "AT_FDCWD".to_owned();
         }
         let Some(field) = fields.iter().find(|field| usize::from(field.arg) == position) else {
             return number(value);
@@ -79,6 +124,6 @@ mod tests {
             "socket(AF_UNIX, SOCK_STREAM|0x80000, 0)"
         );
         let open = call(Abi::X86_64, "openat", [0xffff_ff9c, 1, 0, 0, 0, 0], &[(1, "/x".into())]);
-        assert_eq!(open, "openat(-100, \"/x\", 0, 0)");
+        assert_eq!(open, "openat(AT_FDCWD, \"/x\", 0, 0)");
     }
 }

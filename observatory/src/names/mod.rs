@@ -15,7 +15,7 @@ pub mod detail;
 mod ioctl;
 mod syscall;
 
-pub use call::call;
+pub use call::{call, path_arguments};
 pub use syscall::{syscall, syscall_number, syscalls};
 
 use crate::text::Text;

@@ -13,6 +13,7 @@ mod selection;
 mod side_by_side;
 mod summary;
 mod table;
+pub mod trace;
 
 pub use data::{csv, json};
 pub use listing::{Layout, Order, listing};

@@ -10,6 +10,12 @@ pub struct File {
     pub runtime: String,
     /// The role of the command that `run` starts.
     pub start: String,
+    /// For `--next`: a command line starts a sandbox only if it has one of these words.
+    #[serde(default)]
+    pub start_words: Vec<String>,
+    /// A running sandbox is several process trees, each with the sandbox's id as its last argument.
+    #[serde(default)]
+    pub joined_by_id: bool,
     #[serde(default, rename = "role")]
     pub roles: BTreeMap<String, RoleTraits>,
     #[serde(rename = "rule")]

@@ -1,6 +1,7 @@
 //! Role and phase rules: one file per runtime, compiled into the table that the kernel programs run.
 
 mod file;
+mod late;
 
 use std::{fs, path::Path};
 
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use observatory_common::kernel::{self, Identity, Name, RoleId, Shared, Traits, Trigger};
 
 use self::file::{File, On};
+pub use self::late::Facts;
 use crate::{input, model::Role, text::Text};
 
 macro_rules! built_in {

@@ -8,7 +8,7 @@ use std::{
     io::{self, PipeWriter, Write},
     path::{Path, PathBuf},
     process::{Child, Command},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread::{self, JoinHandle},
 };
 
@@ -17,7 +17,7 @@ use observatory_common::kernel::Identity;
 
 use self::sink::Sink;
 use crate::{
-    collect::{self, Clock, Collector, Control, Tap},
+    collect::{self, Clock, Collector, Control, Tap, TraceFilter, lock},
     footprint::{Live, Run},
     kfunc::{Gate, Tracer},
     model::{Gap, GapKind, Header, Millis, Mode, Phase, PhaseSource, RunId, Sandbox, SandboxId},
@@ -52,10 +52,6 @@ pub struct Session {
     pump: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
     /// The identity of the commands that start each marked sandbox.
     starters: Mutex<HashMap<SandboxId, Identity>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Session {
@@ -135,21 +131,31 @@ impl Session {
         version: Option<Text>,
         settings: Vec<Text>,
     ) -> Result<SandboxId> {
-        let id = self.control.open_sandbox(true)?;
+        let id = self.describe_sandbox(Sandbox {
+            id: SandboxId::OUTSIDE,
+            runtime: runtime.into(),
+            version,
+            settings,
+            phases: PhaseSource::Marked,
+            roles_inferred: false,
+        })?;
         let starter = self.control.rules.start(runtime, id.0);
         lock(&self.starters)
             .insert(id, starter.with_context(|| format!("there are no role rules for {runtime}"))?);
-        let (runtime, phases) = (runtime.into(), PhaseSource::Marked);
-        self.note(Record::Sandbox(Sandbox {
-            id,
-            runtime,
-            version,
-            settings,
-            phases,
-            roles_inferred: false,
-        }));
+        Ok(id)
+    }
+
+    /// Opens a sandbox, in set-up, as described but for its id.
+    pub(crate) fn describe_sandbox(&self, sandbox: Sandbox) -> Result<SandboxId> {
+        let id = self.control.open_sandbox(sandbox.phases == PhaseSource::Marked)?;
+        self.note(Record::Sandbox(Sandbox { id, ..sandbox }));
         self.mark(id, Phase::Setup, None);
         Ok(id)
+    }
+
+    /// Streams single events. The session's scope must be `traceable`.
+    pub fn trace(&self, filter: TraceFilter) -> Result<collect::Tracer> {
+        collect::Tracer::start(self.control.clone(), self.clock, filter)
     }
 
     /// Starts a command of the sandbox's runtime, and follows it from its `execve` on.
@@ -214,7 +220,8 @@ impl Session {
     /// Ends the run. `status` is that of the command or runtime, as a shell gives it.
     pub fn finish(&self, status: Option<u8>) -> Result<Run> {
         self.stop();
-        if self.alive() > 0 {
+        let is_said = self.live.read(|run| run.gaps().any(|gap| gap.kind == GapKind::Interrupted));
+        if self.alive() > 0 && !is_said {
             let why = "the recording ended while watched tasks still ran";
             self.note(Record::Gap(Gap {
                 count: Some(self.alive()),

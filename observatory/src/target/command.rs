@@ -8,13 +8,18 @@ use std::{
     process::{Child, Command, ExitStatus},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::Pid,
+    unistd::{Pid, User},
 };
 
-use crate::{session::Session, text::Text};
+use super::{running, version::Installed};
+use crate::{
+    model::{Sandbox, SandboxId},
+    session::Session,
+    text::Text,
+};
 
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -51,6 +56,26 @@ pub fn parse(words: &[OsString]) -> Result<Command, NotStarted> {
     Ok(command)
 }
 
+/// Makes the command run as a user, named or numbered, with that user's own group and no other.
+pub fn run_as(command: &mut Command, user: &str) -> Result<()> {
+    let known = match user.parse::<u32>() {
+        Ok(uid) => User::from_uid(uid.into())?,
+        Err(_) => User::from_name(user)?,
+    };
+    match (known, user.parse()) {
+        (Some(known), _) => command
+            .env("HOME", known.dir)
+            .env("USER", &known.name)
+            .uid(known.uid.into())
+            .gid(known.gid.into()),
+        (None, Ok(id)) => command.uid(id).gid(id),
+        (None, Err(_)) => {
+            bail!("there is no user {}; give a name from /etc/passwd, or a uid", Text::from(user))
+        }
+    };
+    Ok(())
+}
+
 pub fn describe(command: &Command) -> Text {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words: Vec<_> = [program].into_iter().chain(command.get_args()).collect();
@@ -65,7 +90,23 @@ pub struct Started {
 impl Started {
     pub fn spawn(session: &Session, mut command: Command) -> Result<Self> {
         let program = PathBuf::from(command.get_program());
-        let identity = session.control().identity_of(&program)?;
+        let (control, name) = (session.control(), running::name_of(&program));
+        let opened = control
+            .rules
+            .opened_by(&name)
+            .and_then(|role| Some((role, control.rules.describe(role)?.0)));
+        let identity = match opened {
+            Some((role, runtime)) => {
+                let version = Installed::default().of_program(runtime, &program);
+                let id = session.describe_sandbox(Sandbox::inferred(
+                    SandboxId::OUTSIDE,
+                    runtime.clone(),
+                    version,
+                ))?;
+                control.rules.identity(role, id.0)
+            }
+            None => running::outside(control.program_role(name)),
+        };
         let child = session
             .spawn(identity, &mut command)
             .map_err(|error| NotStarted::new(&program, &error))?;

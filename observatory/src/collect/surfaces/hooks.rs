@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use observatory_common::kernel::surface::{Argument, HookCookie};
 
+use super::Scope;
 use crate::{collect::btf::Btf, names, text::Text};
 
 const PREFIX: &str = "security_";
@@ -98,17 +99,14 @@ impl Hook {
 }
 
 /// The hooks to watch. A `security_*` function that calls no hook, as SELinux's own do, is left out.
-pub fn choose(btf: &Btf, all: bool) -> Vec<Hook> {
+pub fn choose(btf: &Btf, scope: &Scope) -> Vec<Hook> {
     let known: HashSet<&str> = btf.members("security_list_options").collect();
     let hook = |(function, has_verdict): (&str, bool)| {
         let own = &function[PREFIX.len()..];
         let renamed = RENAMED.iter().find(|(from, _)| *from == own).map_or(own, |(_, to)| to);
         let name = *known.get(renamed).or_else(|| known.get(format!("{own}_security").as_str()))?;
-        (all || DEFAULT.contains(&name)).then(|| Hook {
-            name: name.into(),
-            function: function.to_owned(),
-            has_verdict,
-        })
+        (scope.all_hooks || DEFAULT.contains(&name) || scope.more_hooks.contains(name))
+            .then(|| Hook { name: name.into(), function: function.to_owned(), has_verdict })
     };
     let mut hooks: Vec<Hook> = btf.functions(PREFIX).filter_map(hook).collect();
     hooks.sort_by(|a, b| a.function.cmp(&b.function));

@@ -29,6 +29,12 @@ pub struct Scope {
     pub surfaces: Option<BTreeSet<Surface>>,
     /// Every LSM hook, rather than the default set.
     pub all_hooks: bool,
+    /// Hooks to watch beside the default set.
+    pub more_hooks: BTreeSet<Text>,
+    /// Single events may be streamed. It costs memory, and a little on each call.
+    pub traceable: bool,
+    /// The target is not a command of ours.
+    pub attaches: bool,
 }
 
 impl Scope {
@@ -59,7 +65,7 @@ struct Attacher<'a> {
     shared: &'a Shared,
     btf: &'a Btf<'a>,
     mode: Mode,
-    all_hooks: bool,
+    scope: &'a Scope,
     links: Links,
     lexicon: MutexGuard<'a, Lexicon>,
     coverage: Coverage,
@@ -72,21 +78,12 @@ pub(super) fn attach<'a>(
     control: &'a Control,
     btf: &'a Btf<'a>,
     mode: Mode,
-    scope: &Scope,
+    scope: &'a Scope,
 ) -> (Links, Coverage) {
-    let (shared, lexicon, all_hooks) = (control.shared(), control.lexicon(), scope.all_hooks);
+    let (shared, lexicon) = (control.shared(), control.lexicon());
     let (links, coverage) = Default::default();
-    let mut attacher = Attacher {
-        programs,
-        shared,
-        btf,
-        mode,
-        all_hooks,
-        links,
-        lexicon,
-        coverage,
-        no_fexit: None,
-    };
+    let mut attacher =
+        Attacher { programs, shared, btf, mode, scope, links, lexicon, coverage, no_fexit: None };
     attacher.coverage.observed.insert(Surface::Syscall);
     if mode == Mode::Lean {
         let why = "--lean sees only the entry of a call, and a refused call never enters";
@@ -122,7 +119,7 @@ pub(super) fn attach<'a>(
 
 impl Attacher<'_> {
     fn lsm(&mut self) -> Result<()> {
-        let (hooks, mut failed) = (hooks::choose(self.btf, self.all_hooks), Vec::new());
+        let (hooks, mut failed) = (hooks::choose(self.btf, self.scope), Vec::new());
         ensure!(
             !hooks.is_empty(),
             "this kernel has no security hooks; boot one with CONFIG_SECURITY=y"
@@ -153,7 +150,7 @@ impl Attacher<'_> {
                 "the kernel would not attach to these hooks",
             );
         }
-        if !self.all_hooks {
+        if !self.scope.all_hooks {
             let why = format!(
                 "{} hooks were watched; --all-hooks watches them all",
                 self.coverage.hooks.len()

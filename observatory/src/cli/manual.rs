@@ -1,0 +1,33 @@
+//! `observatory manual`: what a package needs beside the binary.
+
+use std::{fs, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Gets the folders `man` and `completions`
+    folder: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let write = || {
+        let (man, completions) = (args.folder.join("man"), args.folder.join("completions"));
+        fs::create_dir_all(&man)?;
+        fs::create_dir_all(&completions)?;
+        clap_mangen::generate_to(super::Cli::command().disable_help_subcommand(true), man)?;
+        [Shell::Bash, Shell::Fish, Shell::Zsh].into_iter().try_for_each(|shell| {
+            clap_complete::generate_to(
+                shell,
+                &mut super::Cli::command(),
+                "observatory",
+                &completions,
+            )
+            .map(drop)
+        })
+    };
+    write().with_context(|| format!("cannot write to {}", args.folder.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,115 @@
+//! Running processes, as /proc shows them. Any of them may be gone by the next read.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub name: Vec<u8>,
+    /// In clock ticks since boot. With the pid, it names a process for good.
+    pub started: u64,
+}
+
+pub struct Thread {
+    pub tid: u32,
+    pub name: Vec<u8>,
+}
+
+fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Every process but ourselves, by pid.
+pub fn all() -> Result<BTreeMap<u32, Process>> {
+    let own = std::process::id();
+    ensure!(
+        fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own.to_string())),
+        "/proc belongs to another pid namespace; mount one for this namespace"
+    );
+    Ok(numbered("/proc")
+        .filter(|&pid| pid != own)
+        .filter_map(Process::read)
+        .map(|process| (process.pid, process))
+        .collect())
+}
+
+/// A line of a task's `status` file.
+pub fn status(id: u32, field: &str) -> Option<u32> {
+    let bytes = fs::read(format!("/proc/{id}/status")).ok()?;
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().parse().ok())
+}
+
+pub fn pid_namespace(pid: u32) -> Option<u64> {
+    Some(fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?.ino())
+}
+
+/// The folder of a process's cgroup v2.
+pub fn cgroup(pid: u32) -> Option<PathBuf> {
+    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    Some(cgroup_root()?.join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
+/// Where cgroup v2 is mounted.
+pub fn cgroup_root() -> Option<PathBuf> {
+    let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
+    mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, folder, "cgroup2", ..] => Some(folder.into()),
+        _ => None,
+    })
+}
+
+/// The processes in a cgroup and in those below it.
+pub fn in_cgroup(folder: &Path) -> Vec<u32> {
+    let own = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    let below =
+        fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    own.lines()
+        .filter_map(|line| line.parse().ok())
+        .chain(below.flat_map(|entry| in_cgroup(&entry.path())))
+        .collect()
+}
+
+impl Process {
+    pub fn read(pid: u32) -> Option<Self> {
+        const PARENT: usize = 1;
+        const STARTED: usize = 19;
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name may hold anything, brackets too.
+        let (open, close) = (
+            stat.iter().position(|&byte| byte == b'(')?,
+            stat.iter().rposition(|&byte| byte == b')')?,
+        );
+        let fields: Vec<&str> =
+            str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().collect();
+        Some(Self {
+            pid,
+            parent: fields.get(PARENT)?.parse().ok()?,
+            name: stat.get(open + 1..close)?.to_vec(),
+            started: fields.get(STARTED)?.parse().ok()?,
+        })
+    }
+
+    pub fn threads(&self) -> Vec<Thread> {
+        let read = |tid| {
+            let mut name = fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).ok()?;
+            name.pop();
+            Some(Thread { tid, name })
+        };
+        numbered(format!("/proc/{}/task", self.pid)).filter_map(read).collect()
+    }
+
+    pub fn arguments(&self) -> Vec<Vec<u8>> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        line.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(<[u8]>::to_vec).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! Container engines and host-wide discovery. These look at the whole host, so they run in the lab.
+
+use std::{
+    fs,
+    process::{Child, Stdio},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use observatory::{
+    footprint::Run,
+    model::{GapKind, Phase},
+    target::discover,
+};
+
+use super::Recorder;
+use crate::{
+    counting::expect::{assert_gaps, syscalls},
+    support::{Output, Scratch, wait_until},
+};
+
+/// A Docker daemon of the test's own, with no network, and one image made from busybox.
+struct Docker<'a> {
+    scratch: &'a Scratch,
+    daemon: Child,
+}
+
+impl<'a> Docker<'a> {
+    fn start(scratch: &'a Scratch) -> Self {
+        let mut daemon = scratch.program("dockerd");
+        daemon.args([
+            "--bridge=none",
+            "--iptables=false",
+            "--ip6tables=false",
+            "--storage-driver=vfs",
+            "--data-root",
+        ]);
+        let daemon = daemon
+            .arg(scratch.path("docker"))
+            .stderr(fs::File::create(scratch.path("dockerd.log")).unwrap());
+        let mut docker = Self { scratch, daemon: daemon.spawn().unwrap() };
+        wait_until("Docker answers", || {
+            assert!(
+                docker.daemon.try_wait().unwrap().is_none(),
+                "{}",
+                fs::read_to_string(scratch.path("dockerd.log")).unwrap()
+            );
+            fs::read_to_string(scratch.path("dockerd.log")).unwrap().contains("API listen on")
+        });
+        busybox_root(scratch);
+        Output::of(scratch.program("tar").args(["-cf", "image.tar", "-C", "rootfs", "."])).exits(0);
+        docker.run("import image.tar box");
+        docker
+    }
+
+    fn run(&self, words: &str) {
+        Output::of(self.scratch.program("docker").args(words.split(' '))).exits(0);
+    }
+}
+
+impl Drop for Docker<'_> {
+    fn drop(&mut self) {
+        let _ = kill(Pid::from_raw(self.daemon.id().cast_signed()), Signal::SIGTERM);
+        let _ = self.daemon.wait();
+    }
+}
+
+fn busybox_root(scratch: &Scratch) {
+    fs::create_dir(scratch.path("rootfs")).unwrap();
+    fs::copy(which::which("busybox").unwrap(), scratch.path("rootfs/busybox")).unwrap();
+}
+
+fn guest_calls(run: &Run, name: &str) -> u64 {
+    let rows = syscalls(run)
+        .filter(|(row, _)| row.role.is_guest() && row.phase == Phase::Workload && row.name == name);
+    rows.map(|(_, count)| count).sum()
+}
+
+/// `filtered` and `allowed` of the guest's ceiling, as `show` gives them.
+fn guest_ceiling(scratch: &Scratch, file: &str) -> (bool, Vec<String>) {
+    let shown = scratch.run(&["show", file, "--format", "json"]).exits(0).json();
+    let guests: Vec<_> = shown["ceilings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|ceiling| ceiling["role"] == "guest")
+        .collect();
+    assert_eq!(guests.len(), 1);
+    (
+        guests[0]["filtered"] == true,
+        serde_json::from_value(guests[0]["allowed"].clone()).unwrap_or_default(),
+    )
+}
+
+pub fn docker_containers_are_recorded_with_their_execs_and_filters() {
+    let scratch = Scratch::new();
+    let docker = Docker::start(&scratch);
+    let next = Recorder::attach(&scratch, "next.obs", &["--next", "runc"]);
+    Output::of(scratch.program("runc").arg("--version")).exits(0);
+    docker.run("run --detach --network=none --name plain box /busybox sleep 3600");
+    let late = Recorder::attach(&scratch, "late.obs", &["--container", "plain"]);
+    docker.run("exec plain /busybox sync");
+    docker.run("run --detach --network=none --privileged --name wide box /busybox sleep 3600");
+    docker.run("exec wide /busybox sync");
+    let wide = Recorder::attach(&scratch, "wide.obs", &["--container", "wide"]);
+    docker.run("kill plain wide");
+
+    let (next, late, wide) = (next.wait(&scratch), late.wait(&scratch), wide.wait(&scratch));
+    assert_gaps(&next, &[]);
+    assert_gaps(&late, &[GapKind::LateAttach]);
+    assert_eq!([&next, &late, &wide].map(|run| guest_calls(run, "sync")), [1, 1, 0]);
+    assert_eq!(
+        [&next, &late].map(|run| (run.sandboxes.len(), run.sandbox().unwrap().roles_inferred)),
+        [(1, false), (1, true)]
+    );
+    assert!(syscalls(&next).any(|(row, _)| row.name == "pivot_root" && row.phase == Phase::Setup));
+    for file in ["next.obs", "late.obs"] {
+        let (filtered, allowed) = guest_ceiling(&scratch, file);
+        assert!(
+            filtered && allowed.contains(&"sync".into()) && !allowed.contains(&"keyctl".into())
+        );
+    }
+    assert!(!guest_ceiling(&scratch, "wide.obs").0);
+}
+
+pub fn running_sandboxes_are_found_and_attached_by_id() {
+    let scratch = Scratch::new();
+    busybox_root(&scratch);
+    Output::of(scratch.program("runc").arg("spec")).exits(0);
+    let mut spec: serde_json::Value =
+        serde_json::from_slice(&fs::read(scratch.path("config.json")).unwrap()).unwrap();
+    spec["process"]["args"] = serde_json::json!(["/busybox", "cat"]);
+    spec["process"]["terminal"] = false.into();
+    scratch.write("config.json", spec.to_string());
+
+    for (runtime, flags, roles) in [
+        ("runc", &[][..], &["guest"][..]),
+        ("runsc", &["--network=none"], &["gofer", "sentry", "stub"]),
+    ] {
+        let id = format!("found-{runtime}");
+        let mut launcher = scratch.program(runtime);
+        let mut launcher =
+            launcher.args(flags).args(["run", &id]).stdin(Stdio::piped()).spawn().unwrap();
+        let is_running =
+            || Output::of(scratch.program(runtime).args(["state", &id])).stdout.contains("running");
+        wait_until("the container runs", is_running);
+        let found =
+            discover().unwrap().into_iter().find(|running| running.name == id.as_str()).unwrap();
+        assert_eq!((&*found.runtime, found.filtered_threads > 0), (runtime, runtime == "runsc"));
+        assert!(found.version.is_some());
+
+        let recorder = Recorder::attach(&scratch, "out.obs", &["--container", &id[..id.len() - 1]]);
+        assert!(launcher.wait().unwrap().success());
+        let run = recorder.wait(&scratch);
+        assert_eq!(run.sandboxes.len(), 1);
+        for role in roles {
+            assert!(run.confinement().any(|group| *group.role == **role), "no {role}");
+        }
+    }
+    scratch
+        .run(&["record", "--container", "nobody"])
+        .exits(125)
+        .complains("no running container is named nobody");
+}
