@@ -55,6 +55,10 @@ struct RuntimeFinding {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    // What would be a warning elsewhere is the result here.
+    if log::max_level() == log::LevelFilter::Warn {
+        log::set_max_level(log::LevelFilter::Error);
+    }
     let findings = examine();
     super::print(&match args.format {
         Format::Text => text(&findings),

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
-    Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
+    Ebpf, EbpfLoader, Endianness,
     maps::{Map, MapData},
     programs::{BtfTracePoint, FExit, Iter, Program, ProgramError, TracePoint},
 };
@@ -82,11 +82,6 @@ impl Programs {
         let ebpf = EbpfLoader::new()
             .btf(None)
             .allow_unsupported_maps()
-            .verifier_log_level(if verbose {
-                VerifierLogLevel::default()
-            } else {
-                VerifierLogLevel::DISABLE
-            })
             .override_global("OFFSETS", offsets.as_slice(), true)
             .override_global("CONFIG", &config, true)
             .map_max_entries("SLOTS", cpus * 2 * Slot::PER_TABLE)
@@ -111,8 +106,7 @@ impl Programs {
 
     pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
-        program
-            .load(tracepoint, &self.btf)
+        patiently(|| program.load(tracepoint, &self.btf))
             .and_then(|()| program.attach())
             .map_err(|error| host::refused(&format!("attach to {tracepoint}"), &error))?;
         log::debug!(
@@ -126,7 +120,8 @@ impl Programs {
     pub fn link_fexit(&mut self, name: &str, function: &str, cookie: u64) -> Result<Attached> {
         let program: &mut FExit = program(&mut self.ebpf, name)?;
         let what = format!("attach to {function}");
-        program.load(function, &self.btf).map_err(|error| host::refused(&what, &error))?;
+        patiently(|| program.load(function, &self.btf))
+            .map_err(|error| host::refused(&what, &error))?;
         self.link(name, &what, |program| sys::link_fexit(program, cookie))
     }
 
@@ -134,7 +129,7 @@ impl Programs {
     pub fn link_tracepoint(&mut self, name: &str, id: u64) -> Result<Attached> {
         let program: &mut TracePoint = program(&mut self.ebpf, name)?;
         let what = format!("attach to {name}");
-        program.load().map_err(|error| host::refused(&what, &error))?;
+        patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
         self.link(name, &what, |program| sys::link_tracepoint(program, id))
     }
 
@@ -158,7 +153,8 @@ impl Programs {
 
     pub fn task_iterator(&mut self, name: &str) -> Result<TaskIterator> {
         let program: &mut Iter = program(&mut self.ebpf, name)?;
-        program.load("task", &self.btf).map_err(|error| host::refused(LISTING, &error))?;
+        patiently(|| program.load("task", &self.btf))
+            .map_err(|error| host::refused(LISTING, &error))?;
         sys::link_iterator(program.fd()?.as_fd())
             .map(TaskIterator)
             .map_err(|error| host::refused(LISTING, &error))
@@ -212,6 +208,19 @@ where
         .program_mut(name)
         .with_context(|| format!("there is no kernel program {name}"))?
         .try_into()?)
+}
+
+/// The verifier gives up when a signal comes, be it Ctrl-C or a stop.
+fn patiently(mut load: impl FnMut() -> Result<(), ProgramError>) -> Result<(), ProgramError> {
+    const RETRIES: usize = 20;
+    for _ in 0..RETRIES {
+        match load() {
+            Err(ProgramError::LoadError { io_error, .. })
+                if io_error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return result,
+        }
+    }
+    load()
 }
 
 fn offsets(btf: &Btf) -> Result<Vec<u32>> {

@@ -134,6 +134,7 @@ impl Attacher<'_> {
                 }
             }
         }
+        ensure!(failed.len() < hooks.len(), "the kernel would attach to no hook; -v says why");
         self.prove(SurfaceCode::LSM)?;
         self.programs.attach("softirq_exit")?;
         self.programs.attach("softirq_entry")?;
