@@ -163,9 +163,10 @@ fn an_overflow_is_a_gap_and_a_killed_recorder_is_cleared() {
     let start = |file: &str, script: &str, command: &[String]| {
         let mut record = scratch.command(&["record", "-o", file]);
         record.args(FLAGS).args(["--", "sh", "-c", script, "sh"]).args(command);
-        record.env("OBSERVATORY_KFUNC_KIB", "256").stdin(Stdio::piped()).stderr(Stdio::null());
+        record.env("OBSERVATORY_KFUNC_KIB", "256").stdin(Stdio::piped()).stderr(Stdio::piped());
         let recorder = record.spawn().unwrap();
-        wait_until("the recording starts", || scratch.path(file).exists());
+        let recording = || fs::read_to_string(scratch.path(file)).unwrap_or_default();
+        wait_until("the recorder has settled", || recording().matches(r#"{"tick""#).count() > 4);
         let instance = instances_of(recorder.id()).pop_first().unwrap();
         (recorder, instance)
     };
@@ -176,8 +177,8 @@ fn an_overflow_is_a_gap_and_a_killed_recorder_is_cleared() {
 
     // The recorder is stopped while the subject works, so that the buffer cannot be read.
     let script = "read -r line; kill -STOP $PPID; \"$@\"; kill -CONT $PPID";
-    let (mut next, own) = start("next.obs", script, &subject("known-functions", &[]));
-    assert!(next.wait().unwrap().success());
+    let (next, own) = start("next.obs", script, &subject("known-functions", &[]));
+    Output::from(next.wait_with_output().unwrap()).exits(0);
     assert!(!left.exists() && !own.exists());
 
     let run = scratch.open("next.obs");
