@@ -18,6 +18,14 @@ use crate::{
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
 
+/// What `observatory manual` writes, and where each belongs under `share`.
+const MANUAL: [(&str, &str); 4] = [
+    ("man", "man/man1"),
+    ("completions/observatory.bash", "bash-completion/completions/observatory"),
+    ("completions/observatory.fish", "fish/vendor_completions.d/observatory.fish"),
+    ("completions/_observatory", "zsh/vendor-completions/_observatory"),
+];
+
 pub fn run() -> Result<ExitCode> {
     tools::require(&[("dpkg-deb", "dpkg"), ("objdump", "binutils")])?;
     let binary = workspace::build_release()?;
@@ -41,7 +49,16 @@ fn install(binary: &Path, prefix: &Path) -> Result<()> {
     fs::copy(binary, prefix.join("bin/observatory"))?;
     command("cp").arg("-R").args(DOCUMENTS).arg(&documents).current_dir(workspace::root()).run()?;
     fs::write(documents.join("THIRD-PARTY-LICENSES"), licences::notices()?)?;
-    command(binary).arg("manual").arg(prefix.join("share")).run()
+
+    let manual = tempfile::tempdir_in(prefix)?;
+    command(binary).arg("manual").arg(manual.path()).run()?;
+    for (made, place) in MANUAL {
+        let place = prefix.join("share").join(place);
+        fs::create_dir_all(place.with_file_name(""))?;
+        fs::rename(manual.path().join(made), place)
+            .with_context(|| format!("no {made} was made"))?;
+    }
+    Ok(())
 }
 
 /// Its one folder is a prefix, so it can be unpacked into /usr/local or used where it lies.

@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that a developer runs besides `cargo build`.
 
+mod bench;
 mod cache;
 mod debian;
 mod demo;
@@ -24,6 +25,8 @@ enum Task {
     Test(test::Args),
     /// Run a command as root in an emulated VM that has KVM and LSM hooks
     Lab(lab::Args),
+    /// Measure what observatory costs, beside other tools
+    Bench(bench::Args),
     /// Build a tarball and a .deb in target/dist
     Dist,
 }
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test(args) => Ok(test::run(&args)),
         Task::Lab(args) => lab::run(&args),
+        Task::Bench(args) => bench::run(&args),
         Task::Dist => dist::run(),
     };
     result.unwrap_or_else(|error| {

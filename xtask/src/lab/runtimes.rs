@@ -1,4 +1,4 @@
-//! The runtimes that the lab brings along, since Debian 12 lacks them or has them too old.
+//! The runtimes that the lab brings along, so that the host need not have them.
 
 use std::{
     fs,
@@ -17,6 +17,9 @@ use crate::{
 
 const LIBKRUN_VERSION: &str = "1.19.7";
 
+/// Unpacked only, so that no daemon is installed on the host.
+const DOCKER: [&str; 3] = ["docker.io", "containerd", "libdevmapper1.02.1"];
+
 pub struct Runtimes {
     /// Folders for PATH.
     pub programs: Vec<PathBuf>,
@@ -29,9 +32,17 @@ impl Runtimes {
         let runsc = package("runsc", Suite::Backports)?;
         let firmware = package("libkrunfw5", Suite::Sid)?;
         let libkrun = cache::entry(&format!("libkrun-{LIBKRUN_VERSION}"), build_libkrun)?;
+        let docker = cache::entry("docker", |root| {
+            let archive = Archive::open(Suite::Bookworm)?;
+            DOCKER.iter().try_for_each(|package| archive.unpack(package, root))
+        })?;
         Ok(Self {
-            programs: vec![runsc.join("usr/bin")],
-            libraries: vec![libkrun, firmware.join("usr/lib/x86_64-linux-gnu")],
+            programs: vec![runsc.join("usr/bin"), docker.join("usr/bin"), docker.join("usr/sbin")],
+            libraries: vec![
+                libkrun,
+                firmware.join("usr/lib/x86_64-linux-gnu"),
+                docker.join("lib/x86_64-linux-gnu"),
+            ],
         })
     }
 }
