@@ -6,6 +6,7 @@ mod tmux;
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
+    process::Stdio,
 };
 
 use nix::{
@@ -16,22 +17,26 @@ use observatory::{footprint::Run, model::GapKind};
 
 pub use self::subjects::SUBJECTS;
 use self::{subjects::OPENING_CALLS, tmux::Tmux};
-use crate::support::{Need, Scratch, Trial, needs_program, observatory, subject, wait_until};
+use crate::support::{
+    Need, Scratch, Trial, needs_lab, needs_program, observatory, subject, wait_until,
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![
-            a_command_is_watched_marked_and_recorded if needs_tmux,
-            a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
-            a_hang_up_ends_the_recording if needs_tmux,
-            a_panic_is_printed_on_a_restored_terminal if needs_tmux,
-            the_window_may_shrink_to_nothing if needs_tmux,
-            a_terminal_of_no_size_is_taken_as_80_by_24 if needs_tmux,
-    a_failed_command_stays_on_screen_as_failed if needs_tmux,
-            a_replay_needs_no_root_and_no_colour if needs_tmux,
-            a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
-            two_runtimes_run_side_by_side if needs_runtimes,
-            without_a_terminal_nothing_is_started,
-        ]
+                a_command_is_watched_marked_and_recorded if needs_tmux,
+                a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
+                one_key_streams_a_row_with_its_kernel_stack if needs_tmux,
+    the_picker_finds_a_container_and_leaves_it_running if needs_discovery,
+    a_hang_up_ends_the_recording if needs_tmux,
+                a_panic_is_printed_on_a_restored_terminal if needs_tmux,
+                the_window_may_shrink_to_nothing if needs_tmux,
+                a_terminal_of_no_size_is_taken_as_80_by_24 if needs_tmux,
+        a_failed_command_stays_on_screen_as_failed if needs_tmux,
+                a_replay_needs_no_root_and_no_colour if needs_tmux,
+                a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
+                two_runtimes_run_side_by_side if needs_runtimes,
+                without_a_terminal_nothing_is_started,
+            ]
 }
 
 fn needs_tmux() -> Need {
@@ -40,6 +45,11 @@ fn needs_tmux() -> Need {
 
 fn needs_runtimes() -> Need {
     ["tmux", "runc", "runsc"].into_iter().try_for_each(needs_program)
+}
+
+/// The picker looks at every process, so it is tried only where they are all ours.
+fn needs_discovery() -> Need {
+    needs_lab().and_then(|()| needs_runtimes())
 }
 
 /// A command at 80 by 24, under a shell that notes its pid, its status and the terminal's modes.
@@ -117,6 +127,35 @@ fn a_command_is_watched_marked_and_recorded() {
     assert!(left.contains(r"\x1b[2Jscribble") && left.contains(" frames: median "), "{left}");
     assert_eq!(calls(&scratch.open("observatory-2.obs"), "getppid"), OPENING_CALLS);
     assert_eq!(screen.file("observatory-1.obs"), "someone's file");
+}
+
+fn one_key_streams_a_row_with_its_kernel_stack() {
+    let scratch = Scratch::new();
+    let screen = Screen::of_unruly(&scratch);
+    let tmux = &screen.tmux;
+    scratch.write("go", "");
+    tmux.press(&["/", "getpgrp", "Enter"]).shows(&["matches 1 of"]);
+    let events = tmux.press(&["t"]).shows(&["getpgrp()"]);
+    assert!(events.contains("none lost") && !events.contains("nanosleep"), "{events}");
+    tmux.shows(&["entry_SYSCALL_64"]);
+    tmux.press(&["q"]);
+    screen.exits(0);
+}
+
+fn the_picker_finds_a_container_and_leaves_it_running() {
+    let scratch = Scratch::new();
+    scratch.write("wait.toml", "rootfs = '/'\n[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'while sleep 0.2; do :; done']\n");
+    let run = ["run", "wait.toml", "--runtime", "runc", "--timeout", "10m"];
+    let mut container = scratch.command(&run).stderr(Stdio::null()).spawn().unwrap();
+    let screen = Screen::of(&scratch, &[observatory(), "top"]);
+    screen.tmux.shows(&["runc", "filtered"]);
+    screen.tmux.press(&["Enter"]).shows(&["INCOMPLETE"]);
+    screen.tmux.shows(&["guest", "■"]);
+    screen.tmux.press(&["q"]);
+    screen.exits(0);
+    assert!(container.try_wait().unwrap().is_none());
+    kill(Pid::from_raw(container.id().cast_signed()), Signal::SIGTERM).unwrap();
+    container.wait().unwrap();
 }
 
 #[track_caller]

@@ -7,19 +7,24 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
 
 use super::watch::{TargetArgs, WatchArgs};
 use crate::{
+    collect::{TraceFilter, Tracer},
     footprint::{Live, Run},
     interrupt,
-    model::GapKind,
-    report::format::plural,
+    model::{GapKind, Row},
+    report::{self, format::plural},
     session::{Options, Session},
-    target::{Progress, Target, Watch},
+    target::{self, Progress, Running, Target, Watch},
     text::Text,
-    tui::{self, Feed, Output, Replay},
+    tui::{self, Choice, Feed, Output, Replay, Stream, Traced},
 };
+
+/// The most events decoded between two looks at the keys. The kernel counts those that overflow.
+const EVENTS_PER_POLL: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,12 +48,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return tui::replay(replay).map(|()| ExitCode::SUCCESS);
     }
     tui::ensure_terminal()?;
-    let Some(target) = target else {
-        bail!("name a recording, or what to watch, as in `-- COMMAND`")
-    };
     interrupt::catch()?;
-    let mut watched =
-        Watched::start(target, Options { output: args.output, ..args.watch.options() })?;
+    let Some(target) = target.map_or_else(pick, |named| Ok(Some(named)))? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut options = Options { output: args.output, ..args.watch.options() };
+    options.scope.traceable = true;
+    let mut watched = Watched::start(target, options)?;
     // Even after a panic, a command of ours is ended and the recording gets its trailer.
     let shown = panic::catch_unwind(AssertUnwindSafe(|| tui::watch(&mut watched)));
     let finished = watched.finish();
@@ -56,6 +62,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     shown.unwrap_or_else(|panic| panic::resume_unwind(panic)).and(finished)?;
     let failed = watched.live.read(|run| run.gaps().any(|gap| gap.kind == GapKind::Failed));
     Ok(u8::from(failed).into())
+}
+
+/// Lets the user choose among the running sandboxes. `None` if they quit instead.
+fn pick() -> Result<Option<Target>> {
+    let mut found = Vec::new();
+    let chosen = tui::pick(&mut || {
+        found = target::discover()?;
+        ensure!(
+            geteuid().is_root() || !found.is_empty(),
+            "other users' sandboxes can be listed only by root; use sudo, or name a recording to replay"
+        );
+        let choice = |running: &Running| Choice {
+            pid: running.pid,
+            runtime: running.runtime.clone(),
+            version: running.version.clone(),
+            name: running.name.clone(),
+            threads: running.threads,
+            filtered_threads: running.filtered_threads,
+        };
+        Ok(found.iter().map(choice).collect())
+    })?;
+    Ok(found.iter().find(|running| Some(running.pid) == chosen).map(Running::target))
 }
 
 /// A target, as the screens see it.
@@ -141,8 +169,25 @@ impl Feed for Watched {
         Ok(words.into())
     }
 
+    fn trace(&mut self, row: &Row) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(self.session()?.trace(TraceFilter::like(row))?))
+    }
+
     fn output(&self) -> Option<&Output> {
         self.output.as_ref()
+    }
+}
+
+impl Stream for Tracer {
+    fn drain(&mut self) -> Vec<Traced> {
+        let events = std::iter::from_fn(|| self.next_event()).take(EVENTS_PER_POLL);
+        events
+            .map(|event| Traced { line: report::trace::line(&event).into(), stack: event.stack })
+            .collect()
+    }
+
+    fn lost(&self) -> u64 {
+        Tracer::lost(self)
     }
 }
 

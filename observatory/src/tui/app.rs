@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ratatui::{buffer::Buffer, style::Style, text::Line};
 
 use super::{
@@ -226,6 +226,10 @@ impl<'a> App<'a> {
     }
 
     fn trace(&mut self) -> Result<()> {
+        if matches!(self.overlay, Some((Overlay::Trace(_), _))) {
+            self.overlay = None;
+            return Ok(());
+        }
         let subject = self.subject();
         let row = match (subject, self.panes.get(self.focus)) {
             (Some(Subject::Item(id)), Some(pane)) => pane.item(id).map(|item| item.row.clone()),
@@ -235,6 +239,7 @@ impl<'a> App<'a> {
             _ => None,
         };
         let row = row.context("select a syscall or a hook first, in view 1, 2, 3 or 4")?;
+        ensure!(row.surface != Surface::Kfunc, "kernel functions are only counted, not streamed");
         let stream = self.feed()?.trace(&row)?;
         self.cover(Overlay::Trace(Trace::new(&row, stream)));
         Ok(())

@@ -25,63 +25,65 @@ use crate::text::Text;
 
 const RESCAN: Duration = Duration::from_secs(2);
 
-/// A running sandbox, and the `target` that stands for it.
+/// A running sandbox.
 #[derive(PartialEq)]
-pub struct Choice<T> {
-    pub target: T,
+pub struct Choice {
     pub pid: u32,
-    pub engine: Text,
+    pub runtime: Text,
     pub version: Option<Text>,
-    pub name: Option<Text>,
-    /// Whether it is filtered, in words.
-    pub filter: Text,
-    /// Whether those words are a warning.
-    pub is_open: bool,
-    pub command: Text,
+    /// Its container's id, or its command line.
+    pub name: Text,
+    pub threads: usize,
+    pub filtered_threads: usize,
 }
 
-type Find<'a, T> = &'a mut dyn FnMut() -> Result<Vec<Choice<T>>>;
+type Find<'a> = &'a mut dyn FnMut() -> Result<Vec<Choice>>;
 
-/// Shows what `find` finds, again every few seconds. `None` if the user quits without choosing.
-pub fn pick<T: Clone + PartialEq>(find: Find<T>) -> Result<Option<T>> {
+/// Shows what `find` finds, again every few seconds. It returns the chosen pid, if any.
+pub fn pick(find: Find) -> Result<Option<u32>> {
     let mut picker = Picker::new(find)?;
     screen::show(Terminal::open()?, &mut picker)?;
     Ok(picker.chosen)
 }
 
-pub struct Picker<'a, T> {
-    find: Find<'a, T>,
-    choices: Vec<Choice<T>>,
+pub struct Picker<'a> {
+    find: Find<'a>,
+    choices: Vec<Choice>,
     age: Duration,
-    list: List<T>,
-    pub(super) chosen: Option<T>,
+    list: List<u32>,
+    pub(super) chosen: Option<u32>,
 }
 
-impl<'a, T: Clone + PartialEq> Picker<'a, T> {
-    pub fn new(find: Find<'a, T>) -> Result<Self> {
+impl<'a> Picker<'a> {
+    pub fn new(find: Find<'a>) -> Result<Self> {
         let choices = find()?;
         Ok(Self { find, choices, age: Duration::ZERO, list: List::default(), chosen: None })
     }
 
-    fn sheet(&self) -> Sheet<T> {
-        const COLUMNS: [Column; 6] = [
+    fn sheet(&self) -> Sheet<u32> {
+        const COLUMNS: [Column; 5] = [
             Column::number("pid"),
             Column::prose("engine"),
             Column::prose("version").spare(2),
+            Column::word("seccomp"),
             Column::prose("name").spare(1),
-            Column::word("filter"),
-            Column::prose("command").spare(3),
         ];
-        let entry = |choice: &Choice<T>| {
+        let entry = |choice: &Choice| {
+            let filter = match (choice.filtered_threads, choice.threads) {
+                (0, _) => Cell::new("NO FILTER", theme::ALARM),
+                (some, all) if some < all => {
+                    Cell::new(format!("{some} of {all} threads"), theme::BAD)
+                }
+                _ => Cell::new("filtered", theme::GOOD),
+            };
             let cells = [
                 Cell::plain(choice.pid).valued(choice.pid.into()),
-                Cell::new(&choice.engine, theme::STRONG),
-                Cell::maybe(choice.version.as_ref(), theme::PLAIN),
-                Cell::maybe(choice.name.as_ref(), theme::PLAIN),
-                Cell::new(&choice.filter, if choice.is_open { theme::ALARM } else { theme::GOOD }),
-                Cell::quiet(&choice.command),
+                Cell::new(&choice.runtime, theme::STRONG),
+                choice.version.as_ref().map_or_else(|| Cell::quiet("not known"), Cell::plain),
+                filter,
+                Cell::plain(&choice.name),
             ];
-            Entry::new(choice.target.clone(), cells)
+            Entry::new(choice.pid, cells)
         };
         Sheet::new("Sandboxes on this host", &COLUMNS, self.choices.iter().map(entry)).when_empty(
             "None is running; one that starts will appear here. To follow a sandbox from its first \
@@ -90,7 +92,7 @@ impl<'a, T: Clone + PartialEq> Picker<'a, T> {
     }
 }
 
-impl<T: Clone + PartialEq> Screen for Picker<'_, T> {
+impl Screen for Picker<'_> {
     fn refresh(&mut self, passed: Duration) -> Result<bool> {
         self.age += passed;
         if self.age < RESCAN {

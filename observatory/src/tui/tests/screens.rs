@@ -74,17 +74,15 @@ fn replays_side_by_side() {
 
 #[test]
 fn picker() {
-    let choice = |pid, engine: &str, filter: &str| Choice {
-        target: pid,
+    let choice = |pid, filtered_threads| Choice {
         pid,
-        engine: engine.into(),
-        version: Some("1.1.5".into()),
-        name: Some(Text::from_bytes(b"web\x1b[2J")),
-        filter: filter.into(),
-        is_open: filter == "none",
-        command: "nginx -g daemon off;".into(),
+        runtime: "runc".into(),
+        version: (pid < 900).then(|| "1.1.5".into()),
+        name: Text::from_bytes(b"web\x1b[2J"),
+        threads: 4,
+        filtered_threads,
     };
-    let mut find = || Ok(vec![choice(400, "runc", "seccomp"), choice(812, "runc", "none")]);
+    let mut find = || Ok(vec![choice(400, 4), choice(812, 0), choice(950, 3)]);
     let mut picker = Picker::new(&mut find).unwrap();
     assert_snapshot!(after(&mut picker, "j"));
     press(&mut picker, "\n");
