@@ -52,6 +52,10 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     }
     let mut alive = BTreeMap::<&Role, usize>::new();
     pane.run.tree.alive().for_each(|thread| *alive.entry(&thread.role).or_default() += 1);
+    // After a late attach, an idle role has threads but no calls.
+    for &role in alive.keys() {
+        by_role.entry(role).or_default();
+    }
     let has_phases = lens.phase.is_none() && pane.run.phase_source() != PhaseSource::None;
 
     let mut by_role = Vec::from_iter(by_role);
