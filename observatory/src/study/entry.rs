@@ -127,7 +127,8 @@ impl Syscalls {
 
 impl RoleFilter {
     fn all_of(run: &Run) -> Option<Vec<Self>> {
-        let exposed = seccomp::roles([run]).into_iter().filter(|group| is_exposed(&group.role));
+        let exposed =
+            seccomp::roles([run]).into_iter().filter(|group| is_exposed(run, &group.role));
         let all: Vec<_> = exposed
             .map(|group| Self {
                 threads: group.threads,

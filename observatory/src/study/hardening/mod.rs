@@ -16,6 +16,7 @@ use crate::{
     model::{Confinement, Gap, GapKind, Namespace, Phase, Role, vocabulary},
     names,
     report::{describe, format::join},
+    runtime::Runtime,
     text::Text,
 };
 
@@ -54,8 +55,10 @@ const SWEEPING_CAPABILITIES: [&str; 6] = [
 ];
 
 /// Whether a role runs guest code or serves it, as opposed to starting and removing the sandbox.
-pub fn is_exposed(role: &Role) -> bool {
-    !matches!(&**role, "runtime" | "init" | "hook" | "jailer")
+pub fn is_exposed(run: &Run, role: &Role) -> bool {
+    let runtime = run.sandbox().and_then(|sandbox| sandbox.runtime.parse::<Runtime>().ok());
+    // A VMM is one process: even the thread that only starts it shares memory with the devices.
+    runtime.is_some_and(Runtime::is_microvm) || !matches!(&**role, "runtime" | "init" | "hook")
 }
 
 /// For each exposed role, whether a layer holds all its threads.
@@ -81,7 +84,7 @@ impl Evidence<'_> {
             return self.pids.clone();
         }
         let mut coverage = Coverage::new();
-        let exposed = || self.run.confinement().filter(|group| is_exposed(&group.role));
+        let exposed = || self.run.confinement().filter(|group| is_exposed(self.run, &group.role));
         // A thread that ends at once leaves no label; the others of its role speak for it.
         let labelled: BTreeSet<_> =
             exposed().filter(|group| group.privileges.label.is_some()).map(|it| &it.role).collect();

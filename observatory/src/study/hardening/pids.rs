@@ -47,7 +47,7 @@ pub fn limited_roles(run: &Run) -> Coverage {
         !ours.starts_with(cgroup) && limit.is_some_and(|it| it.is_ok_and(|it| it.trim() != "max"))
     };
     let mut coverage = Coverage::new();
-    for thread in run.tree.alive().filter(|thread| is_exposed(&thread.role)) {
+    for thread in run.tree.alive().filter(|thread| is_exposed(run, &thread.role)) {
         if let Some(cgroup) = cgroup_of(&thread.pid.to_string()) {
             *coverage.entry(thread.role.clone()).or_insert(true) &=
                 cgroup.ancestors().any(is_limited);
