@@ -48,7 +48,11 @@ impl Driver for Firecracker {
         command.arg("--config-file").arg(site.path("vm.json"));
         // Its log would otherwise land in the middle of the console's lines.
         command.args(["--log-path", "/dev/stderr", "--level", "Error"]);
-        command.args(&plan.settings.flags);
+        for flag in &plan.settings.flags {
+            // It takes a value only as an argument of its own.
+            let pieces = if flag.starts_with("--") { 2 } else { 1 };
+            command.args(flag.splitn(pieces, '='));
+        }
         let settings = vec![guest.kernel.setting(), nested_kvm_setting(plan.settings.nested_kvm)];
         Ok(Launch { command, settings, line: Line::Console, patience: PATIENCE })
     }
