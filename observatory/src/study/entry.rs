@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::{
     HEAVY, LEAKS, LIGHT, PRIMITIVES, SCENARIOS,
-    hardening::{Layer, LayerResult, is_exposed},
+    hardening::{Layer, LayerResult, is_exposed, restricts},
     measurement::{Measurement, trial_name},
 };
 use crate::{
@@ -57,6 +57,7 @@ pub struct Syscalls {
 pub struct RoleFilter {
     pub role: Role,
     pub threads: u64,
+    /// False also for filters that allow every call.
     pub filtered: bool,
     /// How many native syscalls its filters leave open. `None` with no filter, or a lost one.
     pub allowed: Option<usize>,
@@ -132,7 +133,8 @@ impl RoleFilter {
         let all: Vec<_> = exposed
             .map(|group| Self {
                 threads: group.threads,
-                filtered: !matches!(group.filter, Filter::None),
+                filtered: !matches!(group.filter, Filter::None)
+                    && group.ceiling().is_none_or(restricts),
                 allowed: group.used_of_open().map(|(_, open)| open),
                 used: group.used_of_open().map_or(group.used.len(), |(used, _)| used),
                 role: group.role,

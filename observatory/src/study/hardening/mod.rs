@@ -13,10 +13,11 @@ pub use trial::{Trial, host_lacks};
 
 use crate::{
     footprint::Run,
-    model::{Confinement, Gap, GapKind, Namespace, Phase, Role, vocabulary},
+    model::{Abi, Confinement, Gap, GapKind, Namespace, Phase, Role, vocabulary},
     names,
     report::{describe, format::join},
     runtime::Runtime,
+    seccomp::{Access, Ceiling},
     text::Text,
 };
 
@@ -92,7 +93,8 @@ impl Evidence<'_> {
             let is_unread = matches!(layer, Layer::AppArmor | Layer::SeLinux)
                 && group.privileges.label.is_none()
                 && labelled.contains(&group.role);
-            *coverage.entry(group.role.clone()).or_insert(true) &= is_unread || holds(layer, group);
+            *coverage.entry(group.role.clone()).or_insert(true) &=
+                is_unread || holds(layer, group, self.run);
         }
         coverage
     }
@@ -103,11 +105,18 @@ impl Evidence<'_> {
     }
 }
 
-fn holds(layer: Layer, group: &Confinement) -> bool {
+/// A filter that allows every call, as in a glibc build of Firecracker, is as good as none.
+pub fn restricts(ceiling: &Ceiling) -> bool {
+    ceiling.calls(Abi::X86_64).values().any(|rule| rule.access != Access::Allowed)
+}
+
+fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
     let privileges = &group.privileges;
     let label = privileges.label.as_deref().unwrap_or_default();
     match layer {
-        Layer::Seccomp => group.stack.is_some(),
+        Layer::Seccomp => group.stack.is_some_and(|id| {
+            run.stacks.get(&id).is_none_or(|stack| restricts(&Ceiling::of(stack)))
+        }),
         Layer::AppArmor => label.ends_with(" (enforce)") || label.ends_with(" (kill)"),
         Layer::SeLinux => label.split(':').nth(2).is_some_and(|domain| {
             domain.ends_with("_t")
@@ -123,7 +132,9 @@ fn holds(layer: Layer, group: &Confinement) -> bool {
             match sweeping.count() {
                 0 => true,
                 // There they give no power over the host; but a full set has dropped nothing.
-                some => some < SWEEPING_CAPABILITIES.len() && holds(Layer::UserNamespace, group),
+                some => {
+                    some < SWEEPING_CAPABILITIES.len() && holds(Layer::UserNamespace, group, run)
+                }
             }
         }
         Layer::NoNewPrivs => privileges.no_new_privs,
