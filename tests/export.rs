@@ -144,9 +144,10 @@ pub fn run_firecracker_under(scratch: &Scratch, policy: &str, flags: &[&str]) ->
     let compile =
         ["--target-arch", "x86_64", "--input-file", policy, "--output-file", "policy.bpf"];
     Output::of(scratch.program("seccompiler-bin").args(compile)).exits(0);
-    let filter = format!("firecracker=--seccomp-filter={}", scratch.path("policy.bpf").display());
-    let run = ["run", "light", "--runtime", "firecracker", "-o", ".", "--flag", &filter];
-    scratch.run(&[&run, flags].concat())
+    let file = format!("firecracker={}", scratch.path("policy.bpf").display());
+    let filter = ["--flag", "firecracker=--seccomp-filter", "--flag", &file];
+    let run = ["run", "light", "--runtime", "firecracker", "-o", "."];
+    scratch.run(&[&run[..], &filter, flags].concat())
 }
 
 fn firecracker_boots_under_its_export() {

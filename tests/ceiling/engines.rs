@@ -129,12 +129,16 @@ fn firecracker_has_the_ceilings_of_its_policy() {
     let text = fs::read(env::var_os(FIRECRACKER_POLICY).unwrap()).unwrap();
     let policy: Value = serde_json::from_slice(&text).unwrap();
     scratch.write("policy.json", text);
-    // A build against glibc may be stopped by this policy, but not before its filters are in.
-    run_firecracker_under(&scratch, "policy.json", &[]);
-    let run = scratch.open("firecracker.obs");
+    // The policy is written for musl. It stops a glibc build's API thread before the other threads
+    // have their filters, so those are read from a run that has none. Neither run need get far.
+    let record = |flags| {
+        run_firecracker_under(&scratch, "policy.json", flags);
+        scratch.open("firecracker.obs")
+    };
+    let (with_api, without) = (record(&[]), record(&["--flag", "firecracker=--no-api"]));
 
-    for role in ["vmm", "api", "vcpu"] {
-        let group = only_group(&run, role);
+    for (role, run) in [("api", &with_api), ("vmm", &without), ("vcpu", &without)] {
+        let group = only_group(run, role);
         let ceiling = group.ceiling().unwrap();
         let rules = policy[role]["filter"].as_array().unwrap();
         let name = |rule: &Value| rule["syscall"].as_str().unwrap().to_owned();

@@ -96,7 +96,7 @@ impl Ceiling {
             let mut others = (SMALL_NUMBER_BITS..X32_BIT)
                 .map(|bit| summaries[block(bit).0 as usize])
                 .fold(Verdicts::default(), Verdicts::union);
-            let open_by_default = others.access() == Access::Allowed;
+            let open_by_default = others.some_allowed;
             let named: BTreeMap<u32, &str> = names::syscalls(abi).collect();
             let mut calls = BTreeMap::new();
             for number in 0..1 << SMALL_NUMBER_BITS {

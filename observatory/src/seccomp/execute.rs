@@ -17,7 +17,7 @@ use crate::model::FilterStack;
 
 /// The kernel's limit for all the filters of a thread.
 const MAX_STACK_INSTRUCTIONS: usize = 32_768;
-const STEPS: u32 = 4_000_000;
+const STEPS: u32 = 2_400_000;
 const MAX_STATES: usize = 2 * MAX_STACK_INSTRUCTIONS;
 const MAX_STATES_OF_ONE_INSTRUCTION: usize = 64;
 
