@@ -2,7 +2,7 @@
 
 mod bad_input;
 mod faults;
-mod oracles;
+pub mod oracles;
 
 use std::{collections::BTreeSet, fs, os::unix::process::CommandExt, path::Path, process::Command};
 
@@ -44,7 +44,7 @@ fn with_fake_runtime(scratch: &Scratch, script: &str, flags: &[&str]) -> Output 
     scratch.run(&[&run, flags].concat())
 }
 
-fn syscalls(run: &Run, wanted: impl Fn(&Row) -> bool) -> BTreeSet<String> {
+pub fn syscalls(run: &Run, wanted: impl Fn(&Row) -> bool) -> BTreeSet<String> {
     let rows = run.rows().map(|(row, _)| row).filter(|row| row.surface == Surface::Syscall);
     rows.filter(|row| wanted(row)).map(|row| row.name.to_string()).collect()
 }
@@ -74,7 +74,7 @@ fn leftovers(run: &Run) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_nothing_is_left(run: &Run) {
+pub fn assert_nothing_is_left(run: &Run) {
     assert_eq!(leftovers(run), [""; 0]);
 }
 

@@ -27,25 +27,33 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
-fn runc_equals_strace() {
-    let scratch = Scratch::new();
+/// Does `run` under strace, and returns the name and the arguments of each call of the sandbox.
+pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<(String, String)> {
     let mut strace = scratch.program("strace");
     strace.args(["-f", "-qq", "-o", "trace", observatory()]);
-    Output::of(strace.args(["run", "heavy", "--runtime", "runc", "-o", "."])).exits(0);
+    Output::of(strace.args(["run", scenario, "--runtime", runtime, "-o", "."])).exits(0);
 
-    // The sandbox is the task that executes `runc --root`, and every task that is new after that.
+    // The sandbox is the task that executes the runtime, and every task that is new after that.
     let trace = fs::read_to_string(scratch.path("trace")).unwrap();
     let lines: Vec<_> = trace.lines().filter_map(|line| line.split_once(' ')).collect();
-    let starts_runc =
-        |(_, call): &(&str, &str)| call.contains("execve(") && call.contains("\"--root\"");
-    let (before, after) = lines.split_at(lines.iter().position(starts_runc).unwrap());
+    let starts_runtime = |(_, call): &(&str, &str)| {
+        call.contains("execve(")
+            && ["\"--root\"", "\"--api-sock"].iter().any(|it| call.contains(it))
+    };
+    let (before, after) = lines.split_at(lines.iter().position(starts_runtime).unwrap());
     let mut ours: BTreeSet<_> = before.iter().map(|&(tid, _)| tid).collect();
     ours.remove(after[0].0);
     let theirs = after.iter().filter(|(tid, _)| !ours.contains(tid));
-    let names = theirs.filter_map(|(_, call)| Some(call.trim_start().split_once('(')?.0));
+    let calls = theirs.filter_map(|(_, call)| call.trim_start().split_once('('));
     // The rest are signals, resumed calls, and calls of threads that died before strace looked.
-    let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let expected: BTreeSet<_> = names.filter(is_name).map(String::from).collect();
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    calls.filter(|(name, _)| is_name(name)).map(|(name, rest)| (name.into(), rest.into())).collect()
+}
+
+fn runc_equals_strace() {
+    let scratch = Scratch::new();
+    let calls = strace_run(&scratch, "heavy", "runc");
+    let expected: BTreeSet<_> = calls.into_iter().map(|(name, _)| name).collect();
 
     // strace stops a call before seccomp does, so it sees the refused ones too.
     let seen = syscalls(&scratch.open("runc.obs"), |row| row.outcome != Outcome::Intercepted);

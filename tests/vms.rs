@@ -1,7 +1,0 @@
-use crate::support::{Subject, Trial};
-
-pub const SUBJECTS: &[Subject] = &[];
-
-pub fn tests() -> Vec<Trial> {
-    trials![]
-}
