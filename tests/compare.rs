@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use serde_json::json;
 
-use crate::support::{Output, Scratch, Subject, Trial, needs_program, subject};
+use crate::support::{Output, Scratch, Subject, Trial, needs_program, observatory, subject};
 
 pub const SUBJECTS: &[Subject] = &[("planted", planted)];
 
@@ -123,6 +123,9 @@ fn a_baseline_reads_the_same_however_it_was_saved() {
         scratch.write("saved.txt", saved);
         assert_eq!(check(&scratch, "ioctl.obs", "saved.txt").exits(1).stdout, expected);
     }
+    let piped = r#"cat base.txt | "$0" check ioctl.obs --baseline /dev/stdin"#;
+    let piped = Output::of(scratch.program("sh").args(["-c", piped, observatory()]));
+    assert_eq!(piped.exits(1).stdout, expected);
     scratch.write("misspelt.txt", text.replace("syscall ioctl", "syscall iotcl"));
     check(&scratch, "base.obs", "misspelt.txt").exits(2).complains(", line ").complains("ioctl?");
 }
@@ -160,7 +163,6 @@ fn merging_counts_each_run_once() {
     scratch.run(&["show", "all.obs.zst"]).prints("FAILED").prints("in 1 of 3 runs");
 }
 
-/// Gates only the workload: the rest is steady enough for CI, but too slow a thing to prove here.
 fn holds_until_loosened(runtime: &str, loosen: &[&str], news: &str) {
     let scratch = Scratch::new();
     let run = |folder, flags: &[&str]| {

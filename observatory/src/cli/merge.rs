@@ -1,6 +1,10 @@
 //! `observatory merge`: joins recordings into one.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Result;
 
@@ -25,6 +29,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log::warn!("left out {} given more than once: a run counts once", plural(repeats, "run"));
     }
     // The recording itself may be going to standard output.
-    eprint!("{}", report::status(&footprint));
+    let _ = io::stderr().write_all(report::status(&footprint).as_bytes());
     Ok(ExitCode::SUCCESS)
 }

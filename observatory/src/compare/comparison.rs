@@ -152,6 +152,7 @@ impl Comparison {
         let native = self.changes.iter().filter(|change| !is_foreign(change));
         let native: BTreeSet<_> = native.map(key).collect();
         self.changes.retain(|change| !is_foreign(change) || !native.contains(&key(change)));
+        self.excuse_echoes();
         self.changes.sort_by_cached_key(|change| (place(change), change.change));
 
         if self.count(Certainty::Stable) > 0 {
@@ -160,6 +161,21 @@ impl Comparison {
             self.verdict = Verdict::Inconclusive;
         }
         self
+    }
+
+    fn excuse_echoes(&mut self) {
+        // With roles pooled, an echo could be the guest's.
+        let rare = self.with(Certainty::Rare).filter(|call| call.item.role.is_some());
+        let rare: Vec<Change> = rare.cloned().collect();
+        for change in self.changes.iter_mut().filter(|it| it.certainty == Certainty::Stable) {
+            let explains = |call: &Change| {
+                call.change == change.change
+                    && self.rare_lists.iter().any(|list| list.explains(&call.item, &change.item))
+            };
+            if rare.iter().any(explains) {
+                change.certainty = Certainty::Rare;
+            }
+        }
     }
 
     fn with(&self, certainty: Certainty) -> impl Iterator<Item = &Change> {
@@ -257,6 +273,13 @@ impl Comparison {
         for list in &self.rare_lists {
             lines.push(format!("The rare calls of {}:", list.runtime));
             lines.extend(list.groups.iter().map(|group| format!("  {group}")));
+            let excused: Vec<_> =
+                self.with(Certainty::Rare).map(|it| it.item.to_string()).collect();
+            for (call, echoes) in
+                list.echoes.iter().filter(|(call, _)| excused.contains(&call.to_string()))
+            {
+                lines.push(format!("  only beside an excused {call}: {}", join(echoes, ", ")));
+            }
         }
         lines
     }

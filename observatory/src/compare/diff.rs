@@ -25,7 +25,9 @@ pub struct Options {
 
 pub fn diff(before: &Footprint, after: &Footprint, options: &Options) -> Comparison {
     let scope = &options.scope;
-    let [mut before, mut after] = [before, after].map(|side| Inventory::of(side).within(scope));
+    // Which roles a side has is told by their privileges, whatever kinds are asked for.
+    let any_kind = Scope { kinds: Vec::new(), ..scope.clone() };
+    let [mut before, mut after] = [before, after].map(|side| Inventory::of(side).within(&any_kind));
     let mut comparison = Comparison::new(Verdict::Same, before.setting.contrast(&after.setting));
     for (name, side, other) in [("before", &before, &after), ("after", &after, &before)] {
         let spots = side.blind_spots(other).into_iter();
@@ -47,7 +49,7 @@ pub fn diff(before: &Footprint, after: &Footprint, options: &Options) -> Compari
     fold_lone_roles(&mut before, &mut after);
 
     let items: BTreeSet<_> = before.items.keys().chain(after.items.keys()).collect();
-    for item in items {
+    for item in items.into_iter().filter(|item| scope.admits(item)) {
         let pair = Pair::new(item, &before, &after);
         let list = pair.rare_list().filter(|_| !scope.strict);
         for change in pair.changes(options.count_factor) {

@@ -17,6 +17,9 @@ use crate::{
     text::{Text, nearest},
 };
 
+/// How many of a baseline's unused lines are searched for the misspelling of each new item.
+const MOST_SUSPECTS: usize = 500;
+
 pub fn check(footprint: &Footprint, baseline: &Baseline, scope: &Scope) -> Comparison {
     let mut now = Inventory::of(footprint).within(scope);
     let mut accepted = baseline.inventory(&now);
@@ -104,7 +107,7 @@ impl Accepted {
         let present: BTreeSet<_> = now.items.keys().map(folded).collect();
         let is_typed = inventory.setting.runs.is_empty();
         let unmatched = inventory.items.keys().filter(|item| !present.contains(&folded(item)));
-        let unmatched = unmatched.filter(|_| is_typed).cloned().collect();
+        let unmatched = unmatched.filter(|_| is_typed).take(MOST_SUSPECTS).cloned().collect();
         inventory.pool(fold_case);
         let items = || inventory.items.keys();
         let filtered: BTreeSet<_> =

@@ -2,7 +2,11 @@
 //!
 //! The lists are data, in scenarios/noise. A comparison that one of them affects prints it.
 
-use std::{collections::BTreeSet, fmt, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::LazyLock,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +35,8 @@ pub struct RareList {
     pub runtime: Text,
     #[serde(rename(deserialize = "group"))]
     pub groups: Vec<RareGroup>,
+    /// The checks that the kernel makes inside a rare call. They are excused only beside that call.
+    pub echoes: BTreeMap<Text, Vec<Text>>,
 }
 
 /// Calls that have one cause.
@@ -47,6 +53,13 @@ pub struct RareGroup {
 }
 
 impl RareList {
+    /// Whether the kernel makes the check `echo` inside `call`, of the same role and phase.
+    pub(super) fn explains(&self, call: &Item, echo: &Item) -> bool {
+        let echoes = self.echoes.get(call.to_string().as_str());
+        (&call.role, call.phase) == (&echo.role, echo.phase)
+            && echoes.is_some_and(|echoes| echoes.contains(&echo.to_string().into()))
+    }
+
     /// The list, among those of these runtimes, that has this item.
     pub(super) fn covering(
         runtimes: &BTreeSet<Text>,
@@ -117,6 +130,9 @@ mod tests {
     fn no_list_covers_the_guest_or_a_call_behind_a_primitive() {
         assert!(primitive::behind(&Row::new("sentry", Surface::Syscall, "ptrace")).is_some());
         assert!(!listed().is_empty());
+        for echo in LISTS.iter().flat_map(|list| list.echoes.values().flatten()) {
+            assert!(echo.starts_with("capability ") || echo.starts_with("lsm "), "{echo}");
+        }
         for row in listed() {
             assert!(!["guest", "stub", "vcpu"].contains(&&*row.role), "{row:?}");
             assert_eq!(primitive::behind(&row), None, "{row:?}");

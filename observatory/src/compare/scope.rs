@@ -41,7 +41,8 @@ impl Scope {
             wanted.is_empty() || value.is_none_or(|value| wanted.contains(&value))
         }
         let is_wanted = |role: &Role| self.roles.iter().any(|pattern| pattern.matches(role));
-        within(&self.kinds, Some(kind))
+        let stands_for = |other| kind == Kind::Role && self.kinds.contains(&other);
+        (within(&self.kinds, Some(kind)) || stands_for(Kind::Allow) || stands_for(Kind::Privilege))
             && within(&self.phases, phase)
             && within(&self.surfaces, surface)
             && (self.roles.is_empty() || role.is_none_or(is_wanted))

@@ -81,7 +81,7 @@ struct Document<'a> {
     refusals: Value,
 }
 
-/// One object, as docs/compare.md describes it. The selection applies to its `rows` alone.
+/// One object, as docs/show.md describes it. The selection applies to its `rows` alone.
 pub fn json(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Result<String> {
     let rows = counted(footprint, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
         run: &run.header.run,

@@ -7,9 +7,13 @@ mod text_file;
 mod update;
 mod words;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{Cursor, Read},
+    path::Path,
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use self::text_file::TextFile;
 pub use self::update::{Updated, update};
@@ -18,7 +22,7 @@ use super::{
     item::{Item, Value},
     sight::BlindSpot,
 };
-use crate::{footprint::Footprint, input};
+use crate::{footprint::Footprint, input, recording::Reader};
 
 /// The largest text baseline that is read.
 const MAX_TEXT_BYTES: u64 = 8 << 20;
@@ -31,19 +35,28 @@ enum Source {
 }
 
 impl Baseline {
-    /// Tells a recording from text by its first bytes, whatever the file is called.
+    /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
+    /// once, since it may be a pipe from `git show`.
     pub fn open(path: &Path) -> Result<Self> {
+        let origin = path.display().to_string();
+        let cannot_read = || format!("cannot read {origin}");
+        let file = File::open(path)
+            .with_context(|| format!("cannot read {origin} (`check --update` makes a baseline)"))?;
+        let size = file.metadata().with_context(cannot_read)?.len();
         let mut start = Vec::new();
-        File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).with_context(
-            || format!("cannot read {} (`check --update` makes a baseline)", path.display()),
-        )?;
-        let is_json = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start();
-        if is_json.starts_with(b"{")
-            || start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
+        (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).with_context(cannot_read)?;
+        let line = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start();
+        if line.starts_with(b"{") || start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
         {
-            return Footprint::open(path).map(Self::from);
+            let reader = Reader::new(Cursor::new(start).chain(file), size, origin)?;
+            return Footprint::read(reader).map(Self::from);
         }
-        Self::parse(&input::read_text(path, MAX_TEXT_BYTES)?, &path.display().to_string())
+        ensure!(
+            start.len() as u64 <= MAX_TEXT_BYTES,
+            "{origin} is larger than the limit of {} MiB for a text baseline; check that it is one",
+            MAX_TEXT_BYTES >> 20
+        );
+        Self::parse(&input::decode(&start).with_context(cannot_read)?, &origin)
     }
 
     /// Reads a text baseline that errors will call `origin`.

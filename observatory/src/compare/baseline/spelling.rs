@@ -94,7 +94,7 @@ pub fn detail(word: &str, syscall: &str) -> Result<()> {
     for (index, (part, field)) in word.split('/').zip(table.fields).enumerate() {
         let known: Vec<_> = field.known(first).map(|(_, name)| name).collect();
         for name in part.split('|').filter(|name| !name.starts_with("0x")) {
-            if nearest(name, known.iter().copied()).is_some() {
+            if !known.contains(&name) && nearest(name, known.iter().copied()).is_some() {
                 one_of(name, &format!("a detail of {syscall}"), &known)?;
             }
         }

@@ -25,6 +25,8 @@ pub const FORMAT: u32 = 1;
 /// Starts a line that says how the baseline was recorded.
 pub const RECORDED: &str = "recorded";
 pub const IGNORE: &str = "ignore";
+/// Each rule is held against each item.
+const MAX_RULES: usize = 1000;
 const FACTS: [&str; 10] = [
     "format", "subject", "runtime", "settings", "scenario", "kernel", "mode", "phases", "surfaces",
     "hooks",
@@ -76,6 +78,10 @@ impl TextFile {
             RECORDED => self.add_fact(rest)?,
             _ => accepts = entry::parse(keyword, rest)?,
         }
+        ensure!(
+            self.rules.len() <= MAX_RULES,
+            "there are more than the limit of {MAX_RULES} ignore rules"
+        );
         let above = std::mem::take(&mut self.below);
         self.lines.push(Line { above, words, beside: comment, accepts });
         Ok(())

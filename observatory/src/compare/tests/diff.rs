@@ -84,6 +84,15 @@ fn ceilings_privileges_and_leaks_are_compared() {
 }
 
 #[test]
+fn a_ceiling_can_be_compared_alone() {
+    let before = footprint(&[Sketch::new().confined(Some(&[0]), 0)]);
+    let after = footprint(&[Sketch::new().confined(Some(&[0, 1]), 1).call("guest", "bpf")]);
+    let scope = Scope { kinds: vec![crate::compare::Kind::Allow], ..Scope::default() };
+    let result = crate::compare::diff(&before, &after, &Options { scope, ..Options::default() });
+    assert_stable(&result, Verdict::Differs, &["+ write"]);
+}
+
+#[test]
 fn counts_are_compared_on_request() {
     let [before, after] =
         [100, 450].map(|n| footprint(&[Sketch::new().counted(syscall("guest", "write"), n)]));

@@ -113,3 +113,12 @@ fn a_rare_call_is_excused_aloud_and_only_for_the_runtime() {
         crate::compare::check(&footprint(&[rare()]), &footprint(&baseline).into(), &strict);
     assert_stable(&result, Verdict::Grew, &["+ sched_yield"]);
 }
+
+#[test]
+fn a_check_inside_a_rare_call_is_excused_only_beside_it() {
+    let watched = || Sketch::new().header(|header| _ = header.observed.insert(Surface::Capability));
+    let checked = || watched().row(Row::new("runtime", Surface::Capability, "CAP_SYS_ADMIN"));
+    assert_gate(&[watched()], checked().call("runtime", "mmap"), Verdict::Within, &[]);
+    let alone = checked().call("init", "mmap");
+    assert_gate(&[watched()], alone, Verdict::Grew, &["+ capability CAP_SYS_ADMIN"]);
+}
