@@ -171,6 +171,9 @@ fn holds_until_loosened(runtime: &str, loosen: &[&str], news: &str) {
             .exits(0);
         format!("{folder}/{runtime}.obs")
     };
+    // On runsc's ptrace platform, whether the workload needs another stub thread is chance.
+    scratch
+        .write("base.txt", "ignore use sentry * syscall ptrace\nignore use stub * syscall clone");
     update(&scratch, &run("base", &["--runs", "5"]), "base.txt").exits(0);
     let gate = |file: String| {
         scratch.run(&["check", &file, "--baseline", "base.txt", "--phase", "workload"])
