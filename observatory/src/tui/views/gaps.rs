@@ -46,12 +46,12 @@ fn gap(gap: &Gap) -> Entry<Subject> {
     Entry::new(Subject::Words(words), cells)
 }
 
-fn unobserved(missing: &Unobserved) -> Entry<Subject> {
-    let what = match &missing.part {
-        Some(part) => format!("{} ({part})", missing.surface),
-        None => missing.surface.to_string(),
+fn unobserved(Unobserved { surface, part, why }: &Unobserved) -> Entry<Subject> {
+    let why = match part {
+        Some(part) => format!("{part}: {why}"),
+        None => why.to_string(),
     };
-    let subject = Subject::Words(format!("{what} was not observed: {}", missing.why));
+    let subject = Subject::Words(format!("Not observed on the surface {surface}: {why}"));
     let kind = Cell::new("unobserved", theme::ACCENT);
-    Entry::new(subject, [kind, Cell::plain(what), Cell::plain(&missing.why)])
+    Entry::new(subject, [kind, Cell::plain(surface), Cell::plain(why)])
 }
