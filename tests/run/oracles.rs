@@ -1,9 +1,10 @@
 //! One run, seen by us and by another tracer at once.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     io::{BufRead, BufReader, Read},
+    iter::successors,
     os::unix::fs::symlink,
     process::Stdio,
 };
@@ -30,24 +31,38 @@ pub fn tests() -> Vec<Trial> {
 /// Does `run` under strace, and returns the name and the arguments of each call of the sandbox.
 pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<(String, String)> {
     let mut strace = scratch.program("strace");
-    strace.args(["-f", "-qq", "-o", "trace", observatory()]);
+    strace.args(["-f", "-qq", "--decode-pids=pidns", "-o", "trace", observatory()]);
     Output::of(strace.args(["run", scenario, "--runtime", runtime, "-o", "."])).exits(0);
 
-    // The sandbox is the task that executes the runtime, and every task that is new after that.
+    // The sandbox is the task that executes the runtime, and its descendants.
     let trace = fs::read_to_string(scratch.path("trace")).unwrap();
     let lines: Vec<_> = trace.lines().filter_map(|line| line.split_once(' ')).collect();
     let starts_runtime = |(_, call): &(&str, &str)| {
         call.contains("execve(")
             && ["\"--root\"", "\"--api-sock"].iter().any(|it| call.contains(it))
     };
-    let (before, after) = lines.split_at(lines.iter().position(starts_runtime).unwrap());
-    let mut ours: BTreeSet<_> = before.iter().map(|&(tid, _)| tid).collect();
-    ours.remove(after[0].0);
-    let theirs = after.iter().filter(|(tid, _)| !ours.contains(tid));
+    let lines = &lines[lines.iter().position(starts_runtime).unwrap()..];
+    let creates = |call: &str| {
+        let call = call.trim_start().trim_start_matches("<... ");
+        ["clone", "fork", "vfork"].iter().any(|name| call.starts_with(name))
+    };
+    let creators: BTreeMap<&str, &str> = lines
+        .iter()
+        .filter(|(_, call)| creates(call))
+        .filter_map(|&(tid, call)| Some((new_task(call.rsplit_once(" = ")?.1)?, tid)))
+        .collect();
+    let inside =
+        |tid| successors(Some(tid), |tid| creators.get(tid).copied()).any(|it| it == lines[0].0);
+    let theirs = lines.iter().filter(|&&(tid, _)| inside(tid));
     let calls = theirs.filter_map(|(_, call)| call.trim_start().split_once('('));
     // The rest are signals, resumed calls, and calls of threads that died before strace looked.
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     calls.filter(|(name, _)| is_name(name)).map(|(name, rest)| (name.into(), rest.into())).collect()
+}
+
+/// A result is `7`, or `7 /* 4021 in strace's PID NS */` from another pid namespace.
+fn new_task(result: &str) -> Option<&str> {
+    result.split(' ').rfind(|word| word.parse::<u32>().is_ok())
 }
 
 fn runc_equals_strace() {

@@ -87,7 +87,6 @@ fn replay(monitor: &str, expected: &[(&str, &str)]) {
 
 #[track_caller]
 fn assert_recognised(run: &Run, runtime: &str) {
-    assert_complete(run);
     let sandbox = run.sandbox().unwrap();
     assert_eq!((sandbox.runtime.as_str(), sandbox.phases), (runtime, PhaseSource::Inferred));
 }
@@ -98,6 +97,7 @@ fn qemu() {
                    -no-reboot -boot reboot-timeout=0";
     let (output, run) = Scratch::new().record(&[], &command.split(' ').collect::<Vec<_>>());
     output.exits(0);
+    assert_complete(&run);
     assert_recognised(&run, "qemu");
     assert_eq!(roles_that_ask(&run, "KVM_RUN"), ["vcpu"].into());
     assert_eq!(roles_that_ask(&run, "KVM_CREATE_VM"), ["vmm"].into());
@@ -119,6 +119,7 @@ fn crun() {
 
     let (output, run) = scratch.record(&[], &["crun", "--root", "state", "run", "e2e-crun"]);
     output.exits(0);
+    assert_complete(&run);
     assert_recognised(&run, "crun");
     let calls = |role, phase| syscalls(&run, |row| &*row.role == role && row.phase == phase);
     assert!(calls("init", Phase::Setup).contains("pivot_root"));
