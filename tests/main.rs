@@ -10,6 +10,7 @@ mod advisories;
 mod ceiling;
 mod compare;
 mod counting;
+mod doctor;
 mod export;
 mod faults;
 mod kfuncs;
@@ -36,7 +37,7 @@ macro_rules! areas {
 
 fn main() -> ExitCode {
     areas![
-        counting, record, rules, faults, surfaces, kfuncs, targets, trace, run, primitives, vms,
-        ceiling, export, show, compare, tui, advisories, study, leaks
+        counting, record, doctor, rules, faults, surfaces, kfuncs, targets, trace, run, primitives,
+        vms, ceiling, export, show, compare, tui, advisories, study, leaks
     ]
 }

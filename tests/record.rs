@@ -3,6 +3,7 @@
 mod child;
 mod file;
 pub mod mounts;
+mod privileges;
 
 use std::{
     fs::File,
@@ -23,7 +24,7 @@ pub fn tests() -> Vec<Trial> {
         without_btf_it_names_the_kernel_option,
         a_usage_error_is_our_failure_and_not_the_commands,
     ];
-    [own, child::tests(), file::tests()].into_iter().flatten().collect()
+    [own, child::tests(), file::tests(), privileges::tests()].into_iter().flatten().collect()
 }
 
 /// A `record` whose command would leave a trace.

@@ -3,6 +3,8 @@
 mod latency;
 mod live;
 mod run;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod unfold;
 
