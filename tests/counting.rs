@@ -25,6 +25,7 @@ pub const SUBJECTS: &[Subject] = &[
     ("refused", refusals::meet_each_mild_action),
     ("stacked", refusals::stack_and_sync),
     ("synced-asleep", refusals::sync_to_a_sleeper),
+    ("killed-at-once", refusals::be_killed_at_once),
     ("killed", refusals::be_killed_in_each_way),
     ("supervised", skips::be_supervised),
     ("emulated", skips::be_emulated),

@@ -143,6 +143,9 @@ fn exited(task: Task) -> Option<()> {
             shared_count(shared, &key);
             trace::event(shared, &key, 0);
         }
+    } else if task.is_killed_by_seccomp() && member.stack == 0 {
+        // It died at the first call under its filter, and `--lean` had no chance to read that.
+        member.stack = filter::UNREAD;
     }
     let sandbox = member.sandbox(shared);
     if sandbox.anchor.load(Relaxed) == task.host_pid() && task.ends_process() {

@@ -10,7 +10,6 @@ use observatory_common::kernel::{
 
 use crate::{
     count::{count, shared_count},
-    filter,
     kernel::{Task, now},
     member::Member,
     report,
@@ -25,13 +24,12 @@ static REPORTED: HashMap<Key, u8> = HashMap::with_max_entries(1024, 0);
 
 #[inline(never)]
 pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, value: i64) {
-    if core::mem::take(&mut member.newborn) != 0 || member.held != 0 {
+    if core::mem::take(&mut member.newborn) != 0 {
         return;
     }
     if task.is_killed_by_seccomp() {
         return killed(shared, task, member, IN_SYS_EXIT);
     }
-    filter::notice(shared, task, member);
     let mut key = skipped_call(shared, task, member);
     if member.identity.traits.has(Traits::INTERCEPTED) {
         key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
@@ -74,7 +72,6 @@ pub fn task_exit(shared: &Shared, task: Task, member: &mut Member) {
 #[inline(always)]
 fn killed(shared: &Shared, task: Task, member: &mut Member, program: u32) {
     member.killed = 1;
-    filter::notice(shared, task, member);
     let mut key = skipped_call(shared, task, member);
     // Strict mode has no filter, and kills the thread. So does an exiting task, whose filter is gone.
     let outcome = match verdict(key.event.abi().0, program) & ACTION {

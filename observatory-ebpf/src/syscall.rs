@@ -71,8 +71,10 @@ fn enter(registers: Registers, number: u32) -> Option<()> {
 #[inline(always)]
 fn exit(registers: Registers, value: i64) -> Option<()> {
     let task = Task::current();
-    let member = Member::of(task)?;
+    let member = Member::of(task).filter(|member| member.held == 0)?;
     let shared = shared::running()?;
+    // If seccomp kills the thread at its next call, its filter is gone before we can look again.
+    filter::notice(shared, task, member);
     let mut key = member.call;
     if key.event == Event::NONE {
         refusal::exit_without_entry(shared, task, member, value);

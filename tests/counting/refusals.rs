@@ -10,10 +10,10 @@ use libc::*;
 use observatory::model::{Action, FilterStack, Instruction, Mode};
 
 use super::{
-    expect::{assert_calls, record},
+    expect::{assert_calls, flags, record},
     raw::{self, call, errno, fails},
 };
-use crate::support::{Trial, subject, wait_until};
+use crate::support::{Scratch, Trial, subject, wait_until};
 
 const I386_GETPGRP: i64 = 65;
 const VICTIMS_ARGS: [i64; 6] = [11, 22, 33, 44, 55, 66];
@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Trial> {
         each_action_is_told_from_the_kernels_own_errors,
         stacked_and_synced_filters_are_read_and_the_strictest_wins,
         a_thread_that_sleeps_through_a_sync_and_its_own_end_is_filtered,
+        a_thread_killed_at_its_first_filtered_call_never_shows_as_unfiltered,
         a_kill_names_its_thread_its_call_and_its_arguments,
     ]
 }
@@ -124,6 +125,24 @@ fn a_thread_that_sleeps_through_a_sync_and_its_own_end_is_filtered() {
         let (_, run) = record(mode, &subject("synced-asleep", &[]));
         let filtered = run.confinement().filter(|group| group.stack.is_some());
         assert_eq!(filtered.map(|group| group.threads).sum::<u64>(), 2, "in {mode} mode");
+    }
+}
+
+pub fn be_killed_at_once(_: &[String]) {
+    raw::in_doomed_thread(|| {
+        raw::confine(&[(SYS_getpgid, SECCOMP_RET_KILL_THREAD)]);
+        call(SYS_getpgid, &[]);
+    });
+}
+
+fn a_thread_killed_at_its_first_filtered_call_never_shows_as_unfiltered() {
+    for mode in [Mode::Lean, Mode::Default] {
+        let (_, run) = Scratch::new().record(flags(mode), &subject("killed-at-once", &[]));
+        let stacks: Vec<_> = run.confinement().filter_map(|group| group.stack).collect();
+        assert_eq!(stacks.len(), 1, "in {mode} mode");
+        // `--lean` may come too late to read the filter, and must then say so.
+        assert_eq!(run.stacks.contains_key(&stacks[0]), run.is_complete());
+        assert!(run.is_complete() || mode == Mode::Lean);
     }
 }
 

@@ -24,35 +24,43 @@ use crate::{
 /// A Docker daemon of the test's own, with no network, and one image made from busybox.
 struct Docker<'a> {
     scratch: &'a Scratch,
-    daemon: Child,
+    /// containerd, and then dockerd.
+    daemons: Vec<Child>,
 }
 
 impl<'a> Docker<'a> {
     fn start(scratch: &'a Scratch) -> Self {
-        let mut daemon = scratch.program("dockerd");
-        daemon.args([
-            "--bridge=none",
-            "--iptables=false",
-            "--ip6tables=false",
-            "--storage-driver=vfs",
-            "--data-root",
-        ]);
-        let daemon = daemon
-            .arg(scratch.path("docker"))
-            .stderr(fs::File::create(scratch.path("dockerd.log")).unwrap());
-        let mut docker = Self { scratch, daemon: daemon.spawn().unwrap() };
-        wait_until("Docker answers", || {
-            assert!(
-                docker.daemon.try_wait().unwrap().is_none(),
-                "{}",
-                fs::read_to_string(scratch.path("dockerd.log")).unwrap()
-            );
-            fs::read_to_string(scratch.path("dockerd.log")).unwrap().contains("API listen on")
-        });
+        let mut docker = Self { scratch, daemons: Vec::new() };
+        // dockerd would start containerd itself, but waits less long than emulation takes.
+        scratch.write(
+            "containerd.toml",
+            "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n",
+        );
+        docker.start_daemon("containerd --config containerd.toml", "successfully booted");
+        let dockerd = format!(
+            "dockerd --containerd /run/containerd/containerd.sock --bridge=none --iptables=false \
+             --ip6tables=false --storage-driver=vfs --data-root {}",
+            scratch.path("docker").display()
+        );
+        docker.start_daemon(&dockerd, "API listen on");
         busybox_root(scratch);
         Output::of(scratch.program("tar").args(["-cf", "image.tar", "-C", "rootfs", "."])).exits(0);
         docker.run("import image.tar box");
         docker
+    }
+
+    fn start_daemon(&mut self, words: &str, when_ready: &str) {
+        let (program, args) = words.split_once(' ').unwrap();
+        let log = self.scratch.path(format!("{program}.log"));
+        let mut daemon = self.scratch.program(program);
+        self.daemons.push(
+            daemon.args(args.split(' ')).stderr(fs::File::create(&log).unwrap()).spawn().unwrap(),
+        );
+        wait_until("the daemon is ready", || {
+            let said = fs::read_to_string(&log).unwrap();
+            assert!(self.daemons.last_mut().unwrap().try_wait().unwrap().is_none(), "{said}");
+            said.contains(when_ready)
+        });
     }
 
     fn run(&self, words: &str) {
@@ -62,8 +70,10 @@ impl<'a> Docker<'a> {
 
 impl Drop for Docker<'_> {
     fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.daemon.id().cast_signed()), Signal::SIGTERM);
-        let _ = self.daemon.wait();
+        for mut daemon in self.daemons.drain(..).rev() {
+            let _ = kill(Pid::from_raw(daemon.id().cast_signed()), Signal::SIGTERM);
+            let _ = daemon.wait();
+        }
     }
 }
 

@@ -2,17 +2,14 @@
 
 use std::{
     collections::HashMap,
-    fs,
-    ops::Range,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::rules::{Rules, Standing};
-use crate::text::Text;
+use crate::{kallsyms::Kallsyms, text::Text};
 
-const PATH: &str = "/proc/kallsyms";
 /// The tracer's call is a function's first instruction, or follows a 4-byte `endbr64`.
 const MAX_ENTRY_OFFSET: u64 = 4;
 /// How many symbols away a neighbour may be, and still speak for a function's subsystem.
@@ -49,71 +46,8 @@ pub struct Place {
     is_entry: bool,
 }
 
-struct Symbol {
-    address: u64,
-    /// Of [`Table::text`]: the name, and then the module in brackets, if any.
-    words: Range<usize>,
-}
-
-/// The symbols of code, by address.
-struct Table {
-    text: String,
-    symbols: Vec<Symbol>,
-}
-
-impl Table {
-    fn read() -> Result<Self> {
-        Self::parse(&fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?)
-    }
-
-    fn parse(list: &str) -> Result<Self> {
-        let (mut text, mut symbols) = (String::new(), Vec::new());
-        for line in list.lines() {
-            // As in `ffffffffc0a01000 t kvm_vcpu_ioctl\t[kvm]`. `__pfx_` marks mere padding.
-            if let Some(b't' | b'T' | b'w' | b'W') = line.as_bytes().get(17)
-                && let Some((address, words)) = line.get(..16).zip(line.get(19..))
-                && let Ok(address @ 1..) = u64::from_str_radix(address, 16)
-                && !words.starts_with("__pfx_")
-            {
-                symbols.push(Symbol { address, words: text.len()..text.len() + words.len() });
-                text.push_str(words);
-            }
-        }
-        ensure!(
-            !symbols.is_empty(),
-            "{PATH} hides its addresses; that needs CAP_SYSLOG, and kernel.kptr_restrict below 2"
-        );
-        // Of several names for one address, the kernel's own traces also use the first.
-        symbols.sort_by_key(|symbol| symbol.address);
-        symbols.dedup_by_key(|symbol| symbol.address);
-        Ok(Self { text, symbols })
-    }
-
-    /// The name without suffixes such as `.isra.0`, and the module.
-    fn describe(&self, index: usize) -> (&str, Option<&str>) {
-        let words = &self.text[self.symbols[index].words.clone()];
-        let module = words.split_once("\t[").map(|(_, module)| module.trim_end_matches(']'));
-        (words.split(['.', '\t']).next().unwrap_or(words), module)
-    }
-
-    /// The linker keeps each source folder's code together, so a function that no rule names
-    /// belongs where its nearest named neighbours on both sides do.
-    fn subsystem(&self, index: usize, rules: &Rules) -> Text {
-        let by_name = |index| rules.subsystem(self.describe(index).0);
-        let by_neighbours = || {
-            let before = (0..index).rev().take(NEIGHBOURHOOD).find_map(by_name)?;
-            let after = (index + 1..self.symbols.len()).take(NEIGHBOURHOOD).find_map(by_name)?;
-            (before == after).then_some(before)
-        };
-        match self.describe(index) {
-            (_, Some(module)) => module.into(),
-            _ => by_name(index).or_else(by_neighbours).cloned().unwrap_or(UNCLASSIFIED.into()),
-        }
-    }
-}
-
 pub struct Symbols {
-    table: Table,
+    table: Kallsyms,
     read_at: Option<Instant>,
     rules: Rules,
     /// Each address has one slot, which it shares with others.
@@ -126,15 +60,15 @@ pub struct Symbols {
 impl Symbols {
     /// Call it once our BPF programs are loaded, so that they are in the list.
     pub fn of_this_kernel() -> Result<Self> {
-        Self::new(Table::read()?)
+        Self::new(Kallsyms::read()?)
     }
 
     #[cfg(test)]
     pub fn parse(list: &str) -> Result<Self> {
-        Self::new(Table::parse(list)?)
+        Self::new(Kallsyms::parse(list)?)
     }
 
-    fn new(table: Table) -> Result<Self> {
+    fn new(table: Kallsyms) -> Result<Self> {
         let (rules, cache) = (Rules::load()?, vec![(0, None); CACHE_SLOTS]);
         Ok(Self { table, read_at: None, rules, cache, ids: HashMap::new(), functions: Vec::new() })
     }
@@ -145,7 +79,7 @@ impl Symbols {
             Some(place) if place.is_entry => Some(place),
             _ if self.read_at.is_some_and(|time| time.elapsed() < REREAD_PAUSE) => None,
             _ => {
-                let table = Table::read();
+                let table = Kallsyms::read();
                 self.read_at = Some(Instant::now());
                 self.table = table.ok()?;
                 self.cache.fill((0, None));
@@ -168,9 +102,23 @@ impl Symbols {
         &self.functions[function.index()]
     }
 
+    /// The linker keeps each source folder's code together, so a function that no rule names
+    /// belongs where its nearest named neighbours on both sides do.
+    fn subsystem(&self, index: usize) -> Text {
+        let by_name = |index| self.rules.subsystem(self.table.describe(index).0);
+        let by_neighbours = || {
+            let before = (0..index).rev().take(NEIGHBOURHOOD).find_map(by_name)?;
+            let after = (index + 1..self.table.end()).take(NEIGHBOURHOOD).find_map(by_name)?;
+            (before == after).then_some(before)
+        };
+        match self.table.describe(index) {
+            (_, Some(module)) => module.into(),
+            _ => by_name(index).or_else(by_neighbours).cloned().unwrap_or(UNCLASSIFIED.into()),
+        }
+    }
+
     fn look_up(&mut self, address: u64) -> Option<Place> {
-        let symbols = &self.table.symbols;
-        let index = symbols.partition_point(|symbol| symbol.address <= address).checked_sub(1)?;
+        let (index, offset) = self.table.holding(address)?;
         let (name, module) = self.table.describe(index);
         let standing = match module {
             Some("bpf") if name.starts_with("bpf_prog_") => Standing::LeftOutWithCallees,
@@ -180,13 +128,12 @@ impl Symbols {
             Some(&known) => known,
             None => {
                 let new = FunctionId(self.functions.len().try_into().ok()?);
-                self.functions.push((name.into(), self.table.subsystem(index, &self.rules)));
+                self.functions.push((name.into(), self.subsystem(index)));
                 self.ids.insert(name.to_owned(), new);
                 new
             }
         };
-        let is_entry = address - symbols[index].address <= MAX_ENTRY_OFFSET;
-        Some(Place { function, standing, is_entry })
+        Some(Place { function, standing, is_entry: offset <= MAX_ENTRY_OFFSET })
     }
 }
 
@@ -225,7 +172,7 @@ ffffffffc0000000 t vfs_lookalike.part.0\t[kvm]
 
     #[test]
     fn hidden_addresses_are_an_error() {
-        let error = Table::parse("0000000000000000 T vfs_read\n").err().unwrap();
+        let error = Kallsyms::parse("0000000000000000 T vfs_read\n").err().unwrap();
         assert!(error.to_string().contains("kptr_restrict"));
     }
 }
