@@ -17,13 +17,24 @@ pub fn catch() -> io::Result<()> {
     static CAUGHT: Once = Once::new();
     let mut result = Ok(());
     CAUGHT.call_once(|| {
+        let hang_up = (!is_ignored(Signal::SIGHUP)).then_some(Signal::SIGHUP);
         result =
-            [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().try_for_each(|signal| {
+            [Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hang_up).try_for_each(|signal| {
                 signal_hook::flag::register_usize(signal as i32, RECEIVED.clone(), signal as usize)
                     .map(drop)
             });
     });
     result
+}
+
+/// As `nohup` leaves SIGHUP.
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// Asks for the same clean end as Ctrl-C, as when the user quits the live view.

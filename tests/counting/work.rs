@@ -101,7 +101,9 @@ impl Recorder {
     /// Returns once the subject has carried the order out.
     #[track_caller]
     pub fn order(&mut self, order: &str) {
-        let _ = writeln!(self.child.as_mut().unwrap().stdin.as_mut().unwrap(), "{order}");
+        // One write, so that the subject always makes one read.
+        let line = format!("{order}\n");
+        let _ = self.child.as_mut().unwrap().stdin.as_mut().unwrap().write_all(line.as_bytes());
         if self.answers.read_line(&mut String::new()).unwrap() == 0 {
             let output = self.child.take().unwrap().wait_with_output().unwrap();
             panic!("the subject did not answer `{order}`: {:?}", Output::from(output));

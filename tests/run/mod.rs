@@ -13,7 +13,7 @@ use observatory::{
 
 use crate::support::{Output, Scratch, Subject, Trial};
 
-pub const SUBJECTS: &[Subject] = &[("impostor", impostor)];
+pub const SUBJECTS: &[Subject] = &[("false-init", impostor)];
 
 pub fn tests() -> Vec<Trial> {
     let own = trials![
@@ -119,7 +119,7 @@ fn many_runs_share_one_recording() {
 fn impostor(args: &[String]) {
     if args.is_empty() {
         fs::copy("/subject", "/runc:[2:INIT]").unwrap();
-        let error = Command::new("/runc:[2:INIT]").args(["subject", "impostor", "again"]).exec();
+        let error = Command::new("/runc:[2:INIT]").args(["subject", "false-init", "again"]).exec();
         panic!("{error}");
     }
     nix::sys::prctl::set_name(c"runc:[2:INIT]").unwrap();
@@ -134,7 +134,7 @@ fn a_guest_named_as_the_runtime_is_still_the_guest() {
     scratch.write(
         "impostor.toml",
         format!(
-            "rootfs = '/'\n[[step]]\ncommand = ['/subject', 'subject', 'impostor']\n\
+            "rootfs = '/'\n[[step]]\ncommand = ['/subject', 'subject', 'false-init']\n\
              [runc]\nmounts = [{{ source = {subject:?}, target = '/subject' }}]\n"
         ),
     );

@@ -1,7 +1,5 @@
 //! What the end-to-end tests share: the harness, and ways to run the binary.
 
-#![allow(dead_code, unused_imports)]
-
 mod command;
 
 use std::{env, process::ExitCode};
@@ -38,6 +36,9 @@ pub fn trial(path: &str, test: fn(), need: fn() -> Need) -> Trial {
 }
 
 pub fn main(subjects: &[&[Subject]], tests: fn() -> Vec<Trial>) -> ExitCode {
+    let mut names: Vec<_> = subjects.iter().copied().flatten().map(|(name, _)| name).collect();
+    names.sort();
+    assert!(names.windows(2).all(|pair| pair[0] != pair[1]), "two subjects share a name");
     let args: Vec<String> = env::args().skip(1).collect();
     if let [first, name, rest @ ..] = &args[..]
         && first == "subject"
@@ -45,6 +46,11 @@ pub fn main(subjects: &[&[Subject]], tests: fn() -> Vec<Trial>) -> ExitCode {
         let subject = subjects.iter().copied().flatten().find(|(known, _)| known == name);
         subject.unwrap_or_else(|| panic!("no subject is named {name}")).1(rest);
         return ExitCode::SUCCESS;
+    }
+    // A background job starts with these ignored, and would pass that on to every test.
+    for ignored in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(ignored, libc::SIG_DFL) };
     }
     libtest_mimic::run(&Arguments::from_args(), tests()).exit_code()
 }

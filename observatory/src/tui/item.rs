@@ -28,8 +28,11 @@ struct Group {
     /// Indices into [`Run::sightings`].
     members: Vec<usize>,
     /// Percentiles are dear, so they are kept until the phase asked for or the count changes.
-    latency: Cell<Option<((Option<Phase>, u64), Percentiles)>>,
+    latency: Cell<Option<(Question, Percentiles)>>,
 }
+
+/// The phase that was asked for, and the count at the time.
+type Question = (Option<Phase>, u64);
 
 /// The p50, p99 and maximum, in nanoseconds, if any call was timed.
 type Percentiles = Option<[u64; 3]>;

@@ -4,7 +4,10 @@ use std::{num::NonZeroUsize, path::PathBuf, sync::Mutex, thread};
 
 use anyhow::Result;
 
-use super::{progress::Progress, tally::Check};
+use super::{
+    progress::Progress,
+    tally::{Check, Tally},
+};
 use crate::{
     lab::{Boot, Lab, Version},
     process::{Run, as_root, command},
@@ -18,8 +21,13 @@ const BOOTS: [(Boot, &[&str]); 3] = [
     (Boot { kernel: Version::V6_12, no_bpf_lsm: true, ..Boot::DEFAULT }, &["surfaces::"]),
 ];
 
+/// A test that has run natively runs again in the lab only if it is in one of these, whose results
+/// depend on the kernel. Emulating all the others too would not fit in CI's half hour.
+const ON_EVERY_KERNEL: &[&str] =
+    &["counting::", "surfaces::", "rules::", "targets::a_", "trace::calls_"];
+
 /// A boot takes some seconds, and a VM that crashes takes its other tests with it.
-const TESTS_PER_VM: usize = 40;
+const TESTS_PER_VM: usize = 12;
 const MAX_VMS: usize = 4;
 
 /// `$0` is the binary and the arguments are tests. LSM hooks take seconds to attach here, so only
@@ -50,11 +58,11 @@ impl Suite {
     }
 
     /// Deals the tests out to VMs, and runs one VM on each processor.
-    pub fn run_in_lab(&self) -> Result<Vec<Check>> {
+    pub fn run_in_lab(&self, so_far: &Tally) -> Result<Vec<Check>> {
         let labs = BOOTS.iter().map(|&(boot, _)| Lab::prepare(boot)).collect::<Result<Vec<_>>>()?;
         let mut batches = Vec::new();
         for (lab, (_, areas)) in labs.iter().zip(BOOTS) {
-            batches.extend(self.deal(areas).into_iter().map(|tests| (lab, tests)));
+            batches.extend(self.deal(areas, so_far).into_iter().map(|tests| (lab, tests)));
         }
         let queue = Mutex::new(batches.into_iter());
         let next = || queue.lock().ok()?.next();
@@ -70,9 +78,12 @@ impl Suite {
     }
 
     /// In turn, as cards are, since slow tests stand next to each other.
-    fn deal(&self, areas: &[&str]) -> Vec<Vec<String>> {
-        let wanted =
-            |test: &&String| areas.is_empty() || areas.iter().any(|it| test.starts_with(it));
+    fn deal(&self, areas: &[&str], so_far: &Tally) -> Vec<Vec<String>> {
+        let is_in = |areas: &[&str], test: &str| areas.iter().any(|area| test.starts_with(area));
+        let wanted = |test: &&String| match areas {
+            [] => !so_far.has_run(test) || is_in(ON_EVERY_KERNEL, test),
+            areas => is_in(areas, test),
+        };
         let tests: Vec<_> = self.tests.iter().filter(wanted).cloned().collect();
         let hands = tests.len().div_ceil(TESTS_PER_VM);
         (0..hands).map(|hand| tests.iter().skip(hand).step_by(hands).cloned().collect()).collect()

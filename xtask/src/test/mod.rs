@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> ExitCode {
         let start = Instant::now();
         let name = format!("{stage:?}").to_lowercase();
         println!("== {name}");
-        let checks = stage.run(&args.filter);
+        let checks = stage.run(&args.filter, &tally);
         tally.extend(checks.unwrap_or_else(|error| vec![verdict(&name, Err(error))]));
         println!("== {name} took {} s", start.elapsed().as_secs());
     }
@@ -78,13 +78,13 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 impl Stage {
-    fn run(self, filter: &str) -> Result<Vec<Check>> {
+    fn run(self, filter: &str, so_far: &Tally) -> Result<Vec<Check>> {
         let suite = || tools::require(TOOLS).and_then(|()| Suite::build(filter));
         match self {
             Self::Lint => Ok(lint()),
             Self::Unit => unit_tests(filter),
             Self::Native => suite()?.run_here(),
-            Self::Lab => suite()?.run_in_lab(),
+            Self::Lab => suite()?.run_in_lab(so_far),
         }
     }
 }

@@ -32,6 +32,12 @@ impl Extend<Check> for Tally {
 }
 
 impl Tally {
+    /// Whether the test has run anywhere so far.
+    pub fn has_run(&self, name: &str) -> bool {
+        let ran = |check: &Check| !matches!(check.outcome, Outcome::Skipped(_));
+        self.0.get(name).is_some_and(|checks| checks.iter().any(ran))
+    }
+
     /// The report, and whether all is well. `everywhere` says that no place was left out, so a test
     /// that never ran has no excuse.
     pub fn conclude(&self, everywhere: bool) -> (String, bool) {
