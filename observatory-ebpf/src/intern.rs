@@ -1,9 +1,12 @@
 //! Gives each distinct string a small number, so that it fits in a key.
 
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::{
+    num::NonZeroU64,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
-use observatory_common::kernel::{Interned, Key, Shared};
+use observatory_common::kernel::{Interned, Shared};
 
 /// The loader sets the size.
 #[map]
@@ -23,11 +26,8 @@ pub fn intern<K>(numbers: &HashMap<K, u32>, last: &AtomicU32, limit: u32, key: &
     })
 }
 
-/// Makes a string the key's detail. If there is no room for it, the key says that it lost its detail.
+/// The string's id, or `None` if there is no room for it.
 #[inline(always)]
-pub fn set_detail(shared: &Shared, key: &mut Key, string: &Interned) {
-    match intern(&STRINGS, &shared.last_string, u32::MAX / 2, string) {
-        Some(id) => key.detail = id.into(),
-        None => *key = key.coarse(),
-    }
+pub fn string(shared: &Shared, string: &Interned) -> Option<NonZeroU64> {
+    NonZeroU64::new(intern(&STRINGS, &shared.last_string, u32::MAX / 2, string)?.into())
 }

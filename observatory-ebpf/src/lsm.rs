@@ -61,7 +61,7 @@ fn hook(call: &Call) -> Option<()> {
     if string != Address::NULL {
         let mut text = Interned::EMPTY;
         string.copy_string_to(&mut text.0);
-        intern::set_detail(shared, &mut key, &text);
+        key = key.with_detail(intern::string(shared, &text).map(u64::from));
     }
     surface::record(shared, &key);
     Some(())

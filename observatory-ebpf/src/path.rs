@@ -3,6 +3,8 @@
 //! A file is named by what it is (its device number, or its place in its file system), not by the
 //! path that was typed, so a sandbox cannot disguise it with a link, a node or a mount of its own.
 
+use core::num::NonZeroU64;
+
 use aya_ebpf::{macros::fexit, programs::FExitContext};
 use observatory_common::kernel::{
     Context, Event, Field, Interned, Key, Shared, SurfaceCode,
@@ -57,14 +59,19 @@ pub fn opened(shared: &Shared, context: Context, file: Address, verdict: i64) {
     } else {
         let Some((index, folds_folders)) = file_system(inode) else { return };
         let depth = if folds_folders { (kind != FOLDER).into() } else { MAX_COMPONENTS };
-        let (dentry, used) = (file.follow(Field::FileDentry), unknown_zero(shared) as usize);
-        let mut walk = Walk { dentry, used, path: Interned::EMPTY, overflow: [0; COMPONENT_BYTES] };
-        repeat(depth, &mut walk);
-        let mut key = key(index, 0);
-        intern::set_detail(shared, &mut key, &walk.path);
-        key
+        key(index, 0)
+            .with_detail(intern_path(shared, file.follow(Field::FileDentry), depth).map(u64::from))
     };
     surface::record(shared, &key);
+}
+
+/// Apart from its caller, since all frames of a call chain share 512 bytes and this one is large.
+#[inline(never)]
+fn intern_path(shared: &Shared, dentry: Address, depth: u32) -> Option<NonZeroU64> {
+    let used = unknown_zero(shared) as usize;
+    let mut walk = Walk { dentry, used, path: Interned::EMPTY, overflow: [0; COMPONENT_BYTES] };
+    repeat(depth, &mut walk);
+    intern::string(shared, &walk.path)
 }
 
 #[inline(always)]
