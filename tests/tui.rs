@@ -144,7 +144,7 @@ fn one_key_streams_a_row_with_its_kernel_stack() {
 
 fn the_picker_finds_a_container_and_leaves_it_running() {
     let scratch = Scratch::new();
-    scratch.write("wait.toml", "rootfs = '/'\n[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'while sleep 0.2; do :; done']\n");
+    scratch.write("wait.toml", "rootfs = '/'\n[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'while sleep 2; do :; done']\n");
     let run = ["run", "wait.toml", "--runtime", "runc", "--timeout", "10m"];
     let mut container = scratch.command(&run).stderr(Stdio::null()).spawn().unwrap();
     let screen = Screen::of(&scratch, &[observatory(), "top"]);

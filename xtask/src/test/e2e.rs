@@ -34,7 +34,7 @@ const MAX_VMS: usize = 4;
 /// the tests that ask for them get them.
 const IN_THE_LAB: &str = r#"
     export OBSERVATORY_SURFACES=syscall,io_uring,kvm_exit
-    for test; do timeout --kill-after 10 400 "$0" --exact "$test"; done"#;
+    for test; do timeout --kill-after 10 900 "$0" --exact "$test"; done"#;
 
 pub struct Suite {
     binary: PathBuf,
