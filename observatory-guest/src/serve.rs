@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufReader, Read, Write},
     mem::ManuallyDrop,
     os::fd::FromRawFd,
 };
@@ -18,7 +18,7 @@ pub fn serve() -> io::Result<()> {
     let reply = |id, answer| (&*output).write_all(&Reply { id, answer }.encode());
     let mut commands = Commands::default();
     reply(GREETING_ID, Answer::Ready)?;
-    while let Some(Request { id, task }) = next_request(&input)? {
+    while let Some(Request { id, task }) = next_request(&*input)? {
         let answer = match task {
             Task::Ping => Answer::Done,
             Task::Work { work, rounds } => finished(work::run(work, rounds)),
@@ -43,16 +43,37 @@ fn failed(error: io::Error) -> Answer {
     Answer::Failed(error.to_string())
 }
 
-fn next_request(mut input: &File) -> io::Result<Option<Request>> {
+fn next_request(mut input: impl Read) -> io::Result<Option<Request>> {
     // The first read may start before the host marks the step, or after. The second always falls
     // inside the step, so that every run shows the same set of calls.
     if input.read(&mut [0])? == 0 {
         return Ok(None);
     }
-    for line in BufReader::new(input).split(b'\n') {
-        if let Some(request) = Request::decode(&line?) {
-            return Ok(Some(request?));
+    let mut line = Vec::new();
+    for byte in BufReader::new(input).bytes() {
+        match byte? {
+            // Cloud Hypervisor reads 64 bytes at a time, and turns a newline that comes alone into
+            // a carriage return.
+            b'\n' | b'\r' => match Request::decode(&line) {
+                Some(request) => return Ok(Some(request?)),
+                None => line.clear(),
+            },
+            other => line.push(other),
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_carriage_return_ends_a_request_without_waiting_for_more() {
+        let request = Request { id: 7, task: Task::Ping };
+        let mut sent = request.encode();
+        *sent.last_mut().unwrap() = b'\r';
+        let then_unreadable = sent.chain(File::open("/").unwrap());
+        assert_eq!(next_request(then_unreadable).unwrap(), Some(request));
+    }
 }
