@@ -94,7 +94,7 @@ fn verdict(result: u32) -> Verdict {
         0x7fff | 0x7ffc => Verdict::Allowed,
         0x7ff0 => Verdict::Refused(Action::Trace),
         0x7fc0 => Verdict::Refused(Action::Notify),
-        0x0005 => Verdict::Errno((result as u16).min(4095)),
+        0x0005 => Verdict::Errno((result & 0xffff).min(4095) as u16),
         0x0003 => Verdict::Refused(Action::Trap),
         0x0000 => Verdict::Refused(Action::KillThread),
         _ => Verdict::Refused(Action::KillProcess),

@@ -11,7 +11,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let replies = read(noisy, [bytes].into_iter());
         assert_eq!(replies, read(noisy, bytes.chunks(7)));
         for reply in replies {
-            assert_eq!(read(noisy, [&reply.encode()[..]].into_iter()), [reply.clone()]);
+            assert_eq!(
+                read(noisy, [&reply.encode()[..]].into_iter()),
+                std::slice::from_ref(&reply)
+            );
             if let Answer::Probe(result) = &reply.answer {
                 assert_printable(&guest_result("module", result).guest);
             }

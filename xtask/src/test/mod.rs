@@ -35,7 +35,7 @@ const TOOLS: &[Tool] = &[
 
 const LINTS: [(&str, &str); 3] = [
     ("rustfmt", "fmt --all --check"),
-    ("clippy", "clippy --locked --workspace --all-targets -- -D warnings"),
+    ("clippy", "clippy --locked --workspace --all-targets --features targets -- -D warnings"),
     ("clippy-ebpf", "clippy --locked -p observatory-ebpf --features program -- -D warnings"),
 ];
 
