@@ -5,6 +5,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
     process::ExitCode,
+    thread::{self, JoinHandle},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -90,6 +91,8 @@ fn pick() -> Result<Option<Target>> {
 struct Watched {
     /// `None` once the target has ended. The screen stays, to be read.
     watch: Option<Watch>,
+    /// The last tick waits for the kernel, for longer than a frame may take.
+    finishing: Option<JoinHandle<Result<Run>>>,
     live: Live,
     output: Option<Output>,
     /// Every file that was started, oldest first.
@@ -105,15 +108,23 @@ impl Watched {
         let files = Vec::from_iter(options.output.clone());
         let watch = Watch::start(target, options)?;
         let live = watch.session().live();
-        Ok(Self { watch: Some(watch), live, output, files })
+        Ok(Self { watch: Some(watch), finishing: None, live, output, files })
     }
 
     fn session(&self) -> Result<&Session> {
         Ok(self.watch.as_ref().context("the target has ended")?.session())
     }
 
+    fn begin_to_finish(&mut self) {
+        if let Some(watch) = self.watch.take() {
+            self.finishing = Some(thread::spawn(|| watch.finish()));
+        }
+    }
+
     fn finish(&mut self) -> Result<()> {
-        self.watch.take().map(Watch::finish).transpose().map(drop)
+        self.begin_to_finish();
+        let Some(finishing) = self.finishing.take() else { return Ok(()) };
+        finishing.join().unwrap_or_else(|panic| panic::resume_unwind(panic)).map(drop)
     }
 
     /// Leaves on the terminal what the screen was holding back.
@@ -127,11 +138,18 @@ impl Watched {
 
 impl Feed for Watched {
     fn poll(&mut self) -> Result<Text> {
-        let words = match self.watch.as_mut().map_or(Progress::Ended, Watch::poll) {
+        let progress = self.watch.as_mut().map_or(Progress::Ended, Watch::poll);
+        if progress == Progress::Ended {
+            self.begin_to_finish();
+        }
+        let words = match progress {
             Progress::Waiting => "waiting for the sandbox to be started".to_owned(),
             Progress::Running => "watching".to_owned(),
             Progress::Lingering(tasks) => {
                 format!("the command has ended; following {} that it left", plural(tasks, "task"))
+            }
+            Progress::Ended if self.finishing.as_ref().is_some_and(|it| !it.is_finished()) => {
+                "taking the last counts".to_owned()
             }
             Progress::Ended => {
                 self.finish()?;
