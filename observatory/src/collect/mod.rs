@@ -33,8 +33,15 @@ use anyhow::Result;
 use observatory_common::kernel::{Event, Key, OutcomeCode, TaskReport};
 
 use self::{
-    btf::Btf, counts::Counts, focus::Gate, losses::Losses, programs::Programs,
-    programs::TaskIterator, reports::Reports, rows::Rows, surfaces::Links, ticks::Ticks,
+    btf::Btf,
+    counts::Counts,
+    focus::Gate,
+    losses::Losses,
+    programs::{Loader, Programs, TaskIterator},
+    reports::Reports,
+    rows::Rows,
+    surfaces::Links,
+    ticks::Ticks,
 };
 pub use self::{
     clock::Clock,
@@ -53,6 +60,16 @@ use crate::{
 
 /// A snapshot walks every task on the host, so it is taken less often than a tick.
 const TICKS_PER_SNAPSHOT: u64 = 4;
+
+/// Those that every mode needs.
+const TRACEPOINTS: [&str; 6] = [
+    "sched_process_exit",
+    "task_newtask",
+    "sched_process_exec",
+    "task_rename",
+    "signal_deliver",
+    "sys_enter",
+];
 
 pub struct Collector {
     programs: Programs,
@@ -74,23 +91,14 @@ pub struct Collector {
 impl Collector {
     /// Attaches the programs. They follow nobody until [`Control`] says so.
     pub fn start(mode: Mode, scope: &Scope, rules: Rules) -> Result<(Self, Coverage)> {
-        let raw_btf = host::check()?;
+        let (loader, raw_btf) = Loader::new()?;
         let btf = Btf::parse(&raw_btf)?;
-        let mut programs = Programs::load(&btf, mode, scope, rules.table().len())?;
+        let mut programs = Programs::load(loader, &btf, mode, scope, rules.table().len())?;
         let control = Arc::new(Control::new(&mut programs, scope, rules)?);
-        for tracepoint in [
-            "sched_process_exit",
-            "task_newtask",
-            "sched_process_exec",
-            "task_rename",
-            "signal_deliver",
-            "sys_enter",
-        ] {
-            programs.attach(tracepoint)?;
-        }
-        if mode != Mode::Lean {
-            programs.attach("sys_exit")?;
-        }
+        let mut tracepoints = TRACEPOINTS.to_vec();
+        tracepoints.extend((mode != Mode::Lean).then_some("sys_exit"));
+        programs.verify_ahead(&tracepoints);
+        tracepoints.iter().try_for_each(|tracepoint| programs.attach(tracepoint))?;
         let (links, coverage) = surfaces::attach(&mut programs, &control, &btf, mode, scope);
         let collector = Self {
             counts: Counts::new(&programs)?,
@@ -180,7 +188,11 @@ impl Collector {
         let bytes = match &mut self.snapshots {
             _ if self.control.alive() == 0 => Vec::new(),
             Some(snapshots) => snapshots.run()?,
-            none => none.insert(self.programs.task_iterator("snapshot")?).run()?,
+            none => {
+                let snapshots = none.insert(self.programs.task_iterator("snapshot")?);
+                self.programs.end_loading();
+                snapshots.run()?
+            }
         };
         self.reports.read();
         let mut in_flight = BTreeMap::new();

@@ -3,6 +3,7 @@
 use std::{
     io::{self, Read},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    panic, thread,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -52,6 +53,33 @@ impl TaskIterator {
     }
 }
 
+/// What [`Programs::load`] needs, apart from the kernel's BTF.
+pub struct Loader(EbpfLoader<'static>);
+
+impl Loader {
+    /// Checks the host, and also returns its BTF.
+    pub fn new() -> Result<(Self, Vec<u8>)> {
+        // aya's loader always parses a copy of its own, which we have no use for. Dropping that
+        // before the next one is made halves the peak of memory.
+        let (loader, btf) = at_once(
+            || {
+                let mut loader = EbpfLoader::new();
+                loader.btf(None).allow_unsupported_maps();
+                Self(loader)
+            },
+            host::check,
+        );
+        Ok((loader, btf?))
+    }
+}
+
+fn at_once<A, B: Send>(here: impl FnOnce() -> A, beside: impl FnOnce() -> B + Send) -> (A, B) {
+    thread::scope(|scope| {
+        let other = scope.spawn(beside);
+        (here(), other.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+    })
+}
+
 pub struct Programs {
     ebpf: Ebpf,
     btf: aya::Btf,
@@ -60,9 +88,14 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. No program runs until it is attached.
-    pub fn load(btf: &Btf, mode: Mode, scope: &Scope, rules: usize) -> Result<Self> {
+    pub fn load(
+        loader: Loader,
+        btf: &Btf,
+        mode: Mode,
+        scope: &Scope,
+        rules: usize,
+    ) -> Result<Self> {
         let offsets = offsets(btf)?;
-        let btf = aya::Btf::parse(btf.data, Endianness::default()).context(UNREADABLE)?;
         let verbose = log::log_enabled!(log::Level::Debug);
         let config = Pod(Config {
             pid_namespace: host::namespace("pid")
@@ -79,9 +112,8 @@ impl Programs {
         let cpus =
             aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
         let (cpus, limits) = (u32::try_from(cpus)?, Limits::from_environment()?);
-        let ebpf = EbpfLoader::new()
-            .btf(None)
-            .allow_unsupported_maps()
+        let mut loader: EbpfLoader = loader.0;
+        loader
             .override_global("OFFSETS", offsets.as_slice(), true)
             .override_global("CONFIG", &config, true)
             .map_max_entries("SLOTS", cpus * 2 * Slot::PER_TABLE)
@@ -93,10 +125,26 @@ impl Programs {
             .map_max_entries("PROGRAMS", limits.programs)
             .map_max_entries("STRINGS", limits.strings)
             .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
-            .map_max_entries("FOUND", if scope.attaches { FOUND_BATCH } else { 1 })
-            .load(OBJECT)
-            .map_err(|error| host::refused("create the BPF maps", &error))?;
-        Ok(Self { ebpf, btf, cpus })
+            .map_max_entries("FOUND", if scope.attaches { FOUND_BATCH } else { 1 });
+        let (btf, ebpf) =
+            at_once(|| aya::Btf::parse(btf.data, Endianness::default()), || loader.load(OBJECT));
+        let ebpf = ebpf.map_err(|error| host::refused("create the BPF maps", &error))?;
+        Ok(Self { ebpf, btf: btf.context(UNREADABLE)?, cpus })
+    }
+
+    /// Has the kernel verify the programs of these tracepoints at once, as that is most of our
+    /// start. One that fails is tried again, and explained, by [`attach`](Self::attach).
+    pub fn verify_ahead(&mut self, tracepoints: &[&str]) {
+        thread::scope(|scope| {
+            for (name, program) in self.ebpf.programs_mut() {
+                if let Program::BtfTracePoint(program) = program
+                    && tracepoints.contains(&name)
+                {
+                    let _ = thread::Builder::new()
+                        .spawn_scoped(scope, || drop(program.load(name, &self.btf)));
+                }
+            }
+        });
     }
 
     /// Attaches a program to the tracepoint of the same name.
@@ -106,9 +154,11 @@ impl Programs {
 
     pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
-        patiently(|| program.load(tracepoint, &self.btf))
-            .and_then(|()| program.attach())
-            .map_err(|error| host::refused(&format!("attach to {tracepoint}"), &error))?;
+        let refused = |error| host::refused(&format!("attach to {tracepoint}"), &error);
+        if program.fd().is_err() {
+            patiently(|| program.load(tracepoint, &self.btf)).map_err(refused)?;
+        }
+        program.attach().map_err(refused)?;
         log::debug!(
             "{name}: {:?} instructions verified",
             program.info()?.verified_instruction_count()
@@ -158,6 +208,11 @@ impl Programs {
         sys::link_iterator(program.fd()?.as_fd())
             .map(TaskIterator)
             .map_err(|error| host::refused(LISTING, &error))
+    }
+
+    /// Frees the kernel's types, a third of our memory. No program can be loaded after this.
+    pub fn end_loading(&mut self) {
+        self.btf = aya::Btf::new();
     }
 
     /// Each loaded program, with how often the kernel has skipped it.
@@ -243,8 +298,8 @@ pub struct Floor {
 
 impl Floor {
     pub fn attach(mode: Mode) -> Result<Self> {
-        let mut programs =
-            Programs::load(&Btf::parse(&host::check()?)?, mode, &Scope::default(), 0)?;
+        let (loader, btf) = Loader::new()?;
+        let mut programs = Programs::load(loader, &Btf::parse(&btf)?, mode, &Scope::default(), 0)?;
         programs.attach_to("floor_enter", "sys_enter")?;
         if mode != Mode::Lean {
             programs.attach_to("floor_exit", "sys_exit")?;
