@@ -4,12 +4,11 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
-    time::Duration,
 };
 
 use anyhow::Result;
 
-use super::watch::{self, TargetArgs, WatchArgs};
+use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
 use crate::{footprint::Run, interrupt, report, session::Options, target::Watch};
 
 #[derive(clap::Args)]
@@ -17,9 +16,8 @@ pub struct Args {
     /// Where to write the recording; a name that ends in .zst is compressed
     #[arg(short, long, value_name = "FILE", default_value = "observatory.obs")]
     output: PathBuf,
-    /// Stop after this long, as in 30s or 5m
-    #[arg(long, value_parser = watch::parse_duration)]
-    duration: Option<Duration>,
+    #[command(flatten)]
+    limit: TimeLimit,
     #[command(flatten)]
     watch: WatchArgs,
     #[command(flatten)]
@@ -37,7 +35,7 @@ fn record(args: &Args) -> Result<Run> {
         target,
         Options { output: Some(args.output.clone()), ..args.watch.options() },
     )?;
-    watch::follow(&mut watch, args.duration, || true);
+    watch::follow(&mut watch, args.limit, || true);
     let run = watch.finish()?;
     // Standard output belongs to the command.
     let summary = report::summary(&run.clone().into());

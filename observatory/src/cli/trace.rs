@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use strum::VariantArray;
 
-use super::watch::{self, TargetArgs, WatchArgs};
+use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
 use crate::{
     collect::{TraceFilter, Tracer},
     footprint::Run,
@@ -64,9 +64,8 @@ pub struct Args {
     /// Also record the footprint, to this file
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Stop after this long, as in 30s or 5m
-    #[arg(long, value_parser = watch::parse_duration)]
-    duration: Option<Duration>,
+    #[command(flatten)]
+    limit: TimeLimit,
     #[command(flatten)]
     watch: WatchArgs,
     #[command(flatten)]
@@ -98,7 +97,7 @@ fn trace(args: &Args) -> Result<Run> {
     let ended = AtomicBool::new(false);
     let (run, printed) = thread::scope(|scope| {
         let printer = scope.spawn(|| print_all(&mut tracer, args.format, &ended));
-        watch::follow(&mut watch, args.duration, || !printer.is_finished());
+        watch::follow(&mut watch, args.limit, || !printer.is_finished());
         let run = watch.finish();
         ended.store(true, SeqCst);
         (run, printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -62,6 +62,13 @@ impl WatchArgs {
     }
 }
 
+#[derive(clap::Args, Clone, Copy)]
+pub struct TimeLimit {
+    /// Stop after this long, as in 30s or 5m
+    #[arg(long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
 #[command(group(clap::ArgGroup::new("target").args(["command", "pid", "cgroup", "container", "next"])))]
@@ -120,7 +127,7 @@ pub fn parse_surface(text: &str) -> Result<Surface, String> {
 }
 
 /// Reads `30s`, `5m`, `1h 30m` or `1.5`, which is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds =
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let spelt = || text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok()?.try_into().ok();
@@ -128,7 +135,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// Waits until the target ends, the time is up, the user interrupts, or `go_on` says no.
-pub fn follow(watch: &mut Watch, duration: Option<Duration>, mut go_on: impl FnMut() -> bool) {
+pub fn follow(watch: &mut Watch, limit: TimeLimit, mut go_on: impl FnMut() -> bool) {
     /// Tasks that outlive the command by less than this are not worth a word.
     const BRIEF: Duration = Duration::from_millis(300);
     let (start, mut lingering_since, mut said) = (Instant::now(), None, false);
@@ -140,7 +147,7 @@ pub fn follow(watch: &mut Watch, duration: Option<Duration>, mut go_on: impl FnM
         _ => {}
     }
     while interrupt::received().is_none()
-        && duration.is_none_or(|limit| start.elapsed() < limit)
+        && limit.duration.is_none_or(|limit| start.elapsed() < limit)
         && go_on()
     {
         match watch.poll() {

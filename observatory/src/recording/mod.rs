@@ -9,7 +9,7 @@ mod writer;
 
 pub use output::{create_private, create_private_dir};
 pub use reader::{MAX_LINE_BYTES, Reader};
-pub use record::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer};
+pub use record::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer, shell_status};
 pub use writer::Writer;
 
 /// The format that this release writes, and the highest that it reads.

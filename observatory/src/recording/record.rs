@@ -1,5 +1,7 @@
 //! The lines of a recording.
 
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -82,4 +84,10 @@ pub struct Trailer {
     pub at: Millis,
     /// The exit status of the command or runtime, as a shell gives it, if we started one.
     pub status: Option<u8>,
+}
+
+/// For [`Trailer::status`]: 128 + N for a signal.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    let status = status.code().or(status.signal().map(|signal| 128 + signal));
+    status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX)
 }

@@ -13,10 +13,9 @@ use crate::{
     leak,
     model::{Gap, GapKind, Phase, SandboxId, StepResult},
     primitive,
-    recording::Record,
+    recording::{Record, shell_status},
     scenario::{Activity, Step},
     session::{Options, Session},
-    target::shell_status,
     text::Text,
 };
 

@@ -56,7 +56,11 @@ pub struct Session {
 
 impl Session {
     pub fn start(options: Options) -> Result<Self> {
-        let rules = Rules::load(options.rules.as_deref())?;
+        Self::start_with(Rules::load(options.rules.as_deref())?, options)
+    }
+
+    /// For a caller that has already loaded the rules that `options` names.
+    pub(crate) fn start_with(rules: Rules, options: Options) -> Result<Self> {
         let (mut collector, mut coverage) = Collector::start(options.mode, &options.scope, rules)?;
         let tracer = Tracer::start(options.kfuncs, &collector, &mut coverage);
         let (gate, tap) = (tracer.as_ref().map(Tracer::gate), collector.tap());

@@ -3,9 +3,9 @@
 use std::{
     ffi::OsString,
     io,
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus},
+    process::{Child, Command},
 };
 
 use anyhow::{Result, bail};
@@ -17,6 +17,7 @@ use nix::{
 use super::{running, version::Installed};
 use crate::{
     model::{Sandbox, SandboxId},
+    recording::shell_status,
     session::Session,
     text::Text,
 };
@@ -127,10 +128,4 @@ impl Started {
             let _ = kill(Pid::from_raw(self.child.id().cast_signed()), signal);
         }
     }
-}
-
-/// 128 + N for a signal.
-pub fn shell_status(status: ExitStatus) -> u8 {
-    let status = status.code().or(status.signal().map(|signal| 128 + signal));
-    status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX)
 }

@@ -12,10 +12,11 @@ mod watch;
 use std::{path::PathBuf, process::Command};
 
 pub use self::{
-    command::{NotStarted, parse as parse_command, run_as, shell_status},
+    command::{NotStarted, parse as parse_command, run_as},
     discover::{Running, discover},
     watch::{POLL_INTERVAL, Progress, Watch},
 };
+pub use crate::recording::shell_status;
 use crate::text::Text;
 
 pub enum Target {

@@ -95,9 +95,10 @@ impl Watch {
     ) -> Result<(Self, T)> {
         options.target = target.describe();
         options.scope.attaches = !matches!(target, Target::Command(_));
-        let begin = prepare(target, &Rules::load(options.rules.as_deref())?)?;
+        let rules = Rules::load(options.rules.as_deref())?;
+        let begin = prepare(target, &rules)?;
         let mut watch = Self {
-            session: Session::start(options)?,
+            session: Session::start_with(rules, options)?,
             command: None,
             cgroup: None,
             is_unvisited: false,
