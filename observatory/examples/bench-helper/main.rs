@@ -1,5 +1,6 @@
 //! The part of `cargo xtask bench` that must be optimised, or needs the library.
 
+mod filters;
 mod load;
 mod synthesis;
 
@@ -26,6 +27,8 @@ enum Job {
     Floor { mode: Mode },
     /// Write a long recording with the header of a real one, and print the sum of its counts
     Synthesise { template: PathBuf, output: PathBuf, minutes: u64 },
+    /// Analyse hostile seccomp stacks, and print how long each takes
+    Filters,
     /// Run a command, and print its seconds and its peak resident bytes
     Time {
         #[arg(trailing_var_arg = true, required = true)]
@@ -50,6 +53,7 @@ fn main() -> Result<()> {
         Job::Synthesise { template, output, minutes } => {
             println!("{}", synthesis::write(&template, &output, minutes)?);
         }
+        Job::Filters => filters::time_each(),
         Job::Time { command } => {
             let start = Instant::now();
             let mut timed = Command::new(&command[0]);

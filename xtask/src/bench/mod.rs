@@ -3,6 +3,7 @@
 
 mod calls;
 mod files;
+mod filters;
 mod hooks;
 mod load;
 mod output;
@@ -72,6 +73,8 @@ enum Section {
     Scale,
     /// Recordings of an hour and of a day
     Files,
+    /// Seccomp filters that are built to be hard to analyse
+    Filters,
     /// The TUI at a million calls a second
     Top,
     /// The rate that `trace` carries without loss
@@ -88,6 +91,7 @@ impl Section {
             Self::Startup => startup::measure(bench),
             Self::Scale => scale::measure(bench),
             Self::Files => files::measure(bench),
+            Self::Filters => filters::measure(bench),
             Self::Top => screen::measure(bench),
             Self::Trace => stream::measure(bench),
             Self::Hooks => hooks::measure(bench),
