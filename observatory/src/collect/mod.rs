@@ -100,6 +100,9 @@ impl Collector {
         programs.verify_ahead(&tracepoints);
         tracepoints.iter().try_for_each(|tracepoint| programs.attach(tracepoint))?;
         let (links, coverage) = surfaces::attach(&mut programs, &control, &btf, mode, scope);
+        drop(btf);
+        drop(raw_btf);
+        sys::return_freed_memory();
         let collector = Self {
             counts: Counts::new(&programs)?,
             reports: Reports::new(&programs, control.clone())?,

@@ -213,6 +213,7 @@ impl Programs {
     /// Frees the kernel's types, a third of our memory. No program can be loaded after this.
     pub fn end_loading(&mut self) {
         self.btf = aya::Btf::new();
+        sys::return_freed_memory();
     }
 
     /// Each loaded program, with how often the kernel has skipped it.

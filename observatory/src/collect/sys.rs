@@ -1,4 +1,4 @@
-//! The few BPF operations that aya does not offer.
+//! The few operations that neither aya nor nix offers.
 
 use std::{
     fs::File,
@@ -113,6 +113,12 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     // SAFETY: these are the descriptor, and the size and address of `info`, whose pointers are null.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attributes) }?;
     Ok(info[26])
+}
+
+/// glibc keeps what was freed below anything that lives on, and parsed BTF is tens of megabytes.
+pub fn return_freed_memory() {
+    // SAFETY: it takes no pointer, and touches only free memory.
+    unsafe { libc::malloc_trim(0) };
 }
 
 /// Waits until every BPF program that is running now has returned.
