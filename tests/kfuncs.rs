@@ -10,6 +10,7 @@ use std::{
     thread,
 };
 
+use linux_raw_sys::io_uring::{IORING_SETUP_SQPOLL, io_uring_params};
 use observatory::{
     footprint::Run,
     model::{GapKind, Phase, Row, Surface},
@@ -19,13 +20,15 @@ use crate::support::{
     Output, Scratch, Subject, Trial, needs_lab, needs_program, observatory, subject, wait_until,
 };
 
-pub const SUBJECTS: &[Subject] = &[("known-functions", known_functions)];
+pub const SUBJECTS: &[Subject] =
+    &[("known-functions", known_functions), ("polled-ring", polled_ring)];
 
 pub fn tests() -> Vec<Trial> {
     trials![
         unobserved_without_the_flag_and_in_a_pid_namespace,
         known_calls_enter_known_functions_and_nobody_elses_count if needs_lab,
         a_container_has_the_roles_and_phases_of_its_syscalls if || needs_lab().and(needs_program("runc")),
+        a_rings_worker_is_followed_late_and_says_so if needs_lab,
         an_overflow_is_a_gap_and_a_killed_recorder_is_cleared if needs_lab,
     ]
 }
@@ -50,6 +53,17 @@ fn known_functions(then: &[String]) {
     if let [program, args @ ..] = then {
         panic!("{}", Command::new(program).args(args).exec());
     }
+}
+
+/// Keeps a ring's polling thread until its input ends.
+fn polled_ring(_: &[String]) {
+    // SAFETY: the parameters are all integers, and outlive the call.
+    let ring = unsafe {
+        let mut params = io_uring_params { flags: IORING_SETUP_SQPOLL, ..std::mem::zeroed() };
+        libc::syscall(libc::SYS_io_uring_setup, 8, &raw mut params)
+    };
+    assert!(ring >= 0);
+    std::io::stdin().lines().for_each(drop);
 }
 
 fn functions(run: &Run) -> impl Iterator<Item = (&Row, u64)> {
@@ -186,4 +200,22 @@ fn an_overflow_is_a_gap_and_a_killed_recorder_is_cleared() {
     assert!(run.gaps().all(|gap| gap.surface == Some(Surface::Kfunc)));
     let calls = run.rows().filter(|(row, _)| row.name == "getppid" && &*row.role != "sh");
     assert_eq!(calls.map(|(_, count)| count).sum::<u64>(), 2 * CALLS);
+}
+
+fn a_rings_worker_is_followed_late_and_says_so() {
+    let scratch = Scratch::new();
+    let mut record = scratch.command(&["record", "-o", "out.obs"]);
+    record.args(FLAGS).arg("--").args(subject("polled-ring", &[]));
+    let mut recorder = record.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let text = || fs::read_to_string(scratch.path("out.obs")).unwrap_or_default();
+    wait_until("the worker is followed", || text().contains("late_attach"));
+    drop(recorder.stdin.take());
+    assert!(recorder.wait().unwrap().success());
+
+    let run = scratch.open("out.obs");
+    // Each thread ends through it once, and the process has no other.
+    let exits = functions(&run).filter(|(row, _)| row.name == "do_exit").map(|(_, count)| count);
+    assert_eq!(exits.sum::<u64>(), 2);
+    let gaps = Vec::from_iter(run.gaps().map(|gap| (gap.kind, gap.surface, gap.count)));
+    assert_eq!(gaps, [(GapKind::LateAttach, Some(Surface::Kfunc), Some(1))]);
 }

@@ -33,6 +33,8 @@ pub struct TaskState {
     pub tid: u32,
     /// A command of ours that has just been made: its footprint begins with its `execve`.
     pub is_held: bool,
+    /// A thread that the kernel made to work for the process, as io_uring does.
+    pub is_worker: bool,
     pub sandbox: SandboxId,
     pub role: Role,
     pub is_filtered: bool,
@@ -59,6 +61,7 @@ impl Tap {
                 serial: report.serial,
                 tid: report.tid,
                 is_held: report.change == Change::BORN && report.creator == 0,
+                is_worker: report.credentials.is_worker != 0,
                 sandbox: SandboxId(report.identity.sandbox),
                 role: role.clone(),
                 is_filtered: report.stack != 0,

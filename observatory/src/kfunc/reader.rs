@@ -106,14 +106,15 @@ impl Reader {
         Ok(())
     }
 
-    /// Adds the tasks that were found running, and those born before the tracer had their parent.
+    /// Adds the tasks that were found running, those born before the tracer had their parent, and
+    /// the kernel's workers, which are born past the tracepoint by which it follows forks.
     fn follow_latecomers(&mut self, news: &[Moment]) -> Result<()> {
         let mut doubtful = BTreeSet::new();
         for Moment { time, shift } in news {
             let Shift::Task(task) = shift else { continue };
             if task.change == Change::EXIT {
                 doubtful.remove(&task.tid);
-            } else if task.change == Change::FOUND || *time < self.listed_at {
+            } else if task.change == Change::FOUND || task.is_worker || *time < self.listed_at {
                 doubtful.insert(task.tid);
             }
         }

@@ -93,6 +93,7 @@ mod tests {
             serial,
             tid,
             is_held: false,
+            is_worker: false,
             sandbox: SandboxId(1),
             role: role.into(),
             is_filtered: false,
