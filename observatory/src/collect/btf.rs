@@ -7,9 +7,14 @@ use anyhow::{Context, Result, ensure};
 pub const UNREADABLE: &str = "cannot read this kernel's BTF; upgrade observatory";
 const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
 const INTEGER: u32 = 1;
+const POINTER: u32 = 2;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 const FUNCTION: u32 = 12;
+/// The kinds, and the starts of the names, of all that our programs attach to.
+const ATTACH_POINTS: [(u32, &[u8]); 3] =
+    [(TYPEDEF, b"btf_trace_"), (FUNCTION, b"security_"), (FUNCTION, b"bpf_iter_")];
 /// Typedefs and qualifiers, which only point at another type.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
@@ -26,7 +31,6 @@ fn trailing_words(kind: u32) -> Option<(usize, usize)> {
 }
 
 pub struct Btf<'a> {
-    pub data: &'a [u8],
     words: &'a [[u8; 4]],
     strings: &'a [u8],
     /// Where each type starts in `words`. Ids count from 1.
@@ -47,7 +51,6 @@ impl<'a> Btf<'a> {
         let section = |index| data.get(header(1)? + header(index)?..)?.get(..header(index + 1)?);
         let (types, strings) = section(2).zip(section(4)).context("it is cut short")?;
         let mut btf = Self {
-            data,
             words: types.as_chunks().0,
             strings,
             starts: Vec::new(),
@@ -107,6 +110,32 @@ impl<'a> Btf<'a> {
             });
             Some((str::from_utf8(name).ok()?, is_int))
         })
+    }
+
+    /// BTF in which the attach points keep their ids, and every other type is a bare pointer.
+    ///
+    /// aya takes an attach point's id only from BTF that it has parsed, and parsing all the kernel's
+    /// types takes a sixth of our start and of our memory.
+    pub fn attach_points(&self) -> Result<Vec<u8>> {
+        const HEADER_BYTES: u32 = 24;
+        const VERSION: u32 = 1;
+        let (mut types, mut strings) = (Vec::with_capacity(12 * self.starts.len()), vec![0]);
+        for &start in &self.starts {
+            let kind = self.kind_and_items(start).0;
+            let is_it = |&(its_kind, prefix): &(u32, &[u8])| {
+                kind == its_kind && self.name(start).starts_with(prefix)
+            };
+            let mut words = [0, POINTER << 24, 0];
+            if ATTACH_POINTS.iter().any(is_it) {
+                words = [strings.len().try_into()?, kind << 24, 0];
+                strings.extend(self.name(start).iter().chain(&[0]));
+            }
+            types.extend(words.map(u32::to_le_bytes).as_flattened());
+        }
+        let (types_bytes, strings_bytes) = (types.len().try_into()?, strings.len().try_into()?);
+        let magic = u32::from(u16::from_le_bytes(MAGIC)) | VERSION << 16;
+        let header = [magic, HEADER_BYTES, 0, types_bytes, types_bytes, strings_bytes];
+        Ok([header.map(u32::to_le_bytes).as_flattened(), &types, &strings].concat())
     }
 
     /// A member's offset in bits and its type, also from inside unnamed structs and unions.

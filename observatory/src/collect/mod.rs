@@ -97,7 +97,8 @@ impl Collector {
         let control = Arc::new(Control::new(&mut programs, scope, rules)?);
         let mut tracepoints = TRACEPOINTS.to_vec();
         tracepoints.extend((mode != Mode::Lean).then_some("sys_exit"));
-        programs.verify_ahead(&tracepoints);
+        let core = tracepoints.iter().map(|&name| (name, name));
+        programs.verify_ahead(&Vec::from_iter(core.chain(surfaces::tracepoints(&btf, scope))));
         tracepoints.iter().try_for_each(|tracepoint| programs.attach(tracepoint))?;
         let (links, coverage) = surfaces::attach(&mut programs, &control, &btf, mode, scope);
         drop(btf);

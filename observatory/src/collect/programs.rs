@@ -59,8 +59,7 @@ pub struct Loader(EbpfLoader<'static>);
 impl Loader {
     /// Checks the host, and also returns its BTF.
     pub fn new() -> Result<(Self, Vec<u8>)> {
-        // aya's loader always parses a copy of its own, which we have no use for. Dropping that
-        // before the next one is made halves the peak of memory.
+        // aya's loader always parses a copy of its own, which we have no use for.
         let (loader, btf) = at_once(
             || {
                 let mut loader = EbpfLoader::new();
@@ -126,22 +125,22 @@ impl Programs {
             .map_max_entries("STRINGS", limits.strings)
             .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
             .map_max_entries("FOUND", if scope.attaches { FOUND_BATCH } else { 1 });
-        let (btf, ebpf) =
-            at_once(|| aya::Btf::parse(btf.data, Endianness::default()), || loader.load(OBJECT));
+        let parse = || anyhow::Ok(aya::Btf::parse(&btf.attach_points()?, Endianness::default())?);
+        let (btf, ebpf) = at_once(parse, || loader.load(OBJECT));
         let ebpf = ebpf.map_err(|error| host::refused("create the BPF maps", &error))?;
         Ok(Self { ebpf, btf: btf.context(UNREADABLE)?, cpus })
     }
 
-    /// Has the kernel verify the programs of these tracepoints at once, as that is most of our
-    /// start. One that fails is tried again, and explained, by [`attach`](Self::attach).
-    pub fn verify_ahead(&mut self, tracepoints: &[&str]) {
+    /// Has the kernel verify these programs at once, each for its tracepoint, as that is most of
+    /// our start. One that fails is tried again, and explained, when it is attached.
+    pub fn verify_ahead(&mut self, wanted: &[(&str, &str)]) {
         thread::scope(|scope| {
             for (name, program) in self.ebpf.programs_mut() {
                 if let Program::BtfTracePoint(program) = program
-                    && tracepoints.contains(&name)
+                    && let Some((_, tracepoint)) = wanted.iter().find(|(it, _)| *it == name)
                 {
                     let _ = thread::Builder::new()
-                        .spawn_scoped(scope, || drop(program.load(name, &self.btf)));
+                        .spawn_scoped(scope, || drop(program.load(tracepoint, &self.btf)));
                 }
             }
         });
@@ -210,7 +209,7 @@ impl Programs {
             .map_err(|error| host::refused(LISTING, &error))
     }
 
-    /// Frees the kernel's types, a third of our memory. No program can be loaded after this.
+    /// Frees the attach points. No program can be loaded after this.
     pub fn end_loading(&mut self) {
         self.btf = aya::Btf::new();
         sys::return_freed_memory();

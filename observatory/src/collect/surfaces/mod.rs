@@ -11,7 +11,7 @@ use std::{
     sync::{MutexGuard, atomic::Ordering::SeqCst},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use observatory_common::kernel::{Shared, SurfaceCode};
 
 use self::links::Link;
@@ -71,6 +71,19 @@ struct Attacher<'a> {
     coverage: Coverage,
     /// Why fexit programs do not work here, once that is known.
     no_fexit: Option<String>,
+}
+
+/// The programs that [`attach`] is sure to need, each with its tracepoint.
+pub(super) fn tracepoints(btf: &Btf, scope: &Scope) -> Vec<(&'static str, &'static str)> {
+    let wanted = scope.wants(Surface::IoUring).then(|| ring_tracepoints(btf));
+    wanted.flatten().into_iter().flatten().collect()
+}
+
+fn ring_tracepoints(btf: &Btf) -> Option<[(&'static str, &'static str); 2]> {
+    btf.offset("io_kiocb.opcode")?;
+    let exists = |name: &&str| btf.functions(&format!("__bpf_trace_{name}")).next().is_some();
+    let submit = ["io_uring_submit_req", "io_uring_submit_sqe"].into_iter().find(exists)?;
+    Some([("io_uring_submit", submit), ("io_uring_req_failed", "io_uring_req_failed")])
 }
 
 pub(super) fn attach<'a>(
@@ -178,15 +191,8 @@ impl Attacher<'_> {
     }
 
     fn io_uring(&mut self) -> Result<()> {
-        let mut tracepoints = ["io_uring_submit_req", "io_uring_submit_sqe"].into_iter();
-        let submit = tracepoints
-            .find(|name| self.btf.functions(&format!("__bpf_trace_{name}")).next().is_some());
-        let submit = submit.filter(|_| self.btf.offset("io_kiocb.opcode").is_some());
-        self.programs.attach_to(
-            "io_uring_submit",
-            submit.ok_or_else(|| anyhow!("this kernel has no io_uring"))?,
-        )?;
-        self.programs.attach("io_uring_req_failed")
+        let tracepoints = ring_tracepoints(self.btf).context("this kernel has no io_uring")?;
+        tracepoints.iter().try_for_each(|(name, point)| self.programs.attach_to(name, point))
     }
 
     fn kvm_exit(&mut self) -> Result<()> {
