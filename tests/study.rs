@@ -1,15 +1,17 @@
 //! `study`, on real runtimes: what it finds, what it leaves behind, and its report.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
 use serde_json::Value;
 
 use crate::{
     advisories::osv_record,
-    support::{Output, Scratch, Subject, Trial, needs_lab, needs_program, observatory},
+    support::{Output, Scratch, Subject, Trial, needs_lab, needs_program, observatory, wait_until},
 };
 
 pub const SUBJECTS: &[Subject] = &[];
+
+const PROFILES: &str = "/sys/kernel/security/apparmor/profiles";
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -18,6 +20,7 @@ pub fn tests() -> Vec<Trial> {
         a_runtime_that_fails_costs_only_its_row if || needs_program("runsc"),
         a_layer_that_breaks_or_is_ignored_does_not_stack if || needs_program("runc"),
         every_layer_goes_around_a_vmm_and_is_removed if needs_lab,
+        the_next_run_unloads_a_killed_trials_profile if needs_lab,
         bad_input_is_refused_before_anything_runs,
     ]
 }
@@ -176,10 +179,23 @@ fn every_layer_goes_around_a_vmm_and_is_removed() {
         name.starts_with("observatory-")
             && !fs::exists(format!("/run/observatory/{name}.list")).unwrap()
     };
-    let profiles = fs::read_to_string("/sys/kernel/security/apparmor/profiles").unwrap();
+    let profiles = fs::read_to_string(PROFILES).unwrap();
     assert!(!profiles.split_whitespace().any(is_left_over), "{profiles}");
     let mut cgroups = fs::read_dir("/sys/fs/cgroup").unwrap().flatten();
     assert!(!cgroups.any(|cgroup| is_left_over(&cgroup.file_name().to_string_lossy())));
+}
+
+fn the_next_run_unloads_a_killed_trials_profile() {
+    let scratch = Scratch::new();
+    let is_loaded = || fs::read_to_string(PROFILES).unwrap().contains("observatory-");
+    let mut study = scratch.command(&["study", "--runtime", "runc"]);
+    let mut study = study.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the trial has loaded its profile", is_loaded);
+    study.kill().unwrap();
+    study.wait().unwrap();
+    assert!(is_loaded());
+    scratch.run(&["run", "idle", "--runtime", "runc"]).exits(0);
+    assert!(!is_loaded());
 }
 
 fn bad_input_is_refused_before_anything_runs() {
