@@ -7,6 +7,7 @@ mod confinement;
 mod control;
 mod counts;
 mod decode;
+mod floor;
 mod focus;
 pub mod host;
 mod limits;
@@ -46,8 +47,8 @@ use self::{
 pub use self::{
     clock::Clock,
     control::{Control, lock},
+    floor::Floor,
     focus::Focus,
-    programs::Floor,
     surfaces::{Coverage, Scope},
     tap::{Moment, Shift, Tap, TaskState},
     trace::{TraceFilter, Tracer},
