@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
-use crate::{footprint::Run, interrupt, report, session::Options, target::Watch};
+use crate::{interrupt, recording::Trailer, report, session::Options, target::Watch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     watch::exit_status(record(&args))
 }
 
-fn record(args: &Args) -> Result<Run> {
+fn record(args: &Args) -> Result<Option<Trailer>> {
     let target = args.target.required()?;
     interrupt::catch()?;
     let mut watch = Watch::start(
@@ -37,9 +37,10 @@ fn record(args: &Args) -> Result<Run> {
     )?;
     watch::follow(&mut watch, args.limit, || true);
     let run = watch.finish()?;
+    let trailer = run.trailer.clone();
     // Standard output belongs to the command.
-    let summary = report::summary(&run.clone().into());
+    let summary = report::summary(&run.into());
     let _ =
         writeln!(io::stderr(), "\n{}\n\nRecorded in {}", summary.trim_end(), args.output.display());
-    Ok(run)
+    Ok(trailer)
 }

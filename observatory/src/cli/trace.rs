@@ -73,7 +73,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    watch::exit_status(trace(&args))
+    watch::exit_status(trace(&args).map(|run| run.trailer))
 }
 
 fn trace(args: &Args) -> Result<Run> {

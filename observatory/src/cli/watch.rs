@@ -12,9 +12,9 @@ use anyhow::{Result, anyhow};
 
 use crate::{
     collect::Scope,
-    footprint::Run,
     interrupt,
     model::{Mode, Surface},
+    recording::Trailer,
     session::Options,
     target::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
 };
@@ -168,12 +168,11 @@ pub fn follow(watch: &mut Watch, limit: TimeLimit, mut go_on: impl FnMut() -> bo
 }
 
 /// The exit status of a command that passes on its child's.
-pub fn exit_status(result: Result<Run>) -> Result<ExitCode> {
+pub fn exit_status(result: Result<Option<Trailer>>) -> Result<ExitCode> {
     match result {
-        Ok(run) => Ok(run
-            .trailer
-            .and_then(|trailer| trailer.status)
-            .map_or(ExitCode::SUCCESS, ExitCode::from)),
+        Ok(trailer) => {
+            Ok(trailer.and_then(|trailer| trailer.status).map_or(ExitCode::SUCCESS, ExitCode::from))
+        }
         Err(error) => {
             let error: NotStarted = error.downcast()?;
             log::error!("{error}");
