@@ -7,6 +7,9 @@ use crate::text::Text;
 const TAIL_BYTES: usize = 8192;
 const TAIL_LINES: usize = 12;
 const SHOWN_CHARS: usize = 300;
+const PANIC_BEGINS: &str = "Kernel panic - ";
+/// A kernel that halts on a panic says this last. Its monitor runs on.
+const PANIC_HALTS: &str = "---[ end Kernel panic";
 
 /// The end of a stream, to explain a failure.
 #[derive(Default)]
@@ -29,11 +32,11 @@ fn shown(line: &[u8]) -> Text {
     Text::from_bytes(line).chars().take(SHOWN_CHARS).collect::<String>().into()
 }
 
-/// A kernel that halts on a panic says so last, after its time stamp. Its monitor runs on.
-fn ends_a_panic(line: &[u8]) -> bool {
+/// Whether a line of a kernel's log has this start, after its time stamp.
+fn logs(line: &[u8], start: &str) -> bool {
     let line = String::from_utf8_lossy(line);
     let message = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
-    message.map_or(&*line, |(_, message)| message).starts_with("---[ end Kernel panic")
+    message.map_or(&*line, |(_, message)| message).starts_with(start)
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,11 +54,13 @@ pub struct Frames {
     noisy: bool,
     pending: Vec<u8>,
     pub noise: Tail,
+    /// The line that gives a panic's cause. The stack and registers push it out of `noise`.
+    pub panic: Option<Text>,
 }
 
 impl Frames {
     pub fn new(noisy: bool) -> Self {
-        Self { noisy, pending: Vec::new(), noise: Tail::default() }
+        Self { noisy, pending: Vec::new(), noise: Tail::default(), panic: None }
     }
 
     /// Call [`Self::take`] until it has no more before pushing again: that enforces the bound.
@@ -70,7 +75,10 @@ impl Frames {
             match Reply::decode(&line) {
                 Some(_) if line.len() > MAX_FRAME_BYTES => return Err(Garbage::TooLong),
                 Some(Ok(reply)) => return Ok(Some(reply)),
-                None if self.noisy && ends_a_panic(&line) => {
+                None if self.noisy && logs(&line, PANIC_BEGINS) => {
+                    self.panic = Some(shown(line.trim_ascii()));
+                }
+                None if self.noisy && logs(&line, PANIC_HALTS) => {
                     self.noise.push(&line);
                     return Err(Garbage::Panic);
                 }
@@ -112,6 +120,15 @@ mod tests {
         }
         assert_eq!(found, [REPLY]);
         assert_eq!(frames.noise.lines(), ["[0.1] an open line", r"\x1b[2J"]);
+    }
+
+    #[test]
+    fn a_panics_cause_outlasts_its_dump() {
+        let cause = "[    9.1] Kernel panic - not syncing: sysrq triggered crash";
+        let mut frames = Frames::new(true);
+        frames.push(format!("{cause}\r\n{}", "[    9.2] RAX: 0\r\n".repeat(1000)).as_bytes());
+        assert_eq!(frames.take(), Ok(None));
+        assert_eq!(frames.panic, Some(cause.into()));
     }
 
     #[test]

@@ -127,7 +127,13 @@ impl Process {
             deadline.check()?;
             let status = self.status();
             if let (false, Some(status)) = (self.pump(), status) {
-                return Err(Fault::Ended(status));
+                // A guest that reboots on a panic ends its monitor with success.
+                let has_panicked = self.frames.panic.is_some();
+                return Err(if has_panicked {
+                    Garbage::Panic.into()
+                } else {
+                    Fault::Ended(status)
+                });
             }
         }
     }
@@ -159,11 +165,12 @@ impl Process {
         }
     }
 
-    /// The end of its console, then of its standard error.
+    /// The cause of a panic, the end of its console, and then that of its standard error.
     pub fn last_words(&mut self) -> Vec<Text> {
         self.pump();
         self.frames.end_line();
-        [self.frames.noise.lines(), self.errors.lines()].concat()
+        let panic = Vec::from_iter(self.frames.panic.clone());
+        [panic, self.frames.noise.lines(), self.errors.lines()].concat()
     }
 
     fn pid(&self) -> Pid {
