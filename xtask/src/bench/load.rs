@@ -62,9 +62,19 @@ impl Process {
         }
     }
 
-    /// As Ctrl-C.
-    pub fn interrupt(&self) -> Result<()> {
-        command("sh").arg("-c").arg(format!("kill -INT {}", self.pid())).run()
+    /// Presses Ctrl-C until it ends, since bpftrace can miss one. Then as [`finish`](Self::finish).
+    pub fn interrupt(mut self) -> Result<String> {
+        const TIME_TO_REPORT: Duration = Duration::from_secs(10);
+        let (start, mut presses) = (Instant::now(), 0);
+        while self.child.try_wait()?.is_none() {
+            ensure!(start.elapsed() < PATIENCE, "a tool will not end");
+            if start.elapsed() >= TIME_TO_REPORT * presses {
+                command("sh").arg("-c").arg(format!("kill -INT {}", self.pid())).run()?;
+                presses += 1;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        self.finish()
     }
 
     /// Waits for a successful end, and returns its standard output.

@@ -63,6 +63,5 @@ fn bpftrace(bench: &Bench, order: &str) -> Result<(String, f64)> {
     );
     let tool = tool::bpftrace(bench, &script, &[BUFFER])?;
     let reached = load.order(order)?;
-    tool.interrupt()?;
-    Ok((tool.finish()?, reached))
+    Ok((tool.interrupt()?, reached))
 }

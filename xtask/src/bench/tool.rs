@@ -154,13 +154,12 @@ impl Watched {
             }
             (Tool::Nothing | Tool::Floor(_), _) | (_, None) => return Ok(None),
             (tool, Some(process)) => {
-                process.interrupt()?;
                 let label = match tool {
                     Tool::Bpftrace(Script::Calls) => format!("@calls[{number}]:"),
                     Tool::Bpftrace(_) => format!("@outcomes[{number}, 0]:"),
                     _ => name.to_owned(),
                 };
-                (process.finish()?, label + " ")
+                (process.interrupt()?, label + " ")
             }
         };
         let after_label = report.lines().filter_map(|line| line.trim().strip_prefix(&label));
