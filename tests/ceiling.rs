@@ -12,9 +12,9 @@ use observatory::{
     names,
     seccomp::{Access, Ceiling, Verdict, is_well_formed},
 };
+use random::Generator;
 
 use crate::support::{Subject, Trial};
-use random::Generator;
 
 pub const SUBJECTS: &[Subject] = &[("uneven-threads", shown::uneven_threads)];
 

@@ -3,14 +3,16 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use observatory_capture::run::runtime::Settings;
+use observatory_core::{
+    analysis::catalog::{
+        Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv, wording,
+    },
+    model::text::Text,
+};
 use serde::Serialize;
 
-use crate::{
-    catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv, wording},
-    runtime::Settings,
-    study,
-    text::Text,
-};
+use crate::study;
 
 #[derive(clap::Args)]
 pub struct Args {

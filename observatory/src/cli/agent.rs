@@ -9,15 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use observatory_capture::run::{leak::Survey, runtime::AGENT};
+use observatory_core::{
+    files::recording::create_private,
+    output::report::{self, Align, Table, format::join},
+};
 use serde::Serialize;
 
 use super::advisories::Format;
-use crate::{
-    leak::Survey,
-    recording::create_private,
-    report::{self, Align, Table, format::join},
-    runtime::AGENT,
-};
 
 #[derive(clap::Args)]
 pub struct Args {

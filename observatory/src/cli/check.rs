@@ -3,13 +3,13 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
+use observatory_core::{
+    analysis::compare::{self, Baseline, Updated},
+    footprint::Footprint,
+    output::report::format::{number, plural},
+};
 
 use super::diff::{OutputArgs, ScopeArgs};
-use crate::{
-    compare::{self, Baseline, Updated},
-    footprint::Footprint,
-    report::format::{number, plural},
-};
 
 /// With fewer runs than this, a baseline is likely to lack calls that come and go.
 const STEADY_RUNS: usize = 5;

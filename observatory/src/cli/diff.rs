@@ -3,15 +3,15 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
-
-use super::show::word;
-use crate::{
-    compare::{self, Comparison, Kind, Scope},
+use observatory_core::{
+    analysis::compare::{self, Comparison, Kind, Scope},
     footprint::Footprint,
     model::{Phase, Surface},
-    report::{Pattern, Selection},
-    tui,
+    output::report::{Pattern, Selection},
 };
+
+use super::show::word;
+use crate::tui;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,17 +3,17 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
+use observatory_capture::{
+    kernel::collect,
+    run::runtime::{Runtime, Settings},
+    session::{Options, Session},
+};
+use observatory_core::{
+    model::{Header, Host, Surface, Unobserved, text::Text},
+    output::report::{Table, format, sections},
+};
 use serde::Serialize;
 use strum::VariantArray;
-
-use crate::{
-    collect,
-    model::{Header, Host, Surface, Unobserved},
-    report::{Table, format, sections},
-    runtime::{Runtime, Settings},
-    session::{Options, Session},
-    text::Text,
-};
 
 const PRIVILEGES: &str = "record, top and trace need CAP_BPF and CAP_PERFMON. Beyond those, kvm_exit \
     needs a readable tracefs, a running target CAP_SYS_PTRACE, --stack CAP_SYSLOG, and --user \

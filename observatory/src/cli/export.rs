@@ -9,12 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
-    export::{self, Options, Profile},
+use observatory_core::{
+    files::recording::create_private,
     footprint::Footprint,
     model::SandboxId,
-    recording::create_private,
+    output::export::{self, Options, Profile},
 };
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-pub use crate::runtime::vm::libkrun::Guest as Args;
+pub use observatory_capture::run::runtime::vm::libkrun::Guest as Args;
 
 pub fn run(guest: Args) -> anyhow::Result<ExitCode> {
     match guest.boot()? {}

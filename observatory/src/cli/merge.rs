@@ -7,10 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
-
-use crate::{
-    compare::{self, Merged},
-    report::{self, format::plural},
+use observatory_core::{
+    analysis::compare::{self, Merged},
+    output::report::{self, format::plural},
 };
 
 #[derive(clap::Args)]

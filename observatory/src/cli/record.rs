@@ -7,9 +7,10 @@ use std::{
 };
 
 use anyhow::Result;
+use observatory_capture::{interrupt, session::Options, targets::Watch};
+use observatory_core::{files::recording::Trailer, output::report};
 
 use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
-use crate::{interrupt, recording::Trailer, report, session::Options, target::Watch};
 
 #[derive(clap::Args)]
 pub struct Args {

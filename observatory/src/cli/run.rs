@@ -10,21 +10,24 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+pub use args::{Args, for_runtime};
+use observatory_capture::{
+    interrupt,
+    run::{
+        runtime::{self, Plan, Runtime},
+        scenario::Scenario,
+    },
+    session::Options,
+};
+use observatory_core::{
+    files::recording::create_private_dir,
+    footprint::Footprint,
+    output::report::{self, Contender, format::join},
+};
+use progress::Progress;
 use strum::VariantArray;
 
-pub use args::{Args, for_runtime};
-use progress::Progress;
-
-use crate::{
-    footprint::Footprint,
-    interrupt,
-    recording::create_private_dir,
-    report::{self, Contender, format::join},
-    runtime::{self, Plan, Runtime},
-    scenario::Scenario,
-    session::Options,
-    tui,
-};
+use crate::tui;
 
 const SANDBOX_FAILED: u8 = 1;
 

@@ -4,13 +4,12 @@ use std::{path::PathBuf, process::ExitCode, str::FromStr};
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use strum::VariantArray;
-
-use crate::{
+use observatory_core::{
     footprint::Footprint,
     model::{Abi, Outcome, Phase, Surface},
-    report::{self, Column, Layout, Order, Pattern, Selection},
+    output::report::{self, Column, Layout, Order, Pattern, Selection},
 };
+use strum::VariantArray;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,16 +9,18 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
+use observatory_capture::{
+    interrupt,
+    run::runtime::{self, Runtime, Settings},
+};
+use observatory_core::{
+    analysis::catalog::{Catalog, Day, Product},
+    files::recording::{create_private, create_private_dir},
+};
 use strum::VariantArray;
 
 use super::{advisories::CatalogArgs, run::for_runtime};
-use crate::{
-    catalog::{Catalog, Day, Product},
-    interrupt,
-    recording::{create_private, create_private_dir},
-    runtime::{self, Runtime, Settings},
-    study::{Bench, DEFAULT_RULES, Measurement, Rules, Study, Subject, page},
-};
+use crate::study::{Bench, DEFAULT_RULES, Measurement, Rules, Study, Subject, page};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,19 +10,20 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
+use observatory_capture::{
+    interrupt,
+    kernel::collect::{TraceFilter, Tracer},
+    session::{Options, Session},
+    targets::{self, Progress, Running, Target, Watch},
+};
+use observatory_core::{
+    footprint::{Live, Run},
+    model::{GapKind, Row, text::Text},
+    output::report::{self, format::plural},
+};
 
 use super::watch::{TargetArgs, WatchArgs};
-use crate::{
-    collect::{TraceFilter, Tracer},
-    footprint::{Live, Run},
-    interrupt,
-    model::{GapKind, Row},
-    report::{self, format::plural},
-    session::{Options, Session},
-    target::{self, Progress, Running, Target, Watch},
-    text::Text,
-    tui::{self, Choice, Feed, Output, Replay, Stream, Traced},
-};
+use crate::tui::{self, Choice, Feed, Output, Replay, Stream, Traced};
 
 /// The most events decoded between two looks at the keys. The kernel counts those that overflow.
 const EVENTS_PER_POLL: usize = 1000;

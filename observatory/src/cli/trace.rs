@@ -11,20 +11,23 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use observatory_capture::{
+    interrupt,
+    kernel::collect::{TraceFilter, Tracer},
+    session::Options,
+    targets::Watch,
+};
+use observatory_core::{
+    footprint::Run,
+    model::{
+        Abi, Header, Mode, Occurrence, Outcome, Surface, names,
+        text::{self, Text},
+    },
+    output::report::{self, format::plural},
+};
 use strum::VariantArray;
 
 use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
-use crate::{
-    collect::{TraceFilter, Tracer},
-    footprint::Run,
-    interrupt,
-    model::{Abi, Header, Mode, Occurrence, Outcome, Surface},
-    names,
-    report::{self, format::plural},
-    session::Options,
-    target::Watch,
-    text::{self, Text},
-};
 
 /// The ring holds some 100,000 events, so this is soon enough for millions a second.
 const IDLE: Duration = Duration::from_millis(5);

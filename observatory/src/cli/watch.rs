@@ -9,14 +9,15 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-
-use crate::{
-    collect::Scope,
+use observatory_capture::{
     interrupt,
-    model::{Mode, Surface},
-    recording::Trailer,
+    kernel::collect::Scope,
     session::Options,
-    target::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
+    targets::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
+};
+use observatory_core::{
+    files::recording::Trailer,
+    model::{Mode, Surface},
 };
 
 #[derive(clap::Args, Clone, Default)]

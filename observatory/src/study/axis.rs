@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use observatory_core::model::{text::Text, vocabulary};
 use serde::Serialize;
 
 use super::{Entry, figure::Figure};
-use crate::{model::vocabulary, text::Text};
 
 vocabulary! {
     Axis {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use observatory_core::{model::vocabulary, output::report::format::join};
 use serde::Serialize;
 
 use super::{Entry, figure::Figure};
-use crate::{model::vocabulary, report::format::join};
 
 vocabulary! {
     Cause {

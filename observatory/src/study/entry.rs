@@ -3,6 +3,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use observatory_capture::run::runtime::Runtime;
+use observatory_core::{
+    analysis::{
+        catalog::{Assessment, Catalog, Day, Origin, Product, Subject},
+        primitive,
+        seccomp::{self, Filter},
+    },
+    footprint::Run,
+    model::{Gap, GapKind, Host, Leak, Phase, Primitive, Role, Surface, text::Text},
+    output::report::describe,
+};
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -10,16 +21,6 @@ use super::{
     HEAVY, LEAKS, LIGHT, PRIMITIVES, SCENARIOS,
     hardening::{Layer, LayerResult, is_exposed, restricts},
     measurement::{Measurement, trial_name},
-};
-use crate::{
-    catalog::{Assessment, Catalog, Day, Origin, Product, Subject},
-    footprint::Run,
-    model::{Gap, GapKind, Host, Leak, Phase, Primitive, Role, Surface},
-    primitive,
-    report::describe,
-    runtime::Runtime,
-    seccomp::{self, Filter},
-    text::Text,
 };
 
 /// A part that is `None` was not measured, and `failures` or `gaps` says why.

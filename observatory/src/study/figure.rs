@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use observatory_core::{
+    analysis::catalog::{Impact, Standing},
+    model::{LeakVerdict, Primitive, PrimitiveVerdict, text::Text, vocabulary},
+};
 use serde::Serialize;
 
 use super::{Entry, hardening::LayerVerdict};
-use crate::{
-    catalog::{Impact, Standing},
-    model::{LeakVerdict, Primitive, PrimitiveVerdict, vocabulary},
-    text::Text,
-};
 
 vocabulary! {
     /// docs/study.md says what each counts.

@@ -1,14 +1,14 @@
 //! What an operator should know about a sandbox, in plain words, and what to do about it.
 
+use observatory_capture::run::runtime::Runtime;
+use observatory_core::{
+    analysis::catalog::wording,
+    model::text::Text,
+    output::report::format::{join, plural},
+};
 use serde::Serialize;
 
 use super::{Entry, axis::Axis, figure::Figure, hardening::LayerVerdict};
-use crate::{
-    catalog::wording,
-    report::format::{join, plural},
-    runtime::Runtime,
-    text::Text,
-};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {

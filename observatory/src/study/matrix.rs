@@ -3,16 +3,18 @@
 use std::{cmp::Ordering, collections::BTreeMap, fmt, path::Path};
 
 use anyhow::{Result, ensure};
+use observatory_core::{
+    files::input,
+    model::{
+        text::{Text, nearest},
+        vocabulary,
+    },
+    output::report::format::some_of,
+};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::figure::{Figure, Value};
-use crate::{
-    input,
-    model::vocabulary,
-    report::format::some_of,
-    text::{Text, nearest},
-};
 
 pub const DEFAULT_RULES: &str = include_str!("../../../scenarios/matrix.toml");
 const MAX_RULES_BYTES: u64 = 64 * 1024;

@@ -7,6 +7,18 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use observatory_capture::{
+    interrupt,
+    run::{
+        runtime::{self, Engine, Hooks, Plan, Profile, Runtime, Settings, Site},
+        scenario::Scenario,
+    },
+    session::{Options, Session},
+};
+use observatory_core::{
+    analysis::catalog::{Catalog, Day, Product, ProductSettings},
+    files::recording::create_private_dir,
+};
 use serde_json::Value;
 use strum::VariantArray;
 
@@ -16,14 +28,6 @@ use super::{
     measurement::{
         Attempt, FORMAT, Manifest, Measurement, is_plain_name, recording_path, trial_name,
     },
-};
-use crate::{
-    catalog::{Catalog, Day, Product, ProductSettings},
-    interrupt,
-    recording::create_private_dir,
-    runtime::{self, Engine, Hooks, Plan, Profile, Runtime, Settings, Site},
-    scenario::Scenario,
-    session::{Options, Session},
 };
 
 /// An engine with its own defaults, or with a product's.

@@ -8,17 +8,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use observatory_capture::run::runtime::Runtime;
+use observatory_core::{
+    analysis::catalog::{Day, Product},
+    files::{input, recording::create_private},
+    footprint::{Footprint, Run},
+    model::text::Text,
+};
 use serde::{Deserialize, Serialize};
 
 use super::hardening::{Coverage, Evidence, Layer};
-use crate::{
-    catalog::{Day, Product},
-    footprint::{Footprint, Run},
-    input,
-    recording::create_private,
-    runtime::Runtime,
-    text::Text,
-};
 
 const MANIFEST: &str = "measurement.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;

@@ -21,13 +21,12 @@ use entry::Entry;
 pub use matrix::{DEFAULT_RULES, Rules};
 pub use measure::{Bench, Subject, installed_build};
 pub use measurement::Measurement;
+use observatory_core::{
+    analysis::catalog::{Assessment, Catalog, Day, Edition, Isolation},
+    model::text::Text,
+};
 use serde::Serialize;
 use strum::VariantArray;
-
-use crate::{
-    catalog::{Assessment, Catalog, Day, Edition, Isolation},
-    text::Text,
-};
 
 const LIGHT: &str = "light";
 const HEAVY: &str = "heavy";

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use observatory_core::model::{Row, Surface, text::Text};
 use ratatui::{buffer::Buffer, style::Style, text::Line};
 
 use super::{
@@ -16,10 +17,6 @@ use super::{
     theme,
     trace::Trace,
     views::{Lens, Panels, Subject, View},
-};
-use crate::{
-    model::{Row, Surface},
-    text::Text,
 };
 
 /// How often the clock of a replay is redrawn between ticks.

@@ -1,5 +1,13 @@
 //! The lines above and below a view. Whether anything was missed has first claim on their width.
 
+use observatory_core::{
+    model::{GapKind, Surface, text::Text},
+    output::report::{
+        describe,
+        format::{compact, duration, join, plural},
+        shorten,
+    },
+};
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
@@ -16,15 +24,6 @@ use super::{
     table::put_line,
     theme,
     views::{View, cells},
-};
-use crate::{
-    model::{GapKind, Surface},
-    report::{
-        describe,
-        format::{compact, duration, join, plural},
-        shorten,
-    },
-    text::Text,
 };
 
 /// A key, and what it does.

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
+use observatory_core::analysis::compare::{self, Certainty, Comparison, Sign, Verdict};
 use ratatui::{
     buffer::Buffer,
     layout::{
@@ -23,7 +24,6 @@ use super::{
     terminal::Terminal,
     theme,
 };
-use crate::compare::{self, Certainty, Comparison, Sign, Verdict};
 
 /// Shows a comparison until the user quits. With `all`, it opens with nothing folded away.
 pub fn diff(comparison: &Comparison, all: bool) -> Result<()> {

@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use observatory_core::{
+    footprint::Run,
+    model::{Row, text::Text},
+};
 
 use super::Output;
-use crate::{footprint::Run, model::Row, text::Text};
 
 pub trait Feed {
     /// Called some twenty times a second. It returns what the status line should say.

@@ -2,10 +2,9 @@
 
 use std::{cell::Cell, collections::HashMap};
 
-use crate::{
+use observatory_core::{
     footprint::{Latency, Run, Sighting},
-    model::{Abi, Millis, Outcome, Phase, Role, Row, Surface},
-    text::Text,
+    model::{Abi, Millis, Outcome, Phase, Role, Row, Surface, text::Text},
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -32,17 +32,15 @@ mod views;
 mod wall;
 
 use anyhow::Result;
-
+use app::{App, Source};
 pub use diff::diff;
 pub use feed::{Feed, Stream, Traced};
 pub use output::Output;
 pub use picker::{Choice, pick};
 pub use replay::Replay;
+use terminal::Terminal;
 pub use terminal::ensure_terminal;
 pub use wall::{Wall, beside};
-
-use app::{App, Source};
-use terminal::Terminal;
 
 /// Shows a live feed until the user quits or a signal comes.
 pub fn watch(feed: &mut dyn Feed) -> Result<()> {

@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use crate::text::Text;
+use observatory_core::model::text::Text;
 
 /// How much of the end of the output is kept.
 const KEPT_BYTES: usize = 64 << 10;

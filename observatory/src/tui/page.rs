@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use observatory_core::output::report::wrap;
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
@@ -12,7 +13,6 @@ use ratatui::{
 use unicode_width::UnicodeWidthStr;
 
 use super::{keys::Motion, table, theme};
-use crate::report::wrap;
 
 const MIN_TEXT_WIDTH: usize = 12;
 

@@ -2,19 +2,21 @@
 
 use std::cell::OnceCell;
 
+use observatory_core::{
+    analysis::{
+        primitive,
+        seccomp::{self, RoleCeiling},
+    },
+    files::recording::Record,
+    footprint::Run,
+    model::{Gap, Phase, Primitive, Surface, Unobserved},
+    output::report::format::join,
+};
 use strum::VariantArray;
 
 use super::{
     item::{Index, Item, ItemId, Since},
     rates::Rates,
-};
-use crate::{
-    footprint::Run,
-    model::{Gap, Phase, Primitive, Surface, Unobserved},
-    primitive,
-    recording::Record,
-    report::format::join,
-    seccomp::{self, RoleCeiling},
 };
 
 pub struct Pane {

@@ -3,6 +3,7 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use anyhow::Result;
+use observatory_core::model::text::Text;
 use ratatui::{
     buffer::Buffer,
     layout::{
@@ -21,7 +22,6 @@ use super::{
     terminal::Terminal,
     theme,
 };
-use crate::text::Text;
 
 const RESCAN: Duration = Duration::from_secs(2);
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::{
+use observatory_core::{
     footprint::Run,
     model::{Millis, Role, Surface},
 };
@@ -106,12 +106,13 @@ fn append<T>(series: &mut Series<T>, sample: (u64, T), span: u64) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::{
+    use observatory_core::{
+        files::recording::{Record, RowId, Tick},
         model::Row,
-        recording::{Record, RowId, Tick},
-        tui::tests::sample,
     };
+
+    use super::*;
+    use crate::tui::tests::sample;
 
     fn after(ticks: &[(u64, u64)]) -> Rates {
         let (mut run, mut rates) = (Run::new(sample::header("a")), Rates::default());

@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-
-use super::{keys::Seek, pane::Pane, rates};
-use crate::{
+use observatory_core::{
+    files::recording::{Reader, Record},
     footprint::Run,
     model::{Gap, Header, Millis},
-    recording::{Reader, Record},
 };
+
+use super::{keys::Seek, pane::Pane, rates};
 
 /// Speeds are powers of two, up to this exponent either way.
 const MAX_GEAR: i32 = 6;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use observatory_core::footprint::Latency;
 use ratatui::{buffer::Buffer, text::Line, widgets::Widget};
 
 use super::{
@@ -13,7 +14,6 @@ use super::{
     terminal::Terminal,
     theme,
 };
-use crate::footprint::Latency;
 
 /// How often a screen is asked for news while no key is pressed.
 const POLL: Duration = Duration::from_millis(50);

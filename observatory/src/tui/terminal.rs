@@ -19,6 +19,7 @@ use nix::{
     sys::memfd::{MFdFlags, memfd_create},
     unistd::dup2_stderr,
 };
+use observatory_capture::interrupt;
 use ratatui::{
     TerminalOptions, Viewport,
     backend::CrosstermBackend,
@@ -29,8 +30,6 @@ use ratatui::{
     },
     layout::Rect,
 };
-
-use crate::interrupt;
 
 /// The alternate screen, then mouse buttons. The library's own mouse mode also reports every move.
 const ENTER: &str = "\x1b[?1049h\x1b[?1000h\x1b[?1006h";

@@ -5,6 +5,10 @@ use std::{
     collections::{BTreeMap, VecDeque},
 };
 
+use observatory_core::{
+    model::{Row, text::Text},
+    output::report::format::{join, number, plural},
+};
 use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Layout, Rect},
@@ -14,11 +18,6 @@ use super::{
     Stream, Traced,
     page::{Page, Scroll},
     theme,
-};
-use crate::{
-    model::Row,
-    report::format::{join, number, plural},
-    text::Text,
 };
 
 /// More than any window shows.
@@ -36,7 +35,7 @@ pub struct Trace {
 
 impl Trace {
     pub fn new(row: &Row, stream: Box<dyn Stream>) -> Self {
-        let what = format!("{} {}", row.role, crate::report::describe::row(row));
+        let what = format!("{} {}", row.role, observatory_core::output::report::describe::row(row));
         Self { stream, what, latest: VecDeque::new(), paths: BTreeMap::new(), events: 0, lost: 0 }
     }
 

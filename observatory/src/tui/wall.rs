@@ -7,17 +7,17 @@ use std::{
 };
 
 use anyhow::Result;
+use observatory_capture::interrupt;
+use observatory_core::{
+    footprint::{Live, Run},
+    model::text::Text,
+};
 
 use super::{
     Feed,
     app::{App, Source},
     screen,
     terminal::Terminal,
-};
-use crate::{
-    footprint::{Live, Run},
-    interrupt,
-    text::Text,
 };
 
 /// Where the code that makes runs hangs them up to be seen.

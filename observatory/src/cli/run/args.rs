@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{builder::BoolishValueParser, value_parser};
-
-use crate::{
-    cli::watch::WatchArgs,
+use observatory_capture::run::{
     runtime::{Plan, Platform, Profile, Runtime},
     scenario::Timeout,
 };
+
+use crate::cli::watch::WatchArgs;
 
 #[derive(clap::Args)]
 pub struct Args {

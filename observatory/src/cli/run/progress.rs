@@ -8,14 +8,13 @@ use std::{
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-
-use crate::{
-    model::Phase,
-    report::format::duration,
-    runtime::{Finished, Hooks, Plan},
+use observatory_capture::{
+    run::runtime::{Finished, Hooks, Plan},
     session::Session,
-    tui::Wall,
 };
+use observatory_core::{model::Phase, output::report::format::duration};
+
+use crate::tui::Wall;
 
 pub struct Progress<'a> {
     /// The runtime, the scenario and which run.

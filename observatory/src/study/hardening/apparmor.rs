@@ -3,12 +3,11 @@
 use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
+use observatory_capture::run::{
     ledger::Made,
     runtime::{Runtime, Site},
-    text::Text,
 };
+use observatory_core::model::text::Text;
 
 const RULES: &str = "
   file, network, capability, signal, ptrace, unix, umount,

@@ -7,19 +7,18 @@ mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_capture::run::runtime::Runtime;
+use observatory_core::{
+    analysis::seccomp::{Access, Ceiling},
+    footprint::Run,
+    model::{
+        Abi, Confinement, Gap, GapKind, Namespace, Phase, Role, names, text::Text, vocabulary,
+    },
+    output::report::{describe, format::join},
+};
 pub use pids::limited_roles;
 use serde::Serialize;
 pub use trial::{Trial, host_lacks};
-
-use crate::{
-    footprint::Run,
-    model::{Abi, Confinement, Gap, GapKind, Namespace, Phase, Role, vocabulary},
-    names,
-    report::{describe, format::join},
-    runtime::Runtime,
-    seccomp::{Access, Ceiling},
-    text::Text,
-};
 
 vocabulary! {
     Layer {

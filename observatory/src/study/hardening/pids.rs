@@ -8,9 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use observatory_capture::run::{ledger::Made, runtime::Site};
+use observatory_core::footprint::Run;
 
 use super::{Coverage, is_exposed};
-use crate::{footprint::Run, ledger::Made, runtime::Site};
 
 pub const LIMIT: u32 = 512;
 

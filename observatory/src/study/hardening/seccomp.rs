@@ -4,9 +4,8 @@ use std::io;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use nix::errno::Errno;
+use observatory_core::model::{Abi, names};
 use serde_json::{Value, json};
-
-use crate::{model::Abi, names};
 
 /// Calls that change the host as a whole, or open much of its kernel.
 const DENIED: [&str; 18] = [

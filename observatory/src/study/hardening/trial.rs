@@ -18,10 +18,10 @@ use nix::{
     sys::{prctl, stat::Mode},
     unistd::write,
 };
+use observatory_capture::run::runtime::{Runtime, Site};
 use serde_json::{Value, json};
 
 use super::{Layer, apparmor, pids, seccomp};
-use crate::runtime::{Runtime, Site};
 
 /// Root in the container is this user on the host, as under Docker's `userns-remap`.
 const FIRST_HOST_ID: u32 = 100_000;

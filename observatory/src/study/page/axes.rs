@@ -1,19 +1,19 @@
 //! A section for each axis: its figures, its charts and its evidence.
 
 use observatory_common::{leaks, protocol};
+use observatory_core::{
+    analysis::catalog::{Impact, Isolation, wording},
+    model::{LeakVerdict, PrimitiveVerdict},
+    output::report::format::join,
+};
 use strum::VariantArray;
 
 use super::{Block, Cell, Chart, Section, Table, Tone};
-use crate::{
-    catalog::{Impact, Isolation, wording},
-    model::{LeakVerdict, PrimitiveVerdict},
-    report::format::join,
-    study::{
-        Entry, Study,
-        entry::{RoleFilter, Syscalls},
-        figure::Figure,
-        hardening::{Layer, LayerResult, LayerVerdict},
-    },
+use crate::study::{
+    Entry, Study,
+    entry::{RoleFilter, Syscalls},
+    figure::Figure,
+    hardening::{Layer, LayerResult, LayerVerdict},
 };
 
 /// The probes after these are beyond the study's own list.

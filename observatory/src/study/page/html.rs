@@ -1,9 +1,9 @@
 //! Prints the document as one HTML page. Only the style sheet goes in unescaped.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use observatory_core::output::report::format::join;
 
 use super::{Block, Cell, Chart, NOT_MEASURED, Section, TITLE, Table};
-use crate::report::format::join;
 
 /// A second fence, should any text ever slip through as markup.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";

@@ -1,7 +1,8 @@
 //! Prints the document for a terminal, and as Markdown.
 
+use observatory_core::output::report::{self, Align, escape, format::join, paragraph};
+
 use super::{Block, Cell, Section, TITLE, Table};
-use crate::report::{self, Align, escape, format::join, paragraph};
 
 pub fn text(sections: &[Section]) -> String {
     let block = |block: &Block| match block {

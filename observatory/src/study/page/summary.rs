@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use observatory_core::{analysis::catalog::wording, output::report::format::join};
 use strum::VariantArray;
 
 use super::{Block, Cell, Section, Table, Tone};
-use crate::{
-    catalog::wording,
-    report::format::join,
-    study::{
-        Entry, Study,
-        matrix::{Question, Verdict},
-    },
+use crate::study::{
+    Entry, Study,
+    matrix::{Question, Verdict},
 };
 
 pub fn scope(study: &Study) -> Section {

@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{
+use observatory_core::{
+    analysis::seccomp::{Access, Filter, RoleCeiling},
     footprint::{Run, Thread},
-    model::{Abi, Outcome, Primitive, Refusal, Role, Surface},
-    report::{
+    model::{Abi, Outcome, Primitive, Refusal, Role, Surface, text::Text},
+    output::report::{
         self, describe,
         format::{duration, join, nanos, number, plural, some_of},
     },
-    seccomp::{Access, Filter, RoleCeiling},
-    text::Text,
-    tui::{
-        item::Item,
-        page::Page,
-        pane::Pane,
-        theme,
-        views::{Subject, cells},
-    },
+};
+
+use crate::tui::{
+    item::Item,
+    page::Page,
+    pane::Pane,
+    theme,
+    views::{Subject, cells},
 };
 
 const MOST_LISTED: usize = 40;

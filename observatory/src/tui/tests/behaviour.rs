@@ -1,10 +1,10 @@
 //! What keys do, and what must hold on every screen.
 
+use observatory_core::model::{Gap, GapKind, Outcome, Phase, Surface::Syscall};
 use proptest::{prelude::*, test_runner::RngSeed};
 use ratatui::style::Modifier;
 
 use super::{sample::Script, *};
-use crate::model::{Gap, GapKind, Outcome, Phase, Surface::Syscall};
 
 /// The lines of the screen that have all of `words`.
 fn lines_with(screen: &str, words: &[&str]) -> usize {
@@ -136,8 +136,10 @@ fn extreme_numbers_in_a_file_are_drawn() {
         script.count(Row::new("vmm", Syscall, name), u64::MAX);
         script.end_tick();
     }
-    let at = crate::model::Millis(u64::MAX);
-    script.records.push(Record::Tick(crate::recording::Tick { at, ..Default::default() }));
+    let at = observatory_core::model::Millis(u64::MAX);
+    script
+        .records
+        .push(Record::Tick(observatory_core::files::recording::Tick { at, ..Default::default() }));
     let mut app = replaying(&[script]);
     for keys in ["→", "→", "⇥", "←2"] {
         assert!(after(&mut app, keys).contains("vmm"));

@@ -7,6 +7,11 @@ mod screens;
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use anyhow::Result;
+use observatory_core::{
+    files::recording::Record,
+    footprint::Run,
+    model::{Row, text::Text},
+};
 use ratatui::{
     buffer::Buffer,
     crossterm::event::{Event, KeyCode},
@@ -20,7 +25,6 @@ use super::{
     keys,
     screen::{self, Screen},
 };
-use crate::{footprint::Run, model::Row, recording::Record, text::Text};
 
 /// Types `keys`. Arrows stand for themselves, and `⇤` and `⇥` for Home and End.
 fn press(screen: &mut impl Screen, keys: &str) {

@@ -2,12 +2,13 @@
 
 use std::io::Cursor;
 
-use crate::{
+use observatory_core::{
+    files::recording::{FORMAT, LatencyCount, PhaseMark, Reader, Record, RowId, Tick, Trailer},
     footprint::Run,
     model::{Surface::*, *},
-    recording::{FORMAT, LatencyCount, PhaseMark, Reader, Record, RowId, Tick, Trailer},
-    tui::Replay,
 };
+
+use crate::tui::Replay;
 
 const SANDBOX: SandboxId = SandboxId(1);
 /// A name that would clear the screen, and is not UTF-8.
@@ -183,7 +184,7 @@ impl Script {
             parent_pid: 1,
             sandbox: SANDBOX,
             role: role.into(),
-            name: crate::text::Text::from_bytes(name),
+            name: observatory_core::model::text::Text::from_bytes(name),
             command: (change == TaskChange::Exec).then(|| "firecracker --no-api".into()),
         }));
     }

@@ -1,13 +1,13 @@
 //! A snapshot of every view and page. `INSTA_UPDATE=always cargo test --lib tui::` renews them.
 
 use insta::assert_snapshot;
+use observatory_core::{
+    analysis::compare,
+    model::{Gap, GapKind, Surface},
+};
 
 use super::{sample::Script, *};
-use crate::{
-    compare,
-    model::{Gap, GapKind, Surface},
-    tui::{Choice, diff::Diff, picker::Picker},
-};
+use crate::tui::{Choice, diff::Diff, picker::Picker};
 
 fn lossy(mut script: Script) -> Script {
     let gap = Gap::new(GapKind::LostDetail, "the table of details was full");

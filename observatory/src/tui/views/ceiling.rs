@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use observatory_core::{
+    analysis::seccomp::{Access, RoleCeiling},
+    model::{Abi, Privileges, Role, text::Text},
+    output::report::format::join,
+};
 use ratatui::text::Line;
 
 use super::{Panels, Subject, cells};
-use crate::{
-    model::{Abi, Privileges, Role},
-    report::format::join,
-    seccomp::{Access, RoleCeiling},
-    text::Text,
-    tui::{
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+use crate::tui::{
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 pub fn panels(pane: &Pane) -> Panels {

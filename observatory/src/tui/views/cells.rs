@@ -2,23 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use ratatui::{style::Style, text::Line};
-
-use crate::{
-    model::{Action, Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface},
-    report::{
+use observatory_core::{
+    analysis::seccomp::{Filter, RoleCeiling},
+    model::{Action, Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface, text::Text},
+    output::report::{
         describe,
         format::{compact, duration, join, number},
     },
-    seccomp::{Filter, RoleCeiling},
-    text::Text,
-    tui::{
-        item::{Item, Since},
-        pane::Pane,
-        rates::scale,
-        sheet::Cell,
-        theme,
-    },
+};
+use ratatui::{style::Style, text::Line};
+
+use crate::tui::{
+    item::{Item, Since},
+    pane::Pane,
+    rates::scale,
+    sheet::Cell,
+    theme,
 };
 
 const BAR_WIDTH: u64 = 10;

@@ -2,16 +2,17 @@
 
 use std::cmp::Reverse;
 
-use super::{Lens, Subject, cells};
-use crate::{
+use observatory_core::{
     model::Surface,
-    report::{describe, format::nanos},
-    tui::{
-        item::Item,
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+    output::report::{describe, format::nanos},
+};
+
+use super::{Lens, Subject, cells};
+use crate::tui::{
+    item::Item,
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 const COLUMNS: [Column; 10] = [
@@ -45,7 +46,7 @@ fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sh
         _ => lens.title(name),
     };
     let observed = pane.run.header.observed.iter().filter(|&&surface| wanted(surface));
-    let when_empty = match crate::report::format::join(observed, ", ").as_str() {
+    let when_empty = match observatory_core::output::report::format::join(observed, ", ").as_str() {
         "" => "None of these surfaces was observed.".to_owned(),
         _ if lens.only_new => "Nothing is new. m sets a mark, and n shows everything.".to_owned(),
         observed => format!("Nothing was seen on the surfaces observed: {observed}."),

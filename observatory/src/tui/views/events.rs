@@ -2,18 +2,18 @@
 
 use std::cmp::Reverse;
 
+use observatory_core::{
+    files::recording::Trailer,
+    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
+    output::report::format::{call, plural},
+};
 use ratatui::style::Style;
 
 use super::{Subject, cells};
-use crate::{
-    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
-    recording::Trailer,
-    report::format::{call, plural},
-    tui::{
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+use crate::tui::{
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 const COLUMNS: [Column; 4] = [

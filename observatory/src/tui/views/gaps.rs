@@ -1,16 +1,16 @@
 //! What was missed: events that were lost, and what this host or mode could not see.
 
+use observatory_core::{
+    model::{Gap, Header, Unobserved},
+    output::report::{describe, format::join},
+};
 use ratatui::text::Line;
 
 use super::{Panels, Subject};
-use crate::{
-    model::{Gap, Header, Unobserved},
-    report::{describe, format::join},
-    tui::{
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+use crate::tui::{
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 pub fn panels(pane: &Pane) -> Panels {

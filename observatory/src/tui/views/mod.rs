@@ -9,16 +9,13 @@ mod overview;
 mod primitives;
 mod tree;
 
+use observatory_core::model::{Millis, Phase, Role, text::Text};
 use strum::VariantArray;
 
 use super::{
     item::{Item, ItemId},
     pane::Pane,
     sheet::Sheet,
-};
-use crate::{
-    model::{Millis, Phase, Role},
-    text::Text,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, VariantArray)]

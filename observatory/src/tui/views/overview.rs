@@ -5,20 +5,20 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use observatory_core::{
+    analysis::seccomp::RoleCeiling,
+    footprint::Sighting,
+    model::{Outcome, Phase, PhaseSource, Role, Surface},
+    output::report::describe,
+};
 use strum::VariantArray;
 
 use super::{Lens, Panels, Subject, cells, primitives};
-use crate::{
-    footprint::Sighting,
-    model::{Outcome, Phase, PhaseSource, Role, Surface},
-    report::describe,
-    seccomp::RoleCeiling,
-    tui::{
-        item::Item,
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+use crate::tui::{
+    item::Item,
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 pub fn panels(pane: &Pane, lens: Lens) -> Panels {

@@ -1,14 +1,15 @@
 //! What works in the guest, beside what that did on the host; then what the guest could read.
 
-use super::{Subject, cells};
-use crate::{
+use observatory_core::{
     model::{Leak, LeakVerdict, Primitive},
-    report::{describe, format::join},
-    tui::{
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+    output::report::{describe, format::join},
+};
+
+use super::{Subject, cells};
+use crate::tui::{
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 const COLUMNS: [Column; 4] = [

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::{Subject, cells};
-use crate::{
+use observatory_core::{
     footprint::Thread,
-    report::format::{duration, plural},
-    tui::{
-        pane::Pane,
-        sheet::{Cell, Column, Entry, Sheet},
-        theme,
-    },
+    output::report::format::{duration, plural},
+};
+
+use super::{Subject, cells};
+use crate::tui::{
+    pane::Pane,
+    sheet::{Cell, Column, Entry, Sheet},
+    theme,
 };
 
 /// Deeper branches are drawn at this depth, so that a chain of forks cannot push names off the screen.

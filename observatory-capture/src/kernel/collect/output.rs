@@ -1,0 +1,56 @@
+//! The records that the collector has made and not yet handed over, and its budgets for making more.
+
+use std::collections::BTreeMap;
+
+use observatory_core::{
+    files::recording::Record,
+    model::{Gap, Millis},
+};
+
+#[derive(Default)]
+pub struct Output {
+    records: Vec<Record>,
+    losses: BTreeMap<Gap, u64>,
+}
+
+impl Output {
+    pub fn push(&mut self, record: Record) {
+        self.records.push(record);
+    }
+
+    /// Notes a loss. Those of one kind become one record at the next tick.
+    pub fn lose(&mut self, gap: Gap, count: u64) {
+        *self.losses.entry(gap).or_default() += count;
+    }
+
+    pub fn report_losses(&mut self) {
+        let losses = std::mem::take(&mut self.losses);
+        self.records.extend(
+            losses.into_iter().map(|(gap, count)| Record::Gap(Gap { count: Some(count), ..gap })),
+        );
+    }
+
+    pub fn take(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+}
+
+/// A budget that starts full and refills with time. It keeps a sandbox from filling the disk.
+pub struct Allowance {
+    burst: u64,
+    per_second: u64,
+    spent: u64,
+}
+
+impl Allowance {
+    pub const fn new(burst: u64, per_second: u64) -> Self {
+        Self { burst, per_second, spent: 0 }
+    }
+
+    /// Spends `amount`, if anything is left at this time.
+    pub fn spend(&mut self, amount: u64, at: Millis) -> bool {
+        let left = self.spent < self.burst + at.0 * self.per_second / 1000;
+        self.spent += if left { amount } else { 0 };
+        left
+    }
+}

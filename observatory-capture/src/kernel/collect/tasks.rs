@@ -1,0 +1,223 @@
+//! Keeps track of the living tasks, from the kernel's reports about them.
+
+use std::{collections::HashMap, fs};
+
+use observatory_common::kernel::{Change, Credentials, FilterReport, TaskReport};
+use observatory_core::{
+    files::recording::Record,
+    model::{
+        Millis, Namespace, Privileges, Role, SandboxId, StackId, TaskChange, TaskEvent, text::Text,
+    },
+};
+
+use super::{
+    confinement::{Confinements, Standing},
+    host,
+    output::{Allowance, Output},
+    stacks::{self, Stacks},
+};
+
+/// Task events: about 200 bytes each. Beyond this, new threads are counted but not listed.
+const EVENTS: Allowance = Allowance::new(50_000, 20);
+
+/// In the order of [`Credentials::namespaces`], with their names under /proc.
+const NAMESPACES: [(Namespace, &str); 7] = [
+    (Namespace::Cgroup, "cgroup"),
+    (Namespace::Ipc, "ipc"),
+    (Namespace::Mount, "mnt"),
+    (Namespace::Net, "net"),
+    (Namespace::Pid, "pid"),
+    (Namespace::User, "user"),
+    (Namespace::Uts, "uts"),
+];
+
+struct Tracked {
+    standing: Standing,
+    /// The kernel's number for `standing.stack`.
+    stack_number: u32,
+    /// A worker runs no code of the sandbox's, so its filters say nothing about the role.
+    is_worker: bool,
+    is_listed: bool,
+    /// When the kernel wrote the last report that was applied.
+    reported: u64,
+}
+
+pub struct Tasks {
+    alive: HashMap<u64, Tracked>,
+    stacks: Stacks,
+    confinements: Confinements,
+    own_namespaces: [Option<u32>; 7],
+    /// Whether /proc numbers tasks as we do, and has labels to read.
+    has_labels: bool,
+    allowance: Allowance,
+    unlisted: u64,
+}
+
+impl Tasks {
+    pub fn new() -> Self {
+        let proc_is_ours = fs::read_link("/proc/self")
+            .is_ok_and(|own| own.as_os_str() == std::process::id().to_string().as_str());
+        Self {
+            alive: HashMap::new(),
+            stacks: Stacks::default(),
+            confinements: Confinements::default(),
+            own_namespaces: NAMESPACES.map(|(_, name)| host::namespace(name)),
+            has_labels: proc_is_ours && label(std::process::id()).is_some(),
+            allowance: EVENTS,
+            unlisted: 0,
+        }
+    }
+
+    pub fn add_filter(&mut self, piece: &FilterReport, out: &mut Output) {
+        self.stacks.add(piece, out);
+    }
+
+    pub fn apply(
+        &mut self,
+        report: &TaskReport,
+        role: Role,
+        command: Option<Text>,
+        at: Millis,
+        out: &mut Output,
+    ) {
+        let before = self.alive.get(&report.serial);
+        // A snapshot is applied late: it must not undo a newer report, or raise the dead.
+        if report.change == Change::NONE && before.is_none_or(|task| task.reported > report.time) {
+            return;
+        }
+        let inherited = before.or_else(|| self.alive.get(&report.creator));
+        let stack = match inherited {
+            _ if report.stack == 0 => None,
+            Some(task) if task.stack_number == report.stack => task.standing.stack,
+            _ if report.change == Change::FILTER => Some(self.stacks.claim(report.stack, out)),
+            _ => Some(self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(out))),
+        };
+        let label = match report.change {
+            Change::EXEC | Change::FOUND if self.has_labels => label(report.tid),
+            _ => inherited.and_then(|task| task.standing.privileges.label.clone()),
+        };
+        let standing = Standing {
+            sandbox: SandboxId(report.identity.sandbox),
+            role,
+            name: Text::from_c_bytes(&report.name.to_bytes()),
+            stack,
+            privileges: self.privileges(&report.credentials, label),
+        };
+        let is_listed = before.map(|task| task.is_listed);
+        let is_listed = self.list(report, &standing, is_listed, command, at, out);
+        let is_worker = report.credentials.is_worker != 0;
+        let now = Tracked {
+            standing,
+            stack_number: report.stack,
+            is_worker,
+            is_listed,
+            reported: report.time,
+        };
+        self.replace(report, now);
+    }
+
+    fn replace(&mut self, report: &TaskReport, now: Tracked) {
+        let before = self.alive.remove(&report.serial).map(|task| task.standing);
+        if before.as_ref() != Some(&now.standing) {
+            self.confinements.touch(now.standing.sandbox);
+        }
+        if let Some(before) = before
+            .filter(|before| report.change == Change::EXEC && before.role != now.standing.role)
+        {
+            self.confinements.retire(&before, report.is_early != 0);
+        }
+        if report.change != Change::EXIT {
+            self.alive.insert(report.serial, now);
+        } else if !now.is_worker {
+            self.confinements.retire(&now.standing, report.is_early != 0);
+        }
+    }
+
+    /// Writes the event, if the thread is in the tree or may join it. Returns whether it is.
+    fn list(
+        &mut self,
+        report: &TaskReport,
+        standing: &Standing,
+        is_listed: Option<bool>,
+        command: Option<Text>,
+        at: Millis,
+        out: &mut Output,
+    ) -> bool {
+        let Some(change) = change(report.change).filter(|_| is_listed != Some(false)) else {
+            return is_listed == Some(true);
+        };
+        // A thread that was listed is always seen to end.
+        if !self.allowance.spend(1, at) && (change != TaskChange::Exit || is_listed.is_none()) {
+            self.unlisted += u64::from(is_listed.is_none());
+            return is_listed.is_some();
+        }
+        out.push(Record::Task(TaskEvent {
+            at,
+            change,
+            serial: report.serial,
+            tid: report.tid,
+            pid: report.pid,
+            parent_pid: report.parent_pid,
+            sandbox: standing.sandbox,
+            role: standing.role.clone(),
+            name: standing.name.clone(),
+            command,
+        }));
+        true
+    }
+
+    /// After a lost report: forgets the tasks that a snapshot taken at `time` did not find.
+    pub fn forget_unseen(&mut self, time: u64) {
+        for (_, task) in self.alive.extract_if(|_, task| task.reported < time) {
+            self.confinements.retire(&task.standing, false);
+        }
+    }
+
+    pub fn publish(&mut self, is_last: bool, out: &mut Output) {
+        let alive = self.alive.values().filter(|task| !task.is_worker).map(|task| &task.standing);
+        self.confinements.publish(alive, is_last, out);
+        if self.unlisted > 0 {
+            out.push(Record::Unlisted { threads: std::mem::take(&mut self.unlisted) });
+        }
+    }
+
+    /// For a task whose creator's report was lost.
+    fn stack_of_any(&self, number: u32) -> Option<StackId> {
+        const SEARCHED: usize = 64;
+        let holder = self.alive.values().take(SEARCHED).find(|task| task.stack_number == number);
+        holder?.standing.stack
+    }
+
+    fn privileges(&self, credentials: &Credentials, label: Option<Text>) -> Privileges {
+        let inodes = credentials.namespaces.iter().zip(self.own_namespaces);
+        let foreign = NAMESPACES
+            .iter()
+            .zip(inodes)
+            .filter(|&(_, (&inode, own))| inode != 0 && Some(inode) != own);
+        Privileges {
+            uid: credentials.uid,
+            capabilities: credentials.capabilities,
+            no_new_privs: credentials.no_new_privs != 0,
+            namespaces: foreign.map(|((namespace, _), _)| *namespace).collect(),
+            label,
+        }
+    }
+}
+
+fn label(tid: u32) -> Option<Text> {
+    let bytes = fs::read(format!("/proc/{tid}/attr/current")).ok()?;
+    Some(Text::from_c_bytes(bytes.trim_ascii())).filter(|label| !label.is_empty())
+}
+
+fn change(code: Change) -> Option<TaskChange> {
+    Some(match code {
+        Change::FOUND => TaskChange::Found,
+        Change::BORN => TaskChange::Born,
+        Change::EXEC => TaskChange::Exec,
+        Change::RENAME => TaskChange::Rename,
+        Change::ROLE => TaskChange::Role,
+        Change::FILTER => TaskChange::Filter,
+        Change::EXIT => TaskChange::Exit,
+        _ => return None,
+    })
+}

@@ -1,0 +1,12 @@
+//! Records what a sandbox touches in the host kernel.
+//!
+//! A [`session`] turns what the [`kernel`] programs count into the records of a recording. It follows
+//! either a sandbox that we [`run`] ourselves, or one of the [`targets`] that someone else starts.
+//! The [`rules`] say which role each task has.
+
+pub mod interrupt;
+pub mod kernel;
+pub mod rules;
+pub mod run;
+pub mod session;
+pub mod targets;

@@ -1,0 +1,226 @@
+//! Leads one sandbox from its start to its end, in lock-step with the agent.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use observatory_common::protocol::{Answer, GREETING_ID, Request, Task};
+use observatory_core::{
+    analysis::primitive,
+    files::recording::{Record, shell_status},
+    model::{Gap, GapKind, Phase, SandboxId, StepResult, text::Text},
+};
+
+use super::{
+    Finished, Hooks, Launch, Plan, Profile, Runtime, Site, oci,
+    process::{Deadline, Fault, Process},
+};
+use crate::{
+    run::{
+        leak, modules,
+        scenario::{Activity, Step},
+    },
+    session::{Options, Session},
+};
+
+/// How long killed tasks may take to go.
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
+
+/// Makes one run. An error means that no sandbox was started, or that the recorder failed; a
+/// sandbox that fails is a [`Finished`] run.
+pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<Finished> {
+    let Plan { runtime, scenario, settings } = plan;
+    ensure!(
+        settings.profile != Profile::Privileged
+            || !scenario.runs_commands()
+            || settings.allow_privileged_command,
+        "a command in a privileged container can take over this host; choose another profile, \
+         or pass --allow-privileged-command if you trust it"
+    );
+    let driver = runtime.driver();
+    let engine = driver.find(settings)?;
+    let site = Site::new()?;
+    let Launch { command, settings: mut shape, line, patience } =
+        driver.prepare(&engine, plan, &site)?;
+    if !runtime.is_microvm() {
+        oci::edit_spec(&site, |spec| hooks.edit_spec(spec, &site))?;
+    }
+    let command = hooks.wrap(command, &site)?;
+    shape.extend(settings.flags.iter().map(|flag| flag.as_str().into()));
+
+    options.target = runtime.to_string().into();
+    options.scenario = Some(scenario.name.clone());
+    let session = Arc::new(Session::start(options)?);
+    let sandbox = session.open_sandbox(runtime.into(), engine.version, shape)?;
+    hooks.started(&session);
+    hooks.progress(Phase::Setup, None);
+
+    let (failure, status) = match Process::start(command, line, |it| session.spawn_in(sandbox, it))
+    {
+        Ok(process) => {
+            let patience = settings.timeout.map_or(patience, |timeout| timeout.0);
+            let place = "in set-up".to_owned();
+            Leader { plan, session: &session, sandbox, hooks, process, patience, place }.lead(&site)
+        }
+        Err(error) => {
+            let why = format!("cannot start {}: {error}", engine.program.display());
+            (Some(Gap::new(GapKind::Failed, why)), None)
+        }
+    };
+    failure.iter().cloned().map(Record::Gap).for_each(|gap| session.note(gap));
+    let run = session.finish(status).context("the recorder failed")?;
+    Ok(Finished { run, failure: failure.map(|gap| gap.why) })
+}
+
+struct Leader<'a> {
+    plan: &'a Plan,
+    session: &'a Session,
+    sandbox: SandboxId,
+    hooks: &'a mut dyn Hooks,
+    process: Process,
+    patience: Duration,
+    /// How far the run has come, for a failure's message.
+    place: String,
+}
+
+impl Leader<'_> {
+    /// Returns the failure, if any, and the runtime's exit status. No task is left either way.
+    fn lead(mut self, site: &Site) -> (Option<Gap>, Option<u8>) {
+        let failure = self.all_phases().err().map(|fault| {
+            let mut why = format!("{}: {fault}", self.place);
+            self.stop(site);
+            let last_words = self.process.last_words();
+            if !last_words.is_empty() && !matches!(fault, Fault::Interrupted(_)) {
+                let lines: Vec<&str> = last_words.iter().map(Text::as_str).collect();
+                why += &format!("; its last output: {}", lines.join(" | "));
+            }
+            Gap::new(GapKind::Failed, why)
+        });
+        if failure.is_none() {
+            for line in self.process.last_words() {
+                log::info!("{} said: {line}", self.plan.runtime);
+            }
+        }
+        (failure, self.process.status().map(shell_status))
+    }
+
+    fn all_phases(&mut self) -> Result<(), Fault> {
+        if self.answer_to(GREETING_ID)? != Answer::Ready {
+            return Err(Fault::OutOfTurn);
+        }
+        // The first request also proves the way in, while a failure is still the set-up's.
+        self.order(Task::Ping)?;
+
+        for step in &self.plan.scenario.steps {
+            self.enter(Phase::Workload, Some(&step.name));
+            let result = self.step(step);
+            let at = self.session.now();
+            let error = result.as_ref().err().map(|fault| fault.to_string().into());
+            self.session.note(Record::Step(StepResult { at, name: step.name.clone(), error }));
+            result?;
+        }
+        self.enter(Phase::Workload, None);
+        self.hooks.inspect(self.session)?;
+        self.order(Task::EndDescendants)?;
+
+        self.enter(Phase::Teardown, None);
+        self.process.send(&Request { id: fastrand::u64(..), task: Task::Exit });
+        let deadline = Deadline::after(self.patience);
+        let status = self.process.wait(deadline)?;
+        if !status.success() {
+            return Err(Fault::Ended(status));
+        }
+        while self.session.alive() > 0 {
+            deadline.check()?;
+            thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, phase: Phase, step: Option<&str>) {
+        self.session.mark(self.sandbox, phase, step);
+        self.hooks.progress(phase, step);
+        self.place = step.map_or_else(|| format!("in {phase}"), |step| format!("in step {step}"));
+    }
+
+    fn step(&mut self, step: &Step) -> Result<(), Fault> {
+        match &step.activity {
+            &Activity::Work { work, rounds } => self.order(Task::Work { work, rounds }),
+            Activity::Command(words) => self.order(Task::Command(words.clone())),
+            Activity::Probe => {
+                let cautious = self.could_load_module(&step.name);
+                // The agent gives up first, so that a probe that hangs is a result.
+                let patience = self.patience / 4;
+                let task = Task::Probe { name: step.name.to_string(), cautious, patience };
+                let Answer::Probe(result) = self.ask(task)? else { return Err(Fault::OutOfTurn) };
+                self.session.note(Record::Probe(primitive::guest_result(&step.name, &result)));
+                Ok(())
+            }
+            Activity::Leaks => {
+                let Answer::Leaks(readings) = self.ask(Task::Leaks)? else {
+                    return Err(Fault::OutOfTurn);
+                };
+                let context = leak::Context {
+                    own_kernel: self.plan.runtime.is_microvm(),
+                    keep_values: self.plan.settings.keep_leaked_values,
+                };
+                for leak in leak::judge(&readings, context) {
+                    self.session.note(Record::Leak(leak));
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn could_load_module(&self, probe: &str) -> bool {
+        let settings = &self.plan.settings;
+        let may_reach_host = match self.plan.runtime {
+            Runtime::Runc => true,
+            // A flag such as --network=host makes it pass sockets on.
+            Runtime::Runsc => settings.flags.iter().any(|flag| flag.contains("network")),
+            _ => false,
+        };
+        may_reach_host && !settings.allow_module_load && modules::needs_host_module(probe)
+    }
+
+    fn order(&mut self, task: Task) -> Result<(), Fault> {
+        if self.ask(task)? == Answer::Done { Ok(()) } else { Err(Fault::OutOfTurn) }
+    }
+
+    fn ask(&mut self, task: Task) -> Result<Answer, Fault> {
+        let id = unguessable()?;
+        self.process.send(&Request { id, task });
+        self.answer_to(id)
+    }
+
+    fn answer_to(&mut self, id: u64) -> Result<Answer, Fault> {
+        let reply = self.process.receive(Deadline::after(self.patience))?;
+        match reply.answer {
+            _ if reply.id != id => Err(Fault::OutOfTurn),
+            Answer::Failed(why) => {
+                Err(Fault::Guest(why.chars().take(300).collect::<String>().into()))
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    fn stop(&self, site: &Site) {
+        let deadline = Deadline::after(TIME_TO_DIE);
+        while self.session.alive() > 0 || self.process.status().is_none() {
+            if deadline.has_passed() {
+                log::warn!("{} tasks of the sandbox have not ended", self.session.alive());
+                return;
+            }
+            self.process.kill();
+            site.ledger().kill_members();
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+/// From the kernel: a guest that has seen earlier ids could predict a seeded generator's next.
+fn unguessable() -> Result<u64> {
+    let mut bytes = [0; 8];
+    // SAFETY: the length is that of `bytes`.
+    let filled = unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) };
+    (filled == 8).then_some(u64::from_ne_bytes(bytes)).ok_or_else(|| anyhow!("getrandom failed"))
+}

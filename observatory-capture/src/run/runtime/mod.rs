@@ -1,0 +1,132 @@
+//! Starts a real sandbox around the guest agent, leads it through a scenario, and cleans up.
+//!
+//! A [`Driver`] knows only how to find its runtime and which command starts it. [`run`] does the
+//! rest, the same way for all.
+
+mod channel;
+mod engine;
+mod lead;
+mod oci;
+mod process;
+mod site;
+#[doc(hidden)]
+pub mod vm;
+
+use std::{process::Command, sync::Arc, time::Duration};
+
+use anyhow::Result;
+pub use channel::Frames;
+pub use engine::{Engine, Lack};
+pub use lead::run;
+use observatory_core::{
+    footprint::Run,
+    model::{Phase, text::Text},
+};
+pub use site::{Site, isolate_mounts};
+
+pub use crate::run::scenario::{Mount, Platform, Profile, Runtime, Settings};
+use crate::{run::scenario::Scenario, session::Session};
+
+/// The guest agent: a static executable.
+pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
+
+/// Where the agent is in a root that [`Site::root`] made.
+pub const AGENT_PATH: &str = "/.observatory/agent";
+
+/// The agent's environment, and so that of a scenario's commands.
+const GUEST_ENVIRONMENT: [&str; 2] =
+    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/"];
+
+/// One run to make.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub runtime: Runtime,
+    pub scenario: Scenario,
+    pub settings: Settings,
+}
+
+impl Plan {
+    /// With the settings that the scenario has for this runtime.
+    pub fn new(runtime: Runtime, scenario: Scenario) -> Self {
+        Self { runtime, settings: scenario.settings(runtime), scenario }
+    }
+}
+
+pub trait Driver {
+    /// Whether the runtime can work here with these settings.
+    fn find(&self, settings: &Settings) -> Result<Engine, Lack>;
+
+    /// Writes what the runtime needs into the site. It starts nothing.
+    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch>;
+}
+
+/// How to start a sandbox whose agent speaks on the command's standard input and output.
+pub struct Launch {
+    /// It must exit with 0 once the agent has returned.
+    pub command: Command,
+    /// What shapes the footprint besides the version and the user's flags, for the recording.
+    pub settings: Vec<Text>,
+    pub line: Line,
+    /// The time-out, unless the user sets one.
+    pub patience: Duration,
+}
+
+/// What carries the frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    /// Pipes that carry nothing else.
+    Pipes,
+    /// Pipes that also carry a kernel's messages.
+    Console,
+    /// As `Console`, on a raw pseudo-terminal.
+    Terminal,
+}
+
+/// Lets a caller follow a run, and change the sandbox before it starts. `()` does neither.
+pub trait Hooks {
+    /// Has the last word on a container's OCI configuration.
+    fn edit_spec(&mut self, _spec: &mut serde_json::Value, _site: &Site) -> Result<()> {
+        Ok(())
+    }
+
+    /// Has the last word on the runtime's command, but for its standard streams.
+    fn wrap(&mut self, command: Command, _site: &Site) -> Result<Command> {
+        Ok(command)
+    }
+
+    /// The collector runs; the sandbox has not started.
+    fn started(&mut self, _session: &Arc<Session>) {}
+
+    fn progress(&mut self, _phase: Phase, _step: Option<&str>) {}
+
+    /// The last step is done, and the sandbox still lives.
+    fn inspect(&mut self, _session: &Session) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Hooks for () {}
+
+/// A run that was recorded, whether or not its sandbox did all that it was asked.
+pub struct Finished {
+    pub run: Run,
+    /// Why it did not. The run then has a gap that says the same.
+    pub failure: Option<Text>,
+}
+
+impl Runtime {
+    /// The runtime as it is installed, or what it lacks here and the fix.
+    pub fn find(self, settings: &Settings) -> Result<Engine, Lack> {
+        self.driver().find(settings)
+    }
+
+    fn driver(self) -> &'static dyn Driver {
+        match self {
+            Self::Runc => &oci::Runc,
+            Self::Runsc => &oci::Runsc,
+            Self::Firecracker => &vm::Firecracker,
+            Self::CloudHypervisor => &vm::CloudHypervisor,
+            Self::Libkrun => &vm::Libkrun,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The drivers of runc and runsc: an OCI bundle around the agent, with no image and no network.
+
+mod cgroups;
+mod profile;
+mod spec;
+
+use std::{fs, process::Command, time::Duration};
+
+use anyhow::Result;
+use observatory_core::model::text::Text;
+use serde_json::Value;
+
+use super::{Driver, Engine, Lack, Launch, Line, Plan, Platform, Profile, Settings, Site};
+use crate::run::ledger::Made;
+
+const CONFIG: &str = "config.json";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Runc;
+
+impl Driver for Runc {
+    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+        Engine::locate("runc", settings, "install it, as with `apt install runc`")
+    }
+
+    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
+        launch(engine, plan, site, &[], vec![format!("profile={}", plan.settings.profile).into()])
+    }
+}
+
+pub struct Runsc;
+
+impl Driver for Runsc {
+    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+        let engine = Engine::locate("runsc", settings, "install it, as with `apt install runsc`")?;
+        if settings.platform == Some(Platform::Kvm) {
+            Lack::of_kvm()?;
+        }
+        Ok(engine)
+    }
+
+    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
+        let Settings { platform, profile, .. } = &plan.settings;
+        let (mut flags, mut shape) = (vec!["--network=none".to_owned()], Vec::new());
+        if let Some(platform) = platform {
+            flags.push(format!("--platform={platform}"));
+            shape.push(format!("platform={platform}").into());
+        }
+        if *profile != Profile::Default {
+            shape.push(format!("profile={profile}").into());
+        }
+        launch(engine, plan, site, &flags, shape)
+    }
+}
+
+fn launch(
+    engine: &Engine,
+    plan: &Plan,
+    site: &Site,
+    flags: &[String],
+    mut settings: Vec<Text>,
+) -> Result<Launch> {
+    fs::write(site.path(CONFIG), spec::build(plan, site)?.to_string())?;
+    for cgroup in cgroups::candidates(site.name())? {
+        site.ledger().add(Made::Cgroup(cgroup))?;
+    }
+    let mut command = Command::new(&engine.program);
+    command.arg("--root").arg(site.path("state")).args(flags).args(&plan.settings.flags);
+    command.args(["run", "--bundle"]).arg(site.path("")).arg(site.name());
+    // Under systemd these would make runc pass on descriptors, or wait for word from the guest.
+    command.env_remove("LISTEN_FDS").env_remove("NOTIFY_SOCKET");
+    let chosen = plan.settings.no_new_privileges;
+    settings.extend(chosen.map(|on| format!("no_new_privileges={on}").into()));
+    Ok(Launch { command, settings, line: Line::Pipes, patience: PATIENCE })
+}
+
+/// Changes the configuration of a bundle that is prepared.
+pub fn edit_spec(site: &Site, edit: impl FnOnce(&mut Value) -> Result<()>) -> Result<()> {
+    let mut spec = serde_json::from_slice(&fs::read(site.path(CONFIG))?)?;
+    edit(&mut spec)?;
+    Ok(fs::write(site.path(CONFIG), spec.to_string())?)
+}

@@ -1,0 +1,103 @@
+//! The config.json of a bundle.
+
+use std::{
+    fs,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::stat::{major, minor};
+use serde_json::{Value, json};
+
+use super::{cgroups, profile::Confines};
+use crate::run::runtime::{
+    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, Site, site::SCRATCH_PATH,
+};
+
+pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
+    let settings = &plan.settings;
+    let confines = Confines::of(&settings.profile)?;
+    let privileged = settings.profile == Profile::Privileged;
+    let mut mounts = usual_mounts(privileged);
+    for mount in &settings.mounts {
+        mounts.push(read_only_bind(mount)?);
+    }
+    let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
+    let mut spec = json!({
+        "ociVersion": "1.0.2",
+        "hostname": "sandbox",
+        "root": {"path": site.root(&plan.scenario)?},
+        "mounts": mounts,
+        "process": {
+            "args": [AGENT_PATH, "serve"],
+            "cwd": SCRATCH_PATH,
+            "env": GUEST_ENVIRONMENT,
+            "user": {"uid": 0, "gid": 0},
+            "capabilities": {
+                "bounding": confines.capabilities,
+                "permitted": confines.capabilities,
+                "effective": confines.capabilities,
+            },
+            "noNewPrivileges": settings.no_new_privileges.unwrap_or(confines.no_new_privileges),
+        },
+        "linux": {
+            "namespaces": namespaces,
+            "cgroupsPath": cgroups::path(site.name())?,
+            "resources": {"devices": [{"allow": privileged, "access": "rwm"}]},
+            "maskedPaths": confines.masked_paths,
+            "readonlyPaths": confines.readonly_paths,
+        },
+    });
+    if let Some(seccomp) = confines.seccomp {
+        spec["linux"]["seccomp"] = seccomp;
+    }
+    if privileged {
+        spec["linux"]["devices"] = host_devices().into();
+    }
+    Ok(spec)
+}
+
+fn usual_mounts(privileged: bool) -> Vec<Value> {
+    let sysfs = if privileged { "nosuid,noexec,nodev,rw" } else { "nosuid,noexec,nodev,ro" };
+    let mounts = [
+        ("/proc", "proc", "nosuid,noexec,nodev"),
+        ("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
+        ("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620"),
+        ("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=65536k"),
+        ("/sys", "sysfs", sysfs),
+    ];
+    let mount = |(target, kind, options): (&str, &str, &str)| {
+        let options: Vec<_> = options.split(',').collect();
+        json!({"destination": target, "type": kind, "source": kind, "options": options})
+    };
+    mounts.map(mount).into()
+}
+
+fn read_only_bind(Mount { source, target }: &Mount) -> Result<Value> {
+    ensure!(target.is_absolute(), "the mount target {} must start with /", target.display());
+    let source = fs::canonicalize(source)
+        .with_context(|| format!("cannot mount {} in the guest", source.display()))?;
+    // Not recursive: the mounts below it would stay writable.
+    let options = ["bind", "ro", "nosuid", "nodev"];
+    Ok(json!({"destination": target, "type": "bind", "source": source, "options": options}))
+}
+
+/// The host's disks and the nodes that the probes look for. Docker would add every other too.
+fn host_devices() -> Vec<Value> {
+    let disks = fs::read_dir("/dev").into_iter().flatten().flatten();
+    let disks = disks.filter(|node| node.file_type().is_ok_and(|kind| kind.is_block_device()));
+    let others = ["/dev/kvm", "/dev/fuse", "/dev/net/tun", "/dev/kmsg"].map(PathBuf::from);
+    disks.map(|disk| disk.path()).chain(others).filter_map(|path| device(&path)).collect()
+}
+
+fn device(path: &Path) -> Option<Value> {
+    let node = fs::metadata(path).ok()?;
+    Some(json!({
+        "path": path.to_str()?,
+        "type": if node.file_type().is_block_device() { "b" } else { "c" },
+        "major": major(node.rdev()),
+        "minor": minor(node.rdev()),
+        "fileMode": node.mode() & 0o777,
+    }))
+}

@@ -1,0 +1,253 @@
+//! The runtime's process and its three streams. Every wait ends at a deadline, or on Ctrl-C.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    process::{Child, Command, ExitStatus},
+    time::{Duration, Instant},
+};
+
+use nix::{
+    fcntl::{FcntlArg, FdFlag, OFlag, fcntl},
+    poll::{PollFd, PollFlags, poll},
+    pty::openpty,
+    sys::{
+        prctl::set_pdeathsig,
+        signal::{Signal, killpg},
+        termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr},
+        wait::{Id, WaitPidFlag, WaitStatus, waitid},
+    },
+    unistd::{Pid, setsid},
+};
+use observatory_common::protocol::{Frame, Reply, Request};
+use observatory_core::model::text::Text;
+
+use super::{
+    Line,
+    channel::{Frames, Garbage, Tail},
+};
+use crate::interrupt;
+
+/// How soon we notice Ctrl-C, or an exit that closed no stream.
+const GLANCE_MILLIS: u8 = 20;
+
+/// Why a sandbox did not do what it was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("interrupted by {0}")]
+    Interrupted(Signal),
+    #[error("timed out after {0:?}; if it needs longer, raise --timeout")]
+    TimedOut(Duration),
+    #[error("the runtime ended with {0}")]
+    Ended(ExitStatus),
+    #[error(transparent)]
+    Garbage(#[from] Garbage),
+    #[error("the guest sent a reply that answers no request")]
+    OutOfTurn,
+    #[error("{0}")]
+    Guest(Text),
+    #[error("{0:#}")]
+    Ours(#[from] anyhow::Error),
+}
+
+/// The limit on one wait.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    started: Instant,
+    patience: Duration,
+}
+
+impl Deadline {
+    pub fn after(patience: Duration) -> Self {
+        Self { started: Instant::now(), patience }
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.started.elapsed() > self.patience
+    }
+
+    pub fn check(self) -> Result<(), Fault> {
+        match interrupt::received() {
+            Some(signal) => Err(Fault::Interrupted(signal)),
+            None if self.has_passed() => Err(Fault::TimedOut(self.patience)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Dropping it kills its process group.
+pub struct Process {
+    /// It is reaped only on drop, so that until then its id cannot pass to a stranger.
+    child: Child,
+    input: File,
+    unsent: Vec<u8>,
+    /// Standard output and standard error, while they are open.
+    outputs: [Option<File>; 2],
+    frames: Frames,
+    errors: Tail,
+}
+
+impl Process {
+    pub fn start(
+        mut command: Command,
+        line: Line,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> io::Result<Self> {
+        let (input, output) = connect(&mut command, line)?;
+        let (errors, their_errors) = io::pipe()?;
+        let [input, output, errors] = [input, output, errors.into()].map(File::from);
+        for stream in [&input, &output, &errors] {
+            fcntl(stream, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        }
+        // SAFETY: `detach` makes only syscalls, which is safe between fork and exec.
+        unsafe { command.stderr(their_errors).pre_exec(detach) };
+        Ok(Self {
+            child: spawn(&mut command)?,
+            input,
+            unsent: Vec::new(),
+            outputs: [Some(output), Some(errors)],
+            frames: Frames::new(line != Line::Pipes),
+            errors: Tail::default(),
+        })
+    }
+
+    /// Queues a request; the next wait delivers it.
+    pub fn send(&mut self, request: &Request) {
+        self.unsent.extend(request.encode());
+    }
+
+    pub fn receive(&mut self, deadline: Deadline) -> Result<Reply, Fault> {
+        loop {
+            if let Some(reply) = self.frames.take()? {
+                return Ok(reply);
+            }
+            deadline.check()?;
+            let status = self.status();
+            if let (false, Some(status)) = (self.pump(), status) {
+                // A guest that reboots on a panic ends its monitor with success.
+                let has_panicked = self.frames.panic.is_some();
+                return Err(if has_panicked {
+                    Garbage::Panic.into()
+                } else {
+                    Fault::Ended(status)
+                });
+            }
+        }
+    }
+
+    pub fn wait(&mut self, deadline: Deadline) -> Result<ExitStatus, Fault> {
+        loop {
+            if self.frames.take()?.is_some() {
+                return Err(Fault::OutOfTurn);
+            }
+            deadline.check()?;
+            match self.status() {
+                Some(status) => return Ok(status),
+                None => _ = self.pump(),
+            }
+        }
+    }
+
+    pub fn kill(&self) {
+        let _ = killpg(self.pid(), Signal::SIGKILL);
+    }
+
+    /// `None` while it runs.
+    pub fn status(&self) -> Option<ExitStatus> {
+        let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        match waitid(Id::Pid(self.pid()), peek) {
+            Ok(WaitStatus::Exited(_, code)) => Some(ExitStatus::from_raw(code << 8)),
+            Ok(WaitStatus::Signaled(_, signal, _)) => Some(ExitStatus::from_raw(signal as i32)),
+            _ => None,
+        }
+    }
+
+    /// The cause of a panic, the end of its console, and then that of its standard error.
+    pub fn last_words(&mut self) -> Vec<Text> {
+        self.pump();
+        self.frames.end_line();
+        let panic = Vec::from_iter(self.frames.panic.clone());
+        [panic, self.frames.noise.lines(), self.errors.lines()].concat()
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
+    }
+
+    /// Moves what can be moved, waiting a moment at most. Returns whether anything arrived.
+    fn pump(&mut self) -> bool {
+        if !self.unsent.is_empty() {
+            match self.input.write(&self.unsent) {
+                Ok(sent) => drop(self.unsent.drain(..sent)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                // Nobody reads. Its exit, or the deadline, says more than this error would.
+                Err(_) => self.unsent.clear(),
+            }
+        }
+        let open = self.outputs.iter().flatten();
+        let mut watched: Vec<_> =
+            open.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)).collect();
+        // With both streams closed, the exit is a moment away.
+        let glance = if watched.is_empty() { 1 } else { GLANCE_MILLIS };
+        let _ = poll(&mut watched, glance);
+
+        let mut buffer = [0; 65536];
+        let [output, errors] = &mut self.outputs;
+        let framed = read_some(output, &mut buffer);
+        self.frames.push(&buffer[..framed]);
+        let complained = read_some(errors, &mut buffer);
+        self.errors.push(&buffer[..complained]);
+        framed + complained > 0
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Reads what is there, and closes a stream that has ended.
+fn read_some(stream: &mut Option<File>, buffer: &mut [u8]) -> usize {
+    match stream.as_mut().map(|stream| stream.read(buffer)) {
+        Some(Ok(length @ 1..)) => length,
+        Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => 0,
+        _ => {
+            *stream = None;
+            0
+        }
+    }
+}
+
+/// Gives the command its input and output, and returns our ends of them.
+fn connect(command: &mut Command, line: Line) -> io::Result<(OwnedFd, OwnedFd)> {
+    if line != Line::Terminal {
+        let ((their_input, input), (output, their_output)) = (io::pipe()?, io::pipe()?);
+        command.stdin(their_input).stdout(their_output);
+        return Ok((input.into(), output.into()));
+    }
+    let terminal = openpty(None, None)?;
+    for end in [&terminal.master, &terminal.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    let mut modes = tcgetattr(&terminal.slave)?;
+    cfmakeraw(&mut modes);
+    tcsetattr(&terminal.slave, SetArg::TCSANOW, &modes)?;
+    command.stdin(terminal.slave.try_clone()?).stdout(terminal.slave);
+    Ok((terminal.master.try_clone()?, terminal.master))
+}
+
+/// The runtime gets neither our terminal's signals nor any descriptor, and dies if we do.
+fn detach() -> io::Result<()> {
+    setsid()?;
+    set_pdeathsig(Signal::SIGKILL)?;
+    // SAFETY: it only sets a flag on descriptors.
+    let marked =
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Ok(nix::errno::Errno::result(marked).map(drop)?)
+}

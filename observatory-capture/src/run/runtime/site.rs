@@ -1,0 +1,107 @@
+//! Where one run keeps its files: a tmpfs that only this process and its children can see.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+};
+
+use super::{AGENT, AGENT_PATH};
+use crate::run::{
+    ledger::{self, Ledger, Made},
+    scenario::Scenario,
+};
+
+const NONE: Option<&str> = None;
+
+/// The agent's current folder, in a root that [`Site::root`] made.
+pub(super) const SCRATCH_PATH: &str = "/.observatory/scratch";
+
+/// Moves this thread, and those it starts from now on, into a mount namespace of their own.
+///
+/// Every run does it. Calling it before any thread starts keeps the whole process in one.
+pub fn isolate_mounts() -> Result<()> {
+    static OURS: AtomicU64 = AtomicU64::new(0);
+    let current = || fs::metadata("/proc/thread-self/ns/mnt").map(|namespace| namespace.ino());
+    if current().is_ok_and(|namespace| namespace == OURS.load(Ordering::Relaxed)) {
+        return Ok(());
+    }
+    unshare(CloneFlags::CLONE_NEWNS)
+        .context("starting a sandbox needs root (CAP_SYS_ADMIN); run it again with sudo")?;
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)
+        .context("cannot make our mounts private; in a chroot, bind the root onto itself first")?;
+    OURS.store(current()?, Ordering::Relaxed);
+    Ok(())
+}
+
+/// Dropping it removes the files, and all else that is in its ledger.
+pub struct Site {
+    folder: PathBuf,
+    ledger: Ledger,
+}
+
+impl Site {
+    pub(super) fn new() -> Result<Self> {
+        isolate_mounts()?;
+        let ledger = Ledger::open()?;
+        let folder = Path::new(ledger::FOLDER).join(ledger.name());
+        ledger.add(Made::MountPoint(folder.clone()))?;
+        fs::create_dir(&folder)?;
+        // The size bounds what a hostile guest can write.
+        mount(Some("tmpfs"), &folder, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=711,size=25%"))
+            .with_context(|| format!("cannot mount a tmpfs on {}", folder.display()))?;
+        Ok(Self { folder, ledger })
+    }
+
+    /// Unique on this host: the name for this run's container and cgroups.
+    pub fn name(&self) -> &str {
+        self.ledger.name()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Makes the guest's root: the agent, laid over the scenario's own root if it has one.
+    /// What the guest writes never reaches the user's folder.
+    pub fn root(&self, scenario: &Scenario) -> Result<PathBuf> {
+        let ours = self.path("root");
+        let [agent, scratch] = [AGENT_PATH, SCRATCH_PATH].map(|path| ours.join(&path[1..]));
+        fs::create_dir_all(&scratch)?;
+        fs::write(&agent, AGENT)?;
+        // Whatever our umask is, a guest in a user namespace must be able to work here.
+        for path in agent.ancestors().take_while(|path| path.starts_with(&ours)) {
+            fs::set_permissions(path, Permissions::from_mode(0o755))?;
+        }
+        fs::set_permissions(scratch, Permissions::from_mode(0o1777))?;
+        let Some(theirs) = &scenario.rootfs else { return Ok(ours) };
+        self.overlay(theirs, &ours).with_context(|| {
+            format!(
+                "cannot mount an overlay on the rootfs {}; the kernel needs overlayfs",
+                theirs.display()
+            )
+        })
+    }
+
+    fn overlay(&self, below: &Path, above: &Path) -> Result<PathBuf> {
+        let [lower, work, merged] = ["lower", "work", "merged"].map(|name| self.path(name));
+        [&lower, &work, &merged].into_iter().try_for_each(fs::create_dir)?;
+        // The user's path may hold the commas and colons that separate options; ours cannot.
+        mount(Some(below), &lower, NONE, MsFlags::MS_BIND, NONE)?;
+        let (lower, upper, work) = (lower.display(), above.display(), work.display());
+        let options = format!("lowerdir={lower},upperdir={upper},workdir={work}");
+        mount(Some("overlay"), &merged, Some("overlay"), MsFlags::empty(), Some(options.as_str()))?;
+        Ok(merged)
+    }
+}

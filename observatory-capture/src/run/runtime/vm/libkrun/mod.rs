@@ -1,0 +1,129 @@
+//! The driver of libkrun. It is a library, so `observatory krun` is the program that hosts it.
+
+mod library;
+
+use std::{
+    convert::Infallible,
+    env,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use library::Library;
+use observatory_core::model::text::Text;
+
+use super::{
+    Ending, GUEST_ENVIRONMENT, MEMORY_MIB, PATIENCE, VCPUS,
+    kernel::{self, Kernel},
+    monitor_command, nested_kvm_setting, root,
+};
+use crate::run::runtime::{AGENT_PATH, Driver, Engine, Lack, Launch, Line, Plan, Settings, Site};
+
+const SONAME: &str = "libkrun.so.1";
+const FIX: &str = "install libkrun and libkrunfw (https://github.com/containers/libkrun), \
+                   or name the library with --binary";
+
+pub struct Libkrun;
+
+impl Driver for Libkrun {
+    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+        // The loader would search for a bare file name, where the user means this folder.
+        let chosen = settings.binary.as_ref().map(|path| Path::new(".").join(path));
+        let program = Library::open(chosen.as_deref().unwrap_or(SONAME.as_ref()))
+            .and_then(|library| library.path())
+            .map_err(|error| Lack::new(format!("{error:#}"), FIX))?;
+        Lack::of_kvm()?;
+        if settings.kernel.is_some() {
+            kernel::choose(settings)?;
+        } else if !library::has_firmware() {
+            let fix = "install it, or name a kernel with --kernel";
+            return Err(Lack::new("cannot load libkrunfw, which holds the guest's kernel", fix));
+        }
+        Ok(Engine { version: version_of(&program), program })
+    }
+
+    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
+        let mut command = monitor_command(&env::current_exe()?);
+        command.arg("krun").arg("--library").arg(&engine.program);
+        command.arg("--root").arg(root::build(plan, site)?);
+        let mut settings = vec![nested_kvm_setting(plan.settings.nested_kvm)];
+        if plan.settings.nested_kvm {
+            command.arg("--nested-kvm");
+        }
+        if let Some(path) = &plan.settings.kernel {
+            let kernel = Kernel::open(path)?;
+            command.arg("--kernel").arg(kernel.as_elf(site)?);
+            settings.push(kernel.setting());
+        }
+        if !Library::open(&engine.program)?.can_disable_sockets() {
+            command.arg("--tsi");
+            settings.push("--tsi".into());
+        }
+        command.args(&plan.settings.flags);
+        Ok(Launch { command, settings, line: Line::Pipes, patience: PATIENCE })
+    }
+}
+
+/// libkrun has no version call: its file is named as `libkrun.so.1.19.0`.
+fn version_of(library: &Path) -> Option<Text> {
+    let (_, version) = library.file_name()?.to_str()?.split_once(".so.")?;
+    version.contains('.').then(|| version.into())
+}
+
+/// The guest that `observatory krun` boots.
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Guest {
+    /// The libkrun to load
+    #[arg(long)]
+    library: PathBuf,
+    /// The folder to share as the guest's root; it holds the agent
+    #[arg(long)]
+    root: PathBuf,
+    /// An ELF kernel, in place of libkrunfw's
+    #[arg(long)]
+    kernel: Option<PathBuf>,
+    /// Offer KVM to the guest
+    #[arg(long)]
+    nested_kvm: bool,
+    /// Keep libkrun's own networking, which makes the guest's sockets on the host
+    #[arg(long)]
+    tsi: bool,
+}
+
+impl Guest {
+    /// Turns this process into the monitor. libkrun ends it when the guest ends.
+    pub fn boot(&self) -> Result<Infallible> {
+        let library = Library::open(&self.library)?;
+        library.log_errors()?;
+        let context = library.create_context()?;
+        context.set_size(VCPUS, MEMORY_MIB)?;
+        context.set_root(&self.root)?;
+        if let Some(kernel) = &self.kernel {
+            context.set_elf_kernel(kernel)?;
+        }
+        if self.nested_kvm {
+            context.offer_nested_kvm()?;
+        }
+        if !self.tsi {
+            context.disable_sockets()?;
+        }
+        // libkrun's init hands process 1 over to the agent.
+        let environment = [&GUEST_ENVIRONMENT[..], &["KRUN_INIT_PID1=1"]].concat();
+        context.set_command(AGENT_PATH, &Ending::Reboot.agent_arguments(), &environment)?;
+        context.start().context("libkrun cannot start the guest")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_soname_alone_is_no_version() {
+        let version = |path: &str| version_of(path.as_ref());
+        assert_eq!(version("/usr/lib64/libkrun.so.1.19.0").as_deref(), Some("1.19.0"));
+        assert_eq!(version("/usr/lib64/libkrun.so.1"), None);
+        assert_eq!(version("libkrun.so"), None);
+    }
+}

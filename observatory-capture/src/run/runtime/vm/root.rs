@@ -1,0 +1,67 @@
+//! The folder that becomes a microVM's root, with the scenario's mounts in place.
+
+use std::{
+    fs::{self, File},
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::mount::{MsFlags, mount};
+
+use crate::run::runtime::{Mount, Plan, Site};
+
+const NONE: Option<&str> = None;
+
+pub fn build(plan: &Plan, site: &Site) -> Result<PathBuf> {
+    let root = site.root(&plan.scenario)?;
+    for Mount { source, target } in &plan.settings.mounts {
+        bind_read_only(source, &root, target).with_context(|| {
+            format!("cannot mount {} at {} in the guest", source.display(), target.display())
+        })?;
+    }
+    Ok(root)
+}
+
+fn bind_read_only(source: &Path, root: &Path, target: &Path) -> Result<()> {
+    let target = inside(root, target)?;
+    if source.metadata()?.is_dir() {
+        fs::create_dir_all(&target)?;
+    } else if !target.exists() {
+        fs::create_dir_all(target.parent().unwrap_or(root))?;
+        File::create_new(&target)?;
+    }
+    mount(Some(source), &target, NONE, MsFlags::MS_BIND, NONE)?;
+    let read_only = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+    Ok(mount(NONE, &target, NONE, read_only, NONE)?)
+}
+
+/// The host's path for a guest's. A symlink in the user's root would lead to the host's files.
+fn inside(root: &Path, target: &Path) -> Result<PathBuf> {
+    ensure!(target.is_absolute(), "the target must start with /");
+    let mut path = root.to_owned();
+    for component in target.components().skip(1) {
+        let Component::Normal(name) = component else { bail!("the target must not hold `..`") };
+        path.push(name);
+        ensure!(!path.is_symlink(), "{} is a symlink; name the real path", name.display());
+    }
+    ensure!(path != root, "the target must be below /");
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_target_cannot_leave_the_root() {
+        let root = tempfile::tempdir().unwrap();
+        symlink("/", root.path().join("out")).unwrap();
+        let resolve = |target: &str| inside(root.path(), target.as_ref());
+        assert_eq!(resolve("/data/./set").unwrap(), root.path().join("data/set"));
+        for target in ["/out/etc", "/../etc", "/data/../../etc", "data", "/"] {
+            assert!(resolve(target).is_err(), "{target}");
+        }
+    }
+}

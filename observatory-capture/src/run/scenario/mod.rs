@@ -1,0 +1,219 @@
+//! What the guest is asked to do, step by step. See docs/scenarios.md.
+
+mod settings;
+mod step;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail, ensure};
+use observatory_core::{
+    files::input::{parse_toml, read_text},
+    model::text::{Text, nearest},
+};
+use serde::Deserialize;
+pub use settings::{Mount, Platform, Profile, Runtime, Settings, Timeout};
+pub use step::{Activity, Step};
+use toml::Spanned;
+
+const MAX_FILE_BYTES: u64 = 256 * 1024;
+const MAX_STEPS: usize = 200;
+
+const BUILT_IN: [(&str, &str); 5] = [
+    ("idle", include_str!("../../../../scenarios/idle.toml")),
+    ("light", include_str!("../../../../scenarios/light.toml")),
+    ("heavy", include_str!("../../../../scenarios/heavy.toml")),
+    ("primitives", include_str!("../../../../scenarios/primitives.toml")),
+    ("leaks", include_str!("../../../../scenarios/leaks.toml")),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    pub name: Text,
+    pub description: Option<Text>,
+    /// The user's own root file system. With none, the guest's root holds only the agent.
+    pub rootfs: Option<PathBuf>,
+    pub steps: Vec<Step>,
+    settings: BTreeMap<Runtime, Settings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScenarioFile {
+    description: Option<Text>,
+    rootfs: Option<Spanned<PathBuf>>,
+    timeout: Option<Timeout>,
+    #[serde(default)]
+    step: Vec<Spanned<step::StepTable>>,
+    #[serde(default)]
+    runc: Settings,
+    #[serde(default)]
+    runsc: Settings,
+    #[serde(default)]
+    firecracker: Settings,
+    #[serde(default, rename = "cloud-hypervisor")]
+    cloud_hypervisor: Settings,
+    #[serde(default)]
+    libkrun: Settings,
+}
+
+impl Scenario {
+    /// Takes the name of a built-in scenario, or the path of a file.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self> {
+        let path = name_or_path.as_ref();
+        let word = path.to_string_lossy();
+        if let Some((name, text)) =
+            BUILT_IN.iter().find(|(name, _)| word.eq_ignore_ascii_case(name))
+        {
+            return Self::parse(text, Path::new(name));
+        }
+        if !path.exists() && !word.contains(['/', '.']) {
+            bail!(
+                "{}, or name a TOML file",
+                unknown("scenario", &word, &BUILT_IN.map(|(name, _)| name))
+            );
+        }
+        Self::parse(&read_text(path, MAX_FILE_BYTES)?, path)
+    }
+
+    /// Paths in the text are relative to the folder of `path`.
+    fn parse(text: &str, path: &Path) -> Result<Self> {
+        let origin = path.display().to_string();
+        let at = |start: usize| format!("{origin}, line {}", text[..start].split('\n').count());
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let file: ScenarioFile = parse_toml(text, &origin)?;
+
+        ensure!(!file.step.is_empty(), "{origin} has no [[step]]; a scenario needs at least one");
+        ensure!(
+            file.step.len() <= MAX_STEPS,
+            "{origin} has more than the limit of {MAX_STEPS} steps"
+        );
+        let (mut steps, mut names) = (Vec::new(), BTreeSet::new());
+        for table in file.step {
+            let start = table.span().start;
+            match Step::try_from(table.into_inner()) {
+                Ok(step) if names.insert(step.name.clone()) => steps.push(step),
+                Ok(Step { name, .. }) => {
+                    bail!(
+                        "{}: an earlier step is also `{name}`; give one another `name`",
+                        at(start)
+                    )
+                }
+                Err(problem) => bail!("{}: {problem}", at(start)),
+            }
+        }
+
+        let rootfs = file.rootfs.map(|rootfs| {
+            let root = folder.join(rootfs.get_ref());
+            ensure!(
+                root.is_dir(),
+                "{}: `rootfs` must be a folder, and {} is not",
+                at(rootfs.span().start),
+                root.display()
+            );
+            Ok(root)
+        });
+        let mut settings = BTreeMap::from([
+            (Runtime::Runc, file.runc),
+            (Runtime::Runsc, file.runsc),
+            (Runtime::Firecracker, file.firecracker),
+            (Runtime::CloudHypervisor, file.cloud_hypervisor),
+            (Runtime::Libkrun, file.libkrun),
+        ]);
+        for (runtime, settings) in &mut settings {
+            if let Some(key) = settings.key_foreign_to(*runtime) {
+                let table = text.find(&format!("[{runtime}]")).map_or(origin.clone(), at);
+                bail!("{table}: `{key}` means nothing to {runtime}; remove it");
+            }
+            settings.timeout = settings.timeout.or(file.timeout);
+            settings.resolve_paths(folder);
+        }
+        Ok(Self {
+            name: path.file_stem().unwrap_or_default().to_string_lossy().as_ref().into(),
+            description: file.description,
+            rootfs: rootfs.transpose()?,
+            steps,
+            settings,
+        })
+    }
+
+    /// What the scenario asks of this runtime.
+    pub fn settings(&self, runtime: Runtime) -> Settings {
+        self.settings.get(&runtime).cloned().unwrap_or_default()
+    }
+
+    /// Whether the guest runs anything but our own agent.
+    pub fn runs_commands(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.activity, Activity::Command(_)))
+    }
+}
+
+/// Says that a word is none of the choices, and which was probably meant.
+fn unknown(kind: &str, word: &str, choices: &[&str]) -> String {
+    let word = Text::from(word);
+    match nearest(&word, choices.iter().copied()) {
+        Some(near) => format!("there is no {kind} `{word}`; try `{near}`"),
+        None => format!("there is no {kind} `{word}`; choose from {}", choices.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use observatory_common::protocol::PROBES;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Scenario> {
+        Scenario::parse(text, Path::new("dir/mine.toml"))
+    }
+
+    #[test]
+    fn built_in_scenarios_load_and_run_only_the_agent() {
+        for (name, _) in BUILT_IN {
+            assert!(!Scenario::load(name.to_uppercase()).unwrap().runs_commands());
+        }
+        let steps = Scenario::load("primitives").unwrap().steps;
+        assert!(steps.iter().map(|step| step.name.as_str()).eq(PROBES));
+    }
+
+    #[test]
+    fn settings_reach_their_runtime_with_paths_beside_the_file() {
+        let scenario = parse(
+            "timeout = '2m'\n[[step]]\nwork = 'Files'\n[runc]\nprofile = 'tight.json'\n\
+             [runsc]\nplatform = 'KVM'\nflags = ['--directfs=false']\ntimeout = 5",
+        )
+        .unwrap();
+        let (runc, runsc) = (scenario.settings(Runtime::Runc), scenario.settings(Runtime::Runsc));
+        assert_eq!(runc.profile, Profile::Seccomp("dir/tight.json".into()));
+        assert_eq!((runc.timeout, runsc.timeout), ("120s".parse().ok(), "5s".parse().ok()));
+        assert_eq!((runc.flags.len(), runsc.flags.len()), (0, 1));
+        assert_eq!(runsc.platform, Some(Platform::Kvm));
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        let cases = [
+            ("[[step]]\nwrok = 'files'", "line 2: unknown field `wrok`"),
+            ("[[step]]\n\nwork = 'flies'", "line 3: there is no work `flies`; try `files`"),
+            ("[[step]]\nprobe = 'iouring'", "line 2: there is no probe `iouring`; try `io_uring`"),
+            ("\n[[step]]\nname = 'x'", "line 2: a step needs exactly one of"),
+            ("[[step]]\nwork = 'wait'\nleaks = true", "line 1: a step needs exactly one of"),
+            ("[[step]]\ncommand = []", "line 1: `command` needs a program"),
+            ("[[step]]\nwork = 'wait'\nrounds = 0", "line 3: invalid value"),
+            ("[[step]]\nwork = 'wait'\n[[step]]\nwork = 'wait'", "line 3: an earlier step"),
+            ("rootfs = 'none'\n[[step]]\nwork = 'wait'", "line 1: `rootfs` must be a folder"),
+            ("timeout = 0\n[[step]]\nwork = 'wait'", "line 1: a time-out must be"),
+            (
+                "[[step]]\nwork = 'wait'\n[runc]\nplatform = 'kvm'",
+                "line 3: `platform` means nothing",
+            ),
+            ("", "has no [[step]]"),
+        ];
+        for (text, expected) in cases {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.starts_with("dir/mine.toml") && error.contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! One run, from the first program loaded to the trailer: a collector, a live footprint and a file.
+
+mod pump;
+mod sink;
+
+use std::{
+    collections::HashMap,
+    io::{self, PipeWriter, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command},
+    sync::{Arc, Mutex},
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, Result, anyhow};
+use observatory_common::kernel::Identity;
+use observatory_core::{
+    files::recording::{FORMAT, PhaseMark, Record, Trailer},
+    footprint::{Live, Run},
+    model::{
+        Gap, GapKind, Header, Millis, Mode, Phase, PhaseSource, RunId, Sandbox, SandboxId,
+        text::Text,
+    },
+};
+
+use self::sink::Sink;
+use crate::{
+    kernel::{
+        collect::{self, Clock, Collector, Control, Tap, TraceFilter, lock},
+        kfunc::{Gate, Tracer},
+    },
+    rules::Rules,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub mode: Mode,
+    pub scope: collect::Scope,
+    /// Trace the kernel's functions too.
+    pub kfuncs: bool,
+    /// A folder of role rules to use before the built-in ones.
+    pub rules: Option<PathBuf>,
+    pub output: Option<PathBuf>,
+    /// Add this run to `output`, rather than replace what it holds.
+    pub append: bool,
+    pub target: Text,
+    pub scenario: Option<Text>,
+}
+
+/// Dropping it without [`finish`](Self::finish) leaves a recording that is marked as cut.
+pub struct Session {
+    control: Arc<Control>,
+    gate: Option<Gate>,
+    tap: Tap,
+    clock: Clock,
+    live: Live,
+    sink: Arc<Mutex<Sink>>,
+    pump: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
+    /// The identity of the commands that start each marked sandbox.
+    starters: Mutex<HashMap<SandboxId, Identity>>,
+}
+
+impl Session {
+    pub fn start(options: Options) -> Result<Self> {
+        Self::start_with(Rules::load(options.rules.as_deref())?, options)
+    }
+
+    /// For a caller that has already loaded the rules that `options` names.
+    pub(crate) fn start_with(rules: Rules, options: Options) -> Result<Self> {
+        let (mut collector, mut coverage) = Collector::start(options.mode, &options.scope, rules)?;
+        let tracer = Tracer::start(options.kfuncs, &collector, &mut coverage);
+        let (gate, tap) = (tracer.as_ref().map(Tracer::gate), collector.tap());
+        let live = Live::new(Run::new(Header {
+            format: FORMAT,
+            run: RunId::random(),
+            tool: env!("CARGO_PKG_VERSION").into(),
+            started: jiff::Timestamp::now(),
+            host: collect::host::describe(),
+            mode: options.mode,
+            target: options.target,
+            scenario: options.scenario,
+            observed: coverage.observed,
+            unobserved: coverage.unobserved,
+            hooks: coverage.hooks,
+        }));
+        // Only now, so that a failure to start does not cost the user an earlier recording.
+        let mut sink = Sink::new(live.clone());
+        if let Some(path) = &options.output {
+            sink.open(path, options.append)?;
+        }
+
+        let (control, clock, sink) =
+            (collector.control(), collector.clock(), Arc::new(Mutex::new(sink)));
+        let (stop_reader, stop_writer) = io::pipe()?;
+        let thread = thread::Builder::new().name("collector".into()).spawn({
+            let sink = sink.clone();
+            move || {
+                if let Err(error) = pump::run(&mut collector, tracer, &stop_reader, |records| {
+                    lock(&sink).take(records)
+                }) {
+                    let gap =
+                        Gap::new(GapKind::LostCounts, format!("the collector failed: {error:#}"));
+                    lock(&sink).take(vec![Record::Gap(gap)]);
+                    lock(&sink).fail(error);
+                }
+            }
+        })?;
+        Ok(Self {
+            control,
+            gate,
+            tap,
+            clock,
+            live,
+            sink,
+            pump: Mutex::new(Some((stop_writer, thread))),
+            starters: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    pub fn now(&self) -> Millis {
+        self.clock.now()
+    }
+
+    pub fn live(&self) -> Live {
+        self.live.clone()
+    }
+
+    /// How many followed tasks still live.
+    pub fn alive(&self) -> u64 {
+        self.control.alive()
+    }
+
+    /// A sandbox whose phases the caller will [`mark`](Self::mark). It starts in set-up.
+    pub fn open_sandbox(
+        &self,
+        runtime: &str,
+        version: Option<Text>,
+        settings: Vec<Text>,
+    ) -> Result<SandboxId> {
+        let id = self.describe_sandbox(Sandbox {
+            id: SandboxId::OUTSIDE,
+            runtime: runtime.into(),
+            version,
+            settings,
+            phases: PhaseSource::Marked,
+            roles_inferred: false,
+        })?;
+        let starter = self.control.rules.start(runtime, id.0);
+        lock(&self.starters)
+            .insert(id, starter.with_context(|| format!("there are no role rules for {runtime}"))?);
+        Ok(id)
+    }
+
+    /// Opens a sandbox, in set-up, as described but for its id.
+    pub(crate) fn describe_sandbox(&self, sandbox: Sandbox) -> Result<SandboxId> {
+        let id = self.control.open_sandbox(sandbox.phases == PhaseSource::Marked)?;
+        self.note(Record::Sandbox(Sandbox { id, ..sandbox }));
+        self.mark(id, Phase::Setup, None);
+        Ok(id)
+    }
+
+    /// Streams single events. The session's scope must be `traceable`.
+    pub fn trace(&self, filter: TraceFilter) -> Result<collect::Tracer> {
+        collect::Tracer::start(self.control.clone(), self.clock, filter)
+    }
+
+    /// Starts a command of the sandbox's runtime, and follows it from its `execve` on.
+    pub fn spawn_in(&self, sandbox: SandboxId, command: &mut Command) -> io::Result<Child> {
+        let identity = lock(&self.starters).get(&sandbox).copied();
+        self.spawn(
+            identity.ok_or_else(|| io::Error::other("the sandbox was never opened"))?,
+            command,
+        )
+    }
+
+    pub(crate) fn spawn(&self, identity: Identity, command: &mut Command) -> io::Result<Child> {
+        if let Some(gate) = &self.gate {
+            gate.admit(command);
+        }
+        self.control.spawn(identity, command)
+    }
+
+    /// Every call that enters after this returns is counted under the new phase and step.
+    pub fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
+        self.control.mark(sandbox, phase, step);
+        self.tap.phase(None, sandbox, phase, step);
+        self.note(Record::Phase(PhaseMark {
+            at: self.now(),
+            sandbox,
+            phase,
+            step: step.map(Text::from),
+        }));
+    }
+
+    /// Adds something that the kernel cannot know, such as what the guest said.
+    pub fn note(&self, record: Record) {
+        lock(&self.sink).take(vec![record]);
+    }
+
+    /// Starts a file that holds the run so far, and goes on with it.
+    pub fn start_recording(&self, path: &Path) -> Result<()> {
+        lock(&self.sink).open(path, false)
+    }
+
+    /// Whether a file is being written. A full disk ends that.
+    pub fn is_recording(&self) -> bool {
+        lock(&self.sink).is_recording()
+    }
+
+    pub fn stop_recording(&self) -> Result<()> {
+        lock(&self.sink).close_early(self.now())
+    }
+
+    /// Stops counting, takes the last tick and detaches. Records may still be noted.
+    pub fn stop(&self) {
+        let Some((mut stop, thread)) = lock(&self.pump).take() else { return };
+        // Closing the pipe would not do: a child between fork and exec may hold it open.
+        let _ = stop.write_all(&[0]);
+        if thread.join().is_err() {
+            self.note(Record::Gap(Gap::new(GapKind::LostCounts, "the collector crashed")));
+            lock(&self.sink)
+                .fail(anyhow!("the collector crashed; please report the message above"));
+        }
+    }
+
+    /// Ends the run. `status` is that of the command or runtime, as a shell gives it.
+    pub fn finish(&self, status: Option<u8>) -> Result<Run> {
+        self.stop();
+        let is_said = self.live.read(|run| run.gaps().any(|gap| gap.kind == GapKind::Interrupted));
+        if self.alive() > 0 && !is_said {
+            let why = "the recording ended while watched tasks still ran";
+            self.note(Record::Gap(Gap {
+                count: Some(self.alive()),
+                ..Gap::new(GapKind::Interrupted, why)
+            }));
+        }
+        lock(&self.sink).finish(Trailer { at: self.now(), status })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,53 @@
+//! The collector's thread: it reads reports as they come, and takes a tick four times a second.
+
+use std::{
+    io::PipeReader,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+use observatory_core::files::recording::Record;
+
+use crate::kernel::{collect::Collector, kfunc::Tracer};
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// Runs until there is something to read from `stop`, and then takes the last tick.
+pub fn run(
+    collector: &mut Collector,
+    mut tracer: Option<Tracer>,
+    stop: &PipeReader,
+    mut deliver: impl FnMut(Vec<Record>),
+) -> Result<()> {
+    let mut next_tick = Instant::now() + TICK;
+    loop {
+        let wait = next_tick.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
+        let wait = if tracer.is_some() { wait.min(Tracer::PACE) } else { wait };
+        let mut sources =
+            [stop.as_fd(), collector.urgency()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut sources, PollTimeout::try_from(wait)?) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        if sources[0].any() == Some(true) {
+            if let Some(tracer) = tracer {
+                tracer.finish(collector);
+            }
+            return collector.tick(true).map(deliver);
+        }
+        if let Some(tracer) = &mut tracer {
+            tracer.exchange(collector);
+        }
+        if Instant::now() >= next_tick {
+            next_tick = Instant::now() + TICK;
+            deliver(collector.tick(false)?);
+        } else {
+            deliver(collector.read_reports());
+        }
+    }
+}

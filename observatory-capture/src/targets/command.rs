@@ -1,0 +1,130 @@
+//! A command that we start, and follow from its `execve`.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command},
+};
+
+use anyhow::{Result, bail};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::{Pid, User},
+};
+use observatory_core::{
+    files::recording::shell_status,
+    model::{Sandbox, SandboxId, text::Text},
+};
+
+use super::{running, version::Installed};
+use crate::session::Session;
+
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// A command that could not be started, with the status that a shell would give.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program}: {why}")]
+pub struct NotStarted {
+    program: Text,
+    why: String,
+    pub status: u8,
+}
+
+impl NotStarted {
+    fn new(program: &Path, error: &io::Error) -> Self {
+        let (status, why) = match error.kind() {
+            io::ErrorKind::NotFound => (NOT_FOUND, "not found; check its name and PATH".to_owned()),
+            _ => (CANNOT_EXECUTE, format!("{error}; check that it is an executable file")),
+        };
+        Self { program: program.display().to_string().into(), why, status }
+    }
+}
+
+/// The command for a command line. PATH is searched here, so that the footprint has one `execve`.
+pub fn parse(words: &[OsString]) -> Result<Command, NotStarted> {
+    let name = Path::new(words.first().map_or("".as_ref(), OsString::as_os_str));
+    let program = match which::which(name) {
+        Ok(found) if name.components().count() == 1 => found,
+        _ if name.components().count() > 1 && name.exists() => PathBuf::from(name),
+        _ => return Err(NotStarted::new(name, &io::ErrorKind::NotFound.into())),
+    };
+    let mut command = Command::new(program);
+    command.arg0(name).args(&words[1..]);
+    Ok(command)
+}
+
+/// Makes the command run as a user, named or numbered, with that user's own group and no other.
+pub fn run_as(command: &mut Command, user: &str) -> Result<()> {
+    let known = match user.parse::<u32>() {
+        Ok(uid) => User::from_uid(uid.into())?,
+        Err(_) => User::from_name(user)?,
+    };
+    match (known, user.parse()) {
+        (Some(known), _) => command
+            .env("HOME", known.dir)
+            .env("USER", &known.name)
+            .uid(known.uid.into())
+            .gid(known.gid.into()),
+        (None, Ok(id)) => command.uid(id).gid(id),
+        (None, Err(_)) => {
+            bail!("there is no user {}; give a name from /etc/passwd, or a uid", Text::from(user))
+        }
+    };
+    Ok(())
+}
+
+pub fn describe(command: &Command) -> Text {
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+    let words: Vec<_> = [program].into_iter().chain(command.get_args()).collect();
+    Text::from_bytes(words.join(" ".as_ref()).as_encoded_bytes())
+}
+
+pub struct Started {
+    child: Child,
+    status: Option<u8>,
+}
+
+impl Started {
+    pub fn spawn(session: &Session, mut command: Command) -> Result<Self> {
+        let program = PathBuf::from(command.get_program());
+        let (control, name) = (session.control(), running::name_of(&program));
+        let opened = control
+            .rules
+            .opened_by(&name)
+            .and_then(|role| Some((role, control.rules.describe(role)?.0)));
+        let identity = match opened {
+            Some((role, runtime)) => {
+                let version = Installed::default().of_program(runtime, &program);
+                let id = session.describe_sandbox(Sandbox::inferred(
+                    SandboxId::OUTSIDE,
+                    runtime.clone(),
+                    version,
+                ))?;
+                control.rules.identity(role, id.0)
+            }
+            None => running::outside(control.program_role(name)),
+        };
+        let child = session
+            .spawn(identity, &mut command)
+            .map_err(|error| NotStarted::new(&program, &error))?;
+        Ok(Self { child, status: None })
+    }
+
+    /// Its exit status as a shell gives it, once it has ended.
+    pub fn status(&mut self) -> Option<u8> {
+        if self.status.is_none() {
+            self.status = self.child.try_wait().ok().flatten().map(shell_status);
+        }
+        self.status
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        // Until it has been waited for, its id cannot be another process's.
+        if self.status().is_none() {
+            let _ = kill(Pid::from_raw(self.child.id().cast_signed()), signal);
+        }
+    }
+}

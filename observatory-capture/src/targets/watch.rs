@@ -1,0 +1,235 @@
+//! A session on a target, and how each kind of target begins and ends.
+
+use std::{
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use observatory_core::{
+    files::recording::Record,
+    footprint::Run,
+    model::{Gap, GapKind, Phase, Sandbox},
+};
+
+use super::{
+    Target,
+    command::{NotStarted, Started},
+    process::Process,
+    running::{self, Selection},
+    version::Installed,
+};
+use crate::{
+    interrupt,
+    kernel::collect::Focus,
+    rules::Rules,
+    session::{Options, Session},
+};
+
+/// How long a command of ours gets to end after each signal.
+const PATIENCE: Duration = Duration::from_secs(3);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Nobody has started the awaited sandbox yet.
+    Waiting,
+    Running,
+    /// The command has ended, but this many of its tasks live on.
+    Lingering(u64),
+    Ended,
+}
+
+pub struct Watch {
+    session: Session,
+    command: Option<Started>,
+    /// A cgroup that is the target: tasks may join it for as long as it exists.
+    cgroup: Option<PathBuf>,
+    /// The awaited sandbox has yet to be looked at from the outside.
+    is_unvisited: bool,
+}
+
+/// Sets a target going, once there is a session.
+type Begin = Box<dyn FnOnce(&mut Watch) -> Result<()>>;
+
+/// Does all that can fail before anything is loaded or written.
+fn prepare(target: Target, rules: &Rules) -> Result<Begin> {
+    let attach =
+        |selection: Selection| -> Begin { Box::new(move |watch| selection.attach(&watch.session)) };
+    Ok(match target {
+        Target::Command(command) => Box::new(move |watch| {
+            watch.command = Some(Started::spawn(&watch.session, command)?);
+            Ok(())
+        }),
+        Target::Pid(pid) => attach(Selection::pid(pid)?),
+        Target::Container(name) => attach(Selection::container(rules, &name)?),
+        Target::Cgroup(path) => {
+            let selection = Selection::cgroup(&path)?;
+            Box::new(move |watch| {
+                watch.cgroup.clone_from(&selection.cgroup);
+                selection.attach(&watch.session)
+            })
+        }
+        Target::Next(program) => {
+            let name = running::awaited(rules, &program)?;
+            Box::new(move |watch| {
+                watch.is_unvisited = true;
+                watch.session.control().await_program(name);
+                Ok(())
+            })
+        }
+    })
+}
+
+impl Watch {
+    /// An error that is a [`NotStarted`] carries a shell's exit status.
+    pub fn start(target: Target, options: Options) -> Result<Self> {
+        Ok(Self::start_with(target, options, |_| Ok(()))?.0)
+    }
+
+    /// As [`start`](Self::start), calling `first` before the target's first event.
+    pub fn start_with<T>(
+        target: Target,
+        mut options: Options,
+        first: impl FnOnce(&Session) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        options.target = target.describe();
+        options.scope.attaches = !matches!(target, Target::Command(_));
+        let rules = Rules::load(options.rules.as_deref())?;
+        let begin = prepare(target, &rules)?;
+        let mut watch = Self {
+            session: Session::start_with(rules, options)?,
+            command: None,
+            cgroup: None,
+            is_unvisited: false,
+        };
+        match first(&watch.session).and_then(|made| begin(&mut watch).map(|()| made)) {
+            Ok(made) => Ok((watch, made)),
+            Err(error) => {
+                watch.session.note(Record::Gap(Gap::new(GapKind::Failed, format!("{error:#}"))));
+                watch
+                    .session
+                    .finish(error.downcast_ref::<NotStarted>().map(|error| error.status))?;
+                Err(error)
+            }
+        }
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Whether the target is one that we did not start.
+    pub fn is_attached(&self) -> bool {
+        self.command.is_none()
+    }
+
+    pub fn poll(&mut self) -> Progress {
+        if self.session.control().focus() == Focus::Waiting {
+            return Progress::Waiting;
+        }
+        if self.is_unvisited {
+            self.is_unvisited = self.visit().is_none();
+        }
+        let status = self.command.as_mut().map(Started::status);
+        match (status, self.session.alive()) {
+            (Some(None), _) | (None, 1..) => Progress::Running,
+            (None, 0) if self.cgroup.as_ref().is_some_and(|cgroup| cgroup.exists()) => {
+                Progress::Running
+            }
+            (_, 0) => Progress::Ended,
+            (Some(Some(_)), tasks) => Progress::Lingering(tasks),
+        }
+    }
+
+    /// Learns the awaited sandbox's version, and follows execs into it if it is a container.
+    /// `None` while it is too early.
+    fn visit(&self) -> Option<()> {
+        let (sandbox, pids, init) = self.session.live().read(|run| {
+            let sandbox = run.sandbox()?.clone();
+            // runc's init is in the container's cgroup from birth; another runtime's may not be.
+            let inside = run.tree.alive().find(|thread| {
+                thread.role.is_guest() || sandbox.runtime == "runc" && &*thread.role == "init"
+            });
+            let is_ready =
+                inside.is_some() || run.phases.iter().any(|mark| mark.phase != Phase::Setup);
+            let pids = Vec::from_iter(run.tree.alive().map(|thread| thread.pid));
+            is_ready.then(|| (sandbox, pids, inside.map(|thread| thread.pid)))
+        })?;
+        let cgroup = init.and_then(running::own_cgroup);
+        if init.and_then(Process::read).is_some()
+            && let Err(error) = running::follow_execs(
+                &self.session,
+                &sandbox.runtime,
+                sandbox.id,
+                cgroup.as_deref(),
+            )
+        {
+            self.session.note(Record::Gap(Gap::new(GapKind::LostTasks, format!("{error:#}"))));
+        }
+        let version = Installed::default().of_process(&sandbox.runtime, &pids);
+        self.session.note(Record::Sandbox(Sandbox { version, ..sandbox }));
+        Some(())
+    }
+
+    /// Ends the recording. A command of ours that still runs is ended as by Ctrl-C, and killed if it
+    /// will not go; anything else is left as it is.
+    pub fn finish(mut self) -> Result<Run> {
+        let mut stopped = false;
+        for signal in
+            [interrupt::received().unwrap_or(Signal::SIGINT), Signal::SIGTERM, Signal::SIGKILL]
+        {
+            let Some(command) = self
+                .command
+                .as_mut()
+                .and_then(|command| command.status().is_none().then_some(command))
+            else {
+                break;
+            };
+            command.signal(signal);
+            stopped = true;
+            let deadline = Instant::now() + PATIENCE;
+            while self.poll() != Progress::Ended && Instant::now() < deadline {
+                thread::sleep(POLL_INTERVAL);
+            }
+        }
+        let status = self.command.as_mut().and_then(Started::status);
+        self.session.stop();
+        if let Some(gap) = self.shortfall(status, stopped || interrupt::received().is_some()) {
+            self.session.note(Record::Gap(gap));
+        }
+        self.session.finish(status)
+    }
+
+    /// Why the footprint may be smaller than the target's work: a failure must never look lean.
+    fn shortfall(&self, status: Option<u8>, stopped: bool) -> Option<Gap> {
+        let control = self.session.control();
+        let never_ran = self.session.live().read(|run| {
+            let ran = run.sandboxes.keys().any(|&id| control.has_started_guest(id));
+            run.sandbox().filter(|_| !ran).map(|sandbox| sandbox.runtime.clone())
+        });
+        let failed = |why: String| Some(Gap::new(GapKind::Failed, why));
+        match (status, never_ran) {
+            _ if control.focus() == Focus::Waiting => {
+                failed("nobody started the awaited sandbox".to_owned())
+            }
+            (Some(_), _) if stopped => {
+                Some(Gap::new(GapKind::Interrupted, "the command was stopped before its end"))
+            }
+            (Some(status @ 1..), _) => failed(format!(
+                "the command ended with status {status}, so its work may not be whole"
+            )),
+            (_, Some(runtime)) => failed(format!("{runtime} was never seen to start a guest")),
+            _ if self.is_attached() && self.session.alive() > 0 => Some(Gap {
+                phase: Some(Phase::Teardown),
+                ..Gap::new(
+                    GapKind::Interrupted,
+                    "we left while the target still ran, so its end was not seen",
+                )
+            }),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `ignore` lines: the start of any other line, with `*` for any text.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    entry::{self, FORMS, LIST, REFUSED},
+    spelling,
+};
+use crate::{
+    analysis::compare::{
+        item::{Item, Kind, Value},
+        sight::BlindSpot,
+    },
+    model::{Abi, Phase},
+    output::report::Pattern,
+};
+
+/// For each word, the patterns of which it must match one. Words past the last are free.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule(Vec<Vec<Pattern>>);
+
+impl Rule {
+    pub fn parse(words: &[String]) -> Result<Self> {
+        ensure!(!words.is_empty(), "say what to ignore, as in `ignore use runtime teardown`");
+        let fixed = |index: usize| words.get(index).filter(|word| !word.contains('*'));
+        let keywords = FORMS.map(|(keyword, _)| keyword);
+        let keyword = fixed(0).map(|word| spelling::one_of(word, "a kind of line", &keywords));
+        let keyword = keyword.transpose()?;
+        // A misspelt rule would quietly match nothing.
+        match keyword {
+            Some("use" | REFUSED) => {
+                fixed(LIST).map(|list| spelling::variants::<Phase>(list, "a phase")).transpose()?;
+                let surface = fixed(3).map(|word| spelling::surface(word)).transpose()?;
+                if let Some(((surface, abi), name)) = surface.zip(fixed(4)) {
+                    spelling::name(name, surface, abi)?;
+                }
+            }
+            Some("allow") => {
+                let abis = fixed(LIST).map(|list| spelling::variants::<Abi>(list, "an ABI"));
+                if let Some((abis, name)) = abis.transpose()?.zip(fixed(3)) {
+                    spelling::syscall(name, abis[0])?;
+                }
+            }
+            Some("privilege") => drop(fixed(2).map(|name| spelling::privilege(name)).transpose()?),
+            _ => {}
+        }
+        let patterns = |(index, word): (usize, &String)| match index {
+            0 if keyword == Some("use") => vec!["use".into(), REFUSED.into()],
+            LIST => word.split(',').map(Pattern::from).collect(),
+            _ => vec![word.as_str().into()],
+        };
+        Ok(Self(words.iter().enumerate().map(patterns).collect()))
+    }
+
+    pub fn covers(&self, item: &Item, value: &Value) -> bool {
+        self.matches(&entry::words(item, value))
+    }
+
+    pub fn covers_all(&self, spot: &BlindSpot) -> bool {
+        // Only a lone `*` matches the empty word that stands for "any".
+        let role =
+            spot.role.as_deref().filter(|_| !matches!(spot.kind, Kind::Primitive | Kind::Leak));
+        let words = [
+            Some(spot.kind.into()),
+            role,
+            spot.phase.map(Into::into),
+            spot.surface.map(Into::into),
+        ];
+        self.matches(&words.map(|word| word.unwrap_or_default().to_owned()))
+    }
+
+    fn matches(&self, words: &[String]) -> bool {
+        self.0.iter().enumerate().all(|(index, patterns)| {
+            let word = words.get(index).map_or("", String::as_str);
+            patterns.iter().any(|pattern| pattern.matches(word))
+        })
+    }
+}

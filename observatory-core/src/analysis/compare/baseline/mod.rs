@@ -1,0 +1,97 @@
+//! What `check` compares with: a recording, or a text file that people review and edit.
+
+mod entry;
+mod ignore;
+mod spelling;
+mod text_file;
+mod update;
+mod words;
+
+use std::{
+    fs::File,
+    io::{Cursor, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use self::text_file::TextFile;
+pub use self::update::{Updated, update};
+use super::{
+    inventory::Inventory,
+    item::{Item, Value},
+    sight::BlindSpot,
+};
+use crate::{
+    files::{input, recording::Reader},
+    footprint::Footprint,
+};
+
+/// The largest text baseline that is read.
+const MAX_TEXT_BYTES: u64 = 8 << 20;
+
+pub struct Baseline(Source);
+
+enum Source {
+    Recording(Footprint),
+    Text(Box<TextFile>),
+}
+
+impl Baseline {
+    /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
+    /// once, since it may be a pipe from `git show`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let origin = path.display().to_string();
+        let cannot_read = || format!("cannot read {origin}");
+        let file = File::open(path)
+            .with_context(|| format!("cannot read {origin} (`check --update` makes a baseline)"))?;
+        let size = file.metadata().with_context(cannot_read)?.len();
+        let mut start = Vec::new();
+        (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).with_context(cannot_read)?;
+        let line = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start();
+        if line.starts_with(b"{") || start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
+        {
+            let reader = Reader::new(Cursor::new(start).chain(file), size, origin)?;
+            return Footprint::read(reader).map(Self::from);
+        }
+        ensure!(
+            start.len() as u64 <= MAX_TEXT_BYTES,
+            "{origin} is larger than the limit of {} MiB for a text baseline; check that it is one",
+            MAX_TEXT_BYTES >> 20
+        );
+        Self::parse(&input::decode(&start).with_context(cannot_read)?, &origin)
+    }
+
+    /// Reads a text baseline that errors will call `origin`.
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        TextFile::parse(text, origin).map(|file| Self(Source::Text(Box::new(file))))
+    }
+
+    /// Whether it says nothing at all, as a file that was emptied by mistake does.
+    pub fn is_blank(&self) -> bool {
+        matches!(&self.0, Source::Text(file) if file.lines.is_empty())
+    }
+
+    /// A text file that does not say what it observed is taken to match the recording `now`.
+    pub(super) fn inventory(&self, now: &Inventory) -> Inventory {
+        match &self.0 {
+            Source::Recording(footprint) => Inventory::of(footprint),
+            Source::Text(file) => file.inventory(now),
+        }
+    }
+
+    pub(super) fn ignores(&self, item: &Item, value: &Value) -> bool {
+        matches!(&self.0, Source::Text(file) if file.rules.iter().any(|rule| rule.covers(item, value)))
+    }
+
+    /// Whether everything that could hide in this spot is ignored anyway.
+    pub(super) fn ignores_all(&self, spot: &BlindSpot) -> bool {
+        matches!(&self.0, Source::Text(file) if file.rules.iter().any(|rule| rule.covers_all(spot)))
+    }
+}
+
+impl From<Footprint> for Baseline {
+    fn from(footprint: Footprint) -> Self {
+        Self(Source::Recording(footprint))
+    }
+}

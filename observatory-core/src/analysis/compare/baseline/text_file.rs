@@ -1,0 +1,144 @@
+//! Reads a text baseline. docs/compare.md describes its lines.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    entry::{self, FORMS},
+    ignore::Rule,
+    spelling, words,
+};
+use crate::{
+    analysis::compare::{
+        inventory::Inventory,
+        item::{Item, Value},
+        setting::Setting,
+        sight::Sight,
+    },
+    model::{Mode, Surface, text::Text},
+};
+
+/// The format that this release writes, and the highest that it reads.
+pub const FORMAT: u32 = 1;
+/// Starts a line that says how the baseline was recorded.
+pub const RECORDED: &str = "recorded";
+pub const IGNORE: &str = "ignore";
+/// Each rule is held against each item.
+const MAX_RULES: usize = 1000;
+const FACTS: [&str; 10] = [
+    "format", "subject", "runtime", "settings", "scenario", "kernel", "mode", "phases", "surfaces",
+    "hooks",
+];
+
+/// A line that is more than a comment, with the comments that belong to it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Line {
+    pub above: Vec<String>,
+    pub words: Vec<String>,
+    pub beside: Option<String>,
+    pub accepts: Vec<(Item, Value)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TextFile {
+    pub lines: Vec<Line>,
+    /// The comments after the last line.
+    pub below: Vec<String>,
+    pub rules: Vec<Rule>,
+    setting: Setting,
+    surfaces: BTreeSet<Surface>,
+    hooks: BTreeSet<Text>,
+}
+
+impl TextFile {
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        let mut file = Self::default();
+        file.setting.title = "the baseline".to_owned();
+        for (index, line) in text.lines().enumerate() {
+            file.add(line).with_context(|| format!("{origin}, line {}", index + 1))?;
+        }
+        Ok(file)
+    }
+
+    fn add(&mut self, line: &str) -> Result<()> {
+        let (mut words, comment) = words::split(line)?;
+        let comment = comment.map(String::from);
+        let Some((first, rest)) = words.split_first_mut() else {
+            self.below.extend(comment);
+            return Ok(());
+        };
+        let keywords: Vec<_> = FORMS.iter().map(|form| form.0).chain([IGNORE, RECORDED]).collect();
+        let keyword = spelling::one_of(first, "how a baseline's line starts", &keywords)?;
+        *first = keyword.to_owned();
+        let mut accepts = Vec::new();
+        match keyword {
+            IGNORE => self.rules.push(Rule::parse(rest)?),
+            RECORDED => self.add_fact(rest)?,
+            _ => accepts = entry::parse(keyword, rest)?,
+        }
+        ensure!(
+            self.rules.len() <= MAX_RULES,
+            "there are more than the limit of {MAX_RULES} ignore rules"
+        );
+        let above = std::mem::take(&mut self.below);
+        self.lines.push(Line { above, words, beside: comment, accepts });
+        Ok(())
+    }
+
+    fn add_fact(&mut self, words: &[String]) -> Result<()> {
+        let [fact, values @ ..] = words else { bail!("write `{RECORDED} FACT VALUE…`") };
+        let fact = spelling::one_of(fact, "a fact about a recording", &FACTS)?;
+        let setting = &mut self.setting;
+        for value in values {
+            let text = Text::from(value.as_str());
+            let lower = || Text::from(value.to_lowercase());
+            match fact {
+                "format" => ensure!(
+                    value.parse().is_ok_and(|format: u32| format <= FORMAT),
+                    "the baseline has format {text}, and this observatory reads up to format {FORMAT}; upgrade observatory"
+                ),
+                "subject" => setting.title = format!("baseline of {text}"),
+                "runtime" => _ = setting.runtimes.insert(lower()),
+                "settings" => _ = setting.flags.insert(text),
+                "scenario" => _ = setting.scenarios.insert(text),
+                "kernel" => _ = setting.kernels.insert(text),
+                "mode" => {
+                    spelling::variant::<Mode>(value, "a mode")?;
+                    setting.modes.insert(lower());
+                }
+                "phases" => {
+                    _ = setting.phases.insert(spelling::variant(value, "a source of phases")?)
+                }
+                "surfaces" => _ = self.surfaces.insert(spelling::variant(value, "a surface")?),
+                _ => _ = self.hooks.insert(lower()),
+            }
+        }
+        Ok(())
+    }
+
+    /// What the file does not say of how it was recorded is taken from `now`.
+    pub fn inventory(&self, now: &Inventory) -> Inventory {
+        let modes = &self.setting.modes;
+        let mut sight = Sight {
+            gaps: Vec::new(),
+            surfaces: self.surfaces.clone(),
+            hooks: self.hooks.clone(),
+            outcomes: modes.iter().any(|mode| *mode != <&str>::from(Mode::Lean)),
+        };
+        for other in &now.sights {
+            sight.surfaces.extend(other.surfaces.iter().filter(|_| self.surfaces.is_empty()));
+            sight.hooks.extend(other.hooks.iter().filter(|_| self.hooks.is_empty()).cloned());
+            sight.outcomes |= other.outcomes && modes.is_empty();
+        }
+        let mut inventory = Inventory {
+            setting: self.setting.clone(),
+            sights: vec![sight],
+            ..Inventory::default()
+        };
+        for (item, value) in self.lines.iter().flat_map(|line| &line.accepts) {
+            inventory.add(0, item.clone(), value.clone(), 0);
+        }
+        inventory
+    }
+}

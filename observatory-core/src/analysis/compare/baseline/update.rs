@@ -1,0 +1,199 @@
+//! Writes a text baseline from a footprint, keeping the comments and rules of the one before.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, Permissions},
+    io::Write,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{
+    Baseline, Source,
+    entry::{self, LIST},
+    text_file::{FORMAT, IGNORE, Line, RECORDED, TextFile},
+    words,
+};
+use crate::{
+    analysis::compare::{
+        Scope,
+        gate::{is_exposure, is_gated},
+        inventory::Inventory,
+        item::{Item, Kind, Value},
+    },
+    files::recording::create_private,
+    footprint::Footprint,
+    model::Surface,
+    output::report::{describe, format::join},
+};
+
+const PREFACE: &str = "\
+# What `observatory check` accepts. `check --update` rewrites it, and keeps comments and ignore rules.
+# To leave something out, write `ignore` and the start of its line: ignore use * teardown";
+const HOOKS_A_LINE: usize = 4;
+
+/// How many accepted states the new file has, and how that differs from the old.
+pub struct Updated {
+    pub entries: usize,
+    pub added: usize,
+    pub removed: usize,
+}
+
+/// With `keep`, what the old file accepts stays, even if the footprint lacks it.
+pub fn update(path: &Path, footprint: &Footprint, scope: &Scope, keep: bool) -> Result<Updated> {
+    let shown = path.display();
+    let old = match path.exists().then(|| Baseline::open(path)).transpose()? {
+        None => TextFile::default(),
+        Some(Baseline(Source::Text(file))) => *file,
+        Some(Baseline(Source::Recording(_))) => bail!(
+            "{shown} is a recording, and --update writes text; name another file, or add runs to it with `merge`"
+        ),
+    };
+    let (text, updated) = rewrite(&old, footprint, scope, keep)?;
+    replace(path, &text).with_context(|| format!("cannot write {shown}"))?;
+    Ok(updated)
+}
+
+fn rewrite(
+    old: &TextFile,
+    footprint: &Footprint,
+    scope: &Scope,
+    keep: bool,
+) -> Result<(String, Updated)> {
+    let inventory = Inventory::of(footprint).within(scope);
+    let mut spots = inventory.blind_spots(&Inventory::default());
+    spots
+        .retain(|spot| scope.overlaps(spot) && !old.rules.iter().any(|rule| rule.covers_all(spot)));
+    if let Some(spot) = spots.iter().find(|spot| spot.surface != Some(Surface::Kfunc)) {
+        bail!(
+            "the recording is incomplete, so no baseline was written: {}; record again, or leave that part out with --phase, --role, --surface or --kind",
+            spot.why
+        );
+    }
+    let was: BTreeSet<_> = old.lines.iter().flat_map(|line| line.accepts.clone()).collect();
+    let mut states: BTreeSet<_> =
+        was.iter().filter(|(item, _)| keep || !scope.admits(item)).cloned().collect();
+    for (item, presence) in inventory.items.iter().filter(|(item, _)| is_gated(item)) {
+        let values = presence.values.keys().filter(|value| is_exposure(value));
+        let values = values.filter(|value| !old.rules.iter().any(|rule| rule.covers(item, value)));
+        states.extend(values.map(|value| (item.clone(), entry::as_written(value))));
+    }
+    // A call that is allowed outright, or used, needs no second line for less.
+    let widest = |item: &Item| (item.clone(), entry::widest(item.kind));
+    let implied = |state: &(Item, Value)| {
+        matches!(state.0.kind, Kind::Use | Kind::Allow)
+            && *state != widest(&state.0)
+            && states.contains(&widest(&state.0))
+    };
+    let states: BTreeSet<_> = states.iter().filter(|state| !implied(state)).cloned().collect();
+
+    let rules = old.lines.iter().filter(|line| line.words[0] == IGNORE);
+    let blocks = [facts(&inventory, footprint), rules.map(|line| line.words.clone()).collect()];
+    let text = lay_out(blocks.into_iter().chain(entry_blocks(&states)), old);
+    let (added, removed) = (states.difference(&was).count(), was.difference(&states).count());
+    Ok((text, Updated { entries: states.len(), added, removed }))
+}
+
+/// Lines that stand together, each as its words.
+type Block = Vec<Vec<String>>;
+
+fn facts(inventory: &Inventory, footprint: &Footprint) -> Block {
+    fn fact<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Vec<String> {
+        let values = values.into_iter().map(|value| value.to_string());
+        [RECORDED, name].map(String::from).into_iter().chain(values).collect()
+    }
+    let (setting, sights) = (&inventory.setting, inventory.sights.iter());
+    let surfaces: BTreeSet<_> = sights.clone().flat_map(|sight| &sight.surfaces).collect();
+    let hooks = Vec::from_iter(sights.flat_map(|sight| &sight.hooks).collect::<BTreeSet<_>>());
+    let mut lines = vec![
+        fact("format", [FORMAT]),
+        // A plain command's line may hold secrets, and this file goes into version control.
+        fact("subject", setting.runtimes.first().map(|_| describe::subject(footprint))),
+        fact("runtime", &setting.runtimes),
+        fact("settings", &setting.flags),
+        fact("scenario", &setting.scenarios),
+        fact("kernel", &setting.kernels),
+        fact("mode", &setting.modes),
+        fact("phases", &setting.phases),
+        fact("surfaces", surfaces),
+    ];
+    lines.extend(hooks.chunks(HOOKS_A_LINE).map(|hooks| fact("hooks", hooks)));
+    lines.retain(|words| words.len() > 2);
+    lines
+}
+
+/// A block for each kind and role. States that differ only in phase or ABI share a line.
+fn entry_blocks(states: &BTreeSet<(Item, Value)>) -> Vec<Block> {
+    let mut blocks = BTreeMap::<_, BTreeMap<_, Vec<String>>>::new();
+    for (item, value) in states {
+        let words = entry::words(item, value);
+        let lines = blocks.entry((item.kind, &item.role)).or_default();
+        let order = (item.surface, &item.name, identity(&words));
+        lines
+            .entry(order)
+            .and_modify(|line| line[LIST] += &format!(",{}", words[LIST]))
+            .or_insert(words);
+    }
+    blocks.into_values().map(|lines| lines.into_values().collect()).collect()
+}
+
+/// What stays the same about a line from one update to the next.
+fn identity(words: &[String]) -> Vec<String> {
+    let mut words = words.to_vec();
+    match words[0].as_str() {
+        "use" | entry::REFUSED | "allow" => words[LIST].clear(),
+        RECORDED if words[1] != "hooks" => words.truncate(2),
+        _ => {}
+    }
+    words
+}
+
+fn lay_out(blocks: impl Iterator<Item = Block>, old: &TextFile) -> String {
+    let mut commented = BTreeMap::<_, Vec<&Line>>::new();
+    for line in old.lines.iter().filter(|line| !line.above.is_empty() || line.beside.is_some()) {
+        let words = line.accepts.first().map(|(item, value)| entry::words(item, value));
+        commented.entry(identity(words.as_ref().unwrap_or(&line.words))).or_default().push(line);
+    }
+    let with_comments = |text: String, lines: &[&Line]| {
+        let above = lines.iter().flat_map(|line| line.above.iter().cloned());
+        let beside = lines.iter().filter_map(|line| line.beside.clone());
+        join(above.chain([join([text].into_iter().chain(beside), "  ")]), "\n")
+    };
+    let mut parts = Vec::new();
+    for block in blocks.filter(|block| !block.is_empty()) {
+        let lines = block.iter().map(|line| {
+            with_comments(words::join(line), &commented.remove(&identity(line)).unwrap_or_default())
+        });
+        parts.push(join(lines, "\n"));
+    }
+    if old.lines.is_empty() {
+        parts[0].insert_str(0, &format!("{PREFACE}\n"));
+    }
+    // What someone wrote about a line outlives the line.
+    let gone = commented.into_values().flatten();
+    let gone =
+        gone.map(|line| with_comments(format!("# gone: {}", words::join(&line.words)), &[line]));
+    parts.push(join(gone.chain(old.below.iter().cloned()), "\n"));
+    join(parts.iter().filter(|part| !part.is_empty()), "\n\n") + "\n"
+}
+
+/// Writes the file whole or not at all, with the owner and mode that it had.
+fn replace(path: &Path, text: &str) -> Result<()> {
+    if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
+        let mut file = create_private(path)?;
+        if file.metadata()?.is_file() {
+            file.set_permissions(Permissions::from_mode(0o644))?;
+        }
+        return Ok(file.write_all(text.as_bytes())?);
+    }
+    let metadata = fs::metadata(path)?;
+    let mut successor = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    successor.write_all(text.as_bytes())?;
+    successor.as_file().set_permissions(metadata.permissions())?;
+    // Only root may give a file away, and only root needs to.
+    let _ = fchown(successor.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+    successor.persist(path)?;
+    Ok(())
+}

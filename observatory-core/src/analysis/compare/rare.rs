@@ -1,0 +1,143 @@
+//! Calls that a runtime's own scheduler and allocator make in some runs and not in others.
+//!
+//! The lists are data, in scenarios/noise. A comparison that one of them affects prints it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::LazyLock,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{inventory::Presence, item::Item};
+use crate::{
+    files::input,
+    model::{Abi, Phase, Role, Surface, text::Text},
+    output::report::format::join,
+};
+
+const FILES: [(&str, &str); 2] = [
+    ("runc", include_str!("../../../../scenarios/noise/runc.toml")),
+    ("runsc", include_str!("../../../../scenarios/noise/runsc.toml")),
+];
+
+static LISTS: LazyLock<Vec<RareList>> = LazyLock::new(|| {
+    let parse =
+        |(runtime, text)| input::parse_toml(text, runtime).expect("a test parses each list");
+    FILES.into_iter().map(parse).collect()
+});
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RareList {
+    pub runtime: Text,
+    #[serde(rename(deserialize = "group"))]
+    pub groups: Vec<RareGroup>,
+    /// The checks that the kernel makes inside a rare call. They are excused only beside that call.
+    pub echoes: BTreeMap<Text, Vec<Text>>,
+}
+
+/// Calls that have one cause.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RareGroup {
+    pub why: Text,
+    pub roles: BTreeSet<Role>,
+    /// Empty for all phases.
+    #[serde(default)]
+    pub phases: BTreeSet<Phase>,
+    /// Each as `diff` prints it. `mmap` is that call with no detail, and not `mmap PROT_EXEC`.
+    pub calls: Vec<Text>,
+}
+
+impl RareList {
+    /// Whether the kernel makes the check `echo` inside `call`, of the same role and phase.
+    pub(super) fn explains(&self, call: &Item, echo: &Item) -> bool {
+        let echoes = self.echoes.get(call.to_string().as_str());
+        (&call.role, call.phase) == (&echo.role, echo.phase)
+            && echoes.is_some_and(|echoes| echoes.contains(&echo.to_string().into()))
+    }
+
+    /// The list, among those of these runtimes, that has this item.
+    pub(super) fn covering(
+        runtimes: &BTreeSet<Text>,
+        item: &Item,
+        presence: &Presence,
+    ) -> Option<&'static Self> {
+        let is_native = item.abi.is_none_or(|abi| abi == Abi::X86_64);
+        let is_row = item.surface.is_some_and(|surface| surface != Surface::Kfunc);
+        if !is_native || !is_row || presence.roles.iter().any(Role::is_guest) {
+            return None;
+        }
+        let call = item.to_string();
+        let covers = |group: &RareGroup| {
+            presence.roles.is_subset(&group.roles)
+                && (group.phases.is_empty() || presence.phases.is_subset(&group.phases))
+                && group.calls.iter().any(|listed| *listed == call.as_str())
+        };
+        LISTS.iter().find(|list| runtimes.contains(&list.runtime) && list.groups.iter().any(covers))
+    }
+}
+
+impl fmt::Display for RareGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}", self.why, join(&self.roles, ", "))?;
+        if !self.phases.is_empty() {
+            write!(f, "; in {}", join(&self.phases, ", "))?;
+        }
+        write!(f, "): {}", join(&self.calls, ", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        analysis::primitive,
+        model::{Row, names},
+    };
+
+    const MOST_CALLS: usize = 30;
+
+    /// Every row that some list covers.
+    fn listed() -> Vec<Row> {
+        let groups = LISTS.iter().flat_map(|list| &list.groups);
+        let pairs = groups.flat_map(|group| {
+            group.roles.iter().flat_map(|role| group.calls.iter().map(move |call| (role, call)))
+        });
+        let row = |(role, call): (&Role, &Text)| {
+            let mut words = call.split(' ');
+            let row = Row::new(role, Surface::Syscall, words.next().unwrap());
+            Row { detail: words.next().map(Text::from), ..row }
+        };
+        pairs.map(row).collect()
+    }
+
+    #[test]
+    fn the_lists_are_short_and_name_real_calls() {
+        for (list, (runtime, _)) in LISTS.iter().zip(FILES) {
+            assert_eq!(list.runtime, runtime);
+            assert!(list.groups.iter().map(|group| group.calls.len()).sum::<usize>() <= MOST_CALLS);
+        }
+        for row in listed() {
+            assert!(names::syscall_number(Abi::X86_64, &row.name).is_some(), "{row:?}");
+            let detail = row.detail.as_deref();
+            let is_named = names::detail::of(&row.name).and_then(|table| table.values(detail));
+            assert!(is_named.is_some() || detail.is_none(), "{row:?}");
+        }
+    }
+
+    #[test]
+    fn no_list_covers_the_guest_or_a_call_behind_a_primitive() {
+        assert!(primitive::behind(&Row::new("sentry", Surface::Syscall, "ptrace")).is_some());
+        assert!(!listed().is_empty());
+        for echo in LISTS.iter().flat_map(|list| list.echoes.values().flatten()) {
+            assert!(echo.starts_with("capability ") || echo.starts_with("lsm "), "{echo}");
+        }
+        for row in listed() {
+            assert!(!["guest", "stub", "vcpu"].contains(&&*row.role), "{row:?}");
+            assert_eq!(primitive::behind(&row), None, "{row:?}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Which kernel interfaces work in a guest, and which of them reach the host.
+//! See docs/primitives.md.
+
+mod exposure;
+pub mod signature;
+mod verdict;
+
+pub use exposure::{Exposure, Reach, exposures};
+use nix::sys::signal::Signal;
+use observatory_common::protocol::ProbeResult;
+pub use signature::behind;
+pub use verdict::verdicts;
+
+use crate::model::{GuestResult, names, text::Text};
+
+const SKIPPED: &str = "skipped";
+const TIMEOUT: &str = "timeout";
+
+/// The guest's side of a probe, in the words of a recording.
+pub fn guest_result(name: &str, result: &ProbeResult) -> GuestResult {
+    let (guest, note): (Text, Option<String>) = match result {
+        ProbeResult::Ok { note } => ("ok".into(), note.clone()),
+        ProbeResult::Errno(errno) => {
+            (names::errno(u16::try_from(*errno).unwrap_or(u16::MAX)), None)
+        }
+        ProbeResult::Killed { signal } => {
+            ("killed".into(), Signal::try_from(*signal).ok().map(|signal| format!("by {signal}")))
+        }
+        ProbeResult::Timeout => (TIMEOUT.into(), None),
+        ProbeResult::Skipped => {
+            (SKIPPED.into(), Some("it could load a module; see --allow-module-load".into()))
+        }
+    };
+    let permitted = signature::of(name).is_some_and(|probe| probe.permitted.contains(&guest));
+    let note = note.or_else(|| permitted.then(|| "this error means that it is permitted".into()));
+    GuestResult {
+        name: name.into(),
+        works: guest == "ok" || permitted,
+        guest,
+        note: note.map(Text::from),
+    }
+}

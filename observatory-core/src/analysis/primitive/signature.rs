@@ -1,0 +1,117 @@
+//! How each probe shows on the host, from scenarios/signatures.toml, which explains the keys.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use serde::Deserialize;
+
+use crate::model::{Role, Row, Surface, text::Text};
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../../scenarios/signatures.toml")).expect("a test parses it")
+});
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    probe: BTreeMap<String, Signature>,
+    machinery: BTreeMap<String, BTreeMap<Role, Vec<Call>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Signature {
+    pub calls: Vec<Call>,
+    own_calls: Vec<Call>,
+    pub path: Option<Text>,
+    pub permitted: Vec<Text>,
+    pub symbol: Option<String>,
+    pub nested: bool,
+}
+
+/// A syscall, and the detail that the probe gives it.
+#[derive(Deserialize)]
+#[serde(from = "String")]
+pub struct Call {
+    pub name: String,
+    pub detail: Option<String>,
+}
+
+impl From<String> for Call {
+    fn from(text: String) -> Self {
+        let mut words = text.split(' ').map(String::from);
+        Self { name: words.next().unwrap_or_default(), detail: words.next() }
+    }
+}
+
+impl Call {
+    fn matches(&self, row: &Row) -> bool {
+        let seen = row.detail.as_deref().unwrap_or_default().split(['/', '|']);
+        let wanted = self.detail.iter().flat_map(|detail| detail.split('/'));
+        row.surface == Surface::Syscall
+            && row.name == self.name.as_str()
+            && wanted
+                .filter(|part| !part.starts_with("SOCK_"))
+                .all(|part| seen.clone().any(|seen| seen == part))
+    }
+}
+
+impl Signature {
+    /// Whether the row is the interface itself, whoever used it and whenever.
+    pub fn is_interface(&self, row: &Row) -> bool {
+        self.calls.iter().any(|call| call.matches(row))
+            || row.surface == Surface::Path && self.path.as_ref() == Some(&row.name)
+    }
+
+    /// Whether a row of the probe's own step is evidence.
+    pub fn matches(&self, row: &Row) -> bool {
+        let found_nothing = row.errno.as_deref() == Some("ENOENT");
+        self.is_interface(row)
+            || row.role.is_guest()
+                && !found_nothing
+                && self.own_calls.iter().any(|call| call.matches(row))
+    }
+}
+
+pub fn of(probe: &str) -> Option<&'static Signature> {
+    TABLE.probe.get(probe)
+}
+
+/// The primitive whose interface this row is, if any.
+pub fn behind(row: &Row) -> Option<&'static str> {
+    let mut probes = TABLE.probe.iter();
+    probes.find(|(_, signature)| signature.is_interface(row)).map(|(name, _)| name.as_str())
+}
+
+/// Whether the runtime makes this call for its own ends.
+pub fn is_machinery(runtime: &str, row: &Row) -> bool {
+    let calls = TABLE.machinery.get(runtime).and_then(|roles| roles.get(&row.role));
+    calls.into_iter().flatten().any(|call| call.matches(row))
+}
+
+pub fn symbols() -> impl Iterator<Item = &'static str> {
+    TABLE.probe.values().filter_map(|signature| signature.symbol.as_deref())
+}
+
+#[cfg(test)]
+mod tests {
+    use observatory_common::protocol::PROBES;
+
+    use super::*;
+    use crate::model::{Abi, names};
+
+    #[test]
+    fn every_probe_has_a_signature_of_real_syscalls() {
+        assert_eq!(TABLE.probe.len(), PROBES.len());
+        for signature in PROBES.map(|probe| of(probe).unwrap()) {
+            let calls: Vec<_> = signature.calls.iter().chain(&signature.own_calls).collect();
+            assert!(!calls.is_empty());
+            for call in calls {
+                assert!(names::syscall_number(Abi::X86_64, &call.name).is_some(), "{}", call.name);
+                if let Some(detail) = &call.detail {
+                    let values = names::detail::of(&call.name).unwrap().values(Some(detail));
+                    assert!(values.is_some(), "{detail}");
+                }
+            }
+        }
+    }
+}

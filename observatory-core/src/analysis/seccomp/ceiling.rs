@@ -1,0 +1,212 @@
+//! What a stack of filters does with every syscall on every ABI.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use strum::VariantArray;
+
+use super::{
+    diagram::{Diagram, Id, Partial, Slot},
+    execute::{Execution, execute},
+    rule::{Rule, testable_detail},
+    verdict::{Access, Verdict, Verdicts},
+    weakness::{self, Weakness},
+};
+use crate::model::{Abi, FilterStack, names, text::Text};
+
+const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
+const AUDIT_ARCH_I386: u64 = 0x4000_0003;
+const X32_BIT: u32 = 30;
+/// Numbers below 2 to this power are looked at one by one, and higher ones in blocks.
+const SMALL_NUMBER_BITS: u32 = 10;
+/// The work that may go into putting one ABI's conditions into words.
+const STEPS_TO_DESCRIBE: u32 = 500_000;
+/// The most ceilings that are remembered.
+const KEPT: usize = 256;
+
+/// All that a filter is given.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub abi: Abi,
+    /// Without x32's marker bit.
+    pub number: u32,
+    pub args: [u64; 6],
+    /// The address of the instruction after the call.
+    pub address: u64,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Table {
+    calls: BTreeMap<Text, Rule>,
+    /// All the numbers that are not in `calls`.
+    others: Verdicts,
+}
+
+#[derive(Debug)]
+pub struct Ceiling {
+    diagram: Diagram,
+    root: Id,
+    tables: BTreeMap<Abi, Table>,
+    weaknesses: Vec<Weakness>,
+    filters: usize,
+    malformed: Vec<String>,
+}
+
+/// The calls with this number on this ABI, but for the lowest `free` bits of the number.
+fn numbered(abi: Abi, number: u32, free: u32) -> Partial {
+    let (arch, marker) = match abi {
+        Abi::X86_64 => (AUDIT_ARCH_X86_64, 0),
+        Abi::X32 => (AUDIT_ARCH_X86_64, 1 << X32_BIT),
+        Abi::I386 => (AUDIT_ARCH_I386, 0),
+    };
+    Partial::default().with(
+        Slot::SYSCALL,
+        u64::MAX << free,
+        arch << 32 | marker | u64::from(number),
+    )
+}
+
+impl Ceiling {
+    /// As [`analyse`](Self::analyse), but remembered, so that it is cheap to ask again.
+    pub fn of(stack: &FilterStack) -> Arc<Self> {
+        static KNOWN: Mutex<BTreeMap<FilterStack, Arc<Ceiling>>> = Mutex::new(BTreeMap::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(ceiling) = known.get(stack) {
+            return ceiling.clone();
+        }
+        if known.len() == KEPT {
+            known.pop_last();
+        }
+        known.entry(stack.clone()).or_insert(Arc::new(Self::analyse(stack))).clone()
+    }
+
+    pub fn analyse(stack: &FilterStack) -> Self {
+        let Execution { mut builder, root, malformed } = execute(stack);
+        let summaries = builder.summaries();
+        let mut tables = BTreeMap::new();
+        for &abi in Abi::VARIANTS {
+            builder.grant(STEPS_TO_DESCRIBE);
+            let block = |bit: u32| builder.follow(root, &numbered(abi, 1 << bit, bit));
+            let mut others = (SMALL_NUMBER_BITS..X32_BIT)
+                .map(|bit| summaries[block(bit).0 as usize])
+                .fold(Verdicts::default(), Verdicts::union);
+            let open_by_default = others.some_allowed;
+            let named: BTreeMap<u32, &str> = names::syscalls(abi).collect();
+            let mut calls = BTreeMap::new();
+            for number in 0..1 << SMALL_NUMBER_BITS {
+                let call = builder.follow(root, &numbered(abi, number, 0));
+                let verdicts = summaries[call.0 as usize];
+                // A number with no name stands out only where a filter opens it on purpose.
+                let stands_out = !open_by_default && verdicts.some_allowed;
+                if named.contains_key(&number) || stands_out {
+                    let name = names::syscall(abi, number);
+                    let rule = Rule::new(&mut builder, (abi, &name), call, verdicts);
+                    calls.insert(name, rule);
+                } else {
+                    others = others.union(verdicts);
+                }
+            }
+            tables.insert(abi, Table { calls, others });
+        }
+        let (diagram, filters) = (builder.into_diagram(root), stack.0.len());
+        let mut ceiling =
+            Self { diagram, root, tables, weaknesses: Vec::new(), filters, malformed };
+        ceiling.weaknesses = weakness::find(&ceiling);
+        ceiling
+    }
+
+    /// Every named syscall of an ABI, and each `syscall_N` that the filters single out to allow.
+    pub fn calls(&self, abi: Abi) -> &BTreeMap<Text, Rule> {
+        &self.tables[&abi].calls
+    }
+
+    /// What becomes of all the numbers that are not among [`calls`](Self::calls).
+    pub fn other_numbers(&self, abi: Abi) -> Verdicts {
+        self.tables[&abi].others
+    }
+
+    pub fn names(&self, abi: Abi, access: Access) -> impl Iterator<Item = &Text> {
+        self.calls(abi).iter().filter(move |(_, rule)| rule.access == access).map(|(name, _)| name)
+    }
+
+    /// The calls that are not certainly refused.
+    pub fn open(&self, abi: Abi) -> impl Iterator<Item = &Text> {
+        let calls = self.calls(abi).iter();
+        calls.filter(|(_, rule)| rule.access != Access::Refused).map(|(name, _)| name)
+    }
+
+    /// A name that this ABI does not have is refused: there is no way to call it.
+    pub fn access(&self, abi: Abi, name: &str) -> Access {
+        match self.calls(abi).get(name) {
+            Some(rule) => rule.access,
+            None => names::syscall_number(abi, name).map_or(Access::Refused, |number| {
+                self.diagram.verdicts(self.root, &numbered(abi, number, 0)).access()
+            }),
+        }
+    }
+
+    /// Whether some call with this name and detail is allowed; `None` if that is undecided.
+    ///
+    /// No detail stands for any, and a detail may be just its first part, as `AF_PACKET`.
+    pub fn admits(&self, abi: Abi, name: &str, detail: Option<&str>) -> Option<bool> {
+        match self.access(abi, name) {
+            Access::Allowed => return Some(true),
+            Access::Refused => return Some(false),
+            Access::Conditional | Access::Undecided => {}
+        }
+        let mut call = numbered(abi, names::syscall_number(abi, name)?, 0);
+        if let Some((text, detail)) = detail.zip(testable_detail(abi, name)) {
+            let first_part = || detail.fields[0].known(0).find(|(_, known)| *known == text);
+            let values = detail.values(Some(text)).or_else(|| Some(vec![first_part()?.0]))?;
+            for (field, value) in detail.fields.iter().zip(values) {
+                call = call.with(Slot::argument(field.arg), field.mask, value);
+            }
+        }
+        let verdicts = self.diagram.verdicts(self.root, &call);
+        (verdicts.some_allowed || !verdicts.some_undecided).then_some(verdicts.some_allowed)
+    }
+
+    pub fn verdict(&self, call: &Call) -> Verdict {
+        let start = numbered(call.abi, call.number, 0).with(Slot::ADDRESS, u64::MAX, call.address);
+        let bits = (0..)
+            .zip(call.args)
+            .fold(start, |bits, (index, value)| bits.with(Slot::argument(index), u64::MAX, value));
+        let leaf = self.diagram[self.diagram.follow(self.root, &bits)];
+        leaf.result().expect("a whole call leads to a leaf").verdict()
+    }
+
+    pub fn weaknesses(&self) -> &[Weakness] {
+        &self.weaknesses
+    }
+
+    /// How many filters are stacked.
+    pub fn filters(&self) -> usize {
+        self.filters
+    }
+
+    /// Why some of the filters are not ones that a kernel would take. They count as undecided.
+    pub fn malformed(&self) -> &[String] {
+        &self.malformed
+    }
+
+    /// Whether the filters take an i386 call for the 64-bit call of the same number.
+    pub(super) fn ignores_architecture(&self) -> bool {
+        let [native, i386] = [Abi::X86_64, Abi::I386]
+            .map(|abi| self.diagram.follow(self.root, &numbered(abi, 0, 32)));
+        native == i386
+    }
+
+    /// Whether both allow the same, whatever pids and descriptors they name.
+    pub(super) fn has_outline_of(&self, other: &Self) -> bool {
+        fn outline((name, rule): (&Text, &Rule)) -> impl PartialEq + use<> {
+            (name.clone(), rule.verdicts, rule.terms().clone())
+        }
+        std::ptr::eq(self, other)
+            || Abi::VARIANTS.iter().all(|&abi| {
+                self.other_numbers(abi) == other.other_numbers(abi)
+                    && self.calls(abi).iter().map(outline).eq(other.calls(abi).iter().map(outline))
+            })
+    }
+}

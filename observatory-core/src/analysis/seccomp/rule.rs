@@ -1,0 +1,147 @@
+//! What a stack of filters does with one syscall.
+
+use std::{collections::BTreeSet, fmt};
+
+use super::{
+    builder::{Builder, Work},
+    condition,
+    diagram::{Id, Partial, Slot, TRUE, Var},
+    values::{LOW_HALF, assignments},
+    verdict::{Access, Verdict, Verdicts},
+};
+use crate::model::{
+    Abi,
+    names::detail::{self, Detail, Field},
+    text::Text,
+};
+
+const UNLISTED: &str = "conditions too many to list";
+
+/// Calls that read all 64 bits of the argument that makes their detail.
+const READS_UPPER_HALF: [&str; 4] = ["ptrace", "unshare", "mprotect", "pkey_mprotect"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub access: Access,
+    pub verdicts: Verdicts,
+    /// With [`Access::Conditional`]: the cases in which it is allowed, unless they are too many.
+    cases: Option<Vec<String>>,
+    terms: BTreeSet<Text>,
+    details: Option<BTreeSet<Text>>,
+    /// Whether a refused detail gets through when bits that the kernel ignores are set.
+    pub(super) fooled_by_upper_half: bool,
+}
+
+/// The detail of a syscall, if it is in registers, where a filter can test it.
+pub(super) fn testable_detail(abi: Abi, name: &str) -> Option<&'static Detail> {
+    detail::on(abi, name).filter(|detail| !detail.indirect)
+}
+
+impl Rule {
+    /// `root` is the diagram for this syscall alone, and `verdicts` are those at its leaves.
+    pub(super) fn new(
+        builder: &mut Builder,
+        (abi, name): (Abi, &str),
+        root: Id,
+        verdicts: Verdicts,
+    ) -> Self {
+        let access = verdicts.access();
+        let (cases, terms, details, fooled_by_upper_half) = Default::default();
+        let mut rule = Self { access, verdicts, cases, terms, details, fooled_by_upper_half };
+        if access != Access::Conditional {
+            return rule;
+        }
+        rule.terms.insert(UNLISTED.into());
+        let Some(allowed) = builder.attempt(|builder| {
+            builder.leads_to(root, Var::LEAF, |_, leaf| {
+                leaf.result().is_some_and(|result| result.verdict() == Verdict::Allowed)
+            })
+        }) else {
+            return rule;
+        };
+        let detail = testable_detail(abi, name);
+        let fields = detail.map_or(&[][..], |detail| detail.fields);
+        let words = builder.attempt(|builder| {
+            let (mut cases, mut terms) = (Vec::new(), BTreeSet::new());
+            for case in condition::cases(builder, allowed, fields)? {
+                let more = case.terms(name, fields);
+                builder.spend(more.iter().map(String::len).sum())?;
+                terms.extend(more.into_iter().map(Text::from));
+                cases.push(case.describe(fields));
+            }
+            Ok((Some(cases), terms))
+        });
+        if let Some(words) = words {
+            (rule.cases, rule.terms) = words;
+        }
+        if let Some(detail) = detail {
+            rule.details =
+                builder.attempt(|builder| list_details(builder, allowed, detail)).flatten();
+            rule.fooled_by_upper_half = !READS_UPPER_HALF.contains(&name)
+                && builder.attempt(|builder| is_fooled(builder, allowed, fields)) == Some(true);
+        }
+        rule
+    }
+
+    /// With [`Access::Conditional`]: each alternative that passes, in words that are the same in
+    /// identical runs. A pid, a descriptor or an address is written `?`.
+    pub fn terms(&self) -> &BTreeSet<Text> {
+        &self.terms
+    }
+
+    /// The details that pass, such as `KVM_RUN`, if the filter holds the call to a list of them.
+    pub fn details(&self) -> Option<&BTreeSet<Text>> {
+        self.details.as_ref()
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.access, &self.cases) {
+            (Access::Refused, _) => f.write_str(&self.verdicts.refusal().unwrap_or_default()),
+            (Access::Conditional, Some(cases)) => f.write_str(&cases.join("; or ")),
+            (Access::Conditional, None) => f.write_str(UNLISTED),
+            (access, _) => access.fmt(f),
+        }
+    }
+}
+
+fn bits(fields: &[Field]) -> Vec<Var> {
+    let mut bits: Vec<Var> =
+        fields.iter().flat_map(|field| Slot::argument(field.arg).bits(field.mask)).collect();
+    bits.sort();
+    bits
+}
+
+/// Lists the details that pass. Where a later field is free, it lists only the earlier ones.
+fn list_details(
+    builder: &mut Builder,
+    allowed: Id,
+    detail: &Detail,
+) -> Work<Option<BTreeSet<Text>>> {
+    for fields in (1..=detail.fields.len()).rev().map(|count| &detail.fields[..count]) {
+        let bits = bits(fields);
+        let passing = builder.project(allowed, &bits, &Partial::default())?;
+        if passing == TRUE {
+            break;
+        }
+        if let Some(calls) = assignments(builder, passing, TRUE, &bits)? {
+            let name = |call: &Partial| {
+                let values: Vec<u64> =
+                    fields.iter().map(|field| call.value(Slot::argument(field.arg))).collect();
+                detail.name(&values).unwrap_or_else(|| "none".into())
+            };
+            // Naming a value searches a table, which is work too.
+            builder.spend(calls.len() * 16)?;
+            return Ok(Some(calls.iter().map(name).collect()));
+        }
+    }
+    Ok(None)
+}
+
+fn is_fooled(builder: &mut Builder, allowed: Id, fields: &[Field]) -> Work<bool> {
+    let (bits, any) = (bits(fields), Partial::default());
+    let clean =
+        fields.iter().fold(any, |call, field| call.with(Slot::argument(field.arg), !LOW_HALF, 0));
+    Ok(builder.project(allowed, &bits, &any)? != builder.project(allowed, &bits, &clean)?)
+}

@@ -1,0 +1,90 @@
+//! The lines of a recording.
+
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Confinement, FilterStack, Gap, GuestResult, Header, Leak, Millis, Phase, Refusal, Row, Sandbox,
+    SandboxId, StackId, StepResult, TaskEvent, text::Text,
+};
+
+/// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RowId(pub u32);
+
+/// A line is an object with one key, the kind of record: `{"tick": {…}}`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Record {
+    Header(Header),
+    /// A later record for the same id replaces an earlier one.
+    Sandbox(Sandbox),
+    /// Defines the next [`RowId`].
+    Row(Row),
+    Tick(Tick),
+    Phase(PhaseMark),
+    Task(TaskEvent),
+    /// Threads that came too fast to be listed in the tree. Their calls are counted all the same.
+    Unlisted {
+        threads: u64,
+    },
+    Stack {
+        id: StackId,
+        filters: FilterStack,
+    },
+    /// Replaces all that was said of this sandbox's confinement.
+    Confinement {
+        sandbox: SandboxId,
+        groups: Vec<Confinement>,
+    },
+    Refusal(Refusal),
+    Step(StepResult),
+    Probe(GuestResult),
+    Leak(Leak),
+    /// Gaps that differ only in their count add up.
+    Gap(Gap),
+    Trailer(Trailer),
+}
+
+/// What was counted since the tick before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tick {
+    pub at: Millis,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counts: Vec<(RowId, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latencies: Vec<LatencyCount>,
+    /// Calls that have not returned, as their `unfinished` rows. It is a snapshot, not a delta;
+    /// `None` keeps the last one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_flight: Option<Vec<(RowId, u64)>>,
+}
+
+/// A row, the upper edge of a histogram bucket in nanoseconds, and how many calls fell in it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LatencyCount(pub RowId, pub u64, pub u64);
+
+/// A sandbox entered a phase, or a step of its workload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PhaseMark {
+    pub at: Millis,
+    pub sandbox: SandboxId,
+    pub phase: Phase,
+    pub step: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trailer {
+    pub at: Millis,
+    /// The exit status of the command or runtime, as a shell gives it, if we started one.
+    pub status: Option<u8>,
+}
+
+/// For [`Trailer::status`]: 128 + N for a signal.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    let status = status.code().or(status.signal().map(|signal| 128 + signal));
+    status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX)
+}

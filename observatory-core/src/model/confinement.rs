@@ -1,0 +1,101 @@
+//! What holds a role in: its seccomp filters and its privileges.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use super::{Role, SandboxId, vocabulary};
+use crate::model::text::Text;
+
+/// One classic BPF instruction, as the kernel's `struct sock_filter`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instruction {
+    pub code: u16,
+    pub jt: u8,
+    pub jf: u8,
+    pub k: u32,
+}
+
+impl Instruction {
+    pub fn from_bytes([c0, c1, jt, jf, k @ ..]: [u8; 8]) -> Self {
+        Self { code: u16::from_le_bytes([c0, c1]), jt, jf, k: u32::from_le_bytes(k) }
+    }
+
+    pub fn to_bytes(self) -> [u8; 8] {
+        let ([c0, c1], [k0, k1, k2, k3]) = (self.code.to_le_bytes(), self.k.to_le_bytes());
+        [c0, c1, self.jt, self.jf, k0, k1, k2, k3]
+    }
+}
+
+/// The seccomp filters of one thread, newest first: the order in which the kernel runs them.
+///
+/// It is stored as one hex string per filter. A file may hold programs that no kernel would take.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FilterStack(pub Vec<Vec<Instruction>>);
+
+impl Serialize for FilterStack {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|program| {
+            hex::encode(program.iter().flat_map(|insn| insn.to_bytes()).collect::<Vec<_>>())
+        }))
+    }
+}
+
+impl<'de> Deserialize<'de> for FilterStack {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let decode =
+            |program: String| match hex::decode(program).map_err(D::Error::custom)?.as_chunks() {
+                (whole, []) => Ok(whole.iter().copied().map(Instruction::from_bytes).collect()),
+                _ => Err(D::Error::custom("a filter ends inside an instruction")),
+            };
+        Vec::deserialize(deserializer)?.into_iter().map(decode).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// Names a [`FilterStack`] within one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct StackId(pub u32);
+
+impl StackId {
+    /// The thread is filtered, but its filters were lost. No stack has this id.
+    pub const UNKNOWN: Self = Self(0);
+}
+
+vocabulary! {
+    Namespace {
+        Cgroup = "cgroup",
+        Ipc = "ipc",
+        Mount = "mount",
+        Net = "net",
+        Pid = "pid",
+        User = "user",
+        Uts = "uts",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Privileges {
+    /// The effective uid, as the host sees it.
+    pub uid: u32,
+    /// The permitted capabilities: bit N is capability N. They hold in its user namespace.
+    pub capabilities: u64,
+    pub no_new_privs: bool,
+    /// The namespaces that are not the recorder's own.
+    pub namespaces: BTreeSet<Namespace>,
+    /// `None` where the host has no labelling LSM, or the thread ended before it could be read.
+    pub label: Option<Text>,
+}
+
+/// Threads of one role that ended, or stand now, with the same filters and privileges.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Confinement {
+    pub sandbox: SandboxId,
+    pub role: Role,
+    /// `None` is a finding: these threads have no filter.
+    pub stack: Option<StackId>,
+    pub privileges: Privileges,
+    pub threads: u64,
+    /// The names of a few of them.
+    pub names: BTreeSet<Text>,
+}

@@ -1,0 +1,104 @@
+//! Single happenings, as opposed to counts.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Abi, Action, Role, Row, SandboxId, vocabulary};
+use crate::model::text::Text;
+
+/// Time since the run began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Millis(pub u64);
+
+impl From<Duration> for Millis {
+    fn from(duration: Duration) -> Self {
+        Self(u64::try_from(duration.as_millis()).unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Millis> for Duration {
+    fn from(millis: Millis) -> Self {
+        Self::from_millis(millis.0)
+    }
+}
+
+vocabulary! {
+    TaskChange {
+        /// Already running when we attached, or joined the watched cgroup.
+        Found = "found",
+        Born = "born",
+        Exec = "exec",
+        Rename = "rename",
+        /// It took another role without an exec or a rename.
+        Role = "role",
+        /// Its seccomp filters changed.
+        Filter = "filter",
+        Exit = "exit",
+    }
+}
+
+/// A change in the process tree, with the thread's state after it.
+///
+/// Ids are those of the recorder's pid namespace, and may be reused within a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskEvent {
+    pub at: Millis,
+    pub change: TaskChange,
+    /// Names the thread for the whole run, even when an exec changes its `tid`.
+    pub serial: u64,
+    pub tid: u32,
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub sandbox: SandboxId,
+    pub role: Role,
+    pub name: Text,
+    /// With [`TaskChange::Exec`] and [`TaskChange::Found`]: the start of the command line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Text>,
+}
+
+/// A call that seccomp refused: every kill, and a thread's first sight of other refusals.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub at: Millis,
+    pub sandbox: SandboxId,
+    pub role: Role,
+    pub tid: u32,
+    pub thread: Text,
+    pub syscall: Text,
+    pub abi: Abi,
+    pub detail: Option<Text>,
+    pub args: [u64; 6],
+    /// The call as a person would write it: `ioctl(7, KVM_GET_REGS, 0x7ffd0000)`.
+    pub call: Text,
+    pub action: Action,
+    pub errno: Option<Text>,
+}
+
+/// One event of any surface, as `trace` prints it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Occurrence {
+    /// When it ended, in nanoseconds since the run began.
+    pub at_ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub thread: Text,
+    /// The row that it counts towards.
+    #[serde(flatten)]
+    pub row: Row,
+    /// The syscall as a person would write it; on another surface, the one that the thread is in.
+    pub call: Option<Text>,
+    pub args: Option<[u64; 6]>,
+    /// Those of the call's arguments that are paths.
+    pub paths: Vec<Text>,
+    /// What a syscall returned.
+    pub result: Option<i64>,
+    /// With `--latency`: the upper edge of its bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_ns: Option<u64>,
+    /// Kernel functions, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<Text>,
+}

@@ -1,0 +1,84 @@
+//! What a recording lacks: events that were lost, and things that could not be observed at all.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Phase, Role, Surface, vocabulary};
+use crate::model::text::Text;
+
+vocabulary! {
+    /// A way to lose something.
+    GapKind {
+        /// Events were not counted, or were counted under the wrong outcome.
+        LostCounts = "lost_counts",
+        /// Events were counted, but without their detail.
+        LostDetail = "lost_detail",
+        /// Task events, filters or refusal reports were dropped. Counts are not affected.
+        LostEvents = "lost_events",
+        /// A task could not be followed, so none of its calls were counted.
+        LostTasks = "lost_tasks",
+        /// Events were counted, but pooled under a catch-all role or sandbox.
+        LostAttribution = "lost_attribution",
+        /// The kernel skipped one of our programs.
+        MissedRuns = "missed_runs",
+        /// The target was already running.
+        LateAttach = "late_attach",
+        /// The recording ended while tasks still ran.
+        Interrupted = "interrupted",
+        /// The file ends before its trailer.
+        CutFile = "cut_file",
+        /// The command, the runtime or the guest failed, so the work was not all done.
+        Failed = "failed",
+    }
+}
+
+/// A loss. It spoils only conclusions that overlap it; a field that is `None` means "any".
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    pub kind: GapKind,
+    pub surface: Option<Surface>,
+    pub phase: Option<Phase>,
+    pub role: Option<Role>,
+    /// One sentence for a person.
+    pub why: Text,
+    /// How many events, where that is known.
+    pub count: Option<u64>,
+}
+
+impl Gap {
+    /// A gap that may touch anything.
+    pub fn new(kind: GapKind, why: impl Into<Text>) -> Self {
+        Self { kind, surface: None, phase: None, role: None, why: why.into(), count: None }
+    }
+
+    /// Whether rows of this surface, phase and role may be missing or wrong. `None` asks about all.
+    pub fn spoils_rows(
+        &self,
+        surface: Option<Surface>,
+        phase: Option<Phase>,
+        role: Option<&Role>,
+    ) -> bool {
+        fn meet<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
+            a.is_none() || b.is_none() || a == b
+        }
+        self.kind != GapKind::LostEvents
+            && meet(self.surface, surface)
+            && meet(self.phase, phase)
+            && meet(self.role.as_ref(), role)
+    }
+
+    /// Whether filters and privileges may be missing or stale.
+    pub fn spoils_confinement(&self) -> bool {
+        use GapKind::{CutFile, Failed, LostEvents, LostTasks};
+        matches!(self.kind, LostEvents | LostTasks | CutFile | Failed)
+    }
+}
+
+/// Something that this kernel or mode cannot see. It is never to be drawn as zero.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Unobserved {
+    pub surface: Surface,
+    /// The part of the surface, such as `refusals`. `None` is the whole of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Text>,
+    pub why: Text,
+}

@@ -1,0 +1,71 @@
+//! What the guest reported, and what the host made of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Millis, vocabulary};
+use crate::model::text::Text;
+
+/// How one step of a scenario ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepResult {
+    pub at: Millis,
+    pub name: Text,
+    /// `None` if it worked.
+    pub error: Option<Text>,
+}
+
+/// The guest's side of one probe.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestResult {
+    pub name: Text,
+    /// `ok`, an errno such as `EPERM`, `killed`, `timeout` or `skipped`.
+    pub guest: Text,
+    /// Whether that result means that the interface is open.
+    pub works: bool,
+    pub note: Option<Text>,
+}
+
+vocabulary! {
+    /// Whether a primitive works in the guest, and whether it reaches the host.
+    PrimitiveVerdict {
+        Direct = "direct",
+        HostRefused = "host-refused",
+        Filtered = "filtered",
+        Relayed = "relayed",
+        Contained = "contained",
+        Absent = "absent",
+        Unknown = "unknown",
+        Skipped = "skipped",
+    }
+}
+
+/// A probe with its two-sided verdict, which is derived from the rows of its step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Primitive {
+    #[serde(flatten)]
+    pub result: GuestResult,
+    pub verdict: PrimitiveVerdict,
+    /// The host's rows that decided it.
+    pub evidence: Vec<super::Row>,
+}
+
+vocabulary! {
+    /// How a value read in the guest compares with the host's.
+    LeakVerdict {
+        Leaked = "leaked",
+        Synthetic = "synthetic",
+        Absent = "absent",
+        Unknown = "unknown",
+    }
+}
+
+/// One read in the guest, compared with the same read on the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leak {
+    pub name: Text,
+    pub verdict: LeakVerdict,
+    pub why: Option<Text>,
+    /// What the guest read. Kept only when the user asks, since it may be the host's value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Text>,
+}

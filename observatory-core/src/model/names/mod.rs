@@ -1,0 +1,52 @@
+//! Names for the kernel's numbers. Recordings store names, so that they read the same on any host.
+
+/// A [`Table`] of constants, from a module that defines them or with their values spelt out.
+macro_rules! table {
+    ($($module:ident)::+ : $($name:ident)* $(; $($more:ident = $value:literal)*)?) => {{
+        use $($module)::+ as constants;
+        &[$((constants::$name as u64, stringify!($name)),)* $($(($value, stringify!($more)),)*)?]
+    }};
+    ($($name:ident = $value:literal)*) => { &[$(($value, stringify!($name))),*] };
+}
+
+mod call;
+mod constants;
+pub mod detail;
+mod ioctl;
+mod syscall;
+
+pub use call::{call, path_arguments};
+pub use syscall::{syscall, syscall_number, syscalls};
+
+use crate::model::text::Text;
+
+/// Values and their names. Where two names share a value, the first is used.
+pub type Table = &'static [(u64, &'static str)];
+
+pub fn lookup(table: Table, value: u64) -> Option<&'static str> {
+    table.iter().find(|(known, _)| *known == value).map(|(_, name)| *name)
+}
+
+/// `ENOENT`, or `errno_N`. The kernel's own restart codes have names too.
+pub fn errno(number: u16) -> Text {
+    syscalls::Errno::new(number.into())
+        .name()
+        .map_or_else(|| format!("errno_{number}").into(), Text::from)
+}
+
+/// `CAP_SYS_ADMIN`, or `capability_N`.
+pub fn capability(number: u32) -> Text {
+    lookup(constants::CAPABILITIES, number.into())
+        .map_or_else(|| format!("capability_{number}").into(), Text::from)
+}
+
+/// The names of all capabilities, in the order of their numbers.
+pub fn capabilities() -> impl Iterator<Item = &'static str> {
+    constants::CAPABILITIES.iter().map(|(_, name)| *name)
+}
+
+/// `IORING_OP_OPENAT`, or `io_uring_op_N`.
+pub fn io_uring_operation(number: u32) -> Text {
+    lookup(constants::IO_URING_OPERATIONS, number.into())
+        .map_or_else(|| format!("io_uring_op_{number}").into(), Text::from)
+}

@@ -1,0 +1,171 @@
+//! A row of the footprint: who touched what, when, and how it ended.
+
+use std::{fmt, ops::Deref};
+
+use serde::{Deserialize, Serialize};
+
+use super::vocabulary;
+use crate::model::text::Text;
+
+/// Which sandbox of a run. Tasks outside any sandbox are in [`SandboxId::OUTSIDE`].
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub struct SandboxId(pub u16);
+
+impl SandboxId {
+    pub const OUTSIDE: Self = Self(0);
+}
+
+impl fmt::Display for SandboxId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Who made a call: `vcpu`, `sentry`, `guest`, or the name of a program that no rule knows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Role(pub Text);
+
+impl Role {
+    /// Whether this is the untrusted code itself, as opposed to a part of the runtime.
+    pub fn is_guest(&self) -> bool {
+        self.0 == "guest"
+    }
+}
+
+impl From<&str> for Role {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Deref for Role {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+vocabulary! {
+    /// When in a sandbox's life. A plain command is all workload.
+    Phase {
+        Setup = "setup",
+        Workload = "workload",
+        Teardown = "teardown",
+    }
+}
+
+vocabulary! {
+    /// A kind of contact with the host kernel.
+    Surface {
+        Syscall = "syscall",
+        Lsm = "lsm",
+        Capability = "capability",
+        IoUring = "io_uring",
+        KvmExit = "kvm_exit",
+        Path = "path",
+        Kfunc = "kfunc",
+    }
+}
+
+vocabulary! {
+    /// The calling convention of one syscall. It belongs to the call, not to the process.
+    Abi {
+        X86_64 = "x86_64",
+        I386 = "i386",
+        X32 = "x32",
+    }
+}
+
+vocabulary! {
+    /// How an event ended.
+    Outcome {
+        Ok = "ok",
+        /// Kernel code ran and returned an errno. On other surfaces: a denial.
+        Error = "error",
+        /// Seccomp stopped it before its kernel code ran.
+        Refused = "refused",
+        /// Caught for the runtime to serve. Counted, but no part of the host footprint.
+        Intercepted = "intercepted",
+        /// Entered and never returned.
+        Unfinished = "unfinished",
+        /// Entered; the mode does not see how it ended.
+        Entered = "entered",
+    }
+}
+
+impl Outcome {
+    /// Whether the call's own code ran in the host kernel.
+    pub fn reached_kernel(self) -> bool {
+        !matches!(self, Self::Refused | Self::Intercepted)
+    }
+}
+
+vocabulary! {
+    /// What a seccomp filter did with a call that it refused, strictest first.
+    Action {
+        KillProcess = "kill_process",
+        KillThread = "kill_thread",
+        Trap = "trap",
+        Errno = "errno",
+        /// Handed to a supervisor, which answered in the kernel's place.
+        Notify = "notify",
+        /// Handed to a tracer, which skipped the call, or was not there.
+        Trace = "trace",
+    }
+}
+
+/// Everything that tells one row from another. Each event is in exactly one row of its surface.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Row {
+    pub sandbox: SandboxId,
+    pub role: Role,
+    pub phase: Phase,
+    pub step: Option<Text>,
+    pub surface: Surface,
+    pub name: Text,
+    /// Syscalls only.
+    pub abi: Option<Abi>,
+    /// The argument that picks the kernel code, such as `KVM_RUN`.
+    pub detail: Option<Text>,
+    pub outcome: Outcome,
+    /// With [`Outcome::Error`], and with [`Action::Errno`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errno: Option<Text>,
+    /// With [`Outcome::Refused`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<Action>,
+    /// Whether the thread had a seccomp filter when it made the call.
+    #[serde(default)]
+    pub filtered: bool,
+}
+
+impl Row {
+    /// A successful, unfiltered workload event outside any sandbox; a base for struct updates.
+    pub fn new(role: &str, surface: Surface, name: &str) -> Self {
+        Self {
+            sandbox: SandboxId::OUTSIDE,
+            role: role.into(),
+            phase: Phase::Workload,
+            step: None,
+            surface,
+            name: name.into(),
+            abi: (surface == Surface::Syscall).then_some(Abi::X86_64),
+            detail: None,
+            outcome: Outcome::Ok,
+            errno: None,
+            action: None,
+            filtered: false,
+        }
+    }
+}

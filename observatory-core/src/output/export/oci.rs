@@ -1,0 +1,104 @@
+//! A least-privilege profile for the `linux.seccomp` of an OCI container.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    policy::{Alternative, Policy, UNSEEN},
+    profile::{Options, Profile, Source},
+};
+use crate::{
+    footprint::Footprint,
+    model::{Abi, Action, Row, names},
+};
+
+const ALLOW: &str = "SCMP_ACT_ALLOW";
+const ERRNO: &str = "SCMP_ACT_ERRNO";
+
+pub fn oci_seccomp(footprint: &Footprint, options: &Options) -> Result<Profile> {
+    let mut source = Source::new(footprint, options)?;
+    let rows = rows_under_the_filter(&mut source);
+    let policy = source.policy("the profile", &rows, &[&UNSEEN.always, &UNSEEN.runc]);
+    if policy.allows("clone3") {
+        source.notes.push(
+            "the profile allows clone3, whose flags no filter can test; record under a profile that \
+             answers it with ENOSYS, and programs use clone"
+                .into(),
+        );
+    }
+
+    let (free, held): (Vec<_>, Vec<_>) = policy.calls().partition(|(_, ways)| ways.is_empty());
+    let names: Vec<_> = free.iter().map(|(name, _)| name).collect();
+    let mut rules = vec![json!({"names": names, "action": ALLOW})];
+    for (name, alternatives) in held {
+        rules.extend(alternatives.iter().map(|alternative| rule(name, alternative)));
+    }
+    for (errno, names) in fallbacks(&policy, &rows) {
+        rules.push(json!({"names": names, "action": ERRNO, "errnoRet": errno}));
+    }
+    let architectures = policy.abis.iter().map(|abi| match abi {
+        Abi::X86_64 => "SCMP_ARCH_X86_64",
+        Abi::I386 => "SCMP_ARCH_X86",
+        Abi::X32 => "SCMP_ARCH_X32",
+    });
+    let json = json!({
+        "defaultAction": ERRNO,
+        "defaultErrnoRet": libc::EPERM,
+        "architectures": Vec::from_iter(architectures),
+        "syscalls": rules,
+    });
+    Ok(Profile { json, notes: source.notes })
+}
+
+/// A container's profile binds its guest, and the runtime's init from the moment that it loads it.
+fn rows_under_the_filter<'a>(source: &mut Source<'a>) -> Vec<&'a Row> {
+    let chosen = source.chosen_roles();
+    if !chosen.is_empty() {
+        return source.rows().filter(|row| chosen.contains(&*row.role)).collect();
+    }
+    if !source.rows().any(|row| row.role.is_guest()) {
+        if source.runs().any(|run| run.sandbox().is_some()) {
+            let note =
+                "the recording has no container's guest, so the profile is for the whole tree";
+            source.notes.push(note.into());
+        }
+        return source.rows().collect();
+    }
+    let is_init = |row: &Row| &*row.role == "init";
+    let of_run = |run| {
+        // Where init is filtered from birth, that is by a filter around the whole runtime.
+        let loads_filter = source.rows_of(run).any(|row| is_init(row) && !row.filtered);
+        let rows = source.rows_of(run);
+        rows.filter(move |row| row.role.is_guest() || is_init(row) && row.filtered && loads_filter)
+    };
+    source.runs().flat_map(of_run).collect()
+}
+
+fn rule(name: &str, Alternative { comment, tests }: &Alternative) -> Value {
+    // Always masked: libseccomp's "equal" compares 64 bits, and a C library may sign-extend an int.
+    let args = tests.iter().map(|test| {
+        json!({"index": test.index, "op": "SCMP_CMP_MASKED_EQ", "value": test.mask, "valueTwo": test.value})
+    });
+    json!({"names": [name], "action": ALLOW, "comment": comment, "args": Vec::from_iter(args)})
+}
+
+/// Refusals that keep an errno other than the default, since programs choose their fallback by it.
+fn fallbacks<'a>(policy: &Policy, rows: &[&'a Row]) -> BTreeMap<i32, BTreeSet<&'a str>> {
+    let mut errnos = BTreeMap::from([("clone3", libc::ENOSYS)]);
+    for row in rows.iter().filter(|row| row.action == Some(Action::Errno)) {
+        let number = (1..=u8::MAX).find(|&errno| Some(names::errno(errno.into())) == row.errno);
+        let is_named = names::syscalls(row.abi.unwrap_or(Abi::X86_64)).any(|(_, n)| row.name == n);
+        if let Some(errno) = number.filter(|_| is_named) {
+            errnos.entry(&row.name).or_insert(errno.into());
+        }
+    }
+    let mut by_errno = BTreeMap::<_, BTreeSet<_>>::new();
+    for (name, errno) in errnos {
+        if errno != libc::EPERM && !policy.allows(name) {
+            by_errno.entry(errno).or_default().insert(name);
+        }
+    }
+    by_errno
+}

@@ -1,0 +1,151 @@
+//! The calls that a profile should allow, whatever its format.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
+
+use serde::Deserialize;
+
+use crate::{
+    files::input,
+    model::{
+        Abi, Row,
+        names::{self, detail},
+        text::Text,
+    },
+};
+
+/// Calls that a profile needs although a recording may not show them.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unseen {
+    pub always: Vec<String>,
+    pub runc: Vec<String>,
+}
+
+pub static UNSEEN: LazyLock<Unseen> = LazyLock::new(|| {
+    input::parse_toml(include_str!("../../../../scenarios/profiles/unseen.toml"), "unseen.toml")
+        .expect("a test reads the built-in list")
+});
+
+/// `args[index] & mask == value`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Test {
+    pub index: u8,
+    pub mask: u64,
+    pub value: u64,
+}
+
+/// One way in which a syscall may be called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alternative {
+    /// The detail that the tests stand for.
+    pub comment: String,
+    pub tests: Vec<Test>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Arguments {
+    Any,
+    /// The value of each field, for each detail that was seen.
+    Only(BTreeSet<Vec<u64>>),
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    calls: BTreeMap<Text, Arguments>,
+    /// Calls that no profile can allow, since profiles go by name.
+    pub unnamed: BTreeSet<Text>,
+    pub abis: BTreeSet<Abi>,
+}
+
+impl Policy {
+    pub fn allow_row(&mut self, row: &Row) {
+        self.allow(row.abi.unwrap_or(Abi::X86_64), &row.name, row.detail.as_deref());
+    }
+
+    /// Takes one of the lists of [`UNSEEN`], and gives the syscalls that it added.
+    pub fn allow_unseen<'a>(&mut self, list: &'a [String]) -> Vec<&'a str> {
+        let mut added = Vec::new();
+        for entry in list {
+            let (name, detail) = entry.split_once(' ').unzip();
+            let name = name.unwrap_or(entry);
+            added.extend((!self.allows(name)).then_some(name));
+            self.allow(Abi::X86_64, name, detail);
+        }
+        added
+    }
+
+    fn allow(&mut self, abi: Abi, name: &str, detail: Option<&str>) {
+        if !names::syscalls(abi).any(|(_, known)| known == name) {
+            self.unnamed.insert(name.into());
+            return;
+        }
+        self.abis.insert(abi);
+        let testable = detail::on(abi, name).filter(|detail| !detail.indirect);
+        let arguments = self.calls.entry(name.into()).or_insert(Arguments::Only(BTreeSet::new()));
+        match (testable.and_then(|spec| spec.values(detail)), &mut *arguments) {
+            (Some(values), Arguments::Only(seen)) => drop(seen.insert(values)),
+            _ => *arguments = Arguments::Any,
+        }
+    }
+
+    pub fn drop_argument_rules(&mut self) {
+        self.calls.values_mut().for_each(|arguments| *arguments = Arguments::Any);
+    }
+
+    pub fn allows(&self, name: &str) -> bool {
+        self.calls.contains_key(name)
+    }
+
+    /// Each call with its alternatives. One that has none is allowed with any arguments.
+    pub fn calls(&self) -> impl Iterator<Item = (&Text, Vec<Alternative>)> {
+        self.calls.iter().map(|(name, arguments)| (name, alternatives(name, arguments)))
+    }
+}
+
+fn alternatives(name: &str, arguments: &Arguments) -> Vec<Alternative> {
+    let (Arguments::Only(seen), Some(detail)) = (arguments, detail::of(name)) else {
+        return Vec::new();
+    };
+    // Every value was seen, as when `mmap` was called both with and without PROT_EXEC.
+    let bits: u32 = detail.fields.iter().map(|field| field.mask.count_ones()).sum();
+    if seen.len().checked_ilog2() == Some(bits) {
+        return Vec::new();
+    }
+    let alternative = |values: &Vec<u64>| {
+        let first = &detail.fields[0];
+        let fields = detail.fields.iter().zip(values);
+        Alternative {
+            comment: match detail.name(values) {
+                Some(name) => name.to_string(),
+                None => format!("none of {}", first.name(first.mask, 0)),
+            },
+            tests: fields
+                .map(|(field, value)| Test {
+                    index: field.arg,
+                    mask: field.mask,
+                    value: value & field.mask,
+                })
+                .collect(),
+        }
+    };
+    seen.iter().map(alternative).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_built_in_lists_name_real_calls_and_details() {
+        let mut policy = Policy::default();
+        policy.allow_unseen(&UNSEEN.always);
+        policy.allow_unseen(&UNSEEN.runc);
+        assert_eq!(policy.unnamed, BTreeSet::new());
+        for (name, alternatives) in policy.calls() {
+            assert_eq!(alternatives.is_empty(), detail::of(name).is_none(), "{name}");
+        }
+    }
+}

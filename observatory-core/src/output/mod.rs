@@ -1,0 +1,4 @@
+//! Answers as people and other programs read them.
+
+pub mod export;
+pub mod report;

@@ -1,0 +1,296 @@
+//! `show --ceiling`: what each role's filters would allow, beside what it used.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use super::{
+    Align, Pattern, Table,
+    format::{join, plural, some_of},
+    paragraph,
+};
+use crate::{
+    analysis::seccomp::{self, Access, Ceiling, Filter, RoleCeiling, Rule, Verdicts},
+    footprint::Footprint,
+    model::{Abi, Privileges, Role, names, text::Text},
+};
+
+const NATIVE: Abi = Abi::X86_64;
+/// A longer list of refused calls is given as a count. JSON has them all.
+const MOST_REFUSED: usize = 40;
+const MOST_PRIVILEGES: usize = 6;
+
+/// With no `wanted` patterns, it shows every role.
+pub fn text(footprint: &Footprint, wanted: &[Pattern]) -> String {
+    let mut roles = seccomp::roles(footprint.runs());
+    if roles.is_empty() {
+        return "The recording holds no thread's filters or privileges.\n".into();
+    }
+    roles.retain(|group| wanted.is_empty() || wanted.iter().any(|role| role.matches(&group.role)));
+    if roles.is_empty() {
+        return "No thread ended in, or now has, a role that was asked for.\n".into();
+    }
+    let mut parts = vec![overview(&roles) + &caveats(footprint)];
+    parts.extend(roles.iter().enumerate().map(|(at, group)| section(group, &roles, &roles[..at])));
+    parts.join("\n")
+}
+
+/// `uid 0, 14 capabilities (CAP_CHOWN, …), no_new_privs, own namespaces: mount pid`.
+pub fn privileges(privileges: &Privileges) -> String {
+    let Privileges { uid, no_new_privs, namespaces, label, .. } = privileges;
+    let held = capabilities(privileges);
+    let lacking: Vec<&str> =
+        names::capabilities().filter(|name| !held.iter().any(|held| held == name)).collect();
+    let facts = [
+        Some(format!("uid {uid}")),
+        Some(match (held.len(), lacking.len()) {
+            (0, _) => "no capabilities".into(),
+            (_, 0) => "all capabilities".into(),
+            (_, 1..=5) => format!("all capabilities but {}", lacking.join(" ")),
+            (count, _) => format!("{} ({})", plural(count, "capability"), join(&held, " ")),
+        }),
+        Some(format!("no_new_privs {}", if *no_new_privs { "on" } else { "off" })),
+        Some(match namespaces.is_empty() {
+            true => "no namespace of its own".into(),
+            false => format!("own namespaces ({})", join(namespaces, " ")),
+        }),
+        label.as_ref().map(|label| format!("label {label}")),
+    ];
+    join(facts.into_iter().flatten(), ", ")
+}
+
+fn capabilities(privileges: &Privileges) -> Vec<Text> {
+    (0..64).filter(|bit| privileges.capabilities >> bit & 1 == 1).map(names::capability).collect()
+}
+
+fn overview(roles: &[RoleCeiling]) -> String {
+    let mut table = Table::new([
+        ("role", Align::Left),
+        ("threads", Align::Right),
+        ("used", Align::Right),
+        ("ceiling", Align::Right),
+        ("", Align::Left),
+    ]);
+    for group in roles {
+        let (used, open) = match (group.used_of_open(), &group.filter) {
+            (Some((used, open)), _) => (used, open.to_string()),
+            (None, Filter::Lost) => (group.used.len(), "unknown".into()),
+            (None, _) => (group.used.len(), "NO FILTER".into()),
+        };
+        let remarks = group.ceiling().map(remarks).unwrap_or_default();
+        table.row([
+            group.role.to_string(),
+            group.threads.to_string(),
+            used.to_string(),
+            open,
+            remarks,
+        ]);
+    }
+    table.to_string()
+}
+
+fn remarks(ceiling: &Ceiling) -> String {
+    let count = |access| ceiling.names(NATIVE, access).count();
+    let weaknesses = ceiling.weaknesses().len();
+    let remarks = [
+        (count(Access::Conditional), "with conditions"),
+        (count(Access::Undecided), "undecided"),
+        (weaknesses, if weaknesses == 1 { "weakness" } else { "weaknesses" }),
+    ];
+    join(remarks.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")), ", ")
+}
+
+fn caveats(footprint: &Footprint) -> String {
+    let stale = footprint.gaps().any(|gap| gap.spoils_confinement());
+    let caveats = [
+        (stale, "Filters and privileges may be missing or out of date: the recording has a gap."),
+        (!footprint.is_complete(), "A call shown as never used may have been used in a gap."),
+    ];
+    caveats.iter().filter(|(applies, _)| *applies).map(|(_, text)| paragraph("", text)).collect()
+}
+
+fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) -> String {
+    let shares_role = all.iter().filter(|other| other.role == group.role).count() > 1;
+    // Programs that inherit one filter would each repeat its long lists.
+    let shown_before = earlier.iter().find(|other| {
+        other.ceiling().zip(group.ceiling()).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    });
+    let ceiling = group.ceiling().filter(|_| shown_before.is_none());
+    let mut table = Table::labelled().indented(2);
+    table.row([
+        "filter".to_owned(),
+        match &group.filter {
+            Filter::None => "NONE: every syscall is open to these threads".into(),
+            Filter::Lost => "installed, but the recording does not hold it".into(),
+            Filter::Known(ceiling) => shown_before
+                .map_or_else(|| extent(ceiling), |other| format!("the same as {}'s", other.role)),
+        },
+    ]);
+    for held in group.privileges.iter().take(MOST_PRIVILEGES) {
+        table.row(["privileges", &privileges(held)]);
+    }
+    if group.privileges.len() > MOST_PRIVILEGES {
+        table.row(["", "and others; `show --format json` has them all"]);
+    }
+    if let Some(ceiling) = ceiling {
+        ceiling.malformed().iter().for_each(|problem| table.row(["MALFORMED", problem]));
+        ceiling.weaknesses().iter().for_each(|weak| table.row(["WEAKNESS", &weak.to_string()]));
+    }
+    let beyond = group.used_beyond();
+    let lists: [(&str, Vec<&Text>); 6] = [
+        ("used", group.used.iter().filter(|name| !beyond.contains(name)).collect()),
+        ("never used", ceiling.map(|_| group.never_used()).unwrap_or_default()),
+        ("undecided", ceiling.iter().flat_map(|c| c.names(NATIVE, Access::Undecided)).collect()),
+        ("tried, refused", group.refused.iter().collect()),
+        ("before the filter", group.before_filter.iter().collect()),
+        ("under other filters", beyond),
+    ];
+    for (label, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
+        table.row([format!("{label} ({})", names.len()), join(names, " ")]);
+    }
+    let mut conditions = Table::labelled().indented(4);
+    if let Some(ceiling) = ceiling {
+        refusals(ceiling, &mut table);
+        for name in ceiling.names(NATIVE, Access::Conditional) {
+            conditions.row([format!("{name}:"), ceiling.calls(NATIVE)[name].to_string()]);
+        }
+    }
+    let names = Some(some_of(&group.names, 4)).filter(|names| !names.is_empty());
+    let heading = format!(
+        "{}: {}{}{}",
+        group.role,
+        plural(group.threads, "thread"),
+        names.map(|names| format!(" ({names})")).unwrap_or_default(),
+        if shares_role { "; use is that of the whole role" } else { "" },
+    );
+    let conditions = match conditions.is_empty() {
+        true => String::new(),
+        false => format!("  allowed only with\n{conditions}"),
+    };
+    format!("{}{table}{conditions}", paragraph("", &heading))
+}
+
+/// `2 stacked; open: 69 calls on x86_64, 0 on i386, 0 on x32`.
+fn extent(ceiling: &Ceiling) -> String {
+    let open = |abi: &Abi| format!("{} on {abi}", ceiling.open(*abi).count());
+    let open = join(Abi::VARIANTS.iter().map(open), ", ");
+    format!("{}; open syscalls: {open}", plural(ceiling.filters(), "program"))
+}
+
+fn refusals(ceiling: &Ceiling, table: &mut Table) {
+    let mut by_way = BTreeMap::<String, Vec<&Text>>::new();
+    for name in ceiling.names(NATIVE, Access::Refused) {
+        by_way.entry(ceiling.calls(NATIVE)[name].to_string()).or_default().push(name);
+    }
+    for (way, names) in by_way {
+        let listed = (names.len() <= MOST_REFUSED).then(|| format!(": {}", join(&names, " ")));
+        table.row([format!("refused ({})", names.len()), way + &listed.unwrap_or_default()]);
+    }
+    table.row(["unnamed numbers", &fate(ceiling.other_numbers(NATIVE))]);
+}
+
+fn fate(verdicts: Verdicts) -> String {
+    match (verdicts.access(), verdicts.refusal()) {
+        (Access::Refused, Some(refusal)) => refusal,
+        (Access::Conditional, _) => "some are allowed".into(),
+        (access, _) => access.to_string(),
+    }
+}
+
+/// One ABI's part of a ceiling.
+#[derive(Serialize)]
+struct Calls {
+    allowed: Vec<Text>,
+    conditional: Vec<Text>,
+    undecided: Vec<Text>,
+    conditions: BTreeMap<Text, Value>,
+    refused: BTreeMap<Text, String>,
+    unnamed: String,
+}
+
+impl Calls {
+    fn of(ceiling: &Ceiling, abi: Abi) -> Self {
+        let names = |access| ceiling.names(abi, access).cloned();
+        let rules = |access| names(access).map(|name| (name.clone(), &ceiling.calls(abi)[&name]));
+        let condition = |rule: &Rule| {
+            let otherwise = rule.verdicts.refusal();
+            json!({"when": rule.to_string(), "details": rule.details(), "otherwise": otherwise})
+        };
+        Self {
+            allowed: names(Access::Allowed).collect(),
+            conditional: names(Access::Conditional).collect(),
+            undecided: names(Access::Undecided).collect(),
+            conditions: rules(Access::Conditional).map(|(name, r)| (name, condition(r))).collect(),
+            refused: rules(Access::Refused).map(|(name, rule)| (name, rule.to_string())).collect(),
+            unnamed: fate(ceiling.other_numbers(abi)),
+        }
+    }
+
+    /// With no filter everything is allowed, and with a lost one undecided. Neither is an empty list.
+    fn of_group(group: &RoleCeiling, abi: Abi) -> Self {
+        let mut calls = Self::of(group.ceiling().unwrap_or(&Ceiling::of(&Default::default())), abi);
+        if matches!(group.filter, Filter::Lost) {
+            calls.undecided = std::mem::take(&mut calls.allowed);
+            calls.unnamed = Access::Undecided.to_string();
+        }
+        calls
+    }
+}
+
+#[derive(Serialize)]
+struct Entry {
+    role: Role,
+    filtered: bool,
+    /// `None` if the filters were lost.
+    filters: Option<usize>,
+    sandboxes: Value,
+    threads: u64,
+    thread_names: BTreeSet<Text>,
+    privileges: Vec<Value>,
+    #[serde(flatten)]
+    native: Calls,
+    other_abis: BTreeMap<Abi, Calls>,
+    never_used: Option<Vec<Text>>,
+    used: BTreeSet<Text>,
+    used_before_filter: BTreeSet<Text>,
+    weaknesses: Vec<Value>,
+    malformed: Vec<String>,
+}
+
+/// The `ceilings` of `show --format json`, as docs/ceiling.md describes them.
+pub fn json(footprint: &Footprint) -> impl Serialize + use<> {
+    Vec::from_iter(seccomp::roles(footprint.runs()).into_iter().map(entry))
+}
+
+fn entry(group: RoleCeiling) -> Entry {
+    let ceiling = group.ceiling();
+    let filtered = !matches!(group.filter, Filter::None);
+    let privileges = group.privileges.iter().map(|held| {
+        let mut object = json!(held);
+        object["capabilities"] = json!(capabilities(held));
+        object
+    });
+    let weaknesses = ceiling.iter().flat_map(|ceiling| ceiling.weaknesses());
+    Entry {
+        filtered,
+        filters: if filtered { ceiling.map(Ceiling::filters) } else { Some(0) },
+        sandboxes: json!(group.sandboxes),
+        threads: group.threads,
+        privileges: privileges.collect(),
+        native: Calls::of_group(&group, NATIVE),
+        other_abis: [Abi::I386, Abi::X32].map(|abi| (abi, Calls::of_group(&group, abi))).into(),
+        never_used: ceiling.map(|_| group.never_used().into_iter().cloned().collect()),
+        weaknesses: weaknesses
+            .map(
+                |weak| json!({"kind": weak.kind(), "why": weak.to_string(), "calls": weak.calls()}),
+            )
+            .collect(),
+        malformed: ceiling.map(|ceiling| ceiling.malformed().to_vec()).unwrap_or_default(),
+        role: group.role,
+        thread_names: group.names,
+        used: group.used,
+        used_before_filter: group.before_filter,
+    }
+}

@@ -1,0 +1,199 @@
+//! A footprint for programs: JSON and CSV. Their field names are a promise.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Column, Selection, escape::csv_cell, format::join, selection::group};
+use crate::{
+    analysis::primitive,
+    files::recording::FORMAT,
+    footprint::{Footprint, Run, Sighting},
+    model::{Outcome, Row, RunId},
+};
+
+/// A chosen row, with the number of runs in which its item appeared.
+type Counted<'a> = (&'a Run, &'a Sighting, usize);
+
+fn counted<'a>(footprint: &'a Footprint, selection: &Selection, by: &[Column]) -> Vec<Counted<'a>> {
+    let item = |row: &'a Row| {
+        let intercepted = row.outcome == Outcome::Intercepted;
+        (&row.role, row.phase, row.surface, &row.name, row.abi, &row.detail, intercepted)
+    };
+    let mut runs_with = BTreeMap::<_, usize>::new();
+    for run in footprint.runs() {
+        for item in run.rows().map(|(row, _)| item(row)).collect::<BTreeSet<_>>() {
+            *runs_with.entry(item).or_default() += 1;
+        }
+    }
+    let chosen = selection.of(footprint);
+    let mut rows: Vec<_> =
+        chosen.map(|(run, seen)| (run, seen, runs_with[&item(&seen.row)])).collect();
+    rows.sort_by_cached_key(|&(run, seen, _)| {
+        (group(by, run, &seen.row), &run.header.run, &seen.row)
+    });
+    rows
+}
+
+/// A record with the run that it belongs to.
+#[derive(Serialize)]
+struct OfRun<'a, T> {
+    run: &'a RunId,
+    #[serde(flatten)]
+    record: T,
+}
+
+fn of_runs<'a, I: IntoIterator<Item: Serialize>>(
+    footprint: &'a Footprint,
+    records: impl Fn(&'a Run) -> I,
+) -> Vec<OfRun<'a, I::Item>> {
+    let tagged = |run: &'a Run| {
+        records(run).into_iter().map(|record| OfRun { run: &run.header.run, record })
+    };
+    footprint.runs().flat_map(tagged).collect()
+}
+
+#[derive(Serialize)]
+struct JsonRow<'a> {
+    run: &'a RunId,
+    #[serde(flatten)]
+    row: &'a Row,
+    count: u64,
+    seen_in_runs: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency_ns: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    format: u32,
+    complete: bool,
+    gaps: Value,
+    unobserved: Value,
+    runs: Vec<Value>,
+    rows: Vec<JsonRow<'a>>,
+    ceilings: Value,
+    primitives: Value,
+    exposure: Value,
+    leaks: Value,
+    refusals: Value,
+}
+
+/// One object, as docs/show.md describes it. The selection applies to its `rows` alone.
+pub fn json(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Result<String> {
+    let rows = counted(footprint, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
+        run: &run.header.run,
+        row: &seen.row,
+        count: seen.count,
+        seen_in_runs: runs,
+        latency_ns: (seen.latency.p50_p99_max())
+            .map(|[p50, p99, max]| json!({"p50": p50, "p99": p99, "max": max})),
+    });
+    let document = Document {
+        format: FORMAT,
+        complete: footprint.is_complete(),
+        gaps: json!(of_runs(footprint, Run::gaps)),
+        unobserved: json!(footprint.unobserved()),
+        runs: footprint.runs().map(about).collect(),
+        rows: rows.collect(),
+        ceilings: json!(super::ceiling::json(footprint)),
+        primitives: json!(of_runs(footprint, primitive::verdicts)),
+        exposure: json!(primitive::exposures(footprint.runs())),
+        leaks: json!(of_runs(footprint, |run| &run.leaks)),
+        refusals: json!(of_runs(footprint, |run| &run.refusals)),
+    };
+    Ok(serde_json::to_string_pretty(&document)? + "\n")
+}
+
+fn about(run: &Run) -> Value {
+    let header = &run.header;
+    json!({
+        "run": header.run,
+        "tool": header.tool,
+        "started": header.started,
+        "duration_ms": run.elapsed,
+        "status": run.trailer.as_ref().and_then(|trailer| trailer.status),
+        "complete": run.is_complete(),
+        "host": header.host,
+        "mode": header.mode,
+        "target": header.target,
+        "scenario": header.scenario,
+        "observed": header.observed,
+        "sandboxes": Vec::from_iter(run.sandboxes.values()),
+        "steps": run.steps,
+    })
+}
+
+const CSV_COLUMNS: [&str; 26] = [
+    "run",
+    "started",
+    "kernel",
+    "runtime",
+    "version",
+    "scenario",
+    "mode",
+    "complete",
+    "observed",
+    "sandbox",
+    "role",
+    "phase",
+    "step",
+    "surface",
+    "name",
+    "abi",
+    "detail",
+    "outcome",
+    "errno",
+    "action",
+    "filtered",
+    "count",
+    "seen_in_runs",
+    "p50_ns",
+    "p99_ns",
+    "max_ns",
+];
+
+/// One line a row. Each repeats what is known of its run, so that files can be put together.
+pub fn csv(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Result<String> {
+    fn optional(value: Option<impl ToString>) -> String {
+        value.map(|value| value.to_string()).unwrap_or_default()
+    }
+    let mut out = csv::Writer::from_writer(Vec::new());
+    out.write_record(CSV_COLUMNS)?;
+    for (run, Sighting { row, count, latency, .. }, runs) in counted(footprint, selection, by) {
+        let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
+        let latency = latency.p50_p99_max();
+        let cells: [String; CSV_COLUMNS.len()] = [
+            header.run.to_string(),
+            format!("{:.0}", header.started),
+            header.host.kernel.to_string(),
+            optional(sandbox.map(|sandbox| &sandbox.runtime)),
+            optional(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
+            optional(header.scenario.as_ref()),
+            header.mode.to_string(),
+            run.is_complete().to_string(),
+            join(&header.observed, " "),
+            row.sandbox.to_string(),
+            row.role.to_string(),
+            row.phase.to_string(),
+            optional(row.step.as_ref()),
+            row.surface.to_string(),
+            row.name.to_string(),
+            optional(row.abi),
+            optional(row.detail.as_ref()),
+            row.outcome.to_string(),
+            optional(row.errno.as_ref()),
+            optional(row.action),
+            row.filtered.to_string(),
+            count.to_string(),
+            runs.to_string(),
+            optional(latency.map(|[p50, _, _]| p50)),
+            optional(latency.map(|[_, p99, _]| p99)),
+            optional(latency.map(|[_, _, max]| max)),
+        ];
+        out.write_record(cells.iter().map(|cell| csv_cell(cell)))?;
+    }
+    Ok(String::from_utf8(out.into_inner()?)?)
+}

@@ -1,0 +1,55 @@
+//! Keeps text from a sandbox as text in Markdown and in spreadsheets.
+//!
+//! The input has no control characters: [`Text`](crate::model::text::Text) has spelt them out.
+
+/// Plain words in a paragraph or a table cell. Nothing in them becomes markup, a link or a mention.
+pub fn markdown(text: &str) -> String {
+    // Forges find mentions, references and links after unescaping, so only a code span stops them.
+    let word = |word: &str| {
+        let inner = word.trim_end_matches([':', '.', ',', ';']);
+        let is_inert = inner.chars().all(|c| c.is_alphanumeric() || "-.,;/()'%+=→·".contains(c));
+        if is_inert && !inner.to_lowercase().contains("www.") {
+            word.to_owned()
+        } else {
+            markdown_code(word)
+        }
+    };
+    text.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}
+
+/// A code span that is safe in a table cell. (Outside a table, `|` shows with a backslash.)
+pub fn markdown_code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    let padding = if longest_run > 0 || text.is_empty() { " " } else { "" };
+    // A backslash before the bar would cancel the bar's own.
+    let text = text.replace("\\|", "\\ |").replace('|', "\\|");
+    format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+/// A cell that no spreadsheet takes for a formula. The `csv` crate still has to quote it.
+pub fn csv_cell(text: &str) -> String {
+    // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon.
+    let defuse = |part: &str| {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        if start.starts_with(['=', '+', '-', '@']) { format!("'{part}") } else { part.to_owned() }
+    };
+    text.split(';').map(defuse).collect::<Vec<_>>().join(";")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn markup_stays_text() {
+        assert_eq!(markdown("ask @all, see <b> now."), "ask `@all,` see `<b>` now.");
+        assert_eq!(markdown("http://x [a](b)"), "`http://x` `[a](b)`");
+        assert_eq!(markdown_code("a``|b"), r"``` a``\|b ```");
+    }
+
+    #[test]
+    fn formulas_stay_text() {
+        assert_eq!(["=1+1", " @x", "a;-2", "a-b"].map(csv_cell), ["'=1+1", "' @x", "a;'-2", "a-b"]);
+    }
+}

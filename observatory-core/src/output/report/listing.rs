@@ -1,0 +1,265 @@
+//! The rows of a footprint as text: a table for each surface, under each heading of `--by`.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use strum::VariantArray;
+
+use super::{
+    Align, Column, Selection, Table,
+    format::{call, join, nanos, number, plural, some_of},
+    paragraph,
+    reach::nouns,
+    selection::{Group, group},
+};
+use crate::{
+    footprint::{Footprint, Latency, Run, Sighting},
+    model::{Abi, Outcome, Phase, Role, Row, RunId, Surface, text::Text, vocabulary},
+};
+
+vocabulary! {
+    /// The order of a table's lines.
+    #[derive(Default)]
+    Order {
+        /// The busiest in the workload first.
+        #[default]
+        Count = "count",
+        Name = "name",
+        /// The slowest first, by the 99th percentile.
+        Latency = "latency",
+    }
+}
+
+/// How [`listing`] arranges its rows.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub by: Vec<Column>,
+    pub order: Order,
+    /// The most names in one table.
+    pub top: Option<usize>,
+}
+
+type Rows<'a> = Vec<(&'a Run, &'a Sighting)>;
+
+pub fn listing(footprint: &Footprint, selection: &Selection, layout: &Layout) -> String {
+    let mut groups = BTreeMap::<Group, BTreeMap<(bool, Surface), Rows>>::new();
+    for (run, seen) in selection.of(footprint) {
+        let table = (seen.row.outcome == Outcome::Intercepted, seen.row.surface);
+        let tables = groups.entry(group(&layout.by, run, &seen.row)).or_default();
+        tables.entry(table).or_default().push((run, seen));
+    }
+    let mut sections = Vec::new();
+    for (group, tables) in &groups {
+        let values = layout.by.iter().zip(group).map(|(column, (_, value))| match value {
+            Some(value) => format!("{column} {value}"),
+            None => format!("no {column}"),
+        });
+        let heading = join(values.chain([String::new()]), " · ");
+        for (&(intercepted, surface), rows) in tables {
+            sections.push(match surface {
+                Surface::Kfunc => kernel_functions(&heading, rows, layout, selection),
+                _ => {
+                    let title = heading.clone() + &title(surface, intercepted, rows);
+                    paragraph("", &title) + &table(rows, layout, footprint.runs().len())
+                }
+            });
+        }
+    }
+    for &surface in &selection.surfaces {
+        if !footprint.observes(surface) {
+            sections.push(format!("The {surface} surface was not observed.\n"));
+        }
+    }
+    if sections.is_empty() && footprint.rows().next().is_some() {
+        sections.push("No row matches the filters.\n".to_owned());
+    }
+    sections.join("\n")
+}
+
+fn title(surface: Surface, intercepted: bool, rows: &Rows) -> String {
+    let (noun, event) = nouns(surface);
+    let rows = || rows.iter().map(|(_, seen)| &seen.row).zip(rows.iter().map(|(_, s)| s.count));
+    let names = |keep: fn(Outcome) -> bool| {
+        let kept = rows().filter(|(row, _)| keep(row.outcome));
+        kept.map(|(row, _)| (&row.name, row.abi)).collect::<BTreeSet<_>>().len()
+    };
+    let events = plural(rows().map(|(_, count)| count).fold(0, u64::saturating_add), event);
+    let (all, reached) = (names(|_| true), names(Outcome::reached_kernel));
+    match all - reached {
+        _ if intercepted => {
+            format!(
+                "intercepted, so no part of the host footprint: {}, {events}",
+                plural(all, noun)
+            )
+        }
+        0 => format!("{}, {events}", plural(all, noun)),
+        refused => format!("{} and {refused} always refused, {events}", plural(reached, noun)),
+    }
+}
+
+/// The sum of some rows: one line of a table.
+#[derive(Default)]
+struct Line<'a> {
+    by_phase: BTreeMap<Phase, u64>,
+    roles: BTreeSet<&'a Role>,
+    runs: BTreeSet<&'a RunId>,
+    /// Outcomes other than success.
+    trouble: BTreeMap<String, u64>,
+    latency: Latency,
+}
+
+impl<'a> Line<'a> {
+    fn add(&mut self, run: &'a Run, seen: &'a Sighting) {
+        let add = |total: &mut u64| *total = total.saturating_add(seen.count);
+        add(self.by_phase.entry(seen.row.phase).or_default());
+        if let Some(trouble) = trouble(&seen.row) {
+            add(self.trouble.entry(trouble).or_default());
+        }
+        self.roles.insert(&seen.row.role);
+        self.runs.insert(&run.header.run);
+        self.latency.add(&seen.latency);
+    }
+
+    fn total(&self) -> u64 {
+        self.by_phase.values().copied().fold(0, u64::saturating_add)
+    }
+
+    /// Lines of equal rank stay in the order of their names.
+    fn rank(&self, order: Order) -> Reverse<(u64, u64)> {
+        Reverse(match order {
+            Order::Name => (0, 0),
+            Order::Count => (*self.by_phase.get(&Phase::Workload).unwrap_or(&0), self.total()),
+            Order::Latency => self.latency.p50_p99_max().map_or((0, 0), |[_, p99, max]| (p99, max)),
+        })
+    }
+}
+
+fn trouble(row: &Row) -> Option<String> {
+    match (row.outcome, &row.errno, row.action) {
+        (Outcome::Ok | Outcome::Entered | Outcome::Intercepted, ..) => None,
+        (Outcome::Error, Some(errno), _) => Some(errno.to_string()),
+        (Outcome::Refused, Some(errno), _) => Some(format!("refused:{errno}")),
+        (Outcome::Refused, None, Some(action)) => Some(format!("refused:{action}")),
+        (other, ..) => Some(other.to_string()),
+    }
+}
+
+/// The columns that say something about one table's rows.
+struct Shape {
+    /// Empty where one column holds the total.
+    phases: Vec<Phase>,
+    runs: Option<usize>,
+    timed: bool,
+    roles: bool,
+}
+
+impl Shape {
+    fn new(all: &Line, runs: Option<usize>) -> Self {
+        let timed = all.latency != Latency::default();
+        let phased = all.by_phase.len() > 1 && !timed;
+        let phases = Phase::VARIANTS.iter().copied().filter(|_| phased).collect();
+        Self { phases, runs, timed, roles: all.roles.len() > 1 }
+    }
+
+    fn table(&self, surface: Surface, troubled: bool) -> Table {
+        let mut numbers: Vec<&str> = self.phases.iter().map(Into::into).collect();
+        numbers.extend(self.phases.is_empty().then_some("count"));
+        numbers.extend(self.runs.map(|_| "runs"));
+        numbers.extend(["p50", "p99", "max"].into_iter().filter(|_| self.timed));
+        let mut columns = vec![(surface.into(), Align::Left)];
+        columns.extend(numbers.into_iter().map(|heading| (heading, Align::Right)));
+        columns.extend(self.roles.then_some(("roles", Align::Left)));
+        columns.push((if troubled { "not ok" } else { "" }, Align::Left));
+        Table::new(columns).indented(2)
+    }
+
+    /// A line whose details follow it leaves the words to them.
+    fn cells(&self, label: String, line: &Line, with_words: bool) -> Vec<String> {
+        let count = |phase| line.by_phase.get(phase).map_or("-".to_owned(), |&n| number(n));
+        let mut cells = vec![label];
+        cells.extend(self.phases.iter().map(count));
+        cells.extend(self.phases.is_empty().then(|| number(line.total())));
+        cells.extend(self.runs.map(|runs| format!("{}/{runs}", line.runs.len())));
+        if self.timed {
+            let times = line.latency.p50_p99_max();
+            cells.extend(times.map_or(["-"; 3].map(String::from), |times| times.map(nanos)));
+        }
+        if with_words {
+            let trouble = line.trouble.iter().map(|(what, &n)| format!("{what}×{}", number(n)));
+            cells.extend(self.roles.then(|| some_of(&line.roles, 5).replace(", ", " ")));
+            cells.push(join(trouble, " "));
+        }
+        cells
+    }
+}
+
+fn table(rows: &Rows, layout: &Layout, runs: usize) -> String {
+    type Details<'a> = BTreeMap<Option<&'a str>, Line<'a>>;
+    let mut all = Line::default();
+    let mut names = BTreeMap::<(&Text, Option<Abi>), (Line, Details)>::new();
+    for &(run, seen) in rows {
+        let (line, details) = names.entry((&seen.row.name, seen.row.abi)).or_default();
+        for line in [&mut all, line, details.entry(seen.row.detail.as_deref()).or_default()] {
+            line.add(run, seen);
+        }
+    }
+    let mut names = Vec::from_iter(names);
+    names.sort_by_cached_key(|(_, (line, _))| line.rank(layout.order));
+    let left_out = names.drain(layout.top.unwrap_or(usize::MAX).min(names.len())..).count();
+
+    let shape = Shape::new(&all, (runs > 1 && !layout.by.contains(&Column::Run)).then_some(runs));
+    let mut table = shape.table(rows[0].1.row.surface, !all.trouble.is_empty());
+    for ((name, abi), (line, details)) in names {
+        let mut details = Vec::from_iter(details);
+        if let [(detail, _)] = details[..] {
+            table.row(shape.cells(call(name, abi, detail), &line, true));
+            continue;
+        }
+        table.row(shape.cells(call(name, abi, None), &line, false));
+        details.sort_by_cached_key(|(_, line)| line.rank(layout.order));
+        for (detail, line) in details {
+            table.row(shape.cells(format!("  {}", detail.unwrap_or("(other)")), &line, true));
+        }
+    }
+    table.to_string() + &more(left_out)
+}
+
+fn more(left_out: usize) -> String {
+    if left_out == 0 { String::new() } else { format!("  and {} more\n", number(left_out as u64)) }
+}
+
+/// There are thousands, so they are named in full only when this surface is asked for.
+fn kernel_functions(heading: &str, rows: &Rows, layout: &Layout, selection: &Selection) -> String {
+    const EXAMPLES: usize = 2;
+    let in_full = !(selection.surfaces.is_empty()
+        && selection.names.is_empty()
+        && selection.details.is_empty());
+    let mut subsystems = BTreeMap::<&str, BTreeMap<&Text, bool>>::new();
+    for (_, Sighting { row, .. }) in rows {
+        let functions = subsystems.entry(row.detail.as_deref().unwrap_or("other")).or_default();
+        *functions.entry(&row.name).or_default() |= row.phase == Phase::Workload;
+    }
+    let total = plural(subsystems.values().map(BTreeMap::len).sum::<usize>(), "kernel function");
+    let title = format!("{heading}{total} in {}", plural(subsystems.len(), "subsystem"));
+    let mut subsystems = Vec::from_iter(subsystems);
+    if layout.order != Order::Name {
+        subsystems.sort_by_key(|(_, functions)| Reverse(functions.len()));
+    }
+    let shown = layout.top.unwrap_or(usize::MAX).min(subsystems.len());
+    let mut table = Table::new([
+        ("subsystem", Align::Left),
+        ("functions", Align::Right),
+        ("in workload", Align::Right),
+        (if in_full { "names" } else { "such as (--surface kfunc names them all)" }, Align::Left),
+    ])
+    .indented(2);
+    for (subsystem, functions) in &subsystems[..shown] {
+        let in_workload = functions.values().filter(|&&in_workload| in_workload).count();
+        let names = functions.keys().take(if in_full { usize::MAX } else { EXAMPLES });
+        let [all, in_workload] = [functions.len(), in_workload].map(|n| number(n as u64));
+        table.row([subsystem.to_string(), all, in_workload, join(names, " ")]);
+    }
+    paragraph("", &title) + &table.to_string() + &more(subsystems.len() - shown)
+}

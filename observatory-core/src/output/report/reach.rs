@@ -1,0 +1,91 @@
+//! Counts what reached the host kernel, for the tables that open a report.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    footprint::Footprint,
+    model::{Abi, Phase, Role, Row, Surface, text::Text},
+};
+
+/// The distinct names among some rows, and their number of events.
+#[derive(Default)]
+pub(super) struct Reach<'a> {
+    pub names: BTreeSet<(&'a Text, Option<Abi>)>,
+    pub events: u64,
+}
+
+/// A [`Reach`] for each phase, and under `None` for the whole run.
+#[derive(Default)]
+pub(super) struct ByPhase<'a>(BTreeMap<Option<Phase>, Reach<'a>>);
+
+impl<'a> ByPhase<'a> {
+    pub fn of(footprint: &'a Footprint, surface: Surface) -> Self {
+        let mut reach = Self::default();
+        reached(footprint, surface).for_each(|(row, count)| reach.add(row, count));
+        reach
+    }
+
+    /// Each role's syscalls, with the roles in the order of the phases in which they begin.
+    pub fn of_roles(footprint: &'a Footprint) -> Vec<(&'a Role, Self)> {
+        let mut roles = BTreeMap::<_, Self>::new();
+        for (row, count) in reached(footprint, Surface::Syscall) {
+            roles.entry(&row.role).or_default().add(row, count);
+        }
+        let mut roles = Vec::from_iter(roles);
+        roles.sort_by_key(|(role, reach)| (role.is_guest(), reach.phases().next()));
+        roles
+    }
+
+    fn add(&mut self, row: &'a Row, count: u64) {
+        for phase in [Some(row.phase), None] {
+            let reach = self.0.entry(phase).or_default();
+            reach.names.insert((&row.name, row.abi));
+            reach.events = reach.events.saturating_add(count);
+        }
+    }
+
+    pub fn get(&self, phase: Option<Phase>) -> Option<&Reach<'a>> {
+        self.0.get(&phase)
+    }
+
+    pub fn distinct(&self, phase: Option<Phase>) -> u64 {
+        self.get(phase).map_or(0, |reach| reach.names.len() as u64)
+    }
+
+    pub fn events(&self, phase: Option<Phase>) -> u64 {
+        self.get(phase).map_or(0, |reach| reach.events)
+    }
+
+    pub fn phases(&self) -> impl Iterator<Item = Phase> {
+        self.0.keys().copied().flatten()
+    }
+}
+
+/// The rows of a surface whose code ran in the host kernel.
+pub(super) fn reached(
+    footprint: &Footprint,
+    surface: Surface,
+) -> impl Iterator<Item = (&Row, u64)> {
+    footprint.rows().filter(move |(row, _)| row.surface == surface && row.outcome.reached_kernel())
+}
+
+/// What one name on a surface is called, and what one event.
+pub(super) fn nouns(surface: Surface) -> (&'static str, &'static str) {
+    match surface {
+        Surface::Syscall => ("syscall", "call"),
+        Surface::Lsm => ("LSM hook", "check"),
+        Surface::Capability => ("capability", "check"),
+        Surface::IoUring => ("io_uring operation", "request"),
+        Surface::KvmExit => ("KVM exit reason", "exit"),
+        Surface::Path => ("path", "use"),
+        Surface::Kfunc => ("kernel function", "hit"),
+    }
+}
+
+/// The plural of a surface's noun, for a heading.
+pub(super) fn heading(surface: Surface) -> String {
+    match nouns(surface).0 {
+        "capability" => "capabilities".to_owned(),
+        noun => format!("{noun}s"),
+    }
+}
