@@ -26,7 +26,7 @@ use observatory_core::{
 use self::sink::Sink;
 use crate::{
     kernel::{
-        collect::{self, Clock, Collector, Control, Tap, TraceFilter, lock},
+        collect::{self, Clock, Collector, Control, Tap, TraceFilter, lock, slot},
         kfunc::{Gate, Tracer},
     },
     rules::Rules,
@@ -82,6 +82,7 @@ impl Session {
             observed: coverage.observed,
             unobserved: coverage.unobserved,
             hooks: coverage.hooks,
+            attach_mode: None,
         }));
         // Only now, so that a failure to start does not cost the user an earlier recording.
         let mut sink = Sink::new(live.clone());
@@ -142,14 +143,11 @@ impl Session {
         settings: Vec<Text>,
     ) -> Result<SandboxId> {
         let id = self.describe_sandbox(Sandbox {
-            id: SandboxId::OUTSIDE,
-            runtime: runtime.into(),
-            version,
             settings,
             phases: PhaseSource::Marked,
-            roles_inferred: false,
+            ..Sandbox::inferred(SandboxId::OUTSIDE, runtime.into(), version)
         })?;
-        let starter = self.control.rules.start(runtime, id.0);
+        let starter = self.control.rules.start(runtime, slot(id));
         lock(&self.starters)
             .insert(id, starter.with_context(|| format!("there are no role rules for {runtime}"))?);
         Ok(id)

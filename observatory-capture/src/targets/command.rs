@@ -19,7 +19,7 @@ use observatory_core::{
 };
 
 use super::{running, version::Installed};
-use crate::session::Session;
+use crate::{kernel::collect::slot, session::Session};
 
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -103,7 +103,7 @@ impl Started {
                     runtime.clone(),
                     version,
                 ))?;
-                control.rules.identity(role, id.0)
+                control.rules.identity(role, slot(id))
             }
             None => running::outside(control.program_role(name)),
         };

@@ -15,7 +15,7 @@ use super::{
     survey::{Place, Placed, Survey},
     version,
 };
-use crate::{rules::Rules, session::Session};
+use crate::{kernel::collect::slot, rules::Rules, session::Session};
 
 /// A target that forks faster than we can look is taken as it is after this many looks.
 const MAX_LOOKS: usize = 50;
@@ -90,7 +90,7 @@ impl Selection {
             let found = |thread: Placed| {
                 let (identity, is_anchor) = match thread.place {
                     Place::Sandbox(group, role) => (
-                        control.rules.identity(role, sandboxes[group].0),
+                        control.rules.identity(role, slot(sandboxes[group])),
                         survey.groups[group].anchor == Some(thread.pid),
                     ),
                     Place::Outside(name) => {
@@ -133,7 +133,7 @@ impl Selection {
 }
 
 pub fn outside(role: RoleId) -> Identity {
-    Identity::new(SandboxId::OUTSIDE.0, role, Traits::NONE)
+    Identity::new(0, role, Traits::NONE)
 }
 
 /// The cgroup of a container's init, unless it is one that we, or the whole host, are in.
@@ -150,7 +150,7 @@ pub fn follow_execs(
     cgroup: Option<&Path>,
 ) -> Result<()> {
     let control = session.control();
-    match cgroup.zip(control.rules.start(runtime, id.0)) {
+    match cgroup.zip(control.rules.start(runtime, slot(id))) {
         Some((cgroup, identity)) => control.adopt(cgroup, identity),
         None if control.rules.is_joined_by_id(runtime) => Ok(()),
         None => {

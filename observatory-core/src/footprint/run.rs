@@ -87,6 +87,9 @@ impl Run {
         match record {
             Record::Header(_) => bail!("a second header is inside a run"),
             Record::Sandbox(sandbox) => drop(self.sandboxes.insert(sandbox.id, sandbox)),
+            Record::SandboxEnd { at, sandbox } => {
+                self.sandboxes.entry(sandbox).and_modify(|sandbox| sandbox.ended = Some(at));
+            }
             Record::Row(row) => self.define(row)?,
             Record::Tick(tick) => self.count(tick)?,
             Record::Phase(mark) => self.phases.push(mark),

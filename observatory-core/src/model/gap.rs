@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Role, Surface, vocabulary};
+use super::{Phase, Role, SandboxId, Surface, vocabulary};
 use crate::model::text::Text;
 
 vocabulary! {
@@ -38,6 +38,8 @@ pub struct Gap {
     pub surface: Option<Surface>,
     pub phase: Option<Phase>,
     pub role: Option<Role>,
+    #[serde(default)]
+    pub sandbox: Option<SandboxId>,
     /// One sentence for a person.
     pub why: Text,
     /// How many events, where that is known.
@@ -47,7 +49,15 @@ pub struct Gap {
 impl Gap {
     /// A gap that may touch anything.
     pub fn new(kind: GapKind, why: impl Into<Text>) -> Self {
-        Self { kind, surface: None, phase: None, role: None, why: why.into(), count: None }
+        Self {
+            kind,
+            surface: None,
+            phase: None,
+            role: None,
+            sandbox: None,
+            why: why.into(),
+            count: None,
+        }
     }
 
     /// Whether rows of this surface, phase and role may be missing or wrong. `None` asks about all.

@@ -7,6 +7,7 @@ mod gap;
 mod guest;
 pub mod names;
 mod row;
+mod sandbox;
 mod setting;
 pub mod text;
 
@@ -15,7 +16,8 @@ pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
 pub use gap::{Gap, GapKind, Unobserved};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};
-pub use setting::{Header, Host, Mode, PhaseSource, RunId, Sandbox};
+pub use sandbox::{PhaseSource, RoleTraits, Sandbox};
+pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId};
 
 /// Declares an enum that has one spelling in JSON, in text and on the command line.
 #[doc(hidden)]

@@ -12,7 +12,7 @@ use crate::model::text::Text;
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(transparent)]
-pub struct SandboxId(pub u16);
+pub struct SandboxId(pub u32);
 
 impl SandboxId {
     pub const OUTSIDE: Self = Self(0);

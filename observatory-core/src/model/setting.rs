@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{SandboxId, Surface, Unobserved, vocabulary};
+use super::{Abi, Surface, Unobserved, vocabulary};
 use crate::model::text::Text;
 
 /// Random, so that merging never counts one run twice.
@@ -44,6 +44,26 @@ pub struct Host {
     pub kernel: Text,
     /// The active LSMs, or `None` where the kernel does not say.
     pub lsms: Option<Vec<Text>>,
+    #[serde(default)]
+    pub arch: Arch,
+}
+
+vocabulary! {
+    /// The host's processor architecture. Recordings that name none were made on x86-64.
+    #[derive(Default)]
+    Arch {
+        #[default]
+        X86_64 = "x86_64",
+    }
+}
+
+impl Arch {
+    /// The calling convention of programs built for this architecture.
+    pub fn native_abi(self) -> Abi {
+        match self {
+            Self::X86_64 => Abi::X86_64,
+        }
+    }
 }
 
 /// What is known when a run starts.
@@ -65,44 +85,17 @@ pub struct Header {
     /// The LSM hooks that were watched. No other may be shown as unused.
     #[serde(default)]
     pub hooks: BTreeSet<Text>,
+    /// `None` in recordings from before there was a choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attach_mode: Option<AttachMode>,
 }
 
 vocabulary! {
-    /// Where a sandbox's phases came from. Unlike sources are compared without phase.
-    PhaseSource {
-        /// Set by the driver of `run`.
-        Marked = "marked",
-        /// Set by the triggers in the runtime's rules. A guest's boot counts as workload.
-        Inferred = "inferred",
-        /// Everything is workload.
-        None = "none",
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sandbox {
-    pub id: SandboxId,
-    pub runtime: Text,
-    pub version: Option<Text>,
-    /// What else shapes its footprint: runsc's platform, runc's profile, a user's flags.
-    #[serde(default)]
-    pub settings: Vec<Text>,
-    pub phases: PhaseSource,
-    /// After a late attach, roles are guessed from namespaces and names, not known from lineage.
-    #[serde(default)]
-    pub roles_inferred: bool,
-}
-
-impl Sandbox {
-    /// One whose phases come from its runtime's rules.
-    pub fn inferred(id: SandboxId, runtime: Text, version: Option<Text>) -> Self {
-        Self {
-            id,
-            runtime,
-            version,
-            settings: Vec::new(),
-            phases: PhaseSource::Inferred,
-            roles_inferred: false,
-        }
+    /// How the kernel programs were attached. See docs/accuracy.md.
+    AttachMode {
+        /// The cheapest way, which is exact only where the kernel never preempts a program.
+        Fast = "fast",
+        /// Exact even if the kernel preempts a program.
+        PreemptSafe = "preempt-safe",
     }
 }

@@ -31,7 +31,7 @@ pub struct Args {
     role: Vec<String>,
     /// Only the calls of this sandbox
     #[arg(long, value_name = "NUMBER", help_heading = "Profiles")]
-    sandbox: Option<u16>,
+    sandbox: Option<u32>,
     /// Allow each call with any arguments
     #[arg(long, help_heading = "Profiles")]
     names_only: bool,

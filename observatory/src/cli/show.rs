@@ -89,7 +89,7 @@ struct Filters {
     errno: Vec<Pattern>,
     /// A sandbox's number within its run
     #[arg(long, value_delimiter = ',')]
-    sandbox: Vec<u16>,
+    sandbox: Vec<u32>,
     /// A run's id
     #[arg(long, value_delimiter = ',')]
     run: Vec<Pattern>,

@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn pick() -> Result<Option<Target>> {
     let mut found = Vec::new();
     let chosen = tui::pick(&mut || {
-        found = target::discover()?;
+        found = targets::discover()?;
         ensure!(
             geteuid().is_root() || !found.is_empty(),
             "other users' sandboxes can be listed only by root; use sudo, or name a recording to replay"

@@ -103,9 +103,9 @@ impl TargetArgs {
                 .or(self.container.clone().map(Target::Container))
                 .or(self.next.clone().map(Target::Next)));
         }
-        let mut command = target::parse_command(&self.command)?;
+        let mut command = targets::parse_command(&self.command)?;
         if let Some(user) = &self.user {
-            target::run_as(&mut command, user)?;
+            targets::run_as(&mut command, user)?;
         }
         Ok(Some(Target::Command(command)))
     }

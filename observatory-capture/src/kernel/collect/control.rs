@@ -44,6 +44,11 @@ pub struct Control {
     spawning: Mutex<()>,
 }
 
+/// Where the kernel programs keep a sandbox's state.
+pub fn slot(id: SandboxId) -> u16 {
+    u16::try_from(id.0 % (1 << 16)).unwrap_or_default()
+}
+
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -90,7 +95,7 @@ impl Control {
     }
 
     pub(super) fn sandbox(&self, id: SandboxId) -> &SandboxState {
-        &self.shared().sandboxes[usize::from(id.0)]
+        &self.shared().sandboxes[usize::from(slot(id))]
     }
 
     /// How many followed tasks still live.
@@ -110,7 +115,7 @@ impl Control {
     /// A new sandbox. If it is `marked`, only [`mark`](Self::mark) changes its phase.
     pub fn open_sandbox(&self, marked: bool) -> Result<SandboxId> {
         let id = u16::try_from(self.shared().last_sandbox.fetch_add(1, SeqCst) + 1);
-        let id = SandboxId(id.context("one recording has room for 65,535 sandboxes")?);
+        let id = SandboxId(id.context("one recording has room for 65,535 sandboxes")?.into());
         self.sandbox(id).host_sets_epoch.store(marked.into(), SeqCst);
         lock(&self.opened).insert(id);
         Ok(id)

@@ -43,7 +43,7 @@ impl Decoder {
             (Surface::Syscall, name, detail.and_then(|detail| detail.unpack(key.detail)))
         });
         Row {
-            sandbox: SandboxId(context.sandbox()),
+            sandbox: SandboxId(context.sandbox().into()),
             role: self.role(context.role()),
             phase: phase(context.epoch().phase()),
             step: self.control.step(context.epoch().step()),

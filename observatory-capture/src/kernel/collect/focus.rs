@@ -21,7 +21,7 @@ pub enum Focus {
 
 impl Focus {
     pub fn takes(self, sandbox: u16) -> bool {
-        self == Self::All || self == Self::On(SandboxId(sandbox))
+        self == Self::All || self == Self::On(SandboxId(sandbox.into()))
     }
 }
 
@@ -53,7 +53,8 @@ impl<T> Gate<T> {
 
     /// Once there is a choice: what was held for it, and how many items there was no room for.
     pub fn release(&mut self, focus: Focus) -> (Vec<T>, u64) {
-        let Focus::On(SandboxId(chosen)) = focus else { return (Vec::new(), 0) };
+        let Focus::On(chosen) = focus else { return (Vec::new(), 0) };
+        let chosen = super::slot(chosen);
         let Self { mut held, overflow, .. } = std::mem::take(self);
         (held.remove(&chosen).unwrap_or_default(), overflow.get(&chosen).copied().unwrap_or(0))
     }
@@ -63,7 +64,8 @@ impl<T> Gate<T> {
         for sandbox in self.ended.drain(..) {
             self.held.remove(&sandbox);
         }
-        let is_over = |&sandbox: &u16| control.sandbox(SandboxId(sandbox)).alive.load(SeqCst) == 0;
+        let is_over =
+            |&sandbox: &u16| control.sandbox(SandboxId(sandbox.into())).alive.load(SeqCst) == 0;
         self.ended = self.held.keys().copied().filter(is_over).collect();
     }
 

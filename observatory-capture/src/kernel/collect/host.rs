@@ -14,6 +14,7 @@ pub fn describe() -> Host {
     let lsms = fs::read_to_string("/sys/kernel/security/lsm").ok();
     Host {
         kernel: release().into(),
+        arch: Default::default(),
         lsms: lsms.map(|list| list.trim().split(',').map(Text::from).collect()),
     }
 }

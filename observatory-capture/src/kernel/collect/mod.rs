@@ -50,7 +50,7 @@ use self::{
 };
 pub use self::{
     clock::Clock,
-    control::{Control, lock},
+    control::{Control, lock, slot},
     floor::Floor,
     focus::Focus,
     surfaces::{Coverage, Scope},

@@ -61,7 +61,7 @@ impl Reports {
             ring: programs.map("REPORTS")?,
             decoder: Decoder::new(control.clone()),
             control,
-            announced: HashSet::from([SandboxId::OUTSIDE.0]),
+            announced: HashSet::from([0]),
             refusals: REFUSALS,
             kills: REFUSALS,
             gate: Gate::default(),
@@ -105,7 +105,7 @@ impl Reports {
                 &command_line(&start).unwrap_or_default(),
             )
         {
-            self.control.choose(SandboxId(sandbox));
+            self.control.choose(SandboxId(sandbox.into()));
             for held in self.gate.release(self.control.focus()).0 {
                 self.dispatch(&held);
             }
@@ -141,10 +141,10 @@ impl Reports {
             ReportKind::PHASE => {
                 let PhaseReport { epoch, time, sandbox, .. } = sys::read(bytes)?;
                 let (at, phase) = (self.clock.at(time), decode::phase(epoch.phase()));
-                self.tap.phase(Some(time), SandboxId(sandbox), phase, None);
+                self.tap.phase(Some(time), SandboxId(sandbox.into()), phase, None);
                 self.out.push(Record::Phase(PhaseMark {
                     at,
-                    sandbox: SandboxId(sandbox),
+                    sandbox: SandboxId(sandbox.into()),
                     phase,
                     step: None,
                 }));
@@ -165,7 +165,7 @@ impl Reports {
 
     /// Writes the record of a sandbox that the rules found, on first sight of it.
     pub fn announce(&mut self, sandbox: u16, role: RoleId) {
-        let id = SandboxId(sandbox);
+        let id = SandboxId(sandbox.into());
         // Whoever opens a sandbox describes it too.
         if self.announced.insert(sandbox)
             && !self.control.has_opened(id)

@@ -61,7 +61,7 @@ impl Tap {
                 tid: report.tid,
                 is_held: report.change == Change::BORN && report.creator == 0,
                 is_worker: report.credentials.is_worker != 0,
-                sandbox: SandboxId(report.identity.sandbox),
+                sandbox: SandboxId(report.identity.sandbox.into()),
                 role: role.clone(),
                 is_filtered: report.stack != 0,
                 is_untrusted: report.identity.traits.has(Traits::UNTRUSTED),

@@ -97,7 +97,7 @@ impl Tasks {
             _ => inherited.and_then(|task| task.standing.privileges.label.clone()),
         };
         let standing = Standing {
-            sandbox: SandboxId(report.identity.sandbox),
+            sandbox: SandboxId(report.identity.sandbox.into()),
             role,
             name: Text::from_c_bytes(&report.name.to_bytes()),
             stack,

@@ -22,6 +22,11 @@ pub enum Record {
     Header(Header),
     /// A later record for the same id replaces an earlier one.
     Sandbox(Sandbox),
+    /// The sandbox's last task has ended. No row, count, task or gap of it follows.
+    SandboxEnd {
+        at: Millis,
+        sandbox: SandboxId,
+    },
     /// Defines the next [`RowId`].
     Row(Row),
     Tick(Tick),

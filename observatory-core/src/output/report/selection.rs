@@ -43,7 +43,7 @@ impl Pattern {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub runs: Vec<Pattern>,
-    pub sandboxes: Vec<u16>,
+    pub sandboxes: Vec<u32>,
     pub roles: Vec<Pattern>,
     pub phases: Vec<Phase>,
     pub steps: Vec<Pattern>,
@@ -141,7 +141,7 @@ pub(super) type Group = Vec<(usize, Option<String>)>;
 pub(super) fn group(by: &[Column], run: &Run, row: &Row) -> Group {
     let value = |column: &Column| match column {
         Column::Run => (0, Some(run.header.run.to_string())),
-        Column::Sandbox => (row.sandbox.0.into(), Some(row.sandbox.to_string())),
+        Column::Sandbox => (row.sandbox.0 as usize, Some(row.sandbox.to_string())),
         Column::Role => (0, Some(row.role.to_string())),
         Column::Phase => (row.phase as usize, Some(row.phase.to_string())),
         Column::Step => {

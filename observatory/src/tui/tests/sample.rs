@@ -21,7 +21,8 @@ pub fn header(id: &str) -> Header {
         run: RunId(id.into()),
         tool: "0.1.0".into(),
         started: jiff::Timestamp::UNIX_EPOCH,
-        host: Host { kernel: "6.12.0".into(), lsms: None },
+        host: Host { kernel: "6.12.0".into(), lsms: None, ..Host::default() },
+        attach_mode: None,
         mode: Mode::Latency,
         target: "firecracker --no-api".into(),
         scenario: Some("light".into()),
@@ -48,6 +49,7 @@ impl Script {
             settings: Vec::new(),
             phases: PhaseSource::Marked,
             roles_inferred: false,
+            ..Sandbox::inferred(SandboxId::OUTSIDE, "".into(), None)
         };
         let records = vec![Record::Header(header(id)), Record::Sandbox(sandbox)];
         Self { records, rows: Vec::new(), tick: Tick::default(), stage: (Phase::Setup, None) }

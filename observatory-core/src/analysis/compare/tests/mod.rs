@@ -23,7 +23,8 @@ impl Sketch {
             run: RunId::random(),
             tool: "0".into(),
             started: jiff::Timestamp::UNIX_EPOCH,
-            host: Host { kernel: "6.1".into(), lsms: None },
+            host: Host { kernel: "6.1".into(), lsms: None, ..Host::default() },
+            attach_mode: None,
             mode: Mode::Default,
             target: "runc".into(),
             scenario: Some("light".into()),
@@ -55,6 +56,7 @@ impl Sketch {
             settings: Vec::new(),
             phases,
             roles_inferred: false,
+            ..Sandbox::inferred(SandboxId::OUTSIDE, "".into(), None)
         }))
     }
 
