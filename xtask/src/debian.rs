@@ -66,11 +66,12 @@ impl Archive {
         Ok(archive)
     }
 
-    /// The package that a metapackage stands for.
-    pub fn resolve(&self, metapackage: &str) -> Result<String> {
+    /// The package that a metapackage stands for: its dependency whose name starts with `prefix`.
+    pub fn resolve(&self, metapackage: &str, prefix: &str) -> Result<String> {
         let relations = self.apt("apt-cache").args(["depends", metapackage]).text()?;
-        let first = relations.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
-        Ok(first.with_context(|| format!("{metapackage} depends on nothing"))?.to_owned())
+        let mut needs = relations.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        let found = needs.find(|package| package.starts_with(prefix));
+        Ok(found.with_context(|| format!("{metapackage} depends on no {prefix}*"))?.to_owned())
     }
 
     pub fn unpack(&self, package: &str, into: &Path) -> Result<()> {

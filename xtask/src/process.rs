@@ -1,6 +1,7 @@
 //! Runs other programs, with errors that name the command.
 
 use std::{
+    env,
     ffi::OsStr,
     fs, io,
     os::unix::fs::MetadataExt,
@@ -8,8 +9,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::tools;
 
 pub trait Run {
     /// Runs to a successful end. What it prints goes to standard error, as progress.
@@ -37,10 +36,16 @@ impl Run for Command {
     }
 }
 
+/// PATH and the `sbin` folders, which an ordinary user's PATH leaves out. Debian keeps runc there.
+pub fn search_path() -> String {
+    let path = env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".to_owned());
+    format!("{path}:/usr/local/sbin:/usr/sbin:/sbin")
+}
+
 /// A command that also finds the programs in `sbin`.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    command.env("PATH", tools::search_path());
+    command.env("PATH", search_path());
     command
 }
 
@@ -50,6 +55,6 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
         return command(program);
     }
     let mut sudo = command("sudo");
-    sudo.arg("env").arg(format!("PATH={}", tools::search_path())).arg(program);
+    sudo.arg("env").arg(format!("PATH={}", search_path())).arg(program);
     sudo
 }

@@ -1,19 +1,13 @@
 //! Installs the system packages that a task needs and this machine lacks.
 
-use std::{env, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::{Run, as_root};
+use crate::process::{Run, as_root, search_path};
 
 /// A program on PATH or an absolute path, and the Debian package that holds it.
 pub type Tool = (&'static str, &'static str);
-
-/// PATH and the `sbin` folders, which an ordinary user's PATH leaves out. Debian keeps runc there.
-pub fn search_path() -> String {
-    let path = env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".to_owned());
-    format!("{path}:/usr/local/sbin:/usr/sbin:/sbin")
-}
 
 fn is_present(name: &str) -> bool {
     if name.starts_with('/') {

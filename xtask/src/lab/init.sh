@@ -7,6 +7,12 @@ set -e
 /busybox --install -s /bin
 . /settings
 
+# The kernel only warns of a mode that it lacks, and boots in another.
+if dmesg | grep 'Dynamic Preempt: unsupported mode'; then
+    echo "This kernel does not have that preemption mode. Choose another with --preempt."
+    exit 1
+fi
+
 for module in /module-*; do insmod "$module"; done
 
 share() { mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,cache=loose$3" "$1" "$2"; }

@@ -13,12 +13,15 @@ use anyhow::Result;
 use cpio::NewcBuilder;
 
 use super::{Lab, Share};
-use crate::tools;
+use crate::process::search_path;
 
 const BOOT_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay", "kvm_amd"];
 
 /// The variables that the command inherits, besides those that start with `OBSERVATORY_`.
 const INHERITED: &[&str] = &["HOME", "LANG", "NO_COLOR", "RUST_BACKTRACE", "TERM"];
+
+/// Makes syscalls without a pause, so that it is often preempted inside a BPF program.
+const BYSTANDER: &[u8] = b"(dd if=/dev/zero of=/dev/null bs=1 >/dev/null 2>&1 &)\n";
 
 const EXECUTABLE_FILE: u32 = 0o100_755;
 
@@ -54,7 +57,7 @@ fn settings(lab: &Lab, shares: &[Share]) -> Vec<u8> {
 }
 
 fn command_script(lab: &Lab, command: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
-    let host_path = tools::search_path();
+    let host_path = search_path();
     let folders = lab.runtimes.programs.iter().cloned().chain(env::split_paths(&host_path));
     let mut script = line("export PATH=", [env::join_paths(folders)?]);
     // Temporary files go to a plain tmpfs: on the overlay, each open is two to the kernel.
@@ -64,6 +67,9 @@ fn command_script(lab: &Lab, command: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
         if INHERITED.contains(&&*name) || name.starts_with("OBSERVATORY_") {
             script.extend(line(&format!("export {name}="), [value]));
         }
+    }
+    if lab.boot.bystander {
+        script.extend(BYSTANDER);
     }
     script.extend(line("cd ", [env::current_dir()?]));
     script.extend(line("exec ", command));

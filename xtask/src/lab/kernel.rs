@@ -21,6 +21,8 @@ pub enum Version {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    /// The kernel of Debian unstable
+    Newest,
 }
 
 impl Version {
@@ -28,6 +30,7 @@ impl Version {
         match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::Newest => "newest",
         }
     }
 
@@ -35,7 +38,19 @@ impl Version {
         match self {
             Self::V6_1 => Suite::Bookworm,
             Self::V6_12 => Suite::Backports,
+            Self::Newest => Suite::Sid,
         }
+    }
+
+    fn packages(self, archive: &Archive) -> Result<Vec<String>> {
+        let image = archive.resolve("linux-image-amd64", "linux-image-")?;
+        Ok(match self {
+            Self::V6_1 | Self::V6_12 => vec![image],
+            // Its image package is empty, and depends on these.
+            Self::Newest => {
+                ["base", "binary", "modules"].map(|part| image.replacen("image", part, 1)).to_vec()
+            }
+        })
     }
 }
 
@@ -50,11 +65,15 @@ impl Kernel {
     pub fn fetch(version: Version) -> Result<Self> {
         let root = cache::entry(&format!("linux-{}", version.name()), |root| {
             let archive = Archive::open(version.suite())?;
-            archive.unpack(&archive.resolve("linux-image-amd64")?, root)?;
+            for package in version.packages(&archive)? {
+                archive.unpack(&package, root)?;
+            }
             if !root.join("lib").exists() {
                 symlink("usr/lib", root.join("lib"))?;
             }
-            command("depmod").arg("--basedir").arg(root).arg(release_in(root)?).run()
+            let release = release_in(root)?;
+            fill_boot(root, &release)?;
+            command("depmod").arg("--basedir").arg(root).arg(release).run()
         })?;
         Ok(Self { release: release_in(&root)?, root })
     }
@@ -80,6 +99,19 @@ impl Kernel {
         // With --force, xz passes an uncompressed module through.
         files.iter().map(|file| command("xz").args(["-dc", "--force", file]).read()).collect()
     }
+}
+
+/// Newer packages keep these files beside the modules, and copy them to `boot` when installed.
+fn fill_boot(root: &Path, release: &str) -> Result<()> {
+    fs::create_dir_all(root.join("boot"))?;
+    for name in ["vmlinuz", "config"] {
+        let installed = root.join(format!("boot/{name}-{release}"));
+        if !installed.exists() {
+            fs::copy(root.join("lib/modules").join(release).join(name), installed)
+                .with_context(|| format!("the packages of Linux {release} hold no {name}"))?;
+        }
+    }
+    Ok(())
 }
 
 fn release_in(root: &Path) -> Result<String> {

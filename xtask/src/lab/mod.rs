@@ -1,6 +1,7 @@
 //! The lab: a stock Debian kernel under QEMU's emulation, with KVM and LSM hooks and no network.
 //! It needs neither root nor hardware virtualisation on the host.
 
+mod boot;
 mod emulator;
 mod initramfs;
 mod kernel;
@@ -9,13 +10,13 @@ mod runtimes;
 
 use std::{
     ffi::{OsStr, OsString},
-    fmt,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
+pub use boot::Boot;
 use emulator::Emulator;
 use kernel::Kernel;
 pub use kernel::Version;
@@ -42,30 +43,6 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, clap::Args)]
-pub struct Boot {
-    /// The kernel to boot
-    #[arg(long, value_name = "VERSION", default_value = "6.1")]
-    pub kernel: Version,
-    /// Leave `bpf` out of the active LSMs, as Ubuntu does
-    #[arg(long)]
-    pub no_bpf_lsm: bool,
-    /// The VM's processors
-    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.cpus)]
-    pub cpus: u8,
-    /// The VM's memory
-    #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.memory)]
-    pub memory: u32,
-    /// End the VM after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = Self::DEFAULT.timeout)]
-    pub timeout: u64,
-}
-
-impl Boot {
-    pub const DEFAULT: Self =
-        Self { kernel: Version::V6_1, no_bpf_lsm: false, cpus: 1, memory: 3072, timeout: 1800 };
-}
-
 /// A host folder that the lab may write to.
 struct Share {
     tag: String,
@@ -80,18 +57,11 @@ impl Share {
 
 /// Everything that a boot needs, fetched.
 pub struct Lab {
-    boot: Boot,
+    pub boot: Boot,
     emulator: Emulator,
     kernel: Kernel,
     runtimes: Runtimes,
     busybox: PathBuf,
-}
-
-impl fmt::Display for Lab {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lsms = if self.boot.no_bpf_lsm { " without the bpf LSM" } else { "" };
-        write!(f, "lab {}{lsms}", self.boot.kernel.name())
-    }
 }
 
 impl Lab {

@@ -17,13 +17,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::{Boot, Lab, Share, initramfs};
+use super::{Lab, Share, initramfs};
 
 /// The files behind ttyS0 to ttyS3.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
-
-/// Debian's own list, less `bpf`: how Ubuntu boots.
-const LSMS_WITHOUT_BPF: &str = "landlock,lockdown,yama,integrity,apparmor";
 
 const CONSOLE_TAIL_LINES: usize = 40;
 
@@ -62,7 +59,7 @@ fn arguments(lab: &Lab, shares: &[Share]) -> Command {
     qemu.arg("-smp").arg(lab.boot.cpus.to_string());
     qemu.arg("-m").arg(lab.boot.memory.to_string());
     qemu.arg("-kernel").arg(lab.kernel.image()).args(["-initrd", "initramfs"]);
-    qemu.arg("-append").arg(kernel_command_line(&lab.boot));
+    qemu.arg("-append").arg(lab.boot.kernel_command_line());
     for port in PORTS {
         qemu.arg("-serial").arg(format!("file:{port}"));
     }
@@ -75,12 +72,6 @@ fn arguments(lab: &Lab, shares: &[Share]) -> Command {
         qemu.arg("-virtfs").arg(virtfs(&share.tag, &share.folder));
     }
     qemu
-}
-
-fn kernel_command_line(boot: &Boot) -> String {
-    // The timer check and the crypto self-tests fail or crawl on a busy host.
-    let line = "console=ttyS0 quiet panic=-1 oops=panic no_timer_check cryptomgr.notests";
-    if boot.no_bpf_lsm { format!("{line} lsm={LSMS_WITHOUT_BPF}") } else { line.to_owned() }
 }
 
 /// From the first call on, a signal no longer ends us at once, so that each VM is cleaned up.

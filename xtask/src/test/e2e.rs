@@ -92,9 +92,9 @@ impl Suite {
     fn run_batch(&self, lab: &Lab, tests: &[String]) -> Vec<Check> {
         let mut words = vec!["sh".into(), "-c".into(), IN_THE_LAB.into(), self.binary.clone()];
         words.extend(tests.iter().map(PathBuf::from));
-        let mut progress = Progress::new(&lab.to_string());
+        let mut progress = Progress::new(&lab.boot.to_string());
         if let Err(error) = lab.run(&words, &[], &mut progress) {
-            eprintln!("{lab}: {error:#}");
+            eprintln!("{}: {error:#}", lab.boot);
         }
         progress.finish(tests)
     }
