@@ -17,6 +17,7 @@ mod kfuncs;
 mod leaks;
 mod primitives;
 mod record;
+mod released;
 mod rules;
 mod run;
 mod show;
@@ -38,6 +39,6 @@ macro_rules! areas {
 fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, faults, surfaces, kfuncs, targets, trace, run, primitives,
-        vms, ceiling, export, show, compare, tui, advisories, study, leaks
+        vms, ceiling, export, show, compare, tui, advisories, study, leaks, released
     ]
 }

@@ -1,0 +1,113 @@
+//! What the first release printed for programs, and how it exited, held against today's binary.
+//!
+//! fixtures/released has the commands, the script that ran them, and their output. A JSON object
+//! may gain fields, and a CSV table columns at its end. Any other change is in [`CORRECTED`].
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::support::{Scratch, Subject, Trial};
+
+pub const SUBJECTS: &[Subject] = &[];
+
+const OUTPUTS: &[u8] = include_bytes!("fixtures/released/outputs.jsonl.zst");
+
+macro_rules! embedded {
+    ($($path:literal),* $(,)?) => { &[$(($path, include_bytes!(concat!("fixtures/", $path)))),*] };
+}
+
+const FIXTURES: &[(&str, &[u8])] = embedded![
+    "format-1.obs",
+    "vms/cloud-hypervisor.obs.zst",
+    "vms/firecracker.obs.zst",
+    "released/three-containers.baseline",
+    "released/three-containers.obs.zst",
+];
+
+/// Results that the release got wrong: the command, and a JSON pointer to the part that differs.
+const CORRECTED: &[(&str, &str)] = &[];
+
+#[derive(Deserialize)]
+struct Snapshot {
+    command: String,
+    status: i32,
+    /// Empty where the output is text for people.
+    stdout: String,
+}
+
+pub fn tests() -> Vec<Trial> {
+    let lines = zstd::decode_all(OUTPUTS).unwrap();
+    let snapshots = serde_json::Deserializer::from_slice(&lines).into_iter::<Snapshot>();
+    let trial = |snapshot: Snapshot| {
+        Trial::test(format!("released::{}", snapshot.command), move || {
+            holds(&snapshot);
+            Ok(())
+        })
+    };
+    snapshots.map(Result::unwrap).map(trial).collect()
+}
+
+/// A folder with a copy of each fixture, under its file name.
+pub fn with_fixtures() -> Scratch {
+    let scratch = Scratch::new();
+    for (path, bytes) in FIXTURES {
+        scratch.write(path.rsplit('/').next().unwrap(), bytes);
+    }
+    scratch
+}
+
+fn holds(snapshot: &Snapshot) {
+    let scratch = with_fixtures();
+    let run = |command: &str| scratch.run(&Vec::from_iter(command.split(' ')));
+    let mut commands = Vec::from_iter(snapshot.command.split(" && "));
+    let last = commands.pop().unwrap();
+    commands.into_iter().for_each(|command| drop(run(command).exits(0)));
+    let output = run(last).exits(snapshot.status);
+    if snapshot.stdout.is_empty() {
+        return;
+    }
+    let (then, now) = match last.contains("--format csv") {
+        true => (table(&snapshot.stdout), table(&output.stdout)),
+        false => (serde_json::from_str(&snapshot.stdout).unwrap(), output.json()),
+    };
+    let mut changed = Vec::new();
+    find_changes(&then, Some(&now), "", &mut changed);
+    for (_, part) in CORRECTED.iter().filter(|(command, _)| *command == snapshot.command) {
+        let before = changed.len();
+        changed.retain(|(pointer, _)| !Path::new(pointer).starts_with(part));
+        assert!(changed.len() < before, "{part} is listed as corrected, but has not changed");
+    }
+    assert!(changed.is_empty(), "{:#?}", &changed[..changed.len().min(10)]);
+}
+
+/// Each line as an object whose keys are the places of its cells.
+fn table(text: &str) -> Value {
+    let reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+    let line = |cells: csv::StringRecord| -> Value {
+        cells.iter().enumerate().map(|(place, cell)| (place.to_string(), cell)).collect()
+    };
+    reader.into_records().map(Result::unwrap).map(line).collect()
+}
+
+/// Adds a pointer to each part of `then` that `now` does not have, with what became of it.
+fn find_changes(then: &Value, now: Option<&Value>, at: &str, found: &mut Vec<(String, String)>) {
+    match (then, now) {
+        _ if Some(then) == now => {}
+        (Value::Object(then), Some(Value::Object(now))) => {
+            for (key, value) in then {
+                find_changes(value, now.get(key), &format!("{at}/{key}"), found);
+            }
+        }
+        (Value::Array(then), Some(Value::Array(now))) if then.len() == now.len() => {
+            for (index, value) in then.iter().enumerate() {
+                find_changes(value, now.get(index), &format!("{at}/{index}"), found);
+            }
+        }
+        _ => {
+            let now = now.map_or("nothing".to_owned(), Value::to_string);
+            found.push((at.to_owned(), format!("{:.200} became {now:.200}", then.to_string())));
+        }
+    }
+}
