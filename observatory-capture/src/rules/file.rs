@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use observatory_core::model::RoleTraits;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -17,20 +18,47 @@ pub struct File {
     #[serde(default)]
     pub joined_by_id: bool,
     #[serde(default, rename = "role")]
-    pub roles: BTreeMap<String, RoleTraits>,
+    pub roles: BTreeMap<String, RoleTable>,
     #[serde(rename = "rule")]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<Transition>,
     #[serde(default)]
     pub late: Vec<LateRule>,
 }
 
+/// A `[role.NAME]` table. It differs from [`RoleTraits`] in that a misspelt key is refused.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct RoleTraits {
+pub struct RoleTable {
     /// Its calls are workload even after teardown has begun.
     pub untrusted: bool,
     /// Its calls that never enter the kernel were caught for the runtime to serve.
     pub intercepted: bool,
+    pub serves_guest: bool,
+    pub loads_filter: bool,
+    pub shares_memory: bool,
+}
+
+impl File {
+    pub fn traits(&self, role: &str) -> RoleTraits {
+        let RoleTable { untrusted, intercepted, serves_guest, loads_filter, shares_memory } =
+            self.roles.get(role).copied().unwrap_or_default();
+        if self.roles.values().any(|role| role.serves_guest || role.loads_filter) {
+            return RoleTraits {
+                untrusted,
+                serves_guest,
+                intercepted,
+                loads_filter,
+                shares_memory,
+            };
+        }
+        // A file written for the first release has neither key, and relies on the names of its roles.
+        match RoleTraits::assumed(&self.runtime, role) {
+            _ if untrusted || intercepted || shares_memory => {
+                RoleTraits { untrusted, intercepted, shares_memory, ..RoleTraits::default() }
+            }
+            assumed => assumed,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -44,9 +72,10 @@ pub enum On {
     KvmRun,
 }
 
+/// A `[[rule]]` table: the event on which a thread takes a role.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rule {
+pub struct Transition {
     /// None of them: a program outside any sandbox, which then opens a new one.
     #[serde(default)]
     pub from: Vec<String>,

@@ -3,13 +3,13 @@
 mod file;
 mod late;
 
-use std::{fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use observatory_common::kernel::{self, Identity, Name, RoleId, Shared, Traits, Trigger};
 use observatory_core::{
     files::input,
-    model::{Role, text::Text},
+    model::{Role, RoleTraits, text::Text},
 };
 
 use self::file::{File, On};
@@ -60,6 +60,16 @@ impl Rules {
     pub fn describe(&self, id: RoleId) -> Option<(&Text, &Role)> {
         let state = self.states.get(usize::from(id.0).checked_sub(1)?)?;
         Some((&state.runtime, &state.role))
+    }
+
+    /// The roles of a runtime that have any trait, as a recording keeps them.
+    pub fn traits(&self, runtime: &str) -> BTreeMap<Role, RoleTraits> {
+        let file = self.files.iter().find(|file| file.runtime == runtime);
+        let roles = self.states.iter().filter(|state| state.runtime == runtime);
+        roles
+            .filter_map(|state| Some((state.role.clone(), file?.traits(&state.role))))
+            .filter(|(_, traits)| *traits != RoleTraits::default())
+            .collect()
     }
 
     /// The identity of the command that starts a sandbox of this runtime.
@@ -130,7 +140,7 @@ impl Rules {
     }
 
     /// One entry for each pair of a role and a name.
-    fn entries(&self, file: &File, rule: &file::Rule) -> Result<Vec<kernel::Rule>> {
+    fn entries(&self, file: &File, rule: &file::Transition) -> Result<Vec<kernel::Rule>> {
         let on = match rule.on {
             On::Exec => Trigger::EXEC,
             On::ExecAs => Trigger::EXEC_AS,
@@ -210,9 +220,32 @@ mod tests {
     fn no_rule_leads_out_of_the_guest() {
         let rules = Rules::load(None).unwrap();
         let from_guest = |rule: &kernel::Rule| {
-            rules.describe(rule.from).is_some_and(|(_, role)| role.is_guest())
+            let traits = |(runtime, role): (&Text, &Role)| rules.traits(runtime).remove(role);
+            rules.describe(rule.from).and_then(traits).is_some_and(|traits| traits.untrusted)
         };
         assert!(!rules.table().iter().any(from_guest));
+    }
+
+    #[test]
+    fn old_recordings_are_read_with_the_traits_of_the_built_in_rules() {
+        let rules = Rules::load(None).unwrap();
+        for State { runtime, role, .. } in &rules.states {
+            let marked = rules.traits(runtime).remove(role).unwrap_or_default();
+            assert_eq!(marked, RoleTraits::assumed(runtime, role), "{runtime} {role}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_marks_its_roles_is_not_judged_by_their_names() {
+        let traits = |tables: &str| {
+            let mut rules = Rules::load(None).unwrap();
+            let text = "runtime = 'x'\nstart = 'guest'\n[[rule]]\non = 'fork'\nto = 'init'\n";
+            rules.add("x.toml", &format!("{text}{tables}")).unwrap();
+            Vec::from_iter(rules.traits("x").into_values())
+        };
+        let serves = RoleTraits { serves_guest: true, ..RoleTraits::default() };
+        assert_eq!(traits("[role.init]\nserves_guest = true"), [serves]);
+        assert_eq!(traits(""), ["guest", "init"].map(|role| RoleTraits::assumed("x", role)));
     }
 
     #[test]

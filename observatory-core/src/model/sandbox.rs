@@ -28,6 +28,31 @@ pub struct RoleTraits {
     pub serves_guest: bool,
     /// Its calls that never enter the kernel were caught for the runtime to serve.
     pub intercepted: bool,
+    /// It loads the guest's seccomp filter and then becomes the guest, as runc's init does.
+    pub loads_filter: bool,
+    /// It does none of the guest's work, but shares its memory with threads that do.
+    pub shares_memory: bool,
+}
+
+impl RoleTraits {
+    /// The traits of a role in a recording, or a rules file, from before traits were written down.
+    /// This is the only place where a role is judged by its name.
+    pub fn assumed(runtime: &str, role: &str) -> Self {
+        let none = Self::default();
+        match (runtime, role) {
+            (_, "guest") => Self { untrusted: true, ..none },
+            (_, "init") => Self { loads_filter: true, ..none },
+            (_, "stub") => Self { intercepted: true, ..none },
+            ("cloud-hypervisor", "runtime") => Self { shares_memory: true, ..none },
+            (_, "runtime" | "jailer") | ("runc", "hook") => none,
+            _ => Self { serves_guest: true, ..none },
+        }
+    }
+
+    /// Whether it runs guest code or can be reached by it, and does not only start the sandbox.
+    pub fn is_exposed(self) -> bool {
+        self.untrusted || self.serves_guest || self.intercepted || self.shares_memory
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +88,13 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    pub fn traits(&self, role: &Role) -> RoleTraits {
+        match &self.roles {
+            Some(roles) => roles.get(role).copied().unwrap_or_default(),
+            None => RoleTraits::assumed(&self.runtime, role),
+        }
+    }
+
     /// One whose phases come from its runtime's rules.
     pub fn inferred(id: SandboxId, runtime: Text, version: Option<Text>) -> Self {
         Self {
