@@ -1,44 +1,56 @@
 //! Reads the files that people type, however their editor saved them.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::fd::AsFd,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
+
+use super::{Error, is_standard_stream, printable};
+use crate::model::text::Text;
+
+/// What messages call an input.
+pub fn name(path: &Path) -> Text {
+    if is_standard_stream(path) { "standard input".into() } else { printable(path) }
+}
+
+/// Opens a file, or standard input for `-`.
+pub fn open(path: &Path) -> Result<File, Error> {
+    static STANDARD_INPUT_TAKEN: AtomicBool = AtomicBool::new(false);
+    let opened = if !is_standard_stream(path) {
+        File::open(path)
+    } else if STANDARD_INPUT_TAKEN.swap(true, Ordering::Relaxed) {
+        return Err(Error::StandardInputTwice);
+    } else {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    };
+    opened.map_err(|source| Error::Read { file: name(path), source })
+}
 
 /// Reads a text file of at most `limit` bytes, as [`decode`] cleans it.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        bytes.len() as u64 <= limit,
-        "{} is larger than the limit of {} KiB for this kind of file; check that it is the right one",
-        path.display(),
-        limit / 1024
-    );
-    decode(&bytes).with_context(|| format!("cannot read {}", path.display()))
+    let (file, mut bytes) = (name(path), Vec::new());
+    match open(path)?.take(limit + 1).read_to_end(&mut bytes) {
+        Err(source) => Err(Error::Read { file, source }.into()),
+        Ok(length) if length as u64 > limit => Err(Error::TooLarge { file, limit }.into()),
+        Ok(_) => decode(&bytes).with_context(|| format!("cannot read {file}")),
+    }
 }
 
 /// Accepts UTF-8, or UTF-16 with a byte-order mark; drops the mark, and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.trim_start_matches('\u{feff}').to_owned(),
-            Err(error) => {
-                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                bail!("line {line} is not UTF-8 text; save the file as UTF-8")
-            }
-        },
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let line = before.split('\n').count();
+        return Err(Error::NotText { line, encoding: encoding.name() }.into());
+    }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).map_err(|_| anyhow!("it is not valid UTF-16; save it as UTF-8"))
 }
 
 /// Parses TOML. An error is one line, which starts with `origin` and the line number.
@@ -50,7 +62,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
             text.lines().nth(number - 1).unwrap_or_default().chars().take(80).collect();
         let problem =
             format!("{} (at `{}`)", error.message().trim().replace('\n', "; "), line.trim());
-        anyhow!("{origin}, line {number}: {}", crate::model::text::Text::from(problem))
+        Error::Syntax { file: origin.into(), line: number, problem: problem.into() }.into()
     })
 }
 

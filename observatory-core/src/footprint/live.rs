@@ -1,28 +1,37 @@
-//! A run in progress, shared between the thread that records it and those that look at it.
+//! A run in progress, shared between the thread that folds it and those that look at it.
 
-use std::sync::{Arc, PoisonError, RwLock};
-
-use anyhow::Result;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Run;
 use crate::files::recording::Record;
 
+/// It is copied on write: a reader holds no lock, and so cannot hold up the recorder.
 #[derive(Clone)]
-pub struct Live(Arc<RwLock<Run>>);
+pub struct Live(Arc<Mutex<Arc<Run>>>);
 
 impl Live {
     pub fn new(run: Run) -> Self {
-        Self(Arc::new(RwLock::new(run)))
+        Self(Arc::new(Mutex::new(Arc::new(run))))
     }
 
-    /// Looks at the run as it stands. The recorder waits meanwhile, so be brief.
+    /// Looks at the run as it stands. Records that come meanwhile cost a copy of it, so be brief.
     pub fn read<T>(&self, look: impl FnOnce(&Run) -> T) -> T {
-        look(&self.0.read().unwrap_or_else(PoisonError::into_inner))
+        let run = self.current().clone();
+        look(&run)
     }
 
-    /// Folds in records, so that a reader sees all of them or none.
-    pub fn apply(&self, records: impl IntoIterator<Item = Record>) -> Result<()> {
-        let mut run = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        records.into_iter().try_for_each(|record| run.apply(record))
+    /// Folds in records, so that a reader sees all of them or none. To bound memory, sandboxes that
+    /// ended a while ago are pooled: see [`Run::pooled_sandboxes`].
+    pub fn apply(&self, records: impl IntoIterator<Item = Record>) -> anyhow::Result<()> {
+        let mut current = self.current();
+        let run = Arc::make_mut(&mut current);
+        // One bad record must not cost those after it.
+        let folded = records.into_iter().map(|record| run.fold(record)).fold(Ok(()), Result::and);
+        run.pool_old_sandboxes();
+        Ok(folded?)
+    }
+
+    fn current(&self) -> MutexGuard<'_, Arc<Run>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,8 +1,12 @@
 //! The one table. Records are folded into it, live or from a file, and every view reads it.
 
+mod filter;
 mod latency;
 mod live;
+mod numbering;
+mod pool;
 mod run;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -13,14 +17,16 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+pub use filter::SandboxFilter;
 pub use latency::Latency;
 pub use live::Live;
-pub use run::{Run, Sighting};
+pub use numbering::Numbering;
+pub use run::{RowStats, RowStats as Sighting, Run};
+pub use runs::{Entry, Runs};
 pub use tree::{Thread, Tree};
 
 use crate::{
-    files::recording::{Reader, Record},
+    files::{Error, recording::Reader},
     model::{Gap, Row, RunId, Surface, Unobserved},
 };
 
@@ -31,22 +37,21 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::read(Reader::open(path)?)
+    /// Reads a recording as if it held only these sandboxes. The default filter keeps them all.
+    pub fn load(path: &Path, sandboxes: &SandboxFilter) -> Result<Self, Error> {
+        Self::from_runs(Runs::open(path, sandboxes)?)
     }
 
-    pub fn read(mut reader: Reader) -> Result<Self> {
-        let mut footprint = Self::default();
-        let mut current = None;
-        while let Some(record) = reader.next().transpose()? {
-            match (record, &mut current) {
-                (Record::Header(header), _) => footprint.extend(current.replace(Run::new(header))),
-                (record, Some(run)) => run.apply(record).with_context(|| reader.place())?,
-                (_, None) => unreachable!("the reader yields a header first"),
-            }
-        }
-        footprint.extend(current);
-        Ok(footprint)
+    pub fn from_runs(mut runs: Runs) -> Result<Self, Error> {
+        std::iter::from_fn(|| runs.next_run().transpose()).collect()
+    }
+
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Self::read(Reader::from_path(path)?)
+    }
+
+    pub fn read(reader: Reader) -> anyhow::Result<Self> {
+        Ok(Self::from_runs(Runs::new(reader))?)
     }
 
     pub fn merge(mut self, other: Self) -> Self {
@@ -84,12 +89,12 @@ impl Footprint {
 }
 
 impl Extend<Run> for Footprint {
-    /// Takes each run as ended. Of two copies of one run, it keeps the one that was cut later.
+    /// Takes each run as ended. Of two copies of one run, it keeps the one that reaches further.
     fn extend<T: IntoIterator<Item = Run>>(&mut self, runs: T) {
         for mut run in runs {
             run.close();
             let id = run.header.run.clone();
-            if self.runs.get(&id).is_none_or(|kept| kept.records() < run.records()) {
+            if self.runs.get(&id).is_none_or(|kept| run.supersedes(kept)) {
                 self.runs.insert(id, run);
             }
         }

@@ -2,24 +2,25 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use anyhow::{Context, Result, bail, ensure};
-
-use super::{Latency, Tree};
+use super::{Latency, Numbering, Tree, pool::Pool};
 use crate::{
-    files::recording::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer},
+    files::{
+        Damage,
+        recording::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer},
+    },
     model::{
         Confinement, FilterStack, Gap, GapKind, GuestResult, Header, Leak, Millis, PhaseSource,
         Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
     },
 };
 
-/// The most rows in one run. A recorder stays far below it.
+/// The most rows that a run may have for each of its sandboxes. A recorder stays far below it.
 pub const MAX_ROWS: usize = 2_000_000;
 const KEPT_TASK_EVENTS: usize = 1024;
 
 /// All that is known of one row.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct RowStats {
     pub row: Row,
     /// Events that have ended.
     pub count: u64,
@@ -47,11 +48,13 @@ pub struct Run {
     pub trailer: Option<Trailer>,
     /// The time of the last tick.
     pub elapsed: Millis,
-    sightings: Vec<Sighting>,
-    in_flight: Vec<RowId>,
-    confinement: BTreeMap<SandboxId, Vec<Confinement>>,
+    pub(super) stats: Vec<RowStats>,
+    pub(super) numbering: Numbering,
+    pub(super) in_flight: Vec<RowId>,
+    pub(super) confinement: BTreeMap<SandboxId, Vec<Confinement>>,
     /// Keyed by the gap without its count.
-    gaps: BTreeMap<Gap, Gap>,
+    pub(super) gaps: BTreeMap<Gap, Gap>,
+    pub(super) pool: Pool,
     records: u64,
     closed: bool,
 }
@@ -71,7 +74,9 @@ impl Run {
             leaks: Vec::new(),
             trailer: None,
             elapsed: Millis::default(),
-            sightings: Vec::new(),
+            stats: Vec::new(),
+            numbering: Numbering::default(),
+            pool: Pool::default(),
             in_flight: Vec::new(),
             confinement: BTreeMap::new(),
             gaps: BTreeMap::new(),
@@ -80,15 +85,23 @@ impl Run {
         }
     }
 
+    /// As [`Self::fold`], with the error inside an `anyhow::Error`.
+    pub fn apply(&mut self, record: Record) -> anyhow::Result<()> {
+        Ok(self.fold(record)?)
+    }
+
     /// Folds in the next record. It fails only on a record that no recorder writes.
-    pub fn apply(&mut self, record: Record) -> Result<()> {
-        ensure!(!self.closed, "a record follows the end of its run; the file is damaged");
+    pub fn fold(&mut self, record: Record) -> Result<(), Damage> {
+        if self.closed {
+            return Err(Damage::AfterTheEnd);
+        }
         self.records += 1;
         match record {
-            Record::Header(_) => bail!("a second header is inside a run"),
-            Record::Sandbox(sandbox) => drop(self.sandboxes.insert(sandbox.id, sandbox)),
+            Record::Header(_) => return Err(Damage::SecondHeader),
+            Record::Sandbox(sandbox) => self.describe(sandbox),
             Record::SandboxEnd { at, sandbox } => {
                 self.sandboxes.entry(sandbox).and_modify(|sandbox| sandbox.ended = Some(at));
+                self.pool.ended.push_back(sandbox);
             }
             Record::Row(row) => self.define(row)?,
             Record::Tick(tick) => self.count(tick)?,
@@ -115,12 +128,23 @@ impl Run {
 
     /// Every row with its count. Calls in flight are left out until the run ends.
     pub fn rows(&self) -> impl Iterator<Item = (&Row, u64)> {
-        self.sightings.iter().filter(|seen| seen.count > 0).map(|seen| (&seen.row, seen.count))
+        self.stats.iter().filter(|seen| seen.count > 0).map(|seen| (&seen.row, seen.count))
     }
 
-    /// Indexed by [`RowId`]. A row that was only ever in flight has a count of 0.
-    pub fn sightings(&self) -> &[Sighting] {
-        &self.sightings
+    /// In the order of their ids. A row that was only ever in flight has a count of 0.
+    ///
+    /// A [`RowId`] is an index into it, until a live run pools sandboxes; [`Self::row`] always works.
+    pub fn sightings(&self) -> &[RowStats] {
+        &self.stats
+    }
+
+    pub fn row(&self, id: RowId) -> Option<&RowStats> {
+        self.stats.get(self.numbering.position(id)?)
+    }
+
+    /// Where each row stands in [`Self::sightings`].
+    pub fn numbering(&self) -> &Numbering {
+        &self.numbering
     }
 
     /// Each role's threads, grouped by the filters and privileges last in force.
@@ -154,14 +178,22 @@ impl Run {
         self.records
     }
 
+    /// Whether this copy of a run reaches further than another. A file begun in mid-run starts with
+    /// all that was counted until then, so the copy that ends later has every count of the other.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        let reach = |run: &Self| (run.elapsed, run.trailer.is_some(), run.records);
+        reach(self) > reach(other)
+    }
+
     /// No more records will come: calls in flight become unfinished, and a missing trailer a gap.
     pub fn close(&mut self) {
         if std::mem::replace(&mut self.closed, true) {
             return;
         }
         for id in std::mem::take(&mut self.in_flight) {
-            let seen = &mut self.sightings[id.0 as usize];
-            seen.count = seen.count.saturating_add(std::mem::take(&mut seen.in_flight));
+            if let Ok(seen) = self.row_mut(id) {
+                seen.count = seen.count.saturating_add(std::mem::take(&mut seen.in_flight));
+            }
         }
         if self.trailer.is_none() {
             let why =
@@ -170,40 +202,45 @@ impl Run {
         }
     }
 
-    fn define(&mut self, row: Row) -> Result<()> {
-        ensure!(
-            self.sightings.len() < MAX_ROWS,
-            "the run has more than the limit of {MAX_ROWS} rows"
-        );
+    fn describe(&mut self, mut sandbox: Sandbox) {
+        // A description that was made before the sandbox ended may arrive after that.
+        sandbox.ended = sandbox.ended.or_else(|| self.sandboxes.get(&sandbox.id)?.ended);
+        self.sandboxes.insert(sandbox.id, sandbox);
+    }
+
+    fn define(&mut self, row: Row) -> Result<(), Damage> {
+        if self.stats.len() >= MAX_ROWS.saturating_mul(self.sandboxes.len().max(1)) {
+            return Err(Damage::TooManyRows(MAX_ROWS));
+        }
         let (first_seen, latency) = (self.elapsed, Latency::default());
-        self.sightings.push(Sighting { row, count: 0, in_flight: 0, first_seen, latency });
+        self.stats.push(RowStats { row, count: 0, in_flight: 0, first_seen, latency });
+        self.numbering.keep_next();
         Ok(())
     }
 
-    fn sighting(&mut self, id: RowId) -> Result<&mut Sighting> {
-        self.sightings.get_mut(id.0 as usize).with_context(|| {
-            format!("a tick counts row {}, which is not defined; the file is damaged", id.0)
-        })
+    fn row_mut(&mut self, id: RowId) -> Result<&mut RowStats, Damage> {
+        let stats = self.numbering.position(id).and_then(|position| self.stats.get_mut(position));
+        stats.ok_or(Damage::UndefinedRow(id.0))
     }
 
-    fn count(&mut self, tick: Tick) -> Result<()> {
+    fn count(&mut self, tick: Tick) -> Result<(), Damage> {
         self.elapsed = tick.at;
         for (id, count) in tick.counts {
-            let seen = self.sighting(id)?;
+            let seen = self.row_mut(id)?;
             if seen.count == 0 {
                 seen.first_seen = tick.at;
             }
             seen.count = seen.count.saturating_add(count);
         }
         for LatencyCount(id, nanos, count) in tick.latencies {
-            self.sighting(id)?.latency.record(nanos, count);
+            self.row_mut(id)?.latency.record(nanos, count);
         }
         if let Some(snapshot) = tick.in_flight {
             for id in std::mem::take(&mut self.in_flight) {
-                self.sighting(id)?.in_flight = 0;
+                self.row_mut(id)?.in_flight = 0;
             }
             for (id, count) in snapshot {
-                self.sighting(id)?.in_flight = count;
+                self.row_mut(id)?.in_flight = count;
                 self.in_flight.push(id);
             }
         }
@@ -218,7 +255,7 @@ impl Run {
         self.task_events.push_back(event);
     }
 
-    fn add_gap(&mut self, gap: Gap) {
+    pub(super) fn add_gap(&mut self, gap: Gap) {
         let added = gap.count;
         self.gaps
             .entry(Gap { count: None, ..gap.clone() })

@@ -5,6 +5,8 @@ use crate::files::recording::{LatencyCount, Record, RowId, Tick};
 
 impl Run {
     /// Records that fold into this run's table, with all of its counts in one tick.
+    ///
+    /// Ticks that are to follow them need the ids of [`Run::numbering`].
     pub fn unfold(&self) -> Vec<Record> {
         let mut records = vec![Record::Header(self.header.clone())];
         records.extend(self.sandboxes.values().cloned().map(Record::Sandbox));
@@ -22,7 +24,7 @@ impl Run {
         records.extend(self.steps.iter().cloned().map(Record::Step));
         records.extend(self.probes.iter().cloned().map(Record::Probe));
         records.extend(self.leaks.iter().cloned().map(Record::Leak));
-        records.extend(self.gaps().cloned().map(Record::Gap));
+        records.extend(self.gaps().cloned().chain(self.pooling_gaps()).map(Record::Gap));
 
         let (mut tick, mut in_flight) = (Tick { at: self.elapsed, ..Tick::default() }, Vec::new());
         for (id, seen) in (0..).map(RowId).zip(self.sightings()) {

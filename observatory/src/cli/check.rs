@@ -5,19 +5,24 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use observatory_core::{
     analysis::compare::{self, Baseline, Updated},
-    footprint::Footprint,
+    files,
     output::report::format::{number, plural},
 };
 
-use super::diff::{OutputArgs, ScopeArgs};
+use super::{
+    args::SandboxArgs,
+    diff::{OutputArgs, ScopeArgs},
+};
 
 /// With fewer runs than this, a baseline is likely to lack calls that come and go.
 const STEADY_RUNS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The recording to check
+    /// The recording to check, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    sandboxes: SandboxArgs,
     /// What is accepted: a recording, or a text file that --update wrote
     #[arg(long, value_name = "FILE")]
     baseline: PathBuf,
@@ -34,9 +39,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let footprint = Footprint::open(&args.file)?;
+    let footprint = args.sandboxes.load(&args.file)?;
     let scope = args.scope.scope(&[&footprint])?;
-    let shown = args.baseline.display();
+    let shown = files::printable(&args.baseline);
     if !args.update {
         let baseline = Baseline::open(&args.baseline)?;
         ensure!(!baseline.is_blank(), "{shown} is empty; `check --update` fills it");
@@ -53,6 +58,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let [added, removed] = [added, removed].map(|count| number(count as u64));
     let entries = plural(entries, "item");
-    super::print(&format!("Wrote {shown}: {entries}, {added} added, {removed} removed.\n"))?;
+    if !files::is_standard_stream(&args.baseline) {
+        super::print(&format!("Wrote {shown}: {entries}, {added} added, {removed} removed.\n"))?;
+    }
     Ok(ExitCode::SUCCESS)
 }

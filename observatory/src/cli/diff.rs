@@ -10,7 +10,7 @@ use observatory_core::{
     output::report::{Pattern, Selection},
 };
 
-use super::show::word;
+use super::args::{SandboxArgs, word};
 use crate::tui;
 
 #[derive(clap::Args)]
@@ -21,6 +21,8 @@ pub struct Args {
     /// The recording from after
     #[arg(value_name = "B")]
     after: PathBuf,
+    #[command(flatten)]
+    sandboxes: SandboxArgs,
     /// Also report counts that changed by this factor or more
     #[arg(long, value_name = "FACTOR", num_args = 0..=1, require_equals = true, default_missing_value = "2", value_parser = factor)]
     counts: Option<f64>,
@@ -112,7 +114,7 @@ impl ScopeArgs {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (before, after) = (Footprint::open(&args.before)?, Footprint::open(&args.after)?);
+    let (before, after) = (args.sandboxes.load(&args.before)?, args.sandboxes.load(&args.after)?);
     let options = compare::Options {
         scope: args.scope.scope(&[&before, &after])?,
         count_factor: args.counts,

@@ -2,24 +2,29 @@
 
 use std::{
     fs,
-    io::Write,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use observatory_core::{
-    files::recording::create_private,
-    footprint::Footprint,
-    model::SandboxId,
+    files::{
+        self,
+        output::{self, Access},
+    },
+    footprint::{Footprint, Runs},
     output::export::{self, Options, Profile},
 };
 
+use super::args::SandboxArgs;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// A recording
+    /// A recording, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    sandboxes: SandboxArgs,
     /// What to make of it
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
     to: Format,
@@ -29,9 +34,6 @@ pub struct Args {
     /// Only the calls of these roles
     #[arg(long, value_delimiter = ',', help_heading = "Profiles")]
     role: Vec<String>,
-    /// Only the calls of this sandbox
-    #[arg(long, value_name = "NUMBER", help_heading = "Profiles")]
-    sandbox: Option<u32>,
     /// Allow each call with any arguments
     #[arg(long, help_heading = "Profiles")]
     names_only: bool,
@@ -51,24 +53,19 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let output = args.output.as_deref().filter(|path| !files::is_standard_stream(path));
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     ensure!(
-        args.output
-            .as_deref()
-            .and_then(identity)
-            .is_none_or(|out| Some(out) != identity(&args.file)),
+        output.and_then(identity).is_none_or(|out| Some(out) != identity(&args.file)),
         "-o names the recording itself; choose another file"
     );
-    // Made in full first, so that a failure leaves an earlier export as it was.
     let text = match args.to {
         Format::OciSeccomp => profile(&args, export::oci_seccomp)?,
         Format::Seccompiler => profile(&args, export::seccompiler)?,
         Format::Perfetto => timeline(&args)?,
     };
-    match &args.output {
-        Some(path) => create_private(path)?
-            .write_all(text.as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?,
+    match output {
+        Some(path) => output::replace(path, Access::Private, text.as_bytes())?,
         None => super::print(&text)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -77,21 +74,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn profile(args: &Args, make: fn(&Footprint, &Options) -> Result<Profile>) -> Result<String> {
     let options = Options {
         roles: args.role.iter().map(|role| role.trim().into()).collect(),
-        sandbox: args.sandbox.map(SandboxId),
+        sandbox: None,
         names_only: args.names_only,
         force: args.force,
     };
-    let Profile { json, notes } = make(&Footprint::open(&args.file)?, &options)?;
+    let Profile { json, notes } = make(&args.sandboxes.load(&args.file)?, &options)?;
     notes.iter().for_each(|note| log::warn!("{note}"));
     Ok(serde_json::to_string_pretty(&json)? + "\n")
 }
 
 fn timeline(args: &Args) -> Result<String> {
     ensure!(
-        args.role.is_empty() && args.sandbox.is_none() && !args.names_only,
-        "--role, --sandbox and --names-only shape a profile; leave them out for a timeline"
+        args.role.is_empty() && !args.names_only,
+        "--role and --names-only shape a profile; leave them out for a timeline"
     );
     let mut bytes = Vec::new();
-    export::perfetto::write(&args.file, &mut bytes)?;
+    export::perfetto::write_runs(Runs::open(&args.file, &args.sandboxes.filter())?, &mut bytes)?;
     Ok(String::from_utf8(bytes)?)
 }

@@ -14,10 +14,10 @@ use observatory_core::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The recordings, in any order
+    /// The recordings, in any order; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Where to write; it may be one of the inputs. A name that ends in .zst is compressed
+    /// Where to write; it may be one of the inputs, or - for standard output. A name that ends in .zst is compressed
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }

@@ -3,6 +3,7 @@
 
 mod advisories;
 mod agent;
+mod args;
 mod check;
 mod diff;
 mod doctor;
@@ -19,11 +20,13 @@ mod trace;
 mod watch;
 
 use std::{
+    ffi::OsString,
     io::{self, Write},
     process::ExitCode,
 };
 
 use clap::{ArgAction, Parser, Subcommand};
+use observatory_core::model::text::Text;
 
 const USAGE_OR_ENVIRONMENT: u8 = 2;
 /// Commands that pass on a child's status need one of their own for their failures.
@@ -80,7 +83,13 @@ pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {
-            let _ = error.print();
+            // The message quotes arguments, which may hold anything.
+            let is_plain = |word: OsString| !word.to_string_lossy().contains(char::is_control);
+            if std::env::args_os().all(is_plain) {
+                let _ = error.print();
+            } else {
+                complain(&error.to_string());
+            }
             return failure_status();
         }
         Err(help) => help.exit(),
@@ -104,7 +113,7 @@ pub fn main() -> ExitCode {
         Command::Krun(args) => krun::run(args),
     };
     result.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "observatory: {error:#}");
+        complain(&format!("observatory: {error:#}"));
         failure_status()
     })
 }
@@ -129,6 +138,12 @@ fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// Writes to standard error. Whatever built the message, nothing in it can act on the terminal.
+fn complain(message: &str) {
+    let lines = message.lines().map(|line| format!("{}\n", Text::from(line)));
+    let _ = io::stderr().write_all(lines.collect::<String>().as_bytes());
+}
+
 fn log_to_stderr(verbosity: u8) {
     struct Stderr;
     impl log::Log for Stderr {
@@ -139,7 +154,7 @@ fn log_to_stderr(verbosity: u8) {
 
         fn log(&self, record: &log::Record) {
             if self.enabled(record.metadata()) {
-                let _ = writeln!(io::stderr(), "observatory: {}", record.args());
+                complain(&format!("observatory: {}", record.args()));
             }
         }
 

@@ -1,20 +1,22 @@
 //! `observatory show`: prints a recording.
 
-use std::{path::PathBuf, process::ExitCode, str::FromStr};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use observatory_core::{
     footprint::Footprint,
     model::{Abi, Outcome, Phase, Surface},
     output::report::{self, Column, Layout, Order, Pattern, Selection},
 };
-use strum::VariantArray;
+
+use super::args::{SandboxArgs, word};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A recording
+    /// A recording, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    sandboxes: SandboxArgs,
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
     /// A table for each value of these columns; in JSON and CSV, the order of the rows
@@ -87,9 +89,6 @@ struct Filters {
     /// The error, as EPERM
     #[arg(long, value_delimiter = ',')]
     errno: Vec<Pattern>,
-    /// A sandbox's number within its run
-    #[arg(long, value_delimiter = ',')]
-    sandbox: Vec<u32>,
     /// A run's id
     #[arg(long, value_delimiter = ',')]
     run: Vec<Pattern>,
@@ -99,7 +98,7 @@ impl From<Filters> for Selection {
     fn from(filters: Filters) -> Self {
         Self {
             runs: filters.run,
-            sandboxes: filters.sandbox,
+            sandboxes: Vec::new(),
             roles: filters.role,
             phases: filters.phase,
             steps: filters.step,
@@ -113,17 +112,8 @@ impl From<Filters> for Selection {
     }
 }
 
-/// Parses a word of the model's vocabulary, and lists the choices in help and in errors.
-pub(super) fn word<T>() -> impl TypedValueParser<Value = T>
-where
-    T: VariantArray + Copy + Into<&'static str> + FromStr<Err = strum::ParseError> + Send + Sync,
-{
-    let words = T::VARIANTS.iter().map(|&variant| -> &'static str { variant.into() });
-    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    let footprint = Footprint::open(&args.file)?;
+    let footprint = args.sandboxes.load(&args.file)?;
     let selection = Selection::from(*args.filters);
     selection.misses(&footprint).iter().for_each(|advice| log::warn!("{advice}"));
     let output = match args.format {

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use observatory_capture::{
     interrupt,
@@ -15,7 +15,7 @@ use observatory_capture::{
 };
 use observatory_core::{
     analysis::catalog::{Catalog, Day, Product},
-    files::recording::{create_private, create_private_dir},
+    files::output::{self, Access, create_private_dir},
 };
 use strum::VariantArray;
 
@@ -183,9 +183,7 @@ fn write_reports(study: &Study, folder: &Path) -> Result<()> {
     for (name, format) in
         [("study.json", Format::Json), ("study.md", Format::Markdown), ("study.html", Format::Html)]
     {
-        let path = folder.join(name);
-        let written = create_private(&path)?.write_all(format.render(study)?.as_bytes());
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        output::replace(&folder.join(name), Access::Private, format.render(study)?.as_bytes())?;
     }
     let _ = writeln!(io::stderr(), "The report is in {}", folder.join("study.html").display());
     Ok(())

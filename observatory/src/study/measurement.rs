@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +10,10 @@ use anyhow::{Context, Result, ensure};
 use observatory_capture::run::runtime::Runtime;
 use observatory_core::{
     analysis::catalog::{Day, Product},
-    files::{input, recording::create_private},
+    files::{
+        input,
+        output::{self, Access},
+    },
     footprint::{Footprint, Run},
     model::text::Text,
 };
@@ -74,9 +76,8 @@ impl Manifest {
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let path = folder.join(MANIFEST);
-        let written = create_private(&path)?.write_all(&serde_json::to_vec_pretty(self)?);
-        written.with_context(|| format!("cannot write {}", path.display()))
+        let json = serde_json::to_vec_pretty(self)?;
+        Ok(output::replace(&folder.join(MANIFEST), Access::Private, &json)?)
     }
 
     /// Keeps an earlier study's manifest from vouching for recordings that are being replaced.

@@ -1,22 +1,27 @@
-//! Joins recordings into one file: each run once, in the order of the runs' ids.
+//! Joins recordings into one file, in the order of the runs' ids, and drops nothing.
+//!
+//! Lines are copied as they are, so fields and records of a later release survive. A copy of a run is
+//! left out only if another copy starts with every line of it.
 
 use std::{
     collections::BTreeMap,
-    io::{BufWriter, Read, Seek, SeekFrom, Write},
+    fs::File,
+    io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
     ops::Range,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 use crate::{
-    files::recording::{Reader, Record, Writer},
-    footprint::{Footprint, Run},
+    files::{
+        Error,
+        output::{self, Access},
+        recording::{LineWriter, Reader},
+    },
+    footprint::{Footprint, Run, Runs},
     model::RunId,
 };
-
-const CANNOT_SPOOL: &str = "cannot write a temporary file; free some space, or set TMPDIR";
 
 pub struct Merged {
     pub footprint: Footprint,
@@ -25,79 +30,90 @@ pub struct Merged {
 }
 
 /// Reads all of `inputs` before it touches `output`, which may be one of them.
-pub fn merge(inputs: &[PathBuf], output: &Path) -> Result<Merged> {
-    let mut spool = Spool::new()?;
+pub fn merge(inputs: &[PathBuf], output: &Path) -> anyhow::Result<Merged> {
+    let mut spool = Spool::new().map_err(Error::Temporary)?;
     inputs.iter().try_for_each(|input| spool.add(input))?;
-    // A file that is being replaced stays whole until its successor is.
-    if output.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
-        let cannot_replace = || format!("cannot replace {}; it is unchanged", output.display());
-        let successor = tempfile::Builder::new()
-            .suffix(output.file_name().unwrap_or_default())
-            .tempfile_in(output.parent().unwrap_or(Path::new(".")))
-            .with_context(cannot_replace)?;
-        spool.write_to(successor.path()).with_context(cannot_replace)?;
-        successor.persist(output).with_context(cannot_replace)?;
-    } else {
-        spool.write_to(output)?;
-    }
-    let footprint = spool.runs.into_values().map(|(run, _)| run).collect();
+    output::replace_with(output, Access::Private, |file| {
+        spool.write_to(LineWriter::new(output, file)?)
+    })?;
+    let footprint = spool.runs.into_values().flatten().map(|copy| copy.run).collect();
     Ok(Merged { footprint, repeats: spool.repeats })
 }
 
-/// The records of all inputs, on disk: a day-long run has too many ticks to hold in memory.
+/// The lines of all inputs, on disk: a day-long run has too many ticks to hold in memory.
 struct Spool {
     file: BufWriter<NamedTempFile>,
-    length: u64,
-    runs: BTreeMap<RunId, (Run, Range<u64>)>,
+    /// The copies of each run, the one that reaches furthest last.
+    runs: BTreeMap<RunId, Vec<SpooledRun>>,
     repeats: usize,
 }
 
+struct SpooledRun {
+    run: Run,
+    bytes: Range<u64>,
+}
+
 impl Spool {
-    fn new() -> Result<Self> {
-        let file = BufWriter::new(NamedTempFile::new().context(CANNOT_SPOOL)?);
-        Ok(Self { file, length: 0, runs: BTreeMap::new(), repeats: 0 })
+    fn new() -> io::Result<Self> {
+        Ok(Self { file: BufWriter::new(NamedTempFile::new()?), runs: BTreeMap::new(), repeats: 0 })
     }
 
-    fn add(&mut self, input: &Path) -> Result<()> {
-        let mut reader = Reader::open(input)?;
-        let mut current: Option<(Run, u64)> = None;
-        while let Some(record) = reader.next().transpose()? {
-            let mut line = serde_json::to_vec(&record)?;
-            line.push(b'\n');
-            match (record, &mut current) {
-                (Record::Header(header), _) => {
-                    let ended = current.replace((Run::new(header), self.length));
-                    self.keep(ended);
-                }
-                (record, Some((run, _))) => run.apply(record).with_context(|| reader.place())?,
-                (_, None) => unreachable!("the reader yields a header first"),
-            }
-            self.file.write_all(&line).context(CANNOT_SPOOL)?;
-            self.length += line.len() as u64;
-        }
-        self.keep(current);
-        self.file.flush().context(CANNOT_SPOOL)
-    }
-
-    /// Of two copies of one run, keeps the one that was cut later.
-    fn keep(&mut self, ended: Option<(Run, u64)>) {
-        let Some((run, start)) = ended else { return };
-        let kept = self.runs.get(&run.header.run);
-        self.repeats += usize::from(kept.is_some());
-        if kept.is_none_or(|(kept, _)| kept.records() < run.records()) {
-            self.runs.insert(run.header.run.clone(), (run, start..self.length));
+    fn add(&mut self, input: &Path) -> Result<(), Error> {
+        let mut runs = Runs::new(Reader::from_path(input)?);
+        loop {
+            let start = self.file.stream_position().map_err(Error::Temporary)?;
+            let run = runs.next_run_with(|entry| {
+                let written = self.file.write_all(entry.line);
+                written.and_then(|()| self.file.write_all(b"\n")).map_err(Error::Temporary)
+            })?;
+            let Some(run) = run else { return Ok(()) };
+            self.keep(run, start).map_err(Error::Temporary)?;
         }
     }
 
-    fn write_to(&self, output: &Path) -> Result<()> {
-        let mut writer = Writer::create(output)?;
-        for (id, (_, place)) in &self.runs {
-            let mut file = self.file.get_ref().reopen()?;
-            file.seek(SeekFrom::Start(place.start))?;
-            let size = place.end - place.start;
-            for record in Reader::new(file.take(size), size, format!("the copy of run {id}"))? {
-                writer.write(&record?)?;
+    /// Takes in the run whose lines reach from `start` to the end of the spool.
+    fn keep(&mut self, run: Run, start: u64) -> io::Result<()> {
+        self.file.flush()?;
+        let (id, bytes) = (run.header.run.clone(), start..self.file.stream_position()?);
+        let (mut copies, mut is_repeat) = (Vec::new(), false);
+        for other in self.runs.remove(&id).unwrap_or_default() {
+            if self.starts_with(&other.bytes, &bytes)? {
+                is_repeat = true;
+            } else if self.starts_with(&bytes, &other.bytes)? {
+                self.repeats += 1;
+                continue;
             }
+            copies.push(other);
+        }
+        if is_repeat {
+            self.repeats += 1;
+        } else {
+            let place = copies.partition_point(|other| run.supersedes(&other.run));
+            copies.insert(place, SpooledRun { run, bytes });
+        }
+        self.runs.insert(id, copies);
+        Ok(())
+    }
+
+    fn starts_with(&self, whole: &Range<u64>, start: &Range<u64>) -> io::Result<bool> {
+        let mut whole = self.lines(whole)?;
+        for line in self.lines(start)? {
+            if whole.next().transpose()? != Some(line?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn lines(&self, bytes: &Range<u64>) -> io::Result<io::Split<BufReader<io::Take<File>>>> {
+        let mut file = self.file.get_ref().reopen()?;
+        file.seek(SeekFrom::Start(bytes.start))?;
+        Ok(BufReader::new(file.take(bytes.end - bytes.start)).split(b'\n'))
+    }
+
+    fn write_to(&self, mut writer: LineWriter) -> io::Result<()> {
+        for copy in self.runs.values().flatten() {
+            self.lines(&copy.bytes)?.try_for_each(|line| writer.write(line?))?;
         }
         writer.finish()
     }

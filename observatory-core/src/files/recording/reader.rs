@@ -1,17 +1,23 @@
 //! Reads records from a file that may be cut, compressed, newer than us, or not ours at all.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
+    collections::BTreeMap,
+    io::{self, BufRead, BufReader, Cursor, Read},
     path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, de::IgnoredAny};
 use strum::VariantNames;
 
-use super::{FORMAT, Record};
-use crate::model::text::Text;
+use super::{FORMAT, Record, checksum::Checksum};
+use crate::{
+    files::{Damage, Error, input},
+    model::text::Text,
+};
 
 /// The longest line that is read.
 pub const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -21,40 +27,76 @@ const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// The largest zstd window, as a power of two: the memory that a file can make us reserve.
 const MAX_WINDOW_LOG: u32 = 25;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+const BUFFER_BYTES: usize = 1 << 16;
 
 /// An iterator over the records of a file. It skips kinds that it does not know, and ends quietly
 /// where the file was cut: the missing trailer tells the rest.
 pub struct Reader {
-    origin: String,
+    origin: Text,
     lines: Box<dyn BufRead + Send>,
     line: Vec<u8>,
     number: u64,
     seen_header: bool,
-    /// How many more bytes may come out of the decompressor.
-    allowance: u64,
+    checksum: Checksum,
+    /// The size of the file. A pipe has none, so there the bytes `taken` from it stand in.
+    size: u64,
+    taken: Arc<AtomicU64>,
+    expanded: u64,
 }
 
 impl Reader {
-    pub fn open(path: &Path) -> Result<Self> {
-        let origin = path.display().to_string();
-        let file = File::open(path).with_context(|| format!("cannot read {origin}"))?;
-        let size = file.metadata()?.len();
-        Self::new(file, size, origin)
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self::from_path(path)?)
     }
 
-    /// Reads `size` bytes of a recording that errors will call `origin`.
-    pub fn new(source: impl Read + Send + 'static, size: u64, origin: String) -> Result<Self> {
-        let mut source = BufReader::with_capacity(1 << 16, source);
-        let start = source.fill_buf().with_context(|| format!("cannot read {origin}"))?;
-        let (lines, allowance): (Box<dyn BufRead + Send>, _) = if start.starts_with(&ZSTD_MAGIC) {
-            let mut decoder = zstd::Decoder::with_buffer(source)?;
-            decoder.window_log_max(MAX_WINDOW_LOG)?;
-            let allowance = size.saturating_mul(MAX_EXPANSION).max(FREE_EXPANSION_BYTES);
-            (Box::new(BufReader::with_capacity(1 << 16, decoder)), allowance)
-        } else {
-            (Box::new(source), u64::MAX)
-        };
-        Ok(Self { origin, lines, line: Vec::new(), number: 0, seen_header: false, allowance })
+    /// Reads `size` bytes of a recording that errors will call `origin`. For a pipe, give 0.
+    pub fn new(
+        source: impl Read + Send + 'static,
+        size: u64,
+        origin: String,
+    ) -> anyhow::Result<Self> {
+        Ok(Self::from_stream(source, size, origin.into())?)
+    }
+
+    /// As [`Self::open`], with a typed error.
+    pub fn from_path(path: &Path) -> Result<Self, Error> {
+        let file = input::open(path)?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        Self::from_stream(file, size, input::name(path))
+    }
+
+    /// As [`Self::new`], with a typed error.
+    pub fn from_stream(
+        source: impl Read + Send + 'static,
+        size: u64,
+        origin: Text,
+    ) -> Result<Self, Error> {
+        let taken = Arc::<AtomicU64>::default();
+        let lines = decompress(Counted(source, taken.clone()))
+            .map_err(|source| Error::Read { file: origin.clone(), source })?;
+        let (line, checksum) = Default::default();
+        Ok(Self {
+            origin,
+            lines,
+            line,
+            number: 0,
+            seen_header: false,
+            checksum,
+            size,
+            taken,
+            expanded: 0,
+        })
+    }
+
+    /// The next record, or `None` at the end of the file.
+    pub fn next_record(&mut self) -> Result<Option<Record>, Error> {
+        while self.advance()? {
+            if let Some(record) = self.parse()? {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
     }
 
     /// The file and the line last read, for an error message.
@@ -62,67 +104,85 @@ impl Reader {
         format!("{}, line {}", self.origin, self.number)
     }
 
+    pub(crate) fn origin(&self) -> Text {
+        self.origin.clone()
+    }
+
+    pub(crate) fn damaged(&self, source: Damage) -> Error {
+        Error::Damaged { file: self.origin(), line: self.number, source }
+    }
+
+    /// The current line, without its checksum and its line end.
+    pub(crate) fn line(&self) -> &[u8] {
+        &self.line
+    }
+
+    /// Moves to the next whole line that is not blank. False at the end of the file.
+    pub(crate) fn advance(&mut self) -> Result<bool, Error> {
+        while self.read_line()? {
+            let is_ended = self.line.ends_with(b"\n");
+            self.trim_line();
+            if self.line.is_empty()
+                || !is_ended && serde_json::from_slice::<IgnoredAny>(&self.line).is_err()
+            {
+                continue;
+            }
+            if let Err(damage) = self.checksum.verify(&mut self.line) {
+                self.check_format()?;
+                return Err(self.damaged(damage));
+            }
+            self.seen_header = self.seen_header || matches!(self.parse()?, Some(Record::Header(_)));
+            if !self.seen_header {
+                break;
+            }
+            return Ok(true);
+        }
+        if self.seen_header { Ok(false) } else { Err(Error::NotARecording { file: self.origin() }) }
+    }
+
+    /// The record on the current line, or `None` if it is of a kind that this release does not know.
+    pub(crate) fn parse(&self) -> Result<Option<Record>, Error> {
+        let record = serde_json::from_slice::<Record>(&self.line);
+        if matches!(record, Ok(Record::Header(_)) | Err(_)) {
+            self.check_format()?;
+        }
+        match record {
+            Ok(record) => Ok(Some(record)),
+            Err(_) if !self.seen_header || is_unknown_kind(&self.line) => Ok(None),
+            Err(error) => Err(self.damaged(Damage::BadLine(error.to_string().into()))),
+        }
+    }
+
     /// Fills `self.line`; false at the end of the file.
-    fn read_line(&mut self) -> Result<bool> {
+    fn read_line(&mut self) -> Result<bool, Error> {
         self.line.clear();
         self.number += 1;
         match self.lines.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut self.line) {
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                return Err(error).with_context(|| format!("cannot read {}", self.place()));
+            Err(source) if source.kind() != io::ErrorKind::UnexpectedEof => {
+                return Err(Error::Read { file: self.place().into(), source });
             }
             _ => {}
         }
         let length = self.line.len() as u64;
-        ensure!(
-            length <= MAX_LINE_BYTES,
-            "{}: the line is longer than the limit of {} MiB; check that this is a recording",
-            self.place(),
-            MAX_LINE_BYTES >> 20
-        );
-        self.allowance = self.allowance.checked_sub(length).ok_or_else(|| {
-            anyhow!(
-                "{} expands to over {MAX_EXPANSION} times its size; if you trust it, unpack it with `zstd -d`",
-                self.origin
-            )
-        })?;
+        if length > MAX_LINE_BYTES {
+            return Err(self.damaged(Damage::LongLine(MAX_LINE_BYTES)));
+        }
+        self.expanded += length;
+        let size = self.size.max(self.taken.load(Ordering::Relaxed));
+        if self.expanded > size.saturating_mul(MAX_EXPANSION).max(FREE_EXPANSION_BYTES) {
+            return Err(Error::ExpandsTooFar { file: self.origin(), factor: MAX_EXPANSION });
+        }
         Ok(length > 0)
     }
 
-    fn next_record(&mut self) -> Result<Option<Record>> {
-        while self.read_line()? {
-            let line = self.line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.line).trim_ascii();
-            if line.is_empty() {
-                continue;
-            }
-            let record = serde_json::from_slice::<Record>(line);
-            if matches!(record, Ok(Record::Header(_)) | Err(_)) {
-                self.check_format(line)?;
-            }
-            match record {
-                Ok(record @ Record::Header(_)) => {
-                    self.seen_header = true;
-                    return Ok(Some(record));
-                }
-                _ if !self.seen_header => break,
-                Ok(record) => return Ok(Some(record)),
-                Err(_) if is_unknown_kind(line) || !self.line.ends_with(b"\n") => {}
-                Err(error) => bail!(
-                    "{} is damaged ({}); the lines before it open on their own",
-                    self.place(),
-                    Text::from(error.to_string())
-                ),
-            }
-        }
-        ensure!(
-            self.seen_header,
-            "{} is not a recording: it does not start with a whole header; make one with `observatory run` or `record`",
-            self.origin
-        );
-        Ok(None)
+    fn trim_line(&mut self) {
+        self.line.truncate(self.line.trim_ascii_end().len());
+        let text = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii_start();
+        self.line.drain(..self.line.len() - text.len());
     }
 
     /// A newer header may not parse as ours, so its number is read on its own.
-    fn check_format(&self, line: &[u8]) -> Result<()> {
+    fn check_format(&self) -> Result<(), Error> {
         #[derive(Deserialize)]
         struct AnyHeader {
             header: Version,
@@ -131,25 +191,50 @@ impl Reader {
         struct Version {
             format: u64,
         }
-        match serde_json::from_slice(line) {
-            Ok(AnyHeader { header: Version { format } }) if format > FORMAT.into() => bail!(
-                "{} has format {format}, and this observatory reads up to format {FORMAT}; upgrade observatory",
-                self.origin
-            ),
+        match serde_json::from_slice(&self.line) {
+            Ok(AnyHeader { header: Version { format } }) if format > FORMAT.into() => {
+                Err(Error::NewerFormat { file: self.origin(), format, known: FORMAT })
+            }
             _ => Ok(()),
         }
     }
 }
 
-fn is_unknown_kind(line: &[u8]) -> bool {
-    serde_json::from_slice::<std::collections::BTreeMap<String, IgnoredAny>>(line)
-        .is_ok_and(|object| object.keys().all(|kind| !Record::VARIANTS.contains(&kind.as_str())))
-}
-
 impl Iterator for Reader {
-    type Item = Result<Record>;
+    type Item = anyhow::Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_record().transpose()
+        self.next_record().map_err(Into::into).transpose()
     }
+}
+
+/// Passes a stream that is not compressed through as it is.
+fn decompress(mut source: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
+    // A pipe may hand over even the first four bytes in pieces.
+    let mut start = Vec::new();
+    source.by_ref().take(ZSTD_MAGIC.len() as u64).read_to_end(&mut start)?;
+    let is_compressed = start == ZSTD_MAGIC;
+    let source = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(start).chain(source));
+    if !is_compressed {
+        return Ok(Box::new(source));
+    }
+    let mut decoder = zstd::Decoder::with_buffer(source)?;
+    decoder.window_log_max(MAX_WINDOW_LOG)?;
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, decoder)))
+}
+
+/// Adds up the bytes that are read through it.
+struct Counted<R>(R, Arc<AtomicU64>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .inspect(|&length| _ = self.1.fetch_add(length as u64, Ordering::Relaxed))
+    }
+}
+
+fn is_unknown_kind(line: &[u8]) -> bool {
+    serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(line)
+        .is_ok_and(|object| object.keys().all(|kind| !Record::VARIANTS.contains(&kind.as_str())))
 }

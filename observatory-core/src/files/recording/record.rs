@@ -54,6 +54,22 @@ pub enum Record {
     Trailer(Trailer),
 }
 
+impl Record {
+    /// The one sandbox that it is about, if there is one.
+    pub fn sandbox(&self) -> Option<SandboxId> {
+        match self {
+            Self::Sandbox(sandbox) => Some(sandbox.id),
+            Self::SandboxEnd { sandbox, .. } | Self::Confinement { sandbox, .. } => Some(*sandbox),
+            Self::Row(row) => Some(row.sandbox),
+            Self::Phase(mark) => Some(mark.sandbox),
+            Self::Task(event) => Some(event.sandbox),
+            Self::Refusal(refusal) => Some(refusal.sandbox),
+            Self::Gap(gap) => gap.sandbox,
+            _ => None,
+        }
+    }
+}
+
 /// What was counted since the tick before.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tick {

@@ -2,44 +2,39 @@
 
 use std::{
     fs::File,
-    io::{BufWriter, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::{Record, create_private, output::append_private};
+use super::{Record, checksum::Checksum};
+use crate::files::{
+    Error,
+    output::{self, Start},
+};
 
 const ZSTD_LEVEL: i32 = 3;
 
-enum Sink {
-    Plain(BufWriter<File>),
-    Compressed(BufWriter<zstd::Encoder<'static, File>>),
-}
-
 pub struct Writer {
     path: PathBuf,
-    sink: Sink,
+    lines: LineWriter,
 }
 
 impl Writer {
-    /// A path that ends in `.zst` is compressed.
+    /// A path that ends in `.zst` is compressed. A file that is being written already is refused.
     pub fn create(path: &Path) -> Result<Self> {
-        Self::new(path, create_private(path)?)
+        Self::new(path, Start::Empty)
     }
 
     /// Adds a run to a recording that may already hold some.
     pub fn append(path: &Path) -> Result<Self> {
-        Self::new(path, append_private(path)?)
+        Self::new(path, Start::AtTheEnd)
     }
 
-    fn new(path: &Path, file: File) -> Result<Self> {
-        let sink = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zst")) {
-            Sink::Compressed(BufWriter::new(zstd::Encoder::new(file, ZSTD_LEVEL)?))
-        } else {
-            Sink::Plain(BufWriter::new(file))
-        };
-        Ok(Self { path: path.to_owned(), sink })
+    fn new(path: &Path, start: Start) -> Result<Self> {
+        let lines = LineWriter::new(path, output::open_private(path, start)?);
+        Ok(Self { path: path.to_owned(), lines: lines.map_err(cannot_write(path))? })
     }
 
     pub fn path(&self) -> &Path {
@@ -48,27 +43,65 @@ impl Writer {
 
     /// Appends a record. A header, a tick or a trailer also flushes.
     pub fn write(&mut self, record: &Record) -> Result<()> {
-        let out: &mut dyn Write = match &mut self.sink {
-            Sink::Plain(out) => out,
-            Sink::Compressed(out) => out,
-        };
-        let mut line = serde_json::to_vec(record)?;
-        line.push(b'\n');
-        let flushes = matches!(record, Record::Header(_) | Record::Tick(_) | Record::Trailer(_));
-        out.write_all(&line)
-            .and_then(|()| if flushes { out.flush() } else { Ok(()) })
-            .with_context(|| cannot_write(&self.path))
+        let line = serde_json::to_vec(record)?;
+        Ok(self.lines.write(line).map_err(cannot_write(&self.path))?)
     }
 
     pub fn finish(self) -> Result<()> {
-        match self.sink {
-            Sink::Plain(mut out) => out.flush(),
-            Sink::Compressed(mut out) => out.flush().and_then(|()| out.get_mut().do_finish()),
-        }
-        .with_context(|| cannot_write(&self.path))
+        Ok(self.lines.finish().map_err(cannot_write(&self.path))?)
     }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}; what was written before still opens", path.display())
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::Append { file: output::name(path), source }
+}
+
+/// Adds checksums and line ends to records that are JSON already, and compresses them.
+pub(crate) struct LineWriter {
+    stream: Stream,
+    checksum: Checksum,
+}
+
+enum Stream {
+    Plain(BufWriter<File>),
+    Compressed(BufWriter<zstd::Encoder<'static, File>>),
+}
+
+impl LineWriter {
+    /// `path` only says whether to compress.
+    pub fn new(path: &Path, file: File) -> io::Result<Self> {
+        let stream = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zst")) {
+            let mut encoder = zstd::Encoder::new(file, ZSTD_LEVEL)?;
+            encoder.include_checksum(true)?;
+            Stream::Compressed(BufWriter::new(encoder))
+        } else {
+            Stream::Plain(BufWriter::new(file))
+        };
+        Ok(Self { stream, checksum: Checksum::default() })
+    }
+
+    pub fn write(&mut self, mut line: Vec<u8>) -> io::Result<()> {
+        let out: &mut dyn Write = match &mut self.stream {
+            Stream::Plain(out) => out,
+            Stream::Compressed(out) => out,
+        };
+        let is_sealed = self.checksum.seal(&mut line);
+        line.push(b'\n');
+        out.write_all(&line)?;
+        if is_sealed { out.flush() } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        let file = match &mut self.stream {
+            Stream::Plain(out) => out.flush().map(|()| out.get_ref())?,
+            Stream::Compressed(out) => {
+                out.flush()?;
+                out.get_mut().do_finish()?;
+                out.get_ref().get_ref()
+            }
+        };
+        // Closing would not do: a child between fork and exec may hold the file open.
+        let _ = file.unlock();
+        Ok(())
+    }
 }

@@ -9,35 +9,30 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
-    files::recording::{PhaseMark, Reader, Record, Tick},
-    footprint::Run,
+    files::recording::{PhaseMark, Record, Tick},
+    footprint::{Run, Runs, SandboxFilter},
     model::{Millis, Outcome, Phase, Role, Row, SandboxId, Surface, TaskChange},
     output::report::{describe, format::call},
 };
 
 pub fn write(recording: &Path, out: &mut dyn Write) -> Result<()> {
-    let mut reader = Reader::open(recording)?;
+    write_runs(Runs::open(recording, &SandboxFilter::default())?, out)
+}
+
+pub fn write_runs(mut runs: Runs, out: &mut dyn Write) -> Result<()> {
     let mut trace = Trace { out, events: 0, tracks: BTreeMap::new(), processes: BTreeMap::new() };
-    let mut current: Option<Timeline> = None;
-    let mut runs = 0..;
-    while let Some(record) = reader.next().transpose()? {
-        match (record, &mut current) {
-            (Record::Header(header), _) => {
-                let next = Timeline::new(Run::new(header), runs.next().unwrap_or_default());
-                current.replace(next).map(|ended| ended.finish(&mut trace)).transpose()?;
-            }
-            (record, Some(timeline)) => {
-                timeline.draw(&record, &mut trace)?;
-                timeline.run.apply(record).with_context(|| reader.place())?;
-            }
-            (_, None) => unreachable!("the reader yields a header first"),
-        }
+    for index in 0.. {
+        let mut timeline = Timeline { index, drawn_to: BTreeMap::new(), marks: BTreeMap::new() };
+        let run = runs.next_run_with(|entry| {
+            entry.record.map_or(Ok(()), |record| timeline.draw(entry.run, record, &mut trace))
+        })?;
+        let Some(run) = run else { break };
+        timeline.finish(&run, &mut trace)?;
     }
-    current.map(|ended| ended.finish(&mut trace)).transpose()?;
     Ok(trace.out.write_all(b"\n]}\n")?)
 }
 
@@ -88,20 +83,24 @@ fn rate(at: Millis, role: &Role, calls_a_second: u64) -> Value {
 }
 
 struct Timeline {
-    run: Run,
     index: usize,
+    marks: BTreeMap<SandboxId, Vec<PhaseMark>>,
     /// Up to when each role's counter is drawn. It still has to fall to zero there.
     drawn_to: BTreeMap<(SandboxId, Role), Millis>,
 }
 
 impl Timeline {
-    fn new(run: Run, index: usize) -> Self {
-        Self { run, index, drawn_to: BTreeMap::new() }
+    fn marks_of(&self, sandbox: SandboxId) -> &[PhaseMark] {
+        self.marks.get(&sandbox).map_or(&[], Vec::as_slice)
     }
 
-    fn draw(&mut self, record: &Record, trace: &mut Trace) -> Result<()> {
+    fn draw(&mut self, run: &Run, record: &Record, trace: &mut Trace) -> Result<()> {
         let (sandbox, track, event) = match record {
-            Record::Tick(tick) => return self.draw_rates(tick, trace),
+            Record::Tick(tick) => return self.draw_rates(run, tick, trace),
+            Record::Phase(mark) => {
+                self.marks.entry(mark.sandbox).or_default().push(mark.clone());
+                return Ok(());
+            }
             Record::Task(task) if !matches!(task.change, TaskChange::Born | TaskChange::Exit) => {
                 let args = json!({"tid": task.tid, "pid": task.pid, "command": task.command});
                 let name = format!("{} {}", task.change, task.name);
@@ -123,13 +122,17 @@ impl Timeline {
 
     /// Spreads each count over the part of the tick in which its phase and step held, since a whole
     /// run may be shorter than a tick.
-    fn draw_rates(&mut self, tick: &Tick, trace: &mut Trace) -> Result<()> {
+    fn draw_rates(&mut self, run: &Run, tick: &Tick, trace: &mut Trace) -> Result<()> {
         let mut calls = BTreeMap::<_, u64>::new();
         for (id, count) in &tick.counts {
-            let row = self.run.sightings().get(id.0 as usize).map(|seen| &seen.row);
+            let row = run.row(*id).map(|seen| &seen.row);
             let on_host = row.filter(|row| row.outcome != Outcome::Intercepted);
             if let Some(row) = on_host.filter(|row| row.surface == Surface::Syscall) {
-                let key = (row.sandbox, &row.role, window(&self.run, row, tick.at));
+                let key = (
+                    row.sandbox,
+                    &row.role,
+                    window(self.marks_of(row.sandbox), row, run.elapsed, tick.at),
+                );
                 let total = calls.entry(key).or_default();
                 *total = total.saturating_add(*count);
             }
@@ -148,13 +151,11 @@ impl Timeline {
         Ok(())
     }
 
-    fn finish(mut self, trace: &mut Trace) -> Result<()> {
-        self.run.close();
+    fn finish(self, run: &Run, trace: &mut Trace) -> Result<()> {
         for ((sandbox, role), &drawn_to) in &self.drawn_to {
             trace.emit((self.index, *sandbox), rate(drawn_to, role, 0))?;
         }
-        let end = self.run.elapsed;
-        let run = &self.run;
+        let end = run.elapsed;
         let mut sandboxes: BTreeSet<_> = run.rows().map(|(row, _)| row.sandbox).collect();
         sandboxes.extend(run.sandboxes.keys());
         if sandboxes.is_empty() {
@@ -162,18 +163,24 @@ impl Timeline {
         }
         for id in sandboxes {
             let process = (self.index, id);
-            let subject = run.sandboxes.get(&id).map(|sandbox| format!("{} {id}", sandbox.runtime));
+            let subject = run.sandboxes.get(&id).map(|sandbox| match &sandbox.name {
+                Some(name) => format!("{} {id} ({name})", sandbox.runtime),
+                None => format!("{} {id}", sandbox.runtime),
+            });
             let subject = subject.unwrap_or_else(|| run.header.target.to_string());
             let name = format!("{subject}, run {}", run.header.run);
             trace.emit(
                 process,
                 json!({"ph": "M", "name": "process_name", "args": {"name": name}}),
             )?;
-            let marks: Vec<_> = run.phases.iter().filter(|mark| mark.sandbox == id).collect();
-            for (track, event) in spans(&marks, end) {
+            let life = run.sandboxes.get(&id).map(|sandbox| (sandbox.started, sandbox.ended));
+            let (started, ended) = life.unwrap_or_default();
+            for (track, event) in
+                spans(self.marks_of(id), started.unwrap_or_default(), ended.unwrap_or(end))
+            {
                 trace.emit_on(process, track, event)?;
             }
-            for gap in run.gaps() {
+            for gap in run.gaps().filter(|gap| gap.sandbox.is_none_or(|sandbox| sandbox == id)) {
                 let event = span(&format!("INCOMPLETE: {}", describe::gap(gap)), Millis(0), end);
                 trace.emit_on(process, "gaps", event)?;
             }
@@ -182,16 +189,16 @@ impl Timeline {
     }
 }
 
-/// When, between the run's last tick and `now`, the row's sandbox was in its phase and step.
-fn window(run: &Run, row: &Row, now: Millis) -> (Millis, Millis) {
+/// When, between the `last_tick` and `now`, the row's sandbox was in its phase and step.
+fn window(marks: &[PhaseMark], row: &Row, last_tick: Millis, now: Millis) -> (Millis, Millis) {
     let mut to = now;
-    for mark in run.phases.iter().rev().filter(|mark| mark.sandbox == row.sandbox) {
+    for mark in marks.iter().rev() {
         if (mark.phase, &mark.step) == (row.phase, &row.step) {
-            return (mark.at.max(run.elapsed), to);
+            return (mark.at.max(last_tick), to);
         }
         to = mark.at.min(now);
     }
-    (run.elapsed, to)
+    (last_tick, to)
 }
 
 fn span(name: &str, from: Millis, to: Millis) -> Value {
@@ -199,13 +206,13 @@ fn span(name: &str, from: Millis, to: Millis) -> Value {
 }
 
 /// The phases and steps of one sandbox, each with its track.
-fn spans(marks: &[&PhaseMark], end: Millis) -> Vec<(&'static str, Value)> {
+fn spans(marks: &[PhaseMark], start: Millis, end: Millis) -> Vec<(&'static str, Value)> {
     let Some(first) = marks.first() else {
-        return vec![("phases", span(Phase::Workload.into(), Millis(0), end))];
+        return vec![("phases", span(Phase::Workload.into(), start, end))];
     };
     let mut phases: Vec<_> = marks.iter().map(|mark| (mark.at, mark.phase)).collect();
     if first.phase != Phase::Setup {
-        phases.insert(0, (Millis(0), Phase::Setup));
+        phases.insert(0, (start, Phase::Setup));
     }
     phases.dedup_by_key(|(_, phase)| *phase);
     let mut spans = Vec::new();

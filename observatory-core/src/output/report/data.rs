@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 use super::{Column, Selection, escape::csv_cell, format::join, selection::group};
 use crate::{
     analysis::primitive,
-    files::recording::FORMAT,
     footprint::{Footprint, Run, Sighting},
     model::{Outcome, Row, RunId},
 };
+
+/// The version of the JSON document, which is not that of the recording.
+const FORMAT: u32 = 1;
 
 /// A chosen row, with the number of runs in which its item appeared.
 type Counted<'a> = (&'a Run, &'a Sighting, usize);

@@ -57,7 +57,7 @@ fn headline(footprint: &Footprint) -> String {
         some_of(footprint.runs().filter_map(fact).collect::<BTreeSet<_>>(), 3)
     };
     let runs = footprint.runs().len();
-    let sandboxes = footprint.runs().map(|run| run.sandboxes.len()).max().unwrap_or(0);
+    let sandboxes = footprint.runs().map(Run::sandbox_count).max().unwrap_or(0);
     let elapsed = footprint.runs().map(|run| run.elapsed.0).fold(0, u64::saturating_add);
     let facts = [
         describe::subject(footprint),

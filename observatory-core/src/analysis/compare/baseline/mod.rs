@@ -8,7 +8,6 @@ mod update;
 mod words;
 
 use std::{
-    fs::File,
     io::{Cursor, Read},
     path::Path,
 };
@@ -41,10 +40,10 @@ impl Baseline {
     /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
     /// once, since it may be a pipe from `git show`.
     pub fn open(path: &Path) -> Result<Self> {
-        let origin = path.display().to_string();
+        let origin = input::name(path).to_string();
         let cannot_read = || format!("cannot read {origin}");
-        let file = File::open(path)
-            .with_context(|| format!("cannot read {origin} (`check --update` makes a baseline)"))?;
+        let file = input::open(path)
+            .context("there is no baseline to read (`check --update` makes one)")?;
         let size = file.metadata().with_context(cannot_read)?.len();
         let mut start = Vec::new();
         (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).with_context(cannot_read)?;

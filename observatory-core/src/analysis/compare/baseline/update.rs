@@ -2,13 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, Permissions},
-    io::Write,
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::Path,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::{
     Baseline, Source,
@@ -23,7 +20,10 @@ use crate::{
         inventory::Inventory,
         item::{Item, Kind, Value},
     },
-    files::recording::create_private,
+    files::{
+        self,
+        output::{self, Access},
+    },
     footprint::Footprint,
     model::Surface,
     output::report::{describe, format::join},
@@ -43,8 +43,9 @@ pub struct Updated {
 
 /// With `keep`, what the old file accepts stays, even if the footprint lacks it.
 pub fn update(path: &Path, footprint: &Footprint, scope: &Scope, keep: bool) -> Result<Updated> {
-    let shown = path.display();
-    let old = match path.exists().then(|| Baseline::open(path)).transpose()? {
+    let shown = files::printable(path);
+    let exists = path.exists() && !files::is_standard_stream(path);
+    let old = match exists.then(|| Baseline::open(path)).transpose()? {
         None => TextFile::default(),
         Some(Baseline(Source::Text(file))) => *file,
         Some(Baseline(Source::Recording(_))) => bail!(
@@ -52,7 +53,7 @@ pub fn update(path: &Path, footprint: &Footprint, scope: &Scope, keep: bool) -> 
         ),
     };
     let (text, updated) = rewrite(&old, footprint, scope, keep)?;
-    replace(path, &text).with_context(|| format!("cannot write {shown}"))?;
+    output::replace(path, Access::Shared, text.as_bytes())?;
     Ok(updated)
 }
 
@@ -177,23 +178,4 @@ fn lay_out(blocks: impl Iterator<Item = Block>, old: &TextFile) -> String {
         gone.map(|line| with_comments(format!("# gone: {}", words::join(&line.words)), &[line]));
     parts.push(join(gone.chain(old.below.iter().cloned()), "\n"));
     join(parts.iter().filter(|part| !part.is_empty()), "\n\n") + "\n"
-}
-
-/// Writes the file whole or not at all, with the owner and mode that it had.
-fn replace(path: &Path, text: &str) -> Result<()> {
-    if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
-        let mut file = create_private(path)?;
-        if file.metadata()?.is_file() {
-            file.set_permissions(Permissions::from_mode(0o644))?;
-        }
-        return Ok(file.write_all(text.as_bytes())?);
-    }
-    let metadata = fs::metadata(path)?;
-    let mut successor = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    successor.write_all(text.as_bytes())?;
-    successor.as_file().set_permissions(metadata.permissions())?;
-    // Only root may give a file away, and only root needs to.
-    let _ = fchown(successor.as_file(), Some(metadata.uid()), Some(metadata.gid()));
-    successor.persist(path)?;
-    Ok(())
 }

@@ -1,0 +1,27 @@
+//! What can be told of a line without parsing it, if it is spelt as the recorder spells it.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use crate::model::SandboxId;
+
+/// The kind of record: `tick`, for `{"tick":{…}}`.
+pub fn kind(line: &[u8]) -> Option<&[u8]> {
+    let rest = line.strip_prefix(b"{\"")?;
+    let (kind, rest) = rest.split_at(rest.iter().position(|&byte| byte == b'"')?);
+    (rest.starts_with(b"\":{\"") && rest.ends_with(b"}}")).then_some(kind)
+}
+
+/// The sandbox of a kind of record that comes in great numbers.
+pub fn sandbox(line: &[u8]) -> Option<SandboxId> {
+    // Inside a string, these quotes would be escaped.
+    const KEY: &str = "\"sandbox\":";
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(KEY));
+    if !matches!(kind(line)?, b"row" | b"task" | b"phase" | b"refusal" | b"confinement") {
+        return None;
+    }
+    let value = &line[FINDER.find(line)? + KEY.len()..];
+    let digits = value.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    str::from_utf8(&value[..digits]).ok()?.parse().ok().map(SandboxId)
+}
