@@ -26,6 +26,7 @@ mod surfaces;
 mod targets;
 mod trace;
 mod tui;
+mod verdicts;
 mod vms;
 
 use std::process::ExitCode;
@@ -39,6 +40,6 @@ macro_rules! areas {
 fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, faults, surfaces, kfuncs, targets, trace, run, primitives,
-        vms, ceiling, export, show, compare, tui, advisories, study, leaks, released
+        vms, ceiling, export, show, compare, tui, advisories, study, leaks, released, verdicts
     ]
 }

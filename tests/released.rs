@@ -27,7 +27,15 @@ const FIXTURES: &[(&str, &[u8])] = embedded![
 ];
 
 /// Results that the release got wrong: the command, and a JSON pointer to the part that differs.
-const CORRECTED: &[(&str, &str)] = &[];
+const CORRECTED: &[(&str, &str)] = &[
+    // The container's filter was taken for the microVM's, whose threads have none.
+    (
+        "merge format-1.obs firecracker.obs.zst -o both.obs && show both.obs --format json",
+        "/exposure",
+    ),
+    // The calls of the container with no filter were dropped, since the others had one.
+    ("export three-containers.obs.zst --to seccompiler", "/init/filter"),
+];
 
 #[derive(Deserialize)]
 struct Snapshot {

@@ -4,11 +4,10 @@ pub use observatory_capture::{
     interrupt,
     kernel::{collect, kallsyms, kfunc},
     rules,
-    run::{leak, ledger, runtime, scenario},
+    run::{leak, ledger, scenario},
     session, targets as target,
 };
 pub use observatory_core::{
-    analysis::{catalog, compare, seccomp},
     files::{input, recording},
     footprint, model,
     model::{names, text},
@@ -18,4 +17,40 @@ pub use observatory_core::{
 pub mod primitive {
     pub use observatory_capture::run::modules::needs_host_module;
     pub use observatory_core::analysis::primitive::*;
+}
+
+pub mod catalog {
+    pub use observatory_core::{analysis::catalog::*, output::advisories as wording};
+
+    #[deprecated(note = "renamed to `AdvisoryStatus`")]
+    pub type Standing = AdvisoryStatus;
+}
+
+pub mod compare {
+    pub use observatory_core::{
+        analysis::compare::*,
+        output::comparison::{Line, Section},
+    };
+}
+
+pub mod runtime {
+    pub use observatory_capture::run::runtime::*;
+
+    #[deprecated(note = "renamed to `Unavailable`")]
+    pub type Lack = Unavailable;
+    #[deprecated(note = "renamed to `RunDir`")]
+    pub type Site = RunDir;
+}
+
+pub mod seccomp {
+    pub use observatory_core::analysis::seccomp::*;
+
+    #[deprecated(note = "renamed to `SyscallRule`")]
+    pub type Rule = SyscallRule;
+}
+
+/// Re-exported by [`crate::tui`], where it was released.
+pub(crate) mod tui_names {
+    #[deprecated(note = "renamed to `LiveRuns`")]
+    pub type Wall = crate::tui::LiveRuns;
 }

@@ -12,7 +12,7 @@ use nix::{
 use observatory::{
     footprint::Footprint,
     model::{GapKind, Phase},
-    runtime::{self, Hooks, Plan, Runtime, Site},
+    runtime::{self, Hooks, Plan, RunDir, Runtime},
     scenario::Scenario,
     session::{Options, Session},
 };
@@ -94,7 +94,7 @@ struct Killer {
 }
 
 impl Hooks for Killer {
-    fn edit_spec(&mut self, spec: &mut Value, _: &Site) -> anyhow::Result<()> {
+    fn edit_spec(&mut self, spec: &mut Value, _: &RunDir) -> anyhow::Result<()> {
         if self.phase == Phase::Setup {
             // The runtime runs this itself, once the container exists.
             spec["hooks"] =

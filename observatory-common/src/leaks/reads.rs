@@ -12,9 +12,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{MAX_VALUES, digest};
+use super::MAX_VALUES;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// FNV-1a, which reads the same in every release. It tells values apart and hides nothing.
+pub(super) fn digest(bytes: &[u8]) -> String {
+    let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("#{:016x}", bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix))
+}
 
 fn bytes(path: impl AsRef<Path>) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -2,5 +2,8 @@
 
 pub mod catalog;
 pub mod compare;
+pub mod coverage;
+pub mod item;
 pub mod primitive;
+pub mod sandbox;
 pub mod seccomp;

@@ -1,9 +1,14 @@
 //! What a recording lacks: events that were lost, and things that could not be observed at all.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Phase, Role, SandboxId, Surface, vocabulary};
-use crate::model::text::Text;
+use crate::model::{
+    phrase::{join, number},
+    text::Text,
+};
 
 vocabulary! {
     /// A way to lose something.
@@ -59,27 +64,22 @@ impl Gap {
             count: None,
         }
     }
+}
 
-    /// Whether rows of this surface, phase and role may be missing or wrong. `None` asks about all.
-    pub fn spoils_rows(
-        &self,
-        surface: Option<Surface>,
-        phase: Option<Phase>,
-        role: Option<&Role>,
-    ) -> bool {
-        fn meet<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
-            a.is_none() || b.is_none() || a == b
+/// Its reason, with its size and what it touches.
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts = [
+            self.count.map(|count| format!("count {}", number(count))),
+            self.sandbox.map(|sandbox| format!("sandbox {sandbox}")),
+            self.surface.map(|surface| format!("surface {surface}")),
+            self.phase.map(|phase| format!("phase {phase}")),
+            self.role.as_ref().map(|role| format!("role {role}")),
+        ];
+        match join(facts.into_iter().flatten(), ", ").as_str() {
+            "" => self.why.fmt(f),
+            facts => write!(f, "{} ({facts})", self.why),
         }
-        self.kind != GapKind::LostEvents
-            && meet(self.surface, surface)
-            && meet(self.phase, phase)
-            && meet(self.role.as_ref(), role)
-    }
-
-    /// Whether filters and privileges may be missing or stale.
-    pub fn spoils_confinement(&self) -> bool {
-        use GapKind::{CutFile, Failed, LostEvents, LostTasks};
-        matches!(self.kind, LostEvents | LostTasks | CutFile | Failed)
     }
 }
 
@@ -91,4 +91,12 @@ pub struct Unobserved {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<Text>,
     pub why: Text,
+}
+
+/// Analysis depends on these parts, so their spelling belongs to the format.
+impl Unobserved {
+    /// The part of [`Surface::Path`] that is missing where paths are read from descriptors.
+    pub const FAILED_OPENS: &str = "failed opens, and opens through io_uring";
+    /// The part of [`Surface::Capability`] that is missing where only capability sets are seen.
+    pub const DENIALS_BY_LSMS: &str = "denials by LSMs";
 }

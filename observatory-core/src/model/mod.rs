@@ -6,6 +6,8 @@ mod event;
 mod gap;
 mod guest;
 pub mod names;
+mod pattern;
+pub(crate) mod phrase;
 mod row;
 mod sandbox;
 mod setting;
@@ -15,6 +17,7 @@ pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileg
 pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
 pub use gap::{Gap, GapKind, Unobserved};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
+pub use pattern::Pattern;
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};
 pub use sandbox::{PhaseSource, RoleTraits, Sandbox};
 pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId};

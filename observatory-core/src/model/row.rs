@@ -30,7 +30,8 @@ impl fmt::Display for SandboxId {
 pub struct Role(pub Text);
 
 impl Role {
-    /// Whether this is the untrusted code itself, as opposed to a part of the runtime.
+    /// Whether it is named `guest`. Any program may be, so this does not tell what the role is:
+    /// ask its sandbox for its traits.
     pub fn is_guest(&self) -> bool {
         self.0 == "guest"
     }
@@ -84,6 +85,16 @@ vocabulary! {
         X86_64 = "x86_64",
         I386 = "i386",
         X32 = "x32",
+    }
+}
+
+impl Abi {
+    /// Whether it is its architecture's own convention, and not one kept for older programs.
+    pub fn is_native(self) -> bool {
+        match self {
+            Self::X86_64 => true,
+            Self::I386 | Self::X32 => false,
+        }
     }
 }
 
@@ -151,6 +162,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// The name of a path, or the role of a program, that there was no room to keep.
+    pub const OTHER: &str = "(other)";
+    /// The name of a syscall number that there was no room to keep.
+    pub const OTHER_SYSCALL: &str = "syscall_other";
+
     /// A successful, unfiltered workload event outside any sandbox; a base for struct updates.
     pub fn new(role: &str, surface: Surface, name: &str) -> Self {
         Self {

@@ -1,4 +1,6 @@
 //! Answers as people and other programs read them.
 
+pub mod advisories;
+pub mod comparison;
 pub mod export;
 pub mod report;

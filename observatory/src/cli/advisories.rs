@@ -5,10 +5,9 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 use observatory_capture::run::runtime::Settings;
 use observatory_core::{
-    analysis::catalog::{
-        Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv, wording,
-    },
+    analysis::catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv},
     model::text::Text,
+    output::advisories as wording,
 };
 use serde::Serialize;
 
@@ -123,5 +122,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn installed(engine: &Engine) -> Result<Subject> {
     let build = study::installed_build(engine.name.parse()?, &Settings::default())?;
-    Subject::parse(&build, Origin::Installed, engine)
+    Ok(Subject::parse(&build, Origin::Installed, engine)?)
 }

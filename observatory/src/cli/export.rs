@@ -14,7 +14,7 @@ use observatory_core::{
         output::{self, Access},
     },
     footprint::{Footprint, Runs},
-    output::export::{self, Options, Profile},
+    output::export::{self, Options, Profile, ProfileError},
 };
 
 use super::args::SandboxArgs;
@@ -71,7 +71,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn profile(args: &Args, make: fn(&Footprint, &Options) -> Result<Profile>) -> Result<String> {
+fn profile(
+    args: &Args,
+    make: fn(&Footprint, &Options) -> Result<Profile, ProfileError>,
+) -> Result<String> {
     let options = Options {
         roles: args.role.iter().map(|role| role.trim().into()).collect(),
         sandbox: None,

@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         wanted.map(|plan| attempt(plan, &args, progress)).collect()
     };
     let attempts = match args.tui {
-        true => tui::beside(|wall| attempt_all(&mut Progress::on_wall(wall)))?,
+        true => tui::beside(|live_runs| attempt_all(&mut Progress::on_screen(live_runs)))?,
         false => attempt_all(&mut Progress::on_stderr()),
     };
     // With nothing recorded, a table would only repeat the errors.

@@ -50,7 +50,7 @@ fn across_engines(figure: Figure, engines: &[&Entry]) -> Vec<Explanation> {
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for engine in engines {
         let measured = figure.number(engine).map(|number| (number, &engine.name));
-        classes.entry(engine.desk.isolation).or_default().extend(measured);
+        classes.entry(engine.assessment.isolation).or_default().extend(measured);
     }
     let spans: Vec<_> = classes
         .iter()

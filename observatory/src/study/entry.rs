@@ -7,11 +7,12 @@ use observatory_capture::run::runtime::Runtime;
 use observatory_core::{
     analysis::{
         catalog::{Assessment, Catalog, Day, Origin, Product, Subject},
+        coverage::Coverage,
         primitive,
         seccomp::{self, Filter},
     },
     footprint::Run,
-    model::{Gap, GapKind, Host, Leak, Phase, Primitive, Role, Surface, text::Text},
+    model::{GapKind, Host, Leak, Phase, Primitive, Role, Surface, text::Text},
     output::report::describe,
 };
 use serde::Serialize;
@@ -19,7 +20,7 @@ use strum::VariantArray;
 
 use super::{
     HEAVY, LEAKS, LIGHT, PRIMITIVES, SCENARIOS,
-    hardening::{Layer, LayerResult, is_exposed, restricts},
+    hardening::{Layer, LayerResult, restricts},
     measurement::{Measurement, trial_name},
 };
 
@@ -30,7 +31,7 @@ pub struct Entry {
     pub runtime: Runtime,
     /// If set, this is the installed engine under that profile, and not the product itself.
     pub product: Option<Product>,
-    /// The version that ran. `desk` judges a product by its pin instead.
+    /// The version that ran. `assessment` judges a product by its pin instead.
     pub version: Option<Text>,
     pub settings: Vec<Text>,
     pub host: Option<Host>,
@@ -43,7 +44,8 @@ pub struct Entry {
     pub primitives: Option<Vec<Primitive>>,
     pub leaks: Option<Vec<Leak>>,
     pub layers: Option<Vec<LayerResult>>,
-    pub desk: Assessment,
+    #[serde(rename = "desk")]
+    pub assessment: Assessment,
 }
 
 /// How many distinct syscalls reached the host kernel.
@@ -69,7 +71,7 @@ impl Entry {
     pub fn new(measurement: &Measurement, catalog: &Catalog, as_of: Day) -> Result<Self> {
         let manifest = &measurement.manifest;
         let engine = catalog.engine(manifest.runtime.into())?;
-        let desk = match &manifest.product {
+        let assessment = match &manifest.product {
             Some(product) => Assessment::of_product(product, engine, as_of)?,
             None => {
                 let parse = |build| Subject::parse(build, Origin::Installed, engine).ok();
@@ -78,7 +80,8 @@ impl Entry {
         };
         let passed = |name| measurement.passed(name).ok();
         let run = |name| passed(name).map(|evidence| evidence.run);
-        let sandbox = measurement.runs.get(LIGHT).and_then(Run::sandbox);
+        let sandboxes =
+            || measurement.runs.get(LIGHT).into_iter().flat_map(|run| run.sandboxes.values());
         let tried = SCENARIOS.into_iter().filter(|name| *name == LIGHT || run(LIGHT).is_some());
         let failure = |name| Some(format!("{name}: {}", measurement.passed(name).err()?).into());
         let gaps = measurement.runs.iter().flat_map(|(name, run)| {
@@ -93,8 +96,8 @@ impl Entry {
             name: manifest.name().into(),
             runtime: manifest.runtime,
             product: manifest.product.clone(),
-            version: sandbox.and_then(|sandbox| sandbox.version.clone()),
-            settings: sandbox.map(|sandbox| sandbox.settings.clone()).unwrap_or_default(),
+            version: sandboxes().find_map(|sandbox| sandbox.version.clone()),
+            settings: sandboxes().flat_map(|sandbox| sandbox.settings.clone()).collect(),
             host: measurement.runs.values().next().map(|run| run.header.host.clone()),
             failures: tried.filter_map(failure).collect(),
             gaps: gaps.collect(),
@@ -104,7 +107,7 @@ impl Entry {
             primitives: run(PRIMITIVES).map(primitive::verdicts),
             leaks: run(LEAKS).map(|run| run.leaks.clone()).filter(|leaks| !leaks.is_empty()),
             layers,
-            desk,
+            assessment,
         })
     }
 }
@@ -119,28 +122,25 @@ impl Syscalls {
             });
             rows.map(|row| (&row.name, row.abi)).collect::<BTreeSet<_>>().len()
         };
-        let hides_names = |gap: &Gap| {
-            gap.kind != GapKind::LostDetail && gap.spoils_rows(Some(Surface::Syscall), None, None)
-        };
-        (!run.gaps().any(hides_names))
+        Coverage::of(run)
+            .has_all_syscall_names()
             .then(|| Self { workload: distinct(Some(Phase::Workload)), whole_run: distinct(None) })
     }
 }
 
 impl RoleFilter {
     fn all_of(run: &Run) -> Option<Vec<Self>> {
-        let exposed =
-            seccomp::roles([run]).into_iter().filter(|group| is_exposed(run, &group.role));
+        let exposed = seccomp::roles([run]).into_iter().filter(|group| group.traits.is_exposed());
         let all: Vec<_> = exposed
             .map(|group| Self {
                 threads: group.threads,
                 filtered: !matches!(group.filter, Filter::None)
-                    && group.ceiling().is_none_or(restricts),
+                    && group.ceiling().is_none_or(|ceiling| restricts(ceiling, group.native)),
                 allowed: group.used_of_open().map(|(_, open)| open),
                 used: group.used_of_open().map_or(group.used.len(), |(used, _)| used),
                 role: group.role,
             })
             .collect();
-        (!all.is_empty() && !run.gaps().any(Gap::spoils_confinement)).then_some(all)
+        (!all.is_empty() && Coverage::of(run).has_all_confinement()).then_some(all)
     }
 }

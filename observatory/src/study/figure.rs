@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use observatory_core::{
-    analysis::catalog::{Impact, Standing},
+    analysis::catalog::{AdvisoryStatus, Impact},
     model::{LeakVerdict, Primitive, PrimitiveVerdict, text::Text, vocabulary},
 };
 use serde::Serialize;
@@ -73,16 +73,20 @@ impl Value {
 impl Figure {
     /// `None` if it was not measured, which is never the same as 0.
     pub fn of(self, entry: &Entry) -> Option<Value> {
-        let desk = &entry.desk;
-        let downstream = desk.downstream.as_ref();
+        let assessment = &entry.assessment;
+        let downstream = assessment.downstream.as_ref();
         let primitives = |verdict| primitives(entry, |primitive| primitive.verdict == verdict);
-        let advisories = |wanted: fn(&Standing) -> bool| {
+        let advisories = |wanted: fn(&AdvisoryStatus) -> bool| {
             Value::counting(
-                desk.advisories.iter().filter(|it| wanted(it)).map(|it| it.advisory.id.clone()),
+                assessment
+                    .advisories
+                    .iter()
+                    .filter(|it| wanted(it))
+                    .map(|it| it.advisory.id.clone()),
             )
         };
         // An engine that nobody has looked at has no count of faults, open or closed.
-        let examined = |value| (!desk.unmeasured).then_some(value);
+        let examined = |value| (!assessment.unmeasured).then_some(value);
         match self {
             Self::WorkloadSyscalls => entry.heavy.map(|heavy| Value::plain(heavy.workload)),
             Self::UnfilteredRoles => {
@@ -105,7 +109,7 @@ impl Figure {
             Self::StackingLayers => layers(entry, LayerVerdict::Stacks),
             Self::BreakingLayers => layers(entry, LayerVerdict::Breaks),
             Self::UntestableLayers => layers(entry, LayerVerdict::Untestable),
-            Self::AdvisoriesEver => Some(Value::plain(desk.advisories.len())),
+            Self::AdvisoriesEver => Some(Value::plain(assessment.advisories.len())),
             Self::RecentAdvisories => examined(advisories(|it| it.in_history)),
             Self::RecentEscapes => examined(advisories(|it| it.in_history && may_escape(it))),
             Self::OpenAdvisories => downstream.and(examined(advisories(|it| it.open))),
@@ -120,9 +124,9 @@ impl Figure {
             }
             Self::VersionAgeDays => downstream?.age_days.map(Value::plain),
             Self::ReleasesBehind => Some(Value::plain(downstream?.releases_behind)),
-            Self::UpstreamLagDays => desk.upstream.median_lag_days.map(Value::plain),
-            Self::ContinuousFuzzer => Some(Value::counting(desk.fuzzing.continuous.clone())),
-            Self::FuzzHarnesses => Some(Value::plain(desk.fuzzing.harnesses.is_some())),
+            Self::UpstreamLagDays => assessment.upstream.median_lag_days.map(Value::plain),
+            Self::ContinuousFuzzer => Some(Value::counting(assessment.fuzzing.continuous.clone())),
+            Self::FuzzHarnesses => Some(Value::plain(assessment.fuzzing.harnesses.is_some())),
         }
     }
 
@@ -136,8 +140,8 @@ impl Figure {
     }
 }
 
-fn may_escape(standing: &Standing) -> bool {
-    matches!(standing.advisory.class, Impact::Escape | Impact::Unclassified)
+fn may_escape(status: &AdvisoryStatus) -> bool {
+    matches!(status.advisory.class, Impact::Escape | Impact::Unclassified)
 }
 
 /// With a verdict unknown, every count could be too low.

@@ -2,9 +2,12 @@
 
 use observatory_capture::run::runtime::Runtime;
 use observatory_core::{
-    analysis::catalog::wording,
+    self,
     model::text::Text,
-    output::report::format::{join, plural},
+    output::{
+        advisories as wording,
+        report::format::{join, plural},
+    },
 };
 use serde::Serialize;
 
@@ -105,23 +108,23 @@ fn of_layers(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
 }
 
 fn of_the_catalog(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
-    let desk = &entry.desk;
-    if desk.unmeasured {
+    let assessment = &entry.assessment;
+    if assessment.unmeasured {
         let what = format!(
             "{} has no advisory and no public fuzzer. It is unmeasured, not safe.",
-            desk.engine
+            assessment.engine
         );
         note(Axis::History, what, "Confine its process as if the guest were already in it.");
-    } else if desk.fuzzing.continuous.is_none() {
-        let what = format!("Nobody is known to fuzz {} continuously in public.", desk.engine);
+    } else if assessment.fuzzing.continuous.is_none() {
+        let what = format!("Nobody is known to fuzz {} continuously in public.", assessment.engine);
         note(Axis::Fuzzing, what, "Read its short list of advisories with that in mind.");
     }
     if let Some((downstream, ids)) =
-        desk.downstream.as_ref().zip(named(Figure::OpenAdvisories, entry))
+        assessment.downstream.as_ref().zip(named(Figure::OpenAdvisories, entry))
     {
         let (subject, open, age) =
-            (wording::subject(desk), wording::open(desk), wording::age(desk));
-        let unfixed = desk.open().filter(|standing| standing.fix.is_none()).count();
+            (wording::subject(assessment), wording::open(assessment), wording::age(assessment));
+        let unfixed = assessment.open().filter(|standing| standing.fix.is_none()).count();
         let remedy = [
             downstream
                 .latest

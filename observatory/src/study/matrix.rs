@@ -55,15 +55,15 @@ pub struct Rules(pub BTreeMap<Question, QuestionRules>);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct QuestionRules {
-    pub fails: Vec<Rule>,
-    pub unmeasured: Vec<Rule>,
-    pub caveats: Vec<Rule>,
+    pub fails: Vec<Criterion>,
+    pub unmeasured: Vec<Criterion>,
+    pub caveats: Vec<Criterion>,
 }
 
 /// Comparisons that must all hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Rule {
+pub struct Criterion {
     written: Text,
     comparisons: Vec<Comparison>,
 }
@@ -85,7 +85,7 @@ pub struct Cell {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Reason {
-    pub rule: Rule,
+    pub rule: Criterion,
     /// `None` for a figure that was not measured.
     pub evidence: BTreeMap<Figure, Option<Value>>,
 }
@@ -113,7 +113,7 @@ impl Rules {
 
 impl QuestionRules {
     fn cell(&self, figures: &Figures) -> Cell {
-        let those = |rules: &[Rule], outcome: Option<bool>| -> Vec<Reason> {
+        let those = |rules: &[Criterion], outcome: Option<bool>| -> Vec<Reason> {
             let chosen = rules.iter().filter(|rule| rule.holds(figures) == outcome);
             chosen.map(|rule| rule.reason(figures)).collect()
         };
@@ -130,7 +130,7 @@ impl QuestionRules {
     }
 }
 
-impl Rule {
+impl Criterion {
     /// `None` if it turns on a figure that was not measured.
     fn holds(&self, figures: &Figures) -> Option<bool> {
         let outcomes = self.comparisons.iter().map(|Comparison { figure, accepts, limit }| {
@@ -149,7 +149,7 @@ impl Rule {
     }
 }
 
-impl TryFrom<String> for Rule {
+impl TryFrom<String> for Criterion {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -159,13 +159,13 @@ impl TryFrom<String> for Rule {
     }
 }
 
-impl From<Rule> for String {
-    fn from(rule: Rule) -> Self {
+impl From<Criterion> for String {
+    fn from(rule: Criterion) -> Self {
         rule.to_string()
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for Criterion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.written.fmt(f)
     }
@@ -235,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_bad_rule_says_how_to_mend_it() {
-        let error = |text: &str| Rule::try_from(text.to_owned()).unwrap_err();
+        let error = |text: &str| Criterion::try_from(text.to_owned()).unwrap_err();
         assert!(error("leeks > 0").contains("try `leaks`"));
         assert!(error("leaks = 0").contains("like `leaks > 0`"));
         assert!(error("leaks > 0 or leaks < 0").contains("no comparison"));

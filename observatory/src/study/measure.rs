@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use observatory_capture::{
     interrupt,
     run::{
-        runtime::{self, Engine, Hooks, Plan, Profile, Runtime, Settings, Site},
+        runtime::{self, Engine, Hooks, Plan, Profile, RunDir, Runtime, Settings},
         scenario::Scenario,
     },
     session::{Options, Session},
@@ -24,7 +24,7 @@ use strum::VariantArray;
 
 use super::{
     HEAVY, LIGHT, SCENARIOS,
-    hardening::{self, Coverage, Layer, Trial},
+    hardening::{self, HeldRoles, Layer, Trial},
     measurement::{
         Attempt, FORMAT, Manifest, Measurement, is_plain_name, recording_path, trial_name,
     },
@@ -180,7 +180,7 @@ impl Bench<'_> {
         let mut options = Options { output, ..Options::default() };
         // The report reads only syscalls, and LSM hooks take seconds to attach and detach.
         options.scope.surfaces = Some(BTreeSet::new());
-        let mut watcher = Watcher { trial, pids_limited: Coverage::new() };
+        let mut watcher = Watcher { trial, pids_limited: HeldRoles::new() };
         let finished = runtime::run(&plan, options, &mut watcher);
         if let Some(signal) = interrupt::received() {
             bail!(
@@ -202,16 +202,16 @@ impl Bench<'_> {
 /// Adds the layer on trial, and looks at the sandbox while it lives.
 struct Watcher {
     trial: Option<Trial>,
-    pids_limited: Coverage,
+    pids_limited: HeldRoles,
 }
 
 impl Hooks for Watcher {
-    fn edit_spec(&mut self, spec: &mut Value, site: &Site) -> Result<()> {
-        self.trial.map_or(Ok(()), |trial| trial.edit_spec(spec, site))
+    fn edit_spec(&mut self, spec: &mut Value, run_dir: &RunDir) -> Result<()> {
+        self.trial.map_or(Ok(()), |trial| trial.edit_spec(spec, run_dir))
     }
 
-    fn wrap(&mut self, mut command: Command, site: &Site) -> Result<Command> {
-        self.trial.map_or(Ok(()), |trial| trial.wrap(&mut command, site))?;
+    fn wrap(&mut self, mut command: Command, run_dir: &RunDir) -> Result<Command> {
+        self.trial.map_or(Ok(()), |trial| trial.wrap(&mut command, run_dir))?;
         Ok(command)
     }
 

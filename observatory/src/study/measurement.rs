@@ -19,7 +19,7 @@ use observatory_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::hardening::{Coverage, Evidence, Layer};
+use super::hardening::{Evidence, HeldRoles, Layer};
 
 const MANIFEST: &str = "measurement.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
@@ -43,7 +43,7 @@ pub struct Manifest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Attempt {
-    Recorded { pids_limited: Coverage },
+    Recorded { pids_limited: HeldRoles },
     NotRun { why: Text },
 }
 

@@ -1,19 +1,17 @@
 //! The state of the live and replayed screens, and what each action does to it.
 
-use std::{collections::HashMap, ops::ControlFlow, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use observatory_core::model::{Row, Surface, text::Text};
-use ratatui::{buffer::Buffer, style::Style, text::Line};
+use ratatui::style::Style;
 
 use super::{
-    Feed, Output, Replay, chrome,
+    Feed, Output, Replay,
     keys::{Action, Edit, Motion, Seek},
-    layout,
     list::{Cursor, Filter, Order},
     page::Scroll,
     pane::Pane,
-    screen::Screen,
     theme,
     trace::Trace,
     views::{Lens, Panels, Subject, View},
@@ -243,8 +241,9 @@ impl<'a> App<'a> {
     }
 }
 
-impl Screen for App<'_> {
-    fn refresh(&mut self, passed: Duration) -> Result<bool> {
+impl App<'_> {
+    /// Takes in what happened during `passed`, and says whether there is anything new to draw.
+    pub fn catch_up(&mut self, passed: Duration) -> Result<bool> {
         self.undrawn += passed;
         let mut moving = matches!(self.overlay, Some((Overlay::Trace(_) | Overlay::Output(_), _)));
         if let Some((Overlay::Trace(trace), _)) = &mut self.overlay {
@@ -267,25 +266,16 @@ impl Screen for App<'_> {
         Ok(changed || (moving && self.undrawn >= CLOCK_STEP))
     }
 
-    fn is_typing(&self) -> bool {
-        self.filter.typing
-    }
-
-    fn act(&mut self, action: Action) -> ControlFlow<()> {
+    /// A failure becomes the message in the status line.
+    pub fn respond(&mut self, action: Action) {
         self.message = None;
         if let Err(error) = self.perform(action) {
             self.message = Some((format!("{error:#}").into(), theme::ALARM));
         }
-        ControlFlow::Continue(())
     }
 
-    fn draw(&mut self, buffer: &mut Buffer) {
+    pub fn mark_drawn(&mut self) {
         self.undrawn = Duration::ZERO;
-        layout::draw(self, buffer);
-    }
-
-    fn essence(&self) -> Line<'static> {
-        chrome::completeness(&self.panes).into()
     }
 }
 

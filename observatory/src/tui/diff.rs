@@ -3,7 +3,10 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use observatory_core::analysis::compare::{self, Certainty, Comparison, Sign, Verdict};
+use observatory_core::{
+    analysis::compare::{Certainty, Comparison, Sign, Verdict},
+    output::comparison,
+};
 use ratatui::{
     buffer::Buffer,
     layout::{
@@ -83,8 +86,8 @@ impl<'a> Diff<'a> {
     }
 }
 
-fn entry(heading: &str, line: &compare::Line) -> Entry<String> {
-    let compare::Line { sign, item, note, certainty } = line;
+fn entry(heading: &str, line: &comparison::Line) -> Entry<String> {
+    let comparison::Line { sign, item, note, certainty } = line;
     let style = match (certainty, sign) {
         (Certainty::Stable, Sign::Added) => theme::NEW,
         (Certainty::Stable, Sign::Removed) => theme::GOOD,

@@ -3,12 +3,10 @@
 use std::{cell::Cell, collections::HashMap};
 
 use observatory_core::{
-    footprint::{Latency, Run, Sighting},
-    model::{Abi, Millis, Outcome, Phase, Role, Row, Surface, text::Text},
+    analysis::item,
+    footprint::{Latency, RowStats, Run},
+    model::{Millis, Outcome, Phase, Row},
 };
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Key(Role, Surface, Text, Option<Abi>, Option<Text>);
 
 /// Names an item within its run. Ids count up in the order in which items appear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +15,7 @@ pub struct ItemId(usize);
 /// Which rows make each item. Rows are only ever added to a run, so each is looked at once.
 #[derive(Default)]
 pub struct Index {
-    ids: HashMap<Key, usize>,
+    ids: HashMap<item::Item, usize>,
     groups: Vec<Group>,
     rows: usize,
 }
@@ -48,10 +46,9 @@ pub enum Since {
 
 impl Index {
     pub fn catch_up(&mut self, run: &Run) {
-        for (index, Sighting { row, .. }) in run.sightings().iter().enumerate().skip(self.rows) {
-            let Row { role, surface, name, abi, detail, .. } = row.clone();
+        for (index, RowStats { row, .. }) in run.sightings().iter().enumerate().skip(self.rows) {
             let next = self.groups.len();
-            let id = *self.ids.entry(Key(role, surface, name, abi, detail)).or_insert(next);
+            let id = *self.ids.entry(item::Item::of(row).in_any_phase()).or_insert(next);
             self.groups.resize_with(next.max(id + 1), Group::default);
             self.groups[id].members.push(index);
         }
@@ -84,9 +81,9 @@ pub struct Item<'a> {
     /// One of its rows, for the role, surface, name, ABI and detail that they share.
     pub row: &'a Row,
     /// The sighting that made it new, if it is new.
-    pub novelty: Option<&'a Sighting>,
+    pub novelty: Option<&'a RowStats>,
     group: &'a Group,
-    all: &'a [Sighting],
+    all: &'a [RowStats],
     phase: Option<Phase>,
 }
 
@@ -98,7 +95,7 @@ impl<'a> Item<'a> {
         })
     }
 
-    pub fn sightings(&self) -> impl Iterator<Item = &'a Sighting> {
+    pub fn sightings(&self) -> impl Iterator<Item = &'a RowStats> {
         self.indices().map(|index| &self.all[index])
     }
 
@@ -124,7 +121,7 @@ impl<'a> Item<'a> {
 
     /// A first refusal is news, and so is a first call that gets through, whatever came before of
     /// the other kind. An intercepted call never touches the host, so it is neither.
-    fn find_novelty(&self, since: Since) -> Option<&'a Sighting> {
+    fn find_novelty(&self, since: Since) -> Option<&'a RowStats> {
         let is_old = |index: usize| match since {
             Since::Nothing => true,
             Since::Setup => self.all[index].row.phase == Phase::Setup,
@@ -147,6 +144,6 @@ impl<'a> Item<'a> {
     }
 }
 
-fn happened(seen: &Sighting) -> bool {
+fn happened(seen: &RowStats) -> bool {
     seen.count > 0 || seen.in_flight > 0
 }

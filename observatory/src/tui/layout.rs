@@ -12,24 +12,55 @@
 //!  keys
 //! ```
 
-use std::ops::Range;
+use std::{
+    ops::{ControlFlow, Range},
+    time::Duration,
+};
 
+use anyhow::Result;
 use ratatui::{
     buffer::Buffer,
     layout::{
         Constraint::{Fill, Length},
         Layout, Rect,
     },
+    text::Line,
 };
 
 use super::{
     app::{App, Overlay},
     chrome,
+    keys::Action,
     page::{Page, Scroll},
     pages,
+    screen::Screen,
     sheet::Sheet,
     table::{self, Window},
 };
+
+impl Screen for App<'_> {
+    fn refresh(&mut self, passed: Duration) -> Result<bool> {
+        self.catch_up(passed)
+    }
+
+    fn is_typing(&self) -> bool {
+        self.filter.typing
+    }
+
+    fn act(&mut self, action: Action) -> ControlFlow<()> {
+        self.respond(action);
+        ControlFlow::Continue(())
+    }
+
+    fn draw(&mut self, buffer: &mut Buffer) {
+        self.mark_drawn();
+        draw(self, buffer);
+    }
+
+    fn essence(&self) -> Line<'static> {
+        chrome::completeness(&self.panes).into()
+    }
+}
 
 const MIN_PANE_WIDTH: u16 = 40;
 /// From this width on, every summary but the first stands in a column to the right.
@@ -38,7 +69,7 @@ const ASIDE_WIDTH: u16 = 44;
 /// A box with its titles and two entries.
 const MIN_BOX_HEIGHT: u16 = 5;
 
-pub fn draw(app: &mut App, buffer: &mut Buffer) {
+fn draw(app: &mut App, buffer: &mut Buffer) {
     let banner = chrome::first_gap(&app.panes);
     let rows =
         [Length(1), Length(banner.is_some().into()), Length(1), Fill(1), Length(1), Length(1)];

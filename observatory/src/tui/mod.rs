@@ -13,6 +13,7 @@ mod item;
 mod keys;
 mod layout;
 mod list;
+mod live_runs;
 mod output;
 mod page;
 mod pages;
@@ -29,18 +30,20 @@ mod tests;
 mod theme;
 mod trace;
 mod views;
-mod wall;
 
 use anyhow::Result;
 use app::{App, Source};
 pub use diff::diff;
 pub use feed::{Feed, Stream, Traced};
+pub use live_runs::{LiveRuns, beside};
 pub use output::Output;
 pub use picker::{Choice, pick};
 pub use replay::Replay;
 use terminal::Terminal;
 pub use terminal::ensure_terminal;
-pub use wall::{Wall, beside};
+
+#[allow(deprecated)]
+pub use crate::released::tui_names::Wall;
 
 /// Shows a live feed until the user quits or a signal comes.
 pub fn watch(feed: &mut dyn Feed) -> Result<()> {

@@ -1,6 +1,6 @@
 //! One run as the screen last saw it. It is a copy, so pausing or drawing never holds up a recorder.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use observatory_core::{
     analysis::{
@@ -9,8 +9,8 @@ use observatory_core::{
     },
     files::recording::Record,
     footprint::Run,
-    model::{Gap, Phase, Primitive, Surface, Unobserved},
-    output::report::format::join,
+    model::{Gap, Phase, PhaseSource, Primitive, Surface, Unobserved},
+    output::report::format::{join, some_of},
 };
 use strum::VariantArray;
 
@@ -95,12 +95,25 @@ impl Pane {
 
     /// `runsc 20240729`, or the target where no runtime was recognised.
     pub fn title(&self) -> String {
-        let Some(sandbox) = self.run.sandbox() else { return self.run.header.target.to_string() };
-        let title = join([&sandbox.runtime].into_iter().chain(&sandbox.version), " ");
-        match self.run.sandboxes.len() - 1 {
-            0 => title,
-            more => format!("{title} and {more} more"),
+        let sandboxes = self.run.sandboxes.values();
+        let engines: BTreeSet<_> = sandboxes.map(|it| (&it.runtime, &it.version)).collect();
+        let engines = some_of(
+            engines
+                .into_iter()
+                .map(|(runtime, version)| join([runtime].into_iter().chain(version), " ")),
+            2,
+        );
+        match self.run.sandboxes.len() {
+            0 => self.run.header.target.to_string(),
+            1 => engines,
+            count => format!("{count} sandboxes of {engines}"),
         }
+    }
+
+    /// Where the phases of its sandboxes came from. It is empty if there are no phases.
+    pub fn phase_sources(&self) -> BTreeSet<PhaseSource> {
+        let sources = self.run.sandboxes.values().map(|sandbox| sandbox.phases);
+        sources.filter(|&source| source != PhaseSource::None).collect()
     }
 
     pub fn ceilings(&self) -> &[RoleCeiling] {

@@ -29,12 +29,12 @@ pub struct Engine {
 /// Why a runtime cannot work here.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{why}; {fix}")]
-pub struct Lack {
+pub struct Unavailable {
     pub why: String,
     pub fix: String,
 }
 
-impl Lack {
+impl Unavailable {
     pub fn new(why: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { why: why.into(), fix: fix.into() }
     }
@@ -53,19 +53,18 @@ impl Lack {
 impl Engine {
     /// Takes the binary of the settings, or else `name` from PATH, and asks it for its version.
     /// `fix` says how to install it.
-    pub fn locate(name: &str, settings: &Settings, fix: &str) -> Result<Self, Lack> {
+    pub fn locate(name: &str, settings: &Settings, fix: &str) -> Result<Self, Unavailable> {
         let found = match &settings.binary {
-            Some(path) => path::absolute(path)
-                .ok()
-                .and_then(|path| which::which(path).ok())
-                .ok_or(Lack::new(format!("{} is not a program", path.display()), "check --binary")),
+            Some(path) => path::absolute(path).ok().and_then(|path| which::which(path).ok()).ok_or(
+                Unavailable::new(format!("{} is not a program", path.display()), "check --binary"),
+            ),
             None => which::which(name)
                 .or_else(|_| which::which_in(name, Some(USUAL_FOLDERS), env::temp_dir()))
-                .map_err(|_| Lack::new(format!("{name} is not on PATH"), fix)),
+                .map_err(|_| Unavailable::new(format!("{name} is not on PATH"), fix)),
         }?;
         let program = path::absolute(&found).unwrap_or(found);
         let banner = first_output(Command::new(&program).arg("--version")).map_err(|error| {
-            Lack::new(format!("`{} --version` failed: {error}", program.display()), fix)
+            Unavailable::new(format!("`{} --version` failed: {error}", program.display()), fix)
         })?;
         Ok(Self { program, version: version_in(&banner) })
     }

@@ -5,10 +5,10 @@
 
 mod channel;
 mod engine;
-mod lead;
+mod lifecycle;
 mod oci;
 mod process;
-mod site;
+mod run_dir;
 #[doc(hidden)]
 pub mod vm;
 
@@ -16,13 +16,13 @@ use std::{process::Command, sync::Arc, time::Duration};
 
 use anyhow::Result;
 pub use channel::Frames;
-pub use engine::{Engine, Lack};
-pub use lead::run;
+pub use engine::{Engine, Unavailable};
+pub use lifecycle::run;
 use observatory_core::{
     footprint::Run,
     model::{Phase, text::Text},
 };
-pub use site::{Site, isolate_mounts};
+pub use run_dir::{RunDir, isolate_mounts};
 
 pub use crate::run::scenario::{Mount, Platform, Profile, Runtime, Settings};
 use crate::{run::scenario::Scenario, session::Session};
@@ -30,7 +30,7 @@ use crate::{run::scenario::Scenario, session::Session};
 /// The guest agent: a static executable.
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 
-/// Where the agent is in a root that [`Site::root`] made.
+/// Where the agent is in a root that [`RunDir::root`] made.
 pub const AGENT_PATH: &str = "/.observatory/agent";
 
 /// The agent's environment, and so that of a scenario's commands.
@@ -54,10 +54,10 @@ impl Plan {
 
 pub trait Driver {
     /// Whether the runtime can work here with these settings.
-    fn find(&self, settings: &Settings) -> Result<Engine, Lack>;
+    fn find(&self, settings: &Settings) -> Result<Engine, Unavailable>;
 
-    /// Writes what the runtime needs into the site. It starts nothing.
-    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch>;
+    /// Writes what the runtime needs into the run_dir. It starts nothing.
+    fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch>;
 }
 
 /// How to start a sandbox whose agent speaks on the command's standard input and output.
@@ -85,12 +85,12 @@ pub enum Line {
 /// Lets a caller follow a run, and change the sandbox before it starts. `()` does neither.
 pub trait Hooks {
     /// Has the last word on a container's OCI configuration.
-    fn edit_spec(&mut self, _spec: &mut serde_json::Value, _site: &Site) -> Result<()> {
+    fn edit_spec(&mut self, _spec: &mut serde_json::Value, _run_dir: &RunDir) -> Result<()> {
         Ok(())
     }
 
     /// Has the last word on the runtime's command, but for its standard streams.
-    fn wrap(&mut self, command: Command, _site: &Site) -> Result<Command> {
+    fn wrap(&mut self, command: Command, _run_dir: &RunDir) -> Result<Command> {
         Ok(command)
     }
 
@@ -116,7 +116,7 @@ pub struct Finished {
 
 impl Runtime {
     /// The runtime as it is installed, or what it lacks here and the fix.
-    pub fn find(self, settings: &Settings) -> Result<Engine, Lack> {
+    pub fn find(self, settings: &Settings) -> Result<Engine, Unavailable> {
         self.driver().find(settings)
     }
 

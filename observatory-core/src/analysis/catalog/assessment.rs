@@ -1,12 +1,14 @@
-//! The three desk axes for one engine and version, as they stood on a day.
+//! What the catalog says of one engine and version, as they stood on a day.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::{Advisory, Day, Engine, Excluded, Fuzzing, Impact, Isolation, Pin, Product, Version};
+use super::{
+    Advisory, Day, Engine, Excluded, Fuzzing, Impact, Isolation, Pin, Product, Version,
+    error::Result,
+};
 use crate::model::{text::Text, vocabulary};
 
 /// How far back the history of advisories reaches.
@@ -48,7 +50,7 @@ pub struct Assessment {
     /// With no advisories and no fuzzer, nobody is known to have looked.
     pub unmeasured: bool,
     /// Those published by `as_of`, newest first.
-    pub advisories: Vec<Standing>,
+    pub advisories: Vec<AdvisoryStatus>,
     pub history: History,
     pub upstream: Upstream,
     /// `None` without a version.
@@ -61,7 +63,7 @@ pub struct Assessment {
 
 /// An advisory, and where the judged version stands against it.
 #[derive(Clone, Debug, Serialize)]
-pub struct Standing {
+pub struct AdvisoryStatus {
     #[serde(flatten)]
     pub advisory: Advisory,
     /// By upstream's ranges. `None` without a version.
@@ -127,10 +129,10 @@ impl Assessment {
         let published =
             engine.advisories.iter().filter(|advisory| advisory.published <= Some(as_of));
         let mut advisories: Vec<_> = published
-            .map(|advisory| Standing::new(advisory, engine, subject, since, as_of))
+            .map(|advisory| AdvisoryStatus::new(advisory, engine, subject, since, as_of))
             .collect();
-        advisories.sort_by_key(|standing| std::cmp::Reverse(standing.advisory.published));
-        let recent: Vec<_> = advisories.iter().filter(|standing| standing.in_history).collect();
+        advisories.sort_by_key(|status| std::cmp::Reverse(status.advisory.published));
+        let recent: Vec<_> = advisories.iter().filter(|status| status.in_history).collect();
         let downstream =
             subject.map(|subject| Downstream::new(engine, &subject.version, &advisories, as_of));
         let cautions =
@@ -176,12 +178,12 @@ impl Assessment {
         Ok(assessment)
     }
 
-    pub fn open(&self) -> impl Iterator<Item = &Standing> + Clone {
-        self.advisories.iter().filter(|standing| standing.open)
+    pub fn open(&self) -> impl Iterator<Item = &AdvisoryStatus> + Clone {
+        self.advisories.iter().filter(|status| status.open)
     }
 }
 
-impl Standing {
+impl AdvisoryStatus {
     fn new(
         advisory: &Advisory,
         engine: &Engine,
@@ -216,24 +218,20 @@ impl Standing {
 }
 
 impl History {
-    fn new(recent: &[&Standing], since: Day) -> Self {
-        let count =
-            |class| recent.iter().filter(|standing| standing.advisory.class == class).count();
+    fn new(recent: &[&AdvisoryStatus], since: Day) -> Self {
+        let count = |class| recent.iter().filter(|status| status.advisory.class == class).count();
         Self {
             since,
             total: recent.len(),
             by_class: Impact::VARIANTS.iter().map(|&class| (class, count(class))).collect(),
-            found_by_fuzzer: recent
-                .iter()
-                .filter(|standing| standing.advisory.found_by_fuzzer)
-                .count(),
+            found_by_fuzzer: recent.iter().filter(|status| status.advisory.found_by_fuzzer).count(),
         }
     }
 }
 
 impl Upstream {
-    fn new(recent: &[&Standing]) -> Self {
-        let mut lags: Vec<i64> = recent.iter().filter_map(|standing| standing.lag_days).collect();
+    fn new(recent: &[&AdvisoryStatus]) -> Self {
+        let mut lags: Vec<i64> = recent.iter().filter_map(|status| status.lag_days).collect();
         lags.sort_unstable();
         let with_sign = |sign| lags.iter().filter(|lag| lag.signum() == sign).count();
         Self {
@@ -247,7 +245,7 @@ impl Upstream {
 }
 
 impl Downstream {
-    fn new(engine: &Engine, version: &Version, advisories: &[Standing], as_of: Day) -> Self {
+    fn new(engine: &Engine, version: &Version, advisories: &[AdvisoryStatus], as_of: Day) -> Self {
         let releases = &engine.releases;
         let released = releases.date_of(version);
         let latest = releases.out_on(as_of).max();
@@ -260,8 +258,8 @@ impl Downstream {
             releases_behind,
             behind_at_least: as_of > releases.complete_to || predates_list,
             latest: latest.cloned(),
-            open: advisories.iter().filter(|standing| standing.open).count(),
-            longest_open_days: advisories.iter().filter_map(|standing| standing.open_days).max(),
+            open: advisories.iter().filter(|status| status.open).count(),
+            longest_open_days: advisories.iter().filter_map(|status| status.open_days).max(),
             modified_build: version.is_modified(),
         }
     }

@@ -4,30 +4,28 @@
 mod assessment;
 mod day;
 mod engine;
+mod error;
+mod file;
 pub mod osv;
 mod product;
 #[cfg(test)]
 mod tests;
 mod version;
-pub mod wording;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-pub use assessment::{Assessment, Downstream, HISTORY_MONTHS, Origin, Standing, Subject};
+pub use assessment::{AdvisoryStatus, Assessment, Downstream, HISTORY_MONTHS, Origin, Subject};
 pub use day::Day;
 pub use engine::{Advisory, Engine, Excluded, Fuzzing, Impact, Isolation, Range};
+pub use error::CatalogError;
+use error::{Result, did_you_mean};
+use file::read_toml;
 pub use product::{Pin, Product, ProductSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use version::{Scheme, Version};
 
-use crate::{
-    files::input,
-    model::text::{Text, nearest},
-};
+use crate::{files::input, model::text::Text};
 
-/// The most bytes in a catalog file or a product profile.
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The engines publish an advisory about this often.
 const STALE_AFTER_DAYS: i64 = 60;
 
@@ -56,8 +54,8 @@ pub struct Catalog {
 impl Catalog {
     /// The built-in catalog. A file in `folder` replaces the built-in one of the same name.
     pub fn load(folder: Option<&Path>) -> Result<Self> {
-        if let Some(folder) = folder {
-            ensure!(folder.is_dir(), "{} is not a folder of catalog files", folder.display());
+        if let Some(path) = folder.filter(|folder| !folder.is_dir()) {
+            return Err(CatalogError::NotAFolder(path.display().to_string().into()));
         }
         let engines = [
             embedded!("firecracker.toml"),
@@ -77,9 +75,9 @@ impl Catalog {
         let is_called = |engine: &&Engine| {
             engine.aliases.iter().chain([&engine.name]).any(|own| own.eq_ignore_ascii_case(name))
         };
-        self.engines.iter().find(is_called).with_context(|| {
+        self.engines.iter().find(is_called).ok_or_else(|| {
             let known = self.engines.iter().map(|engine| engine.name.as_str());
-            format!("no engine is called `{}`; {}", Text::from(name), did_you_mean(name, known))
+            CatalogError::UnknownEngine { name: name.into(), hint: did_you_mean(name, known) }
         })
     }
 
@@ -98,16 +96,7 @@ impl Catalog {
 
 fn read<T: DeserializeOwned>(folder: Option<&Path>, (name, built_in): (&str, &str)) -> Result<T> {
     match folder.map(|folder| folder.join(name)).filter(|path| path.exists()) {
-        Some(path) => {
-            input::parse_toml(&input::read_text(&path, MAX_FILE_BYTES)?, &path.to_string_lossy())
-        }
-        None => input::parse_toml(built_in, name),
-    }
-}
-
-fn did_you_mean<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    match nearest(word, known.clone()) {
-        Some(near) => format!("try `{near}`"),
-        None => format!("choose from {}", known.collect::<Vec<_>>().join(", ")),
+        Some(path) => read_toml(&path),
+        None => input::parse_toml(built_in, name).map_err(CatalogError::file),
     }
 }

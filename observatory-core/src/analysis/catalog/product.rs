@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Day, Engine, MAX_FILE_BYTES, Version, did_you_mean};
+use super::{
+    Day, Engine, Version,
+    error::{CatalogError, Result, did_you_mean},
+    file::read_toml,
+};
 use crate::{files::input, model::text::Text};
 
 const BUILT_IN: [(&str, &str); 5] = [
@@ -74,28 +77,25 @@ impl Product {
     pub fn load(name: &str) -> Result<Self> {
         let name = name.trim();
         match BUILT_IN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
-            Some((known, text)) => input::parse_toml(text, known),
-            None if name.contains(['/', '.']) => {
-                input::parse_toml(&input::read_text(Path::new(name), MAX_FILE_BYTES)?, name)
-            }
-            None => bail!(
-                "no product is called `{}`; {}, or give the path of your own .toml",
-                Text::from(name),
-                did_you_mean(name, Self::built_in_names())
-            ),
+            Some((known, text)) => input::parse_toml(text, known).map_err(CatalogError::file),
+            None if name.contains(['/', '.']) => read_toml(Path::new(name)),
+            None => Err(CatalogError::UnknownProduct {
+                name: name.into(),
+                hint: did_you_mean(name, Self::built_in_names()),
+            }),
         }
     }
 
     pub fn check_pins(&self, engine: &Engine) -> Result<()> {
-        for version in self.pins.iter().filter_map(|pin| pin.version.as_ref()) {
-            ensure!(
-                version.scheme() == engine.versions,
-                "{} pins {version}, which is not a version of {}",
-                self.name,
-                engine.name
-            );
+        let mut versions = self.pins.iter().filter_map(|pin| pin.version.as_ref());
+        match versions.find(|version| version.scheme() != engine.versions) {
+            Some(version) => Err(CatalogError::ForeignPin {
+                product: self.name.clone(),
+                version: version.to_string(),
+                engine: engine.name.clone(),
+            }),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// The pin in force on a day, dated from when the product first took that version.

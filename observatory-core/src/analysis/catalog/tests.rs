@@ -20,8 +20,8 @@ fn product(name: &str, as_of: &str) -> Assessment {
     Assessment::of_product(&product, engine, as_of.parse().unwrap()).unwrap()
 }
 
-fn standing<'a>(assessment: &'a Assessment, id: &str) -> &'a Standing {
-    assessment.advisories.iter().find(|standing| standing.advisory.is_called(id)).unwrap()
+fn status<'a>(assessment: &'a Assessment, id: &str) -> &'a AdvisoryStatus {
+    assessment.advisories.iter().find(|status| status.advisory.is_called(id)).unwrap()
 }
 
 /// Each advisory, then versions on both sides of every edge: `+` is affected, `-` is not.
@@ -114,7 +114,7 @@ fn a_pin_is_that_of_its_day() {
 #[test]
 fn gvisor_fixes_first_and_libkrun_is_unmeasured() {
     let gvisor = product("gvisor", "2026-05-21");
-    assert_eq!(standing(&gvisor, "CVE-2025-2713").lag_days, Some(-365));
+    assert_eq!(status(&gvisor, "CVE-2025-2713").lag_days, Some(-365));
     assert_eq!((gvisor.upstream.median_lag_days, gvisor.history.total), (Some(-421), 3));
     assert!(!gvisor.unmeasured && product("microsandbox", "2026-05-21").unmeasured);
 }
@@ -123,7 +123,7 @@ fn gvisor_fixes_first_and_libkrun_is_unmeasured() {
 fn the_fix_is_the_nearest_on_any_branch() {
     let fix = |engine, version, id| {
         let assessment = assess(&catalog(), engine, version, "2026-12-01");
-        standing(&assessment, id).fix.as_ref().unwrap().to_string()
+        status(&assessment, id).fix.as_ref().unwrap().to_string()
     };
     assert_eq!(fix("runc", "1.3.1", "CVE-2025-31133"), "1.3.3");
     assert_eq!(fix("firecracker", "1.13.2", "CVE-2026-5747"), "1.14.4");
@@ -133,9 +133,9 @@ fn the_fix_is_the_nearest_on_any_branch() {
 fn debians_backport_is_affected_upstream_but_not_open() {
     let build = "runc version 1.1.5+ds1\ncommit: 1.1.5+ds1-1+deb12u1";
     let debian = assess(&catalog(), "runc", build, "2026-05-21");
-    let leak = standing(&debian, "CVE-2024-21626");
+    let leak = status(&debian, "CVE-2024-21626");
     assert_eq!((leak.affected, leak.backported, leak.open), (Some(true), true, false));
-    assert!(standing(&assess(&catalog(), "runc", "1.1.5", "2026-05-21"), "CVE-2024-21626").open);
+    assert!(status(&assess(&catalog(), "runc", "1.1.5", "2026-05-21"), "CVE-2024-21626").open);
 }
 
 fn record(id: &str, aliases: &[&str], events: Value) -> Value {
@@ -153,7 +153,7 @@ fn imported(records: &[Value]) -> (Catalog, osv::Import) {
 
 fn open_ids(catalog: &Catalog, version: &str) -> Vec<String> {
     let assessment = assess(catalog, "runc", version, "2027-02-01");
-    assessment.open().map(|standing| standing.advisory.id.to_string()).collect()
+    assessment.open().map(|status| status.advisory.id.to_string()).collect()
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use std::{cmp::Ordering, fmt};
 
-use anyhow::{Result, anyhow};
 use jiff::civil::Date;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
+use super::error::{CatalogError, Result};
 use crate::model::{text::Text, vocabulary};
 
 vocabulary! {
@@ -44,7 +44,7 @@ impl Version {
                 Scheme::Numbered => "1.2.8, v44.0, 1.3.0-rc.1 or 1.1.5+ds1",
                 Scheme::Dated => "release-20240729.0 or 0.0~20240729.0",
             };
-            anyhow!("`{}` is not a version of this engine; write it as {example}", Text::from(text))
+            CatalogError::UnknownVersion { text: text.into(), example }
         })
     }
 

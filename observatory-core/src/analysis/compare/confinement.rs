@@ -2,9 +2,12 @@
 
 use strum::VariantArray;
 
-use super::item::{Item, Kind, Value};
+use super::value::Value;
 use crate::{
-    analysis::seccomp::{Access, Ceiling},
+    analysis::{
+        item::{Item, Kind},
+        seccomp::{Access, Ceiling},
+    },
     model::{Abi, Namespace, Privileges, Role, names, text::Text},
 };
 

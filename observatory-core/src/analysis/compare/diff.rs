@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Comparison, Scope, Verdict,
-    comparison::CeilingSize,
-    inventory::Inventory,
-    item::{Item, Kind, Value},
-    pair::Pair,
+    Comparison, Scope, Verdict, comparison::CeilingSize, inventory::Inventory, pair::Pair,
+    value::Value,
 };
 use crate::{
+    analysis::item::{Item, Kind},
     footprint::Footprint,
     model::{Abi, Role},
 };
@@ -57,7 +55,7 @@ pub fn diff(before: &Footprint, after: &Footprint, options: &Options) -> Compari
         }
     }
     let has_one_run =
-        |side: &Inventory| side.sights.len() == 1 && !side.setting.runtimes.is_empty();
+        |side: &Inventory| side.coverage.len() == 1 && !side.setting.runtimes.is_empty();
     let mut comparison = comparison.conclude(Verdict::Differs);
     if comparison.verdict == Verdict::Differs && (has_one_run(&before) || has_one_run(&after)) {
         comparison
@@ -69,7 +67,8 @@ pub fn diff(before: &Footprint, after: &Footprint, options: &Options) -> Compari
 
 fn ceiling_sizes(before: &Inventory, after: &Inventory) -> Vec<CeilingSize> {
     fn open(side: &Inventory) -> impl Iterator<Item = &Option<Role>> {
-        let native = |item: &&Item| item.kind == Kind::Allow && item.abi == Some(Abi::X86_64);
+        let native =
+            |item: &&Item| item.kind == Kind::Allow && item.abi.is_some_and(Abi::is_native);
         side.items.keys().filter(native).map(|item| &item.role)
     }
     let size = |side, role| Some(open(side).filter(|&of| of == role).count()).filter(|&n| n > 0);
@@ -105,7 +104,9 @@ fn fold_lone_roles(before: &mut Inventory, after: &mut Inventory) {
                 None => side.items.entry(item).or_default().absorb(presence),
                 Some(whole) => {
                     let runs = presence.counts.into_keys();
-                    runs.for_each(|run| side.add(run, whole.clone(), Value::Outright, 0));
+                    for run in runs {
+                        side.add(run, whole.clone(), Value::Outright, 0);
+                    }
                 }
             }
         }

@@ -2,23 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    Scope, confinement,
-    item::{Item, Kind, Value},
-    setting::Setting,
-    sight::{BlindSpot, Sight},
-};
+use super::{Scope, confinement, rare::RareList, setting::Setting, value::Value};
 use crate::{
     analysis::{
+        coverage::{BlindSpot, Coverage},
+        item::{Item, Kind},
         primitive,
+        sandbox::{SandboxLabel, SandboxView, sandboxes},
         seccomp::{self, Filter},
     },
     footprint::{Footprint, Run},
-    model::{Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role},
+    model::{
+        Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, text::Text,
+    },
 };
 
-/// A run's place in [`Inventory::sights`].
+/// A run's place in [`Inventory::coverage`].
 pub type RunIndex = usize;
+
+/// Sandboxes of one run and one runtime that have an item. A filter's items are many, and so are the
+/// sandboxes that share it, so each item holds only the index of such a group.
+#[derive(Clone, Debug, PartialEq)]
+struct Origin {
+    run: RunIndex,
+    runtime: Option<Text>,
+    sandboxes: Vec<SandboxLabel>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Presence {
@@ -28,6 +37,10 @@ pub struct Presence {
     /// Who and when, which the item itself no longer says once it is pooled.
     pub roles: BTreeSet<Role>,
     pub phases: BTreeSet<Phase>,
+    /// For each value, places in [`Inventory::origins`]. A text baseline has none.
+    origins: BTreeMap<Value, Vec<usize>>,
+    /// Whether the untrusted code itself used it.
+    by_guest: bool,
 }
 
 impl Presence {
@@ -47,6 +60,10 @@ impl Presence {
         for (value, runs) in other.values {
             self.values.entry(value).or_default().extend(runs);
         }
+        for (value, origins) in other.origins {
+            self.origins.entry(value).or_default().extend(origins);
+        }
+        self.by_guest |= other.by_guest;
         self.roles.extend(other.roles);
         self.phases.extend(other.phases);
     }
@@ -55,39 +72,79 @@ impl Presence {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     pub setting: Setting,
-    pub sights: Vec<Sight>,
+    /// One for each run.
+    pub coverage: Vec<Coverage>,
     pub items: BTreeMap<Item, Presence>,
+    origins: Vec<Origin>,
 }
 
 impl Inventory {
+    /// Has no items yet.
+    pub fn new(setting: Setting, coverage: Vec<Coverage>) -> Self {
+        Self { setting, coverage, ..Self::default() }
+    }
+
     pub fn of(footprint: &Footprint) -> Self {
-        let mut inventory = Self { setting: Setting::of(footprint), ..Self::default() };
-        footprint.runs().for_each(|run| inventory.add_run(run));
+        let all: Vec<_> = footprint.runs().flat_map(sandboxes).collect();
+        Self { setting: Setting::of(footprint), ..Self::of_sandboxes(&Vec::from_iter(&all)) }
+    }
+
+    /// It has no setting. Sandboxes of one run must be next to each other.
+    pub fn of_sandboxes(sandboxes: &[&SandboxView]) -> Self {
+        let mut inventory = Self::default();
+        for of_run in sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run) {
+            let (run, index) = (of_run[0].run, inventory.coverage.len());
+            let ids: BTreeSet<_> = of_run.iter().map(|sandbox| sandbox.id).collect();
+            inventory.coverage.push(Coverage::of_sandboxes(run, |id| ids.contains(&id)));
+            of_run.iter().for_each(|sandbox| inventory.add_sandbox(index, sandbox));
+            inventory.add_filters(index, of_run);
+            inventory.add_probes(index, run);
+        }
         inventory
     }
 
-    fn add_run(&mut self, run: &Run) {
-        let index = self.sights.len();
-        let mut sight = Sight::of(run);
-        for (row, count) in run.rows().filter(|(row, _)| row.outcome != Outcome::Intercepted) {
-            let errno = row.errno.clone().filter(|_| row.outcome == Outcome::Error);
-            self.add(index, Item::of(row), Value::Ended(row.outcome, errno), count);
-        }
-        let mut states = Vec::new();
-        for group in seccomp::roles([run]) {
-            let (role, filtered) = (&group.role, !matches!(group.filter, Filter::None));
-            for privileges in &group.privileges {
-                states.extend(confinement::privileges(role, privileges, filtered));
+    fn add_sandbox(&mut self, run: RunIndex, sandbox: &SandboxView) {
+        let runtime = sandbox.runtime().cloned();
+        let origin = self.add_origin(Origin { run, runtime, sandboxes: vec![sandbox.label()] });
+        for &(row, count) in &sandbox.rows {
+            if row.outcome != Outcome::Intercepted {
+                let errno = row.errno.clone().filter(|_| row.outcome == Outcome::Error);
+                let value = Value::Ended(row.outcome, errno);
+                self.add_from(origin, Item::of(row), value, count).by_guest |=
+                    sandbox.traits(&row.role).untrusted;
             }
+        }
+        for group in &sandbox.confinement {
+            let filtered = group.stack.is_some();
+            for (item, value) in confinement::privileges(&group.role, &group.privileges, filtered) {
+                self.add_from(origin, item, value, 0);
+            }
+        }
+    }
+
+    fn add_filters(&mut self, run: RunIndex, sandboxes: &[&SandboxView]) {
+        for group in seccomp::roles_in(sandboxes.iter().copied()) {
+            let ids = group.sandboxes.iter().copied();
             match &group.filter {
-                Filter::Known(ceiling) => states.extend(confinement::allowances(role, ceiling)),
-                Filter::Lost => sight.gaps.push(Gap {
-                    role: Some(role.clone()),
+                Filter::Known(ceiling) => {
+                    let sandboxes = ids.map(|id| SandboxLabel::of(sandboxes[0].run, id)).collect();
+                    let origin = self.add_origin(Origin { run, runtime: group.runtime, sandboxes });
+                    for (item, value) in confinement::allowances(&group.role, ceiling) {
+                        self.add_from(origin, item, value, 0);
+                    }
+                }
+                Filter::Lost => self.coverage[run].gaps.extend(ids.map(|id| Gap {
+                    role: Some(group.role.clone()),
+                    sandbox: Some(id),
                     ..Gap::new(GapKind::LostEvents, "a seccomp filter could not be read")
-                }),
+                })),
                 Filter::None => {}
             }
         }
+    }
+
+    fn add_probes(&mut self, index: RunIndex, run: &Run) {
+        let mut states = Vec::new();
         for probe in primitive::verdicts(run) {
             if !matches!(probe.verdict, PrimitiveVerdict::Unknown | PrimitiveVerdict::Skipped) {
                 let item = Item::new(Kind::Primitive, None, probe.result.name);
@@ -98,18 +155,31 @@ impl Inventory {
             states
                 .push((Item::new(Kind::Leak, None, leak.name.clone()), Value::Leak(leak.verdict)));
         }
-        states.into_iter().for_each(|(item, value)| self.add(index, item, value, 0));
-        self.sights.push(sight);
+        for (item, value) in states {
+            self.add(index, item, value, 0);
+        }
     }
 
-    pub fn add(&mut self, run: RunIndex, item: Item, value: Value, count: u64) {
-        let presence = Presence {
-            counts: [(run, count)].into(),
-            values: [(value, [run].into())].into(),
-            roles: item.role.iter().cloned().collect(),
-            phases: item.phase.into_iter().collect(),
-        };
-        self.items.entry(item).or_default().absorb(presence);
+    fn add_origin(&mut self, origin: Origin) -> usize {
+        self.origins.push(origin);
+        self.origins.len() - 1
+    }
+
+    fn add_from(&mut self, origin: usize, item: Item, value: Value, count: u64) -> &mut Presence {
+        let presence = self.add(self.origins[origin].run, item, value.clone(), count);
+        presence.origins.entry(value).or_default().push(origin);
+        presence
+    }
+
+    pub fn add(&mut self, run: RunIndex, item: Item, value: Value, count: u64) -> &mut Presence {
+        let (role, phase) = (item.role.clone(), item.phase);
+        let presence = self.items.entry(item).or_default();
+        let total = presence.counts.entry(run).or_default();
+        *total = total.saturating_add(count);
+        presence.values.entry(value).or_default().insert(run);
+        presence.roles.extend(role);
+        presence.phases.extend(phase);
+        presence
     }
 
     pub fn within(mut self, scope: &Scope) -> Self {
@@ -125,20 +195,59 @@ impl Inventory {
         }
     }
 
-    /// The runs that would hold this item, had it happened as `presence` says.
-    pub fn witnesses(&self, item: &Item, presence: &Presence) -> BTreeSet<RunIndex> {
-        let sees =
-            |sight: &Sight| sight.covers(item) && (sight.outcomes || !presence.is_only_refused());
-        self.sights.iter().enumerate().filter(|(_, sight)| sees(sight)).map(|(i, _)| i).collect()
+    /// The runs that would hold this item, had it happened in any of these ways.
+    pub fn witnesses(&self, item: &Item, values: &[&Value]) -> BTreeSet<RunIndex> {
+        let sees = |run: &RunIndex| {
+            values.iter().any(|value| self.coverage[*run].covers(item, value.outcome()))
+        };
+        (0..self.coverage.len()).filter(sees).collect()
     }
 
-    /// Whether the item is here only in runs whose losses may have made it up.
-    pub fn may_invent(&self, item: &Item, presence: &Presence) -> bool {
-        presence.counts.keys().all(|&run| self.sights[run].may_invent(item))
+    /// Whether the item has these values only where a loss may have made it up.
+    pub fn may_invent(&self, item: &Item, presence: &Presence, values: &[&Value]) -> bool {
+        let is_doubtful = |run: RunIndex, sandbox: Option<SandboxId>| {
+            self.coverage[run].may_invent(item, sandbox)
+        };
+        values.iter().all(|&value| match presence.origins.contains_key(value) {
+            true => self.origins_of(presence, value).all(|origin| {
+                origin.sandboxes.iter().all(|sandbox| is_doubtful(origin.run, Some(sandbox.id)))
+            }),
+            false => presence.values[value].iter().all(|&run| is_doubtful(run, None)),
+        })
+    }
+
+    /// Whether every run may show the item as granted where it was denied.
+    pub fn may_hide_denial(&self, item: &Item) -> bool {
+        self.coverage.iter().all(|run| run.may_hide_denial(item))
+    }
+
+    /// The sandboxes in which an item has any of these values.
+    pub fn sandboxes(&self, presence: &Presence, values: &[&Value]) -> BTreeSet<SandboxLabel> {
+        let origins = values.iter().flat_map(|value| self.origins_of(presence, value));
+        origins.flat_map(|origin| origin.sandboxes.iter().cloned()).collect()
+    }
+
+    /// A list of rare calls, if the runtime of each sandbox that has the item lists it.
+    pub fn rare_list(&self, item: &Item, presence: &Presence) -> Option<&'static RareList> {
+        let origins = presence.values.keys().flat_map(|value| self.origins_of(presence, value));
+        let runtimes: BTreeSet<_> = origins.map(|origin| origin.runtime.as_ref()).collect();
+        let list = |runtime: Option<&Text>| {
+            RareList::covering(runtime?, item, &presence.roles, &presence.phases)
+        };
+        runtimes
+            .into_iter()
+            .map(list)
+            .collect::<Option<Vec<_>>>()?
+            .pop()
+            .filter(|_| !presence.by_guest)
     }
 
     /// Where any run is blind, given what the runs of `other` watched.
     pub fn blind_spots(&self, other: &Self) -> Vec<BlindSpot> {
-        self.sights.iter().flat_map(|sight| sight.blind_spots(&other.sights)).collect()
+        self.coverage.iter().flat_map(|run| run.blind_spots(&other.coverage)).collect()
+    }
+
+    fn origins_of(&self, presence: &Presence, value: &Value) -> impl Iterator<Item = &Origin> {
+        presence.origins.get(value).into_iter().flatten().map(|&index| &self.origins[index])
     }
 }

@@ -5,27 +5,29 @@
 //! that comes and goes from looking like news.
 
 mod baseline;
+mod check;
 mod comparison;
 mod confinement;
 mod diff;
-mod gate;
+mod growth;
 mod inventory;
-mod item;
 mod merge;
 mod pair;
 mod rare;
-mod render;
 mod scope;
 mod setting;
-mod sight;
 #[cfg(test)]
 mod tests;
+mod value;
 
-pub use baseline::{Baseline, Updated, update};
-pub use comparison::{CeilingSize, Certainty, Change, Comparison, Line, Section, Sign, Verdict};
+pub use baseline::{Baseline, BaselineError, LineError, Updated, update};
+pub use check::check;
+pub(crate) use comparison::place;
+pub use comparison::{CeilingSize, Certainty, Change, Comparison, Sign, Verdict};
 pub use diff::{Options, diff};
-pub use gate::check;
-pub use item::{Item, Kind};
 pub use merge::{Merged, merge};
+pub(crate) use rare::is_listed_as;
 pub use rare::{RareGroup, RareList};
 pub use scope::Scope;
+
+pub use super::item::{Item, Kind};

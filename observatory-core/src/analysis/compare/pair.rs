@@ -9,12 +9,15 @@ use super::{
     Certainty, Change, Sign,
     confinement::LABEL,
     inventory::{Inventory, Presence, RunIndex},
-    item::{Item, Kind, Value},
     rare::RareList,
+    value::Value,
 };
 use crate::{
-    model::{Outcome, Surface},
-    output::report::format::{join, number, some_of},
+    analysis::item::{Item, Kind},
+    model::{
+        Outcome, Surface,
+        phrase::{join, number, some_of},
+    },
 };
 
 /// Errors that tell of timing, and so come and go between identical runs.
@@ -53,9 +56,9 @@ impl<'a> Pair<'a> {
 
     /// A list of rare calls, if each side that has the item has it on its own runtime's list.
     pub fn rare_list(&self) -> Option<&'static RareList> {
-        let lists = [&self.before, &self.after].into_iter().filter_map(|side| {
-            Some(RareList::covering(&side.inventory.setting.runtimes, self.item, side.presence?))
-        });
+        let lists = [&self.before, &self.after]
+            .into_iter()
+            .filter_map(|side| Some(side.inventory.rare_list(self.item, side.presence?)));
         lists.collect::<Option<Vec<_>>>()?.pop()
     }
 
@@ -81,20 +84,22 @@ impl<'a> Pair<'a> {
             before: Vec::new(),
             after: Vec::new(),
             note,
+            sandboxes: BTreeSet::new(),
         }
     }
 
-    /// How far to believe that `here` has, in `runs`, something that `there` never has.
+    /// How far to believe that `here` has, in `runs`, `values` that `there` never has.
     fn certainty(
         &self,
         presence: &Presence,
+        values: &[&Value],
         runs: &BTreeSet<RunIndex>,
         [here, there]: [&Inventory; 2],
     ) -> Certainty {
-        let witnesses = here.witnesses(self.item, presence);
-        let others = there.witnesses(self.item, presence);
+        let witnesses = here.witnesses(self.item, values);
+        let others = there.witnesses(self.item, values);
         let is_kfunc = self.item.surface == Some(Surface::Kfunc);
-        if others.is_empty() || here.may_invent(self.item, presence) {
+        if others.is_empty() || here.may_invent(self.item, presence, values) {
             Certainty::Uncertain
         } else if !witnesses.is_subset(runs)
             || (is_kfunc && runs.len().min(others.len()) < RUNS_FOR_KFUNCS)
@@ -116,7 +121,8 @@ impl<'a> Pair<'a> {
             sides.reverse();
         }
         let runs = presence.counts.keys().copied().collect();
-        let certainty = self.certainty(presence, &runs, sides);
+        let certainty =
+            self.certainty(presence, &Vec::from_iter(presence.values.keys()), &runs, sides);
         let values: Vec<_> = telling(presence).map(|(value, _)| value.to_string()).collect();
         let is_plain =
             presence.has(&Value::Outright) || presence.has(&Value::Ended(Outcome::Ok, None));
@@ -127,8 +133,8 @@ impl<'a> Pair<'a> {
             (sign == Sign::Added && !is_plain && !gists.is_empty())
                 .then(|| format!("only {}", some_of(&gists, 6))),
             is_pooled.then(|| format!("by {}", some_of(&presence.roles, 4))),
-            (runs.len() < sides[0].sights.len())
-                .then(|| format!("in {} of {} runs", runs.len(), sides[0].sights.len())),
+            (runs.len() < sides[0].coverage.len())
+                .then(|| format!("in {} of {} runs", runs.len(), sides[0].coverage.len())),
         ];
         let mut change = self.change(sign, certainty, join(note.into_iter().flatten(), "; "));
         *(if sign == Sign::Added { &mut change.after } else { &mut change.before }) = values;
@@ -140,14 +146,16 @@ impl<'a> Pair<'a> {
         if telling(was).next().is_none() || telling(now).next().is_none() {
             return None;
         }
+        let (before, after) = (self.before.inventory, self.after.inventory);
+        let sees_unlike = before.may_hide_denial(self.item) != after.may_hide_denial(self.item);
         let only = |these: &'a Presence, those: &Presence, sides| -> Vec<(&'a Value, Certainty)> {
-            let judge = |(value, runs)| match self.certainty(these, runs, sides) {
+            let judge = |(value, runs)| match self.certainty(these, &[value], runs, sides) {
+                _ if sees_unlike => (value, Certainty::Uncertain),
                 Certainty::Stable if is_transient(value) => (value, Certainty::Unstable),
                 certainty => (value, certainty),
             };
             telling(these).filter(|(value, _)| !those.has(value)).map(judge).collect()
         };
-        let (before, after) = (self.before.inventory, self.after.inventory);
         let (lost, gained) = (only(was, now, [before, after]), only(now, was, [after, before]));
         let certainty = lost.iter().chain(&gained).map(|(_, certainty)| *certainty).min()?;
         let [before, after] = [lost, gained]
@@ -166,7 +174,8 @@ impl<'a> Pair<'a> {
             (spread(was), spread(now));
         let is_large = before.abs_diff(after) >= LARGE_COUNT
             && before.max(after) as f64 >= before.min(after) as f64 * factor;
-        let is_blind = |side: &Side| side.inventory.sights.iter().any(|s| !s.covers(self.item));
+        let is_blind =
+            |side: &Side| side.inventory.coverage.iter().any(|run| !run.covers(self.item, None));
         let certainty = if is_blind(&self.before) || is_blind(&self.after) {
             Certainty::Uncertain
         } else if was_most < now_least || now_most < was_least {

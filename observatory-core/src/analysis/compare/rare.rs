@@ -4,17 +4,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::LazyLock,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::{inventory::Presence, item::Item};
 use crate::{
+    analysis::item::Item,
     files::input,
     model::{Abi, Phase, Role, Surface, text::Text},
-    output::report::format::join,
 };
 
 const FILES: [(&str, &str); 2] = [
@@ -47,47 +45,43 @@ pub struct RareGroup {
     /// Empty for all phases.
     #[serde(default)]
     pub phases: BTreeSet<Phase>,
-    /// Each as `diff` prints it. `mmap` is that call with no detail, and not `mmap PROT_EXEC`.
+    /// Each as `[SURFACE] NAME [DETAIL]`. `mmap` is that call with no detail, and not `mmap PROT_EXEC`.
     pub calls: Vec<Text>,
 }
 
 impl RareList {
     /// Whether the kernel makes the check `echo` inside `call`, of the same role and phase.
     pub(super) fn explains(&self, call: &Item, echo: &Item) -> bool {
-        let echoes = self.echoes.get(call.to_string().as_str());
+        let mut echoes = self.echoes.iter().filter(|(listed, _)| is_listed_as(call, listed));
         (&call.role, call.phase) == (&echo.role, echo.phase)
-            && echoes.is_some_and(|echoes| echoes.contains(&echo.to_string().into()))
+            && echoes.any(|(_, echoes)| echoes.iter().any(|listed| is_listed_as(echo, listed)))
     }
 
-    /// The list, among those of these runtimes, that has this item.
+    /// The runtime's list, if it has this item for all these roles and phases.
     pub(super) fn covering(
-        runtimes: &BTreeSet<Text>,
+        runtime: &Text,
         item: &Item,
-        presence: &Presence,
+        roles: &BTreeSet<Role>,
+        phases: &BTreeSet<Phase>,
     ) -> Option<&'static Self> {
-        let is_native = item.abi.is_none_or(|abi| abi == Abi::X86_64);
-        let is_row = item.surface.is_some_and(|surface| surface != Surface::Kfunc);
-        if !is_native || !is_row || presence.roles.iter().any(Role::is_guest) {
-            return None;
-        }
-        let call = item.to_string();
         let covers = |group: &RareGroup| {
-            presence.roles.is_subset(&group.roles)
-                && (group.phases.is_empty() || presence.phases.is_subset(&group.phases))
-                && group.calls.iter().any(|listed| *listed == call.as_str())
+            roles.is_subset(&group.roles)
+                && (group.phases.is_empty() || phases.is_subset(&group.phases))
+                && group.calls.iter().any(|listed| is_listed_as(item, listed))
         };
-        LISTS.iter().find(|list| runtimes.contains(&list.runtime) && list.groups.iter().any(covers))
+        LISTS.iter().find(|list| list.runtime == *runtime && list.groups.iter().any(covers))
     }
 }
 
-impl fmt::Display for RareGroup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}", self.why, join(&self.roles, ", "))?;
-        if !self.phases.is_empty() {
-            write!(f, "; in {}", join(&self.phases, ", "))?;
-        }
-        write!(f, "): {}", join(&self.calls, ", "))
-    }
+/// Whether an entry of a list names the item. An entry with no surface is a native syscall.
+pub(crate) fn is_listed_as(item: &Item, entry: &str) -> bool {
+    let named = entry.split_once(' ').and_then(|(first, rest)| Some((first.parse().ok()?, rest)));
+    let (surface, call) = named.unwrap_or((Surface::Syscall, entry));
+    let (name, detail) = call.split_once(' ').unzip();
+    item.surface == Some(surface)
+        && item.abi.is_none_or(Abi::is_native)
+        && item.name == name.unwrap_or(call)
+        && item.detail.as_deref() == detail
 }
 
 #[cfg(test)]

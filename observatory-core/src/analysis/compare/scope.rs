@@ -1,12 +1,11 @@
 //! What the user asked to have compared.
 
-use super::{
-    item::{Item, Kind},
-    sight::BlindSpot,
-};
 use crate::{
-    model::{Phase, Role, Surface},
-    output::report::Pattern,
+    analysis::{
+        coverage::BlindSpot,
+        item::{Item, Kind},
+    },
+    model::{Pattern, Phase, Role, Surface},
 };
 
 /// An empty list leaves nothing out. A list says nothing of items that lack its field: a role's

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use crate::{
+    analysis::sandbox::subject,
     footprint::{Footprint, Run},
-    model::{PhaseSource, RunId, text::Text},
-    output::report::{
-        describe,
-        format::{join, plural, some_of},
+    model::{
+        PhaseSource, RunId,
+        phrase::{join, plural, some_of},
+        text::Text,
     },
 };
 
@@ -29,16 +30,20 @@ impl Setting {
     pub fn of(footprint: &Footprint) -> Self {
         let each = |fact: fn(&Run) -> Text| footprint.runs().map(fact).collect();
         let sandboxes = || footprint.runs().flat_map(|run| run.sandboxes.values());
+        let plain = footprint.runs().any(|run| run.sandboxes.is_empty());
         let runs = plural(footprint.runs().len(), "run");
         Self {
-            title: format!("{} ({runs})", describe::subject(footprint)),
+            title: format!("{} ({runs})", subject(footprint)),
             runs: footprint.runs().map(|run| run.header.run.clone()).collect(),
             runtimes: sandboxes().map(|sandbox| sandbox.runtime.clone()).collect(),
             flags: sandboxes().flat_map(|sandbox| sandbox.settings.iter().cloned()).collect(),
             scenarios: each(|run| run.header.scenario.clone().unwrap_or_else(|| "none".into())),
             kernels: each(|run| run.header.host.kernel.clone()),
             modes: each(|run| run.header.mode.to_string().into()),
-            phases: footprint.runs().map(Run::phase_source).collect(),
+            phases: sandboxes()
+                .map(|sandbox| sandbox.phases)
+                .chain(plain.then_some(PhaseSource::None))
+                .collect(),
         }
     }
 

@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use super::signature::{self, Signature};
 use crate::{
-    analysis::seccomp::{self, Filter, RoleCeiling},
+    analysis::{
+        coverage::Coverage,
+        sandbox::{SandboxLabel, SandboxView, sandboxes},
+        seccomp::{self, Filter, RoleCeiling},
+    },
     footprint::Run,
-    model::{Abi, Phase, Role, vocabulary},
+    model::{Phase, Role, RoleTraits, SandboxId, vocabulary},
 };
-
-/// They start a sandbox or are caught by it, and never act on what the guest says.
-const BYSTANDERS: [&str; 4] = ["runtime", "init", "jailer", "stub"];
 
 vocabulary! {
     /// Widest first.
@@ -38,40 +39,86 @@ pub struct Exposure {
     pub roles: BTreeSet<Role>,
 }
 
-/// A probe that only opens or checks a file is left out unless it was touched, since a seccomp
-/// filter cannot see a path.
-pub fn exposures<'a>(runs: impl IntoIterator<Item = &'a Run> + Clone) -> Vec<Exposure> {
-    let mut roles = seccomp::roles(runs.clone());
-    // Where guest code runs on the host kernel, its own filter is all that stands in its way.
-    let has_guest = roles.iter().any(|role| role.role.is_guest());
-    let faces_guest =
-        |role: &Role| if has_guest { role.is_guest() } else { !BYSTANDERS.contains(&&**role) };
-    roles.retain(|role| faces_guest(&role.role));
-    let lossy = runs.clone().into_iter().flat_map(Run::gaps).any(|gap| gap.spoils_confinement());
+/// The exposure of one sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SandboxExposure {
+    pub sandbox: SandboxLabel,
+    /// A probe that only opens or checks a file is left out unless it was touched, since a seccomp
+    /// filter cannot see a path.
+    pub interfaces: Vec<Exposure>,
+}
 
-    let mut used = Vec::new();
-    for run in runs {
-        used.extend(run.rows().map(|(row, _)| row).filter(|row| {
-            let runtime = run.sandboxes.get(&row.sandbox).map_or("", |sandbox| &sandbox.runtime);
-            row.phase != Phase::Setup
-                && row.outcome.reached_kernel()
-                && faces_guest(&row.role)
-                && !signature::is_machinery(runtime, row)
-        }));
+/// For each interface, the widest exposure of any sandbox in any of the runs.
+pub fn exposures<'a>(runs: impl IntoIterator<Item = &'a Run> + Clone) -> Vec<Exposure> {
+    let all = runs.into_iter().flat_map(exposure_by_sandbox);
+    let all: Vec<_> = all.flat_map(|sandbox| sandbox.interfaces).collect();
+    let of_interface = |name| {
+        let exposures = all.iter().filter(|exposure| exposure.name == name);
+        widest(name, exposures.flat_map(|it| it.roles.iter().map(|role| (it.reach, role))))
+    };
+    PROBES.into_iter().filter_map(of_interface).collect()
+}
+
+/// Leaves out a sandbox that never had a guest, such as that of `runc --version`. The tasks outside
+/// any sandbox are judged only if no sandbox is: otherwise they are what started the sandboxes.
+pub fn exposure_by_sandbox(run: &Run) -> Vec<SandboxExposure> {
+    let (outside, inside): (Vec<_>, Vec<_>) =
+        sandboxes(run).into_iter().partition(|sandbox| sandbox.id == SandboxId::OUTSIDE);
+    let judged = Vec::from_iter(inside.iter().filter_map(of_sandbox));
+    if judged.is_empty() { outside.iter().filter_map(of_sandbox).collect() } else { judged }
+}
+
+/// The roles whose calls the guest can make, or bring about.
+fn roles_facing_guest<'a>(sandbox: &SandboxView<'a>) -> BTreeSet<&'a Role> {
+    let with = |has: fn(RoleTraits) -> bool| -> BTreeSet<_> {
+        sandbox.roles().into_iter().filter(|role| has(sandbox.traits(role))).collect()
+    };
+    match with(|traits| traits.untrusted) {
+        _ if sandbox.sandbox().is_none() => sandbox.roles(),
+        // Where guest code runs on the host kernel, its own filter is all that stands in its way.
+        guests if !guests.is_empty() => guests,
+        _ => with(|traits| traits.serves_guest),
     }
+}
+
+fn of_sandbox(sandbox: &SandboxView) -> Option<SandboxExposure> {
+    let facing = roles_facing_guest(sandbox);
+    let lossy = !Coverage::of_sandbox(sandbox.run, sandbox.id).has_all_confinement();
+    let mut groups = seccomp::roles_in([sandbox]);
+    groups.retain(|group| facing.contains(&group.role));
+    let has_no_threads = |role: &&Role| groups.iter().all(|group| group.role != **role);
+    let lost: Vec<_> =
+        facing.iter().copied().filter(|role| lossy && has_no_threads(role)).collect();
+
+    let runtime = sandbox.runtime().map_or("", |runtime| runtime);
+    let mut used: Vec<_> = sandbox.rows.iter().map(|&(row, _)| row).collect();
+    used.retain(|row| {
+        row.phase != Phase::Setup
+            && row.outcome.reached_kernel()
+            && facing.contains(&row.role)
+            && !signature::is_machinery(runtime, row)
+    });
     let exposure = |name| {
         let signature = signature::of(name)?;
         let touched = used.iter().filter(|row| signature.is_interface(row));
-        let filterable = roles.iter().filter(|_| !signature.calls.is_empty());
-        let reaches: Vec<_> = touched
-            .map(|row| (Reach::Touched, &row.role))
-            .chain(filterable.map(|role| (under_ceiling(signature, role, lossy), &role.role)))
-            .collect();
-        let reach = reaches.iter().map(|&(reach, _)| reach).min()?;
-        let widest = reaches.into_iter().filter(|&(each, _)| each == reach);
-        Some(Exposure { name, reach, roles: widest.map(|(_, role)| role.clone()).collect() })
+        let mut reaches: Vec<_> = touched.map(|row| (Reach::Touched, &row.role)).collect();
+        if !signature.calls.is_empty() {
+            reaches.extend(groups.iter().map(|it| (under_ceiling(signature, it, lossy), &it.role)));
+            reaches.extend(lost.iter().map(|&role| (Reach::Unknown, role)));
+        }
+        widest(name, reaches.into_iter())
     };
-    PROBES.into_iter().filter_map(exposure).collect()
+    let interfaces: Vec<_> = PROBES.into_iter().filter_map(exposure).collect();
+    (!interfaces.is_empty()).then(|| SandboxExposure { sandbox: sandbox.label(), interfaces })
+}
+
+fn widest<'a>(
+    name: &'static str,
+    reaches: impl Iterator<Item = (Reach, &'a Role)> + Clone,
+) -> Option<Exposure> {
+    let reach = reaches.clone().map(|(reach, _)| reach).min()?;
+    let roles = reaches.filter(|&(each, _)| each == reach).map(|(_, role)| role.clone());
+    Some(Exposure { name, reach, roles: roles.collect() })
 }
 
 fn under_ceiling(signature: &Signature, role: &RoleCeiling, lossy: bool) -> Reach {
@@ -81,7 +128,7 @@ fn under_ceiling(signature: &Signature, role: &RoleCeiling, lossy: bool) -> Reac
         Filter::Known(ceiling) => ceiling,
     };
     let reaches = signature.calls.iter().map(|call| {
-        match ceiling.admits(Abi::X86_64, &call.name, call.detail.as_deref()) {
+        match ceiling.admits(role.native, &call.name, call.detail.as_deref()) {
             Some(true) => Reach::Open,
             Some(false) if !lossy => Reach::Filtered,
             _ => Reach::Unknown,

@@ -5,16 +5,21 @@ mod exposure;
 pub mod signature;
 mod verdict;
 
-pub use exposure::{Exposure, Reach, exposures};
-use nix::sys::signal::Signal;
+pub use exposure::{Exposure, Reach, SandboxExposure, exposure_by_sandbox, exposures};
 use observatory_common::protocol::ProbeResult;
 pub use signature::behind;
 pub use verdict::verdicts;
 
+use self::verdict::{SKIPPED, TIMEOUT};
 use crate::model::{GuestResult, names, text::Text};
 
-const SKIPPED: &str = "skipped";
-const TIMEOUT: &str = "timeout";
+/// Linux's signals, from number 1.
+const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
+    CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+
+fn signal_name(number: i32) -> Option<&'static str> {
+    SIGNALS.split(' ').nth(usize::try_from(number).ok()?.checked_sub(1)?)
+}
 
 /// The guest's side of a probe, in the words of a recording.
 pub fn guest_result(name: &str, result: &ProbeResult) -> GuestResult {
@@ -24,7 +29,7 @@ pub fn guest_result(name: &str, result: &ProbeResult) -> GuestResult {
             (names::errno(u16::try_from(*errno).unwrap_or(u16::MAX)), None)
         }
         ProbeResult::Killed { signal } => {
-            ("killed".into(), Signal::try_from(*signal).ok().map(|signal| format!("by {signal}")))
+            ("killed".into(), signal_name(*signal).map(|name| format!("by SIG{name}")))
         }
         ProbeResult::Timeout => (TIMEOUT.into(), None),
         ProbeResult::Skipped => {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
 
-use crate::model::{Role, Row, Surface, text::Text};
+use crate::model::{Role, RoleTraits, Row, Surface, text::Text};
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     toml::from_str(include_str!("../../../../scenarios/signatures.toml")).expect("a test parses it")
@@ -62,11 +62,17 @@ impl Signature {
             || row.surface == Surface::Path && self.path.as_ref() == Some(&row.name)
     }
 
-    /// Whether a row of the probe's own step is evidence.
+    /// Whether a row of the probe's own step is evidence, if a role named `guest` is the guest.
+    #[deprecated(note = "use `is_evidence`, which does not judge a role by its name")]
     pub fn matches(&self, row: &Row) -> bool {
+        self.is_evidence(row, RoleTraits::assumed("", &row.role))
+    }
+
+    /// Whether a row of the probe's own step is evidence. `traits` are those of the row's role.
+    pub fn is_evidence(&self, row: &Row, traits: RoleTraits) -> bool {
         let found_nothing = row.errno.as_deref() == Some("ENOENT");
         self.is_interface(row)
-            || row.role.is_guest()
+            || traits.untrusted
                 && !found_nothing
                 && self.own_calls.iter().any(|call| call.matches(row))
     }

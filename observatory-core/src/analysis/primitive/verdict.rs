@@ -1,14 +1,22 @@
 //! Sets what the guest saw of each probe beside the host's rows of the same step.
 
-use super::{SKIPPED, TIMEOUT, signature};
+use super::signature;
 use crate::{
+    analysis::{coverage::Coverage, sandbox},
     footprint::Run,
-    model::{GuestResult, Mode, Outcome, Phase, Primitive, PrimitiveVerdict, Row, Surface},
+    model::{GuestResult, Outcome, Phase, Primitive, PrimitiveVerdict, Row, Surface},
 };
+
+pub(super) const SKIPPED: &str = "skipped";
+pub(super) const TIMEOUT: &str = "timeout";
 
 /// A verdict for each probe of the run, so far if it is live.
 pub fn verdicts(run: &Run) -> Vec<Primitive> {
-    let runtime = run.sandbox().map_or("", |sandbox| &sandbox.runtime);
+    let runtime = |row: &Row| run.sandboxes.get(&row.sandbox).map_or("", |it| &it.runtime);
+    let traits = |row: &Row| sandbox::traits(run, row.sandbox, &row.role);
+    let is_guest = |row: &Row| traits(row).untrusted;
+    // A probe's result does not name its sandbox, so a gap in any of them counts.
+    let coverage = Coverage::of(run);
     let judge = |result: &GuestResult| {
         let Some(signature) = signature::of(&result.name) else {
             let (result, evidence) = (result.clone(), Vec::new());
@@ -17,18 +25,18 @@ pub fn verdicts(run: &Run) -> Vec<Primitive> {
         let rows = run.rows().map(|(row, _)| row).filter(|row| {
             row.step.as_ref() == Some(&result.name)
                 && row.outcome != Outcome::Intercepted
-                && signature.matches(row)
-                && !signature::is_machinery(runtime, row)
+                && signature.is_evidence(row, traits(row))
+                && !signature::is_machinery(runtime(row), row)
         });
         let mut evidence: Vec<Row> = rows.cloned().collect();
         evidence.sort();
-        let sight = Sight {
-            whole: is_counted(run, result) && !has_gap(run),
+        let seen = StepCoverage {
+            whole: is_counted(run, result)
+                && coverage.has_all_rows(Surface::Syscall, Some(Phase::Workload)),
             // In a container a call that seccomp refused is invisible to `--lean`.
-            refusals: run.header.mode != Mode::Lean
-                || !run.rows().any(|(row, _)| row.role.is_guest()),
+            refusals: coverage.sees_refusals() || !run.rows().any(|(row, _)| is_guest(row)),
         };
-        let verdict = decide(result, &evidence, signature.nested, sight);
+        let verdict = decide(result, &evidence, is_guest, signature.nested, seen);
         Primitive { result: result.clone(), verdict, evidence }
     };
     run.probes.iter().map(judge).collect()
@@ -36,16 +44,9 @@ pub fn verdicts(run: &Run) -> Vec<Primitive> {
 
 /// What the host could see of one step.
 #[derive(Clone, Copy)]
-struct Sight {
+struct StepCoverage {
     whole: bool,
     refusals: bool,
-}
-
-fn has_gap(run: &Run) -> bool {
-    !run.observes(Surface::Syscall)
-        || run
-            .gaps()
-            .any(|gap| gap.spoils_rows(Some(Surface::Syscall), Some(Phase::Workload), None))
 }
 
 /// The guest's result arrives before the tick that counts the end of its step.
@@ -55,19 +56,24 @@ fn is_counted(run: &Run, result: &GuestResult) -> bool {
     run.trailer.is_some() || from_step.nth(1).is_some_and(|next| next.at < run.elapsed)
 }
 
-fn decide(result: &GuestResult, evidence: &[Row], nested: bool, sight: Sight) -> PrimitiveVerdict {
-    let own = |test: fn(Outcome) -> bool| {
-        evidence.iter().any(|row| row.role.is_guest() && test(row.outcome))
-    };
-    let relayed = evidence.iter().any(|row| !row.role.is_guest() && row.outcome.reached_kernel());
+fn decide(
+    result: &GuestResult,
+    evidence: &[Row],
+    is_guest: impl Fn(&Row) -> bool,
+    nested: bool,
+    seen: StepCoverage,
+) -> PrimitiveVerdict {
+    let own =
+        |test: fn(Outcome) -> bool| evidence.iter().any(|row| is_guest(row) && test(row.outcome));
+    let relayed = evidence.iter().any(|row| !is_guest(row) && row.outcome.reached_kernel());
     let refused = evidence.iter().any(|row| row.outcome == Outcome::Refused);
-    // A call that was seen stays seen whatever was lost; only the lack of one needs full sight.
+    // A call that was seen stays seen whatever was lost; only the lack of one needs a whole recording.
     match result.works {
         _ if result.guest == SKIPPED => PrimitiveVerdict::Skipped,
         true if own(Outcome::reached_kernel) => PrimitiveVerdict::Direct,
         false if own(|outcome| outcome == Outcome::Error) => PrimitiveVerdict::HostRefused,
-        _ if !sight.whole || result.guest == TIMEOUT => PrimitiveVerdict::Unknown,
-        false if !sight.refusals => PrimitiveVerdict::Unknown,
+        _ if !seen.whole || result.guest == TIMEOUT => PrimitiveVerdict::Unknown,
+        false if !seen.refusals => PrimitiveVerdict::Unknown,
         false if own(|outcome| outcome == Outcome::Refused) => PrimitiveVerdict::Filtered,
         false if own(Outcome::reached_kernel) => PrimitiveVerdict::HostRefused,
         _ if relayed => PrimitiveVerdict::Relayed,
@@ -85,18 +91,24 @@ mod tests {
 
     use super::*;
 
-    const FULL: Sight = Sight { whole: true, refusals: true };
+    const FULL: StepCoverage = StepCoverage { whole: true, refusals: true };
 
     fn verdict(
         guest: &str,
         rows: &[(&str, Outcome)],
         nested: bool,
-        sight: Sight,
+        seen: StepCoverage,
     ) -> PrimitiveVerdict {
         let result =
             GuestResult { name: "p".into(), guest: guest.into(), works: guest == "ok", note: None };
         let row = |&(role, outcome)| Row { outcome, ..Row::new(role, Surface::Syscall, "call") };
-        decide(&result, &rows.iter().map(row).collect::<Vec<_>>(), nested, sight)
+        decide(
+            &result,
+            &rows.iter().map(row).collect::<Vec<_>>(),
+            |row| &*row.role == "guest",
+            nested,
+            seen,
+        )
     }
 
     #[test]
@@ -123,7 +135,8 @@ mod tests {
 
     #[test]
     fn what_was_not_seen_is_never_called_safe() {
-        let (lossy, lean) = (Sight { whole: false, ..FULL }, Sight { refusals: false, ..FULL });
+        let (lossy, lean) =
+            (StepCoverage { whole: false, ..FULL }, StepCoverage { refusals: false, ..FULL });
         assert_eq!(verdict("ok", &[], false, lossy), Unknown);
         assert_eq!(verdict("EPERM", &[("guest", Refused)], false, lossy), Unknown);
         assert_eq!(verdict("ok", &[("guest", Ok)], false, lossy), Direct);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use strum::VariantArray;
@@ -10,9 +10,9 @@ use strum::VariantArray;
 use super::{
     diagram::{Diagram, Id, Partial, Slot},
     execute::{Execution, execute},
-    rule::{Rule, testable_detail},
+    rule::{SyscallRule, testable_detail},
     verdict::{Access, Verdict, Verdicts},
-    weakness::{self, Weakness},
+    weakness::Weakness,
 };
 use crate::model::{Abi, FilterStack, names, text::Text};
 
@@ -39,7 +39,7 @@ pub struct Call {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Table {
-    calls: BTreeMap<Text, Rule>,
+    calls: BTreeMap<Text, SyscallRule>,
     /// All the numbers that are not in `calls`.
     others: Verdicts,
 }
@@ -49,7 +49,8 @@ pub struct Ceiling {
     diagram: Diagram,
     root: Id,
     tables: BTreeMap<Abi, Table>,
-    weaknesses: Vec<Weakness>,
+    /// Searched for when they are first asked for.
+    pub(super) weaknesses: OnceLock<Vec<Weakness>>,
     filters: usize,
     malformed: Vec<String>,
 }
@@ -102,7 +103,7 @@ impl Ceiling {
                 let stands_out = !open_by_default && verdicts.some_allowed;
                 if named.contains_key(&number) || stands_out {
                     let name = names::syscall(abi, number);
-                    let rule = Rule::new(&mut builder, (abi, &name), call, verdicts);
+                    let rule = SyscallRule::new(&mut builder, (abi, &name), call, verdicts);
                     calls.insert(name, rule);
                 } else {
                     others = others.union(verdicts);
@@ -111,14 +112,11 @@ impl Ceiling {
             tables.insert(abi, Table { calls, others });
         }
         let (diagram, filters) = (builder.into_diagram(root), stack.0.len());
-        let mut ceiling =
-            Self { diagram, root, tables, weaknesses: Vec::new(), filters, malformed };
-        ceiling.weaknesses = weakness::find(&ceiling);
-        ceiling
+        Self { diagram, root, tables, weaknesses: OnceLock::new(), filters, malformed }
     }
 
     /// Every named syscall of an ABI, and each `syscall_N` that the filters single out to allow.
-    pub fn calls(&self, abi: Abi) -> &BTreeMap<Text, Rule> {
+    pub fn calls(&self, abi: Abi) -> &BTreeMap<Text, SyscallRule> {
         &self.tables[&abi].calls
     }
 
@@ -177,10 +175,6 @@ impl Ceiling {
         leaf.result().expect("a whole call leads to a leaf").verdict()
     }
 
-    pub fn weaknesses(&self) -> &[Weakness] {
-        &self.weaknesses
-    }
-
     /// How many filters are stacked.
     pub fn filters(&self) -> usize {
         self.filters
@@ -200,7 +194,7 @@ impl Ceiling {
 
     /// Whether both allow the same, whatever pids and descriptors they name.
     pub(super) fn has_outline_of(&self, other: &Self) -> bool {
-        fn outline((name, rule): (&Text, &Rule)) -> impl PartialEq + use<> {
+        fn outline((name, rule): (&Text, &SyscallRule)) -> impl PartialEq + use<> {
             (name.clone(), rule.verdicts, rule.terms().clone())
         }
         std::ptr::eq(self, other)

@@ -17,11 +17,12 @@ mod tests;
 mod values;
 mod verdict;
 mod weakness;
+mod weakness_search;
 mod word;
 
 pub use ceiling::{Call, Ceiling};
 pub use program::is_well_formed;
-pub use role::{Filter, RoleCeiling, roles};
-pub use rule::Rule;
+pub use role::{Filter, RoleCeiling, roles, roles_in};
+pub use rule::SyscallRule;
 pub use verdict::{Access, Verdict, Verdicts};
 pub use weakness::Weakness;

@@ -112,7 +112,7 @@ pub fn is_well_formed(code: &[Instruction]) -> bool {
 }
 
 fn decode(Instruction { code, jt, jf, k }: Instruction, next: usize) -> Option<Op> {
-    use libc::*;
+    use linux_raw_sys::ptrace::*;
     let (a, x) = (Operand::Register(A), Operand::Register(X));
     let scratch = (k < 16).then_some(k as usize);
     let code = u32::from(u8::try_from(code).ok()?);

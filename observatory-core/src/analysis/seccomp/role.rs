@@ -7,8 +7,9 @@ use std::{
 
 use super::{Access, Ceiling};
 use crate::{
+    analysis::sandbox::{SandboxView, sandboxes},
     footprint::Run,
-    model::{Abi, Outcome, Privileges, Role, SandboxId, StackId, text::Text},
+    model::{Abi, Outcome, Privileges, Role, RoleTraits, Row, SandboxId, StackId, text::Text},
 };
 
 #[derive(Clone, Debug)]
@@ -20,13 +21,18 @@ pub enum Filter {
     Known(Arc<Ceiling>),
 }
 
-/// Threads of one role with the same filters last in force.
+/// Threads of one role and runtime with the same filters last in force.
 ///
 /// Calls are counted by role, so the three sets of native syscall names cover all the role's threads
 /// in these sandboxes, also those that are shown apart.
 #[derive(Clone, Debug)]
 pub struct RoleCeiling {
     pub role: Role,
+    pub traits: RoleTraits,
+    /// `None` outside any sandbox.
+    pub runtime: Option<Text>,
+    /// The ABI that the sets of names, and the counts of them, are about.
+    pub native: Abi,
     pub sandboxes: BTreeSet<SandboxId>,
     /// The most in any one run.
     pub threads: u64,
@@ -50,7 +56,7 @@ pub fn roles<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<RoleCeiling> {
     let mut all: Vec<RoleCeiling> = Vec::new();
     for run in runs {
         let mut unmatched: Vec<usize> = (0..all.len()).collect();
-        for group in of_run(run) {
+        for group in roles_in(&sandboxes(run)) {
             match unmatched.iter().position(|&earlier| all[earlier].is_like(&group)) {
                 Some(found) => all[unmatched.remove(found)].pool(group),
                 None => all.push(group),
@@ -61,49 +67,48 @@ pub fn roles<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<RoleCeiling> {
     all
 }
 
-fn of_run(run: &Run) -> Vec<RoleCeiling> {
+/// The ceilings of some sandboxes of one run. Those with equal filters share an entry.
+pub fn roles_in<'a>(sandboxes: impl IntoIterator<Item = &'a SandboxView<'a>>) -> Vec<RoleCeiling> {
     // Two ids may name equal stacks, as when many sandboxes load one profile.
     let mut first_ids = BTreeMap::new();
-    let mut groups: BTreeMap<&Role, BTreeMap<Option<StackId>, RoleCeiling>> = BTreeMap::new();
-    for threads in run.confinement() {
-        let stack = threads.stack.map(|id| (id, run.stacks.get(&id)));
-        let id = stack.map(|(id, stack)| *first_ids.entry(stack).or_insert(id));
-        let group = groups.entry(&threads.role).or_default().entry(id).or_insert_with(|| {
-            let filter = match stack {
-                None => Filter::None,
-                Some((_, None)) => Filter::Lost,
-                Some((_, Some(stack))) => Filter::Known(Ceiling::of(stack)),
-            };
-            RoleCeiling::new(threads.role.clone(), filter)
-        });
-        group.sandboxes.insert(threads.sandbox);
-        group.threads = group.threads.saturating_add(threads.threads);
-        group.names.extend(threads.names.iter().cloned());
-        group.privileges.insert(threads.privileges.clone());
-    }
-
-    let seen = run.sightings().iter().filter(|seen| seen.count > 0 || seen.in_flight > 0);
-    for row in seen.map(|seen| &seen.row).filter(|row| row.abi == Some(Abi::X86_64)) {
-        let of_role = groups.get_mut(&row.role).into_iter().flat_map(BTreeMap::values_mut);
-        for group in of_role.filter(|group| group.sandboxes.contains(&row.sandbox)) {
-            let is_filtered = !matches!(group.filter, Filter::None);
-            let names = match (row.outcome, row.filtered, is_filtered) {
-                (Outcome::Intercepted, ..) | (_, true, false) => continue,
-                (Outcome::Refused, ..) => &mut group.refused,
-                (_, false, true) => &mut group.before_filter,
-                _ => &mut group.used,
-            };
-            names.insert(row.name.clone());
+    let mut groups: BTreeMap<(&Role, Option<StackId>, Option<&Text>), RoleCeiling> =
+        BTreeMap::new();
+    for sandbox in sandboxes {
+        let mut stacks_of = BTreeMap::<&Role, BTreeSet<_>>::new();
+        for threads in &sandbox.confinement {
+            let stack = threads.stack.map(|id| (id, sandbox.run.stacks.get(&id)));
+            let id = stack.map(|(id, stack)| *first_ids.entry(stack).or_insert(id));
+            stacks_of.entry(&threads.role).or_default().insert(id);
+            let group = groups.entry((&threads.role, id, sandbox.runtime())).or_insert_with(|| {
+                let filter = match stack {
+                    None => Filter::None,
+                    Some((_, None)) => Filter::Lost,
+                    Some((_, Some(stack))) => Filter::Known(Ceiling::of(stack)),
+                };
+                RoleCeiling::new(sandbox, &threads.role, filter)
+            });
+            group.sandboxes.insert(sandbox.id);
+            group.threads = group.threads.saturating_add(threads.threads);
+            group.names.extend(threads.names.iter().cloned());
+            group.privileges.insert(threads.privileges.clone());
+        }
+        for (row, _) in &sandbox.rows {
+            for &id in stacks_of.get(&row.role).into_iter().flatten() {
+                groups.entry((&row.role, id, sandbox.runtime())).and_modify(|it| it.add_use(row));
+            }
         }
     }
-    groups.into_values().flat_map(BTreeMap::into_values).collect()
+    groups.into_values().collect()
 }
 
 impl RoleCeiling {
-    fn new(role: Role, filter: Filter) -> Self {
+    fn new(sandbox: &SandboxView, role: &Role, filter: Filter) -> Self {
         let (sandboxes, names, privileges, used, before_filter, refused) = Default::default();
         Self {
-            role,
+            role: role.clone(),
+            traits: sandbox.traits(role),
+            runtime: sandbox.runtime().cloned(),
+            native: sandbox.run.header.host.arch.native_abi(),
             sandboxes,
             threads: 0,
             names,
@@ -115,6 +120,18 @@ impl RoleCeiling {
         }
     }
 
+    fn add_use(&mut self, row: &Row) {
+        let is_filtered = !matches!(self.filter, Filter::None);
+        let names = match (row.outcome, row.filtered, is_filtered) {
+            _ if row.abi != Some(self.native) => return,
+            (Outcome::Intercepted, ..) | (_, true, false) => return,
+            (Outcome::Refused, ..) => &mut self.refused,
+            (_, false, true) => &mut self.before_filter,
+            _ => &mut self.used,
+        };
+        names.insert(row.name.clone());
+    }
+
     pub fn ceiling(&self) -> Option<&Ceiling> {
         match &self.filter {
             Filter::Known(ceiling) => Some(ceiling),
@@ -124,13 +141,13 @@ impl RoleCeiling {
 
     /// How many native syscalls the ceiling leaves open, and before that, how many of them were used.
     pub fn used_of_open(&self) -> Option<(usize, usize)> {
-        let open = self.ceiling()?.open(Abi::X86_64).count();
+        let open = self.ceiling()?.open(self.native).count();
         Some((open - self.never_used().len(), open))
     }
 
     /// The native syscalls that are open, and were not used under a filter.
     pub fn never_used(&self) -> Vec<&Text> {
-        let open = self.ceiling().into_iter().flat_map(|ceiling| ceiling.open(Abi::X86_64));
+        let open = self.ceiling().into_iter().flat_map(|ceiling| ceiling.open(self.native));
         open.filter(|name| !self.used.contains(*name)).collect()
     }
 
@@ -138,13 +155,13 @@ impl RoleCeiling {
     pub fn used_beyond(&self) -> Vec<&Text> {
         let is_refused = |name: &&Text| {
             self.ceiling()
-                .is_some_and(|ceiling| ceiling.access(Abi::X86_64, name) == Access::Refused)
+                .is_some_and(|ceiling| ceiling.access(self.native, name) == Access::Refused)
         };
         self.used.iter().filter(is_refused).collect()
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        self.role == other.role
+        (&self.role, &self.runtime, self.native) == (&other.role, &other.runtime, other.native)
             && match (&self.filter, &other.filter) {
                 (Filter::Known(a), Filter::Known(b)) => a.has_outline_of(b),
                 (Filter::None, Filter::None) | (Filter::Lost, Filter::Lost) => true,

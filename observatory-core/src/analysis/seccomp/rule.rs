@@ -21,7 +21,7 @@ const UNLISTED: &str = "conditions too many to list";
 const READS_UPPER_HALF: [&str; 4] = ["ptrace", "unshare", "mprotect", "pkey_mprotect"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
+pub struct SyscallRule {
     pub access: Access,
     pub verdicts: Verdicts,
     /// With [`Access::Conditional`]: the cases in which it is allowed, unless they are too many.
@@ -37,7 +37,7 @@ pub(super) fn testable_detail(abi: Abi, name: &str) -> Option<&'static Detail> {
     detail::on(abi, name).filter(|detail| !detail.indirect)
 }
 
-impl Rule {
+impl SyscallRule {
     /// `root` is the diagram for this syscall alone, and `verdicts` are those at its leaves.
     pub(super) fn new(
         builder: &mut Builder,
@@ -95,7 +95,7 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for SyscallRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.access, &self.cases) {
             (Access::Refused, _) => f.write_str(&self.verdicts.refusal().unwrap_or_default()),

@@ -1,6 +1,6 @@
 //! Filters whose ceilings are known. tests/ceiling.rs checks random ones against the kernel.
 
-use libc::*;
+use linux_raw_sys::{ioctl::TIOCSTI, ptrace::*};
 
 use super::*;
 use crate::model::{Abi, Abi::X86_64, FilterStack, Instruction};
@@ -127,7 +127,7 @@ fn a_bare_deny_list_is_open_by_other_ways() {
 
 #[test]
 fn refusing_a_32_bit_command_by_all_64_bits_is_a_weakness() {
-    let all_but = |width| compiled(&rule("ioctl", &[(1, width, r#""ne""#, TIOCSTI)]));
+    let all_but = |width| compiled(&rule("ioctl", &[(1, width, r#""ne""#, TIOCSTI.into())]));
     assert_eq!(kinds(&all_but("qword")), ["upper_half"]);
     assert_eq!(all_but("dword").weaknesses(), []);
     assert_eq!(all_but("dword").calls(X86_64)["ioctl"].to_string(), "arg1 != TIOCSTI");

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ERRNO};
+use linux_raw_sys::ptrace::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ERRNO};
 
 use super::{
     builder::{Builder, Work},

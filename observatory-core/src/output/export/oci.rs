@@ -2,22 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{
+    ProfileError,
     policy::{Alternative, Policy, UNSEEN},
     profile::{Options, Profile, Source},
 };
 use crate::{
+    analysis::sandbox::SandboxView,
     footprint::Footprint,
     model::{Abi, Action, Row, names},
 };
 
 const ALLOW: &str = "SCMP_ACT_ALLOW";
 const ERRNO: &str = "SCMP_ACT_ERRNO";
+const EPERM: i32 = 1;
+const ENOSYS: i32 = 38;
 
-pub fn oci_seccomp(footprint: &Footprint, options: &Options) -> Result<Profile> {
+pub fn oci_seccomp(footprint: &Footprint, options: &Options) -> Result<Profile, ProfileError> {
     let mut source = Source::new(footprint, options)?;
     let rows = rows_under_the_filter(&mut source);
     let policy = source.policy("the profile", &rows, &[&UNSEEN.always, &UNSEEN.runc]);
@@ -45,7 +48,7 @@ pub fn oci_seccomp(footprint: &Footprint, options: &Options) -> Result<Profile> 
     });
     let json = json!({
         "defaultAction": ERRNO,
-        "defaultErrnoRet": libc::EPERM,
+        "defaultErrnoRet": EPERM,
         "architectures": Vec::from_iter(architectures),
         "syscalls": rules,
     });
@@ -58,22 +61,27 @@ fn rows_under_the_filter<'a>(source: &mut Source<'a>) -> Vec<&'a Row> {
     if !chosen.is_empty() {
         return source.rows().filter(|row| chosen.contains(&*row.role)).collect();
     }
-    if !source.rows().any(|row| row.role.is_guest()) {
-        if source.runs().any(|run| run.sandbox().is_some()) {
-            let note =
-                "the recording has no container's guest, so the profile is for the whole tree";
-            source.notes.push(note.into());
-        }
-        return source.rows().collect();
-    }
-    let is_init = |row: &Row| &*row.role == "init";
-    let of_run = |run| {
-        // Where init is filtered from birth, that is by a filter around the whole runtime.
-        let loads_filter = source.rows_of(run).any(|row| is_init(row) && !row.filtered);
-        let rows = source.rows_of(run);
-        rows.filter(move |row| row.role.is_guest() || is_init(row) && row.filtered && loads_filter)
+    let has_guest = |sandbox: &SandboxView| {
+        sandbox.rows.iter().any(|(row, _)| sandbox.traits(&row.role).untrusted)
     };
-    source.runs().flat_map(of_run).collect()
+    if source.prefer(has_guest) {
+        return source.sandboxes.iter().flat_map(rows_of_container).collect();
+    }
+    if source.sandboxes.iter().any(|sandbox| sandbox.runtime().is_some()) {
+        let note = "the recording has no container's guest, so the profile is for the whole tree";
+        source.notes.push(note.into());
+    }
+    source.rows().collect()
+}
+
+fn rows_of_container<'a>(sandbox: &SandboxView<'a>) -> Vec<&'a Row> {
+    let rows = sandbox.rows.iter().map(|&(row, _)| (row, sandbox.traits(&row.role)));
+    // Where init is filtered from birth, that is by a filter around the whole runtime.
+    let is_own_filter = rows.clone().any(|(row, traits)| traits.loads_filter && !row.filtered);
+    let bound = rows.filter(|(row, traits)| {
+        traits.untrusted || traits.loads_filter && row.filtered && is_own_filter
+    });
+    bound.map(|(row, _)| row).collect()
 }
 
 fn rule(name: &str, Alternative { comment, tests }: &Alternative) -> Value {
@@ -86,17 +94,17 @@ fn rule(name: &str, Alternative { comment, tests }: &Alternative) -> Value {
 
 /// Refusals that keep an errno other than the default, since programs choose their fallback by it.
 fn fallbacks<'a>(policy: &Policy, rows: &[&'a Row]) -> BTreeMap<i32, BTreeSet<&'a str>> {
-    let mut errnos = BTreeMap::from([("clone3", libc::ENOSYS)]);
+    let mut errnos = BTreeMap::from([("clone3", ENOSYS)]);
     for row in rows.iter().filter(|row| row.action == Some(Action::Errno)) {
         let number = (1..=u8::MAX).find(|&errno| Some(names::errno(errno.into())) == row.errno);
-        let is_named = names::syscalls(row.abi.unwrap_or(Abi::X86_64)).any(|(_, n)| row.name == n);
+        let is_named = row.abi.into_iter().flat_map(names::syscalls).any(|(_, n)| row.name == n);
         if let Some(errno) = number.filter(|_| is_named) {
             errnos.entry(&row.name).or_insert(errno.into());
         }
     }
     let mut by_errno = BTreeMap::<_, BTreeSet<_>>::new();
     for (name, errno) in errnos {
-        if errno != libc::EPERM && !policy.allows(name) {
+        if errno != EPERM && !policy.allows(name) {
             by_errno.entry(errno).or_default().insert(name);
         }
     }

@@ -52,8 +52,9 @@ enum Arguments {
     Only(BTreeSet<Vec<u64>>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Policy {
+    native: Abi,
     calls: BTreeMap<Text, Arguments>,
     /// Calls that no profile can allow, since profiles go by name.
     pub unnamed: BTreeSet<Text>,
@@ -61,8 +62,12 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn new(native: Abi) -> Self {
+        Self { native, calls: BTreeMap::new(), unnamed: BTreeSet::new(), abis: BTreeSet::new() }
+    }
+
     pub fn allow_row(&mut self, row: &Row) {
-        self.allow(row.abi.unwrap_or(Abi::X86_64), &row.name, row.detail.as_deref());
+        self.allow(row.abi.unwrap_or(self.native), &row.name, row.detail.as_deref());
     }
 
     /// Takes one of the lists of [`UNSEEN`], and gives the syscalls that it added.
@@ -72,7 +77,7 @@ impl Policy {
             let (name, detail) = entry.split_once(' ').unzip();
             let name = name.unwrap_or(entry);
             added.extend((!self.allows(name)).then_some(name));
-            self.allow(Abi::X86_64, name, detail);
+            self.allow(self.native, name, detail);
         }
         added
     }
@@ -140,7 +145,7 @@ mod tests {
 
     #[test]
     fn the_built_in_lists_name_real_calls_and_details() {
-        let mut policy = Policy::default();
+        let mut policy = Policy::new(Abi::X86_64);
         policy.allow_unseen(&UNSEEN.always);
         policy.allow_unseen(&UNSEEN.runc);
         assert_eq!(policy.unnamed, BTreeSet::new());

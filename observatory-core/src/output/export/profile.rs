@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
-
-use super::policy::Policy;
+use super::{ProfileError, policy::Policy};
 use crate::{
-    footprint::{Footprint, Run},
-    model::{
-        GapKind, Outcome, Row, SandboxId, Surface,
-        text::{Text, nearest},
+    analysis::{
+        coverage::{Coverage, MissingCalls},
+        sandbox::{SandboxView, sandboxes},
     },
-    output::report::{
-        describe,
-        format::{join, some_of},
+    footprint::Footprint,
+    model::{
+        Abi, Outcome, Row, SandboxId, Surface,
+        phrase::{join, some_of},
+        text::{Text, nearest},
     },
 };
 
@@ -37,58 +36,77 @@ pub struct Profile {
 
 /// A footprint that is fit to make a profile from.
 pub(super) struct Source<'a> {
-    footprint: &'a Footprint,
+    /// The chosen sandboxes, each with only the syscalls that were put to the host kernel.
+    pub sandboxes: Vec<SandboxView<'a>>,
+    pub native: Abi,
+    /// For each run, what it saw of the chosen sandboxes.
+    coverage: Vec<Coverage>,
     options: &'a Options,
     pub notes: Vec<String>,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(footprint: &'a Footprint, options: &'a Options) -> Result<Self> {
-        let mut source = Self { footprint, options, notes: Vec::new() };
+    pub fn new(footprint: &'a Footprint, options: &'a Options) -> Result<Self, ProfileError> {
+        let is_chosen = |id| options.sandbox.is_none_or(|wanted| wanted == id);
+        let mut sandboxes: Vec<_> = footprint.runs().flat_map(sandboxes).collect();
+        let known: BTreeSet<_> = sandboxes.iter().map(|sandbox| sandbox.id).collect();
+        sandboxes.retain(|sandbox| is_chosen(sandbox.id));
+        for sandbox in &mut sandboxes {
+            sandbox.rows.retain(|(row, _)| {
+                row.surface == Surface::Syscall && row.outcome != Outcome::Intercepted
+            });
+        }
+        let native = match (sandboxes.first(), options.sandbox) {
+            (Some(any), _) => any.run.header.host.arch.native_abi(),
+            (None, None) => return Err(ProfileError::NoSyscalls),
+            (None, Some(wanted)) => {
+                return Err(ProfileError::NoSuchSandbox { wanted, known: Vec::from_iter(known) });
+            }
+        };
+        let by_run = sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run);
+        let coverage = by_run.map(|its| Coverage::of_sandboxes(its[0].run, is_chosen)).collect();
+        let mut source = Self { sandboxes, native, coverage, options, notes: Vec::new() };
         source.check_gaps()?;
-        let roles: BTreeSet<&str> = source.rows().map(|row| &*row.role).collect();
-        if roles.is_empty() {
-            let Some(wanted) = options.sandbox else {
-                bail!("the recording holds no syscalls; record the workload again")
-            };
-            let known = footprint.rows().map(|(row, _)| row.sandbox).collect::<BTreeSet<_>>();
-            bail!("the recording has no sandbox {wanted}; it has {}", some_of(known, 10));
-        }
-        if let Some(unknown) = options.roles.iter().find(|role| source.spelling(role).is_none()) {
-            let hint = nearest(unknown, roles.iter().copied()).map_or_else(
-                || format!("it has {}", some_of(&roles, 10)),
-                |near| format!("did you mean {near}?"),
-            );
-            bail!("the recording has no role {unknown}; {hint}");
-        }
+        source.check_roles()?;
         Ok(source)
     }
 
-    fn check_gaps(&mut self) -> Result<()> {
-        let gaps = self.footprint.gaps();
+    fn check_gaps(&mut self) -> Result<(), ProfileError> {
         let mut notes = BTreeSet::new();
-        for gap in gaps.filter(|gap| gap.surface.is_none_or(|surface| surface == Surface::Syscall))
-        {
-            notes.insert(match gap.kind {
-                GapKind::LateAttach => "the recording began late, so the profile lacks start-up; \
+        for (gap, missing) in self.coverage.iter().flat_map(Coverage::missing_calls) {
+            notes.insert(match missing {
+                MissingCalls::StartUp => {
+                    "the recording began late, so the profile lacks start-up; \
                     record from the start before you start anything under it"
-                    .to_owned(),
-                GapKind::Interrupted => {
+                        .to_owned()
+                }
+                MissingCalls::ShutDown => {
                     "the recording ended early, so the profile lacks shut-down".to_owned()
                 }
-                _ => {
-                    let gap = describe::gap(gap);
-                    ensure!(
-                        self.options.force,
-                        "the recording is incomplete, so a profile from it could refuse calls that \
-                         are needed ({gap}); record again, or give --force"
-                    );
+                MissingCalls::Any if self.options.force => {
                     format!("the profile may refuse calls that are needed: {gap}")
                 }
+                MissingCalls::Any => return Err(ProfileError::Incomplete(gap.clone())),
             });
         }
         self.notes.extend(notes);
         Ok(())
+    }
+
+    fn check_roles(&self) -> Result<(), ProfileError> {
+        let roles: BTreeSet<&str> = self.rows().map(|row| &*row.role).collect();
+        if roles.is_empty() {
+            return Err(ProfileError::NoSyscalls);
+        }
+        let Some(wanted) = self.options.roles.iter().find(|role| self.spelling(role).is_none())
+        else {
+            return Ok(());
+        };
+        let hint = nearest(wanted, roles.iter().copied()).map_or_else(
+            || format!("it has {}", some_of(&roles, 10)),
+            |near| format!("did you mean {near}?"),
+        );
+        Err(ProfileError::NoSuchRole { wanted: wanted.clone(), hint })
     }
 
     fn spelling(&self, role: &str) -> Option<&'a str> {
@@ -100,27 +118,29 @@ impl<'a> Source<'a> {
         self.options.roles.iter().filter_map(|role| self.spelling(role)).collect()
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = &'a Run> + use<'a> {
-        self.footprint.runs()
-    }
-
-    /// The syscalls of the chosen sandbox that were put to the host kernel.
-    pub fn rows_of(&self, run: &'a Run) -> impl Iterator<Item = &'a Row> + use<'a> {
-        let sandbox = self.options.sandbox;
-        run.rows().map(|(row, _)| row).filter(move |row| {
-            row.surface == Surface::Syscall
-                && row.outcome != Outcome::Intercepted
-                && sandbox.is_none_or(|sandbox| row.sandbox == sandbox)
-        })
-    }
-
     pub fn rows(&self) -> impl Iterator<Item = &'a Row> {
-        self.runs().flat_map(|run| self.rows_of(run))
+        self.sandboxes.iter().flat_map(|sandbox| &sandbox.rows).map(|&(row, _)| row)
+    }
+
+    /// Keeps only these sandboxes, if there are any, and says whether there were.
+    pub fn prefer(&mut self, is_wanted: impl Fn(&SandboxView) -> bool) -> bool {
+        let found = self.sandboxes.iter().any(&is_wanted);
+        if found {
+            self.sandboxes.retain(is_wanted);
+        }
+        let mut by_run = self.sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run);
+        if let Some(several) = by_run.find(|of_run| found && of_run.len() > 1) {
+            self.notes.push(format!(
+                "the profile allows what any of the sandboxes {} used; --sandbox chooses one",
+                some_of(several.iter().map(SandboxView::label), 3)
+            ));
+        }
+        found
     }
 
     /// Allows those of the rows that reached the kernel, and then the lists of unseen calls.
     pub fn policy(&mut self, whose: &str, rows: &[&Row], unseen: &[&[String]]) -> Policy {
-        let mut policy = Policy::default();
+        let mut policy = Policy::new(self.native);
         rows.iter()
             .filter(|row| row.outcome.reached_kernel())
             .for_each(|row| policy.allow_row(row));
@@ -134,9 +154,7 @@ impl<'a> Source<'a> {
             self.notes.push(format!("{whose} cannot allow calls that have no name: {unnamed}"));
         }
         // With details lost, a rule would refuse the very values that are missing.
-        let lost_detail = self.footprint.gaps().any(|gap| {
-            gap.kind == GapKind::LostDetail && gap.spoils_rows(Some(Surface::Syscall), None, None)
-        });
+        let lost_detail = !self.coverage.iter().all(Coverage::has_all_syscall_details);
         if self.options.names_only || lost_detail {
             policy.drop_argument_rules();
         }

@@ -2,29 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::{
+    ProfileError,
     policy::{Alternative, Policy, UNSEEN},
     profile::{Options, Profile, Source},
 };
-use crate::{
-    footprint::Footprint,
-    model::{Abi, Row},
-};
+use crate::{analysis::sandbox::SandboxView, footprint::Footprint, model::Row};
 
 /// Firecracker wants exactly these, even when it runs without its API thread.
 const FIRECRACKER_THREADS: [&str; 3] = ["api", "vcpu", "vmm"];
 
-pub fn seccompiler(footprint: &Footprint, options: &Options) -> Result<Profile> {
+pub fn seccompiler(footprint: &Footprint, options: &Options) -> Result<Profile, ProfileError> {
     let mut source = Source::new(footprint, options)?;
-    let mut sandboxes = source.runs().flat_map(|run| run.sandboxes.values());
+    let is_firecracker =
+        |sandbox: &SandboxView| sandbox.runtime().is_some_and(|runtime| *runtime == "firecracker");
     let roles: BTreeSet<&str> = match source.chosen_roles() {
         chosen if !chosen.is_empty() => chosen,
-        _ if sandboxes.any(|sandbox| sandbox.runtime == "firecracker") => {
-            FIRECRACKER_THREADS.into()
-        }
+        _ if source.prefer(is_firecracker) => FIRECRACKER_THREADS.into(),
         _ => source.rows().map(|row| &*row.role).collect(),
     };
     let mut policies = Map::new();
@@ -42,18 +38,23 @@ pub fn seccompiler(footprint: &Footprint, options: &Options) -> Result<Profile> 
 
 /// The role's native calls, without those made before its filter went in, where it had one.
 fn rows_under_the_filter<'a>(source: &mut Source<'a>, role: &str) -> Vec<&'a Row> {
-    let (mut rows, foreign): (Vec<&Row>, Vec<&Row>) = source
-        .rows()
-        .filter(|row| &*row.role == role)
-        .partition(|row| row.abi == Some(Abi::X86_64));
-    if !foreign.is_empty() {
+    let mut rows = Vec::new();
+    let (mut has_foreign, mut has_set_up) = (false, false);
+    for sandbox in &source.sandboxes {
+        let of_role = sandbox.rows.iter().map(|&(row, _)| row).filter(|row| &*row.role == role);
+        let (native, foreign): (Vec<_>, Vec<_>) =
+            of_role.partition(|row| row.abi == Some(source.native));
+        let had_filter = native.iter().any(|row| row.filtered);
+        has_foreign |= !foreign.is_empty();
+        has_set_up |= !had_filter && !native.is_empty();
+        rows.extend(native.into_iter().filter(|row| row.filtered == had_filter));
+    }
+    if has_foreign {
         source.notes.push(format!("{role} made i386 or x32 calls, which this format cannot allow"));
     }
     if rows.is_empty() {
         source.notes.push(format!("{role} was not recorded, so its policy lets it do no work"));
-    } else if rows.iter().any(|row| row.filtered) {
-        rows.retain(|row| row.filtered);
-    } else {
+    } else if has_set_up {
         source.notes.push(format!(
             "{role} had no filter, so its policy includes its set-up; record it under a filter for a \
              tighter one"

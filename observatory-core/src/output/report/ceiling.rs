@@ -12,12 +12,14 @@ use super::{
     paragraph,
 };
 use crate::{
-    analysis::seccomp::{self, Access, Ceiling, Filter, RoleCeiling, Rule, Verdicts},
+    analysis::{
+        coverage::Coverage,
+        seccomp::{self, Access, Ceiling, Filter, RoleCeiling, SyscallRule, Verdicts},
+    },
     footprint::Footprint,
     model::{Abi, Privileges, Role, names, text::Text},
 };
 
-const NATIVE: Abi = Abi::X86_64;
 /// A longer list of refused calls is given as a count. JSON has them all.
 const MOST_REFUSED: usize = 40;
 const MOST_PRIVILEGES: usize = 6;
@@ -79,7 +81,8 @@ fn overview(roles: &[RoleCeiling]) -> String {
             (None, Filter::Lost) => (group.used.len(), "unknown".into()),
             (None, _) => (group.used.len(), "NO FILTER".into()),
         };
-        let remarks = group.ceiling().map(remarks).unwrap_or_default();
+        let remarks =
+            group.ceiling().map(|ceiling| remarks(ceiling, group.native)).unwrap_or_default();
         table.row([
             group.role.to_string(),
             group.threads.to_string(),
@@ -91,8 +94,8 @@ fn overview(roles: &[RoleCeiling]) -> String {
     table.to_string()
 }
 
-fn remarks(ceiling: &Ceiling) -> String {
-    let count = |access| ceiling.names(NATIVE, access).count();
+fn remarks(ceiling: &Ceiling, native: Abi) -> String {
+    let count = |access| ceiling.names(native, access).count();
     let weaknesses = ceiling.weaknesses().len();
     let remarks = [
         (count(Access::Conditional), "with conditions"),
@@ -103,7 +106,7 @@ fn remarks(ceiling: &Ceiling) -> String {
 }
 
 fn caveats(footprint: &Footprint) -> String {
-    let stale = footprint.gaps().any(|gap| gap.spoils_confinement());
+    let stale = footprint.runs().any(|run| !Coverage::of(run).has_all_confinement());
     let caveats = [
         (stale, "Filters and privileges may be missing or out of date: the recording has a gap."),
         (!footprint.is_complete(), "A call shown as never used may have been used in a gap."),
@@ -112,7 +115,15 @@ fn caveats(footprint: &Footprint) -> String {
 }
 
 fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) -> String {
-    let shares_role = all.iter().filter(|other| other.role == group.role).count() > 1;
+    let native = group.native;
+    let others =
+        all.iter().filter(|other| other.role == group.role && !std::ptr::eq(*other, group));
+    let shares_role = others.clone().any(|other| {
+        other.runtime == group.runtime && !other.sandboxes.is_disjoint(&group.sandboxes)
+    });
+    let differs_by_sandbox = others
+        .clone()
+        .any(|other| (&other.runtime, &other.sandboxes) != (&group.runtime, &group.sandboxes));
     // Programs that inherit one filter would each repeat its long lists.
     let shown_before = earlier.iter().find(|other| {
         other.ceiling().zip(group.ceiling()).is_some_and(|(a, b)| std::ptr::eq(a, b))
@@ -142,7 +153,7 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
     let lists: [(&str, Vec<&Text>); 6] = [
         ("used", group.used.iter().filter(|name| !beyond.contains(name)).collect()),
         ("never used", ceiling.map(|_| group.never_used()).unwrap_or_default()),
-        ("undecided", ceiling.iter().flat_map(|c| c.names(NATIVE, Access::Undecided)).collect()),
+        ("undecided", ceiling.iter().flat_map(|c| c.names(native, Access::Undecided)).collect()),
         ("tried, refused", group.refused.iter().collect()),
         ("before the filter", group.before_filter.iter().collect()),
         ("under other filters", beyond),
@@ -152,15 +163,16 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
     }
     let mut conditions = Table::labelled().indented(4);
     if let Some(ceiling) = ceiling {
-        refusals(ceiling, &mut table);
-        for name in ceiling.names(NATIVE, Access::Conditional) {
-            conditions.row([format!("{name}:"), ceiling.calls(NATIVE)[name].to_string()]);
+        refusals(ceiling, native, &mut table);
+        for name in ceiling.names(native, Access::Conditional) {
+            conditions.row([format!("{name}:"), ceiling.calls(native)[name].to_string()]);
         }
     }
     let names = Some(some_of(&group.names, 4)).filter(|names| !names.is_empty());
     let heading = format!(
-        "{}: {}{}{}",
+        "{}{}: {}{}{}",
         group.role,
+        if differs_by_sandbox { whereabouts(group) } else { String::new() },
         plural(group.threads, "thread"),
         names.map(|names| format!(" ({names})")).unwrap_or_default(),
         if shares_role { "; use is that of the whole role" } else { "" },
@@ -172,6 +184,14 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
     format!("{}{table}{conditions}", paragraph("", &heading))
 }
 
+/// ` in runc sandbox 1, 3`.
+fn whereabouts(group: &RoleCeiling) -> String {
+    match &group.runtime {
+        Some(runtime) => format!(" in {runtime} sandbox {}", some_of(&group.sandboxes, 8)),
+        None => " outside any sandbox".to_owned(),
+    }
+}
+
 /// `2 stacked; open: 69 calls on x86_64, 0 on i386, 0 on x32`.
 fn extent(ceiling: &Ceiling) -> String {
     let open = |abi: &Abi| format!("{} on {abi}", ceiling.open(*abi).count());
@@ -179,16 +199,16 @@ fn extent(ceiling: &Ceiling) -> String {
     format!("{}; open syscalls: {open}", plural(ceiling.filters(), "program"))
 }
 
-fn refusals(ceiling: &Ceiling, table: &mut Table) {
+fn refusals(ceiling: &Ceiling, native: Abi, table: &mut Table) {
     let mut by_way = BTreeMap::<String, Vec<&Text>>::new();
-    for name in ceiling.names(NATIVE, Access::Refused) {
-        by_way.entry(ceiling.calls(NATIVE)[name].to_string()).or_default().push(name);
+    for name in ceiling.names(native, Access::Refused) {
+        by_way.entry(ceiling.calls(native)[name].to_string()).or_default().push(name);
     }
     for (way, names) in by_way {
         let listed = (names.len() <= MOST_REFUSED).then(|| format!(": {}", join(&names, " ")));
         table.row([format!("refused ({})", names.len()), way + &listed.unwrap_or_default()]);
     }
-    table.row(["unnamed numbers", &fate(ceiling.other_numbers(NATIVE))]);
+    table.row(["unnamed numbers", &fate(ceiling.other_numbers(native))]);
 }
 
 fn fate(verdicts: Verdicts) -> String {
@@ -214,7 +234,7 @@ impl Calls {
     fn of(ceiling: &Ceiling, abi: Abi) -> Self {
         let names = |access| ceiling.names(abi, access).cloned();
         let rules = |access| names(access).map(|name| (name.clone(), &ceiling.calls(abi)[&name]));
-        let condition = |rule: &Rule| {
+        let condition = |rule: &SyscallRule| {
             let otherwise = rule.verdicts.refusal();
             json!({"when": rule.to_string(), "details": rule.details(), "otherwise": otherwise})
         };
@@ -242,6 +262,7 @@ impl Calls {
 #[derive(Serialize)]
 struct Entry {
     role: Role,
+    runtime: Option<Text>,
     filtered: bool,
     /// `None` if the filters were lost.
     filters: Option<usize>,
@@ -273,14 +294,15 @@ fn entry(group: RoleCeiling) -> Entry {
         object
     });
     let weaknesses = ceiling.iter().flat_map(|ceiling| ceiling.weaknesses());
+    let other_abis = Abi::VARIANTS.iter().filter(|&&abi| abi != group.native);
     Entry {
         filtered,
         filters: if filtered { ceiling.map(Ceiling::filters) } else { Some(0) },
         sandboxes: json!(group.sandboxes),
         threads: group.threads,
         privileges: privileges.collect(),
-        native: Calls::of_group(&group, NATIVE),
-        other_abis: [Abi::I386, Abi::X32].map(|abi| (abi, Calls::of_group(&group, abi))).into(),
+        native: Calls::of_group(&group, group.native),
+        other_abis: other_abis.map(|&abi| (abi, Calls::of_group(&group, abi))).collect(),
         never_used: ceiling.map(|_| group.never_used().into_iter().cloned().collect()),
         weaknesses: weaknesses
             .map(
@@ -289,6 +311,7 @@ fn entry(group: RoleCeiling) -> Entry {
             .collect(),
         malformed: ceiling.map(|ceiling| ceiling.malformed().to_vec()).unwrap_or_default(),
         role: group.role,
+        runtime: group.runtime,
         thread_names: group.names,
         used: group.used,
         used_before_filter: group.before_filter,

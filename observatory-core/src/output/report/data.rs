@@ -2,28 +2,34 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Column, Selection, escape::csv_cell, format::join, selection::group};
 use crate::{
-    analysis::primitive,
-    footprint::{Footprint, Run, Sighting},
+    analysis::{item::Item, primitive},
+    footprint::{Footprint, RowStats, Run},
     model::{Outcome, Row, RunId},
 };
 
-/// The version of the JSON document, which is not that of the recording.
+/// The version of the JSON that `show` prints. It is not that of the recording.
 const FORMAT: u32 = 1;
 
+/// An output could not be encoded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReportError {
+    #[error("cannot write JSON")]
+    Json(#[from] serde_json::Error),
+    #[error("cannot write CSV")]
+    Csv(#[from] csv::Error),
+}
+
 /// A chosen row, with the number of runs in which its item appeared.
-type Counted<'a> = (&'a Run, &'a Sighting, usize);
+type Counted<'a> = (&'a Run, &'a RowStats, usize);
 
 fn counted<'a>(footprint: &'a Footprint, selection: &Selection, by: &[Column]) -> Vec<Counted<'a>> {
-    let item = |row: &'a Row| {
-        let intercepted = row.outcome == Outcome::Intercepted;
-        (&row.role, row.phase, row.surface, &row.name, row.abi, &row.detail, intercepted)
-    };
+    let item = |row: &Row| (Item::of(row), row.outcome == Outcome::Intercepted);
     let mut runs_with = BTreeMap::<_, usize>::new();
     for run in footprint.runs() {
         for item in run.rows().map(|(row, _)| item(row)).collect::<BTreeSet<_>>() {
@@ -79,12 +85,17 @@ struct Document<'a> {
     ceilings: Value,
     primitives: Value,
     exposure: Value,
+    exposure_by_sandbox: Vec<OfRun<'a, primitive::SandboxExposure>>,
     leaks: Value,
     refusals: Value,
 }
 
 /// One object, as docs/show.md describes it. The selection applies to its `rows` alone.
-pub fn json(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Result<String> {
+pub fn json(
+    footprint: &Footprint,
+    selection: &Selection,
+    by: &[Column],
+) -> Result<String, ReportError> {
     let rows = counted(footprint, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
         run: &run.header.run,
         row: &seen.row,
@@ -103,6 +114,7 @@ pub fn json(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Resu
         ceilings: json!(super::ceiling::json(footprint)),
         primitives: json!(of_runs(footprint, primitive::verdicts)),
         exposure: json!(primitive::exposures(footprint.runs())),
+        exposure_by_sandbox: of_runs(footprint, primitive::exposure_by_sandbox),
         leaks: json!(of_runs(footprint, |run| &run.leaks)),
         refusals: json!(of_runs(footprint, |run| &run.refusals)),
     };
@@ -158,13 +170,17 @@ const CSV_COLUMNS: [&str; 26] = [
 ];
 
 /// One line a row. Each repeats what is known of its run, so that files can be put together.
-pub fn csv(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Result<String> {
+pub fn csv(
+    footprint: &Footprint,
+    selection: &Selection,
+    by: &[Column],
+) -> Result<String, ReportError> {
     fn optional(value: Option<impl ToString>) -> String {
         value.map(|value| value.to_string()).unwrap_or_default()
     }
     let mut out = csv::Writer::from_writer(Vec::new());
     out.write_record(CSV_COLUMNS)?;
-    for (run, Sighting { row, count, latency, .. }, runs) in counted(footprint, selection, by) {
+    for (run, RowStats { row, count, latency, .. }, runs) in counted(footprint, selection, by) {
         let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
         let latency = latency.p50_p99_max();
         let cells: [String; CSV_COLUMNS.len()] = [
@@ -197,5 +213,6 @@ pub fn csv(footprint: &Footprint, selection: &Selection, by: &[Column]) -> Resul
         ];
         out.write_record(cells.iter().map(|cell| csv_cell(cell)))?;
     }
-    Ok(String::from_utf8(out.into_inner()?)?)
+    out.flush().map_err(csv::Error::from)?;
+    Ok(String::from_utf8_lossy(out.get_ref()).into_owned())
 }

@@ -2,22 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{call, join, number, some_of};
+use super::format::{call, join};
+pub use crate::analysis::sandbox::subject;
 use crate::{
     footprint::Footprint,
     model::{Action, Gap, GapKind, Refusal, Row, Unobserved, text::Text},
 };
-
-/// What was watched: `runc 1.1.5`, or the command line where no runtime was recognised.
-pub fn subject(footprint: &Footprint) -> String {
-    let sandboxes = footprint.runs().flat_map(|run| run.sandboxes.values());
-    let mut subjects: BTreeSet<String> = sandboxes
-        .map(|sandbox| join([&sandbox.runtime].into_iter().chain(&sandbox.version), " "))
-        .collect();
-    let bare = footprint.runs().filter(|run| run.sandboxes.is_empty());
-    subjects.extend(bare.map(|run| super::shorten(&run.header.target, 60)));
-    some_of(subjects, 3)
-}
 
 /// Why the work was not all done, if in any run it was not.
 pub fn failure(footprint: &Footprint) -> Option<&Text> {
@@ -26,16 +16,7 @@ pub fn failure(footprint: &Footprint) -> Option<&Text> {
 
 /// A gap's reason, with its size and what it touches.
 pub fn gap(gap: &Gap) -> String {
-    let facts = [
-        gap.count.map(|count| format!("count {}", number(count))),
-        gap.surface.map(|surface| format!("surface {surface}")),
-        gap.phase.map(|phase| format!("phase {phase}")),
-        gap.role.as_ref().map(|role| format!("role {role}")),
-    ];
-    match join(facts.into_iter().flatten(), ", ").as_str() {
-        "" => gap.why.to_string(),
-        facts => format!("{} ({facts})", gap.why),
-    }
+    gap.to_string()
 }
 
 /// One line for each reason: `lsm, path: this kernel refuses fexit programs`.

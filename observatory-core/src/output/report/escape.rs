@@ -11,10 +11,19 @@ pub fn markdown(text: &str) -> String {
         if is_inert && !inner.to_lowercase().contains("www.") {
             word.to_owned()
         } else {
-            markdown_code(word)
+            in_code_span(inner) + &word[inner.len()..]
         }
     };
     text.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}
+
+/// Leaves outside the span a bracket that the sentence, and not the word, opened or closed.
+fn in_code_span(word: &str) -> String {
+    match (word.strip_prefix('('), word.strip_suffix(')')) {
+        (Some(rest), _) if !rest.contains(')') => format!("({}", markdown_code(rest)),
+        (_, Some(rest)) if !rest.contains('(') => format!("{})", markdown_code(rest)),
+        _ => markdown_code(word),
+    }
 }
 
 /// A code span that is safe in a table cell. (Outside a table, `|` shows with a backslash.)
@@ -43,7 +52,8 @@ mod tests {
 
     #[test]
     fn markup_stays_text() {
-        assert_eq!(markdown("ask @all, see <b> now."), "ask `@all,` see `<b>` now.");
+        assert_eq!(markdown("ask @all, see <b> now."), "ask `@all`, see `<b>` now.");
+        assert_eq!(markdown("(a_b, c_d): e_f."), "(`a_b`, `c_d`): `e_f`.");
         assert_eq!(markdown("http://x [a](b)"), "`http://x` `[a](b)`");
         assert_eq!(markdown_code("a``|b"), r"``` a``\|b ```");
     }

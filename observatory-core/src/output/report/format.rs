@@ -1,15 +1,9 @@
 //! Numbers, durations and names as people read them.
 
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 use crate::model::Abi;
-
-/// The exact number, in groups of three: `1,234,567`.
-pub fn number(n: u64) -> String {
-    let digits = n.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
-}
+pub use crate::model::phrase::{join, number, plural, some_of};
 
 /// About three digits, for where space is short: `812`, `18.2k`, `3.40M`.
 pub fn compact(n: u64) -> String {
@@ -46,32 +40,9 @@ pub fn duration(length: impl Into<Duration>) -> String {
     }
 }
 
-/// `1 run`, `5 runs`, `2 capabilities`.
-pub fn plural(n: impl TryInto<u64>, noun: &str) -> String {
-    match (n.try_into().unwrap_or(u64::MAX), noun.strip_suffix("ty")) {
-        (1, _) => format!("1 {noun}"),
-        (n, Some(stem)) => format!("{} {stem}ties", number(n)),
-        (n, None) => format!("{} {noun}s", number(n)),
-    }
-}
-
-pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
-}
-
-/// The first `most` items, and how many more there are: `read, write and 3 more`.
-pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown = join(items.by_ref().take(most), ", ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {} more", number(more as u64)),
-    }
-}
-
 /// `ioctl KVM_RUN`, or `getpid [i386]`: the native ABI goes without saying.
 pub fn call(name: &str, abi: Option<Abi>, detail: Option<&str>) -> String {
-    let abi = abi.filter(|&abi| abi != Abi::X86_64).map(|abi| format!("[{abi}]"));
+    let abi = abi.filter(|abi| !abi.is_native()).map(|abi| format!("[{abi}]"));
     join([Some(name), abi.as_deref(), detail].into_iter().flatten(), " ")
 }
 

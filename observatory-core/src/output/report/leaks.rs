@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use observatory_common::leaks::PROBES;
-
 use super::{Align, Table, format::join};
 use crate::{
     footprint::Footprint,
@@ -21,12 +19,14 @@ pub fn side_by_side(footprints: &[(&str, &Footprint)]) -> String {
     let columns: Vec<_> = footprints.iter().filter(|(_, it)| leaks(it).next().is_some()).collect();
     let headings = ["read"].into_iter().chain(columns.iter().map(|(name, _)| *name));
     let mut table = Table::new(headings.map(|heading| (heading, Align::Left))).indented(2);
-    for probe in PROBES {
+    let mut listed = BTreeSet::new();
+    let reads = columns.iter().flat_map(|(_, footprint)| leaks(footprint));
+    for probe in reads.filter(|leak| listed.insert(&leak.name)) {
         let cells = columns.iter().map(|(_, footprint)| {
             let answers = leaks(footprint).filter(|leak| leak.name == probe.name);
             join(answers.map(|leak| leak.verdict).collect::<BTreeSet<_>>(), "/")
         });
-        table.row([probe.name.to_owned()].into_iter().chain(cells));
+        table.row([probe.name.to_string()].into_iter().chain(cells));
     }
     match columns[..] {
         [] => String::new(),

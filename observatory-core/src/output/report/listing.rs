@@ -15,7 +15,7 @@ use super::{
     selection::{Group, group},
 };
 use crate::{
-    footprint::{Footprint, Latency, Run, Sighting},
+    footprint::{Footprint, Latency, RowStats, Run},
     model::{Abi, Outcome, Phase, Role, Row, RunId, Surface, text::Text, vocabulary},
 };
 
@@ -41,7 +41,7 @@ pub struct Layout {
     pub top: Option<usize>,
 }
 
-type Rows<'a> = Vec<(&'a Run, &'a Sighting)>;
+type Rows<'a> = Vec<(&'a Run, &'a RowStats)>;
 
 pub fn listing(footprint: &Footprint, selection: &Selection, layout: &Layout) -> String {
     let mut groups = BTreeMap::<Group, BTreeMap<(bool, Surface), Rows>>::new();
@@ -111,7 +111,7 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    fn add(&mut self, run: &'a Run, seen: &'a Sighting) {
+    fn add(&mut self, run: &'a Run, seen: &'a RowStats) {
         let add = |total: &mut u64| *total = total.saturating_add(seen.count);
         add(self.by_phase.entry(seen.row.phase).or_default());
         if let Some(trouble) = trouble(&seen.row) {
@@ -237,7 +237,7 @@ fn kernel_functions(heading: &str, rows: &Rows, layout: &Layout, selection: &Sel
         && selection.names.is_empty()
         && selection.details.is_empty());
     let mut subsystems = BTreeMap::<&str, BTreeMap<&Text, bool>>::new();
-    for (_, Sighting { row, .. }) in rows {
+    for (_, RowStats { row, .. }) in rows {
         let functions = subsystems.entry(row.detail.as_deref().unwrap_or("other")).or_default();
         *functions.entry(&row.name).or_default() |= row.phase == Phase::Workload;
     }

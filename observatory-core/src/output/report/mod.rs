@@ -15,9 +15,11 @@ mod summary;
 mod table;
 pub mod trace;
 
-pub use data::{csv, json};
+pub use data::{ReportError, csv, json};
 pub use listing::{Layout, Order, listing};
-pub use selection::{Column, Pattern, Selection};
+pub use selection::{Column, Selection};
 pub use side_by_side::{Contender, side_by_side};
 pub use summary::{status, summary};
-pub use table::{Align, Table, WIDTH, packed, paragraph, sections, shorten, wrap};
+pub use table::{Align, Table, WIDTH, packed, paragraph, sections, wrap};
+
+pub use crate::model::{Pattern, phrase::shorten};

@@ -5,9 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use observatory_common::protocol::PROBES;
 use strum::VariantArray;
 
-use super::{Align, Table, describe, format::join, paragraph};
+use super::{
+    Align, Table, describe,
+    format::{join, some_of},
+    paragraph,
+};
 use crate::{
-    analysis::primitive::{exposures, verdicts},
+    analysis::primitive::{Exposure, exposure_by_sandbox, verdicts},
     footprint::Footprint,
     model::{Primitive, PrimitiveVerdict, text::Text},
 };
@@ -132,18 +136,37 @@ fn ending(row: &crate::model::Row) -> String {
 }
 
 fn without_agent(footprint: &Footprint) -> String {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for exposure in exposures(footprint.runs()) {
-        groups.entry((exposure.reach, exposure.roles)).or_default().push(exposure.name);
+    // Sandboxes with the same answers share a table.
+    let mut tables = BTreeMap::<_, BTreeSet<_>>::new();
+    for exposure in footprint.runs().flat_map(exposure_by_sandbox) {
+        tables.entry(exposure_table(exposure.interfaces)).or_default().insert(exposure.sandbox);
     }
-    if groups.is_empty() {
+    if tables.is_empty() {
         return String::new();
+    }
+    let mut tables = Vec::from_iter(tables);
+    tables.sort_by(|(_, a), (_, b)| a.cmp(b));
+    let is_one = matches!(&tables[..], [(_, sandboxes)] if sandboxes.len() == 1);
+    let heading = "Primitives, with no probes: touched after set-up, open under the seccomp \
+                   ceiling, or filtered";
+    let mut text = paragraph("", heading);
+    for (table, sandboxes) in tables {
+        if !is_one {
+            text += &paragraph("sandbox ", &some_of(sandboxes, 8));
+        }
+        text += &table;
+    }
+    text
+}
+
+fn exposure_table(interfaces: Vec<Exposure>) -> String {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for exposure in interfaces {
+        groups.entry((exposure.reach, exposure.roles)).or_default().push(exposure.name);
     }
     let mut table = Table::new([("", Align::Left); 3]).indented(2);
     for ((reach, roles), names) in groups {
-        table.row([reach.to_string(), super::format::some_of(roles, 4), join(names, " ")]);
+        table.row([reach.to_string(), some_of(roles, 4), join(names, " ")]);
     }
-    let heading = "Primitives, with no probes: touched after set-up, open under the seccomp \
-                   ceiling, or filtered";
-    format!("{}{table}", paragraph("", heading))
+    table.to_string()
 }

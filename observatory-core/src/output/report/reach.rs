@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
+    analysis::sandbox::traits,
     footprint::Footprint,
     model::{Abi, Phase, Role, Row, Surface, text::Text},
 };
@@ -32,7 +33,8 @@ impl<'a> ByPhase<'a> {
             roles.entry(&row.role).or_default().add(row, count);
         }
         let mut roles = Vec::from_iter(roles);
-        roles.sort_by_key(|(role, reach)| (role.is_guest(), reach.phases().next()));
+        let guests = guests(footprint);
+        roles.sort_by_key(|(role, reach)| (guests.contains(role), reach.phases().next()));
         roles
     }
 
@@ -59,6 +61,16 @@ impl<'a> ByPhase<'a> {
     pub fn phases(&self) -> impl Iterator<Item = Phase> {
         self.0.keys().copied().flatten()
     }
+}
+
+/// The roles that are untrusted code in any sandbox.
+pub(super) fn guests(footprint: &Footprint) -> BTreeSet<&Role> {
+    let mut guests = BTreeSet::new();
+    for run in footprint.runs() {
+        let rows = run.rows().filter(|(row, _)| traits(run, row.sandbox, &row.role).untrusted);
+        guests.extend(rows.map(|(row, _)| &row.role));
+    }
+    guests
 }
 
 /// The rows of a surface whose code ran in the host kernel.

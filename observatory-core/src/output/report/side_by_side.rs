@@ -11,6 +11,7 @@ use super::{
     shorten,
 };
 use crate::{
+    analysis::coverage::Coverage,
     footprint::Footprint,
     model::{Outcome, Phase, Surface},
 };
@@ -39,7 +40,7 @@ pub fn side_by_side(contenders: &[Contender]) -> String {
 fn figure(footprint: &Footprint, surface: Surface, phase: Option<Phase>, value: u64) -> String {
     if !footprint.observes(surface) {
         "not observed".to_owned()
-    } else if footprint.gaps().any(|gap| gap.spoils_rows(Some(surface), phase, None)) {
+    } else if footprint.runs().any(|run| !Coverage::of(run).has_all_rows(surface, phase)) {
         format!("≥ {}", number(value))
     } else {
         number(value)
@@ -58,8 +59,9 @@ fn totals(contenders: &[Contender]) -> String {
         figure(footprint, surface, phase, ByPhase::of(footprint, surface).distinct(phase))
     };
     add("version", "", &|footprint| {
-        let version = footprint.runs().find_map(|run| run.sandbox()?.version.as_deref());
-        shorten(version.unwrap_or("unknown"), 16)
+        let sandboxes = footprint.runs().flat_map(|run| run.sandboxes.values());
+        let versions: BTreeSet<_> = sandboxes.filter_map(|it| it.version.as_ref()).collect();
+        if versions.is_empty() { "unknown".to_owned() } else { shorten(&join(versions, "/"), 16) }
     });
     add("recording", "FAILED", &|footprint| {
         if footprint.is_complete() { "complete" } else { "INCOMPLETE" }.to_owned()

@@ -11,7 +11,7 @@ use super::{
     Align, Table, describe,
     format::{compact, duration, join, number, plural, some_of},
     packed,
-    reach::{ByPhase, nouns},
+    reach::{ByPhase, guests, nouns},
 };
 use crate::{
     footprint::{Footprint, Run},
@@ -59,9 +59,13 @@ fn headline(footprint: &Footprint) -> String {
     let runs = footprint.runs().len();
     let sandboxes = footprint.runs().map(Run::sandbox_count).max().unwrap_or(0);
     let elapsed = footprint.runs().map(|run| run.elapsed.0).fold(0, u64::saturating_add);
+    let settings = footprint
+        .runs()
+        .flat_map(|run| run.sandboxes.values())
+        .map(|sandbox| join(&sandbox.settings, " "));
     let facts = [
         describe::subject(footprint),
-        distinct(|run| Some(join(&run.sandbox()?.settings, " ")).filter(|all| !all.is_empty())),
+        some_of(settings.filter(|all| !all.is_empty()).collect::<BTreeSet<_>>(), 3),
         distinct(|run| Some(format!("scenario {}", run.header.scenario.as_ref()?))),
         if sandboxes > 1 { format!("{sandboxes} sandboxes") } else { String::new() },
         if runs > 1 { plural(runs, "run") } else { String::new() },
@@ -125,7 +129,8 @@ fn roles(footprint: &Footprint) -> String {
     }
     let left_out = roles.len().saturating_sub(MOST_ROLES);
     if left_out > 0 {
-        roles.sort_by_key(|(role, reach)| Reverse((role.is_guest(), reach.events(None))));
+        let guests = guests(footprint);
+        roles.sort_by_key(|(role, reach)| Reverse((guests.contains(role), reach.events(None))));
         roles.truncate(MOST_ROLES);
     }
     let mut phases: Vec<_> = Phase::VARIANTS.iter().copied().map(Some).chain([None]).collect();

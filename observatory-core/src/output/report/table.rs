@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
+
+use crate::model::phrase::fitting;
 
 /// No report is wider than this.
 pub const WIDTH: usize = 100;
@@ -141,28 +143,10 @@ pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-/// `text`, or as much as fits in `width` columns with `…` at its end.
-pub fn shorten(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.to_owned();
-    }
-    format!("{}…", &text[..fitting(text, width.saturating_sub(1))])
-}
-
-/// How many bytes of `text` fit in `width` columns. It is at least one character, so that
-/// wrapping always ends.
-fn fitting(text: &str, width: usize) -> usize {
-    let mut used = 0;
-    let mut overflow = text.char_indices().filter(|&(at, c)| {
-        used += c.width().unwrap_or(0);
-        at > 0 && used > width
-    });
-    overflow.next().map_or(text.len(), |(at, _)| at)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::phrase::shorten;
 
     #[test]
     fn aligns_by_display_width() {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::format;
-use crate::model::{Abi, Occurrence, Outcome, Surface};
+use crate::model::{Occurrence, Outcome, Surface};
 
 /// Time, role, thread, the call or hook, and how it ended. The stack is left to the caller.
 pub fn line(event: &Occurrence) -> String {
@@ -20,7 +20,7 @@ pub fn line(event: &Occurrence) -> String {
     );
     let _ = match (&event.call, row.surface) {
         (Some(call), Surface::Syscall) => match row.abi {
-            Some(abi) if abi != Abi::X86_64 => write!(line, "{abi}:{call}"),
+            Some(abi) if !abi.is_native() => write!(line, "{abi}:{call}"),
             _ => write!(line, "{call}"),
         },
         _ => {

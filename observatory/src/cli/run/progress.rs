@@ -14,24 +14,24 @@ use observatory_capture::{
 };
 use observatory_core::{model::Phase, output::report::format::duration};
 
-use crate::tui::Wall;
+use crate::tui::LiveRuns;
 
 pub struct Progress<'a> {
     /// The runtime, the scenario and which run.
     title: String,
     spinner: ProgressBar,
     /// Under `--tui`: where the runs are shown.
-    wall: Option<&'a Wall>,
+    live_runs: Option<&'a LiveRuns>,
     runtime: &'static str,
 }
 
 impl<'a> Progress<'a> {
     pub fn on_stderr() -> Self {
-        Self { title: String::new(), spinner: ProgressBar::hidden(), wall: None, runtime: "" }
+        Self { title: String::new(), spinner: ProgressBar::hidden(), live_runs: None, runtime: "" }
     }
 
-    pub fn on_wall(wall: &'a Wall) -> Self {
-        Self { wall: Some(wall), ..Self::on_stderr() }
+    pub fn on_screen(live_runs: &'a LiveRuns) -> Self {
+        Self { live_runs: Some(live_runs), ..Self::on_stderr() }
     }
 
     pub fn begin(&mut self, plan: &Plan, number: u16, runs: u16) {
@@ -40,16 +40,16 @@ impl<'a> Progress<'a> {
             self.title += &format!(" · run {number} of {runs}");
         }
         self.runtime = plan.runtime.into();
-        self.wall.inspect(|wall| wall.say(self.title.as_str()));
+        self.live_runs.inspect(|live_runs| live_runs.say(self.title.as_str()));
         self.spinner = ProgressBar::new_spinner().with_message(self.title.clone());
         self.spinner.enable_steady_tick(Duration::from_millis(120));
     }
 
     pub fn end(&mut self, finished: &Result<Finished>) {
         self.spinner.finish_and_clear();
-        match (self.wall, finished) {
-            (Some(wall), Err(error)) => wall.fail(format!("{}: {error:#}", self.runtime)),
-            (Some(wall), Ok(_)) => wall.say(""),
+        match (self.live_runs, finished) {
+            (Some(live_runs), Err(error)) => live_runs.fail(format!("{}: {error:#}", self.runtime)),
+            (Some(live_runs), Ok(_)) => live_runs.say(""),
             (None, _) => {}
         }
         if let Ok(Finished { failure, .. }) = finished {
@@ -62,7 +62,7 @@ impl<'a> Progress<'a> {
 
 impl Hooks for Progress<'_> {
     fn started(&mut self, session: &Arc<Session>) {
-        self.wall.inspect(|wall| wall.add(self.runtime, session.live()));
+        self.live_runs.inspect(|live_runs| live_runs.add(self.runtime, session.live()));
     }
 
     fn progress(&mut self, phase: Phase, step: Option<&str>) {

@@ -5,7 +5,7 @@ use std::{env, fs, path::PathBuf, process::Command};
 use anyhow::{Context, Result, ensure};
 use observatory_capture::run::{
     ledger::Made,
-    runtime::{Runtime, Site},
+    runtime::{RunDir, Runtime},
 };
 use observatory_core::model::text::Text;
 
@@ -24,13 +24,13 @@ pub fn parser() -> Option<PathBuf> {
 }
 
 /// Loads the profile in enforce mode, and returns its name.
-pub fn load(site: &Site, runtime: Runtime) -> Result<&str> {
+pub fn load(run_dir: &RunDir, runtime: Runtime) -> Result<&str> {
     // runsc builds its sandbox from inside the profile; the others never mount.
     let mounts = if runtime == Runtime::Runsc { "mount, pivot_root," } else { "deny mount," };
-    let (name, source) = (site.name(), site.path("apparmor"));
+    let (name, source) = (run_dir.name(), run_dir.path("apparmor"));
     let flags = "flags=(attach_disconnected,mediate_deleted)";
     fs::write(&source, format!("profile {name} {flags} {{{RULES}  {mounts}\n}}\n"))?;
-    site.ledger().add(Made::AppArmorProfile(name.into()))?;
+    run_dir.ledger().add(Made::AppArmorProfile(name.into()))?;
     let mut parser = Command::new(parser().context("apparmor_parser is not installed")?);
     let output = parser.args(["--add", "--skip-cache"]).arg(source).output()?;
     let complaint = Text::from_bytes(output.stderr.trim_ascii());

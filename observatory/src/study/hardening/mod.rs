@@ -7,13 +7,14 @@ mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use observatory_capture::run::runtime::Runtime;
 use observatory_core::{
-    analysis::seccomp::{Access, Ceiling},
-    footprint::Run,
-    model::{
-        Abi, Confinement, Gap, GapKind, Namespace, Phase, Role, names, text::Text, vocabulary,
+    analysis::{
+        coverage::Coverage,
+        sandbox::traits,
+        seccomp::{Access, Ceiling},
     },
+    footprint::Run,
+    model::{Abi, Confinement, GapKind, Namespace, Phase, Role, names, text::Text, vocabulary},
     output::report::{describe, format::join},
 };
 pub use pids::limited_roles;
@@ -54,20 +55,13 @@ const SWEEPING_CAPABILITIES: [&str; 6] = [
     "CAP_BPF",
 ];
 
-/// Whether a role runs guest code or serves it, as opposed to starting and removing the sandbox.
-pub fn is_exposed(run: &Run, role: &Role) -> bool {
-    let runtime = run.sandbox().and_then(|sandbox| sandbox.runtime.parse::<Runtime>().ok());
-    // A VMM is one process: even the thread that only starts it shares memory with the devices.
-    runtime.is_some_and(Runtime::is_microvm) || !matches!(&**role, "runtime" | "init" | "hook")
-}
-
 /// For each exposed role, whether a layer holds all its threads.
-pub type Coverage = BTreeMap<Role, bool>;
+pub type HeldRoles = BTreeMap<Role, bool>;
 
 /// A run, and the one layer that a recording cannot tell: see [`limited_roles`].
 pub struct Evidence<'a> {
     pub run: &'a Run,
-    pub pids: &'a Coverage,
+    pub pids: &'a HeldRoles,
 }
 
 impl Evidence<'_> {
@@ -76,15 +70,19 @@ impl Evidence<'_> {
     }
 
     /// Empty if the recording cannot say.
-    pub fn coverage(&self, layer: Layer) -> Coverage {
-        if self.run.gaps().any(Gap::spoils_confinement) {
-            return Coverage::new();
+    pub fn coverage(&self, layer: Layer) -> HeldRoles {
+        if !Coverage::of(self.run).has_all_confinement() {
+            return HeldRoles::new();
         }
         if layer == Layer::PidsMax {
             return self.pids.clone();
         }
-        let mut coverage = Coverage::new();
-        let exposed = || self.run.confinement().filter(|group| is_exposed(self.run, &group.role));
+        let mut coverage = HeldRoles::new();
+        let exposed = || {
+            self.run
+                .confinement()
+                .filter(|group| traits(self.run, group.sandbox, &group.role).is_exposed())
+        };
         // A thread that ends at once leaves no label; the others of its role speak for it.
         let labelled: BTreeSet<_> =
             exposed().filter(|group| group.privileges.label.is_some()).map(|it| &it.role).collect();
@@ -105,8 +103,8 @@ impl Evidence<'_> {
 }
 
 /// A filter that allows every call, as in a glibc build of Firecracker, is as good as none.
-pub fn restricts(ceiling: &Ceiling) -> bool {
-    ceiling.calls(Abi::X86_64).values().any(|rule| rule.access != Access::Allowed)
+pub fn restricts(ceiling: &Ceiling, native: Abi) -> bool {
+    ceiling.calls(native).values().any(|rule| rule.access != Access::Allowed)
 }
 
 fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
@@ -114,7 +112,9 @@ fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
     let label = privileges.label.as_deref().unwrap_or_default();
     match layer {
         Layer::Seccomp => group.stack.is_some_and(|id| {
-            run.stacks.get(&id).is_none_or(|stack| restricts(&Ceiling::of(stack)))
+            run.stacks.get(&id).is_none_or(|stack| {
+                restricts(&Ceiling::of(stack), run.header.host.arch.native_abi())
+            })
         }),
         Layer::AppArmor => label.ends_with(" (enforce)") || label.ends_with(" (kill)"),
         Layer::SeLinux => label.split(':').nth(2).is_some_and(|domain| {
@@ -145,7 +145,7 @@ fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
 pub struct LayerResult {
     pub layer: Layer,
     pub verdict: LayerVerdict,
-    pub by_default: Coverage,
+    pub by_default: HeldRoles,
     pub why: Option<Text>,
 }
 

@@ -8,10 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use observatory_capture::run::{ledger::Made, runtime::Site};
-use observatory_core::footprint::Run;
+use observatory_capture::run::{ledger::Made, runtime::RunDir};
+use observatory_core::{analysis::sandbox::traits, footprint::Run};
 
-use super::{Coverage, is_exposed};
+use super::HeldRoles;
 
 pub const LIMIT: u32 = 512;
 
@@ -30,9 +30,9 @@ pub fn hierarchy() -> Option<PathBuf> {
 }
 
 /// Makes a limited cgroup, and returns the file through which a process joins it.
-pub fn create(site: &Site) -> Result<CString> {
-    let cgroup = hierarchy().context("no cgroup hierarchy limits pids")?.join(site.name());
-    site.ledger().add(Made::Cgroup(cgroup.clone()))?;
+pub fn create(run_dir: &RunDir) -> Result<CString> {
+    let cgroup = hierarchy().context("no cgroup hierarchy limits pids")?.join(run_dir.name());
+    run_dir.ledger().add(Made::Cgroup(cgroup.clone()))?;
     fs::create_dir(&cgroup)
         .and_then(|()| fs::write(cgroup.join("pids.max"), LIMIT.to_string()))
         .with_context(|| format!("cannot set up the cgroup {}", cgroup.display()))?;
@@ -40,15 +40,17 @@ pub fn create(site: &Site) -> Result<CString> {
 }
 
 /// Which roles of a live sandbox have a limit. One that also holds us is the session's, not theirs.
-pub fn limited_roles(run: &Run) -> Coverage {
+pub fn limited_roles(run: &Run) -> HeldRoles {
     let (root, ours) = (hierarchy(), cgroup_of("self").unwrap_or_default());
     let is_limited = |cgroup: &Path| {
         let limit =
             root.as_ref().map(|root| fs::read_to_string(root.join(cgroup).join("pids.max")));
         !ours.starts_with(cgroup) && limit.is_some_and(|it| it.is_ok_and(|it| it.trim() != "max"))
     };
-    let mut coverage = Coverage::new();
-    for thread in run.tree.alive().filter(|thread| is_exposed(run, &thread.role)) {
+    let mut coverage = HeldRoles::new();
+    for thread in
+        run.tree.alive().filter(|thread| traits(run, thread.sandbox, &thread.role).is_exposed())
+    {
         if let Some(cgroup) = cgroup_of(&thread.pid.to_string()) {
             *coverage.entry(thread.role.clone()).or_insert(true) &=
                 cgroup.ancestors().any(is_limited);

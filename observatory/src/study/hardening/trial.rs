@@ -18,7 +18,7 @@ use nix::{
     sys::{prctl, stat::Mode},
     unistd::write,
 };
-use observatory_capture::run::runtime::{Runtime, Site};
+use observatory_capture::run::runtime::{RunDir, Runtime};
 use serde_json::{Value, json};
 
 use super::{Layer, apparmor, pids, seccomp};
@@ -62,7 +62,7 @@ fn selinux_label(runtime: Runtime) -> &'static str {
     }
 }
 
-/// All that it loads or creates is in the site's ledger, and goes with the run.
+/// All that it loads or creates is in the run_dir's ledger, and goes with the run.
 #[derive(Clone, Copy)]
 pub struct Trial {
     pub layer: Layer,
@@ -75,14 +75,14 @@ impl Trial {
         self.runtime.is_microvm() || (self.runtime == Runtime::Runsc && sentry_ignores)
     }
 
-    pub fn edit_spec(self, spec: &mut Value, site: &Site) -> Result<()> {
+    pub fn edit_spec(self, spec: &mut Value, run_dir: &RunDir) -> Result<()> {
         if self.goes_around_the_process() {
             return Ok(());
         }
         match self.layer {
             Layer::Seccomp => spec["linux"]["seccomp"] = seccomp::oci(),
             Layer::AppArmor => {
-                spec["process"]["apparmorProfile"] = apparmor::load(site, self.runtime)?.into();
+                spec["process"]["apparmorProfile"] = apparmor::load(run_dir, self.runtime)?.into();
             }
             Layer::SeLinux => spec["process"]["selinuxLabel"] = selinux_label(self.runtime).into(),
             Layer::UserNamespace => {
@@ -107,7 +107,7 @@ impl Trial {
         Ok(())
     }
 
-    pub fn wrap(self, command: &mut Command, site: &Site) -> Result<()> {
+    pub fn wrap(self, command: &mut Command, run_dir: &RunDir) -> Result<()> {
         if !self.goes_around_the_process() {
             return Ok(());
         }
@@ -119,13 +119,13 @@ impl Trial {
                 Box::new(move || seccomp::install(&program))
             }
             Layer::AppArmor => {
-                Box::new(label_at_exec(format!("exec {}", apparmor::load(site, self.runtime)?)))
+                Box::new(label_at_exec(format!("exec {}", apparmor::load(run_dir, self.runtime)?)))
             }
             Layer::SeLinux => Box::new(label_at_exec(selinux_label(self.runtime).into())),
             Layer::UserNamespace => Box::new(enter_user_namespace),
             Layer::Capabilities => Box::new(drop_capabilities),
             Layer::NoNewPrivs => Box::new(|| Ok(prctl::set_no_new_privs()?)),
-            Layer::PidsMax => Box::new(writes(pids::create(site)?, "0".into())),
+            Layer::PidsMax => Box::new(writes(pids::create(run_dir)?, "0".into())),
         };
         // SAFETY: each of these only makes syscalls, on data that was allocated before the fork.
         unsafe { command.pre_exec(enter) };

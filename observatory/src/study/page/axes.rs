@@ -2,9 +2,9 @@
 
 use observatory_common::{leaks, protocol};
 use observatory_core::{
-    analysis::catalog::{Impact, Isolation, wording},
+    analysis::catalog::{Impact, Isolation},
     model::{LeakVerdict, PrimitiveVerdict},
-    output::report::format::join,
+    output::{advisories as wording, report::format::join},
 };
 use strum::VariantArray;
 
@@ -231,7 +231,7 @@ fn layer_note(result: &LayerResult) -> Option<(Layer, String)> {
 pub fn advisories(study: &Study) -> Section {
     let classes = [("Escape", Tone::Bad), ("all other classes", Tone::Neutral)];
     let history = chart(study, "Advisories in 24 months", &classes, |entry, class| {
-        let history = Some(&entry.desk.history).filter(|_| !entry.desk.unmeasured)?;
+        let history = Some(&entry.assessment.history).filter(|_| !entry.assessment.unmeasured)?;
         let escapes = *history.by_class.get(&Impact::Escape)?;
         Some(if *class == classes[0].0 { escapes } else { history.total - escapes })
     });
@@ -242,13 +242,18 @@ pub fn advisories(study: &Study) -> Section {
         |entry, _| Figure::LongestOpenDays.number(entry)?.try_into().ok(),
     );
     let figures = by_sandbox(study, ["history", "upstream", "version judged", "open"], |entry| {
-        let desk = &entry.desk;
-        let version = format!("{}: {}", wording::subject(desk), wording::age(desk));
-        [wording::history(desk), wording::upstream(desk), version, wording::open(desk)]
-            .map(Cell::new)
+        let assessment = &entry.assessment;
+        let version = format!("{}: {}", wording::subject(assessment), wording::age(assessment));
+        [
+            wording::history(assessment),
+            wording::upstream(assessment),
+            version,
+            wording::open(assessment),
+        ]
+        .map(Cell::new)
     });
     let open = study.entries().flat_map(|entry| {
-        entry.desk.open().map(|standing| {
+        entry.assessment.open().map(|standing| {
             let advisory = &standing.advisory;
             let what = format!(
                 "{} Source: {}",
@@ -291,8 +296,9 @@ pub fn fuzzing(study: &Study) -> Section {
         vec![Cell::new(class), engines(true), engines(false)]
     });
     let postures = by_sandbox(study, ["posture", "source"], |entry| {
-        let fuzzing = &entry.desk.fuzzing;
-        let posture = format!("{}. {}", wording::fuzzing(&entry.desk), join(&fuzzing.note, ""));
+        let fuzzing = &entry.assessment.fuzzing;
+        let posture =
+            format!("{}. {}", wording::fuzzing(&entry.assessment), join(&fuzzing.note, ""));
         [Cell::new(posture), Cell::new(&fuzzing.source)]
     });
     let blocks = vec![

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use observatory_core::{analysis::catalog::wording, output::report::format::join};
+use observatory_core::{
+    self,
+    output::{advisories as wording, report::format::join},
+};
 use strum::VariantArray;
 
 use super::{Block, Cell, Section, Table, Tone};
@@ -45,7 +48,7 @@ pub fn scope(study: &Study) -> Section {
         failures.chain(gaps).map(|(kind, why)| vec![Cell::new(&entry.name), kind, Cell::new(why)])
     });
     blocks.push(Block::Prose(Table::new(["sandbox", "trouble", "what is missing"], troubles)));
-    let ran = |name: &str| study.entries().any(|entry| entry.desk.engine == name);
+    let ran = |name: &str| study.entries().any(|entry| entry.assessment.engine == name);
     let absent = join(study.engines.iter().map(|it| &it.engine).filter(|name| !ran(name)), ", ");
     blocks.extend((!absent.is_empty()).then(|| Block::Paragraph(format!("Not run: {absent}."))));
     blocks
@@ -64,7 +67,7 @@ fn introduce(entry: &Entry) -> Vec<Cell> {
     let profile = if entry.product.is_some() { "profile: " } else { "" };
     vec![
         Cell::new(&entry.name),
-        Cell::new(entry.desk.isolation),
+        Cell::new(entry.assessment.isolation),
         Cell::new(format!("{profile}{ran}")),
     ]
 }

@@ -82,7 +82,7 @@ fn item(pane: &Pane, item: &Item) -> Page {
 
 fn allowance(pane: &Pane, role: &Role, syscall: &Text) -> Page {
     let mut page = Page::new(format!("{role} · allowance for {syscall}"));
-    confinement(&mut page, pane, role, Some((Abi::X86_64, syscall)));
+    confinement(&mut page, pane, role, Some((pane.run.header.host.arch.native_abi(), syscall)));
     page
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use observatory_core::{
     analysis::seccomp::{Access, RoleCeiling},
-    model::{Abi, Privileges, Role, text::Text},
+    model::{Privileges, Role, text::Text},
     output::report::format::join,
 };
 use ratatui::text::Line;
@@ -80,16 +80,21 @@ fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
         Column::number("calls").spare(2),
         Column::prose("allowed").spare(1),
     ];
-    let mut calls = HashMap::<(&Role, &Text), u64>::new();
+    let native = pane.run.header.host.arch.native_abi();
+    let mut calls = HashMap::<(&Role, &Text), Vec<_>>::new();
     for (row, count) in pane.run.rows() {
-        if row.filtered && row.abi == Some(Abi::X86_64) && row.outcome.reached_kernel() {
-            let total = calls.entry((&row.role, &row.name)).or_default();
-            *total = total.saturating_add(count);
+        if row.filtered && row.abi == Some(native) && row.outcome.reached_kernel() {
+            calls.entry((&row.role, &row.name)).or_default().push((row.sandbox, count));
         }
     }
+    let calls_by = |group: &RoleCeiling, name: &Text| {
+        let all = calls.get(&(&group.role, name))?.iter();
+        let own = all.filter(|(sandbox, _)| group.sandboxes.contains(sandbox));
+        own.map(|&(_, count)| count).reduce(u64::saturating_add)
+    };
     let mut entries = Vec::new();
     for (group, ceiling) in groups.iter().filter_map(|group| Some((group, group.ceiling()?))) {
-        for (name, rule) in ceiling.calls(Abi::X86_64) {
+        for (name, rule) in ceiling.calls(native) {
             let (used, words, style) =
                 match (group.refused.contains(name), group.used.contains(name)) {
                     (true, true) => (Use::Used, "some REFUSED", theme::ALARM),
@@ -105,7 +110,7 @@ fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
                 Cell::plain(&group.role),
                 Cell::plain(name),
                 Cell::new(words, style),
-                calls.get(&(&group.role, name)).copied().map(cells::count).unwrap_or_default(),
+                calls_by(group, name).map(cells::count).unwrap_or_default(),
                 match rule.access {
                     Access::Allowed => Cell::quiet("always"),
                     Access::Refused => Cell::quiet(format!("no: {rule}")),

@@ -33,7 +33,13 @@ fn setting(pane: &Pane) -> Sheet<()> {
         ("target", target.to_string()),
         ("kernel", host.kernel.to_string()),
         ("mode", mode.to_string()),
-        ("phases", pane.run.phase_source().to_string()),
+        (
+            "phases",
+            match pane.phase_sources() {
+                sources if sources.is_empty() => "none".to_owned(),
+                sources => join(sources, ", "),
+            },
+        ),
         ("observed", join(observed, ", ")),
     ];
     let entry = |(label, fact)| Entry::new((), [Cell::quiet(label), Cell::plain(fact)]);

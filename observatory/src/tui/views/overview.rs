@@ -7,8 +7,8 @@ use std::{
 
 use observatory_core::{
     analysis::seccomp::RoleCeiling,
-    footprint::Sighting,
-    model::{Outcome, Phase, PhaseSource, Role, Surface},
+    footprint::RowStats,
+    model::{Outcome, Phase, Role, Surface},
     output::report::describe,
 };
 use strum::VariantArray;
@@ -56,7 +56,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     for &role in alive.keys() {
         by_role.entry(role).or_default();
     }
-    let has_phases = lens.phase.is_none() && pane.run.phase_source() != PhaseSource::None;
+    let has_phases = lens.phase.is_none() && !pane.phase_sources().is_empty();
 
     let mut by_role = Vec::from_iter(by_role);
     // If some do not fit, those that have gone, or only ever set up, are the ones to lose.
@@ -65,7 +65,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     });
     let entries = by_role.into_iter().map(|(role, items)| {
         let threads = alive.get(role).copied().unwrap_or(0);
-        let is_work = |seen: &Sighting| {
+        let is_work = |seen: &RowStats| {
             seen.row.phase == Phase::Workload && seen.row.outcome.reached_kernel()
         };
         let working = items.iter().copied().filter(|item| item.sightings().any(is_work));
@@ -138,12 +138,12 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
     // Paths and kernel functions come in thousands, and would bury the rest.
     let listed =
         items.iter().filter(|item| !matches!(item.row.surface, Surface::Path | Surface::Kfunc));
-    let mut news: Vec<(&Item, &Sighting)> = listed
+    let mut news: Vec<(&Item, &RowStats)> = listed
         .filter_map(|item| match since {
             Some(_) => Some((item, item.novelty?)),
             None => {
                 let first =
-                    |seen: &&Sighting| (seen.row.outcome != Outcome::Refused, seen.first_seen);
+                    |seen: &&RowStats| (seen.row.outcome != Outcome::Refused, seen.first_seen);
                 Some((item, item.sightings().min_by_key(first)?))
             }
         })
@@ -154,7 +154,7 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
         (!seen.row.action.is_some_and(cells::kills), Reverse(seen.first_seen))
     });
     let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
-    let entries = news.iter().map(|(item, Sighting { row, first_seen, .. })| {
+    let entries = news.iter().map(|(item, RowStats { row, first_seen, .. })| {
         let what = match row.surface {
             Surface::Syscall => describe::row(row),
             surface => format!("{surface} {}", describe::row(row)),

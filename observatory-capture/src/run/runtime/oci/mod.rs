@@ -10,7 +10,7 @@ use anyhow::Result;
 use observatory_core::model::text::Text;
 use serde_json::Value;
 
-use super::{Driver, Engine, Lack, Launch, Line, Plan, Platform, Profile, Settings, Site};
+use super::{Driver, Engine, Launch, Line, Plan, Platform, Profile, RunDir, Settings, Unavailable};
 use crate::run::ledger::Made;
 
 const CONFIG: &str = "config.json";
@@ -19,27 +19,33 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Runc;
 
 impl Driver for Runc {
-    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+    fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
         Engine::locate("runc", settings, "install it, as with `apt install runc`")
     }
 
-    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
-        launch(engine, plan, site, &[], vec![format!("profile={}", plan.settings.profile).into()])
+    fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
+        launch(
+            engine,
+            plan,
+            run_dir,
+            &[],
+            vec![format!("profile={}", plan.settings.profile).into()],
+        )
     }
 }
 
 pub struct Runsc;
 
 impl Driver for Runsc {
-    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+    fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
         let engine = Engine::locate("runsc", settings, "install it, as with `apt install runsc`")?;
         if settings.platform == Some(Platform::Kvm) {
-            Lack::of_kvm()?;
+            Unavailable::of_kvm()?;
         }
         Ok(engine)
     }
 
-    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
+    fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
         let Settings { platform, profile, .. } = &plan.settings;
         let (mut flags, mut shape) = (vec!["--network=none".to_owned()], Vec::new());
         if let Some(platform) = platform {
@@ -49,24 +55,24 @@ impl Driver for Runsc {
         if *profile != Profile::Default {
             shape.push(format!("profile={profile}").into());
         }
-        launch(engine, plan, site, &flags, shape)
+        launch(engine, plan, run_dir, &flags, shape)
     }
 }
 
 fn launch(
     engine: &Engine,
     plan: &Plan,
-    site: &Site,
+    run_dir: &RunDir,
     flags: &[String],
     mut settings: Vec<Text>,
 ) -> Result<Launch> {
-    fs::write(site.path(CONFIG), spec::build(plan, site)?.to_string())?;
-    for cgroup in cgroups::candidates(site.name())? {
-        site.ledger().add(Made::Cgroup(cgroup))?;
+    fs::write(run_dir.path(CONFIG), spec::build(plan, run_dir)?.to_string())?;
+    for cgroup in cgroups::candidates(run_dir.name())? {
+        run_dir.ledger().add(Made::Cgroup(cgroup))?;
     }
     let mut command = Command::new(&engine.program);
-    command.arg("--root").arg(site.path("state")).args(flags).args(&plan.settings.flags);
-    command.args(["run", "--bundle"]).arg(site.path("")).arg(site.name());
+    command.arg("--root").arg(run_dir.path("state")).args(flags).args(&plan.settings.flags);
+    command.args(["run", "--bundle"]).arg(run_dir.path("")).arg(run_dir.name());
     // Under systemd these would make runc pass on descriptors, or wait for word from the guest.
     command.env_remove("LISTEN_FDS").env_remove("NOTIFY_SOCKET");
     let chosen = plan.settings.no_new_privileges;
@@ -75,8 +81,8 @@ fn launch(
 }
 
 /// Changes the configuration of a bundle that is prepared.
-pub fn edit_spec(site: &Site, edit: impl FnOnce(&mut Value) -> Result<()>) -> Result<()> {
-    let mut spec = serde_json::from_slice(&fs::read(site.path(CONFIG))?)?;
+pub fn edit_spec(run_dir: &RunDir, edit: impl FnOnce(&mut Value) -> Result<()>) -> Result<()> {
+    let mut spec = serde_json::from_slice(&fs::read(run_dir.path(CONFIG))?)?;
     edit(&mut spec)?;
-    Ok(fs::write(site.path(CONFIG), spec.to_string())?)
+    Ok(fs::write(run_dir.path(CONFIG), spec.to_string())?)
 }

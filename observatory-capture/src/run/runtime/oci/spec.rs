@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 
 use super::{cgroups, profile::Confines};
 use crate::run::runtime::{
-    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, Site, site::SCRATCH_PATH,
+    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, RunDir, run_dir::SCRATCH_PATH,
 };
 
-pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
+pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let settings = &plan.settings;
     let confines = Confines::of(&settings.profile)?;
     let privileged = settings.profile == Profile::Privileged;
@@ -27,7 +27,7 @@ pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
     let mut spec = json!({
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
-        "root": {"path": site.root(&plan.scenario)?},
+        "root": {"path": run_dir.root(&plan.scenario)?},
         "mounts": mounts,
         "process": {
             "args": [AGENT_PATH, "serve"],
@@ -43,7 +43,7 @@ pub fn build(plan: &Plan, site: &Site) -> Result<Value> {
         },
         "linux": {
             "namespaces": namespaces,
-            "cgroupsPath": cgroups::path(site.name())?,
+            "cgroupsPath": cgroups::path(run_dir.name())?,
             "resources": {"devices": [{"allow": privileged, "access": "rwm"}]},
             "maskedPaths": confines.masked_paths,
             "readonlyPaths": confines.readonly_paths,

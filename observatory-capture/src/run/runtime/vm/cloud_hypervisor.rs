@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 
 use super::{DiskGuest, Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};
-use crate::run::runtime::{Driver, Engine, Lack, Launch, Line, Plan, Settings, Site};
+use crate::run::runtime::{Driver, Engine, Launch, Line, Plan, RunDir, Settings, Unavailable};
 
 const FIX: &str = "get it from https://github.com/cloud-hypervisor/cloud-hypervisor/releases";
 
@@ -15,12 +15,12 @@ const KERNEL_PARAMETERS: &str = "panic=0";
 pub struct CloudHypervisor;
 
 impl Driver for CloudHypervisor {
-    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+    fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
         DiskGuest::find_monitor("cloud-hypervisor", settings, FIX)
     }
 
-    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
-        let guest = DiskGuest::build(plan, site)?;
+    fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
+        let guest = DiskGuest::build(plan, run_dir)?;
         // It refuses a key that it does not know, and these two are recent.
         let help = Command::new(&engine.program).arg("--help").stdin(Stdio::null()).output()?;
         let help = String::from_utf8_lossy(&help.stdout);
@@ -36,7 +36,7 @@ impl Driver for CloudHypervisor {
         }
 
         let mut command = monitor_command(&engine.program);
-        command.arg("--api-socket").arg(site.path("api.sock"));
+        command.arg("--api-socket").arg(run_dir.path("api.sock"));
         command.arg("--kernel").arg(guest.kernel.path()).arg("--initramfs").arg(&guest.initramfs);
         command.args(["--cmdline", &DiskGuest::command_line(KERNEL_PARAMETERS, Ending::PowerOff)]);
         command.args(["--disk", &disk, "--cpus", &cpus]);

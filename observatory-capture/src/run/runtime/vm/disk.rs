@@ -10,17 +10,19 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
 use observatory_core::model::text::Text;
 
-use crate::run::runtime::Lack;
+use crate::run::runtime::Unavailable;
 
 const BLOCK: u64 = 4096;
 
 /// Room for the guest's own files. The image is sparse, so it costs nothing until it is used.
 const SPARE: Usage = Usage { bytes: 512 << 20, files: 16_384 };
 
-pub fn find_formatter() -> Result<PathBuf, Lack> {
+pub fn find_formatter() -> Result<PathBuf, Unavailable> {
     which::which("mke2fs")
         .or_else(|_| which::which_in("mke2fs", Some("/usr/sbin:/sbin"), "/"))
-        .map_err(|_| Lack::new("mke2fs, which makes its disk, is not on PATH", "install e2fsprogs"))
+        .map_err(|_| {
+            Unavailable::new("mke2fs, which makes its disk, is not on PATH", "install e2fsprogs")
+        })
 }
 
 pub fn write(image: &Path, root: &Path) -> Result<()> {

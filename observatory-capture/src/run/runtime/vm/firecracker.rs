@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{DiskGuest, Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};
-use crate::run::runtime::{Driver, Engine, Lack, Launch, Line, Plan, Settings, Site};
+use crate::run::runtime::{Driver, Engine, Launch, Line, Plan, RunDir, Settings, Unavailable};
 
 const FIX: &str = "get it from https://github.com/firecracker-microvm/firecracker/releases";
 
@@ -16,15 +16,15 @@ const KERNEL_PARAMETERS: &str = "reboot=k panic=-1 i8042.noaux i8042.nokbd";
 pub struct Firecracker;
 
 impl Driver for Firecracker {
-    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+    fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
         DiskGuest::find_monitor("firecracker", settings, FIX)
     }
 
-    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
-        let guest = DiskGuest::build(plan, site)?;
+    fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
+        let guest = DiskGuest::build(plan, run_dir)?;
         let mut config = json!({
             "boot-source": {
-                "kernel_image_path": guest.kernel.as_elf(site)?,
+                "kernel_image_path": guest.kernel.as_elf(run_dir)?,
                 "initrd_path": guest.initramfs,
                 "boot_args": DiskGuest::command_line(KERNEL_PARAMETERS, Ending::Reboot),
             },
@@ -37,15 +37,15 @@ impl Driver for Firecracker {
             "machine-config": {"vcpu_count": VCPUS, "mem_size_mib": MEMORY_MIB},
         });
         if !plan.settings.nested_kvm {
-            fs::write(site.path("cpu.json"), template_without_virtualisation().to_string())?;
-            config["cpu-config"] = json!(site.path("cpu.json"));
+            fs::write(run_dir.path("cpu.json"), template_without_virtualisation().to_string())?;
+            config["cpu-config"] = json!(run_dir.path("cpu.json"));
         }
-        fs::write(site.path("vm.json"), config.to_string())?;
+        fs::write(run_dir.path("vm.json"), config.to_string())?;
 
         // The API thread is there in every real deployment, so it is here too.
         let mut command = monitor_command(&engine.program);
-        command.arg("--api-sock").arg(site.path("api.sock"));
-        command.arg("--config-file").arg(site.path("vm.json"));
+        command.arg("--api-sock").arg(run_dir.path("api.sock"));
+        command.arg("--config-file").arg(run_dir.path("vm.json"));
         // Its log would otherwise land in the middle of the console's lines.
         command.args(["--log-path", "/dev/stderr", "--level", "Error"]);
         for flag in &plan.settings.flags {

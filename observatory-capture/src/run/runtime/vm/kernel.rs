@@ -11,19 +11,20 @@ use nix::sys::utsname::uname;
 use observatory_core::model::text::Text;
 
 use super::image;
-use crate::run::runtime::{Lack, Settings, Site};
+use crate::run::runtime::{RunDir, Settings, Unavailable};
 
 /// The image that a guest with these settings boots.
-pub fn choose(settings: &Settings) -> Result<PathBuf, Lack> {
+pub fn choose(settings: &Settings) -> Result<PathBuf, Unavailable> {
     match &settings.kernel {
         Some(path) if path.is_file() => Ok(path.clone()),
-        Some(path) => {
-            Err(Lack::new(format!("the kernel {} is not a file", path.display()), "check --kernel"))
-        }
+        Some(path) => Err(Unavailable::new(
+            format!("the kernel {} is not a file", path.display()),
+            "check --kernel",
+        )),
         None => running().or_else(newest_installed).ok_or_else(|| {
             let fix =
                 "name one with --kernel, or install one, as with `apt install linux-image-amd64`";
-            Lack::new("/boot has no kernel for the guest", fix)
+            Unavailable::new("/boot has no kernel for the guest", fix)
         }),
     }
 }
@@ -78,15 +79,15 @@ impl Kernel {
     }
 
     /// The path of this kernel as an uncompressed ELF file.
-    pub fn as_elf(&self, site: &Site) -> Result<PathBuf> {
+    pub fn as_elf(&self, run_dir: &RunDir) -> Result<PathBuf> {
         if image::is_elf(&self.bytes) {
             return Ok(self.path.clone());
         }
         let elf = image::extract_elf(&self.bytes).with_context(|| {
             format!("cannot unpack {}; give --kernel a vmlinux", self.path.display())
         })?;
-        fs::write(site.path("vmlinux"), elf)?;
-        Ok(site.path("vmlinux"))
+        fs::write(run_dir.path("vmlinux"), elf)?;
+        Ok(run_dir.path("vmlinux"))
     }
 
     /// Its modules: beside the image, as in an unpacked package, or installed.

@@ -24,7 +24,8 @@ pub use libkrun::Libkrun;
 use observatory_core::model::text::Text;
 
 use super::{
-    AGENT_PATH, Engine, GUEST_ENVIRONMENT, Lack, Plan, Settings, Site, site::SCRATCH_PATH,
+    AGENT_PATH, Engine, GUEST_ENVIRONMENT, Plan, RunDir, Settings, Unavailable,
+    run_dir::SCRATCH_PATH,
 };
 
 const VCPUS: u8 = 1;
@@ -58,19 +59,19 @@ struct DiskGuest {
 
 impl DiskGuest {
     /// The monitor `name`, if it and all that such a guest needs are here.
-    fn find_monitor(name: &str, settings: &Settings, fix: &str) -> Result<Engine, Lack> {
+    fn find_monitor(name: &str, settings: &Settings, fix: &str) -> Result<Engine, Unavailable> {
         let engine = Engine::locate(name, settings, fix)?;
-        Lack::of_kvm()?;
+        Unavailable::of_kvm()?;
         disk::find_formatter()?;
         kernel::choose(settings)?;
         Ok(engine)
     }
 
-    fn build(plan: &Plan, site: &Site) -> Result<Self> {
+    fn build(plan: &Plan, run_dir: &RunDir) -> Result<Self> {
         let kernel = Kernel::open(&kernel::choose(&plan.settings)?)?;
-        let (initramfs, disk) = (site.path("initramfs"), site.path("disk"));
+        let (initramfs, disk) = (run_dir.path("initramfs"), run_dir.path("disk"));
         initramfs::write(&initramfs, &kernel)?;
-        disk::write(&disk, &root::build(plan, site)?)?;
+        disk::write(&disk, &root::build(plan, run_dir)?)?;
         Ok(Self { kernel, initramfs, disk })
     }
 

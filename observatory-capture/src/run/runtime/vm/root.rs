@@ -8,12 +8,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use nix::mount::{MsFlags, mount};
 
-use crate::run::runtime::{Mount, Plan, Site};
+use crate::run::runtime::{Mount, Plan, RunDir};
 
 const NONE: Option<&str> = None;
 
-pub fn build(plan: &Plan, site: &Site) -> Result<PathBuf> {
-    let root = site.root(&plan.scenario)?;
+pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<PathBuf> {
+    let root = run_dir.root(&plan.scenario)?;
     for Mount { source, target } in &plan.settings.mounts {
         bind_read_only(source, &root, target).with_context(|| {
             format!("cannot mount {} at {} in the guest", source.display(), target.display())

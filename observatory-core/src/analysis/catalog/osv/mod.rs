@@ -5,12 +5,12 @@ mod record;
 
 use std::{collections::BTreeSet, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use record::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Advisory, Catalog, Day, Engine, Impact};
+use super::{Advisory, Catalog, CatalogError, Day, Engine, Impact};
 use crate::{files::input, model::text::Text};
 
 /// Merging compares each with each; the busiest engine has a few dozen.
@@ -39,16 +39,21 @@ impl Import {
 }
 
 /// Reads files, folders and zips of records. A broken record is named, and the rest go on.
-pub fn import(catalog: &mut Catalog, paths: &[impl AsRef<Path>]) -> Result<Import> {
+pub fn import(catalog: &mut Catalog, paths: &[impl AsRef<Path>]) -> Result<Import, CatalogError> {
     let mut importer = Importer::new(catalog);
     for path in paths {
-        files::for_each(path.as_ref(), |name, bytes| importer.document(name, bytes))?;
+        files::for_each(path.as_ref(), |name, bytes| importer.document(name, bytes))
+            .map_err(CatalogError::file)?;
     }
     importer.finish()
 }
 
 /// Takes one document that is already in memory.
-pub fn import_bytes(catalog: &mut Catalog, name: &str, bytes: &[u8]) -> Result<Import> {
+pub fn import_bytes(
+    catalog: &mut Catalog,
+    name: &str,
+    bytes: &[u8],
+) -> Result<Import, CatalogError> {
     let mut importer = Importer::new(catalog);
     importer.document(name, Ok(bytes.to_vec()));
     importer.finish()
@@ -113,14 +118,13 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Import> {
+    fn finish(mut self) -> Result<Import, CatalogError> {
         let catalog_date = self.catalog.edition.date;
         for (engine, found) in self.catalog.engines.iter_mut().zip(self.found) {
-            ensure!(
-                found.len() <= MAX_RECORDS_PER_ENGINE,
-                "more than the limit of {MAX_RECORDS_PER_ENGINE} OSV records are about {}",
-                engine.name
-            );
+            if found.len() > MAX_RECORDS_PER_ENGINE {
+                let engine = engine.name.clone();
+                return Err(CatalogError::TooManyRecords { engine, limit: MAX_RECORDS_PER_ENGINE });
+            }
             // By its own id only: a record withdrawn as a duplicate still has the live one as alias.
             engine.advisories.retain(|advisory| !self.withdrawn.contains(&advisory.id));
             for (new, modified) in found {

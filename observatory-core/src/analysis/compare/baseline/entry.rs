@@ -1,22 +1,29 @@
 //! The lines of a baseline that accept something, to and from their words.
 
-use anyhow::{Result, bail};
-
-use super::spelling;
+use super::{
+    error::{LineError, Result},
+    spelling,
+};
 use crate::{
-    analysis::compare::item::{Item, Kind, Value},
-    model::{Abi, LeakVerdict, Outcome, Role, Surface, text::Text},
+    analysis::{
+        compare::value::Value,
+        item::{Item, Kind},
+    },
+    model::{LeakVerdict, Outcome, Role, Surface, text::Text},
 };
 
 /// A use that seccomp always stopped.
 pub const REFUSED: &str = "refused";
+/// A use that the kernel's own checks never permitted.
+pub const DENIED: &str = "denied";
 const UNDECIDED: &str = "undecided";
 /// The place of the word that may be a list: the phases of a use, the ABIs of an allowance.
 pub const LIST: usize = 2;
 
 /// Each line's first word, and what follows it.
-pub const FORMS: [(&str, &str); 6] = [
+pub const FORMS: [(&str, &str); 7] = [
     ("use", "ROLE PHASES SURFACE NAME [DETAIL]"),
+    (DENIED, "ROLE PHASES SURFACE NAME [DETAIL]"),
     (REFUSED, "ROLE PHASES SURFACE NAME [DETAIL]"),
     ("allow", "ROLE ABIS SYSCALL [CONDITION]"),
     ("privilege", "ROLE NAME [SETTING]"),
@@ -26,10 +33,14 @@ pub const FORMS: [(&str, &str); 6] = [
 
 /// The words that accept one state of an item.
 pub fn words(item: &Item, value: &Value) -> Vec<String> {
-    let keyword = if value.is_refusal() { REFUSED } else { item.kind.into() };
+    let keyword = match value {
+        _ if value.is_refusal() => REFUSED,
+        _ if value.is_denial(item) => DENIED,
+        _ => item.kind.into(),
+    };
     let place = match (item.surface, item.abi) {
-        (Some(surface), None | Some(Abi::X86_64)) => Some(surface.to_string()),
-        (Some(surface), Some(abi)) => Some(format!("{surface}:{abi}")),
+        (Some(surface), Some(abi)) if !abi.is_native() => Some(format!("{surface}:{abi}")),
+        (Some(surface), _) => Some(surface.to_string()),
         (None, abi) => abi.map(|abi| abi.to_string()),
     };
     let last = match value {
@@ -49,7 +60,9 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
     let term = |word: Option<&&str>| word.map_or(Value::Outright, |&term| Value::Term(term.into()));
     let item = |kind, role: &str, name: Text| Item::new(kind, Some(&role.into()), name);
     Ok(match (keyword, &words[..]) {
-        ("use" | REFUSED, &[role, phases, surface, name, ref detail @ ..]) if detail.len() < 2 => {
+        ("use" | DENIED | REFUSED, &[role, phases, surface, name, ref detail @ ..])
+            if detail.len() < 2 =>
+        {
             let phases = spelling::variants(phases, "a phase")?;
             let (surface, abi) = spelling::surface(surface)?;
             let name = spelling::name(name, surface, abi)?;
@@ -58,9 +71,13 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
             }
             let detail = detail.first().map(|&detail| detail.into());
             let item = Item { surface: Some(surface), abi, detail, ..item(Kind::Use, role, name) };
-            let outcome = if keyword == REFUSED { Outcome::Refused } else { Outcome::Ok };
+            let value = match keyword {
+                REFUSED => Value::Ended(Outcome::Refused, None),
+                DENIED => denial(),
+                _ => widest(Kind::Use),
+            };
             let in_phase = |phase| Item { phase: Some(phase), ..item.clone() };
-            phases.into_iter().map(|phase| (in_phase(phase), Value::Ended(outcome, None))).collect()
+            phases.into_iter().map(|phase| (in_phase(phase), value.clone())).collect()
         }
         ("allow", &[role, abis, name, ref condition @ ..]) if condition.len() < 2 => {
             let value = match condition {
@@ -85,17 +102,23 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
         }
         _ => {
             let form = FORMS.iter().find(|(known, _)| *known == keyword).map_or("", |(_, f)| f);
-            bail!("write this line as `{keyword} {form}`, and quote a word that has a space")
+            return Err(LineError::Form { keyword: keyword.to_owned(), form });
         }
     })
 }
 
-/// A state as it reads back from its line, which holds no errno and no outcome but a refusal.
-pub fn as_written(value: &Value) -> Value {
+/// A state as it reads back from its line, which holds no errno and no outcome but a refusal
+/// or a denial.
+pub fn as_written(item: &Item, value: &Value) -> Value {
     match value {
+        _ if value.is_denial(item) => denial(),
         Value::Ended(..) if !value.is_refusal() => widest(Kind::Use),
         other => other.clone(),
     }
+}
+
+fn denial() -> Value {
+    Value::Ended(Outcome::Error, Some("EPERM".into()))
 }
 
 /// The state that covers all others of a use or an allowance.

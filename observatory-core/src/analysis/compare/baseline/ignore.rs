@@ -1,34 +1,35 @@
 //! `ignore` lines: the start of any other line, with `*` for any text.
 
-use anyhow::{Result, ensure};
-
 use super::{
-    entry::{self, FORMS, LIST, REFUSED},
+    entry::{self, DENIED, FORMS, LIST, REFUSED},
+    error::{LineError, Result},
     spelling,
 };
 use crate::{
-    analysis::compare::{
-        item::{Item, Kind, Value},
-        sight::BlindSpot,
+    analysis::{
+        compare::value::Value,
+        coverage::BlindSpot,
+        item::{Item, Kind},
     },
-    model::{Abi, Phase},
-    output::report::Pattern,
+    model::{Abi, Pattern, Phase},
 };
 
 /// For each word, the patterns of which it must match one. Words past the last are free.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rule(Vec<Vec<Pattern>>);
+pub struct IgnoreRule(Vec<Vec<Pattern>>);
 
-impl Rule {
+impl IgnoreRule {
     pub fn parse(words: &[String]) -> Result<Self> {
-        ensure!(!words.is_empty(), "say what to ignore, as in `ignore use runtime teardown`");
+        if words.is_empty() {
+            return Err(LineError::NothingToIgnore);
+        }
         let fixed = |index: usize| words.get(index).filter(|word| !word.contains('*'));
         let keywords = FORMS.map(|(keyword, _)| keyword);
         let keyword = fixed(0).map(|word| spelling::one_of(word, "a kind of line", &keywords));
         let keyword = keyword.transpose()?;
         // A misspelt rule would quietly match nothing.
         match keyword {
-            Some("use" | REFUSED) => {
+            Some("use" | DENIED | REFUSED) => {
                 fixed(LIST).map(|list| spelling::variants::<Phase>(list, "a phase")).transpose()?;
                 let surface = fixed(3).map(|word| spelling::surface(word)).transpose()?;
                 if let Some(((surface, abi), name)) = surface.zip(fixed(4)) {
@@ -45,7 +46,7 @@ impl Rule {
             _ => {}
         }
         let patterns = |(index, word): (usize, &String)| match index {
-            0 if keyword == Some("use") => vec!["use".into(), REFUSED.into()],
+            0 if keyword == Some("use") => vec!["use".into(), DENIED.into(), REFUSED.into()],
             LIST => word.split(',').map(Pattern::from).collect(),
             _ => vec![word.as_str().into()],
         };

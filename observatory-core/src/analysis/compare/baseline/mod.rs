@@ -1,6 +1,7 @@
 //! What `check` compares with: a recording, or a text file that people review and edit.
 
 mod entry;
+mod error;
 mod ignore;
 mod spelling;
 mod text_file;
@@ -12,17 +13,15 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
-
 use self::text_file::TextFile;
-pub use self::update::{Updated, update};
-use super::{
-    inventory::Inventory,
-    item::{Item, Value},
-    sight::BlindSpot,
+pub use self::{
+    error::{BaselineError, LineError},
+    update::{Updated, update},
 };
+use super::{inventory::Inventory, value::Value};
 use crate::{
-    files::{input, recording::Reader},
+    analysis::{coverage::BlindSpot, item::Item},
+    files::{self, input, recording::Reader},
     footprint::Footprint,
 };
 
@@ -39,36 +38,46 @@ enum Source {
 impl Baseline {
     /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
     /// once, since it may be a pipe from `git show`.
-    pub fn open(path: &Path) -> Result<Self> {
-        let origin = input::name(path).to_string();
-        let cannot_read = || format!("cannot read {origin}");
-        let file = input::open(path)
-            .context("there is no baseline to read (`check --update` makes one)")?;
-        let size = file.metadata().with_context(cannot_read)?.len();
+    pub fn open(path: &Path) -> Result<Self, BaselineError> {
+        let origin = input::name(path);
+        let cannot_read = |source| files::Error::Read { file: origin.clone(), source };
+        let file = input::open(path).map_err(BaselineError::Open)?;
+        let size = file.metadata().map_err(cannot_read)?.len();
         let mut start = Vec::new();
-        (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).with_context(cannot_read)?;
+        (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).map_err(cannot_read)?;
         let line = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start();
         if line.starts_with(b"{") || start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
         {
-            let reader = Reader::new(Cursor::new(start).chain(file), size, origin)?;
-            return Footprint::read(reader).map(Self::from);
+            let reader = Reader::new(Cursor::new(start).chain(file), size, origin.to_string());
+            let footprint = reader.and_then(Footprint::read);
+            return footprint
+                .map(Self::from)
+                .map_err(|error| BaselineError::Recording(error.into()));
         }
-        ensure!(
-            start.len() as u64 <= MAX_TEXT_BYTES,
-            "{origin} is larger than the limit of {} MiB for a text baseline; check that it is one",
-            MAX_TEXT_BYTES >> 20
-        );
-        Self::parse(&input::decode(&start).with_context(cannot_read)?, &origin)
+        if start.len() as u64 > MAX_TEXT_BYTES {
+            return Err(BaselineError::TooLarge { origin, limit_mib: MAX_TEXT_BYTES >> 20 });
+        }
+        match input::decode(&start) {
+            Ok(text) => Self::parse(&text, &origin),
+            Err(source) => Err(BaselineError::Encoding { origin, source: source.into() }),
+        }
     }
 
     /// Reads a text baseline that errors will call `origin`.
-    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+    pub fn parse(text: &str, origin: &str) -> Result<Self, BaselineError> {
         TextFile::parse(text, origin).map(|file| Self(Source::Text(Box::new(file))))
     }
 
     /// Whether it says nothing at all, as a file that was emptied by mistake does.
     pub fn is_blank(&self) -> bool {
         matches!(&self.0, Source::Text(file) if file.lines.is_empty())
+    }
+
+    pub(super) fn recording(&self) -> Option<&Footprint> {
+        match &self.0 {
+            Source::Recording(footprint) => Some(footprint),
+            Source::Text(_) => None,
+        }
     }
 
     /// A text file that does not say what it observed is taken to match the recording `now`.

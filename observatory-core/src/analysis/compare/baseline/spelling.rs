@@ -1,15 +1,15 @@
 //! Checks the words of a baseline against the names that exist, and suggests the near one.
 
-use anyhow::{Result, anyhow, ensure};
 use strum::VariantArray;
 
+use super::error::{LineError, Result};
 use crate::{
     analysis::compare::confinement::privilege_names,
     model::{
-        Abi, Surface, names,
+        Abi, Arch, Surface, names,
+        phrase::{join, shorten},
         text::{Text, nearest},
     },
-    output::report::format::join,
 };
 
 /// With more choices than this, an error does not list them.
@@ -23,7 +23,7 @@ pub fn one_of<'a>(word: &str, what: &str, known: &[&'a str]) -> Result<&'a str> 
             None if known.len() <= FEW => format!("use one of {}", join(known, ", ")),
             None => "correct or remove the line".to_owned(),
         };
-        anyhow!("`{}` is not {what}; {fix}", crate::output::report::shorten(&Text::from(word), 60))
+        LineError::UnknownWord { word: shorten(&Text::from(word), 60), what: what.to_owned(), fix }
     })
 }
 
@@ -49,8 +49,10 @@ where
 pub fn surface(word: &str) -> Result<(Surface, Option<Abi>)> {
     let (surface, abi) = word.split_once(':').map_or((word, None), |(s, abi)| (s, Some(abi)));
     let surface = variant(surface, "a surface")?;
-    ensure!(surface == Surface::Syscall || abi.is_none(), "only syscalls have an ABI");
-    let abi = abi.map_or(Ok(Abi::X86_64), |abi| variant(abi, "an ABI"))?;
+    if surface != Surface::Syscall && abi.is_some() {
+        return Err(LineError::NeedlessAbi);
+    }
+    let abi = abi.map_or(Ok(Arch::default().native_abi()), |abi| variant(abi, "an ABI"))?;
     Ok((surface, Some(abi).filter(|_| surface == Surface::Syscall)))
 }
 

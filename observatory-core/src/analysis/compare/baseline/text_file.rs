@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
-
 use super::{
     entry::{self, FORMS},
-    ignore::Rule,
+    error::{BaselineError, LineError, Result},
+    ignore::IgnoreRule,
     spelling, words,
 };
 use crate::{
-    analysis::compare::{
-        inventory::Inventory,
-        item::{Item, Value},
-        setting::Setting,
-        sight::Sight,
+    analysis::{
+        compare::{inventory::Inventory, setting::Setting, value::Value},
+        coverage::Coverage,
+        item::Item,
     },
     model::{Mode, Surface, text::Text},
 };
@@ -26,9 +24,9 @@ pub const RECORDED: &str = "recorded";
 pub const IGNORE: &str = "ignore";
 /// Each rule is held against each item.
 const MAX_RULES: usize = 1000;
-const FACTS: [&str; 10] = [
+const FACTS: [&str; 11] = [
     "format", "subject", "runtime", "settings", "scenario", "kernel", "mode", "phases", "surfaces",
-    "hooks",
+    "denials", "hooks",
 ];
 
 /// A line that is more than a comment, with the comments that belong to it.
@@ -45,18 +43,23 @@ pub struct TextFile {
     pub lines: Vec<Line>,
     /// The comments after the last line.
     pub below: Vec<String>,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<IgnoreRule>,
     setting: Setting,
     surfaces: BTreeSet<Surface>,
+    denials: BTreeSet<Surface>,
     hooks: BTreeSet<Text>,
 }
 
 impl TextFile {
-    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+    pub fn parse(text: &str, origin: &str) -> Result<Self, BaselineError> {
         let mut file = Self::default();
         file.setting.title = "the baseline".to_owned();
         for (index, line) in text.lines().enumerate() {
-            file.add(line).with_context(|| format!("{origin}, line {}", index + 1))?;
+            file.add(line).map_err(|problem| BaselineError::Line {
+                origin: origin.into(),
+                number: index + 1,
+                problem,
+            })?;
         }
         Ok(file)
     }
@@ -73,31 +76,30 @@ impl TextFile {
         *first = keyword.to_owned();
         let mut accepts = Vec::new();
         match keyword {
-            IGNORE => self.rules.push(Rule::parse(rest)?),
+            IGNORE => self.rules.push(IgnoreRule::parse(rest)?),
             RECORDED => self.add_fact(rest)?,
             _ => accepts = entry::parse(keyword, rest)?,
         }
-        ensure!(
-            self.rules.len() <= MAX_RULES,
-            "there are more than the limit of {MAX_RULES} ignore rules"
-        );
+        if self.rules.len() > MAX_RULES {
+            return Err(LineError::TooManyRules(MAX_RULES));
+        }
         let above = std::mem::take(&mut self.below);
         self.lines.push(Line { above, words, beside: comment, accepts });
         Ok(())
     }
 
     fn add_fact(&mut self, words: &[String]) -> Result<()> {
-        let [fact, values @ ..] = words else { bail!("write `{RECORDED} FACT VALUE…`") };
+        let [fact, values @ ..] = words else {
+            return Err(LineError::Form { keyword: RECORDED.to_owned(), form: "FACT VALUE…" });
+        };
         let fact = spelling::one_of(fact, "a fact about a recording", &FACTS)?;
         let setting = &mut self.setting;
         for value in values {
             let text = Text::from(value.as_str());
             let lower = || Text::from(value.to_lowercase());
             match fact {
-                "format" => ensure!(
-                    value.parse().is_ok_and(|format: u32| format <= FORMAT),
-                    "the baseline has format {text}, and this observatory reads up to format {FORMAT}; upgrade observatory"
-                ),
+                "format" if value.parse().is_ok_and(|format: u32| format <= FORMAT) => {}
+                "format" => return Err(LineError::NewerFormat { found: text, highest: FORMAT }),
                 "subject" => setting.title = format!("baseline of {text}"),
                 "runtime" => _ = setting.runtimes.insert(lower()),
                 "settings" => _ = setting.flags.insert(text),
@@ -111,6 +113,7 @@ impl TextFile {
                     _ = setting.phases.insert(spelling::variant(value, "a source of phases")?)
                 }
                 "surfaces" => _ = self.surfaces.insert(spelling::variant(value, "a surface")?),
+                "denials" => _ = self.denials.insert(spelling::variant(value, "a surface")?),
                 _ => _ = self.hooks.insert(lower()),
             }
         }
@@ -120,22 +123,21 @@ impl TextFile {
     /// What the file does not say of how it was recorded is taken from `now`.
     pub fn inventory(&self, now: &Inventory) -> Inventory {
         let modes = &self.setting.modes;
-        let mut sight = Sight {
+        let mut coverage = Coverage {
             gaps: Vec::new(),
             surfaces: self.surfaces.clone(),
+            denials: self.denials.clone(),
             hooks: self.hooks.clone(),
             outcomes: modes.iter().any(|mode| *mode != <&str>::from(Mode::Lean)),
         };
-        for other in &now.sights {
-            sight.surfaces.extend(other.surfaces.iter().filter(|_| self.surfaces.is_empty()));
-            sight.hooks.extend(other.hooks.iter().filter(|_| self.hooks.is_empty()).cloned());
-            sight.outcomes |= other.outcomes && modes.is_empty();
+        for other in &now.coverage {
+            coverage.surfaces.extend(other.surfaces.iter().filter(|_| self.surfaces.is_empty()));
+            coverage.hooks.extend(other.hooks.iter().filter(|_| self.hooks.is_empty()).cloned());
+            coverage.denials.extend(other.denials.iter().filter(|_| self.denials.is_empty()));
+            coverage.outcomes |= other.outcomes && modes.is_empty();
         }
-        let mut inventory = Inventory {
-            setting: self.setting.clone(),
-            sights: vec![sight],
-            ..Inventory::default()
-        };
+        coverage.denials.retain(|surface| coverage.surfaces.contains(surface));
+        let mut inventory = Inventory::new(self.setting.clone(), vec![coverage]);
         for (item, value) in self.lines.iter().flat_map(|line| &line.accepts) {
             inventory.add(0, item.clone(), value.clone(), 0);
         }

@@ -14,19 +14,20 @@ use super::{
     words,
 };
 use crate::{
-    analysis::compare::{
-        Scope,
-        gate::{is_exposure, is_gated},
-        inventory::Inventory,
-        item::{Item, Kind, Value},
+    analysis::{
+        compare::{
+            Item, Kind, Scope,
+            inventory::Inventory,
+            value::{Value, is_exposure, is_gated},
+        },
+        sandbox::subject,
     },
     files::{
         self,
         output::{self, Access},
     },
     footprint::Footprint,
-    model::Surface,
-    output::report::{describe, format::join},
+    model::{Surface, phrase::join},
 };
 
 const PREFACE: &str = "\
@@ -79,7 +80,7 @@ fn rewrite(
     for (item, presence) in inventory.items.iter().filter(|(item, _)| is_gated(item)) {
         let values = presence.values.keys().filter(|value| is_exposure(value));
         let values = values.filter(|value| !old.rules.iter().any(|rule| rule.covers(item, value)));
-        states.extend(values.map(|value| (item.clone(), entry::as_written(value))));
+        states.extend(values.map(|value| (item.clone(), entry::as_written(item, value))));
     }
     // A call that is allowed outright, or used, needs no second line for less.
     let widest = |item: &Item| (item.clone(), entry::widest(item.kind));
@@ -105,13 +106,14 @@ fn facts(inventory: &Inventory, footprint: &Footprint) -> Block {
         let values = values.into_iter().map(|value| value.to_string());
         [RECORDED, name].map(String::from).into_iter().chain(values).collect()
     }
-    let (setting, sights) = (&inventory.setting, inventory.sights.iter());
-    let surfaces: BTreeSet<_> = sights.clone().flat_map(|sight| &sight.surfaces).collect();
-    let hooks = Vec::from_iter(sights.flat_map(|sight| &sight.hooks).collect::<BTreeSet<_>>());
+    let (setting, runs) = (&inventory.setting, inventory.coverage.iter());
+    let surfaces: BTreeSet<_> = runs.clone().flat_map(|run| &run.surfaces).collect();
+    let denials: BTreeSet<_> = runs.clone().flat_map(|run| &run.denials).collect();
+    let hooks = Vec::from_iter(runs.flat_map(|run| &run.hooks).collect::<BTreeSet<_>>());
     let mut lines = vec![
         fact("format", [FORMAT]),
         // A plain command's line may hold secrets, and this file goes into version control.
-        fact("subject", setting.runtimes.first().map(|_| describe::subject(footprint))),
+        fact("subject", setting.runtimes.first().map(|_| subject(footprint))),
         fact("runtime", &setting.runtimes),
         fact("settings", &setting.flags),
         fact("scenario", &setting.scenarios),
@@ -119,6 +121,7 @@ fn facts(inventory: &Inventory, footprint: &Footprint) -> Block {
         fact("mode", &setting.modes),
         fact("phases", &setting.phases),
         fact("surfaces", surfaces),
+        fact("denials", denials),
     ];
     lines.extend(hooks.chunks(HOOKS_A_LINE).map(|hooks| fact("hooks", hooks)));
     lines.retain(|words| words.len() > 2);
@@ -144,7 +147,7 @@ fn entry_blocks(states: &BTreeSet<(Item, Value)>) -> Vec<Block> {
 fn identity(words: &[String]) -> Vec<String> {
     let mut words = words.to_vec();
     match words[0].as_str() {
-        "use" | entry::REFUSED | "allow" => words[LIST].clear(),
+        "use" | entry::DENIED | entry::REFUSED | "allow" => words[LIST].clear(),
         RECORDED if words[1] != "hooks" => words.truncate(2),
         _ => {}
     }

@@ -1,6 +1,6 @@
 //! Splits a baseline's line into words and a comment, and puts words back together.
 
-use anyhow::{Result, anyhow};
+use super::error::{LineError, Result};
 
 /// A word is bare, or a JSON string. A `#` where a word would start begins the comment.
 pub fn split(line: &str) -> Result<(Vec<String>, Option<&str>)> {
@@ -9,9 +9,7 @@ pub fn split(line: &str) -> Result<(Vec<String>, Option<&str>)> {
     while !rest.is_empty() && !rest.starts_with('#') {
         let length = if rest.starts_with('"') {
             let mut strings = serde_json::Deserializer::from_str(rest).into_iter();
-            words.push(strings.next().and_then(Result::ok).ok_or_else(|| {
-                anyhow!(r#"a quoted word is not closed; inside one, write \" for " and \\ for \"#)
-            })?);
+            words.push(strings.next().and_then(Result::ok).ok_or(LineError::UnclosedQuote)?);
             strings.byte_offset()
         } else {
             let length = rest.find(char::is_whitespace).unwrap_or(rest.len());

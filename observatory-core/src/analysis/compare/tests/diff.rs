@@ -110,9 +110,15 @@ fn counts_are_compared_on_request() {
 }
 
 #[test]
+fn a_command_in_a_note_is_one_code_span() {
+    let markdown = diffed(&[Sketch::new()], &[Sketch::new().call("guest", "bpf")]).markdown(false);
+    assert!(markdown.contains("use `run --runs 5`\n"), "{markdown}");
+}
+
+#[test]
 fn a_sandboxs_words_stay_text_in_markdown() {
     let after = Sketch::new().call("<img>|@all", "[a](b)");
     let markdown = diffed(&[Sketch::new()], &[after]).markdown(false);
-    assert!(markdown.contains(r"| | `<img>\|@all,` workload | |"), "{markdown}");
+    assert!(markdown.contains(r"| | `<img>\|@all`, workload | |"), "{markdown}");
     assert!(markdown.contains("| added | `[a](b)` |"), "{markdown}");
 }

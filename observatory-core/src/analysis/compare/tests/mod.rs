@@ -1,9 +1,11 @@
 //! Tests of comparisons on made-up runs. tests/compare.rs has those on real ones.
 
 mod baseline;
+mod check;
+mod denials;
 mod diff;
-mod gate;
 mod properties;
+mod sandboxes;
 
 use super::{Baseline, Certainty, Comparison, Options, Scope, Verdict};
 use crate::{
@@ -80,15 +82,20 @@ impl Sketch {
 
     /// Gives the guest a filter that allows these numbers, or with `None` no filter.
     fn confined(self, allowed: Option<&[u32]>, capabilities: u64) -> Self {
+        self.confined_in(0, allowed, capabilities)
+    }
+
+    fn confined_in(self, sandbox: u32, allowed: Option<&[u32]>, capabilities: u64) -> Self {
         let op = |code, jf, k| Instruction { code, jt: 0, jf, k };
         let (load, jump_if_equal, give) = (0x20, 0x15, 0x06);
-        let allow = |&nr| [op(jump_if_equal, 1, nr), op(give, 0, libc::SECCOMP_RET_ALLOW)];
+        let allow =
+            |&nr| [op(jump_if_equal, 1, nr), op(give, 0, linux_raw_sys::ptrace::SECCOMP_RET_ALLOW)];
         let mut program =
             vec![op(load, 0, 4), Instruction { jt: 1, ..op(jump_if_equal, 0, 0xc000_003e) }];
         program.extend([op(give, 0, 0), op(load, 0, 0)]);
         program.extend(allowed.unwrap_or_default().iter().flat_map(allow));
-        program.push(op(give, 0, libc::SECCOMP_RET_ERRNO | 1));
-        let (id, sandbox) = (StackId(1), SandboxId::OUTSIDE);
+        program.push(op(give, 0, linux_raw_sys::ptrace::SECCOMP_RET_ERRNO | 1));
+        let (id, sandbox) = (StackId(sandbox + 1), SandboxId(sandbox));
         let group = Confinement {
             sandbox,
             role: "guest".into(),

@@ -17,7 +17,9 @@ use super::{
     kernel::{self, Kernel},
     monitor_command, nested_kvm_setting, root,
 };
-use crate::run::runtime::{AGENT_PATH, Driver, Engine, Lack, Launch, Line, Plan, Settings, Site};
+use crate::run::runtime::{
+    AGENT_PATH, Driver, Engine, Launch, Line, Plan, RunDir, Settings, Unavailable,
+};
 
 const SONAME: &str = "libkrun.so.1";
 const FIX: &str = "install libkrun and libkrunfw (https://github.com/containers/libkrun), \
@@ -26,33 +28,36 @@ const FIX: &str = "install libkrun and libkrunfw (https://github.com/containers/
 pub struct Libkrun;
 
 impl Driver for Libkrun {
-    fn find(&self, settings: &Settings) -> Result<Engine, Lack> {
+    fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
         // The loader would search for a bare file name, where the user means this folder.
         let chosen = settings.binary.as_ref().map(|path| Path::new(".").join(path));
         let program = Library::open(chosen.as_deref().unwrap_or(SONAME.as_ref()))
             .and_then(|library| library.path())
-            .map_err(|error| Lack::new(format!("{error:#}"), FIX))?;
-        Lack::of_kvm()?;
+            .map_err(|error| Unavailable::new(format!("{error:#}"), FIX))?;
+        Unavailable::of_kvm()?;
         if settings.kernel.is_some() {
             kernel::choose(settings)?;
         } else if !library::has_firmware() {
             let fix = "install it, or name a kernel with --kernel";
-            return Err(Lack::new("cannot load libkrunfw, which holds the guest's kernel", fix));
+            return Err(Unavailable::new(
+                "cannot load libkrunfw, which holds the guest's kernel",
+                fix,
+            ));
         }
         Ok(Engine { version: version_of(&program), program })
     }
 
-    fn prepare(&self, engine: &Engine, plan: &Plan, site: &Site) -> Result<Launch> {
+    fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
         let mut command = monitor_command(&env::current_exe()?);
         command.arg("krun").arg("--library").arg(&engine.program);
-        command.arg("--root").arg(root::build(plan, site)?);
+        command.arg("--root").arg(root::build(plan, run_dir)?);
         let mut settings = vec![nested_kvm_setting(plan.settings.nested_kvm)];
         if plan.settings.nested_kvm {
             command.arg("--nested-kvm");
         }
         if let Some(path) = &plan.settings.kernel {
             let kernel = Kernel::open(path)?;
-            command.arg("--kernel").arg(kernel.as_elf(site)?);
+            command.arg("--kernel").arg(kernel.as_elf(run_dir)?);
             settings.push(kernel.setting());
         }
         if !Library::open(&engine.program)?.can_disable_sockets() {

@@ -1,4 +1,4 @@
-//! Leads one sandbox from its start to its end, in lock-step with the agent.
+//! Takes one sandbox from its start to its end, in lock-step with the agent.
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -11,7 +11,7 @@ use observatory_core::{
 };
 
 use super::{
-    Finished, Hooks, Launch, Plan, Profile, Runtime, Site, oci,
+    Finished, Hooks, Launch, Plan, Profile, RunDir, Runtime, oci,
     process::{Deadline, Fault, Process},
 };
 use crate::{
@@ -38,13 +38,13 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     );
     let driver = runtime.driver();
     let engine = driver.find(settings)?;
-    let site = Site::new()?;
+    let run_dir = RunDir::new()?;
     let Launch { command, settings: mut shape, line, patience } =
-        driver.prepare(&engine, plan, &site)?;
+        driver.prepare(&engine, plan, &run_dir)?;
     if !runtime.is_microvm() {
-        oci::edit_spec(&site, |spec| hooks.edit_spec(spec, &site))?;
+        oci::edit_spec(&run_dir, |spec| hooks.edit_spec(spec, &run_dir))?;
     }
-    let command = hooks.wrap(command, &site)?;
+    let command = hooks.wrap(command, &run_dir)?;
     shape.extend(settings.flags.iter().map(|flag| flag.as_str().into()));
 
     options.target = runtime.to_string().into();
@@ -59,7 +59,8 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
         Ok(process) => {
             let patience = settings.timeout.map_or(patience, |timeout| timeout.0);
             let place = "in set-up".to_owned();
-            Leader { plan, session: &session, sandbox, hooks, process, patience, place }.lead(&site)
+            Lifecycle { plan, session: &session, sandbox, hooks, process, patience, place }
+                .complete(&run_dir)
         }
         Err(error) => {
             let why = format!("cannot start {}: {error}", engine.program.display());
@@ -71,7 +72,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     Ok(Finished { run, failure: failure.map(|gap| gap.why) })
 }
 
-struct Leader<'a> {
+struct Lifecycle<'a> {
     plan: &'a Plan,
     session: &'a Session,
     sandbox: SandboxId,
@@ -82,12 +83,12 @@ struct Leader<'a> {
     place: String,
 }
 
-impl Leader<'_> {
+impl Lifecycle<'_> {
     /// Returns the failure, if any, and the runtime's exit status. No task is left either way.
-    fn lead(mut self, site: &Site) -> (Option<Gap>, Option<u8>) {
+    fn complete(mut self, run_dir: &RunDir) -> (Option<Gap>, Option<u8>) {
         let failure = self.all_phases().err().map(|fault| {
             let mut why = format!("{}: {fault}", self.place);
-            self.stop(site);
+            self.stop(run_dir);
             let last_words = self.process.last_words();
             if !last_words.is_empty() && !matches!(fault, Fault::Interrupted(_)) {
                 let lines: Vec<&str> = last_words.iter().map(Text::as_str).collect();
@@ -203,7 +204,7 @@ impl Leader<'_> {
         }
     }
 
-    fn stop(&self, site: &Site) {
+    fn stop(&self, run_dir: &RunDir) {
         let deadline = Deadline::after(TIME_TO_DIE);
         while self.session.alive() > 0 || self.process.status().is_none() {
             if deadline.has_passed() {
@@ -211,7 +212,7 @@ impl Leader<'_> {
                 return;
             }
             self.process.kill();
-            site.ledger().kill_members();
+            run_dir.ledger().kill_members();
             thread::sleep(Duration::from_millis(5));
         }
     }

@@ -1,85 +1,24 @@
-//! `check`: what a footprint has beyond a baseline. Only growth counts, and one run is enough.
+//! Judges one item of a `check`: whether it goes beyond what the baseline accepts.
 
 use std::collections::BTreeSet;
 
 use super::{
-    Baseline, Certainty, Change, Comparison, Scope, Sign, Verdict,
+    Certainty, Change, Sign,
     confinement::{LABEL, NO_SECCOMP, UID},
     inventory::{Inventory, Presence},
-    item::{Item, Kind, Value},
-    rare::RareList,
-    sight::BlindSpot,
+    value::{Value, exposure, is_exposure},
 };
 use crate::{
-    footprint::Footprint,
+    analysis::item::{Item, Kind},
     model::{
-        LeakVerdict, PrimitiveVerdict, Surface,
+        Outcome, Surface,
+        phrase::{join, some_of},
         text::{Text, nearest},
     },
-    output::report::format::{join, some_of},
 };
 
 /// How many of a baseline's unused lines are searched for the misspelling of each new item.
 const MOST_SUSPECTS: usize = 500;
-
-pub fn check(footprint: &Footprint, baseline: &Baseline, scope: &Scope) -> Comparison {
-    let mut now = Inventory::of(footprint).within(scope);
-    let mut accepted = baseline.inventory(&now);
-    let mut result = Comparison::new(Verdict::Within, accepted.setting.contrast(&now.setting));
-    if accepted.setting.runtimes_differ(&now.setting) {
-        result.notes.push("the baseline is of another runtime".into());
-    }
-    if now.items.keys().any(|item| !is_gated(item)) {
-        result.notes.push("kernel functions vary too much to gate; `diff` compares them".into());
-    }
-    now.items.retain(|item, _| is_gated(item));
-    let matters = |spot: &BlindSpot| {
-        scope.overlaps(spot) && spot.surface != Some(Surface::Kfunc) && !baseline.ignores_all(spot)
-    };
-    result.add_blind_spots("baseline", accepted.blind_spots(&now).into_iter().filter(matters));
-    result.add_blind_spots("recording", now.blind_spots(&accepted).into_iter().filter(matters));
-
-    for (item, presence) in &mut now.items {
-        presence.values.retain(|value, _| !baseline.ignores(item, value));
-    }
-    now.items.retain(|_, presence| !presence.values.is_empty());
-    if !accepted.setting.phases_agree(&now.setting) {
-        [&mut accepted, &mut now].into_iter().for_each(|side| side.pool(|item| item.phase = None));
-    }
-    let known = Accepted::new(accepted, &now);
-    for (item, presence) in &now.items {
-        if let Some(change) = known.growth(item, presence, &now) {
-            let list = RareList::covering(&now.setting.runtimes, item, presence);
-            // A refusal that turns into use is a filter's doing, and no accident of timing.
-            let is_excusable = !scope.strict && change.change == Sign::Added;
-            result.add(change, list.filter(|_| is_excusable));
-        }
-    }
-    result.conclude(Verdict::Grew)
-}
-
-pub(super) fn is_gated(item: &Item) -> bool {
-    item.surface != Some(Surface::Kfunc)
-}
-
-/// Whether this state is any exposure at all, and so needs a line in a baseline.
-pub(super) fn is_exposure(value: &Value) -> bool {
-    match value {
-        Value::Primitive(verdict) => exposure(*verdict) > 0,
-        Value::Leak(verdict) => *verdict == LeakVerdict::Leaked,
-        _ => true,
-    }
-}
-
-/// How much of the host kernel a primitive reaches.
-fn exposure(verdict: PrimitiveVerdict) -> u8 {
-    match verdict {
-        PrimitiveVerdict::Direct => 3,
-        PrimitiveVerdict::HostRefused => 2,
-        PrimitiveVerdict::Relayed => 1,
-        _ => 0,
-    }
-}
 
 /// People edit baselines, so letter case does not matter in them, but in a path.
 fn fold_case(item: &mut Item) {
@@ -96,7 +35,7 @@ fn folded(item: &Item) -> Item {
     item
 }
 
-struct Accepted {
+pub struct Accepted {
     inventory: Inventory,
     /// Items that the recording lacks, among which may be a misspelling of one that it has.
     unmatched: Vec<Item>,
@@ -105,9 +44,9 @@ struct Accepted {
 }
 
 impl Accepted {
-    fn new(mut inventory: Inventory, now: &Inventory) -> Self {
+    /// `is_typed` if it comes from a text baseline, which may be misspelt.
+    pub fn new(mut inventory: Inventory, now: &Inventory, is_typed: bool) -> Self {
         let present: BTreeSet<_> = now.items.keys().map(folded).collect();
-        let is_typed = inventory.setting.runs.is_empty();
         let unmatched = inventory.items.keys().filter(|item| !present.contains(&folded(item)));
         let unmatched = unmatched.filter(|_| is_typed).take(MOST_SUSPECTS).cloned().collect();
         inventory.pool(fold_case);
@@ -120,7 +59,14 @@ impl Accepted {
         Self { inventory, unmatched, unfiltered }
     }
 
-    fn growth(&self, item: &Item, presence: &Presence, now: &Inventory) -> Option<Change> {
+    /// `all_runs` is the number of runs in the recording, of which `now` may be a part.
+    pub fn growth(
+        &self,
+        item: &Item,
+        presence: &Presence,
+        now: &Inventory,
+        all_runs: usize,
+    ) -> Option<Change> {
         let key = folded(item);
         let no_filter = Item::new(Kind::Privilege, key.role.as_ref(), NO_SECCOMP);
         if item.kind == Kind::Allow && self.unfiltered.contains(&no_filter) {
@@ -129,10 +75,13 @@ impl Accepted {
         let known = self.inventory.items.get(&key);
         let was: Vec<&Value> = known.iter().flat_map(|known| known.values.keys()).collect();
         let grown: Vec<_> = presence.values.keys().filter(|now| !covers(&key, &was, now)).collect();
+        let first = *grown.first()?;
+        let was_denied = was.iter().any(|was| was.is_denial(item));
         let is_undecided = |value: &&Value| **value == Value::Undecided;
         let is_doubtful = grown.iter().all(is_undecided)
-            || self.inventory.witnesses(item, presence).is_empty()
-            || now.may_invent(item, presence);
+            || self.inventory.witnesses(item, &grown).is_empty()
+            || now.may_invent(item, presence, &grown)
+            || was_denied && now.may_hide_denial(item) && !self.inventory.may_hide_denial(item);
         let [before, after] = [&was, &grown].map(|values| {
             values
                 .iter()
@@ -141,7 +90,8 @@ impl Accepted {
                 .into_iter()
                 .collect::<Vec<_>>()
         });
-        let news = match grown.first()? {
+        let news = match first {
+            Value::Ended(..) if was_denied => Some("was denied; now granted".into()),
             Value::Ended(..) if known.is_some() => {
                 Some("was refused; now reaches the kernel".into())
             }
@@ -155,7 +105,7 @@ impl Accepted {
             }
             _ => Some(some_of(&after, 3)),
         };
-        let (runs, all_runs) = (presence.counts.len(), now.sights.len());
+        let runs = presence.counts.len();
         let note = [
             news,
             (all_runs > 1).then(|| format!("in {runs} of {all_runs} runs")),
@@ -170,6 +120,7 @@ impl Accepted {
             before,
             after,
             note: join(note.into_iter().flatten(), "; "),
+            sandboxes: now.sandboxes(presence, &grown),
         })
     }
 
@@ -197,7 +148,11 @@ fn covers(item: &Item, was: &[&Value], now: &Value) -> bool {
     };
     match now {
         _ if !is_exposure(now) => true,
-        Value::Ended(..) => was.iter().any(|was| now.is_refusal() || !was.is_refusal()),
+        Value::Ended(outcome, _) => was.iter().any(|was| match outcome {
+            Outcome::Refused => true,
+            Outcome::Ok => !was.is_refusal() && !was.is_denial(item),
+            _ => !was.is_refusal(),
+        }),
         // Another uid or label is growth only if it is the one that lifts all limits.
         Value::Term(uid) if item.kind == Kind::Privilege && item.name == UID => {
             *uid != "0" || has_term(uid)

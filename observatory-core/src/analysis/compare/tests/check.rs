@@ -2,7 +2,7 @@ use super::*;
 
 /// Checks against the runs as a recording and as text, which must agree.
 #[track_caller]
-fn assert_gate(baseline: &[Sketch], run: Sketch, verdict: Verdict, changes: &[&str]) {
+pub fn assert_gate(baseline: &[Sketch], run: Sketch, verdict: Verdict, changes: &[&str]) {
     let recording = Baseline::from(footprint(baseline));
     let result = crate::analysis::compare::check(&run.run().into(), &recording, &Scope::default());
     assert_stable(&result, verdict, changes);

@@ -21,7 +21,7 @@ use crate::run::{
 
 const NONE: Option<&str> = None;
 
-/// The agent's current folder, in a root that [`Site::root`] made.
+/// The agent's current folder, in a root that [`RunDir::root`] made.
 pub(super) const SCRATCH_PATH: &str = "/.observatory/scratch";
 
 /// Moves this thread, and those it starts from now on, into a mount namespace of their own.
@@ -42,12 +42,12 @@ pub fn isolate_mounts() -> Result<()> {
 }
 
 /// Dropping it removes the files, and all else that is in its ledger.
-pub struct Site {
+pub struct RunDir {
     folder: PathBuf,
     ledger: Ledger,
 }
 
-impl Site {
+impl RunDir {
     pub(super) fn new() -> Result<Self> {
         isolate_mounts()?;
         let ledger = Ledger::open()?;

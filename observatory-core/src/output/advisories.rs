@@ -1,10 +1,12 @@
 //! An [`Assessment`] in words, shared by `advisories` and the study's report.
 
-use super::{Assessment, Edition, HISTORY_MONTHS, Origin, Standing, osv::Import};
-use crate::output::report::{
-    Align, Table,
-    format::{join, plural},
-    paragraph,
+use crate::{
+    analysis::catalog::{AdvisoryStatus, Assessment, Edition, HISTORY_MONTHS, Origin, osv::Import},
+    output::report::{
+        Align, Table,
+        format::{join, plural},
+        paragraph,
+    },
 };
 
 pub fn days(count: i64) -> String {
@@ -101,30 +103,30 @@ pub fn fuzzing(assessment: &Assessment) -> String {
     join(parts.into_iter().chain(fuzzing.proofs.as_deref()).chain([&*credited]), "; ")
 }
 
-pub fn status(standing: &Standing) -> &'static str {
-    match standing.affected {
+pub fn status(status: &AdvisoryStatus) -> &'static str {
+    match status.affected {
         None => "unknown",
         Some(false) => "not affected",
-        Some(true) if standing.backported => "backported",
-        Some(true) if standing.presumed => "presumed open",
+        Some(true) if status.backported => "backported",
+        Some(true) if status.presumed => "presumed open",
         Some(true) => "open",
     }
 }
 
 /// The release that closes it for this version, or else all that do.
-pub fn fix(standing: &Standing) -> String {
-    match &standing.fix {
+pub fn fix(status: &AdvisoryStatus) -> String {
+    match &status.fix {
         Some(fix) => fix.to_string(),
-        None if standing.affected == Some(true) || standing.advisory.fixed.is_empty() => {
+        None if status.affected == Some(true) || status.advisory.fixed.is_empty() => {
             "none yet".to_owned()
         }
-        None => join(&standing.advisory.fixed, ", "),
+        None => join(&status.advisory.fixed, ", "),
     }
 }
 
 /// The summary, with every mark that weakens it.
-pub fn particulars(standing: &Standing) -> String {
-    let advisory = &standing.advisory;
+pub fn particulars(status: &AdvisoryStatus) -> String {
+    let advisory = &status.advisory;
     let marked =
         |mark, facts: &[_]| (!facts.is_empty()).then(|| format!("{mark}: {}.", join(facts, "; ")));
     let parts = [
@@ -155,18 +157,18 @@ pub fn text(assessment: &Assessment, catalog: &Edition) -> String {
     let words = ["advisory", "published", "class", "status", "fix"].map(|name| (name, Align::Left));
     let mut list = Table::new(words.into_iter().chain([("lag", Align::Right)]));
     let mut details = Table::labelled().indented(2);
-    for standing in &assessment.advisories {
-        let advisory = &standing.advisory;
+    for status in &assessment.advisories {
+        let advisory = &status.advisory;
         list.row([
             advisory.id.to_string(),
             advisory.published.map_or("unknown".into(), |day| day.to_string()),
             advisory.class.to_string(),
-            status(standing).to_owned(),
-            fix(standing),
-            standing.lag_days.map_or("unknown".into(), days),
+            self::status(status).to_owned(),
+            fix(status),
+            status.lag_days.map_or("unknown".into(), days),
         ]);
-        if standing.affected != Some(false) {
-            details.row([&*advisory.id, &particulars(standing)]);
+        if status.affected != Some(false) {
+            details.row([&*advisory.id, &particulars(status)]);
         }
     }
     for excluded in &assessment.excluded {

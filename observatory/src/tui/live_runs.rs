@@ -20,22 +20,22 @@ use super::{
     terminal::Terminal,
 };
 
-/// Where the code that makes runs hangs them up to be seen.
+/// The runs on show, shared between the screen and the code that makes them.
 #[derive(Default)]
-pub struct Wall(Mutex<Hung>);
+pub struct LiveRuns(Mutex<State>);
 
 #[derive(Default)]
-struct Hung {
+struct State {
     runs: Vec<(String, Live)>,
     words: Text,
     failures: Vec<Text>,
     done: bool,
 }
 
-impl Wall {
+impl LiveRuns {
     /// Shows a run, in place of any earlier one of that name.
     pub fn add(&self, name: &str, live: Live) {
-        let runs = &mut self.hung().runs;
+        let runs = &mut self.state().runs;
         match runs.iter_mut().find(|(known, _)| known == name) {
             Some((_, earlier)) => *earlier = live,
             None => runs.push((name.to_owned(), live)),
@@ -44,48 +44,48 @@ impl Wall {
 
     /// Sets the status line.
     pub fn say(&self, words: impl Into<Text>) {
-        self.hung().words = words.into();
+        self.state().words = words.into();
     }
 
     /// Keeps in the status line why a run could not be made.
     pub fn fail(&self, why: impl Into<Text>) {
-        self.hung().failures.push(why.into());
+        self.state().failures.push(why.into());
     }
 
-    fn hung(&self) -> MutexGuard<'_, Hung> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Feed for &Wall {
+impl Feed for &LiveRuns {
     fn poll(&mut self) -> Result<Text> {
-        let Hung { words, failures, done, .. } = &*self.hung();
+        let State { words, failures, done, .. } = &*self.state();
         let state = if *done { "finished; q prints the summary" } else { words };
         let failures = failures.iter().map(|why| format!("FAILED {why} · "));
         Ok((failures.collect::<String>() + state).into())
     }
 
     fn read(&self, visit: &mut dyn FnMut(&Run)) {
-        self.hung().runs.iter().for_each(|(_, live)| live.read(&mut *visit));
+        self.state().runs.iter().for_each(|(_, live)| live.read(&mut *visit));
     }
 }
 
 /// Does `work` on this thread with the screen on another, and returns once both have ended.
 ///
 /// If the user quits before the work is done, the work is interrupted as by Ctrl-C.
-pub fn beside<T>(work: impl FnOnce(&Wall) -> T) -> Result<T> {
-    let (terminal, wall) = (Terminal::open()?, Wall::default());
+pub fn beside<T>(work: impl FnOnce(&LiveRuns) -> T) -> Result<T> {
+    let (terminal, live_runs) = (Terminal::open()?, LiveRuns::default());
     thread::scope(|scope| {
         let viewer = scope.spawn(|| {
-            let show = || screen::show(terminal, &mut App::new(Source::Live(&mut &wall)));
+            let show = || screen::show(terminal, &mut App::new(Source::Live(&mut &live_runs)));
             let shown = panic::catch_unwind(AssertUnwindSafe(show));
-            if !wall.hung().done && interrupt::received().is_none() {
+            if !live_runs.state().done && interrupt::received().is_none() {
                 interrupt::request();
             }
             shown
         });
-        let result = work(&wall);
-        wall.hung().done = true;
+        let result = work(&live_runs);
+        live_runs.state().done = true;
         viewer.join().flatten().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
         Ok(result)
     })

@@ -1,16 +1,20 @@
 //! A comparison as text, as Markdown for a pull request, and as JSON.
 
+mod wording;
+
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use super::{Comparison, Line, Section};
-use crate::output::report::{
-    Table,
-    escape::{markdown, markdown_code},
-    format::join,
-    packed, paragraph, sections,
+pub use self::wording::{Line, Section};
+use crate::{
+    analysis::compare::Comparison,
+    output::report::{
+        ReportError, Table,
+        escape::{markdown, markdown_code},
+        format::join,
+        packed, paragraph, sections,
+    },
 };
 
 /// The version of the JSON that `diff` and `check` print.
@@ -36,7 +40,10 @@ impl Comparison {
     /// The changes that are not stable are in a block that opens on a click, or is open with `all`.
     pub fn markdown(&self, all: bool) -> String {
         let bullets = |label: &str, lines: &[String]| -> String {
-            lines.iter().map(|line| format!("- {label}{}\n", markdown(line.trim()))).collect()
+            lines
+                .iter()
+                .map(|line| format!("- {label}{}\n", markdown_sentence(line.trim())))
+                .collect()
         };
         let mut stable = self.sections(true);
         let folded = stable.split_off(self.sections(false).len());
@@ -56,7 +63,7 @@ impl Comparison {
     }
 
     /// Holds every change, whatever its certainty.
-    pub fn json(&self) -> Result<String> {
+    pub fn json(&self) -> Result<String, ReportError> {
         #[derive(Serialize)]
         struct Document<'a> {
             format: u32,
@@ -102,6 +109,14 @@ fn text_section(section: &Section) -> String {
         text += &packed(&format!("  {} ", sign.symbol()), items, ", ");
     }
     text
+}
+
+/// A sentence may end with a command in backticks, which becomes one code span.
+fn markdown_sentence(text: &str) -> String {
+    match text.strip_suffix('`').and_then(|text| text.rsplit_once(" `")) {
+        Some((words, command)) => format!("{} {}", markdown(words), markdown_code(command)),
+        None => markdown(text),
+    }
 }
 
 fn markdown_section(section: &Section) -> String {

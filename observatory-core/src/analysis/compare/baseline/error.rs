@@ -1,0 +1,50 @@
+//! Why a baseline cannot be read.
+
+use std::error::Error;
+
+use crate::{files, model::text::Text};
+
+/// `origin` is what the file is called.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BaselineError {
+    #[error("there is no baseline to read (`check --update` makes one)")]
+    Open(#[source] files::Error),
+    #[error("cannot read {origin}")]
+    Encoding { origin: Text, source: Box<dyn Error + Send + Sync> },
+    #[error(
+        "{origin} is larger than the limit of {limit_mib} MiB for a text baseline; check that it is one"
+    )]
+    TooLarge { origin: Text, limit_mib: u64 },
+    #[error("{origin}, line {number}: {problem}")]
+    Line { origin: Text, number: usize, problem: LineError },
+    #[error(transparent)]
+    File(#[from] files::Error),
+    /// It is a recording, and a damaged one.
+    #[error(transparent)]
+    Recording(Box<dyn Error + Send + Sync>),
+}
+
+/// What is wrong with one line of a text baseline.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LineError {
+    #[error("`{word}` is not {what}; {fix}")]
+    UnknownWord { word: String, what: String, fix: String },
+    #[error("write this line as `{keyword} {form}`, and quote a word that has a space")]
+    Form { keyword: String, form: &'static str },
+    #[error(r#"a quoted word is not closed; inside one, write \" for " and \\ for \"#)]
+    UnclosedQuote,
+    #[error("only syscalls have an ABI")]
+    NeedlessAbi,
+    #[error("say what to ignore, as in `ignore use runtime teardown`")]
+    NothingToIgnore,
+    #[error("there are more than the limit of {0} ignore rules")]
+    TooManyRules(usize),
+    #[error(
+        "the baseline has format {found}, and this observatory reads up to format {highest}; upgrade observatory"
+    )]
+    NewerFormat { found: Text, highest: u32 },
+}
+
+pub(super) type Result<T, E = LineError> = std::result::Result<T, E>;

@@ -1,0 +1,114 @@
+//! Runs with several sandboxes, in every analysis that must keep them apart.
+
+use super::{check::assert_gate, *};
+use crate::{
+    analysis::primitive::{Reach, exposure_by_sandbox, exposures},
+    output::export,
+};
+
+const BPF: u32 = 321;
+
+impl Sketch {
+    /// A run with no sandbox and no row.
+    fn plain() -> Self {
+        let mut sketch = Self::new();
+        sketch.0.truncate(1);
+        sketch
+    }
+
+    fn named(self, id: u32, runtime: &str, name: &str) -> Self {
+        let sandbox = Sandbox::inferred(SandboxId(id), runtime.into(), None);
+        self.with(Record::Sandbox(Sandbox { name: Some(name.into()), ..sandbox }))
+    }
+
+    fn call_in(self, id: u32, role: &str, call: &str) -> Self {
+        self.row(Row { sandbox: SandboxId(id), ..syscall(role, call) })
+    }
+
+    fn gap_in(self, id: u32, kind: GapKind) -> Self {
+        self.with(Record::Gap(Gap { sandbox: Some(SandboxId(id)), ..Gap::new(kind, "a flood") }))
+    }
+}
+
+fn web_and_db() -> Sketch {
+    let run = Sketch::plain().named(1, "runc", "web").named(2, "runc", "db");
+    run.call_in(1, "guest", "read").call_in(2, "guest", "write")
+}
+
+fn reach_of_bpf(run: &Sketch) -> Vec<(u32, Reach)> {
+    let sandboxes = exposure_by_sandbox(&run.run()).into_iter();
+    sandboxes
+        .map(|it| {
+            (it.sandbox.id.0, it.interfaces.iter().find(|it| it.name == "bpf").unwrap().reach)
+        })
+        .collect()
+}
+
+fn profile(run: &Sketch, sandbox: Option<u32>) -> Result<String, export::ProfileError> {
+    let options = export::Options { sandbox: sandbox.map(SandboxId), ..Default::default() };
+    Ok(export::oci_seccomp(&run.run().into(), &options)?.json.to_string())
+}
+
+#[test]
+fn what_one_sandbox_may_do_does_not_excuse_another() {
+    let now = footprint(&[web_and_db().call_in(1, "guest", "write")]);
+    let baseline = footprint(&[web_and_db()]).into();
+    let result = crate::analysis::compare::check(&now, &baseline, &Scope::default());
+    assert_stable(&result, Verdict::Grew, &["+ write"]);
+    assert!(result.text(false).contains("in sandbox 1 (web)"), "{}", result.text(false));
+
+    let renamed = Sketch::plain().named(1, "runc", "cache").call_in(1, "guest", "write");
+    assert_gate(&[web_and_db()], renamed, Verdict::Within, &[]);
+}
+
+#[test]
+fn a_gap_casts_doubt_only_on_its_own_sandbox() {
+    let lossy = || web_and_db().gap_in(2, GapKind::LostDetail);
+    let baseline = [web_and_db()];
+    assert_gate(&baseline, lossy().call_in(1, "guest", "ioctl"), Verdict::Grew, &["+ ioctl"]);
+    assert_gate(&baseline, lossy().call_in(2, "guest", "ioctl"), Verdict::Inconclusive, &[]);
+
+    let run = lossy().call_in(1, "guest", "ioctl TCGETS");
+    assert!(profile(&run, Some(1)).unwrap().contains("TCGETS"));
+    for sandbox in [Some(2), None] {
+        assert!(matches!(profile(&run, sandbox), Err(export::ProfileError::Incomplete(_))));
+    }
+}
+
+#[test]
+fn each_sandbox_has_its_own_exposure() {
+    let run = web_and_db().confined_in(1, Some(&[0]), 0).confined_in(2, Some(&[BPF]), 0);
+    assert_eq!(reach_of_bpf(&run), [(1, Reach::Filtered), (2, Reach::Open)]);
+    let lossy = |id| reach_of_bpf(&run.clone().gap_in(id, GapKind::LostEvents))[0].1;
+    assert_eq!([1, 2].map(lossy), [Reach::Unknown, Reach::Filtered]);
+
+    let run = run.named(3, "firecracker", "vm").call_in(3, "vmm", "bpf");
+    let widest = exposures([&run.run()]).into_iter().find(|it| it.name == "bpf").unwrap();
+    assert_eq!((widest.reach, widest.roles), (Reach::Touched, ["vmm".into()].into()));
+}
+
+#[test]
+fn a_sandbox_whose_filters_were_all_lost_is_unknown() {
+    let run = web_and_db().confined_in(1, Some(&[0]), 0).gap_in(2, GapKind::LostEvents);
+    assert_eq!(reach_of_bpf(&run), [(1, Reach::Filtered), (2, Reach::Unknown)]);
+}
+
+#[test]
+fn a_role_is_what_its_traits_say_and_not_what_it_is_called() {
+    let allows = |run: &Sketch| ["bpf", "mount"].map(|it| profile(run, None).unwrap().contains(it));
+    let plain = Sketch::plain().call("guest", "bpf").call("ls", "mount");
+    assert_eq!(allows(&plain), [true, true]);
+
+    let untrusted = RoleTraits { untrusted: true, ..RoleTraits::default() };
+    let roles = Some([("payload".into(), untrusted)].into());
+    let toy = Sandbox { roles, ..Sandbox::inferred(SandboxId(1), "toy".into(), None) };
+    let toy = Sketch::plain().with(Record::Sandbox(toy));
+    assert_eq!(
+        allows(&toy.call_in(1, "payload", "bpf").call_in(1, "guest", "mount")),
+        [true, false]
+    );
+
+    // runc's list excuses this call for its own `runtime`, but not for a program of that name.
+    let impostor = web_and_db().call("runtime", "sched_yield");
+    assert_gate(&[web_and_db()], impostor, Verdict::Grew, &["+ sched_yield"]);
+}

@@ -1,0 +1,96 @@
+//! What is known of an item, and whether that is any exposure.
+
+use std::fmt;
+
+use crate::{
+    analysis::item::{Item, Kind},
+    model::{LeakVerdict, Outcome, PrimitiveVerdict, Surface, phrase::join, text::Text},
+};
+
+/// The gist of a condition that names no value.
+const SOME_ARGUMENTS: &str = "some arguments";
+/// The errors with which the kernel says that a call is not permitted.
+const NOT_PERMITTED: [&str; 2] = ["EPERM", "EACCES"];
+
+/// One state of an item. An item may have several, even in one run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Value {
+    /// How a use ended, with its errno.
+    Ended(Outcome, Option<Text>),
+    /// A syscall is allowed with any arguments, or a privilege is held.
+    Outright,
+    /// One condition under which a syscall is allowed, or a privilege's setting.
+    Term(Text),
+    /// The analysis could not tell when the syscall is allowed.
+    Undecided,
+    Primitive(PrimitiveVerdict),
+    Leak(LeakVerdict),
+}
+
+impl Value {
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Ended(Outcome::Refused, _))
+    }
+
+    /// Whether the kernel's own checks said no. Seccomp's refusals come before those.
+    pub fn is_denial(&self, item: &Item) -> bool {
+        let Self::Ended(Outcome::Error, errno) = self else { return false };
+        matches!(item.surface, Some(Surface::Lsm | Surface::Capability | Surface::Path))
+            || errno.as_deref().is_some_and(|errno| NOT_PERMITTED.contains(&errno))
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Self::Ended(outcome, _) => Some(*outcome),
+            _ => None,
+        }
+    }
+
+    /// As it is displayed, but of a filter's condition only the named values, as `KVM_RUN`.
+    pub fn gist(&self, kind: Kind) -> String {
+        let (Self::Term(term), Kind::Allow) = (self, kind) else { return self.to_string() };
+        let is_name = |clause: &&str| clause.starts_with(|c: char| c.is_ascii_uppercase());
+        match join(term.split(" and ").filter(is_name), "/") {
+            names if names.is_empty() => SOME_ARGUMENTS.to_owned(),
+            names => names,
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ended(Outcome::Error, Some(errno)) => errno.fmt(f),
+            Self::Ended(outcome, _) => outcome.fmt(f),
+            Self::Outright => f.write_str("any arguments"),
+            Self::Term(term) => term.fmt(f),
+            Self::Undecided => f.write_str("undecided"),
+            Self::Primitive(verdict) => verdict.fmt(f),
+            Self::Leak(verdict) => verdict.fmt(f),
+        }
+    }
+}
+
+/// Kernel functions vary too much between identical runs for `check` to compare them.
+pub fn is_gated(item: &Item) -> bool {
+    item.surface != Some(Surface::Kfunc)
+}
+
+/// Whether this state is any exposure at all, and so needs a line in a baseline.
+pub fn is_exposure(value: &Value) -> bool {
+    match value {
+        Value::Primitive(verdict) => exposure(*verdict) > 0,
+        Value::Leak(verdict) => *verdict == LeakVerdict::Leaked,
+        _ => true,
+    }
+}
+
+/// How much of the host kernel a primitive reaches.
+pub fn exposure(verdict: PrimitiveVerdict) -> u8 {
+    match verdict {
+        PrimitiveVerdict::Direct => 3,
+        PrimitiveVerdict::HostRefused => 2,
+        PrimitiveVerdict::Relayed => 1,
+        _ => 0,
+    }
+}

@@ -1,0 +1,113 @@
+//! Splits a run into its sandboxes. A verdict about one must never rest on the records of another.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::Serialize;
+
+use crate::{
+    footprint::{Footprint, Run},
+    model::{
+        Confinement, Role, RoleTraits, Row, Sandbox, SandboxId,
+        phrase::{join, shorten, some_of},
+        text::Text,
+    },
+};
+
+/// What a run holds about one sandbox, or about the tasks outside any.
+#[derive(Clone, Debug)]
+pub struct SandboxView<'a> {
+    pub run: &'a Run,
+    pub id: SandboxId,
+    /// With their counts. A call that is still in flight has a count of 0.
+    pub rows: Vec<(&'a Row, u64)>,
+    pub confinement: Vec<&'a Confinement>,
+}
+
+/// The sandboxes of a run, in the order of their ids. There is always at least one.
+pub fn sandboxes(run: &Run) -> Vec<SandboxView<'_>> {
+    let blank = |id| SandboxView { run, id, rows: Vec::new(), confinement: Vec::new() };
+    let mut views: BTreeMap<_, _> = run.sandboxes.keys().map(|&id| (id, blank(id))).collect();
+    for seen in run.sightings().iter().filter(|seen| seen.count > 0 || seen.in_flight > 0) {
+        let id = seen.row.sandbox;
+        views.entry(id).or_insert_with(|| blank(id)).rows.push((&seen.row, seen.count));
+    }
+    for group in run.confinement() {
+        views.entry(group.sandbox).or_insert_with(|| blank(group.sandbox)).confinement.push(group);
+    }
+    if views.is_empty() {
+        return vec![blank(SandboxId::OUTSIDE)];
+    }
+    views.into_values().collect()
+}
+
+/// What a role is. A program outside any sandbox has no traits, whatever it is called.
+pub fn traits(run: &Run, sandbox: SandboxId, role: &Role) -> RoleTraits {
+    run.sandboxes.get(&sandbox).map(|sandbox| sandbox.traits(role)).unwrap_or_default()
+}
+
+impl<'a> SandboxView<'a> {
+    /// `None` for the tasks outside any sandbox.
+    pub fn sandbox(&self) -> Option<&'a Sandbox> {
+        self.run.sandboxes.get(&self.id)
+    }
+
+    pub fn runtime(&self) -> Option<&'a Text> {
+        self.sandbox().map(|sandbox| &sandbox.runtime)
+    }
+
+    pub fn traits(&self, role: &Role) -> RoleTraits {
+        traits(self.run, self.id, role)
+    }
+
+    /// Each role that made a call or has a thread.
+    pub fn roles(&self) -> BTreeSet<&'a Role> {
+        let callers = self.rows.iter().map(|(row, _)| &row.role);
+        callers.chain(self.confinement.iter().map(|group| &group.role)).collect()
+    }
+
+    pub fn label(&self) -> SandboxLabel {
+        SandboxLabel::of(self.run, self.id)
+    }
+}
+
+/// How an answer names its sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct SandboxLabel {
+    pub id: SandboxId,
+    /// `None` for the tasks outside any sandbox.
+    pub runtime: Option<Text>,
+    pub name: Option<Text>,
+}
+
+impl SandboxLabel {
+    pub fn of(run: &Run, id: SandboxId) -> Self {
+        let sandbox = run.sandboxes.get(&id);
+        Self {
+            id,
+            runtime: sandbox.map(|sandbox| sandbox.runtime.clone()),
+            name: sandbox.and_then(|sandbox| sandbox.name.clone()),
+        }
+    }
+}
+
+/// `2 (web)`, or `2 (runc)` if it has no name.
+impl fmt::Display for SandboxLabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name.as_deref().or(self.runtime.as_deref());
+        write!(f, "{} ({})", self.id, name.unwrap_or("outside any sandbox"))
+    }
+}
+
+/// What was watched: `runc 1.1.5`, or the command line where no runtime was recognised.
+pub fn subject(footprint: &Footprint) -> String {
+    let sandboxes = footprint.runs().flat_map(|run| run.sandboxes.values());
+    let mut subjects: BTreeSet<String> = sandboxes
+        .map(|sandbox| join([&sandbox.runtime].into_iter().chain(&sandbox.version), " "))
+        .collect();
+    let bare = footprint.runs().filter(|run| run.sandboxes.is_empty());
+    subjects.extend(bare.map(|run| shorten(&run.header.target, 60)));
+    some_of(subjects, 3)
+}

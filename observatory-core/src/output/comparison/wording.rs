@@ -1,0 +1,154 @@
+//! The sentences and headings of a comparison, which text, Markdown and the TUI share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use crate::{
+    analysis::compare::{
+        Certainty, Change, Comparison, Item, Kind, RareGroup, Sign, Verdict, is_listed_as, place,
+    },
+    model::Surface,
+    output::report::format::{call, join, plural, some_of},
+};
+
+pub struct Section {
+    pub heading: String,
+    pub lines: Vec<Line>,
+}
+
+pub struct Line {
+    pub sign: Sign,
+    pub item: String,
+    pub note: String,
+    pub certainty: Certainty,
+}
+
+impl Comparison {
+    /// The verdict in a sentence.
+    pub fn conclusion(&self) -> String {
+        let mut signs = BTreeMap::<Sign, usize>::new();
+        self.with(Certainty::Stable)
+            .for_each(|change| *signs.entry(change.change).or_default() += 1);
+        match self.verdict {
+            Verdict::Same if self.changes.is_empty() => "No difference.".to_owned(),
+            Verdict::Same => "No stable difference.".to_owned(),
+            Verdict::Differs => {
+                let signs = signs.iter().map(|(sign, count)| format!("{count} {sign}"));
+                format!("They differ: {}.", join(signs, ", "))
+            }
+            Verdict::Within => "Within the baseline.".to_owned(),
+            Verdict::Grew => {
+                let items = plural(self.count(Certainty::Stable), "item");
+                format!("The footprint grew: {items} beyond the baseline.")
+            }
+            Verdict::Inconclusive => {
+                "Inconclusive: nothing certain was found, but not everything was seen.".to_owned()
+            }
+        }
+    }
+
+    /// The stable changes under their headings, and after them, if `all`, the rest.
+    pub fn sections(&self, all: bool) -> Vec<Section> {
+        let same_place = |a: &Change, b: &Change| place(a) == place(b);
+        let line = |change: &Change| Line {
+            sign: change.change,
+            item: change.item.to_string(),
+            note: note(change),
+            certainty: change.certainty,
+        };
+        self.changes
+            .chunk_by(same_place)
+            .filter(|changes| all || changes[0].certainty == Certainty::Stable)
+            .map(|changes| Section {
+                heading: self.heading(&changes[0]),
+                lines: changes.iter().map(line).collect(),
+            })
+            .collect()
+    }
+
+    fn heading(&self, Change { item, certainty, .. }: &Change) -> String {
+        let role = item.role.as_deref().unwrap_or("any role");
+        let heading = match (item.kind, item.phase) {
+            (Kind::Use, Some(phase)) if item.role.is_none() => phase.to_string(),
+            (Kind::Use, Some(phase)) => format!("{role}, {phase}"),
+            (Kind::Use, None) => format!("{role}, any phase"),
+            (Kind::Allow, _) => {
+                let size = |size: Option<usize>| size.map_or("no filter".into(), |n| n.to_string());
+                let sizes = self.ceilings.iter().find(|sizes| sizes.role == item.role);
+                let sizes = sizes.map(|s| format!(": {} → {}", size(s.before), size(s.after)));
+                format!("ceiling of {role}{}", sizes.unwrap_or_default())
+            }
+            (Kind::Privilege, _) => format!("privileges of {role}"),
+            (Kind::Primitive, _) => "primitives".to_owned(),
+            (Kind::Leak, _) => "leaks".to_owned(),
+            (Kind::Role, _) => "roles".to_owned(),
+        };
+        match certainty {
+            Certainty::Stable => heading,
+            other => format!("{heading} ({other})"),
+        }
+    }
+
+    /// What is folded away, and each list of rare calls that was applied, in full.
+    pub fn footer(&self, all: bool) -> Vec<String> {
+        let mut lines = Vec::new();
+        let folded = [
+            (Certainty::Uncertain, "change", "that a gap or an unobserved surface could explain"),
+            (Certainty::Unstable, "unstable item", "that identical runs can differ in"),
+        ];
+        for (certainty, noun, why) in folded.into_iter().filter(|_| !all) {
+            if let count @ 1.. = self.count(certainty) {
+                lines.push(format!("Hidden: {} {why} (--all shows them).", plural(count, noun)));
+            }
+        }
+        if !self.rare_lists.is_empty() {
+            let excused = self.with(Certainty::Rare).map(|change| change.item.to_string());
+            let excused = join(excused.collect::<BTreeSet<_>>(), ", ");
+            lines.push(format!(
+                "Excused as rare (--all says where, --strict counts them): {excused}."
+            ));
+        }
+        for list in &self.rare_lists {
+            lines.push(format!("The rare calls of {}:", list.runtime));
+            lines.extend(list.groups.iter().map(|group| format!("  {group}")));
+            let is_excused =
+                |call| self.with(Certainty::Rare).any(|it| is_listed_as(&it.item, call));
+            for (call, echoes) in list.echoes.iter().filter(|(call, _)| is_excused(call.as_str())) {
+                lines.push(format!("  only beside an excused {call}: {}", join(echoes, ", ")));
+            }
+        }
+        lines
+    }
+}
+
+fn note(Change { note, sandboxes, .. }: &Change) -> String {
+    let sandboxes = match sandboxes.len() {
+        0 => return note.clone(),
+        1 => format!("in sandbox {}", join(sandboxes, "")),
+        _ => format!("in sandboxes {}", some_of(sandboxes, 3)),
+    };
+    if note.is_empty() { sandboxes } else { format!("{note}; {sandboxes}") }
+}
+
+/// Without its role and phase, which a heading gives.
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let call = call(&self.name, self.abi, self.detail.as_deref());
+        match self.surface {
+            None | Some(Surface::Syscall) => f.write_str(&call),
+            Some(surface) => write!(f, "{surface} {call}"),
+        }
+    }
+}
+
+impl fmt::Display for RareGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}", self.why, join(&self.roles, ", "))?;
+        if !self.phases.is_empty() {
+            write!(f, "; in {}", join(&self.phases, ", "))?;
+        }
+        write!(f, "): {}", join(&self.calls, ", "))
+    }
+}
