@@ -13,6 +13,7 @@ mod counting;
 mod doctor;
 mod export;
 mod faults;
+mod files;
 mod kfuncs;
 mod leaks;
 mod primitives;
@@ -39,7 +40,8 @@ macro_rules! areas {
 
 fn main() -> ExitCode {
     areas![
-        counting, record, doctor, rules, faults, surfaces, kfuncs, targets, trace, run, primitives,
-        vms, ceiling, export, show, compare, tui, advisories, study, leaks, released, verdicts
+        counting, record, doctor, rules, faults, files, surfaces, kfuncs, targets, trace, run,
+        primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks, released,
+        verdicts
     ]
 }

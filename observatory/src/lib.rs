@@ -5,6 +5,7 @@
 
 pub mod cli;
 mod released;
+#[cfg(feature = "capture")]
 pub mod study;
 pub mod tui;
 

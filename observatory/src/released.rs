@@ -1,5 +1,6 @@
 //! The paths and names of earlier releases, kept so that programs written against them still build.
 
+#[cfg(feature = "capture")]
 pub use observatory_capture::{
     interrupt,
     kernel::{collect, kallsyms, kfunc},
@@ -9,12 +10,20 @@ pub use observatory_capture::{
 };
 pub use observatory_core::{
     files::{input, recording},
-    footprint, model,
+    model,
     model::{names, text},
     output::{export, report},
 };
 
+pub mod footprint {
+    pub use observatory_core::footprint::*;
+
+    #[deprecated(note = "it is now called `RowStats`")]
+    pub type Sighting = RowStats;
+}
+
 pub mod primitive {
+    #[cfg(feature = "capture")]
     pub use observatory_capture::run::modules::needs_host_module;
     pub use observatory_core::analysis::primitive::*;
 }
@@ -33,6 +42,7 @@ pub mod compare {
     };
 }
 
+#[cfg(feature = "capture")]
 pub mod runtime {
     pub use observatory_capture::run::runtime::*;
 
@@ -50,6 +60,7 @@ pub mod seccomp {
 }
 
 /// Re-exported by [`crate::tui`], where it was released.
+#[cfg(feature = "capture")]
 pub(crate) mod tui_names {
     #[deprecated(note = "renamed to `LiveRuns`")]
     pub type Wall = crate::tui::LiveRuns;

@@ -1,7 +1,9 @@
 //! One run, from the first program loaded to the trailer: a collector, a live footprint and a file.
 
+mod file;
 mod pump;
 mod sink;
+mod subscription;
 
 use std::{
     collections::HashMap,
@@ -24,6 +26,7 @@ use observatory_core::{
 };
 
 use self::sink::Sink;
+pub use self::subscription::{FellBehind, Subscription};
 use crate::{
     kernel::{
         collect::{self, Clock, Collector, Control, Tap, TraceFilter, lock, slot},
@@ -54,7 +57,7 @@ pub struct Session {
     tap: Tap,
     clock: Clock,
     live: Live,
-    sink: Arc<Mutex<Sink>>,
+    sink: Arc<Sink>,
     pump: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
     /// The identity of the commands that start each marked sandbox.
     starters: Mutex<HashMap<SandboxId, Identity>>,
@@ -85,24 +88,23 @@ impl Session {
             attach_mode: None,
         }));
         // Only now, so that a failure to start does not cost the user an earlier recording.
-        let mut sink = Sink::new(live.clone());
+        let sink = Sink::start(live.clone())?;
         if let Some(path) = &options.output {
             sink.open(path, options.append)?;
         }
 
-        let (control, clock, sink) =
-            (collector.control(), collector.clock(), Arc::new(Mutex::new(sink)));
+        let (control, clock, sink) = (collector.control(), collector.clock(), Arc::new(sink));
         let (stop_reader, stop_writer) = io::pipe()?;
         let thread = thread::Builder::new().name("collector".into()).spawn({
             let sink = sink.clone();
             move || {
-                if let Err(error) = pump::run(&mut collector, tracer, &stop_reader, |records| {
-                    lock(&sink).take(records)
-                }) {
+                if let Err(error) =
+                    pump::run(&mut collector, tracer, &stop_reader, |records| sink.take(records))
+                {
                     let gap =
                         Gap::new(GapKind::LostCounts, format!("the collector failed: {error:#}"));
-                    lock(&sink).take(vec![Record::Gap(gap)]);
-                    lock(&sink).fail(error);
+                    sink.take(vec![Record::Gap(gap)]);
+                    sink.fail(error);
                 }
             }
         })?;
@@ -196,21 +198,27 @@ impl Session {
 
     /// Adds something that the kernel cannot know, such as what the guest said.
     pub fn note(&self, record: Record) {
-        lock(&self.sink).take(vec![record]);
+        self.sink.take(vec![record]);
+        self.sink.settle();
+    }
+
+    /// The run so far, and then its records as they come.
+    pub fn subscribe(&self) -> Result<Subscription> {
+        self.sink.subscribe()
     }
 
     /// Starts a file that holds the run so far, and goes on with it.
     pub fn start_recording(&self, path: &Path) -> Result<()> {
-        lock(&self.sink).open(path, false)
+        self.sink.open(path, false)
     }
 
     /// Whether a file is being written. A full disk ends that.
     pub fn is_recording(&self) -> bool {
-        lock(&self.sink).is_recording()
+        self.sink.is_recording()
     }
 
     pub fn stop_recording(&self) -> Result<()> {
-        lock(&self.sink).close_early(self.now())
+        self.sink.close_early(self.now())
     }
 
     /// Stops counting, takes the last tick and detaches. Records may still be noted.
@@ -220,9 +228,9 @@ impl Session {
         let _ = stop.write_all(&[0]);
         if thread.join().is_err() {
             self.note(Record::Gap(Gap::new(GapKind::LostCounts, "the collector crashed")));
-            lock(&self.sink)
-                .fail(anyhow!("the collector crashed; please report the message above"));
+            self.sink.fail(anyhow!("the collector crashed; please report the message above"));
         }
+        self.sink.settle();
     }
 
     /// Ends the run. `status` is that of the command or runtime, as a shell gives it.
@@ -236,7 +244,7 @@ impl Session {
                 ..Gap::new(GapKind::Interrupted, why)
             }));
         }
-        lock(&self.sink).finish(Trailer { at: self.now(), status })
+        self.sink.finish(Trailer { at: self.now(), status })
     }
 }
 

@@ -1,69 +1,158 @@
-//! Where a run's records go: into its live footprint, and into a file if there is one.
+//! Where a run's records go: into its live footprint, and on to a file and other subscribers.
+//!
+//! ```text
+//! collector ─queue─▶ folding thread ─▶ Live ◀─ views
+//!                          └─subscription─▶ writer thread, and any other subscriber
+//! ```
+//!
+//! The folding thread waits for no view, disk or subscriber, so the queue before it fills only when
+//! the CPU is short. Then the collector waits, and what the kernel drops meanwhile becomes a gap.
 
-use std::path::Path;
+use std::{
+    io,
+    path::Path,
+    sync::{
+        Mutex,
+        mpsc::{self, SyncSender},
+    },
+    thread,
+};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use observatory_core::{
-    files::recording::{Record, Trailer, Writer},
+    files::recording::{Record, Trailer},
     footprint::{Live, Run},
     model::{Gap, GapKind, Millis},
 };
 
+use super::{Subscription, file::FileThread, subscription::Publisher};
+use crate::kernel::collect::lock;
+
+const QUEUED_BATCHES: usize = 64;
+
+/// Work for the folding thread, which does it in the order given.
+type Job = Box<dyn FnOnce(&mut Folder) + Send>;
+
 pub struct Sink {
+    jobs: SyncSender<Job>,
+    file: Mutex<Option<FileThread>>,
+}
+
+/// What the folding thread owns.
+struct Folder {
     live: Live,
-    writer: Option<Writer>,
+    file: Option<Publisher>,
+    subscribers: Vec<Publisher>,
     /// The first thing that went wrong. The run goes on, so that the sandbox is not disturbed.
     failure: Option<Error>,
 }
 
+impl Folder {
+    fn take(&mut self, records: Vec<Record>) {
+        self.file.take_if(|file| !file.send(&records));
+        self.subscribers.retain(|subscriber| subscriber.send(&records));
+        if let Err(error) = self.live.apply(records) {
+            self.failure.get_or_insert(error);
+        }
+    }
+}
+
 impl Sink {
-    pub fn new(live: Live) -> Self {
-        Self { live, writer: None, failure: None }
+    pub fn start(live: Live) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::sync_channel::<Job>(QUEUED_BATCHES);
+        let mut folder = Folder { live, file: None, subscribers: Vec::new(), failure: None };
+        let work = move || queue.into_iter().for_each(|job| job(&mut folder));
+        thread::Builder::new().name("folder".into()).spawn(work)?;
+        Ok(Self { jobs, file: Mutex::default() })
+    }
+
+    /// Queues records, and returns at once.
+    pub fn take(&self, records: Vec<Record>) {
+        if !records.is_empty() {
+            self.tell(|folder| folder.take(records));
+        }
+    }
+
+    /// Returns once all that was taken shows in the live run.
+    pub fn settle(&self) {
+        let _ = self.ask(|_| ());
+    }
+
+    /// Makes [`Self::finish`] fail.
+    pub fn fail(&self, error: Error) {
+        self.tell(|folder| _ = folder.failure.get_or_insert(error));
+    }
+
+    pub fn subscribe(&self) -> Result<Subscription> {
+        self.ask(|folder| {
+            let (publisher, subscription) = folder.live.read(Publisher::start);
+            folder.subscribers.push(publisher);
+            subscription
+        })
     }
 
     /// Starts a file with all that is known so far.
-    pub fn open(&mut self, path: &Path, append: bool) -> Result<()> {
-        ensure!(self.writer.is_none(), "a recording is being written already; stop it first");
-        let mut writer = if append { Writer::append(path) } else { Writer::create(path) }?;
-        self.live.read(Run::unfold).iter().try_for_each(|record| writer.write(record))?;
-        self.writer = Some(writer);
+    pub fn open(&self, path: &Path, append: bool) -> Result<()> {
+        ensure!(!self.is_recording(), "a recording is being written already; stop it first");
+        if let Err(earlier) = self.close(Vec::new()) {
+            self.fail(earlier);
+        }
+        let records = self.ask(|folder| {
+            let (publisher, subscription) = folder.live.read(Publisher::start);
+            folder.file = Some(publisher);
+            subscription
+        })?;
+        *lock(&self.file) = Some(FileThread::start(path, append, records)?);
         Ok(())
     }
 
     pub fn is_recording(&self) -> bool {
-        self.writer.is_some()
+        lock(&self.file).as_ref().is_some_and(FileThread::is_writing)
     }
 
     /// Ends the file while the run goes on.
-    pub fn close_early(&mut self, at: Millis) -> Result<()> {
-        let Some(mut writer) = self.writer.take() else { return Ok(()) };
+    pub fn close_early(&self, at: Millis) -> Result<()> {
         let gap =
             Gap::new(GapKind::Interrupted, "the recording was stopped while the target still ran");
-        writer.write(&Record::Gap(gap))?;
-        writer.write(&Record::Trailer(Trailer { at, status: None }))?;
-        writer.finish()
+        self.close(vec![Record::Gap(gap), Record::Trailer(Trailer { at, status: None })])
     }
 
-    pub fn take(&mut self, records: Vec<Record>) {
-        if let Some(writer) = &mut self.writer
-            && let Err(error) = records.iter().try_for_each(|record| writer.write(record))
-        {
-            log::warn!("{error:#}");
-            self.writer = None;
-            self.fail(error);
-        }
-        if let Err(error) = self.live.apply(records) {
-            self.fail(error);
-        }
+    pub fn finish(&self, trailer: Trailer) -> Result<Run> {
+        let run = self.ask(|folder| {
+            folder.take(vec![Record::Trailer(trailer)]);
+            folder.subscribers.clear();
+            folder.failure.take().map_or_else(|| Ok(folder.live.read(Run::clone)), Err)
+        });
+        self.close(Vec::new()).and(run?)
     }
 
-    pub fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
+    /// Ends the file, if there is one, with records that go nowhere else.
+    fn close(&self, last: Vec<Record>) -> Result<()> {
+        self.tell(move |folder| _ = folder.file.take().map(|file| file.send(&last)));
+        let file = lock(&self.file).take();
+        file.map_or(Ok(()), FileThread::join)
     }
 
-    pub fn finish(&mut self, trailer: Trailer) -> Result<Run> {
-        self.take(vec![Record::Trailer(trailer)]);
-        self.writer.take().map(Writer::finish).transpose()?;
-        self.failure.take().map_or_else(|| Ok(self.live.read(Run::clone)), Err)
+    fn tell(&self, job: impl FnOnce(&mut Folder) + Send + 'static) {
+        // Only a panic ends the thread early, and `ask` reports that.
+        let _ = self.jobs.send(Box::new(job));
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Folder) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = mpsc::channel();
+        self.tell(move |folder| _ = reply.send(job(folder)));
+        answer.recv().map_err(|_| anyhow!("the recorder crashed; please report the message above"))
     }
 }
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        let _ = self.close(Vec::new());
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -21,7 +21,7 @@ pub use filter::SandboxFilter;
 pub use latency::Latency;
 pub use live::Live;
 pub use numbering::Numbering;
-pub use run::{RowStats, RowStats as Sighting, Run};
+pub use run::{RowStats, Run};
 pub use runs::{Entry, Runs};
 pub use tree::{Thread, Tree};
 

@@ -1,5 +1,6 @@
 //! The part of `cargo xtask bench` that must be optimised, or needs the library.
 
+mod census;
 mod filters;
 mod load;
 mod synthesis;
@@ -22,11 +23,13 @@ enum Job {
     /// Connect to a socket, and do the work that is ordered through it
     Load { socket: PathBuf },
     /// Be a container's command: make some calls, and stay while the other containers start
-    Guest { calls: u64 },
+    Guest { calls: u64, stay_seconds: u64 },
     /// Keep empty programs on the hooks of a mode, until killed
     Floor { mode: Mode },
     /// Write a long recording with the header of a real one, and print the sum of its counts
     Synthesise { template: PathBuf, output: PathBuf, minutes: u64 },
+    /// Print what a recording holds of each sandbox's guest, as JSON
+    Census { recording: PathBuf },
     /// Analyse hostile seccomp stacks, and print how long each takes
     Filters,
     /// Run a command, and print its seconds and its peak resident bytes
@@ -39,9 +42,9 @@ enum Job {
 fn main() -> Result<()> {
     match Job::parse() {
         Job::Load { socket } => load::serve(&socket)?,
-        Job::Guest { calls } => {
+        Job::Guest { calls, stay_seconds } => {
             (0..calls).for_each(|_| load::call());
-            thread::sleep(Duration::from_secs(5));
+            thread::sleep(Duration::from_secs(stay_seconds));
         }
         Job::Floor { mode } => {
             let _attached = Floor::attach(mode)?;
@@ -53,6 +56,7 @@ fn main() -> Result<()> {
         Job::Synthesise { template, output, minutes } => {
             println!("{}", synthesis::write(&template, &output, minutes)?);
         }
+        Job::Census { recording } => println!("{}", census::take(&recording)?),
         Job::Filters => filters::time_each(),
         Job::Time { command } => {
             let start = Instant::now();

@@ -3,15 +3,12 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use observatory_capture::run::runtime::Settings;
 use observatory_core::{
     analysis::catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv},
     model::text::Text,
     output::advisories as wording,
 };
 use serde::Serialize;
-
-use crate::study;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,7 +117,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+#[cfg(not(feature = "capture"))]
+fn installed(_: &Engine) -> Result<Subject> {
+    anyhow::bail!("this build of observatory only reads files")
+}
+
+#[cfg(feature = "capture")]
 fn installed(engine: &Engine) -> Result<Subject> {
-    let build = study::installed_build(engine.name.parse()?, &Settings::default())?;
+    use observatory_capture::run::runtime::Settings;
+
+    let build = crate::study::installed_build(engine.name.parse()?, &Settings::default())?;
     Ok(Subject::parse(&build, Origin::Installed, engine)?)
 }

@@ -2,21 +2,29 @@
 //! picks it, and turns its error into a message and an exit status.
 
 mod advisories;
+#[cfg(feature = "capture")]
 mod agent;
 mod args;
 mod check;
 mod diff;
+#[cfg(feature = "capture")]
 mod doctor;
 mod export;
+#[cfg(feature = "capture")]
 mod krun;
 mod manual;
 mod merge;
+#[cfg(feature = "capture")]
 mod record;
+#[cfg(feature = "capture")]
 mod run;
 mod show;
+#[cfg(feature = "capture")]
 mod study;
 mod top;
+#[cfg(feature = "capture")]
 mod trace;
+#[cfg(feature = "capture")]
 mod watch;
 
 use std::{
@@ -46,14 +54,18 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Say what this host can observe and run, and how to fix each lack
+    #[cfg(feature = "capture")]
     Doctor(doctor::Args),
     /// Lead a guest through a scenario in real sandboxes, and record their footprints
+    #[cfg(feature = "capture")]
     Run(run::Args),
     /// Record the footprint of a command, or of something already running
+    #[cfg(feature = "capture")]
     Record(record::Args),
     /// Watch live, or replay a recording
     Top(top::Args),
     /// Print single events as they happen
+    #[cfg(feature = "capture")]
     Trace(trace::Args),
     /// Print a recording
     Show(show::Args),
@@ -68,11 +80,14 @@ enum Command {
     /// List an engine's advisories, and those open in a version
     Advisories(advisories::Args),
     /// Run the six-axis study on this host
+    #[cfg(feature = "capture")]
     Study(study::Args),
     /// Probe your own sandbox with the guest agent
+    #[cfg(feature = "capture")]
     Agent(agent::Args),
     /// Host a libkrun guest; `run` starts this
     #[command(hide = true)]
+    #[cfg(feature = "capture")]
     Krun(krun::Args),
     /// Write the man pages and shell completions
     #[command(hide = true)]
@@ -96,10 +111,14 @@ pub fn main() -> ExitCode {
     };
     log_to_stderr(cli.verbose);
     let result = match cli.command {
+        #[cfg(feature = "capture")]
         Command::Doctor(args) => doctor::run(args),
+        #[cfg(feature = "capture")]
         Command::Run(args) => run::run(args),
+        #[cfg(feature = "capture")]
         Command::Record(args) => record::run(args),
         Command::Top(args) => top::run(args),
+        #[cfg(feature = "capture")]
         Command::Trace(args) => trace::run(args),
         Command::Show(args) => show::run(args),
         Command::Diff(args) => diff::run(args),
@@ -107,9 +126,12 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Export(args) => export::run(args),
         Command::Advisories(args) => advisories::run(args),
+        #[cfg(feature = "capture")]
         Command::Study(args) => study::run(args),
+        #[cfg(feature = "capture")]
         Command::Agent(args) => agent::run(args),
         Command::Manual(args) => manual::run(args),
+        #[cfg(feature = "capture")]
         Command::Krun(args) => krun::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -7,14 +7,21 @@ use std::{
 };
 
 use anyhow::Result;
-use observatory_capture::{interrupt, session::Options, targets::Watch};
-use observatory_core::{files::recording::Trailer, output::report};
+use observatory_capture::{
+    interrupt,
+    session::Options,
+    targets::{Target, Watch},
+};
+use observatory_core::{
+    files::{self, recording::Trailer},
+    output::report,
+};
 
 use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to write the recording; a name that ends in .zst is compressed
+    /// Where to write the recording, or - for standard output; a name that ends in .zst is compressed
     #[arg(short, long, value_name = "FILE", default_value = "observatory.obs")]
     output: PathBuf,
     #[command(flatten)]
@@ -30,7 +37,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn record(args: &Args) -> Result<Option<Trailer>> {
-    let target = args.target.required()?;
+    let mut target = args.target.required()?;
+    if let Target::Command(command) = &mut target
+        && files::is_standard_stream(&args.output)
+    {
+        // What the command prints would land in the middle of the recording.
+        command.stdout(io::stderr());
+    }
     interrupt::catch()?;
     let mut watch = Watch::start(
         target,
@@ -41,7 +54,11 @@ fn record(args: &Args) -> Result<Option<Trailer>> {
     let trailer = run.trailer.clone();
     // Standard output belongs to the command.
     let summary = report::summary(&run.into());
-    let _ =
-        writeln!(io::stderr(), "\n{}\n\nRecorded in {}", summary.trim_end(), args.output.display());
+    let _ = writeln!(
+        io::stderr(),
+        "\n{}\n\nRecorded in {}",
+        summary.trim_end(),
+        files::output::name(&args.output)
+    );
     Ok(trailer)
 }

@@ -1,5 +1,7 @@
 //! `observatory trace`.
 
+mod chosen;
+
 use std::{
     collections::BTreeSet,
     io::{self, BufWriter, Write},
@@ -27,7 +29,11 @@ use observatory_core::{
 };
 use strum::VariantArray;
 
-use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
+use self::chosen::Chosen;
+use super::{
+    args::SandboxArgs,
+    watch::{self, TargetArgs, TimeLimit, WatchArgs},
+};
 
 /// The ring holds some 100,000 events, so this is soon enough for millions a second.
 const IDLE: Duration = Duration::from_millis(5);
@@ -53,6 +59,8 @@ pub struct Args {
     /// Only these roles
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     role: Vec<String>,
+    #[command(flatten)]
+    sandboxes: SandboxArgs,
     /// Only these outcomes: ok, error, refused, intercepted, unfinished
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_outcome)]
     outcome: Vec<Outcome>,
@@ -81,6 +89,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn trace(args: &Args) -> Result<Run> {
     let (filter, target) = (args.filter()?, args.target.required()?);
+    watch::ensure_named_file(args.output.as_deref(), "the events")?;
+    let sandboxes = args.sandboxes.filter();
     let mut options = Options { output: args.output.clone(), ..args.watch.options() };
     if options.mode == Mode::Lean && !filter.outcomes.is_empty() {
         bail!("--lean sees no outcomes; leave out one of --lean and --outcome");
@@ -92,14 +102,16 @@ fn trace(args: &Args) -> Result<Run> {
     }
     options.scope.more_hooks = args.hook.iter().map(|hook| clean(hook)).collect();
     interrupt::catch()?;
-    let (mut watch, mut tracer) = Watch::start_with(target, options, |session| {
+    let (mut watch, (mut tracer, mut chosen)) = Watch::start_with(target, options, |session| {
         session.live().read(|run| check_observed(&filter, &run.header))?;
-        session.trace(filter.clone())
+        let records = (!sandboxes.is_all()).then(|| session.subscribe()).transpose()?;
+        let chosen = records.map(|records| Chosen::new(sandboxes.clone(), records));
+        Ok((session.trace(filter.clone())?, chosen))
     })?;
 
     let ended = AtomicBool::new(false);
     let (run, printed) = thread::scope(|scope| {
-        let printer = scope.spawn(|| print_all(&mut tracer, args.format, &ended));
+        let printer = scope.spawn(|| print_all(&mut tracer, chosen.as_mut(), args.format, &ended));
         watch::follow(&mut watch, args.limit, || !printer.is_finished());
         let run = watch.finish();
         ended.store(true, SeqCst);
@@ -111,7 +123,10 @@ fn trace(args: &Args) -> Result<Run> {
     };
     let run = run?;
     run.gaps().for_each(|gap| log::warn!("gap: {}", gap.why));
-    match tracer.lost() {
+    if chosen.as_ref().is_some_and(|chosen| !chosen.has_matched) {
+        log::warn!("no sandbox had the number or name that --sandbox gives; check its spelling");
+    }
+    match tracer.lost() + chosen.map_or(0, |chosen| chosen.lost) {
         0 => log::warn!("{}, none lost", plural(printed, "event")),
         lost => log::warn!(
             "{}, and {lost} LOST; filter more narrowly, or use `record`",
@@ -122,11 +137,16 @@ fn trace(args: &Args) -> Result<Run> {
 }
 
 /// Prints until `ended` is set and the stream is empty. Returns how many events that was.
-fn print_all(tracer: &mut Tracer, format: Format, ended: &AtomicBool) -> io::Result<u64> {
+fn print_all(
+    tracer: &mut Tracer,
+    mut chosen: Option<&mut Chosen>,
+    format: Format,
+    ended: &AtomicBool,
+) -> io::Result<u64> {
     let (mut out, mut printed) = (BufWriter::with_capacity(1 << 16, io::stdout().lock()), 0);
     loop {
         let is_last = ended.load(SeqCst);
-        while let Some(event) = tracer.next_event() {
+        while let Some(event) = next_event(tracer, chosen.as_deref_mut(), is_last) {
             print(&mut out, &event, format)?;
             printed += 1;
         }
@@ -135,6 +155,21 @@ fn print_all(tracer: &mut Tracer, format: Format, ended: &AtomicBool) -> io::Res
             return Ok(printed);
         }
         thread::sleep(IDLE);
+    }
+}
+
+fn next_event(
+    tracer: &mut Tracer,
+    chosen: Option<&mut Chosen>,
+    is_last: bool,
+) -> Option<Occurrence> {
+    let Some(chosen) = chosen else { return tracer.next_event() };
+    loop {
+        chosen.catch_up();
+        if let Some(event) = chosen.pop(is_last) {
+            return Some(event);
+        }
+        chosen.push(tracer.next_event()?);
     }
 }
 

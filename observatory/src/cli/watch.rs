@@ -2,13 +2,13 @@
 
 use std::{
     ffi::OsString,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use observatory_capture::{
     interrupt,
     kernel::collect::Scope,
@@ -16,7 +16,7 @@ use observatory_capture::{
     targets::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
 };
 use observatory_core::{
-    files::recording::Trailer,
+    files::{self, recording::Trailer},
     model::{Mode, Surface},
 };
 
@@ -115,6 +115,15 @@ impl TargetArgs {
             anyhow!("name what to watch: `-- COMMAND`, --pid, --cgroup, --container or --next")
         })
     }
+}
+
+/// Refuses `-o -` for a command whose standard output is taken.
+pub fn ensure_named_file(output: Option<&Path>, taken_by: &str) -> Result<()> {
+    ensure!(
+        !output.is_some_and(files::is_standard_stream),
+        "standard output is taken by {taken_by}; give -o the name of a file"
+    );
+    Ok(())
 }
 
 pub fn parse_surface(text: &str) -> Result<Surface, String> {

@@ -13,6 +13,7 @@ mod item;
 mod keys;
 mod layout;
 mod list;
+#[cfg(feature = "capture")]
 mod live_runs;
 mod output;
 mod page;
@@ -35,6 +36,7 @@ use anyhow::Result;
 use app::{App, Source};
 pub use diff::diff;
 pub use feed::{Feed, Stream, Traced};
+#[cfg(feature = "capture")]
 pub use live_runs::{LiveRuns, beside};
 pub use output::Output;
 pub use picker::{Choice, pick};
@@ -42,6 +44,7 @@ pub use replay::Replay;
 use terminal::Terminal;
 pub use terminal::ensure_terminal;
 
+#[cfg(feature = "capture")]
 #[allow(deprecated)]
 pub use crate::released::tui_names::Wall;
 

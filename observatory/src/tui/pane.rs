@@ -7,9 +7,9 @@ use observatory_core::{
         primitive,
         seccomp::{self, RoleCeiling},
     },
-    files::recording::Record,
+    files::recording::{Record, RowId},
     footprint::Run,
-    model::{Gap, Phase, PhaseSource, Primitive, Surface, Unobserved},
+    model::{Gap, Millis, Phase, PhaseSource, Primitive, Surface, Unobserved},
     output::report::format::{join, some_of},
 };
 use strum::VariantArray;
@@ -27,7 +27,8 @@ pub struct Pane {
     /// Every surface, or part of one, that was not observed.
     pub unobserved: Vec<Unobserved>,
     index: Index,
-    mark: Option<Since>,
+    /// When the user set the mark, and the first row that came after it.
+    mark: Option<(Millis, RowId)>,
     derived: Derived,
 }
 
@@ -64,27 +65,31 @@ impl Pane {
         }
         let moves = !frozen && run.records() != self.run.records();
         if moves {
+            if run.numbering().left_out() != self.run.numbering().left_out() {
+                self.index = Index::default();
+            }
             self.run.clone_from(run);
             self.take_stock();
         }
         moves || gaps_changed
     }
 
-    /// Folds in a record of a replay. Those long before the moment on show need no `sampling`.
-    pub fn apply(&mut self, record: &Record, sampling: bool) -> anyhow::Result<()> {
-        self.run.apply(record.clone())?;
-        self.derived = Derived::default();
-        if sampling && matches!(record, Record::Tick(_)) {
-            self.rates.sample(&self.run);
+    /// Folds in a record of a replay.
+    pub fn apply(&mut self, record: Record) -> anyhow::Result<()> {
+        if let Record::Tick(tick) = &record {
+            self.rates.add(&self.run, tick);
         }
+        self.run.fold(record)?;
+        self.derived = Derived::default();
         self.index.catch_up(&self.run);
         Ok(())
     }
 
-    /// Goes back to the start, keeping the gaps and the mark.
-    pub fn rewind(&mut self) {
-        let blank = Run::new(self.run.header.clone());
-        *self = Self { mark: self.mark, ..Self::new(blank, std::mem::take(&mut self.gaps)) };
+    /// Goes to another moment of a replay, keeping the gaps and the mark.
+    pub fn jump_to(&mut self, run: Run, rates: Rates) {
+        (self.run, self.rates) = (run, rates);
+        (self.index, self.derived) = Default::default();
+        self.index.catch_up(&self.run);
     }
 
     fn take_stock(&mut self) {
@@ -129,7 +134,7 @@ impl Pane {
     }
 
     pub fn set_mark(&mut self) {
-        self.mark = Some(Since::Mark(self.run.elapsed, self.run.sightings().len()));
+        self.mark = Some((self.run.elapsed, self.run.numbering().next_id()));
     }
 
     pub fn clear_mark(&mut self) {
@@ -138,7 +143,9 @@ impl Pane {
 
     pub fn since(&self) -> Since {
         let has_setup = || self.run.sightings().iter().any(|seen| seen.row.phase == Phase::Setup);
-        self.mark.unwrap_or_else(|| if has_setup() { Since::Setup } else { Since::Nothing })
+        let mark =
+            self.mark.map(|(at, row)| Since::Mark(at, self.run.numbering().kept_before(row)));
+        mark.unwrap_or_else(|| if has_setup() { Since::Setup } else { Since::Nothing })
     }
 
     /// In the order in which they appeared.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use observatory_core::{
+    files::recording::Tick,
     footprint::Run,
     model::{Millis, Role, Surface},
 };
@@ -13,46 +14,99 @@ const WINDOW: u64 = 1000;
 const SHORTEST_BAR: u64 = 250;
 const BARS: u64 = 60;
 /// How far back anything here looks.
-pub const MEMORY: Millis = Millis(BARS * WINDOW);
+const MEMORY: Millis = Millis(BARS * WINDOW);
 /// Short of a full cell, so that the lines of neighbouring rows stay apart.
 const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 
 /// Values over time, oldest first.
 type Series<T> = VecDeque<(u64, T)>;
 
-#[derive(Default)]
+/// Indices into [`Run::sightings`], each with how much its count grew.
+type Growth = Vec<(usize, u64)>;
+
+#[derive(Clone, Default)]
 pub struct Rates {
-    /// The count of every row.
-    rows: Series<Vec<u64>>,
+    /// The growth up to each sample from the one before. The first only marks the window's start.
+    rows: Series<Growth>,
+    /// Each row's growth within the window.
+    in_window: Vec<u64>,
     /// Each role's syscalls so far.
     roles: Series<BTreeMap<Role, u64>>,
+    /// Each row's count at the last [`Self::sample`], and how many rows the run had pooled away.
+    sampled: (Vec<u64>, usize),
 }
 
 impl Rates {
+    /// Every run starts from nothing.
+    pub fn from_the_start() -> Self {
+        let (rows, roles) = ([Default::default()].into(), [Default::default()].into());
+        Self { rows, roles, ..Self::default() }
+    }
+
+    /// Follows a live run, of which it sees only the counts.
     pub fn sample(&mut self, run: &Run) {
         if self.rows.is_empty() && run.elapsed.0 <= WINDOW {
-            // Every run starts from nothing.
-            self.rows.push_back(Default::default());
-            self.roles.push_back(Default::default());
+            *self = Self::from_the_start();
         }
         let mut roles = BTreeMap::<Role, u64>::new();
         for (row, count) in run.rows().filter(|(row, _)| row.surface == Surface::Syscall) {
             let total = roles.entry(row.role.clone()).or_default();
             *total = total.saturating_add(count);
         }
-        let counts = run.sightings().iter().map(|seen| seen.count).collect();
-        append(&mut self.rows, (run.elapsed.0, counts), WINDOW);
-        append(&mut self.roles, (run.elapsed.0, roles), MEMORY.0);
+        let counts = Vec::from_iter(run.sightings().iter().map(|seen| seen.count));
+        let (before, left_out) = std::mem::take(&mut self.sampled);
+        if left_out != run.numbering().left_out() {
+            // The rows have moved, so the window starts again.
+            (self.rows, self.in_window) = Default::default();
+        }
+        let before = before.into_iter().chain(std::iter::repeat(0));
+        let growth = counts.iter().zip(before).map(|(now, before)| now.saturating_sub(before));
+        self.push(run.elapsed, growth.enumerate().filter(|(_, by)| *by > 0).collect(), roles);
+        self.sampled = (counts, run.numbering().left_out());
+    }
+
+    /// Follows a replay. The cost is that of the tick, however many rows the run has.
+    pub fn add(&mut self, run: &Run, tick: &Tick) {
+        let mut roles = self.roles.back().map(|(_, roles)| roles.clone()).unwrap_or_default();
+        let mut growth = Growth::with_capacity(tick.counts.len());
+        for &(id, count) in &tick.counts {
+            let Some(seen) = run.row(id) else { continue };
+            growth.push((id.0 as usize, count));
+            if seen.row.surface == Surface::Syscall {
+                let total = roles.entry(seen.row.role.clone()).or_default();
+                *total = total.saturating_add(count);
+            }
+        }
+        self.push(tick.at, growth, roles);
+    }
+
+    fn push(&mut self, Millis(now): Millis, mut growth: Growth, roles: BTreeMap<Role, u64>) {
+        if self.rows.is_empty() {
+            growth.clear();
+        }
+        for &(row, by) in &growth {
+            self.in_window.resize(self.in_window.len().max(row + 1), 0);
+            self.in_window[row] = self.in_window[row].saturating_add(by);
+        }
+        let mut merged = pop_crowded(&mut self.rows, now).unwrap_or_default();
+        merged.append(&mut growth);
+        self.rows.push_back((now, merged));
+        while pop_expired(&mut self.rows, now, WINDOW) {
+            for (row, by) in std::mem::take(&mut self.rows[0].1) {
+                self.in_window[row] = self.in_window[row].saturating_sub(by);
+            }
+        }
+        pop_crowded(&mut self.roles, now);
+        self.roles.push_back((now, roles));
+        while pop_expired(&mut self.roles, now, MEMORY.0) {}
     }
 
     /// Events a second, summed over the rows with these indices into [`Run::sightings`].
     pub fn of(&self, rows: impl IntoIterator<Item = usize>) -> u64 {
-        let Some(((then, before), (now, after))) = self.rows.front().zip(self.rows.back()) else {
+        let Some(((then, _), (now, _))) = self.rows.front().zip(self.rows.back()) else {
             return 0;
         };
-        let count = |counts: &[u64], row: usize| counts.get(row).copied().unwrap_or(0);
-        let grown =
-            rows.into_iter().map(|row| count(after, row).saturating_sub(count(before, row)));
+        let grown = rows.into_iter().filter_map(|row| self.in_window.get(row).copied());
         let events = grown.fold(0, u64::saturating_add);
         // Rounded up, so that a rare event does not read as none.
         events.saturating_mul(1000).div_ceil(now.saturating_sub(*then).max(1))
@@ -91,17 +145,17 @@ pub fn scale(value: u64, part: u64, whole: u64) -> u64 {
     u64::try_from(scaled).unwrap_or(value).min(value)
 }
 
-/// Adds a sample, and drops those that are not needed to look `span` back from it.
-fn append<T>(series: &mut Series<T>, sample: (u64, T), span: u64) {
-    let now = sample.0;
-    // Ticks crowd together at phase marks; one sample a moment is enough, and bounds the memory.
-    if series.len() >= 2 && now.saturating_sub(series[series.len() - 2].0) < SHORTEST_BAR / 2 {
-        series.pop_back();
-    }
-    series.push_back(sample);
-    while series.get(1).is_some_and(|(time, _)| time.saturating_add(span) <= now) {
-        series.pop_front();
-    }
+/// Ticks crowd together at phase marks; one sample a moment is enough, and bounds the memory.
+fn pop_crowded<T>(series: &mut Series<T>, now: u64) -> Option<T> {
+    let (before_last, _) = series.get(series.len().checked_sub(2)?)?;
+    let is_crowded = now.saturating_sub(*before_last) < SHORTEST_BAR / 2;
+    series.pop_back_if(|_| is_crowded).map(|(_, value)| value)
+}
+
+/// Drops the oldest sample if it is not needed to look `span` back from `now`, and says if it did.
+fn pop_expired<T>(series: &mut Series<T>, now: u64, span: u64) -> bool {
+    let is_expired = series.get(1).is_some_and(|(time, _)| time.saturating_add(span) <= now);
+    series.pop_front_if(|_| is_expired).is_some()
 }
 
 #[cfg(test)]
@@ -117,10 +171,13 @@ mod tests {
     fn after(ticks: &[(u64, u64)]) -> Rates {
         let (mut run, mut rates) = (Run::new(sample::header("a")), Rates::default());
         run.apply(Record::Row(Row::new("vmm", Surface::Syscall, "read"))).unwrap();
+        let mut replayed = Rates::from_the_start();
         for &(at, count) in ticks {
             let tick = Tick { at: Millis(at), counts: vec![(RowId(0), count)], ..Tick::default() };
+            replayed.add(&run, &tick);
             run.apply(Record::Tick(tick)).unwrap();
             rates.sample(&run);
+            assert_eq!((replayed.of([0]), &replayed.roles), (rates.of([0]), &rates.roles));
         }
         rates
     }

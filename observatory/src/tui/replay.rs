@@ -1,15 +1,21 @@
 //! Plays recordings back, by folding their records as the recorder once did.
+//!
+//! Of each run it keeps only the end and the times of the ticks. Any other moment is read from the
+//! file again: onwards from the one on show, or from the start.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use observatory_core::{
-    files::recording::{Reader, Record},
-    footprint::Run,
-    model::{Gap, Header, Millis},
+    files::{
+        self,
+        recording::{Reader, Record, Source},
+    },
+    footprint::{Run, Runs},
+    model::Millis,
 };
 
-use super::{keys::Seek, pane::Pane, rates};
+use super::{keys::Seek, pane::Pane, rates::Rates};
 
 /// Speeds are powers of two, up to this exponent either way.
 const MAX_GEAR: i32 = 6;
@@ -19,42 +25,61 @@ const STRIDE: (u64, u64) = (1, 30_000);
 
 /// A file whose first tick comes later than this was begun in mid-run, and plays from that tick.
 const LATE: Millis = Millis(1000);
+const CHANGED: &str = "the recording was changed during the replay; open it again";
 
 /// The runs of some recordings, on one clock that starts when each of them did.
 pub struct Replay {
-    reels: Vec<Reel>,
+    players: Vec<Player>,
     start: Millis,
     position: Duration,
     gear: i32,
 }
 
-/// One run, and how much of it has been shown.
-struct Reel {
-    header: Header,
-    /// Each record, with the time at which it shows: that of the tick which followed it.
-    records: Vec<(Millis, Record)>,
-    shown: usize,
-    /// A viewer is told of these from the first frame, not when the clock reaches them.
-    gaps: Vec<Gap>,
+/// One run, and how much of it is on show.
+struct Player {
+    source: Source,
+    /// How many runs come before it in its file.
+    place: usize,
+    whole: Run,
+    last_rates: Rates,
+    /// When each step shows. A step is the records up to a tick; the last is what follows all ticks.
+    steps: Vec<Millis>,
+    /// How many records at the start name sandboxes. They show in the first frame.
+    preamble: usize,
+    /// How many steps are on show, once any frame is.
+    shown: Option<usize>,
+    /// Where the next step begins.
+    cursor: Option<Runs>,
 }
 
 impl Replay {
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
-        Self::read(paths.iter().map(|path| Reader::open(path.as_ref())))
+        Self::of(paths.iter().map(|path| Ok(Source::open(path.as_ref())?)))
     }
 
     pub fn read(readers: impl IntoIterator<Item = Result<Reader>>) -> Result<Self> {
-        let mut reels = Vec::new();
-        for reader in readers {
-            read_reels(reader?, &mut reels)?;
+        Self::of(readers.into_iter().map(|reader| Ok(Source::copy_of(reader?)?)))
+    }
+
+    /// Folds each run once on the way in, so that a damaged file fails before the screen opens.
+    fn of(sources: impl Iterator<Item = Result<Source>>) -> Result<Self> {
+        let mut players = Vec::<Player>::new();
+        for source in sources {
+            let source = source?;
+            let mut runs = Runs::new(source.reader()?);
+            for place in 0.. {
+                let Some(player) = Player::survey(&source, place, &mut runs)? else { break };
+                let id = &player.whole.header.run;
+                match players.iter_mut().find(|other| other.whole.header.run == *id) {
+                    Some(copy) if player.whole.supersedes(&copy.whole) => *copy = player,
+                    Some(_) => {}
+                    None => players.push(player),
+                }
+            }
         }
-        let mut ids = BTreeSet::new();
-        reels.retain(|reel| ids.insert(reel.header.run.clone()));
-        let is_tick = |(_, record): &&(Millis, Record)| matches!(record, Record::Tick(_));
-        let first_ticks = reels.iter().filter_map(|reel| reel.records.iter().find(is_tick));
-        let start =
-            first_ticks.map(|(at, _)| *at).min().filter(|&at| at > LATE).unwrap_or_default();
-        Ok(Self { reels, start, position: start.into(), gear: 0 })
+        let first_ticks = players.iter().filter_map(|player| player.steps.first().copied());
+        let start = first_ticks.min().filter(|&at| at > LATE).unwrap_or_default();
+        Ok(Self { players, start, position: start.into(), gear: 0 })
     }
 
     pub(super) fn position(&self) -> Millis {
@@ -62,8 +87,7 @@ impl Replay {
     }
 
     pub(super) fn length(&self) -> Millis {
-        let ends = self.reels.iter().filter_map(|reel| reel.records.last());
-        ends.map(|(at, _)| *at).max().unwrap_or_default()
+        self.players.iter().map(|player| player.whole.elapsed).max().unwrap_or_default()
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -86,7 +110,7 @@ impl Replay {
     pub(super) fn seek(&mut self, seek: Seek) {
         let (now, length) = (self.position(), self.length());
         let stride = (length.0 / STRIDES).clamp(STRIDE.0, STRIDE.1);
-        let ticks = || self.reels.iter().flat_map(|reel| &reel.records).map(|(at, _)| *at);
+        let ticks = || self.players.iter().flat_map(|player| &player.steps).copied();
         let target = match seek {
             Seek::Start => None,
             Seek::End => Some(length),
@@ -102,72 +126,88 @@ impl Replay {
     pub(super) fn project(&mut self, panes: &mut Vec<Pane>) -> Result<bool> {
         let position = self.position();
         let mut changed = false;
-        for (index, reel) in self.reels.iter_mut().enumerate() {
+        for (index, player) in self.players.iter_mut().enumerate() {
             if index == panes.len() {
-                panes.push(Pane::new(Run::new(reel.header.clone()), reel.gaps.clone()));
+                // A viewer is told of the gaps from the first frame, not when the clock reaches them.
+                let gaps = player.whole.gaps().cloned().collect();
+                panes.push(Pane::new(Run::new(player.whole.header.clone()), gaps));
             }
-            changed |= reel.project(position, &mut panes[index])?;
+            changed |= player.project(position, &mut panes[index])?;
         }
         Ok(changed)
     }
 }
 
-impl Reel {
+impl Player {
+    /// Reads the next run through, which is at `place` in `source`.
+    fn survey(source: &Source, place: usize, runs: &mut Runs) -> Result<Option<Self>> {
+        let (mut steps, mut last_rates, mut preamble) = (Vec::new(), Rates::from_the_start(), 0);
+        let whole = runs.next_run_with::<files::Error>(|entry| {
+            match entry.record {
+                Some(Record::Tick(tick)) => {
+                    steps.push(tick.at);
+                    last_rates.add(entry.run, tick);
+                }
+                Some(Record::Sandbox(_)) if entry.run.records() == preamble as u64 => preamble += 1,
+                _ => {}
+            }
+            Ok(())
+        })?;
+        let Some(whole) = whole else { return Ok(None) };
+        // The times never decrease, whatever the file says.
+        steps.push(whole.elapsed);
+        for index in (1..steps.len()).rev() {
+            steps[index - 1] = steps[index - 1].min(steps[index]);
+        }
+        let source = source.clone();
+        Ok(Some(Self {
+            source,
+            place,
+            whole,
+            last_rates,
+            steps,
+            preamble,
+            shown: None,
+            cursor: None,
+        }))
+    }
+
     fn project(&mut self, position: Millis, pane: &mut Pane) -> Result<bool> {
-        let due = self.records.partition_point(|(at, _)| *at <= position);
-        if due == self.shown {
-            return Ok(false);
+        let due = self.steps.partition_point(|&at| at <= position);
+        let shown = match self.shown.replace(due) {
+            Some(shown) if shown == due => return Ok(false),
+            shown => shown.filter(|&shown| shown < due),
+        };
+        if due == self.steps.len() {
+            self.cursor = None;
+            pane.jump_to(self.whole.clone(), self.last_rates.clone());
+            return Ok(true);
         }
-        if due < self.shown {
-            pane.rewind();
-            self.shown = 0;
+        let (mut cursor, shown) = match self.cursor.take().zip(shown) {
+            Some(onwards) => onwards,
+            None => (self.rewind(pane)?, 0),
+        };
+        let mut ticks_left = due - shown;
+        while ticks_left > 0 {
+            let record = cursor.next_record()?.context(CHANGED)?;
+            ticks_left -= usize::from(matches!(record, Record::Tick(_)));
+            pane.apply(record)?;
         }
-        let now = self.records[..due].last().map_or(0, |(at, _)| at.0);
-        for (at, record) in &self.records[self.shown..due] {
-            pane.apply(record, now - at.0 <= rates::MEMORY.0)?;
-        }
-        if due == self.records.len() {
-            pane.run.close();
-        }
-        self.shown = due;
+        self.cursor = Some(cursor);
         Ok(true)
     }
-}
 
-/// Folds each run once on the way in, so that a damaged file fails before the screen opens.
-fn read_reels(mut reader: Reader, reels: &mut Vec<Reel>) -> Result<()> {
-    let mut runs: Vec<(Run, Vec<Record>)> = Vec::new();
-    while let Some(record) = reader.next().transpose()? {
-        match (record, runs.last_mut()) {
-            (Record::Header(header), _) => runs.push((Run::new(header), Vec::new())),
-            (record, Some((run, records))) => {
-                run.apply(record.clone()).with_context(|| reader.place())?;
-                records.push(record);
-            }
-            (_, None) => unreachable!("the reader yields a header first"),
+    /// Shows the first frame, and returns the place in the file that follows it.
+    fn rewind(&self, pane: &mut Pane) -> Result<Runs> {
+        let mut cursor = Runs::new(self.source.reader()?);
+        for _ in 0..self.place {
+            cursor.next_header()?;
         }
+        let header = cursor.next_header()?.filter(|header| *header == self.whole.header);
+        pane.jump_to(Run::new(header.context(CHANGED)?), Rates::from_the_start());
+        for _ in 0..self.preamble {
+            pane.apply(cursor.next_record()?.context(CHANGED)?)?;
+        }
+        Ok(cursor)
     }
-    reels.extend(runs.into_iter().map(|(mut run, records)| {
-        run.close();
-        let gaps = run.gaps().cloned().collect();
-        Reel { records: schedule(records, run.elapsed), header: run.header, shown: 0, gaps }
-    }));
-    Ok(())
-}
-
-/// The times never decrease, whatever the file says.
-fn schedule(records: Vec<Record>, end: Millis) -> Vec<(Millis, Record)> {
-    let mut due = end;
-    let backwards = records.into_iter().rev().map(|record| {
-        if let Record::Tick(tick) = &record {
-            due = due.min(tick.at);
-        }
-        (due, record)
-    });
-    let mut scheduled: Vec<_> = backwards.collect();
-    scheduled.reverse();
-    // The first frame already names the sandbox.
-    let is_preamble = |(_, record): &&mut (_, Record)| matches!(record, Record::Sandbox(_));
-    scheduled.iter_mut().take_while(is_preamble).for_each(|(at, _)| *at = Millis::default());
-    scheduled
 }

@@ -19,6 +19,7 @@ use nix::{
     sys::memfd::{MFdFlags, memfd_create},
     unistd::dup2_stderr,
 };
+#[cfg(feature = "capture")]
 use observatory_capture::interrupt;
 use ratatui::{
     TerminalOptions, Viewport,
@@ -98,9 +99,14 @@ pub struct Terminal {
 impl Terminal {
     pub fn open() -> Result<Self> {
         ensure_terminal()?;
-        interrupt::catch()?;
         restore_before_panic_messages();
         let leaving = Arc::<AtomicBool>::default();
+        #[cfg(feature = "capture")]
+        interrupt::catch()?;
+        #[cfg(not(feature = "capture"))]
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+            signal_hook::flag::register(signal, leaving.clone())?;
+        }
         signal_hook::flag::register(libc::SIGQUIT, leaving.clone())?;
 
         let (sender, events) = mpsc::channel();
@@ -115,10 +121,11 @@ impl Terminal {
 
     /// False after a signal to end, a hang-up, or a panic on any thread.
     pub fn is_wanted(&self) -> bool {
-        interrupt::received().is_none()
-            && !self.leaving.load(Ordering::Relaxed)
-            && taken().is_some()
-            && io::stdout().is_terminal()
+        #[cfg(feature = "capture")]
+        if interrupt::received().is_some() {
+            return false;
+        }
+        !self.leaving.load(Ordering::Relaxed) && taken().is_some() && io::stdout().is_terminal()
     }
 
     /// Waits for an event, then yields it and all that are queued behind it.

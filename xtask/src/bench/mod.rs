@@ -2,6 +2,7 @@
 //! tables of docs/performance.md, which also gives the method.
 
 mod calls;
+mod churn;
 mod files;
 mod filters;
 mod hooks;
@@ -53,6 +54,9 @@ pub struct Args {
     /// How often each tool takes its turn; its best turn counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Start only this percentage of the sandboxes of `churn`
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
+    percent: u64,
     /// Build nothing, and measure the release build in this folder
     #[arg(long, value_name = "DIR")]
     built: Option<PathBuf>,
@@ -71,6 +75,8 @@ enum Section {
     Startup,
     /// Many threads, processes and containers
     Scale,
+    /// Thousands of sandboxes, one after another
+    Churn,
     /// Recordings of an hour and of a day
     Files,
     /// Seccomp filters that are built to be hard to analyse
@@ -90,6 +96,7 @@ impl Section {
             Self::Workload => workload::measure(bench),
             Self::Startup => startup::measure(bench),
             Self::Scale => scale::measure(bench),
+            Self::Churn => churn::measure(bench),
             Self::Files => files::measure(bench),
             Self::Filters => filters::measure(bench),
             Self::Top => screen::measure(bench),
@@ -108,6 +115,7 @@ struct Bench {
     observatory: PathBuf,
     helper: PathBuf,
     rounds: u32,
+    percent: u64,
     scratch: TempDir,
 }
 
@@ -134,6 +142,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 observatory: built.join("observatory"),
                 helper: built.join("examples").join(HELPER),
                 rounds: args.rounds,
+                percent: args.percent,
                 scratch: TempDir::with_prefix_in("bench-", "/dev/shm")?,
             };
             section.measure(&bench).with_context(|| format!("in `{}`", section.name()))?;
@@ -145,6 +154,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for &section in sections {
         let mut again = vec![env::current_exe()?.display().to_string(), "bench".into()];
         again.extend([section.name(), "--in-place".into(), format!("--rounds={}", args.rounds)]);
+        again.push(format!("--percent={}", args.percent));
         again.push(format!("--built={}", built.display()));
         let succeeded = if section == Section::Hooks {
             Lab::prepare(Boot::DEFAULT)?.run(&again, &[], &mut io::stdout())? == 0

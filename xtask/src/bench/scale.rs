@@ -13,9 +13,11 @@ use super::{
 };
 use crate::process::Run;
 
-const CALLS_PER_GUEST: u64 = 1000;
+pub const CALLS_PER_GUEST: u64 = 1000;
+/// Long enough for all the containers to be alive together.
+const STAY_SECONDS: u64 = 5;
 /// Long enough for the recorder to have read all that the work left for it.
-const SETTLING: Duration = Duration::from_millis(1200);
+pub const SETTLING: Duration = Duration::from_millis(1200);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Crowd {
@@ -32,7 +34,7 @@ struct Cost {
 }
 
 pub fn measure(bench: &Bench) -> Result<()> {
-    make_bundle(bench)?;
+    make_bundle(bench, STAY_SECONDS)?;
     let columns = [
         "watched",
         "work, s",
@@ -125,13 +127,14 @@ fn calls_of_guests(bench: &Bench, containers: u64) -> Result<u64> {
 }
 
 /// Makes the scratch folder a bundle that runs the helper on the host's libraries.
-fn make_bundle(bench: &Bench) -> Result<()> {
+pub fn make_bundle(bench: &Bench, stay_seconds: u64) -> Result<()> {
     bench.command("runc", &["spec"]).run()?;
     let mut spec: Value = serde_json::from_slice(&fs::read(bench.path("config.json"))?)?;
     spec["process"]["terminal"] = false.into();
     // The load gives runc another group, and from there setting a limit takes CAP_SYS_RESOURCE.
     spec["process"]["rlimits"] = json!([]);
-    spec["process"]["args"] = json!([bench.helper, "guest", CALLS_PER_GUEST.to_string()]);
+    spec["process"]["args"] =
+        json!([bench.helper, "guest", CALLS_PER_GUEST.to_string(), stay_seconds.to_string()]);
     let shared = ["/lib", "/lib64", "/usr"].map(Path::new).into_iter().chain([&*bench.helper]);
     let bind = |path| json!({"source": path, "destination": path, "options": ["rbind", "ro"]});
     let mounts = spec["mounts"].as_array_mut().context("runc's own spec has no mounts")?;

@@ -144,6 +144,11 @@ pub struct Watched {
 }
 
 impl Watched {
+    /// Ends both, and leaves what the tool wrote unread.
+    pub fn end(self) -> Result<()> {
+        self.load.dismiss().finish().map(drop)
+    }
+
     /// Ends both, and returns how many such calls the tool counted, if it is one that counts.
     pub fn finish(self, bench: &Bench, Call(name, number): Call) -> Result<Option<u64>> {
         self.load.dismiss().finish()?;

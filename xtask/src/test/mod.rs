@@ -33,9 +33,10 @@ const TOOLS: &[Tool] = &[
     ("apparmor_parser", "apparmor"),
 ];
 
-const LINTS: [(&str, &str); 3] = [
+const LINTS: [(&str, &str); 4] = [
     ("rustfmt", "fmt --all --check"),
     ("clippy", "clippy --locked --workspace --all-targets --features targets -- -D warnings"),
+    ("clippy-no-capture", "clippy --locked -p observatory --no-default-features -- -D warnings"),
     ("clippy-ebpf", "clippy --locked -p observatory-ebpf --features program -- -D warnings"),
 ];
 

@@ -1,5 +1,5 @@
-//! The running CRC-32 of a run's lines. It is the last field of each header, tick and trailer, where
-//! an older reader skips it. Line ends are no part of it, so a file saved with CRLF still opens.
+//! The running CRC-32 of a run's lines. It is the last field of each header, tick, gap and trailer,
+//! where an older reader skips it. Line ends are no part of it, so a file saved with CRLF still opens.
 
 use crc32fast::Hasher;
 
@@ -29,7 +29,8 @@ impl Checksum {
     /// Counts a line in, and adds the sum to it if it is of a kind that carries one. Says if it was.
     pub fn seal(&mut self, line: &mut Vec<u8>) -> bool {
         self.add(line);
-        let carries = matches!(super::line::kind(line), Some(b"header" | b"tick" | b"trailer"));
+        let carries =
+            matches!(super::line::kind(line), Some(b"header" | b"tick" | b"gap" | b"trailer"));
         if carries {
             line.truncate(line.len() - RECORD_END.len());
             line.extend([BEFORE, self.digits().as_bytes(), AFTER].concat());
@@ -47,6 +48,9 @@ impl Checksum {
         if let Some((length, _)) = carried {
             line.truncate(length);
             line.extend(RECORD_END);
+        } else if super::line::kind(line) == Some(b"gap") {
+            // Anyone may add a gap to a recording, since that only makes it claim less.
+            return Ok(());
         }
         self.add(line);
         match carried {

@@ -41,7 +41,7 @@ impl Writer {
         &self.path
     }
 
-    /// Appends a record. A header, a tick or a trailer also flushes.
+    /// Appends a record. A header, a tick, a gap or a trailer also flushes.
     pub fn write(&mut self, record: &Record) -> Result<()> {
         let line = serde_json::to_vec(record)?;
         Ok(self.lines.write(line).map_err(cannot_write(&self.path))?)

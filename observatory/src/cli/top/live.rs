@@ -1,0 +1,219 @@
+//! `observatory top` on a running target.
+
+use std::{
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    process::ExitCode,
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+use observatory_capture::{
+    interrupt,
+    kernel::collect::{TraceFilter, Tracer},
+    session::{Options, Session},
+    targets::{self, Progress, Running, Target, Watch},
+};
+use observatory_core::{
+    files::printable,
+    footprint::{Live, Run},
+    model::{GapKind, Row, text::Text},
+    output::report::{self, format::plural},
+};
+
+use crate::{
+    cli::watch::{self, TargetArgs, WatchArgs},
+    tui::{self, Choice, Feed, Output, Stream, Traced},
+};
+
+/// The most events decoded between two looks at the keys. The kernel counts those that overflow.
+const EVENTS_PER_POLL: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct LiveArgs {
+    /// Also record, to this file; the key r starts and stops recording
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    watch: WatchArgs,
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+pub fn run(args: LiveArgs) -> Result<ExitCode> {
+    let target = args.target.target()?;
+    watch::ensure_named_file(args.output.as_deref(), "the screen")?;
+    tui::ensure_terminal()?;
+    interrupt::catch()?;
+    let Some(target) = target.map_or_else(pick, |named| Ok(Some(named)))? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut options = Options { output: args.output, ..args.watch.options() };
+    options.scope.traceable = true;
+    let mut watched = Watched::start(target, options)?;
+    // Even after a panic, a command of ours is ended and the recording gets its trailer.
+    let shown = panic::catch_unwind(AssertUnwindSafe(|| tui::watch(&mut watched)));
+    let finished = watched.finish();
+    watched.say_goodbye();
+    shown.unwrap_or_else(|panic| panic::resume_unwind(panic)).and(finished)?;
+    let failed = watched.live.read(|run| run.gaps().any(|gap| gap.kind == GapKind::Failed));
+    Ok(u8::from(failed).into())
+}
+
+/// Lets the user choose among the running sandboxes. `None` if they quit instead.
+fn pick() -> Result<Option<Target>> {
+    let mut found = Vec::new();
+    let chosen = tui::pick(&mut || {
+        found = targets::discover()?;
+        ensure!(
+            geteuid().is_root() || !found.is_empty(),
+            "other users' sandboxes can be listed only by root; use sudo, or name a recording to replay"
+        );
+        let choice = |running: &Running| Choice {
+            pid: running.pid,
+            runtime: running.runtime.clone(),
+            version: running.version.clone(),
+            name: running.name.clone(),
+            threads: running.threads,
+            filtered_threads: running.filtered_threads,
+        };
+        Ok(found.iter().map(choice).collect())
+    })?;
+    Ok(found.iter().find(|running| Some(running.pid) == chosen).map(Running::target))
+}
+
+/// A target, as the screens see it.
+struct Watched {
+    /// `None` once the target has ended. The screen stays, to be read.
+    watch: Option<Watch>,
+    /// The last tick waits for the kernel, for longer than a frame may take.
+    finishing: Option<JoinHandle<Result<Run>>>,
+    live: Live,
+    output: Option<Output>,
+    /// Every file that was started, oldest first.
+    files: Vec<PathBuf>,
+}
+
+impl Watched {
+    fn start(mut target: Target, options: Options) -> Result<Self> {
+        let output = match &mut target {
+            Target::Command(command) => Some(Output::capture(command)?),
+            _ => None,
+        };
+        let files = Vec::from_iter(options.output.clone());
+        let watch = Watch::start(target, options)?;
+        let live = watch.session().live();
+        Ok(Self { watch: Some(watch), finishing: None, live, output, files })
+    }
+
+    fn session(&self) -> Result<&Session> {
+        Ok(self.watch.as_ref().context("the target has ended")?.session())
+    }
+
+    fn begin_to_finish(&mut self) {
+        if let Some(watch) = self.watch.take() {
+            self.finishing = Some(thread::spawn(|| watch.finish()));
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.begin_to_finish();
+        let Some(finishing) = self.finishing.take() else { return Ok(()) };
+        finishing.join().unwrap_or_else(|panic| panic::resume_unwind(panic)).map(drop)
+    }
+
+    /// Leaves on the terminal what the screen was holding back.
+    fn say_goodbye(&self) {
+        let printed = self.output.iter().flat_map(Output::lines).map(|line| line.to_string());
+        let files = self.files.iter().map(|file| format!("Recorded in {}", printable(file)));
+        let text: String = printed.chain(files).map(|line| line + "\n").collect();
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+}
+
+impl Feed for Watched {
+    fn poll(&mut self) -> Result<Text> {
+        let progress = self.watch.as_mut().map_or(Progress::Ended, Watch::poll);
+        if progress == Progress::Ended {
+            self.begin_to_finish();
+        }
+        let words = match progress {
+            Progress::Waiting => "waiting for the sandbox to be started".to_owned(),
+            Progress::Running => "watching".to_owned(),
+            Progress::Lingering(tasks) => {
+                format!("the command has ended; following {} that it left", plural(tasks, "task"))
+            }
+            Progress::Ended if self.finishing.as_ref().is_some_and(|it| !it.is_finished()) => {
+                "taking the last counts".to_owned()
+            }
+            Progress::Ended => {
+                self.finish()?;
+                match self.live.read(|run| run.trailer.as_ref()?.status) {
+                    Some(status) => format!("the command ended with status {status}"),
+                    None => "the target has ended".to_owned(),
+                }
+            }
+        };
+        Ok(words.into())
+    }
+
+    fn read(&self, visit: &mut dyn FnMut(&Run)) {
+        self.live.read(visit);
+    }
+
+    fn can_steer(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    fn recording(&self) -> Option<PathBuf> {
+        self.files.last().filter(|_| self.session().is_ok_and(Session::is_recording)).cloned()
+    }
+
+    fn toggle_recording(&mut self) -> Result<Text> {
+        if let Some(file) = self.recording() {
+            self.session()?.stop_recording()?;
+            return Ok(format!("stopped recording; {} is closed", file.display()).into());
+        }
+        let file = unused_name();
+        self.session()?.start_recording(&file)?;
+        let words = format!("recording to {}, with all counted so far", file.display());
+        self.files.push(file);
+
+        Ok(words.into())
+    }
+
+    fn trace(&mut self, row: &Row) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(self.session()?.trace(TraceFilter::like(row))?))
+    }
+
+    fn output(&self) -> Option<&Output> {
+        self.output.as_ref()
+    }
+}
+
+impl Stream for Tracer {
+    fn drain(&mut self) -> Vec<Traced> {
+        let events = std::iter::from_fn(|| self.next_event()).take(EVENTS_PER_POLL);
+        events
+            .map(|event| Traced { line: report::trace::line(&event).into(), stack: event.stack })
+            .collect()
+    }
+
+    fn lost(&self) -> u64 {
+        Tracer::lost(self)
+    }
+}
+
+/// A key press must never overwrite a file.
+fn unused_name() -> PathBuf {
+    let mut number = 1;
+    loop {
+        let name = PathBuf::from(format!("observatory-{number}.obs"));
+        if name.symlink_metadata().is_err() {
+            return name;
+        }
+        number += 1;
+    }
+}
