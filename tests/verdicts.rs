@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
     trials![
         a_container_does_not_hide_the_exposure_of_a_microvm,
         primitives_are_shown_for_each_sandbox,
+        a_ceiling_names_its_sandbox,
         a_capability_that_is_now_granted_fails_the_check,
         a_program_named_guest_is_no_guest,
     ]
@@ -52,6 +53,12 @@ fn primitives_are_shown_for_each_sandbox() {
     assert!(is_bpf_filtered(&[]));
     let all = scratch.run(&["show", THREE, "--primitives"]);
     all.prints("sandbox 1 (runc)\n").prints("sandbox 2 (runc), 3 (runc)\n");
+}
+
+fn a_ceiling_names_its_sandbox() {
+    let shown = with_fixtures().run(&["show", THREE, "--ceiling", "--role", "guest"]).exits(0);
+    let unfiltered = Vec::from_iter(shown.stdout.lines().filter(|line| line.contains("NO FILTER")));
+    assert!(matches!(unfiltered[..], [line] if line.starts_with("guest in runc sandbox 3 ")));
 }
 
 fn a_capability_that_is_now_granted_fails_the_check() {

@@ -84,7 +84,7 @@ fn overview(roles: &[RoleCeiling]) -> String {
         let remarks =
             group.ceiling().map(|ceiling| remarks(ceiling, group.native)).unwrap_or_default();
         table.row([
-            group.role.to_string(),
+            format!("{}{}", group.role, whereabouts(group, roles)),
             group.threads.to_string(),
             used.to_string(),
             open,
@@ -116,14 +116,11 @@ fn caveats(footprint: &Footprint) -> String {
 
 fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) -> String {
     let native = group.native;
-    let others =
-        all.iter().filter(|other| other.role == group.role && !std::ptr::eq(*other, group));
-    let shares_role = others.clone().any(|other| {
-        other.runtime == group.runtime && !other.sandboxes.is_disjoint(&group.sandboxes)
-    });
-    let differs_by_sandbox = others
-        .clone()
-        .any(|other| (&other.runtime, &other.sandboxes) != (&group.runtime, &group.sandboxes));
+    let has_same_threads = |other: &&RoleCeiling| {
+        (&other.role, &other.runtime) == (&group.role, &group.runtime)
+            && !other.sandboxes.is_disjoint(&group.sandboxes)
+    };
+    let shares_role = all.iter().filter(has_same_threads).count() > 1;
     // Programs that inherit one filter would each repeat its long lists.
     let shown_before = earlier.iter().find(|other| {
         other.ceiling().zip(group.ceiling()).is_some_and(|(a, b)| std::ptr::eq(a, b))
@@ -172,7 +169,7 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
     let heading = format!(
         "{}{}: {}{}{}",
         group.role,
-        if differs_by_sandbox { whereabouts(group) } else { String::new() },
+        whereabouts(group, all),
         plural(group.threads, "thread"),
         names.map(|names| format!(" ({names})")).unwrap_or_default(),
         if shares_role { "; use is that of the whole role" } else { "" },
@@ -184,10 +181,14 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
     format!("{}{table}{conditions}", paragraph("", &heading))
 }
 
-/// ` in runc sandbox 1, 3`.
-fn whereabouts(group: &RoleCeiling) -> String {
+/// ` in runc sandbox 1, 3`, or nothing if the role is in no other sandbox.
+fn whereabouts(group: &RoleCeiling, all: &[RoleCeiling]) -> String {
+    let mut of_role = all.iter().filter(|other| other.role == group.role);
     match &group.runtime {
-        Some(runtime) => format!(" in {runtime} sandbox {}", some_of(&group.sandboxes, 8)),
+        _ if of_role.all(|it| it.runtime == group.runtime && it.sandboxes == group.sandboxes) => {
+            String::new()
+        }
+        Some(runtime) => format!(" in {runtime} sandbox {}", some_of(&group.sandboxes, 3)),
         None => " outside any sandbox".to_owned(),
     }
 }
