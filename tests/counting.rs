@@ -6,6 +6,7 @@ pub mod expect;
 pub mod raw;
 mod refusals;
 mod skips;
+mod stress;
 mod tasks;
 pub mod work;
 
@@ -29,11 +30,21 @@ pub const SUBJECTS: &[Subject] = &[
     ("killed", refusals::be_killed_in_each_way),
     ("supervised", skips::be_supervised),
     ("emulated", skips::be_emulated),
+    ("stress", stress::be_the_first_process),
+    ("stress-churn", stress::go_on_churning),
+    ("stress-process", stress::be_a_process),
 ];
 
 pub fn tests() -> Vec<Trial> {
-    [calls::tests(), details::tests(), tasks::tests(), refusals::tests(), skips::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        calls::tests(),
+        details::tests(),
+        tasks::tests(),
+        refusals::tests(),
+        skips::tests(),
+        stress::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

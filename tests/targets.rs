@@ -43,13 +43,13 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// A recorder that has attached.
-struct Recorder {
+pub struct Recorder {
     child: Child,
     file: &'static str,
 }
 
 impl Recorder {
-    fn attach(scratch: &Scratch, file: &'static str, target: &[&str]) -> Self {
+    pub fn attach(scratch: &Scratch, file: &'static str, target: &[&str]) -> Self {
         let mut record = scratch.command(&["record", "--surfaces", "syscall", "-o", file]);
         let mut child = record.args(target).stderr(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
@@ -58,7 +58,7 @@ impl Recorder {
         Self { child, file }
     }
 
-    fn wait(self, scratch: &Scratch) -> Run {
+    pub fn wait(self, scratch: &Scratch) -> Run {
         Output::from(self.child.wait_with_output().unwrap()).exits(0);
         scratch.open(self.file)
     }

@@ -21,7 +21,8 @@ pub fn tests() -> Vec<Trial> {
         full_tables_of_counts_say_how_much_they_lost,
         a_full_ring_loses_no_count_and_invents_no_filter,
         a_full_table_of_programs_pools_the_rest,
-        a_flood_of_refusals_is_counted_and_owns_up_to_unlisted_ones,
+        a_flood_of_refusals_is_listed_whole,
+        refusals_that_miss_a_full_ring_are_counted_and_owned_up_to,
         a_wrong_limit_is_named,
         floods_leave_memory_and_file_bounded_and_hide_no_call if needs_full_speed,
     ]
@@ -83,12 +84,29 @@ fn a_full_table_of_programs_pools_the_rest() {
     assert_gaps(&run, &[GapKind::LostAttribution]);
 }
 
-fn a_flood_of_refusals_is_counted_and_owns_up_to_unlisted_ones() {
-    let run = record_undrained("", &["refuse 16", "ioctls 3000", "refuse 110", "getppid 7"]);
-    assert_eq!(total(&run, "ioctl"), 3000);
+/// 500 distinct refusals of `ioctl`, then one of `getppid`. Returns how many of each are listed.
+fn flood_of_refusals(limits: &str) -> (Run, [u64; 2]) {
+    let run = record_undrained(limits, &["refuse 16", "refuse 110", "ioctls 500", "getppid 7"]);
+    assert_eq!(total(&run, "ioctl"), 500);
+    assert_eq!(total(&run, "getppid"), 7);
+    let listed = |name| run.refusals.iter().filter(|it| it.syscall == name).count() as u64;
+    let listed = ["ioctl", "getppid"].map(listed);
+    (run, listed)
+}
+
+fn a_flood_of_refusals_is_listed_whole() {
+    let (run, listed) = flood_of_refusals("");
+    assert_eq!(listed, [500, 1]);
     assert_calls(&run, "getppid", &[("refused errno EPERM", 7)]);
-    let is_listed = run.refusals.iter().any(|refusal| refusal.syscall == "getppid");
-    assert!(is_listed || lost(&run, GapKind::LostEvents) > 0, "a refusal is missing, unannounced");
+    assert_gaps(&run, &[]);
+}
+
+fn refusals_that_miss_a_full_ring_are_counted_and_owned_up_to() {
+    let (run, [ioctls, getppids]) = flood_of_refusals("ring=4096");
+    assert!(ioctls < 500 && getppids == 0, "the ring was meant to fill up");
+    assert_calls(&run, "getppid", &[("refused errno EPERM", 7)]);
+    let lost = lost(&run, GapKind::LostEvents);
+    assert!(ioctls + lost >= 501, "of 501 refusals, {ioctls} are listed and {lost} declared lost");
 }
 
 fn a_wrong_limit_is_named() {

@@ -14,12 +14,15 @@ use nix::{
     unistd::Pid,
 };
 use observatory::{
-    model::{Abi, Outcome},
+    footprint::Run,
+    model::{Abi, Outcome, Row},
     names,
 };
 
-use super::syscalls;
-use crate::support::{Output, Scratch, Trial, needs_program, observatory};
+use crate::{
+    counting::expect::syscalls,
+    support::{Output, Scratch, Trial, needs_program, observatory},
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -28,8 +31,16 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
-/// Does `run` under strace, and returns the name and the arguments of each call of the sandbox.
-pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<(String, String)> {
+/// A call as strace saw it.
+pub struct Traced {
+    pub name: String,
+    pub arguments: String,
+    /// strace stops a thread before each call. One that is killed during that stop never makes it.
+    may_not_have_run: bool,
+}
+
+/// Does `run` under strace, and returns each call of the sandbox.
+pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<Traced> {
     let mut strace = scratch.program("strace");
     strace.args(["-f", "-qq", "--decode-pids=pidns", "-o", "trace", observatory()]);
     Output::of(strace.args(["run", scenario, "--runtime", runtime, "-o", "."])).exits(0);
@@ -54,10 +65,41 @@ pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<(Stri
     let inside =
         |tid| successors(Some(tid), |tid| creators.get(tid).copied()).any(|it| it == lines[0].0);
     let theirs = lines.iter().filter(|&&(tid, _)| inside(tid));
-    let calls = theirs.filter_map(|(_, call)| call.trim_start().split_once('('));
+    let calls = theirs.filter_map(|(tid, call)| Some((*tid, call.trim_start().split_once('(')?)));
     // The rest are signals, resumed calls, and calls of threads that died before strace looked.
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    calls.filter(|(name, _)| is_name(name)).map(|(name, rest)| (name.into(), rest.into())).collect()
+    let mut seen = BTreeSet::new();
+    let backwards = calls.filter(|(_, (name, _))| is_name(name)).rev();
+    let traced = backwards.map(|(tid, (name, arguments))| Traced {
+        name: name.into(),
+        arguments: arguments.into(),
+        may_not_have_run: seen.insert(tid) && name != "exit_group",
+    });
+    traced.collect()
+}
+
+fn counts(run: &Run, wanted: impl Fn(&Row) -> bool) -> BTreeMap<String, u64> {
+    let mut counts = BTreeMap::new();
+    for (row, count) in syscalls(run).filter(|(row, _)| wanted(row)) {
+        *counts.entry(row.name.to_string()).or_default() += count;
+    }
+    counts
+}
+
+/// Each syscall's count must be strace's, but for the last call of a thread that was killed.
+#[track_caller]
+pub fn assert_counts_equal_straces(run: &Run, calls: &[Traced]) {
+    // strace stops a call before seccomp does, so it sees the refused ones too.
+    let ours = counts(run, |row| row.outcome != Outcome::Intercepted);
+    let names: BTreeSet<_> = ours.keys().chain(calls.iter().map(|call| &call.name)).collect();
+    let difference = |name: &String| {
+        let theirs = || calls.iter().filter(|call| call.name == *name);
+        let certain = theirs().filter(|call| !call.may_not_have_run).count() as u64;
+        let (ours, theirs) =
+            (ours.get(name).copied().unwrap_or(0), certain..=theirs().count() as u64);
+        (!theirs.contains(&ours)).then(|| format!("{name}: {ours}, and strace has {theirs:?}"))
+    };
+    assert_eq!(names.into_iter().filter_map(difference).collect::<Vec<_>>(), [""; 0]);
 }
 
 /// A result is `7`, or `7 /* 4021 in strace's PID NS */` from another pid namespace.
@@ -68,21 +110,23 @@ fn new_task(result: &str) -> Option<&str> {
 fn runc_equals_strace() {
     let scratch = Scratch::new();
     let calls = strace_run(&scratch, "heavy", "runc");
-    let expected: BTreeSet<_> = calls.into_iter().map(|(name, _)| name).collect();
-
-    // strace stops a call before seccomp does, so it sees the refused ones too.
-    let seen = syscalls(&scratch.open("runc.obs"), |row| row.outcome != Outcome::Intercepted);
-    assert!(expected.len() > 80);
-    assert_eq!(seen, expected);
+    assert!(calls.iter().map(|call| &call.name).collect::<BTreeSet<_>>().len() > 80);
+    assert_counts_equal_straces(&scratch.open("runc.obs"), &calls);
 }
 
-/// Follows every task from the exec of PROGRAM on.
+/// Follows every task from the `execve` of PROGRAM on, unless that only asks for its version.
 const FOLLOW: &str = r#"
 BEGIN { printf("ready\n"); }
-tracepoint:sched:sched_process_exec /str(args->filename) == "PROGRAM" || @in[args->old_pid]/ { @in[tid] = 1; }
+tracepoint:sched:sched_process_exec /@in[args->old_pid]/ { @in[tid] = 1; }
 tracepoint:task:task_newtask /@in[tid]/ { @in[args->pid] = 1; }
 tracepoint:sched:sched_process_exit { delete(@in[tid]); }
-tracepoint:raw_syscalls:sys_enter /@in[tid]/ { @calls[args->id] = count(); }
+tracepoint:raw_syscalls:sys_enter {
+    if (args->id == 59 && str(uptr(args->args[0])) == "PROGRAM") {
+        $first_argument = *uptr((uint64 *)(args->args[1] + 8));
+        if (str(uptr($first_argument)) != "--version") { @in[tid] = 1; }
+    }
+    if (@in[tid]) { @calls[args->id] = count(); }
+}
 "#;
 
 fn runsc_equals_bpftrace() {
@@ -108,9 +152,10 @@ fn runsc_equals_bpftrace() {
     bpftrace.wait().unwrap();
     output.exits(0);
 
-    let numbers = text.lines().filter_map(|line| line.strip_prefix("@calls[")?.split_once(']'));
+    let lines = text.lines().filter_map(|line| line.strip_prefix("@calls[")?.split_once("]: "));
     let name = |number: &str| names::syscall(Abi::X86_64, number.parse().unwrap()).to_string();
-    let expected: BTreeSet<_> = numbers.map(|(number, _)| name(number)).collect();
+    let expected: BTreeMap<_, u64> =
+        lines.map(|(number, count)| (name(number), count.parse().unwrap())).collect();
     assert!(expected.len() > 70, "{text}");
-    assert_eq!(syscalls(&scratch.open("runsc.obs"), |row| row.outcome.reached_kernel()), expected);
+    assert_eq!(counts(&scratch.open("runsc.obs"), |row| row.outcome.reached_kernel()), expected);
 }

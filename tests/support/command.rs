@@ -14,7 +14,7 @@ use observatory::footprint::{Footprint, Run};
 use tempfile::TempDir;
 
 /// Only a hang takes this long, even in the emulated lab.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn observatory() -> &'static str {
     env!("CARGO_BIN_EXE_observatory")

@@ -13,7 +13,7 @@ use std::{
 use tempfile::TempDir;
 
 /// Only a hang takes this long, even in the emulated lab.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Tmux(TempDir);
 

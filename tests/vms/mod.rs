@@ -11,7 +11,11 @@ use observatory::{
 };
 
 use crate::{
-    run::{assert_nothing_is_left, oracles::strace_run, syscalls},
+    run::{
+        assert_nothing_is_left,
+        oracles::{assert_counts_equal_straces, strace_run},
+        syscalls,
+    },
     support::{Need, Output, Scratch, Subject, Trial, needs_lab, needs_program},
 };
 
@@ -129,12 +133,12 @@ fn calls_and_ioctls_equal_straces(monitor: &str) {
     let calls = strace_run(&scratch, "light", monitor);
     let run = scratch.open(&format!("{monitor}.obs"));
     assert_complete(&run);
-    assert_eq!(syscalls(&run, |_| true), calls.iter().map(|(name, _)| name.clone()).collect());
+    assert_counts_equal_straces(&run, &calls);
 
     // Where commands share a number, strace gives "A or B".
-    let ioctls = calls.iter().filter(|(name, _)| name == "ioctl");
+    let ioctls = calls.iter().filter(|call| call.name == "ioctl");
     let theirs: BTreeSet<Vec<&str>> = ioctls
-        .map(|(_, arguments)| arguments.split([',', ')', '<']).nth(1).unwrap())
+        .map(|call| call.arguments.split([',', ')', '<']).nth(1).unwrap())
         .map(|command| command.trim().split(" or ").collect())
         .collect();
     let ours = rows(&run, |row| row.surface == Surface::Syscall && row.name == "ioctl");
