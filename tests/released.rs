@@ -35,7 +35,13 @@ const CORRECTED: &[(&str, &str)] = &[
     ),
     // The calls of the container with no filter were dropped, since the others had one.
     ("export three-containers.obs.zst --to seccompiler", "/init/filter"),
+    // These count the ioctls that a filter allows, and those with no name were counted as one.
+    ("diff firecracker.obs.zst cloud-hypervisor.obs.zst --format json", "/changes/706/note"),
+    ("diff firecracker.obs.zst cloud-hypervisor.obs.zst --format json", "/changes/986/note"),
 ];
+
+/// Text with one of these is about a number that the release had no name for.
+const NAMED_SINCE: [&str; 4] = ["fchroot", "VFIO_", "0x3b6", "0x3b7"];
 
 #[derive(Deserialize)]
 struct Snapshot {
@@ -76,10 +82,11 @@ fn holds(snapshot: &Snapshot) {
     if snapshot.stdout.is_empty() {
         return;
     }
-    let (then, now) = match last.contains("--format csv") {
+    let (mut then, mut now) = match last.contains("--format csv") {
         true => (table(&snapshot.stdout), table(&output.stdout)),
         false => (serde_json::from_str(&snapshot.stdout).unwrap(), output.json()),
     };
+    [&mut then, &mut now].into_iter().for_each(forget_new_names);
     let mut changed = Vec::new();
     find_changes(&then, Some(&now), "", &mut changed);
     for (_, part) in CORRECTED.iter().filter(|(command, _)| *command == snapshot.command) {
@@ -88,6 +95,21 @@ fn holds(snapshot: &Snapshot) {
         assert!(changed.len() < before, "{part} is listed as corrected, but has not changed");
     }
     assert!(changed.is_empty(), "{:#?}", &changed[..changed.len().min(10)]);
+}
+
+fn forget_new_names(value: &mut Value) {
+    match value {
+        Value::String(text) if NAMED_SINCE.iter().any(|name| text.contains(name)) => {
+            *value = Value::Null;
+        }
+        Value::Array(items) => items.retain_mut(|item| {
+            let was_null = item.is_null();
+            forget_new_names(item);
+            was_null || !item.is_null()
+        }),
+        Value::Object(fields) => fields.values_mut().for_each(forget_new_names),
+        _ => {}
+    }
 }
 
 /// Each line as an object whose keys are the places of its cells.

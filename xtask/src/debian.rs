@@ -25,6 +25,8 @@ pub enum Suite {
     Bookworm,
     Backports,
     Sid,
+    /// Sid, but for the packages of which Debian is trying out a later version.
+    Experimental,
 }
 
 impl Suite {
@@ -32,6 +34,7 @@ impl Suite {
     fn preferred(self) -> &'static str {
         match self {
             Self::Backports => "bookworm-backports",
+            Self::Experimental => "experimental",
             Self::Bookworm | Self::Sid => "",
         }
     }
@@ -41,6 +44,7 @@ impl Suite {
             Self::Bookworm => &["debian bookworm", "debian-security bookworm-security"],
             Self::Backports => &["debian bookworm-backports", "debian bookworm"],
             Self::Sid => &["debian sid"],
+            Self::Experimental => &["debian experimental", "debian sid"],
         }
     }
 }

@@ -7,6 +7,7 @@ mod demo;
 mod dist;
 mod lab;
 mod licences;
+mod names;
 mod process;
 mod test;
 mod tools;
@@ -29,6 +30,8 @@ enum Task {
     Bench(bench::Args),
     /// Build a tarball and a .deb in target/dist
     Dist,
+    /// Regenerate the tables of syscall and command names from the newest kernel's headers
+    Names,
 }
 
 fn main() -> ExitCode {
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Task::Test(args) => Ok(test::run(&args)),
         Task::Lab(args) => lab::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Names => names::run(),
         Task::Dist => dist::run(),
     };
     result.unwrap_or_else(|error| {

@@ -50,7 +50,14 @@ pub fn privileges(role: &Role, privileges: &Privileges, filtered: bool) -> Vec<(
 pub fn allowances(role: &Role, ceiling: &Ceiling) -> Vec<(Item, Value)> {
     let mut allowances = Vec::new();
     for &abi in Abi::VARIANTS {
-        for (name, rule) in ceiling.calls(abi) {
+        // Where a filter lets unknown numbers through, older baselines have no line for a call that
+        // was one of them.
+        let unnamed = ceiling.other_numbers(abi);
+        let is_listed = |name: &Text| {
+            !((unnamed.some_allowed || unnamed.some_undecided)
+                && names::renewed::was_a_number(name))
+        };
+        for (name, rule) in ceiling.calls(abi).iter().filter(|(name, _)| is_listed(name)) {
             let item = Item { abi: Some(abi), ..Item::new(Kind::Allow, Some(role), name.clone()) };
             let values = match rule.access {
                 Access::Refused => Vec::new(),

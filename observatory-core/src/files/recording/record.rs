@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Confinement, FilterStack, Gap, GuestResult, Header, Leak, Millis, Phase, Refusal, Row, Sandbox,
-    SandboxId, StackId, StepResult, TaskEvent, text::Text,
+    SandboxId, StackId, StepResult, TaskEvent, names::renewed, text::Text,
 };
 
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
@@ -28,6 +28,7 @@ pub enum Record {
         sandbox: SandboxId,
     },
     /// Defines the next [`RowId`].
+    #[serde(deserialize_with = "renewed::row")]
     Row(Row),
     Tick(Tick),
     Phase(PhaseMark),
@@ -45,6 +46,7 @@ pub enum Record {
         sandbox: SandboxId,
         groups: Vec<Confinement>,
     },
+    #[serde(deserialize_with = "renewed::refusal")]
     Refusal(Refusal),
     Step(StepResult),
     Probe(GuestResult),

@@ -4,7 +4,7 @@
 
 use observatory_common::kernel::{DetailField, DetailSpec};
 
-use super::{Table, constants::*, ioctl, lookup};
+use super::{Table, constants::*, generated::ioctls, lookup};
 use crate::model::{Abi, text::Text};
 
 /// An `int` argument: the upper half of its register is noise.
@@ -12,6 +12,7 @@ const INT: u64 = 0xffff_ffff;
 const NAMESPACES: u64 = 0x7e02_0000;
 const NEW_TIME: u64 = 0x80;
 const THREAD: u64 = 0x1_0000;
+const PROT_EXEC: u64 = 0x4;
 const FUTEX_OPTIONS: u64 = 0x180;
 
 /// How the values of a field are named. A value with no name is shown in hex.
@@ -58,7 +59,7 @@ pub fn of(syscall: &str) -> Option<&'static Detail> {
         };
     }
     Some(match syscall {
-        "ioctl" => detail!(field(1, INT, Values(ioctl::COMMANDS))),
+        "ioctl" => detail!(field(1, INT, Values(&[ioctls::COMMANDS]))),
         "socket" | "socketpair" => detail!(
             Field { bits: 28, ..field(0, INT, Values(&[FAMILIES])) },
             Field { bits: 4, ..field(1, 0xf, Values(&[SOCKET_TYPES])) },
@@ -79,7 +80,7 @@ pub fn of(syscall: &str) -> Option<&'static Detail> {
         "unshare" => detail!(field(0, INT, Flags(CLONE_FLAGS))),
         "setns" => detail!(field(1, INT, Flags(CLONE_FLAGS))),
         "mmap" | "mmap2" | "mprotect" | "pkey_mprotect" => {
-            detail!(field(2, libc::PROT_EXEC as u64, Flags(EXECUTABLE)))
+            detail!(field(2, PROT_EXEC, Flags(EXECUTABLE)))
         }
         "futex" | "futex_time64" => {
             detail!(field(1, INT & !FUTEX_OPTIONS, Values(&[FUTEX_OPERATIONS])))
@@ -106,21 +107,21 @@ pub fn on(abi: Abi, syscall: &str) -> Option<&'static Detail> {
 }
 
 fn protocols(family: u64) -> &'static [Table] {
-    match i32::try_from(family) {
-        Ok(libc::AF_INET | libc::AF_INET6) => &[IP_PROTOCOLS],
-        Ok(libc::AF_NETLINK) => &[NETLINK_PROTOCOLS],
+    match lookup(FAMILIES, family) {
+        Some("AF_INET" | "AF_INET6") => &[IP_PROTOCOLS],
+        Some("AF_NETLINK") => &[NETLINK_PROTOCOLS],
         _ => &[],
     }
 }
 
 fn socket_options(level: u64) -> &'static [Table] {
-    match i32::try_from(level) {
-        Ok(libc::SOL_SOCKET) => &[SOCKET_OPTIONS],
-        Ok(libc::SOL_IP) => &[IP_OPTIONS],
-        Ok(libc::SOL_IPV6) => &[IPV6_OPTIONS],
-        Ok(libc::SOL_TCP) => &[TCP_OPTIONS],
-        Ok(libc::SOL_PACKET) => &[PACKET_OPTIONS],
-        Ok(libc::SOL_NETLINK) => &[NETLINK_OPTIONS],
+    match lookup(SOCKET_LEVELS, level) {
+        Some("SOL_SOCKET") => &[SOCKET_OPTIONS],
+        Some("SOL_IP") => &[IP_OPTIONS],
+        Some("SOL_IPV6") => &[IPV6_OPTIONS],
+        Some("SOL_TCP") => &[TCP_OPTIONS],
+        Some("SOL_PACKET") => &[PACKET_OPTIONS],
+        Some("SOL_NETLINK") => &[NETLINK_OPTIONS],
         _ => &[],
     }
 }

@@ -1,18 +1,15 @@
 //! Names for the kernel's numbers. Recordings store names, so that they read the same on any host.
 
-/// A [`Table`] of constants, from a module that defines them or with their values spelt out.
+/// A [`Table`], from words such as `KVM_RUN=0xae80`.
 macro_rules! table {
-    ($($module:ident)::+ : $($name:ident)* $(; $($more:ident = $value:literal)*)?) => {{
-        use $($module)::+ as constants;
-        &[$((constants::$name as u64, stringify!($name)),)* $($(($value, stringify!($more)),)*)?]
-    }};
     ($($name:ident = $value:literal)*) => { &[$(($value, stringify!($name))),*] };
 }
 
 mod call;
 mod constants;
 pub mod detail;
-mod ioctl;
+mod generated;
+pub(crate) mod renewed;
 mod syscall;
 
 pub use call::{call, path_arguments};

@@ -2,47 +2,19 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
+use super::{Table, generated};
 use crate::model::{Abi, text::Text};
-
-/// Calls newer than the `syscalls` crate. They have one number on every ABI.
-const RECENT: [(u32, &str); 2] = [(470, "listns"), (471, "rseq_slice_yield")];
-
-/// x32 has its own versions of these, numbered from 512, and lacks the 64-bit ones.
-const X32_OWN: &str = "rt_sigaction rt_sigreturn ioctl readv writev recvfrom sendmsg recvmsg execve \
-    ptrace rt_sigpending rt_sigtimedwait rt_sigqueueinfo sigaltstack timer_create mq_notify \
-    kexec_load waitid set_robust_list get_robust_list vmsplice move_pages preadv pwritev \
-    rt_tgsigqueueinfo recvmmsg sendmmsg process_vm_readv process_vm_writev setsockopt getsockopt \
-    io_setup io_submit execveat preadv2 pwritev2";
-const X32_LACKS: &str = "_sysctl create_module epoll_ctl_old epoll_wait_old get_kernel_syms \
-    get_thread_area nfsservctl query_module set_thread_area uselib vserver";
 
 type Numbers = BTreeMap<u32, &'static str>;
 
-macro_rules! from_crate {
-    ($arch:ident) => {
-        // The crate's own iterator leaves out the last call.
-        (0..1024u32)
-            .filter_map(|nr| {
-                Some((
-                    nr,
-                    syscalls::$arch::Sysno::new(nr as usize)?.name().trim_start_matches("r#"),
-                ))
-            })
-            .chain(RECENT)
-            .collect()
-    };
-}
+static X86_64: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::X86_64));
+static I386: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::I386));
+static X32: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::X32));
 
-static X86_64: LazyLock<Numbers> = LazyLock::new(|| from_crate!(x86_64));
-static I386: LazyLock<Numbers> = LazyLock::new(|| from_crate!(x86));
-static X32: LazyLock<Numbers> = LazyLock::new(|| {
-    let shared =
-        |name: &str| !X32_OWN.split(' ').chain(X32_LACKS.split(' ')).any(|other| other == name);
-    syscalls(Abi::X86_64)
-        .filter(|(_, name)| shared(name))
-        .chain((512..).zip(X32_OWN.split(' ')))
-        .collect()
-});
+fn by_number(table: Table) -> Numbers {
+    let entry = |&(nr, name)| (u32::try_from(nr).expect("a syscall's number has 32 bits"), name);
+    table.iter().map(entry).collect()
+}
 
 fn numbers(abi: Abi) -> &'static Numbers {
     match abi {

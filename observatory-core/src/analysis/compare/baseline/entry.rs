@@ -9,7 +9,7 @@ use crate::{
         compare::value::Value,
         item::{Item, Kind},
     },
-    model::{LeakVerdict, Outcome, Role, Surface, text::Text},
+    model::{LeakVerdict, Outcome, Role, Surface, names::renewed, text::Text},
 };
 
 /// A use that seccomp always stopped.
@@ -65,11 +65,14 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
         {
             let phases = spelling::variants(phases, "a phase")?;
             let (surface, abi) = spelling::surface(surface)?;
-            let name = spelling::name(name, surface, abi)?;
+            let name = renewed::name(surface, abi, &spelling::name(name, surface, abi)?);
             if let (Surface::Syscall, [detail]) = (surface, detail) {
                 spelling::detail(detail, &name)?;
             }
-            let detail = detail.first().map(|&detail| detail.into());
+            let detail = detail.first().map(|&detail| match surface {
+                Surface::Syscall => renewed::detail(&name, &detail.into()),
+                _ => detail.into(),
+            });
             let item = Item { surface: Some(surface), abi, detail, ..item(Kind::Use, role, name) };
             let value = match keyword {
                 REFUSED => Value::Ended(Outcome::Refused, None),
@@ -82,10 +85,13 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
         ("allow", &[role, abis, name, ref condition @ ..]) if condition.len() < 2 => {
             let value = match condition {
                 [word] if word.eq_ignore_ascii_case(UNDECIDED) => Value::Undecided,
-                _ => term(condition.first()),
+                [word] => Value::Term(renewed::condition(&name.to_ascii_lowercase(), word)),
+                _ => Value::Outright,
             };
             let on = |abi| {
-                let item = item(Kind::Allow, role, spelling::syscall(name, abi)?);
+                let name =
+                    renewed::name(Surface::Syscall, Some(abi), &spelling::syscall(name, abi)?);
+                let item = item(Kind::Allow, role, name);
                 Ok((Item { abi: Some(abi), ..item }, value.clone()))
             };
             spelling::variants(abis, "an ABI")?.into_iter().map(on).collect::<Result<_>>()?

@@ -11,7 +11,7 @@ use crate::{
         coverage::BlindSpot,
         item::{Item, Kind},
     },
-    model::{Abi, Pattern, Phase},
+    model::{Abi, Pattern, Phase, names::renewed},
 };
 
 /// For each word, the patterns of which it must match one. Words past the last are free.
@@ -54,7 +54,12 @@ impl IgnoreRule {
     }
 
     pub fn covers(&self, item: &Item, value: &Value) -> bool {
-        self.matches(&entry::words(item, value))
+        let words = entry::words(item, value);
+        // The rule may be older than a name, and have its number.
+        let as_number = |word: &String| {
+            renewed::as_number(item.surface, item.abi, word).unwrap_or_else(|| word.clone())
+        };
+        self.matches(&words) || self.matches(&Vec::from_iter(words.iter().map(as_number)))
     }
 
     pub fn covers_all(&self, spot: &BlindSpot) -> bool {

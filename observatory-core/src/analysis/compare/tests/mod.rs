@@ -5,6 +5,7 @@ mod check;
 mod denials;
 mod diff;
 mod properties;
+mod renewed;
 mod sandboxes;
 
 use super::{Baseline, Certainty, Comparison, Options, Scope, Verdict};
