@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-pub use boot::Boot;
+pub use boot::{Boot, Preempt};
 use emulator::Emulator;
 use kernel::Kernel;
 pub use kernel::Version;

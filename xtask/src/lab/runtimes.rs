@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
     cache,
@@ -81,6 +81,5 @@ fn download_libkrun(folder: &Path) -> Result<PathBuf> {
         "#
     );
     fs::write(folder.join("Cargo.toml"), contents)?;
-    let libkrun = Metadata::of(folder)?.packages.into_iter().find(|it| it.name == "libkrun");
-    Ok(libkrun.context("cargo did not download libkrun")?.manifest_path)
+    Ok(Metadata::of(folder)?.package("libkrun")?.manifest_path.clone())
 }

@@ -2,13 +2,14 @@
 
 mod e2e;
 mod progress;
+mod released;
 mod tally;
 
 use std::{process::ExitCode, time::Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use e2e::Suite;
+use e2e::{CARGO_TEST, Suite};
 use progress::Progress;
 use tally::{Check, Outcome, Tally};
 
@@ -33,9 +34,13 @@ const TOOLS: &[Tool] = &[
     ("apparmor_parser", "apparmor"),
 ];
 
+/// In the tests' profile, so that build scripts and macros are compiled once for both.
+const CLIPPY: &str =
+    "clippy --locked --workspace --profile=ci --all-targets --features targets -- -D warnings";
+
 const LINTS: [(&str, &str); 4] = [
     ("rustfmt", "fmt --all --check"),
-    ("clippy", "clippy --locked --workspace --all-targets --features targets -- -D warnings"),
+    ("clippy", CLIPPY),
     ("clippy-no-capture", "clippy --locked -p observatory --no-default-features -- -D warnings"),
     ("clippy-ebpf", "clippy --locked -p observatory-ebpf --features program -- -D warnings"),
 ];
@@ -45,6 +50,9 @@ pub struct Args {
     /// Run only these stages
     #[arg(long, value_name = "STAGE,…", value_delimiter = ',')]
     only: Vec<Stage>,
+    /// Run every stage that needs no lab
+    #[arg(long, conflicts_with = "only")]
+    quick: bool,
     /// Run only the tests whose names contain this
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
@@ -52,9 +60,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Stage {
-    /// rustfmt, clippy and the dependencies' licences
+    /// rustfmt, clippy, the dependencies' licences, and that released programs still compile
     Lint,
-    /// Unit tests
+    /// Unit tests and the examples in doc comments
     Unit,
     /// End-to-end tests on this machine, as root
     Native,
@@ -63,7 +71,10 @@ enum Stage {
 }
 
 pub fn run(args: &Args) -> ExitCode {
-    let chosen = |stage: &Stage| args.only.is_empty() || args.only.contains(stage);
+    let chosen = |stage: &Stage| match &args.only[..] {
+        [] => !(args.quick && *stage == Stage::Lab),
+        only => only.contains(stage),
+    };
     let mut tally = Tally::default();
     for &stage in Stage::value_variants().iter().filter(|stage| chosen(stage)) {
         let start = Instant::now();
@@ -83,7 +94,12 @@ impl Stage {
         let suite = || tools::require(TOOLS).and_then(|()| Suite::build(filter));
         match self {
             Self::Lint => Ok(lint()),
-            Self::Unit => unit_tests(filter),
+            Self::Unit => {
+                Ok([unit_tests(&["--lib", "--bins"], filter)?, unit_tests(&["--doc"], filter)?]
+                    .into_iter()
+                    .flatten()
+                    .collect())
+            }
             Self::Native => suite()?.run_here(),
             Self::Lab => suite()?.run_in_lab(so_far),
         }
@@ -98,12 +114,14 @@ fn verdict(name: &str, result: Result<()>) -> Check {
 
 fn lint() -> Vec<Check> {
     let lints = LINTS.map(|(name, words)| verdict(name, cargo().args(words.split(' ')).run()));
-    lints.into_iter().chain([verdict("licences", licences::check())]).collect()
+    let released =
+        verdict("released-programs", released::check(&Vec::from_iter(CLIPPY.split(' '))));
+    lints.into_iter().chain([verdict("licences", licences::check()), released]).collect()
 }
 
-fn unit_tests(filter: &str) -> Result<Vec<Check>> {
+fn unit_tests(targets: &[&str], filter: &str) -> Result<Vec<Check>> {
     let mut tests = cargo();
-    tests.args(["test", "--locked", "--workspace", "--lib", "--bins", "--no-fail-fast", filter]);
+    tests.args(CARGO_TEST).args(targets).args(["--no-fail-fast", filter]);
     let mut progress = Progress::new("unit");
     let status = progress.follow(&mut tests)?;
     let checks = progress.finish(&[]);
