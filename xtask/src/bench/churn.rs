@@ -9,12 +9,14 @@ use super::{
     Bench,
     output::{self, MB},
     scale::{self, CALLS_PER_GUEST, SETTLING},
+    screen,
     tool::{RECORDING, Reach, Tool},
     usage::{self, Timed},
 };
 use crate::process::Run;
 
 const CONTAINERS: u64 = 5_000;
+const REPLAYED_CONTAINERS: u64 = 1_000;
 /// More than a 16-bit id can number.
 const LIGHT_SANDBOXES: u64 = 66_000;
 /// The lightest runtime: a copy of `env`, whose command is its guest.
@@ -56,6 +58,9 @@ pub fn measure(bench: &Bench) -> Result<()> {
     for _ in 0..bench.rounds {
         shown = shown.best(Timed::run(bench, &show)?);
     }
+    Load { size: REPLAYED_CONTAINERS * bench.percent / 100, ..containers }.record(bench)?;
+    let whole = Timed::run(bench, &bench.command(&bench.observatory, &["show", RECORDING]))?;
+    let (jump_seconds, replay_peak) = screen::jump_to_the_end(bench)?;
     let light = Load {
         name: "light sandboxes",
         size: LIGHT_SANDBOXES * bench.percent / 100,
@@ -69,6 +74,13 @@ pub fn measure(bench: &Bench) -> Result<()> {
     output::at_most("peak resident memory, light sandboxes", light_peak / MB, 60.0, " MB");
     output::at_most("`show --sandbox NAME` of the containers", shown.seconds, 3.0, " s");
     output::at_most("its peak resident memory", shown.peak_bytes / MB, 100.0, " MB");
+    output::at_most("End, in a replay of the fewer containers", jump_seconds, 0.2, " s");
+    output::at_most(
+        "its peak resident memory ÷ that of `show`",
+        replay_peak / whole.peak_bytes,
+        2.0,
+        "×",
+    );
     Ok(())
 }
 

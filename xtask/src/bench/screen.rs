@@ -1,12 +1,15 @@
 //! What `top` costs in a real terminal, while it watches a million calls a second.
 
-use std::{fs, time::Instant};
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
     Bench,
-    load::Load,
+    load::{Load, Process},
     output::{self, Accuracy},
     tool::{self, GETPPID, RECORDING},
     usage,
@@ -59,6 +62,31 @@ pub fn measure(bench: &Bench) -> Result<()> {
     output::at_most("share of a core", share, 3.0, "%");
     output::at_most("the worst frame", worst, 5.0, " ms");
     Ok(())
+}
+
+/// Replays the recording and presses End. Returns the worst frame in seconds, and the peak memory.
+pub fn jump_to_the_end(bench: &Bench) -> Result<(f64, f64)> {
+    const ALTERNATE_SCREEN: &str = "\x1b[?1049h";
+    const END_KEY: &str = "\x1b[F";
+    let top = format!(
+        r#"stty cols 120 rows 40; echo $$ >top.pid; exec "$OBSERVATORY" top -v {RECORDING} 2>{LOG}"#
+    );
+    let mut script = bench.command("script", &["--quiet", "--return", "-c", &top, "/dev/null"]);
+    script.env("OBSERVATORY", &bench.observatory);
+    script.env("SHELL", "/bin/sh").env("TERM", "xterm-256color");
+    let mut terminal = Process::start(bench, "replay", &mut script)?;
+    terminal.wait_for(ALTERNATE_SCREEN)?;
+    terminal.press(END_KEY)?;
+    // Far longer than the target, so that the frame has been drawn.
+    thread::sleep(Duration::from_secs(5));
+    let peak =
+        usage::peak_resident_bytes(fs::read_to_string(bench.path("top.pid"))?.trim().parse()?)?;
+    terminal.press("q")?;
+    terminal.finish()?;
+    let log = fs::read_to_string(bench.path(LOG))?;
+    let worst =
+        frame_millis(&log, "worst ").with_context(|| format!("no frame times in:\n{log}"))?;
+    Ok((worst / 1e3, peak))
 }
 
 /// Reads `LABEL 123 us`.
