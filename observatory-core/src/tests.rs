@@ -3,8 +3,8 @@
 use std::path::Path;
 
 /// They talk to the kernel, take numbers from the host, or belong to a view.
-const FORBIDDEN: [&str; 6] =
-    ["aya", "clap", "nix", "observatory-build", "observatory-capture", "ratatui"];
+const FORBIDDEN: [&str; 7] =
+    ["aya", "clap", "libc", "nix", "observatory-build", "observatory-capture", "ratatui"];
 
 fn manifest() -> toml::Table {
     include_str!("../Cargo.toml").parse().unwrap()

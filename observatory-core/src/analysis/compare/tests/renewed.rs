@@ -27,8 +27,8 @@ fn filtered(offset: u32, value: u32, allows_it: bool) -> Sketch {
     let program = vec![
         op(0x20, 0, 0, offset),
         op(0x15, (!allows_it).into(), allows_it.into(), value),
-        op(0x06, 0, 0, libc::SECCOMP_RET_ALLOW),
-        op(0x06, 0, 0, libc::SECCOMP_RET_ERRNO | 1),
+        op(0x06, 0, 0, linux_raw_sys::ptrace::SECCOMP_RET_ALLOW),
+        op(0x06, 0, 0, linux_raw_sys::ptrace::SECCOMP_RET_ERRNO | 1),
     ];
     let mut sketch = Sketch::new().confined(Some(&[]), 0);
     for record in &mut sketch.0 {
