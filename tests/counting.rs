@@ -1,8 +1,11 @@
 //! Counts against the real kernel. Every expected answer comes from what a subject is known to do.
 
+mod attach;
 mod calls;
 mod details;
 pub mod expect;
+mod legacy;
+mod preemption;
 pub mod raw;
 mod refusals;
 mod skips;
@@ -29,6 +32,13 @@ pub const SUBJECTS: &[Subject] = &[
     ("killed-at-once", refusals::be_killed_at_once),
     ("killed", refusals::be_killed_in_each_way),
     ("supervised", skips::be_supervised),
+    ("relay", attach::relay),
+    ("spin", attach::spin),
+    ("join", attach::join),
+    ("vsyscall", legacy::call_the_page),
+    ("ioctl-32", legacy::make_a_32_bit_ioctl),
+    ("sleeper-and-loop", preemption::sleep_beside_a_loop),
+    ("name-another", preemption::name_another_thread),
     ("emulated", skips::be_emulated),
     ("stress", stress::be_the_first_process),
     ("stress-churn", stress::go_on_churning),
@@ -38,6 +48,9 @@ pub const SUBJECTS: &[Subject] = &[
 pub fn tests() -> Vec<Trial> {
     [
         calls::tests(),
+        attach::tests(),
+        legacy::tests(),
+        preemption::tests(),
         details::tests(),
         tasks::tests(),
         refusals::tests(),

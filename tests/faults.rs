@@ -3,6 +3,7 @@
 
 mod floods;
 mod leftovers;
+mod waits;
 
 use std::fs;
 
@@ -30,7 +31,7 @@ pub fn tests() -> Vec<Trial> {
         two_recorders_side_by_side_see_only_their_own,
         two_recorders_of_one_command_agree,
     ];
-    own.into_iter().chain(floods::tests()).collect()
+    own.into_iter().chain(floods::tests()).chain(waits::tests()).collect()
 }
 
 fn a_killed_recorder_leaves_its_file_its_command_and_nothing_else() {

@@ -16,6 +16,7 @@ mod faults;
 mod files;
 mod kfuncs;
 mod leaks;
+mod lives;
 mod primitives;
 mod record;
 mod released;
@@ -40,8 +41,8 @@ macro_rules! areas {
 
 fn main() -> ExitCode {
     areas![
-        counting, record, doctor, rules, faults, files, surfaces, kfuncs, targets, trace, run,
-        primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks, released,
-        verdicts
+        counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
+        run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
+        released, verdicts
     ]
 }

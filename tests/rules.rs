@@ -59,7 +59,7 @@ fn phases_of(run: &Run, role: &str) -> Vec<Phase> {
 }
 
 /// Makes the folder a bundle that runs a subject, and returns a shell's words to run it.
-fn runc_bundle(scratch: &Scratch, name: &str, args: &[&str]) -> String {
+pub fn runc_bundle(scratch: &Scratch, name: &str, args: &[&str]) -> String {
     Output::of(scratch.program("runc").arg("spec")).exits(0);
     let mut spec: serde_json::Value =
         serde_json::from_slice(&fs::read(scratch.path("config.json")).unwrap()).unwrap();

@@ -233,10 +233,12 @@ fn a_flood_of_paths_loses_names_but_no_open() {
         .exits(0);
     let run = scratch.open("out.obs");
     assert_eq!(total(&run, Surface::Path, "/proc/version", any), 1);
-    assert_eq!(total(&run, Surface::Path, "(other)", any), 2);
+    // The limit is for one tick, and one may end between two of the opens.
+    let named: u64 = files.iter().map(|file| total(&run, Surface::Path, file, any)).sum();
+    assert_eq!(total(&run, Surface::Path, "(other)", any), 3 - named);
     let gaps: Vec<_> =
         run.gaps().map(|gap| (gap.kind.to_string(), gap.surface, gap.count)).collect();
-    assert_eq!(gaps, [("lost_detail".to_owned(), Some(Surface::Path), Some(2))]);
+    assert_eq!(gaps, [("lost_detail".to_owned(), Some(Surface::Path), Some(3 - named))]);
 }
 
 /// Runs a guest that writes to a port `ROUNDS` times and halts.

@@ -119,7 +119,7 @@ fn leaving_does_not_disturb_the_target() {
     assert!(target.try_wait().unwrap().is_none() && target.wait().unwrap().success());
 }
 
-fn cgroup_root() -> PathBuf {
+pub fn cgroup_root() -> PathBuf {
     let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
     roots.into_iter().find(|root| root.join("cgroup.controllers").exists()).unwrap()
 }

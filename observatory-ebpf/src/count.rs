@@ -1,64 +1,60 @@
 //! Counts events in the kernel, exactly.
 //!
 //! There are two generations of tables. The host switches to the other, waits until no program can
-//! still be in the old one, then reads and empties it. So tables hold only one tick's keys.
+//! still be in the old one, then reads and empties it. So tables hold only one tick's keys. A program
+//! that is preempted is waited for too, since it stays inside its RCU read section.
 //!
-//! A key goes to the first of three places with room: its CPU's own table, a shared hash map, or,
-//! without its detail, a map that a flood of details cannot fill.
+//! A key goes to the first of three tables with room: its CPU's own, one that all CPUs share, or,
+//! without its detail, one that a flood of details cannot fill. All are arrays that the host maps
+//! into its memory, because a map lookup from user space would make the kernel skip our programs.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use aya_ebpf::{
-    bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
-    helpers::generated::bpf_get_smp_processor_id,
-    macros::map,
-    maps::{Array, HashMap},
+    bindings::BPF_F_MMAPABLE, helpers::generated::bpf_get_smp_processor_id, macros::map,
+    maps::Array,
 };
-use observatory_common::kernel::{Event, Key, Loss, Shared, Slot};
+use observatory_common::kernel::{Context, Event, Key, Loss, Shared, Slot};
 
-use crate::shared::lose;
+use crate::shared::{self, Step, config, lose, repeat, unknown_zero};
 
-type Counts = HashMap<Key, u64>;
+/// How many places in a shared table a key may try. One sandbox can fill only half of the table, so
+/// beside a flood another's key finds none free once in four billion times.
+const TRIES: u32 = 32;
 
-// The loader sets every size.
+// The loader sets both sizes.
 #[map]
 static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// For each generation: the table with details, and then the one without.
 #[map]
-static SPILL_0: Counts = Counts::with_max_entries(1, 0);
-#[map]
-static SPILL_1: Counts = Counts::with_max_entries(1, 0);
-#[map]
-static COARSE_0: Counts = Counts::with_max_entries(1, 0);
-#[map]
-static COARSE_1: Counts = Counts::with_max_entries(1, 0);
+static SPILL: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// Counts an event with no lock and no atomic instruction.
 ///
-/// That is exact because a program never nests on a CPU, as long as only one program counts each
-/// [`Event`] here. Any other must use [`shared_count`].
+/// That is exact as long as only one program counts each [`Event`] here; any other must use
+/// [`shared_count`]. A program stays on its CPU even when it is preempted, and until it has returned
+/// the kernel does not start it there again.
 #[inline(always)]
 pub fn count(shared: &Shared, key: &Key) {
     let generation = shared.generation.load(Relaxed);
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    let mixed = (key.context.0.rotate_left(13) ^ key.event.0 ^ key.detail << 7)
-        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let index =
-        (cpu * 2 + (generation & 1)) * Slot::PER_TABLE + (mixed >> (64 - Slot::INDEX_BITS)) as u32;
-    match slot(index) {
+    let index = (cpu * 2 + (generation & 1)) * Slot::PER_TABLE
+        + (key.hash() >> (64 - Slot::INDEX_BITS)) as u32;
+    match own_slot(index) {
         Some(slot) if generation != Shared::STOPPED && holds(slot, key) => slot.count += 1,
-        _ => count_elsewhere(shared, key, index, generation),
+        _ => _ = count_elsewhere(key.context.0, key.event.0, key.detail, index, generation),
     }
 }
 
-/// Counts an event from any program.
+/// Counts an event from any program. Returns whether it is the first of its key in this tick.
 #[inline(always)]
-pub fn shared_count(shared: &Shared, key: &Key) {
-    spill(shared, key, shared.generation.load(Relaxed));
+pub fn shared_count(shared: &Shared, key: &Key) -> bool {
+    spill(key.context.0, key.event.0, key.detail, shared.generation.load(Relaxed)) == NEW
 }
 
 #[inline(always)]
-fn slot(index: u32) -> Option<&'static mut Slot> {
+fn own_slot(index: u32) -> Option<&'static mut Slot> {
     // SAFETY: only this CPU uses the slot in this generation, and see `count`.
     SLOTS.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
 }
@@ -68,54 +64,124 @@ fn holds(slot: &Slot, key: &Key) -> bool {
     slot.key.event == key.event && slot.key.context == key.context && slot.key.detail == key.detail
 }
 
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn count_elsewhere(shared: &Shared, key: &Key, index: u32, generation: u32) {
-    if generation == Shared::STOPPED || !(count_at(index, key) || count_at(index ^ 1, key)) {
-        spill(shared, key, generation);
+extern "C" fn count_elsewhere(
+    context: u64,
+    event: u64,
+    detail: u64,
+    index: u32,
+    generation: u32,
+) -> u32 {
+    let key = Key { context: Context(context), event: Event(event), detail };
+    if generation == Shared::STOPPED || count_at(index, &key) || count_at(index ^ 1, &key) {
+        return KNOWN;
     }
+    spill(context, event, detail, generation)
 }
 
 /// Counts in a slot that is free or already the key's.
 #[inline(always)]
 fn count_at(index: u32, key: &Key) -> bool {
-    let Some(slot) = slot(index) else { return false };
-    if slot.key.event == Event::NONE {
-        // Another program may have interrupted us to take the same slot.
-        // SAFETY: the word is aligned, and lives as long as the map.
-        let event = unsafe { AtomicU64::from_ptr(&raw mut slot.key.event.0) };
-        if event.compare_exchange(Event::NONE.0, key.event.0, Relaxed, Relaxed).is_err() {
-            return false;
-        }
-        (slot.key.context, slot.key.detail) = (key.context, key.detail);
-    } else if !holds(slot, key) {
-        return false;
+    let Some(slot) = own_slot(index) else { return false };
+    let is_ours = claim(slot, key) || holds(slot, key);
+    if is_ours {
+        slot.count += 1;
     }
-    slot.count += 1;
-    true
+    is_ours
 }
 
-#[inline(never)]
-fn spill(shared: &Shared, key: &Key, generation: u32) {
-    let counted = match generation {
-        0 => add(&SPILL_0, key) || add(&COARSE_0, &key.coarse()),
-        1 => add(&SPILL_1, key) || add(&COARSE_1, &key.coarse()),
-        _ => true,
-    };
-    if !counted {
-        lose(shared, Loss::Count);
+/// Takes a slot if it is free. Another program may be trying the same.
+///
+/// The context goes in last, and is never 0, so a half-written key matches no other. Whoever meets
+/// one moves on, and the host adds up the slots of a key.
+#[inline(always)]
+fn claim(slot: &mut Slot, key: &Key) -> bool {
+    let is_ours = slot.key.event == Event::NONE
+        && atomic(&mut slot.key.event.0).compare_exchange(0, key.event.0, Relaxed, Relaxed).is_ok();
+    if is_ours {
+        atomic(&mut slot.key.detail).store(key.detail, Relaxed);
+        atomic(&mut slot.key.context.0).store(key.context.0, Relaxed);
     }
+    is_ours
 }
 
 #[inline(always)]
-fn add(counts: &Counts, key: &Key) -> bool {
-    let increment = || {
-        // SAFETY: a map value is aligned, and is not deleted in this generation.
-        counts
-            .get_ptr_mut(key)
-            .map(|count| unsafe { AtomicU64::from_ptr(count) }.fetch_add(1, Relaxed))
+fn atomic(word: &mut u64) -> &AtomicU64 {
+    // SAFETY: the word is aligned, and lives as long as the borrow.
+    unsafe { AtomicU64::from_ptr(word) }
+}
+
+const UNCOUNTED: u32 = 0;
+const KNOWN: u32 = 1;
+const NEW: u32 = 2;
+
+/// Counts a key in the shared tables.
+///
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn spill(context: u64, event: u64, detail: u64, generation: u32) -> u32 {
+    let Some(shared) = shared::always().filter(|_| generation != Shared::STOPPED) else {
+        return UNCOUNTED;
     };
-    // If the insert fails, another CPU may just have made the same one.
-    increment().is_some()
-        || counts.insert(key, 1, BPF_NOEXIST.into()).is_ok()
-        || increment().is_some()
+    let key = Key { context: Context(context), event: Event(event), detail };
+    let (sandbox, generation) = (key.context.sandbox(), generation & 1);
+    let used = &shared.sandbox(sandbox).spilled_keys[generation as usize];
+    let mut search = Search {
+        key,
+        first: generation * (config!(spill) + config!(coarse)),
+        length: config!(spill),
+        may_claim: (used.load(Relaxed) < config!(spill).div_ceil(2)).into(),
+        result: unknown_zero(shared),
+    };
+    repeat(TRIES, &mut search);
+    if search.result == NEW {
+        used.fetch_add(1, Relaxed);
+    } else if search.result == UNCOUNTED {
+        search.key = search.key.coarse();
+        search.first += config!(spill);
+        (search.length, search.may_claim) = (config!(coarse), 1);
+        search.result = unknown_zero(shared);
+        repeat(TRIES, &mut search);
+        if search.result == UNCOUNTED {
+            lose(shared, sandbox, Loss::Count);
+        }
+    }
+    search.result
+}
+
+/// Looks through one shared table for a key's slot, and counts there.
+struct Search {
+    key: Key,
+    first: u32,
+    length: u32,
+    may_claim: u32,
+    result: u32,
+}
+
+impl Step for Search {
+    #[inline(always)]
+    fn step(&mut self, attempt: u32) -> bool {
+        let hash = self.key.hash();
+        let mixed = (hash ^ hash >> 32)
+            .wrapping_add(u64::from(attempt).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+            .wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 29).wrapping_mul(0x94d0_49bb_1331_11eb);
+        let index = self.first + (((mixed >> 32) * u64::from(self.length)) >> 32) as u32;
+        // SAFETY: other CPUs change the slot only as `claim` and the line below do.
+        let Some(slot) = SPILL.get_ptr_mut(index).map(|slot| unsafe { &mut *slot }) else {
+            return false;
+        };
+        if self.may_claim != 0 && claim(slot, &self.key) {
+            self.result = NEW;
+        } else if holds(slot, &self.key) {
+            self.result = KNOWN;
+        } else {
+            return slot.key.event != Event::NONE;
+        }
+        atomic(&mut slot.count).fetch_add(1, Relaxed);
+        false
+    }
 }

@@ -54,12 +54,13 @@ fn changed(shared: &Shared, task: Task, member: &mut Member) {
         return;
     }
     let stack = shared.last_stack.fetch_add(1, Relaxed).wrapping_add(1).max(1);
+    let (sandbox, start) = (member.identity.sandbox, unknown_zero(shared));
     repeat(
         MAX_STACK_INSTRUCTIONS,
-        &mut Walk { shared, filter: Filter(filter), stack, start: unknown_zero(shared) },
+        &mut Walk { shared, filter: Filter(filter), stack, start, sandbox },
     );
     (member.stack, member.filter, member.unnamed) = (stack, filter, 0);
-    roles::apply(shared, task, member, Trigger::FILTER, &Name::default());
+    roles::apply(shared, task, member, Trigger::FILTER, &Name::of_length(Filter(filter).code().1));
     report::change(shared, task, member, Change::FILTER);
 }
 
@@ -68,6 +69,7 @@ struct Walk<'a> {
     filter: Filter,
     stack: u32,
     start: u32,
+    sandbox: u16,
 }
 
 impl Step for Walk<'_> {
@@ -75,7 +77,7 @@ impl Step for Walk<'_> {
     #[inline(always)]
     fn step(&mut self, _: u32) -> bool {
         let (code, total) = self.filter.code();
-        let (stack, start) = (self.stack, self.start);
+        let (stack, start, sandbox) = (self.stack, self.start, self.sandbox);
         let length =
             u64::from(total).wrapping_sub(start.into()).min(FilterReport::INSTRUCTIONS as u64);
         self.start += length as u32;
@@ -84,11 +86,12 @@ impl Step for Walk<'_> {
         }
         let is_last = self.filter.0 == Address::NULL;
         let mut whole = false;
-        report::send(self.shared, false, |report: &mut FilterReport| {
+        report::send(self.shared, sandbox, false, |report: &mut FilterReport| {
             let bytes = &mut report.code.as_flattened_mut()[..length as usize * 8];
             // A kernel without checkpoint and restore does not keep a filter's source.
             whole = total != 0 && code.plus(u64::from(start) * 8).copy_to(bytes);
-            (report.kind, report.stack, report.start) = (ReportKind::FILTER, stack, start);
+            (report.kind, report.stack) = (ReportKind::FILTER, stack);
+            (report.start, report.sandbox) = (start as u16, sandbox);
             (report.length, report.is_last) = (length as u16, (is_last && whole).into());
         });
         whole && !is_last

@@ -1,33 +1,53 @@
-//! Gives each distinct string a small number, so that it fits in a key.
+//! Gives each distinct string a number, so that it fits in a key.
+//!
+//! The host reads a string from a table that it has mapped. That table is a ring, so old strings
+//! make room for new ones, and one that comes back gets a new id.
 
-use core::{
-    num::NonZeroU64,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+use core::{num::NonZeroU64, sync::atomic::Ordering::Relaxed};
+
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_F_MMAPABLE},
+    macros::map,
+    maps::{Array, HashMap},
 };
+use observatory_common::kernel::{Interned, Shared, StringEntry, surface::StringLimit};
 
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
-use observatory_common::kernel::{Interned, Shared};
+use crate::shared::config;
 
-/// The loader sets the size.
+// The loader sets both sizes.
 #[map]
-static STRINGS: HashMap<Interned, u32> = HashMap::with_max_entries(1, 0);
+static STRING_IDS: HashMap<Interned, u64> = HashMap::with_max_entries(1, 0);
+#[map]
+static STRINGS: Array<StringEntry> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// The key's number, from 1 to `limit`, or `None` if there is no room for it.
 #[inline(always)]
-pub fn intern<K>(numbers: &HashMap<K, u32>, last: &AtomicU32, limit: u32, key: &K) -> Option<u32> {
-    // SAFETY: entries are never changed or deleted.
-    let known = || unsafe { numbers.get(key) }.copied();
-    known().or_else(|| {
-        if last.load(Relaxed) < limit {
-            // If this fails, another CPU may just have added the same key.
-            let _ = numbers.insert(key, last.fetch_add(1, Relaxed) + 1, BPF_NOEXIST.into());
-        }
-        known()
-    })
+fn id_of(text: &Interned) -> Option<u64> {
+    // SAFETY: the value is copied at once, and the map's memory is never freed.
+    unsafe { STRING_IDS.get(text) }.copied()
 }
 
-/// The string's id, or `None` if there is no room for it.
+/// The string's id, or `None` if the sandbox in this slot has brought too many in this tick.
 #[inline(always)]
-pub fn string(shared: &Shared, string: &Interned) -> Option<NonZeroU64> {
-    NonZeroU64::new(intern(&STRINGS, &shared.last_string, u32::MAX / 2, string)?.into())
+pub fn string(shared: &Shared, sandbox: u16, text: &Interned) -> Option<NonZeroU64> {
+    let (limit, last) = (StringLimit(config!(strings)), shared.last_string.load(Relaxed));
+    if let Some(id) = id_of(text).filter(|id| id + u64::from(limit.fresh()) > last) {
+        return NonZeroU64::new(id);
+    }
+    if last >= shared.last_string_allowed.load(Relaxed)
+        || shared.sandbox(sandbox).new_strings.fetch_add(1, Relaxed) >= limit.0
+    {
+        return None;
+    }
+    let id = shared.last_string.fetch_add(1, Relaxed) + 1;
+    let entry = STRINGS.get_ptr_mut(id.checked_rem(limit.entries().into())? as u32)?;
+    // SAFETY: only whoever took this id writes the entry, until the ring has gone round.
+    let entry = unsafe { &mut *entry };
+    if id_of(&entry.text) == Some(entry.id) {
+        let _ = STRING_IDS.remove(&entry.text);
+    }
+    entry.id = id;
+    entry.text = *text;
+    // If this fails, the string only gets another id next time.
+    let _ = STRING_IDS.insert(text, id, BPF_ANY.into());
+    NonZeroU64::new(id)
 }

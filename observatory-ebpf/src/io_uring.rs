@@ -4,24 +4,38 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{Event, Field, SurfaceCode};
 
-use crate::{kernel::Address, surface::observe};
+use crate::{classic::classic_tracepoint, kernel::Address, surface::observe};
 
 #[inline(always)]
-fn request(opcode: impl FnOnce() -> u8, result: i32) -> i32 {
+fn request(opcode: Address, result: i32) {
     observe(SurfaceCode::IO_URING, || {
-        Event::new(SurfaceCode::IO_URING, opcode().into()).returned(result.into())
+        Event::new(SurfaceCode::IO_URING, opcode.read::<u8>().into()).returned(result.into())
     });
-    0
 }
 
 #[btf_tracepoint]
 pub fn io_uring_submit(context: BtfTracePointContext) -> i32 {
-    request(|| Address(context.arg(0)).get(Field::RequestOpcode), 0)
+    request(Address(context.arg(0)).field(Field::RequestOpcode), 0);
+    0
+}
+
+classic_tracepoint! {
+    fn classic_io_uring_submit(record) {
+        request(record.fields().field(Field::SubmittedOpcode), 0);
+    }
 }
 
 /// The kernel would not take the request, so it never reaches the tracepoint above.
 #[btf_tracepoint]
 pub fn io_uring_req_failed(context: BtfTracePointContext) -> i32 {
     // The request's own opcode is zeroed if it is unknown; the entry starts with the real one.
-    request(|| Address(context.arg(0)).read(), context.arg(2))
+    request(Address(context.arg(0)), context.arg(2));
+    0
+}
+
+classic_tracepoint! {
+    fn classic_io_uring_req_failed(record) {
+        let fields = record.fields();
+        request(fields.field(Field::FailedOpcode), fields.get(Field::FailedError));
+    }
 }

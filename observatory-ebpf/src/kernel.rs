@@ -35,6 +35,7 @@ pub trait Plain: Copy {}
 impl Plain for u8 {}
 impl Plain for u16 {}
 impl Plain for u32 {}
+impl Plain for i32 {}
 impl Plain for u64 {}
 impl Plain for Address {}
 
@@ -66,8 +67,13 @@ impl Address {
     }
 
     #[inline(always)]
+    pub fn field(self, field: Field) -> Self {
+        self.plus(offset(field))
+    }
+
+    #[inline(always)]
     pub fn get<T: Plain>(self, field: Field) -> T {
-        self.plus(offset(field)).read()
+        self.field(field).read()
     }
 
     #[inline(always)]
@@ -159,6 +165,9 @@ impl Typed {
 }
 
 /// A `struct task_struct`.
+///
+/// One that was reached by reading memory has no type that the verifier knows. It then refuses the
+/// methods that use [`Typed::load`], and a lookup in task storage.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Task(Typed);
@@ -181,14 +190,50 @@ impl Task {
     }
 
     #[inline(always)]
-    fn address(self) -> Address {
+    pub fn address(self) -> Address {
         Address(self.0.0 as u64)
+    }
+
+    #[inline(always)]
+    pub fn at(address: Address) -> Self {
+        Self::new(address.0 as *const u8)
+    }
+
+    /// The same task as a plain number to the verifier, for a loop that goes on to other tasks.
+    #[inline(always)]
+    pub fn untyped(self) -> Self {
+        let address = self.address();
+        Self::at(Address(&raw const address as u64).read())
+    }
+
+    /// The thread that made its process, or that has inherited it.
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self::at(self.address().follow(Field::TaskLeader).follow(Field::TaskParent))
+    }
+
+    /// The thread id in the initial namespace.
+    #[inline(always)]
+    pub fn host_tid(self) -> u32 {
+        self.address().get(Field::TaskHostId)
+    }
+
+    /// The head of the list of its process's threads.
+    #[inline(always)]
+    pub fn thread_list(self) -> Address {
+        self.address().follow(Field::TaskSignal).field(Field::SignalThreads)
+    }
+
+    /// The thread that an entry of [`thread_list`](Self::thread_list) is part of.
+    #[inline(always)]
+    pub fn in_thread_list(entry: Address) -> Self {
+        Self::at(entry.plus(offset(Field::TaskThreadNode).wrapping_neg()))
     }
 
     /// The process id in the initial namespace.
     #[inline(always)]
     pub fn host_pid(self) -> u32 {
-        self.0.load(Field::TaskTgid)
+        self.address().get(Field::TaskTgid)
     }
 
     #[inline(always)]
@@ -214,7 +259,7 @@ impl Task {
 
     #[inline(always)]
     pub fn name(self) -> Name {
-        self.address().plus(offset(Field::TaskName)).name()
+        self.address().field(Field::TaskName).name()
     }
 
     /// Its newest seccomp filter.
@@ -280,7 +325,7 @@ impl Task {
     #[inline(always)]
     pub fn registers(self) -> Registers {
         // SAFETY: the verifier knows that this points to a task.
-        Registers::new(unsafe { helpers::bpf_task_pt_regs(self.as_ptr().cast()) } as *const u8)
+        Registers(Typed(unsafe { helpers::bpf_task_pt_regs(self.as_ptr().cast()) } as *const u8))
     }
 
     /// The `struct file` behind one of its descriptors.
@@ -351,11 +396,6 @@ pub struct Registers(Typed);
 
 impl Registers {
     #[inline(always)]
-    pub fn new(pointer: *const u8) -> Self {
-        Self(Typed(pointer))
-    }
-
-    #[inline(always)]
     pub fn number(self) -> u32 {
         self.0.load::<u64>(Field::RegsNumber) as u32
     }
@@ -383,5 +423,33 @@ impl Registers {
         into[3] = self.arg::<3>(abi);
         into[4] = self.arg::<4>(abi);
         into[5] = self.arg::<5>(abi);
+    }
+}
+
+/// The kernel's `struct bpf_iter__task`.
+#[repr(C)]
+pub struct TaskIteration {
+    /// Starts with the file that the host reads.
+    meta: &'static *mut c_void,
+    task: *const u8,
+}
+
+impl TaskIteration {
+    #[inline(always)]
+    pub fn write<T>(&self, value: &T) {
+        // SAFETY: the helper reads `value`, and writes only to the iterator's own file.
+        unsafe {
+            helpers::bpf_seq_write(
+                self.meta.cast(),
+                (&raw const *value).cast(),
+                size_of::<T>() as u32,
+            )
+        };
+    }
+
+    /// `None` on the call that follows the last task.
+    #[inline(always)]
+    pub fn task(&self) -> Option<Task> {
+        (!self.task.is_null()).then(|| Task::new(self.task))
     }
 }

@@ -1,25 +1,20 @@
 //! The `kvm_exit` surface. It is a classic tracepoint, since the raw arguments lack the reason.
 
-use aya_ebpf::{EbpfContext, macros::tracepoint, programs::TracePointContext};
 use observatory_common::kernel::{
     Event, SurfaceCode,
     surface::{KVM_EXIT_ISA_OFFSET, KVM_EXIT_REASON_OFFSET, KVM_ISA_SHIFT},
 };
 
-use crate::{kernel::Address, surface::observe};
+use crate::{classic::classic_tracepoint, surface::observe};
 
-/// Anything else would hide the event from others who trace it.
-const PASS_ON: u32 = 1;
-
-#[tracepoint]
-pub fn kvm_exit(context: TracePointContext) -> u32 {
-    let record = Address(context.as_ptr() as u64);
-    observe(SurfaceCode::KVM_EXIT, || {
-        // Intel keeps flags in the upper half of the reason.
-        let reason: u16 = record.plus(KVM_EXIT_REASON_OFFSET).read();
-        let isa: u8 = record.plus(KVM_EXIT_ISA_OFFSET).read();
-        Event::new(SurfaceCode::KVM_EXIT, u32::from(isa) << KVM_ISA_SHIFT | u32::from(reason))
-            .returned(0)
-    });
-    PASS_ON
+classic_tracepoint! {
+    fn classic_kvm_exit(record) {
+        observe(SurfaceCode::KVM_EXIT, || {
+            // Intel keeps flags in the upper half of the reason.
+            let reason: u16 = record.fields().plus(KVM_EXIT_REASON_OFFSET).read();
+            let isa: u8 = record.fields().plus(KVM_EXIT_ISA_OFFSET).read();
+            let number = u32::from(isa) << KVM_ISA_SHIFT | u32::from(reason);
+            Event::new(SurfaceCode::KVM_EXIT, number).returned(0)
+        });
+    }
 }

@@ -1,6 +1,6 @@
 //! The kernel programs. They only observe, and they know no runtime's name.
 //!
-//! A task is followed if it has a [`member::Member`] in task storage. Its events are counted in
+//! A task is followed if it has a [`member::Member`]. Its events are counted in
 //! the kernel ([`count`]); only rare things go through the ring buffer ([`report`]).
 #![no_std]
 #![cfg(feature = "program")]
@@ -8,13 +8,16 @@
 #![allow(clippy::cast_possible_truncation)]
 
 mod adopt;
+mod call;
 mod capability;
+mod classic;
 mod count;
 mod filter;
 mod floor;
 mod intern;
 mod io_uring;
 mod kernel;
+mod kprobe;
 mod kvm_exit;
 mod lifecycle;
 mod lsm;
@@ -29,6 +32,7 @@ mod surface;
 mod syscall;
 mod trace;
 mod verdict;
+mod vsyscall;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]

@@ -4,43 +4,70 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{
-    Change, Event, Name, OutcomeCode, PhaseCode, Shared, TaskReport, Trigger,
+    Change, Event, Field, Name, OutcomeCode, PhaseCode, Shared, TaskReport, Trigger,
 };
 
 use crate::{
     adopt,
+    call::is_exec,
+    classic::classic_tracepoint,
     count::shared_count,
     filter,
     kernel::{Address, Task},
-    member::Member,
+    member::{FirstExit, Member},
     refusal, report, roles,
-    shared::{self, config},
-    syscall::is_exec,
+    shared::{self, Step, config, repeat},
     trace,
 };
 
-const CLONE_THREAD: u64 = 0x1_0000;
+/// The most threads that a process can have.
+const MAX_THREADS: u32 = 1 << 22;
 
 /// Unlike the fork tracepoint, this one also sees the workers of io_uring and vhost.
 #[btf_tracepoint]
 pub fn task_newtask(context: BtfTracePointContext) -> i32 {
-    born(Task::new(context.arg(0)), context.arg(1));
+    cloned(context.arg(1));
+    born(Task::new(context.arg(0)));
     0
 }
 
+classic_tracepoint! {
+    /// It does not get the new task, so it is attached together with [`sched_wakeup_new`].
+    fn classic_task_newtask(record) {
+        cloned(record.fields().get(Field::CloneFlags));
+    }
+}
+
+/// The creator wakes every new task with interrupts off, so this program is never preempted.
+#[btf_tracepoint]
+pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
+    born(Task::new(context.arg(0)));
+    0
+}
+
+/// `clone3` has its flags in memory, where they could have changed since we read them.
 #[inline(always)]
-fn born(task: Task, flags: u64) -> Option<()> {
-    let shared = shared::running()?;
-    let Some(creator) = Member::of(Task::current()) else { return spawned(shared, task) };
-    let call = &mut creator.call;
+fn cloned(flags: u64) -> Option<()> {
+    let (call, shared) = (&mut Member::of(Task::current())?.call, shared::running()?);
     let spec = &shared.details[Shared::detail_index(call.event.abi(), call.event.number())];
     if spec.indirect != 0 {
         *call = call.with_detail(Some(spec.pack([flags, 0, 0])));
     }
-    let member = Member::enrol(shared, task, creator.identity)?;
+    Some(())
+}
+
+#[inline(always)]
+fn born(task: Task) -> Option<()> {
+    let (shared, current) = (shared::running()?, Task::current());
+    let Some(creator) = Member::of(current) else {
+        adopt::born_while_attaching(shared, task);
+        return spawned(shared, task);
+    };
+    let member = Member::enrol(shared, task, creator.identity, FirstExit::OF_CLONE)?;
     (member.creator, member.held, member.unnamed) = (creator.serial, creator.held, 1);
-    (member.filter, member.stack) = (creator.filter, creator.stack);
-    if flags & CLONE_THREAD == 0 {
+    (member.filter, member.stack, member.guessed) =
+        (creator.filter, creator.stack, creator.guessed);
+    if task.host_pid() != current.host_pid() {
         roles::apply(shared, task, member, Trigger::FORK, &Name::default());
     }
     report::change(shared, task, member, Change::BORN);
@@ -54,20 +81,26 @@ fn spawned(shared: &Shared, task: Task) -> Option<()> {
     if spawner == 0 || spawner != Task::current().tid() {
         return None;
     }
-    let member = Member::enrol(shared, task, shared.spawned)?;
+    let member = Member::enrol(shared, task, shared.spawned.load(), FirstExit::OF_CLONE)?;
     (member.held, member.first_exec) = (1, 1);
     report::change(shared, task, member, Change::BORN);
     Some(())
 }
 
 #[btf_tracepoint]
-pub fn sched_process_exec(context: BtfTracePointContext) -> i32 {
-    executed(&context);
+pub fn sched_process_exec(_: BtfTracePointContext) -> i32 {
+    executed();
     0
 }
 
+classic_tracepoint! {
+    fn classic_sched_process_exec(_) {
+        executed();
+    }
+}
+
 #[inline(always)]
-fn executed(context: &BtfTracePointContext) -> Option<()> {
+fn executed() -> Option<()> {
     let task = Task::current();
     let shared = shared::running()?;
     let member = Member::of(task).or_else(|| adopt::ran_awaited(shared, task))?;
@@ -75,12 +108,12 @@ fn executed(context: &BtfTracePointContext) -> Option<()> {
     let ruled = core::mem::take(&mut member.first_exec) != 0
         || roles::apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
         || roles::apply(shared, task, member, Trigger::EXEC, &name);
-    if !ruled && member.identity.role.is_program() {
-        member.identity.role = roles::of_program(shared, &name);
+    if !ruled {
+        roles::name_if_plain(shared, member, &name);
     }
     if config!(verbose) != 0 {
         let (serial, role) = (member.serial, member.identity.role.0);
-        aya_log_ebpf::debug!(context, target: "observatory", "exec: task {} has role {}", serial, role);
+        aya_log_ebpf::debug!(&(), target: "observatory", "exec: task {} has role {}", serial, role);
     }
     report::exec(shared, task, member);
     Some(())
@@ -92,10 +125,54 @@ pub fn task_rename(context: BtfTracePointContext) -> i32 {
     0
 }
 
+classic_tracepoint! {
+    /// It needs members to be in the hash map.
+    fn classic_task_rename(record) {
+        if let Some(task) = own_thread(record.fields().get(Field::RenamedTask)) {
+            renamed(task, record.fields().field(Field::NewName));
+        }
+    }
+}
+
+/// The thread of the current process that has this id, if the process is followed. No task can
+/// rename a thread of another process.
+#[inline(always)]
+fn own_thread(host_tid: u32) -> Option<Task> {
+    let current = Task::current();
+    Member::of(current)?;
+    let head = current.thread_list();
+    let mut search = ThreadSearch { head, entry: head, task: current.untyped(), host_tid };
+    repeat(MAX_THREADS, &mut search);
+    (search.task.host_tid() == host_tid).then_some(search.task)
+}
+
+struct ThreadSearch {
+    head: Address,
+    entry: Address,
+    task: Task,
+    host_tid: u32,
+}
+
+impl Step for ThreadSearch {
+    /// From the newest back, since a thread is mostly named as it starts.
+    #[inline(always)]
+    fn step(&mut self, _: u32) -> bool {
+        if self.task.host_tid() == self.host_tid {
+            return false;
+        }
+        self.entry = self.entry.follow(Field::ListPrevious);
+        let is_thread = self.entry != self.head && self.entry != Address::NULL;
+        if is_thread {
+            self.task = Task::in_thread_list(self.entry);
+        }
+        is_thread
+    }
+}
+
 #[inline(always)]
 fn renamed(task: Task, name: Address) -> Option<()> {
     let (member, shared) = (Member::of(task)?, shared::running()?);
-    if is_exec(member.call.event) || member.held != 0 {
+    if is_exec(member.call.event) || member.held != 0 || member.exited.load(Relaxed) != 0 {
         return None;
     }
     let name = name.name();
@@ -103,7 +180,7 @@ fn renamed(task: Task, name: Address) -> Option<()> {
     if member.unnamed != 0 || member.identity.sandbox == 0 || member.awaits_guest(shared) {
         roles::apply(shared, task, member, Trigger::RENAME, &name);
     }
-    report::send(shared, false, |report: &mut TaskReport| {
+    report::send(shared, member.identity.sandbox, false, |report: &mut TaskReport| {
         report::describe(shared, report, task, member, Change::RENAME);
         // The task still has its old name.
         report.name = name;
@@ -130,9 +207,16 @@ pub fn sched_process_exit(_: BtfTracePointContext) -> i32 {
     0
 }
 
+classic_tracepoint! {
+    fn classic_sched_process_exit(_) {
+        exited(Task::current());
+    }
+}
+
 #[inline(always)]
 fn exited(task: Task) -> Option<()> {
-    let (member, shared) = (Member::of(task)?, shared::running()?);
+    let (member, shared) = (adopt::current_member(task)?, shared::running()?);
+    member.expect_no_hook(shared);
     filter::notice(shared, task, member);
     if config!(lean) == 0 {
         refusal::task_exit(shared, task, member);
@@ -154,4 +238,11 @@ fn exited(task: Task) -> Option<()> {
     report::change(shared, task, member, Change::EXIT);
     member.leave(shared);
     Some(())
+}
+
+/// Attached only if members are in the hash map. It runs in a soft interrupt, so it is not preempted.
+#[btf_tracepoint]
+pub fn sched_process_free(context: BtfTracePointContext) -> i32 {
+    Member::forget(Task::new(context.arg(0)));
+    0
 }

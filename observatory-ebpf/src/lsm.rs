@@ -1,10 +1,11 @@
-//! The `lsm` surface: one program, loaded once for each `security_*` function.
-//!
-//! An fexit program sees the verdict of all LSMs together, and fires whether or not `bpf` is one.
+//! The `lsm` surface, taken from the `security_*` functions. There, the verdict is that of all LSMs
+//! together, and it does not matter whether `bpf` is one of them.
+
+use core::num::NonZeroU64;
 
 use aya_ebpf::{EbpfContext, helpers::generated as helpers, macros::fexit, programs::FExitContext};
 use observatory_common::kernel::{
-    Event, Field, Interned, Key, SurfaceCode,
+    Context, Event, Field, Interned, Key, Shared, SurfaceCode,
     surface::{Argument, HookCookie},
 };
 
@@ -34,20 +35,24 @@ impl Call<'_> {
     }
 }
 
+/// Loaded once for each function.
 #[fexit]
 pub fn lsm_hook(context: FExitContext) -> i32 {
-    hook(&Call(&context));
+    let call = Call(&context);
+    if let Some((shared, context)) = surface::watched_by_fexit(SurfaceCode::LSM) {
+        // SAFETY: the helper only reads the program's context.
+        let cookie = HookCookie(unsafe { helpers::bpf_get_attach_cookie(call.0.as_ptr()) });
+        returned(shared, context, cookie, call.argument(cookie.position()), call.verdict());
+    }
     0
 }
 
+/// Counts a hook. `argument` is the one that the cookie names.
 #[inline(always)]
-fn hook(call: &Call) -> Option<()> {
-    let (shared, context) = surface::watched(SurfaceCode::LSM)?;
-    // SAFETY: the helper only reads the program's context.
-    let cookie = HookCookie(unsafe { helpers::bpf_get_attach_cookie(call.0.as_ptr()) });
-    let verdict = if cookie.has_verdict() { call.verdict() } else { 0 };
+pub fn returned(shared: &Shared, context: Context, cookie: HookCookie, argument: u64, result: i64) {
+    let verdict = if cookie.has_verdict() { result } else { 0 };
     let event = Event::new(SurfaceCode::LSM, cookie.index().into()).returned(verdict);
-    let (mut key, argument) = (Key { context, event, detail: 0 }, call.argument(cookie.position()));
+    let mut key = Key { context, event, detail: 0 };
     let mut string = Address::NULL;
     match cookie.argument() {
         Argument::INT => key.detail = argument & u64::from(u32::MAX),
@@ -59,10 +64,15 @@ fn hook(call: &Call) -> Option<()> {
         _ => {}
     }
     if string != Address::NULL {
-        let mut text = Interned::EMPTY;
-        string.copy_string_to(&mut text.0);
-        key = key.with_detail(intern::string(shared, &text).map(u64::from));
+        key = key.with_detail(intern_string(shared, context.sandbox(), string).map(u64::from));
     }
     surface::record(shared, &key);
-    Some(())
+}
+
+/// Apart from its caller, since all frames of a call chain share 512 bytes and this one is large.
+#[inline(never)]
+fn intern_string(shared: &Shared, sandbox: u16, string: Address) -> Option<NonZeroU64> {
+    let mut text = Interned::EMPTY;
+    string.copy_string_to(&mut text.0);
+    intern::string(shared, sandbox, &text)
 }

@@ -31,7 +31,7 @@ const MAX_COMPONENTS: u32 = 16;
 #[fexit]
 pub fn security_file_open(context: FExitContext) -> i32 {
     let call = Call(&context);
-    if let Some((shared, context)) = surface::watched(SurfaceCode::PATH) {
+    if let Some((shared, context)) = surface::watched_by_fexit(SurfaceCode::PATH) {
         opened(shared, context, Address(call.argument(0)), call.verdict());
     }
     0
@@ -59,19 +59,21 @@ pub fn opened(shared: &Shared, context: Context, file: Address, verdict: i64) {
     } else {
         let Some((index, folds_folders)) = file_system(inode) else { return };
         let depth = if folds_folders { (kind != FOLDER).into() } else { MAX_COMPONENTS };
-        key(index, 0)
-            .with_detail(intern_path(shared, file.follow(Field::FileDentry), depth).map(u64::from))
+        key(index, 0).with_detail(
+            intern_path(shared, context.sandbox(), file.follow(Field::FileDentry), depth)
+                .map(u64::from),
+        )
     };
     surface::record(shared, &key);
 }
 
 /// Apart from its caller, since all frames of a call chain share 512 bytes and this one is large.
 #[inline(never)]
-fn intern_path(shared: &Shared, dentry: Address, depth: u32) -> Option<NonZeroU64> {
+fn intern_path(shared: &Shared, sandbox: u16, dentry: Address, depth: u32) -> Option<NonZeroU64> {
     let used = unknown_zero(shared) as usize;
     let mut walk = Walk { dentry, used, path: Interned::EMPTY, overflow: [0; COMPONENT_BYTES] };
     repeat(depth, &mut walk);
-    intern::string(shared, &walk.path)
+    intern::string(shared, sandbox, &walk.path)
 }
 
 #[inline(always)]

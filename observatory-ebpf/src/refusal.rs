@@ -3,62 +3,81 @@
 //! A tracer can skip a call too, and a return value does not tell one seccomp action from another.
 //! So the task's own filters are run again here, and their verdict is checked against what happened.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
+use core::sync::atomic::Ordering::Relaxed;
+
 use observatory_common::kernel::{
-    Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits,
+    Event, Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits,
 };
 
 use crate::{
+    call,
     count::{count, shared_count},
     kernel::{Task, now},
-    member::Member,
+    member::{FirstExit, Member},
     report,
     shared::lose,
-    syscall, trace,
+    trace,
     verdict::*,
 };
 
-/// The refusals that have been reported once. Later ones are only counted.
-#[map]
-static REPORTED: HashMap<Key, u8> = HashMap::with_max_entries(1024, 0);
+/// Of one sandbox, so that its reports leave room in the ring for those of others.
+const MAX_REPORTS_PER_TICK: u32 = 4096;
+
+/// The call as this verdict ends it, or `None` if the verdict lets it run.
+#[inline(always)]
+pub fn ended_by(call: Event, verdict: u32) -> Option<Event> {
+    let outcome = match verdict & ACTION {
+        ALLOW | LOG => return None,
+        ERRNO => return Some(call.ended(OutcomeCode::ERRNO, errno(verdict))),
+        TRAP => OutcomeCode::TRAP,
+        NOTIFY => OutcomeCode::NOTIFY,
+        TRACE => OutcomeCode::TRACE,
+        KILL_THREAD => OutcomeCode::KILL_THREAD,
+        _ => OutcomeCode::KILL_PROCESS,
+    };
+    Some(call.ended(outcome, 0))
+}
+
+#[inline(always)]
+fn errno(verdict: u32) -> u16 {
+    (verdict & !ACTION).min(MAX_ERRNO) as u16
+}
 
 #[inline(never)]
 pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, value: i64) {
-    if core::mem::take(&mut member.newborn) != 0 {
+    let first_exit = core::mem::replace(&mut member.first_exit, FirstExit::PAST);
+    if first_exit == FirstExit::OF_CLONE {
         return;
     }
     if task.is_killed_by_seccomp() {
         return killed(shared, task, member, IN_SYS_EXIT);
     }
     let mut key = skipped_call(shared, task, member);
-    if member.identity.traits.has(Traits::INTERCEPTED) {
+    if !member.identity.traits.has(Traits::INTERCEPTED) {
+        let number = task.registers().number();
+        let refused = ended_by(key.event, verdict(key.event.abi().0, number, IN_SYS_EXIT));
+        let is_what_happened = |refused: &Event| match refused.outcome() {
+            OutcomeCode::ERRNO => value == -i64::from(refused.errno()),
+            // A trap puts the call's number back where the result would be.
+            OutcomeCode::TRAP => value as u32 == number,
+            outcome => !is_kill(outcome),
+        };
+        if let Some(refused) = refused.filter(is_what_happened) {
+            key.event = refused;
+            return count_refusal(shared, task, member, &key, value);
+        }
+    }
+    if first_exit == FirstExit::UNKNOWN {
+        return;
+    }
+    if member.identity.traits.has(Traits::INTERCEPTED) || task.is_traced() {
         key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
-        count(shared, &key);
-        return trace::event(shared, &key, value);
+    } else {
+        lose(shared, member.identity.sandbox, Loss::Entry);
+        key.event = key.event.returned(value);
     }
-    let verdict = verdict(key.event.abi().0, IN_SYS_EXIT);
-    let errno = (verdict & !ACTION).min(MAX_ERRNO);
-    key.event = match verdict & ACTION {
-        ERRNO if value == -i64::from(errno) => key.event.ended(OutcomeCode::ERRNO, errno as u16),
-        // A trap puts the call's number back where the result would be.
-        TRAP if value as u32 == task.registers().number() => key.event.ended(OutcomeCode::TRAP, 0),
-        NOTIFY => key.event.ended(OutcomeCode::NOTIFY, 0),
-        TRACE => key.event.ended(OutcomeCode::TRACE, 0),
-        _ if task.is_traced() => key.event.ended(OutcomeCode::INTERCEPTED, 0),
-        _ => {
-            lose(shared, Loss::Entry);
-            key.event.returned(value)
-        }
-    };
-    shared_count(shared, &key);
+    count(shared, &key);
     trace::event(shared, &key, value);
-    if key.event.outcome().is_refusal() && REPORTED.get_ptr(key).is_none() {
-        if REPORTED.insert(key, 0, BPF_NOEXIST.into()).is_ok() {
-            report_refusal(shared, task, &key);
-        } else if REPORTED.get_ptr(key).is_none() {
-            lose(shared, Loss::Refusal);
-        }
-    }
 }
 
 /// A thread that seccomp kills among others never returns from its call.
@@ -71,30 +90,46 @@ pub fn task_exit(shared: &Shared, task: Task, member: &mut Member) {
 
 #[inline(always)]
 fn killed(shared: &Shared, task: Task, member: &mut Member, program: u32) {
-    member.killed = 1;
     let mut key = skipped_call(shared, task, member);
     // Strict mode has no filter, and kills the thread. So does an exiting task, whose filter is gone.
-    let outcome = match verdict(key.event.abi().0, program) & ACTION {
+    let outcome = match verdict(key.event.abi().0, task.registers().number(), program) & ACTION {
         KILL_THREAD | ALLOW => OutcomeCode::KILL_THREAD,
         _ => OutcomeCode::KILL_PROCESS,
     };
     key.event = key.event.ended(outcome, 0);
-    shared_count(shared, &key);
-    trace::event(shared, &key, 0);
-    report_refusal(shared, task, &key);
+    count_refusal(shared, task, member, &key, 0);
+}
+
+#[inline(always)]
+fn is_kill(outcome: OutcomeCode) -> bool {
+    outcome == OutcomeCode::KILL_PROCESS || outcome == OutcomeCode::KILL_THREAD
 }
 
 #[inline(always)]
 fn skipped_call(shared: &Shared, task: Task, member: &Member) -> Key {
-    let registers = task.registers();
-    let event = task.syscall(registers.number());
+    let event = task.syscall(task.registers().number());
     Key { context: member.context(shared), event, detail: 0 }
-        .with_detail(syscall::detail(shared, event, registers))
+        .with_detail(call::detail(shared, task, event))
 }
 
+#[inline(always)]
+pub fn count_refusal(shared: &Shared, task: Task, member: &mut Member, key: &Key, value: i64) {
+    count_and_report(shared, task, member, key);
+    trace::event(shared, key, value);
+}
+
+/// Every kill is reported, and of other refusals the first of each kind in a tick.
 #[inline(never)]
-fn report_refusal(shared: &Shared, task: Task, key: &Key) {
-    report::send(shared, true, |report: &mut RefusalReport| {
+fn count_and_report(shared: &Shared, task: Task, member: &mut Member, key: &Key) {
+    let (is_new, is_kill) = (shared_count(shared, key), is_kill(key.event.outcome()));
+    if is_kill {
+        member.killed = 1;
+    } else if !is_new {
+        return;
+    } else if member.sandbox(shared).new_refusals.fetch_add(1, Relaxed) >= MAX_REPORTS_PER_TICK {
+        return lose(shared, member.identity.sandbox, Loss::Refusal);
+    }
+    report::send(shared, member.identity.sandbox, is_kill, |report: &mut RefusalReport| {
         (report.kind, report.tid, report.time) = (ReportKind::REFUSAL, task.tid(), now());
         (report.key, report.name) = (*key, task.name());
         task.registers().args(key.event.abi(), &mut report.args);

@@ -20,12 +20,18 @@ const WAKE_AT_BYTES: u64 = 128 << 10;
 #[map]
 static REPORTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// Sends a report that `fill` writes in place, whole. Returns whether there was room.
+/// Sends a report about the sandbox in this slot. `fill` writes it in place, whole. Returns whether
+/// there was room.
 #[inline(always)]
-pub fn send<T: 'static>(shared: &Shared, urgent: bool, fill: impl FnOnce(&mut T)) -> bool {
+pub fn send<T: 'static>(
+    shared: &Shared,
+    sandbox: u16,
+    urgent: bool,
+    fill: impl FnOnce(&mut T),
+) -> bool {
     let wake = urgent || REPORTS.query(BPF_RB_AVAIL_DATA.into()) > WAKE_AT_BYTES;
     let Some(mut entry) = REPORTS.reserve::<T>(0) else {
-        lose(shared, Loss::Report);
+        lose(shared, sandbox, Loss::Report);
         return false;
     };
     // SAFETY: reports are all integers, and the ring's memory is initialised.
@@ -53,6 +59,7 @@ pub fn describe(
     report.stack = member.stack;
     report.identity = member.identity;
     report.is_early = (member.awaits_guest(shared) || task.is_ended_by_exec()).into();
+    report.is_held = member.held.into();
     report.name = task.name();
     report.call = member.call;
     task.credentials(&mut report.credentials);
@@ -60,13 +67,15 @@ pub fn describe(
 
 #[inline(never)]
 pub fn change(shared: &Shared, task: Task, member: &Member, change: Change) {
-    send(shared, false, |report| describe(shared, report, task, member, change));
+    send(shared, member.identity.sandbox, false, |report| {
+        describe(shared, report, task, member, change)
+    });
 }
 
 /// Urgent, since the host can read the task's LSM label only while it lives.
 #[inline(always)]
 pub fn exec(shared: &Shared, task: Task, member: &Member) {
-    send(shared, true, |report: &mut ExecReport| {
+    send(shared, member.identity.sandbox, true, |report: &mut ExecReport| {
         describe(shared, &mut report.task, task, member, Change::EXEC);
         let (start, length) = task.command_line();
         // The environment follows the arguments, and must not be read.

@@ -3,17 +3,16 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use aya_ebpf::{macros::map, maps::HashMap};
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use observatory_common::kernel::{
     Epoch, Loss, Name, PhaseCode, PhaseReport, ReportKind, RoleId, Shared, Trigger,
 };
 
 use crate::{
-    intern::intern,
     kernel::{Task, now},
     member::Member,
     report,
-    shared::{Step, config, lose, repeat, unknown_zero},
+    shared::{self, Step, config, lose, repeat, unknown_zero},
 };
 
 /// The roles of programs that no rule knows. The loader sets the size.
@@ -51,28 +50,50 @@ pub fn apply(shared: &Shared, task: Task, member: &mut Member, on: Trigger, name
     let Some(index) = search.found.checked_sub(1) else { return false };
     let rule = &shared.rules[index as usize % Shared::MAX_RULES];
     if outside {
-        open_sandbox(shared, member);
+        let sandbox = open_sandbox() as u16;
+        if sandbox == 0 {
+            lose(shared, sandbox, Loss::Attribution);
+            return false;
+        }
+        member.move_to(shared, sandbox);
+        enter_phase(shared, member, PhaseCode::SETUP);
     }
     (member.identity.role, member.identity.traits) = (rule.to, rule.traits);
-    member.unnamed = 0;
+    (member.unnamed, member.guessed) = (0, 0);
     let anchor = &member.sandbox(shared).anchor;
     if rule.starts_guest != 0
         && anchor.compare_exchange(0, task.host_pid(), Relaxed, Relaxed).is_ok()
     {
+        shared.has_started_guest.store(1, Relaxed);
         enter_phase(shared, member, PhaseCode::WORKLOAD);
     }
     true
 }
 
-#[inline(always)]
-fn open_sandbox(shared: &Shared, member: &mut Member) {
-    let Ok(id) = u16::try_from(shared.last_sandbox.fetch_add(1, Relaxed).wrapping_add(1)) else {
-        return lose(shared, Loss::Attribution);
-    };
-    member.sandbox(shared).alive.fetch_add(u32::MAX, Relaxed);
-    member.identity.sandbox = id;
-    member.sandbox(shared).alive.fetch_add(1, Relaxed);
-    enter_phase(shared, member, PhaseCode::SETUP);
+/// The slot of a new sandbox, or 0 if all are in use.
+///
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn open_sandbox() -> u32 {
+    let Some(shared) = shared::always() else { return 0 };
+    let mut search = SlotSearch { shared, slot: unknown_zero(shared) };
+    repeat(Shared::SANDBOX_SLOTS as u32, &mut search);
+    search.slot
+}
+
+struct SlotSearch<'a> {
+    shared: &'a Shared,
+    slot: u32,
+}
+
+impl Step for SlotSearch<'_> {
+    #[inline(always)]
+    fn step(&mut self, _: u32) -> bool {
+        let Some(id) = self.shared.try_open_sandbox(now()) else { return true };
+        self.slot = Shared::slot_of(id).into();
+        false
+    }
 }
 
 #[inline(never)]
@@ -83,20 +104,31 @@ pub fn enter_phase(shared: &Shared, member: &Member, phase: PhaseCode) {
     }
     let (epoch, sandbox) = (Epoch::new(phase, 0), member.identity.sandbox);
     state.epoch.store(epoch.0, Relaxed);
-    report::send(shared, true, |report: &mut PhaseReport| {
+    report::send(shared, sandbox, true, |report: &mut PhaseReport| {
         *report =
             PhaseReport { kind: ReportKind::PHASE, epoch, time: now(), sandbox, padding: [0; 3] };
     });
 }
 
-/// The role of a plain program, which is its name.
+/// The role of a task that no rule knows is the name of its program.
 #[inline(always)]
-pub fn of_program(shared: &Shared, name: &Name) -> RoleId {
-    match intern(&PROGRAMS, &shared.last_program, Shared::MAX_PROGRAMS, name) {
-        Some(number) => RoleId::of_program(number),
-        None => {
-            lose(shared, Loss::Attribution);
-            RoleId::ANY_PROGRAM
+pub fn name_if_plain(shared: &Shared, member: &mut Member, name: &Name) {
+    if !member.identity.role.is_program() {
+        return;
+    }
+    // SAFETY: entries are never changed or deleted.
+    let known = || unsafe { PROGRAMS.get(name) }.copied();
+    if known().is_none() && shared.last_program.load(Relaxed) < Shared::MAX_PROGRAMS {
+        let number = shared.last_program.fetch_add(1, Relaxed) + 1;
+        if number <= Shared::MAX_PROGRAMS {
+            shared.program(number).store(name);
+            // If this fails, another CPU may just have added the same name.
+            let _ = PROGRAMS.insert(name, number, BPF_NOEXIST.into());
         }
     }
+    member.guessed = 0;
+    member.identity.role = known().map(RoleId::of_program).unwrap_or_else(|| {
+        lose(shared, member.identity.sandbox, Loss::Attribution);
+        RoleId::ANY_PROGRAM
+    });
 }

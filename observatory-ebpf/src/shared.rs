@@ -28,15 +28,16 @@ pub fn running() -> Option<&'static Shared> {
     SHARED.get(0).filter(|shared| shared.generation.load(Relaxed) != Shared::STOPPED)
 }
 
-/// For the snapshot, which is also taken after the stop.
+/// For what goes on after the stop, as the last snapshot does.
 #[inline(always)]
 pub fn always() -> Option<&'static Shared> {
     SHARED.get(0)
 }
 
+/// Notes a loss of the sandbox in this slot.
 #[inline(always)]
-pub fn lose(shared: &Shared, loss: Loss) {
-    shared.losses[loss as usize].fetch_add(1, Relaxed);
+pub fn lose(shared: &Shared, sandbox: u16, loss: Loss) {
+    shared.sandbox(sandbox).losses[loss as usize].fetch_add(1, Relaxed);
 }
 
 /// The start value for anything that a [`repeat`] step changes.

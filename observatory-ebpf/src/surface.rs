@@ -7,23 +7,41 @@ use observatory_common::kernel::{Context, Event, Key, Shared, SurfaceCode};
 
 use crate::{count::count, kernel::Task, member::Member, shared, trace};
 
-/// The context for an event of the current task, if it is one that counts.
+/// Tells the host's self-test that this surface's program has run.
 #[inline(always)]
-pub fn watched(surface: SurfaceCode) -> Option<(&'static Shared, Context)> {
-    let shared = shared::running()?;
+pub fn prove(shared: &Shared, surface: SurfaceCode) {
     if shared.unproven.load(Relaxed) != 0 {
         shared.unproven.fetch_and(!(1 << surface.0), Relaxed);
     }
-    let member =
-        Member::of(Task::current()).filter(|member| member.held == 0 && member.interrupted == 0)?;
+}
+
+/// The current task, if what it does now counts.
+#[inline(always)]
+pub fn counted_member(shared: &Shared) -> Option<&'static mut Member> {
+    Member::of(Task::current()).filter(|member| {
+        member.held == 0 && member.interrupted == 0 && !member.has_outlived_sandbox(shared)
+    })
+}
+
+/// The context for a hook of the current task, if it is for an fexit program to count.
+///
+/// While kprobes take over from fexit programs, both are attached. A hook that a kprobe has seen
+/// entered is left to the kprobes, so that each is counted once.
+#[inline(always)]
+pub fn watched_by_fexit(surface: SurfaceCode) -> Option<(&'static Shared, Context)> {
+    let shared = shared::running()?;
+    prove(shared, surface);
+    let member = counted_member(shared).filter(|member| member.hook_depth == 0)?;
     Some((shared, member.context(shared)))
 }
 
 /// Counts an event that has no detail.
 #[inline(always)]
 pub fn observe(surface: SurfaceCode, event: impl FnOnce() -> Event) {
-    if let Some((shared, context)) = watched(surface) {
-        record(shared, &Key { context, event: event(), detail: 0 });
+    let Some(shared) = shared::running() else { return };
+    prove(shared, surface);
+    if let Some(member) = counted_member(shared) {
+        record(shared, &Key { context: member.context(shared), event: event(), detail: 0 });
     }
 }
 

@@ -5,13 +5,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, macros::map, maps::RingBuf};
 use observatory_common::kernel::{
-    Event, Key, LongTraceReport, Shared, SurfaceCode, TraceReport, TraceTable,
+    Context, Event, Key, LongTraceReport, Shared, SurfaceCode, TraceReport, TraceTable,
 };
 
 use crate::{
     kernel::{Task, UserAddress, now},
     member::Member,
-    shared::config,
+    shared::{self, config},
 };
 
 /// The loader sets the size. The host polls it.
@@ -27,7 +27,7 @@ fn is_on(shared: &Shared) -> bool {
 #[inline(always)]
 pub fn event(shared: &Shared, key: &Key, result: i64) {
     if is_on(shared) && shared.trace.outcomes.load(Relaxed) >> key.event.outcome().0 & 1 != 0 {
-        send(shared, key, result, false);
+        send_event(key.context.0, key.event.0, key.detail, result, 0);
     }
 }
 
@@ -35,11 +35,28 @@ pub fn event(shared: &Shared, key: &Key, result: i64) {
 #[inline(always)]
 pub fn before_exec(shared: &Shared, call: &Key) {
     if is_on(shared) {
-        send(shared, call, 0, true);
+        send_event(call.context.0, call.event.0, call.detail, 0, 1);
     }
 }
 
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
 #[inline(never)]
+extern "C" fn send_event(
+    context: u64,
+    event: u64,
+    detail: u64,
+    result: i64,
+    is_preview: u32,
+) -> u32 {
+    if let Some(shared) = shared::always().filter(|shared| is_on(shared)) {
+        let key = Key { context: Context(context), event: Event(event), detail };
+        send(shared, &key, result, is_preview != 0);
+    }
+    0
+}
+
+#[inline(always)]
 fn send(shared: &Shared, key: &Key, result: i64, is_preview: bool) {
     let (table, task) = (&shared.trace, Task::current());
     if table.event(key.event).load(Relaxed) & TraceTable::WANTED == 0

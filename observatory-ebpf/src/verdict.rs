@@ -16,25 +16,28 @@ pub const TRAP: u32 = 0x0003_0000;
 pub const ERRNO: u32 = 0x0005_0000;
 pub const NOTIFY: u32 = 0x7fc0_0000;
 pub const TRACE: u32 = 0x7ff0_0000;
+pub const LOG: u32 = 0x7ffc_0000;
 pub const ALLOW: u32 = 0x7fff_0000;
 pub const MAX_ERRNO: u32 = 4095;
 const ARCH_X86_64: u64 = 0xc000_003e;
 const ARCH_I386: u64 = 0x4000_0003;
 
-/// One for each program that uses it, since one may interrupt the other.
+/// One for each program that uses it, since one may preempt another.
 #[map]
-static MACHINES: PerCpuArray<Machine> = PerCpuArray::with_max_entries(2, 0);
+static MACHINES: PerCpuArray<Machine> = PerCpuArray::with_max_entries(3, 0);
 pub const IN_SYS_EXIT: u32 = 0;
 pub const IN_TASK_EXIT: u32 = 1;
+pub const IN_VSYSCALL: u32 = 2;
 
-/// What the current task's filters return for the call in its registers.
+/// What the current task's filters return for this call number, and the arguments in its registers.
 ///
 /// It is exported so that the verifier checks it once, rather than at each call.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn verdict(abi: u8, program: u32) -> u32 {
+pub extern "C" fn verdict(abi: u8, number: u32, program: u32) -> u32 {
     let (task, abi) = (Task::current(), AbiCode(abi));
-    // SAFETY: this program has the entry to itself, and does not nest on a CPU.
+    // SAFETY: this program has the entry to itself. It stays on its CPU, and is not started there
+    // again until it has returned.
     let Some(mut machine) = MACHINES.get_ptr_mut(program).map(|machine| unsafe { &mut *machine })
     else {
         return KILL_PROCESS;
@@ -42,8 +45,7 @@ pub extern "C" fn verdict(abi: u8, program: u32) -> u32 {
     let registers = task.registers();
     let arch = if abi == AbiCode::I386 { ARCH_I386 } else { ARCH_X86_64 };
     let [number_and_arch, ip, args @ ..] = &mut machine.data;
-    (*number_and_arch, *ip) =
-        (arch << 32 | u64::from(registers.number()), registers.instruction_pointer());
+    (*number_and_arch, *ip) = (arch << 32 | u64::from(number), registers.instruction_pointer());
     registers.args(abi, args);
     machine.strictest = ALLOW;
     if machine.start(Filter(task.filter_address())) {

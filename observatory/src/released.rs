@@ -3,7 +3,7 @@
 #[cfg(feature = "capture")]
 pub use observatory_capture::{
     interrupt,
-    kernel::{collect, kallsyms, kfunc},
+    kernel::kallsyms,
     rules,
     run::{leak, ledger, scenario},
     session, targets as target,
@@ -20,6 +20,28 @@ pub mod footprint {
 
     #[deprecated(note = "it is now called `RowStats`")]
     pub type Sighting = RowStats;
+}
+
+#[cfg(feature = "capture")]
+pub mod collect {
+    pub use observatory_capture::kernel::collect::*;
+
+    #[deprecated(note = "renamed to `Observed`")]
+    pub type Coverage = Observed;
+    #[deprecated(note = "renamed to `History`")]
+    pub type Tap = History;
+    #[deprecated(note = "renamed to `HistoryEntry`")]
+    pub type Moment = HistoryEntry;
+    #[deprecated(note = "renamed to `HistoryChange`")]
+    pub type Shift = HistoryChange;
+}
+
+#[cfg(feature = "capture")]
+pub mod kfunc {
+    pub use observatory_capture::kernel::kfunc::*;
+
+    #[deprecated(note = "renamed to `Enroller`")]
+    pub type Gate = Enroller;
 }
 
 pub mod primitive {

@@ -43,6 +43,8 @@ fn carry_out(order: &str, last: &mut i64) {
     };
     match what {
         "getppid" => raw::getppid(amount),
+        "busy" => super::preemption::keep_busy(amount),
+        "long-filter" => flood(install_a_long_filter),
         "syscall" => drop(raw::call(amount.cast_signed(), &[])),
         "four-threads" => thread::scope(|scope| {
             (0..4).for_each(|_| drop(scope.spawn(|| raw::getppid(amount))));

@@ -83,6 +83,8 @@ pub struct Transition {
     /// Whole names, or beginnings followed by `*`. None of them: any name.
     #[serde(default)]
     pub names: Vec<String>,
+    /// For a filter: it counts only if it has at least this many instructions.
+    pub min_instructions: Option<u32>,
     pub to: String,
     #[serde(default)]
     pub starts_guest: bool,

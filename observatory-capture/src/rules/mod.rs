@@ -1,5 +1,6 @@
 //! Role and phase rules: one file per runtime, compiled into the table that the kernel programs run.
 
+mod container_id;
 mod file;
 mod late;
 
@@ -158,6 +159,10 @@ impl Rules {
             sources.push(RoleId::ANY_PROGRAM);
         }
         let mut patterns: Vec<_> = rule.names.iter().map(|name| pattern(name)).collect();
+        if let Some(length) = rule.min_instructions {
+            ensure!(on == Trigger::FILTER, "only filter rules take `min_instructions`");
+            patterns.push((Name::of_length(length), Name::default()));
+        }
         if patterns.is_empty() {
             patterns.push(pattern("*"));
         }

@@ -29,8 +29,8 @@ use self::sink::Sink;
 pub use self::subscription::{FellBehind, Subscription};
 use crate::{
     kernel::{
-        collect::{self, Clock, Collector, Control, Tap, TraceFilter, lock, slot},
-        kfunc::{Gate, Tracer},
+        collect::{self, Clock, Collector, Control, History, TraceFilter, lock, slot},
+        kfunc::{Enroller, Tracer},
     },
     rules::Rules,
 };
@@ -53,8 +53,8 @@ pub struct Options {
 /// Dropping it without [`finish`](Self::finish) leaves a recording that is marked as cut.
 pub struct Session {
     control: Arc<Control>,
-    gate: Option<Gate>,
-    tap: Tap,
+    enroller: Option<Enroller>,
+    history: History,
     clock: Clock,
     live: Live,
     sink: Arc<Sink>,
@@ -70,9 +70,9 @@ impl Session {
 
     /// For a caller that has already loaded the rules that `options` names.
     pub(crate) fn start_with(rules: Rules, options: Options) -> Result<Self> {
-        let (mut collector, mut coverage) = Collector::start(options.mode, &options.scope, rules)?;
-        let tracer = Tracer::start(options.kfuncs, &collector, &mut coverage);
-        let (gate, tap) = (tracer.as_ref().map(Tracer::gate), collector.tap());
+        let (mut collector, mut observed) = Collector::start(options.mode, &options.scope, rules)?;
+        let tracer = Tracer::start(options.kfuncs, &collector, &mut observed);
+        let (enroller, history) = (tracer.as_ref().map(Tracer::enroller), collector.history());
         let live = Live::new(Run::new(Header {
             format: FORMAT,
             run: RunId::random(),
@@ -82,10 +82,10 @@ impl Session {
             mode: options.mode,
             target: options.target,
             scenario: options.scenario,
-            observed: coverage.observed,
-            unobserved: coverage.unobserved,
-            hooks: coverage.hooks,
-            attach_mode: None,
+            observed: observed.observed,
+            unobserved: observed.unobserved,
+            hooks: observed.hooks,
+            attach_mode: observed.attach_mode,
         }));
         // Only now, so that a failure to start does not cost the user an earlier recording.
         let sink = Sink::start(live.clone())?;
@@ -110,8 +110,8 @@ impl Session {
         })?;
         Ok(Self {
             control,
-            gate,
-            tap,
+            enroller,
+            history,
             clock,
             live,
             sink,
@@ -132,9 +132,14 @@ impl Session {
         self.live.clone()
     }
 
-    /// How many followed tasks still live.
+    /// How many followed tasks still live. Once the collector has failed, none is followed.
     pub fn alive(&self) -> u64 {
-        self.control.alive()
+        if self.has_failed() { 0 } else { self.control.alive() }
+    }
+
+    /// Whether the collector has ended unasked. [`finish`](Self::finish) says why.
+    pub fn has_failed(&self) -> bool {
+        lock(&self.pump).as_ref().is_some_and(|(_, thread)| thread.is_finished())
     }
 
     /// A sandbox whose phases the caller will [`mark`](Self::mark). It starts in set-up.
@@ -158,9 +163,16 @@ impl Session {
     /// Opens a sandbox, in set-up, as described but for its id.
     pub(crate) fn describe_sandbox(&self, sandbox: Sandbox) -> Result<SandboxId> {
         let id = self.control.open_sandbox(sandbox.phases == PhaseSource::Marked)?;
-        self.note(Record::Sandbox(Sandbox { id, ..sandbox }));
+        self.note(self.control.describe(Sandbox { id, ..sandbox }));
         self.mark(id, Phase::Setup, None);
         Ok(id)
+    }
+
+    /// Adds to what the recording says of a sandbox, unless that has ended.
+    pub(crate) fn amend_sandbox(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) {
+        if let Some(record) = self.control.amend(id, change) {
+            self.note(record);
+        }
     }
 
     /// Streams single events. The session's scope must be `traceable`.
@@ -178,8 +190,8 @@ impl Session {
     }
 
     pub(crate) fn spawn(&self, identity: Identity, command: &mut Command) -> io::Result<Child> {
-        if let Some(gate) = &self.gate {
-            gate.admit(command);
+        if let Some(enroller) = &self.enroller {
+            enroller.admit(command);
         }
         self.control.spawn(identity, command)
     }
@@ -187,7 +199,7 @@ impl Session {
     /// Every call that enters after this returns is counted under the new phase and step.
     pub fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
         self.control.mark(sandbox, phase, step);
-        self.tap.phase(None, sandbox, phase, step);
+        self.history.phase(None, sandbox, phase, step);
         self.note(Record::Phase(PhaseMark {
             at: self.now(),
             sandbox,

@@ -15,10 +15,11 @@ use super::{
     survey::{Place, Placed, Survey},
     version,
 };
-use crate::{kernel::collect::slot, rules::Rules, session::Session};
-
-/// A target that forks faster than we can look is taken as it is after this many looks.
-const MAX_LOOKS: usize = 50;
+use crate::{
+    kernel::collect::{MAX_PASSES, slot},
+    rules::Rules,
+    session::Session,
+};
 
 /// Processes to attach to, found before anything is loaded or written.
 pub struct Selection {
@@ -66,13 +67,13 @@ impl Selection {
         Ok(Self { roots: container.roots, cgroup, is_container: true })
     }
 
-    /// Follows every thread and descendant. New ones are enrolled by the kernel as they are born, so
-    /// once a look finds nobody new, nobody is missing.
+    /// Follows every thread and descendant. The kernel finds the descendants itself, so after the
+    /// first look nobody is missing. Further looks only correct roles.
     pub fn attach(&self, session: &Session) -> Result<()> {
         let control = session.control();
         let (mut survey, mut sandboxes, mut total) = (Survey::new(&control.rules), Vec::new(), 0);
         let mut versions = version::Installed::default();
-        for look in 1..=MAX_LOOKS {
+        for look in 1..=MAX_PASSES {
             let mut roots = self.cgroup.as_deref().map(process::in_cgroup).unwrap_or_default();
             // Later, a root's pid could be another process's.
             roots.extend(self.roots.iter().filter(|_| look == 1));
@@ -80,12 +81,15 @@ impl Selection {
             for group in &survey.groups[sandboxes.len()..] {
                 let version = versions.of_process(&group.runtime, &group.roots);
                 let sandbox = Sandbox::inferred(SandboxId::OUTSIDE, group.runtime.clone(), version);
-                let id = session.describe_sandbox(Sandbox { roles_inferred: true, ..sandbox })?;
-                if group.anchor.is_some() {
+                let (name, container_id) = (group.id.clone(), group.id.clone());
+                let sandbox = Sandbox { roles_inferred: true, name, container_id, ..sandbox };
+                sandboxes.push(session.describe_sandbox(sandbox)?);
+            }
+            for (group, &id) in survey.groups.iter().zip(&sandboxes) {
+                if group.anchor.is_some() && !control.has_started_guest(id) {
                     control.set_guest_started(id);
                     session.mark(id, Phase::Workload, None);
                 }
-                sandboxes.push(id);
             }
             let found = |thread: Placed| {
                 let (identity, is_anchor) = match thread.place {
@@ -103,10 +107,6 @@ impl Selection {
                 0 => break,
                 new => total += new,
             }
-            if look == MAX_LOOKS {
-                let why = "the target made new tasks faster than they could be found";
-                session.note(Record::Gap(Gap::new(GapKind::LostTasks, why)));
-            }
         }
         ensure!(
             total > 0 || self.roots.is_empty(),
@@ -119,6 +119,9 @@ impl Selection {
                 ..Gap::new(GapKind::LateAttach, why)
             }));
         }
+        // A container that was asked for by name stays open for the execs that may join it.
+        let others = sandboxes.iter().skip(self.is_container.into());
+        others.for_each(|&id| control.release_sandbox(id));
         match (
             survey.groups.first().zip(sandboxes.first()).filter(|_| self.is_container),
             &self.cgroup,

@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use observatory_core::{
     files::recording::Record,
     footprint::Run,
-    model::{Gap, GapKind, Phase, Sandbox},
+    model::{Gap, GapKind, Phase},
 };
 
 use super::{
@@ -127,6 +127,13 @@ impl Watch {
     }
 
     pub fn poll(&mut self) -> Progress {
+        if self.session.has_failed() {
+            return Progress::Ended;
+        }
+        self.progress()
+    }
+
+    fn progress(&mut self) -> Progress {
         if self.session.control().focus() == Focus::Waiting {
             return Progress::Waiting;
         }
@@ -148,10 +155,11 @@ impl Watch {
     /// `None` while it is too early.
     fn visit(&self) -> Option<()> {
         let (sandbox, pids, init) = self.session.live().read(|run| {
-            let sandbox = run.sandbox()?.clone();
+            let sandbox = run.sandboxes.values().next()?.clone();
             // runc's init is in the container's cgroup from birth; another runtime's may not be.
             let inside = run.tree.alive().find(|thread| {
-                thread.role.is_guest() || sandbox.runtime == "runc" && &*thread.role == "init"
+                let traits = sandbox.traits(&thread.role);
+                traits.untrusted || sandbox.runtime == "runc" && traits.loads_filter
             });
             let is_ready =
                 inside.is_some() || run.phases.iter().any(|mark| mark.phase != Phase::Setup);
@@ -170,7 +178,7 @@ impl Watch {
             self.session.note(Record::Gap(Gap::new(GapKind::LostTasks, format!("{error:#}"))));
         }
         let version = Installed::default().of_process(&sandbox.runtime, &pids);
-        self.session.note(Record::Sandbox(Sandbox { version, ..sandbox }));
+        self.session.amend_sandbox(sandbox.id, |sandbox| sandbox.version = version);
         Some(())
     }
 
@@ -191,7 +199,7 @@ impl Watch {
             command.signal(signal);
             stopped = true;
             let deadline = Instant::now() + PATIENCE;
-            while self.poll() != Progress::Ended && Instant::now() < deadline {
+            while self.progress() != Progress::Ended && Instant::now() < deadline {
                 thread::sleep(POLL_INTERVAL);
             }
         }
@@ -207,8 +215,8 @@ impl Watch {
     fn shortfall(&self, status: Option<u8>, stopped: bool) -> Option<Gap> {
         let control = self.session.control();
         let never_ran = self.session.live().read(|run| {
-            let ran = run.sandboxes.keys().any(|&id| control.has_started_guest(id));
-            run.sandbox().filter(|_| !ran).map(|sandbox| sandbox.runtime.clone())
+            let first = run.sandboxes.values().next().filter(|_| !control.has_started_any_guest());
+            first.map(|sandbox| sandbox.runtime.clone())
         });
         let failed = |why: String| Some(Gap::new(GapKind::Failed, why));
         match (status, never_ran) {

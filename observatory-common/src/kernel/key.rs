@@ -59,6 +59,7 @@ codes! {
 /// A sandbox's phase and step, in one word so that they change together.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Epoch(pub u32);
 
 impl Epoch {
@@ -76,9 +77,10 @@ impl Epoch {
     }
 }
 
-/// Who and when: sandbox, role, epoch, and whether the thread was filtered.
+/// Who and when: the sandbox's slot, role, epoch, and whether the thread was filtered.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Context(pub u64);
 
 impl Context {
@@ -111,6 +113,7 @@ impl Context {
 /// errno (12), and the number of the syscall, hook or operation (32).
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Event(pub u64);
 
 impl Event {
@@ -185,6 +188,7 @@ impl Event {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Key {
     pub context: Context,
     pub event: Event,
@@ -215,12 +219,19 @@ impl Key {
         }
     }
 
+    /// Its upper bits depend on the whole key.
+    #[inline(always)]
+    pub const fn hash(&self) -> u64 {
+        (self.context.0.rotate_left(13) ^ self.event.0 ^ self.detail << 7)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
     pub const fn is_coarse(&self) -> bool {
         self.context.0 & Context::COARSE != 0
     }
 }
 
-/// An entry in a CPU's own table of counts.
+/// An entry in a table of counts.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Slot {

@@ -7,6 +7,7 @@ mod field;
 mod key;
 mod report;
 mod rule;
+mod sandbox;
 mod shared;
 pub mod surface;
 mod trace;
@@ -19,8 +20,9 @@ pub use report::{
     TaskReport,
 };
 pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
-pub use shared::{Config, Found, Loss, SandboxState, Shared};
-pub use surface::Interned;
+pub use sandbox::{Loss, SandboxState, SlotStatus};
+pub use shared::{AtomicIdentity, AtomicName, Config, Found, Shared};
+pub use surface::{Interned, StringEntry};
 pub use trace::{LongTraceReport, TraceReport, TraceTable};
 
 /// Declares a set of codes. They are not an enum, since the other side may write any value.
@@ -29,6 +31,7 @@ macro_rules! codes {
         $(#[$meta])*
         #[repr(transparent)]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
         pub struct $name(pub $int);
 
         impl $name {

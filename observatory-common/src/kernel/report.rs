@@ -27,6 +27,7 @@ codes! {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Credentials {
     pub capabilities: u64,
     pub uid: u32,
@@ -39,6 +40,7 @@ pub struct Credentials {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct TaskReport {
     pub kind: ReportKind,
     pub change: Change,
@@ -54,7 +56,9 @@ pub struct TaskReport {
     pub stack: u32,
     pub identity: Identity,
     /// Nonzero if it belongs to start-up: its sandbox's guest has not started, or an exec ends it.
-    pub is_early: u64,
+    pub is_early: u32,
+    /// Nonzero for a command of ours that has not reached its `execve`.
+    pub is_held: u32,
     pub name: Name,
     pub credentials: Credentials,
     /// The call that it is in.
@@ -64,11 +68,12 @@ pub struct TaskReport {
 /// A [`TaskReport`] whose change is [`Change::EXEC`].
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct ExecReport {
     pub task: TaskReport,
     /// The length of the whole command line, of which `command` holds the start.
     pub length: u64,
-    pub command: [u8; Self::COMMAND_BYTES],
+    pub command: [u8; ExecReport::COMMAND_BYTES],
 }
 
 impl ExecReport {
@@ -78,15 +83,17 @@ impl ExecReport {
 /// A piece of a stack of filters. Pieces come in order, newest filter first.
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct FilterReport {
     pub kind: ReportKind,
     pub stack: u32,
     /// The position of `code[0]` in its filter.
-    pub start: u32,
+    pub start: u16,
+    pub sandbox: u16,
     pub length: u16,
     /// Nonzero on the last piece. It is sent only if no piece was lost.
     pub is_last: u16,
-    pub code: [[u8; 8]; Self::INSTRUCTIONS],
+    pub code: [[u8; 8]; FilterReport::INSTRUCTIONS],
 }
 
 impl FilterReport {
@@ -95,6 +102,7 @@ impl FilterReport {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct RefusalReport {
     pub kind: ReportKind,
     pub tid: u32,
@@ -107,6 +115,7 @@ pub struct RefusalReport {
 /// The rules moved a sandbox to another phase.
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct PhaseReport {
     pub kind: ReportKind,
     pub epoch: Epoch,

@@ -33,7 +33,7 @@ codes! {
         RENAME = 3,
         /// It was born as a new process.
         FORK = 4,
-        /// Its seccomp filters changed.
+        /// Its seccomp filters changed; the name is [`Name::of_length`] of the newest.
         FILTER = 5,
         /// Its first `KVM_RUN`.
         KVM_RUN = 6,
@@ -60,6 +60,7 @@ impl Traits {
 /// A task's name, padded with NULs, as two words that are quick to compare.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Name(pub [u64; 2]);
 
 impl Name {
@@ -73,6 +74,11 @@ impl Name {
         Self([u64::from_ne_bytes(words[0]), u64::from_ne_bytes(words[1])])
     }
 
+    /// Stands in for a name when the trigger is a filter with this many instructions.
+    pub const fn of_length(instructions: u32) -> Self {
+        Self([instructions as u64, 0])
+    }
+
     pub fn to_bytes(self) -> [u8; 16] {
         (u128::from(self.0[1]) << 64 | u128::from(self.0[0])).to_le_bytes()
     }
@@ -81,7 +87,9 @@ impl Name {
 /// Where a task stands in the rules. It is inherited.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Identity {
+    /// The slot of its sandbox.
     pub sandbox: u16,
     pub role: RoleId,
     pub traits: Traits,
@@ -91,6 +99,17 @@ pub struct Identity {
 impl Identity {
     pub const fn new(sandbox: u16, role: RoleId, traits: Traits) -> Self {
         Self { sandbox, role, traits, padding: [0; 3] }
+    }
+
+    #[inline(always)]
+    pub const fn to_bits(self) -> u64 {
+        self.sandbox as u64 | (self.role.0 as u64) << 16 | (self.traits.0 as u64) << 32
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "each field takes its own bits")]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self::new(bits as u16, RoleId((bits >> 16) as u16), Traits((bits >> 32) as u8))
     }
 }
 
@@ -112,9 +131,12 @@ pub struct Rule {
 impl Rule {
     #[inline(always)]
     pub fn matches(&self, from: RoleId, on: Trigger, name: &Name) -> bool {
-        self.from == from
-            && self.on == on
-            && name.0[0] & self.mask.0[0] == self.name.0[0]
-            && name.0[1] & self.mask.0[1] == self.name.0[1]
+        if self.from != from || self.on != on {
+            return false;
+        }
+        if on == Trigger::FILTER {
+            return name.0[0] >= self.name.0[0];
+        }
+        name.0[0] & self.mask.0[0] == self.name.0[0] && name.0[1] & self.mask.0[1] == self.name.0[1]
     }
 }

@@ -1,18 +1,24 @@
 //! What the host tells the kernel programs, and the little state that they keep for it.
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::{AbiCode, DetailSpec, Identity, Name, Rule, TraceTable};
+use super::{AbiCode, DetailSpec, Identity, Name, Rule, SandboxState, SlotStatus, TraceTable};
 
 /// Fixed at load, so the verifier drops the code of whatever is switched off.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Config {
     /// The inode of the recorder's pid namespace, in which ids are reported.
     pub pid_namespace: u32,
     /// The recorder's own pid there.
     pub recorder: u32,
     pub rules: u32,
+    /// The entries of the two shared tables of counts, in each generation.
+    pub spill: u32,
+    pub coarse: u32,
+    /// A [`StringLimit`](super::surface::StringLimit).
+    pub strings: u32,
     /// Count at entry; there is no exit program.
     pub lean: u8,
     pub latency: u8,
@@ -22,60 +28,61 @@ pub struct Config {
     pub traceable: u8,
     /// Tasks that we did not start may be followed.
     pub attaches: u8,
-    pub padding: [u8; 3],
+    /// Followed tasks are kept in a hash map, and not in task storage.
+    pub tasks_in_hash_map: u8,
+    pub padding: [u8; 2],
 }
 
 /// A running thread that the host wants followed.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Found {
     pub identity: Identity,
     /// Nonzero if the workload ends with its process.
     pub is_anchor: u16,
 }
 
-/// A way to lose something: an index into [`Shared::losses`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// Every table of counts was full.
-    Count,
-    /// The ring buffer was full.
-    Report,
-    /// There was no memory to follow a task.
-    Task,
-    /// There was no id left for a sandbox, or for a program's name.
-    Attribution,
-    /// A call returned without having entered, and neither seccomp nor a tracer explains it.
-    Entry,
-    /// There was no room to tell a new refusal from those already reported.
-    Refusal,
+#[repr(transparent)]
+pub struct AtomicIdentity(AtomicU64);
+
+impl AtomicIdentity {
+    #[inline(always)]
+    pub fn load(&self) -> Identity {
+        Identity::from_bits(self.0.load(SeqCst))
+    }
+
+    pub fn store(&self, identity: Identity) {
+        self.0.store(identity.to_bits(), SeqCst);
+    }
 }
 
-impl Loss {
-    pub const ALL: [Self; 6] =
-        [Self::Count, Self::Report, Self::Task, Self::Attribution, Self::Entry, Self::Refusal];
+/// Its two words change one after the other, so store it before telling anyone to read it.
+#[repr(transparent)]
+pub struct AtomicName([AtomicU64; 2]);
+
+impl AtomicName {
+    #[inline(always)]
+    pub fn load(&self) -> Name {
+        Name([self.0[0].load(SeqCst), self.0[1].load(SeqCst)])
+    }
+
+    #[inline(always)]
+    pub fn store(&self, name: &Name) {
+        self.0[0].store(name.0[0], SeqCst);
+        self.0[1].store(name.0[1], SeqCst);
+    }
 }
 
-#[repr(C)]
-pub struct SandboxState {
-    /// An [`Epoch`](super::Epoch).
-    pub epoch: AtomicU32,
-    /// The host pid of the process that started the guest, or 0 before that.
-    pub anchor: AtomicU32,
-    /// Nonzero if the host sets the epoch, so that the rules must not.
-    pub host_sets_epoch: AtomicU32,
-    pub alive: AtomicU32,
-}
-
-/// One map value, which the host maps into its own memory.
+/// One map value, which the host maps into its own memory. All that changes in a run is atomic.
 #[repr(C)]
 pub struct Shared {
     /// Which set of tables takes counts (0 or 1), or [`Self::STOPPED`].
     pub generation: AtomicU32,
     /// The thread of the recorder whose next child is to be followed, or 0.
     pub spawner: AtomicU32,
-    /// That child's [`Identity`].
-    pub spawned: Identity,
+    /// That child's identity.
+    pub spawned: AtomicIdentity,
     /// A bit for each surface whose program has yet to prove that it runs. The program clears it.
     pub unproven: AtomicU32,
     /// Nonzero to find opened paths from the descriptors that syscalls return, for want of a hook.
@@ -84,34 +91,43 @@ pub struct Shared {
     pub tracing: AtomicU32,
     /// Nonzero to follow the tasks in the watched cgroup, with the identity `adopted`.
     pub adopting: AtomicU32,
-    pub adopted: Identity,
+    pub adopted: AtomicIdentity,
     /// Nonzero to follow whoever runs a program named `awaited`.
-    pub awaiting: AtomicU64,
-    pub awaited: Name,
+    pub awaiting: AtomicU32,
+    /// Nonzero once the kprobes on the hooks are all in place.
+    pub hooks_by_kprobe: AtomicU32,
+    pub awaited: AtomicName,
     // The words above fill the cache line that every call reads. Every fork writes to the next.
-    pub alive: AtomicU64,
     /// The last id given out, of each kind.
     pub last_serial: AtomicU64,
+    pub last_string: AtomicU64,
     pub last_stack: AtomicU32,
     pub last_sandbox: AtomicU32,
     pub last_program: AtomicU32,
     /// Always 0, but the verifier cannot know: see `unknown_zero` in the kernel programs.
     pub zero: AtomicU32,
-    pub last_string: AtomicU32,
-    pub more_padding: u32,
+    /// The highest id that a string may get before the next tick.
+    pub last_string_allowed: AtomicU64,
+    /// Nonzero while the host attaches to running tasks, whose newborn descendants count too.
+    pub attaching: AtomicU32,
+    /// Nonzero once any sandbox has started its guest.
+    pub has_started_guest: AtomicU32,
     pub lost_traces: AtomicU64,
-    pub losses: [AtomicU64; 8],
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`Self::detail_index`].
     pub details: [DetailSpec; 4 * Self::SYSCALLS_PER_ABI],
     pub trace: TraceTable,
-    pub sandboxes: [SandboxState; 1 << 16],
+    /// The name of plain program N is at index N - 1.
+    pub programs: [AtomicName; Self::MAX_PROGRAMS as usize],
+    /// Slot 0 is for the tasks outside any sandbox, and is always open.
+    pub sandboxes: [SandboxState; Self::SANDBOX_SLOTS],
 }
 
 impl Shared {
     pub const STOPPED: u32 = 2;
     pub const MAX_RULES: usize = 256;
     pub const MAX_PROGRAMS: u32 = 4096;
+    pub const SANDBOX_SLOTS: usize = 8192;
     const SYSCALLS_PER_ABI: usize = 1024;
 
     /// Numbers past the table share its last entry, which has no detail.
@@ -119,5 +135,36 @@ impl Shared {
     pub fn detail_index(abi: AbiCode, number: u32) -> usize {
         usize::from(abi.0 & 3) * Self::SYSCALLS_PER_ABI
             + (number as usize).min(Self::SYSCALLS_PER_ABI - 1)
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the slots are fewer than 65,536")]
+    pub const fn slot_of(sandbox_id: u32) -> u16 {
+        (sandbox_id as usize % Self::SANDBOX_SLOTS) as u16
+    }
+
+    #[inline(always)]
+    pub fn sandbox(&self, slot: u16) -> &SandboxState {
+        &self.sandboxes[usize::from(slot) % Self::SANDBOX_SLOTS]
+    }
+
+    /// Opens a sandbox under the next id, and returns that. If the id's slot is in use, the id is
+    /// skipped: try again.
+    #[inline(always)]
+    pub fn try_open_sandbox(&self, now: u64) -> Option<u32> {
+        let id = self.last_sandbox.fetch_add(1, SeqCst).wrapping_add(1);
+        let state = self.sandbox(Self::slot_of(id));
+        let (free, claimed) = (SlotStatus::FREE.0, SlotStatus::CLAIMED.0);
+        state.status.compare_exchange(free, claimed, SeqCst, SeqCst).ok()?;
+        state.id.store(id, SeqCst);
+        state.opened_at.store(now, SeqCst);
+        state.status.store(SlotStatus::OPEN.0, SeqCst);
+        Some(id)
+    }
+
+    /// Where the name of the plain program with this number is kept.
+    #[inline(always)]
+    pub fn program(&self, number: u32) -> &AtomicName {
+        &self.programs[(number.wrapping_sub(1) % Self::MAX_PROGRAMS) as usize]
     }
 }

@@ -3,7 +3,7 @@
 // Each accessor takes its own bits out of a word.
 #![allow(clippy::cast_possible_truncation)]
 
-use super::codes;
+use super::{SurfaceCode, codes};
 
 codes! {
     /// Where an LSM hook's detail is.
@@ -19,7 +19,7 @@ codes! {
     }
 }
 
-/// Tells the one LSM program which hook it is attached to. It is the link's cookie.
+/// Tells a hook's program which hook it is attached to. It is the link's cookie.
 #[derive(Clone, Copy)]
 pub struct HookCookie(pub u64);
 
@@ -31,6 +31,20 @@ impl HookCookie {
                 | (argument.0 as u64) << 24
                 | (position as u64) << 32,
         )
+    }
+
+    /// A kprobe serves every surface that needs its function, and is told which those are.
+    pub const fn serving(self, surface: SurfaceCode) -> Self {
+        Self(self.0 | 1 << (40 + surface.0))
+    }
+
+    /// A bit for each [`SurfaceCode`] that it serves.
+    pub const fn surfaces(self) -> u32 {
+        (self.0 >> 40) as u32
+    }
+
+    pub const fn serves(self, surface: SurfaceCode) -> bool {
+        self.surfaces() >> surface.0 & 1 != 0
     }
 
     pub const fn index(self) -> u16 {
@@ -60,6 +74,36 @@ pub struct Interned(pub [u8; Self::BYTES]);
 impl Interned {
     pub const BYTES: usize = 128;
     pub const EMPTY: Self = Self([0; Self::BYTES]);
+}
+
+/// A string with its id. The table of these is a ring, in which an id gives the position.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct StringEntry {
+    pub id: u64,
+    pub text: Interned,
+}
+
+/// The sizes that follow from how many new strings one sandbox may bring in one tick.
+///
+/// An id is given out again only while it is among the [`fresh`](Self::fresh) newest, and at most
+/// [`per_tick`](Self::per_tick) follow before the host has read it. So it has not been overwritten.
+#[derive(Clone, Copy)]
+pub struct StringLimit(pub u32);
+
+impl StringLimit {
+    pub const fn fresh(self) -> u32 {
+        self.0.div_ceil(2)
+    }
+
+    /// For all sandboxes together. It leaves room for others beside one that floods.
+    pub const fn per_tick(self) -> u32 {
+        self.0 + self.fresh()
+    }
+
+    pub const fn entries(self) -> u32 {
+        self.per_tick() + self.fresh()
+    }
 }
 
 /// A kernel file system whose files are on the `path` surface.

@@ -38,6 +38,7 @@ impl TraceTable {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct TraceReport {
     pub time: u64,
     pub serial: u64,
@@ -55,12 +56,13 @@ pub struct TraceReport {
 /// A [`TraceReport`] of a call that has paths, or when stacks are wanted.
 #[repr(C)]
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct LongTraceReport {
     pub report: TraceReport,
     /// The lengths of `paths` with their NULs; 0 for one that is absent or could not be read.
     pub lengths: [u32; 2],
     pub frames: u64,
-    pub paths: [[u8; Self::PATH_BYTES]; 2],
+    pub paths: [[u8; LongTraceReport::PATH_BYTES]; 2],
     pub stack: [u64; 48],
 }
 

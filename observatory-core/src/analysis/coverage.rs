@@ -183,7 +183,11 @@ impl Gap {
     /// Whether filters and privileges may be missing or stale.
     pub fn spoils_confinement(&self) -> bool {
         use GapKind::{CutFile, Failed, LostEvents, LostTasks};
-        matches!(self.kind, LostEvents | LostTasks | CutFile | Failed)
+        match self.kind {
+            // With a surface, it is only the list of single refusals that has holes.
+            LostEvents => self.surface.is_none(),
+            kind => matches!(kind, LostTasks | CutFile | Failed),
+        }
     }
 
     fn touches(&self, is_chosen: impl Fn(SandboxId) -> bool) -> bool {

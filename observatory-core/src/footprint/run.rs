@@ -99,6 +99,7 @@ impl Run {
         match record {
             Record::Header(_) => return Err(Damage::SecondHeader),
             Record::Sandbox(sandbox) => self.describe(sandbox),
+            Record::AttachMode(mode) => self.header.attach_mode = Some(mode),
             Record::SandboxEnd { at, sandbox } => {
                 self.sandboxes.entry(sandbox).and_modify(|sandbox| sandbox.ended = Some(at));
                 self.pool.ended.push_back(sandbox);

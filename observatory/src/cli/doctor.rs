@@ -9,7 +9,7 @@ use observatory_capture::{
     session::{Options, Session},
 };
 use observatory_core::{
-    model::{Header, Host, Surface, Unobserved, text::Text},
+    model::{AttachMode, Header, Host, Surface, Unobserved, text::Text},
     output::report::{Table, format, sections},
 };
 use serde::Serialize;
@@ -38,6 +38,9 @@ struct Findings {
     can_observe: bool,
     /// Why not, and the fix.
     why: Option<Text>,
+    attach_mode: Option<AttachMode>,
+    /// Why counts may be inexact here.
+    warning: Option<&'static str>,
     observed: Vec<Surface>,
     unobserved: Vec<Unobserved>,
     hooks: Vec<Text>,
@@ -71,9 +74,9 @@ fn examine() -> Findings {
     let tried = Session::start(Options { kfuncs: true, ..Options::default() })
         .and_then(|session| session.finish(None));
     let why = tried.as_ref().err().map(|error| Text::from(format!("{error:#}")));
-    let (observed, unobserved, hooks) = match tried.map(|run| run.header) {
-        Ok(Header { observed, unobserved, hooks, .. }) => {
-            (Vec::from_iter(observed), unobserved, Vec::from_iter(hooks))
+    let (observed, unobserved, hooks, attach_mode) = match tried.map(|run| run.header) {
+        Ok(Header { observed, unobserved, hooks, attach_mode, .. }) => {
+            (Vec::from_iter(observed), unobserved, Vec::from_iter(hooks), attach_mode)
         }
         Err(_) => Default::default(),
     };
@@ -82,6 +85,8 @@ fn examine() -> Findings {
         host: collect::host::describe(),
         can_observe: why.is_none(),
         why,
+        attach_mode,
+        warning: collect::exactness_warning(),
         observed,
         unobserved,
         hooks,
@@ -115,6 +120,16 @@ fn text(findings: &Findings) -> String {
     let mut host = Table::labelled();
     host.row(["kernel", &findings.host.kernel]);
     host.row(["LSMs", &lsms]);
+    if let Some(mode) = findings.attach_mode {
+        let meaning = match mode {
+            AttachMode::Fast => "exact as long as the kernel does not preempt",
+            AttachMode::PreemptSafe => "for a kernel that may preempt our programs",
+        };
+        host.row(["attach mode", &format!("{mode}: {meaning}")]);
+    }
+    if let Some(warning) = findings.warning {
+        host.row(["warning", warning]);
+    }
     host.row(["privileges", PRIVILEGES]);
 
     let mut surfaces = Table::labelled().indented(2);

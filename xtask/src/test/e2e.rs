@@ -49,7 +49,13 @@ const PLANS: [Plan; 4] = [
     },
     Plan {
         boot: Boot { kernel: Version::V6_12, no_bpf_lsm: true, ..Boot::DEFAULT },
-        areas: &["counting::calls::", "counting::refusals::", "counting::stress::", SURFACES],
+        areas: &[
+            "counting::calls::",
+            "counting::refusals::",
+            "counting::stress::",
+            "counting::preemption::a_kernel_",
+            SURFACES,
+        ],
         takes_the_rest: false,
     },
 ];

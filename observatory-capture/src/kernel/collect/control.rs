@@ -1,52 +1,52 @@
 //! What the host tells the running kernel programs: whom to follow, and which phase it is.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     io,
+    path::Path,
     process::{Child, Command},
-    sync::{Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError, atomic::Ordering::SeqCst},
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{HashMap, MapData, RingBuf};
-use observatory_common::kernel::{
-    AbiCode, Epoch, Identity, Name, PhaseCode, RoleId, SandboxState, Shared,
+use aya::maps::{self, MapData, RingBuf};
+use observatory_common::kernel::{Epoch, Found, Identity, Name, PhaseCode, RoleId, Shared};
+use observatory_core::{
+    files::recording::Record,
+    model::{Phase, Sandbox, SandboxId, text::Text},
 };
-use observatory_core::model::{Abi, Phase, Role, SandboxId, names, text::Text};
 
 use super::{
-    Scope,
-    attach::Attachment,
+    clock::Clock,
     focus::Focus,
-    programs::Programs,
-    surfaces::Lexicon,
-    sys::{Mapping, Pod},
+    load::{bpf::Pod, programs::Programs},
+    names::EventNames,
+    running::RunningTasks,
+    scope::Scope,
+    shared::SharedMemory,
 };
 use crate::rules::Rules;
 
-pub const ABIS: [(AbiCode, Abi); 3] =
-    [(AbiCode::X86_64, Abi::X86_64), (AbiCode::I386, Abi::I386), (AbiCode::X32, Abi::X32)];
+/// An anchor that no process has: the guest has started, and we do not know with which.
+const UNKNOWN_ANCHOR: u32 = u32::MAX;
 
 /// Shared by the collector's thread and whoever drives the sandbox.
 pub struct Control {
-    pub(super) shared: Mapping<Shared>,
-    pub(super) attachment: Option<Attachment>,
-    pub(super) traces: Option<Mutex<RingBuf<MapData>>>,
-    pub(super) focus: Mutex<Focus>,
-    /// The sandboxes that we opened, as opposed to those that the rules found.
-    opened: Mutex<HashSet<SandboxId>>,
     pub rules: Rules,
-    programs: Mutex<HashMap<MapData, Pod<Name>, u32>>,
-    lexicon: Mutex<Lexicon>,
+    pub(super) shared: SharedMemory,
+    pub(super) names: EventNames,
+    pub(super) clock: Clock,
+    pub(super) traces: Option<Mutex<RingBuf<MapData>>>,
+    running: Option<Mutex<RunningTasks>>,
+    /// Under `--next`, the sandbox that turned out to be the awaited one.
+    chosen: OnceLock<SandboxId>,
+    /// What the recording says of each sandbox that has not ended.
+    descriptions: Mutex<HashMap<SandboxId, Sandbox>>,
+    program_numbers: Mutex<maps::HashMap<MapData, Pod<Name>, u32>>,
     /// Step N is at index N - 1.
     steps: Mutex<Vec<Text>>,
     /// Held while a command is being started, since the kernel has room to expect only one.
     spawning: Mutex<()>,
-}
-
-/// Where the kernel programs keep a sandbox's state.
-pub fn slot(id: SandboxId) -> u16 {
-    u16::try_from(id.0 % (1 << 16)).unwrap_or_default()
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -54,75 +54,103 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Control {
-    /// Fills in the tables. No program may be attached yet.
-    pub(super) fn new(programs: &mut Programs, scope: &Scope, rules: Rules) -> Result<Self> {
-        let mapping: Mapping<Shared> = programs.mapping("SHARED", 1)?;
-        // SAFETY: the mapping is ours alone until a program is attached, and zeros are a valid value.
-        let shared = unsafe { &mut *mapping.as_ptr() };
-        shared.rules[..rules.table().len()].copy_from_slice(rules.table());
-        for (code, abi) in ABIS {
-            for (number, name) in names::syscalls(abi) {
-                if let Some(detail) = names::detail::on(abi, name) {
-                    shared.details[Shared::detail_index(code, number)] = detail.spec();
-                }
-            }
-        }
-        let attachment = scope.attaches.then(|| Attachment::new(programs)).transpose()?;
-        let traces = scope.traceable.then(|| programs.map("TRACES").map(Mutex::new)).transpose()?;
-        let lexicon = Mutex::new(Lexicon::new(programs.map("STRINGS")?));
-        let programs = Mutex::new(programs.map("PROGRAMS")?);
+    /// No program may be attached yet.
+    pub(super) fn new(
+        programs: &mut Programs,
+        scope: &Scope,
+        rules: Rules,
+        names: EventNames,
+    ) -> Result<Self> {
         Ok(Self {
-            shared: mapping,
+            shared: SharedMemory::new(programs, &rules)?,
             rules,
-            programs,
-            lexicon,
-            attachment,
-            traces,
-            focus: Mutex::new(Focus::All),
-            opened: Mutex::default(),
+            names,
+            clock: Clock::start(),
+            traces: scope.traceable.then(|| programs.map("TRACES").map(Mutex::new)).transpose()?,
+            running: scope
+                .attaches
+                .then(|| RunningTasks::new(programs).map(Mutex::new))
+                .transpose()?,
+            chosen: OnceLock::new(),
+            descriptions: Mutex::default(),
+            program_numbers: Mutex::new(programs.map("PROGRAMS")?),
             steps: Mutex::default(),
             spawning: Mutex::default(),
         })
     }
 
-    pub(super) fn shared(&self) -> &Shared {
-        // SAFETY: the mapping lives as long as `self`, and all that either side now changes is atomic.
-        unsafe { &*self.shared.as_ptr() }
-    }
-
-    pub(super) fn lexicon(&self) -> MutexGuard<'_, Lexicon> {
-        lock(&self.lexicon)
-    }
-
-    pub(super) fn sandbox(&self, id: SandboxId) -> &SandboxState {
-        &self.shared().sandboxes[usize::from(slot(id))]
-    }
-
     /// How many followed tasks still live.
     pub fn alive(&self) -> u64 {
         match self.focus() {
-            Focus::All => self.shared().alive.load(SeqCst),
+            Focus::All => self.shared.sandboxes().map(|(_, state)| u64::from(state.alive())).sum(),
             Focus::Waiting => 0,
-            Focus::On(id) => self.sandbox(id).alive.load(SeqCst).into(),
+            Focus::On(id) => self.shared.state(id).alive().into(),
         }
     }
 
-    /// Whether the rules have seen this sandbox start its guest.
+    /// Whether this sandbox, which must not have ended, has started its guest.
     pub fn has_started_guest(&self, id: SandboxId) -> bool {
-        self.sandbox(id).anchor.load(SeqCst) != 0
+        self.shared.state(id).anchor.load(SeqCst) != 0
     }
 
-    /// A new sandbox. If it is `marked`, only [`mark`](Self::mark) changes its phase.
+    /// Whether any sandbox of the recording has started its guest.
+    pub(crate) fn has_started_any_guest(&self) -> bool {
+        match self.focus() {
+            Focus::On(id) => self.has_started_guest(id),
+            _ => self.shared.has_started_guest.load(SeqCst) != 0,
+        }
+    }
+
+    /// Says that a sandbox which was found running has started its guest.
+    pub fn set_guest_started(&self, sandbox: SandboxId) {
+        let anchor = &self.shared.state(sandbox).anchor;
+        let _ = anchor.compare_exchange(0, UNKNOWN_ANCHOR, SeqCst, SeqCst);
+        self.shared.has_started_guest.store(1, SeqCst);
+    }
+
+    /// A new sandbox, which lasts as long as the run unless it is [released](Self::release_sandbox).
+    /// If it is `marked`, only [`mark`](Self::mark) changes its phase.
     pub fn open_sandbox(&self, marked: bool) -> Result<SandboxId> {
-        let id = u16::try_from(self.shared().last_sandbox.fetch_add(1, SeqCst) + 1);
-        let id = SandboxId(id.context("one recording has room for 65,535 sandboxes")?.into());
-        self.sandbox(id).host_sets_epoch.store(marked.into(), SeqCst);
-        lock(&self.opened).insert(id);
+        let slots = Shared::SANDBOX_SLOTS;
+        let id = (0..slots).find_map(|_| self.shared.try_open_sandbox(Clock::kernel_time()));
+        let id = SandboxId(id.with_context(|| {
+            format!("one recorder can follow {} sandboxes at a time; watch fewer", slots - 1)
+        })?);
+        self.shared.state(id).host_sets_epoch.store(marked.into(), SeqCst);
+        self.shared.state(id).kept_open.store(1, SeqCst);
         Ok(id)
     }
 
-    pub(super) fn has_opened(&self, id: SandboxId) -> bool {
-        lock(&self.opened).contains(&id)
+    /// We will put no more tasks in this sandbox, so it may end with the last that it has.
+    pub(crate) fn release_sandbox(&self, id: SandboxId) {
+        self.shared.state(id).kept_open.store(0, SeqCst);
+    }
+
+    /// Completes a new sandbox's description, and returns the record that says it.
+    pub(crate) fn describe(&self, sandbox: Sandbox) -> Record {
+        let opened_at = self.shared.state(sandbox.id).opened_at.load(SeqCst);
+        let (roles, started) = (self.rules.traits(&sandbox.runtime), self.clock.at(opened_at));
+        let sandbox = Sandbox { roles: Some(roles), started: Some(started), ..sandbox };
+        lock(&self.descriptions).insert(sandbox.id, sandbox.clone());
+        Record::Sandbox(sandbox)
+    }
+
+    pub(super) fn is_described(&self, id: SandboxId) -> bool {
+        lock(&self.descriptions).contains_key(&id)
+    }
+
+    /// Adds to a sandbox's description. There is no record if that changes nothing, or it has ended.
+    pub(crate) fn amend(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) -> Option<Record> {
+        let mut descriptions = lock(&self.descriptions);
+        let sandbox = descriptions.get_mut(&id)?;
+        let before = sandbox.clone();
+        change(sandbox);
+        (*sandbox != before).then(|| Record::Sandbox(sandbox.clone()))
+    }
+
+    /// Returns whether the recording knew of the sandbox.
+    pub(super) fn forget_description(&self, id: SandboxId) -> bool {
+        lock(&self.descriptions).remove(&id).is_some()
     }
 
     /// Every call that enters after this returns is counted under the new phase and step.
@@ -138,42 +166,76 @@ impl Control {
             // Scenarios are far shorter than this; past it, a step would only lose its name.
             u16::try_from(steps.len()).unwrap_or(0)
         });
-        self.sandbox(sandbox).epoch.store(Epoch::new(phase, step).0, SeqCst);
+        self.shared.state(sandbox).epoch.store(Epoch::new(phase, step).0, SeqCst);
     }
 
     pub(super) fn step(&self, id: u16) -> Option<Text> {
-        lock(&self.steps).get(usize::from(id).checked_sub(1)?).cloned()
+        let index = usize::from(id).checked_sub(1)?;
+        lock(&self.steps).get(index).cloned()
     }
 
     /// The role of a plain program, allotted as the kernel programs allot it.
     pub fn program_role(&self, name: Name) -> RoleId {
         const UNLESS_PRESENT: u64 = 1;
-        let mut programs = lock(&self.programs);
-        if programs.get(&Pod(name), 0).is_err() {
-            let number = self.shared().last_program.fetch_add(1, SeqCst) + 1;
-            if number <= Shared::MAX_PROGRAMS {
-                let _ = programs.insert(Pod(name), number, UNLESS_PRESENT);
-            }
+        let mut numbers = lock(&self.program_numbers);
+        // Looked for in our own memory, since a map operation can make the kernel skip our programs.
+        let given = self.shared.last_program.load(SeqCst).min(Shared::MAX_PROGRAMS);
+        if let Some(number) = (1..=given).find(|&number| self.shared.program(number).load() == name)
+        {
+            return RoleId::of_program(number);
         }
-        programs.get(&Pod(name), 0).map_or(RoleId::ANY_PROGRAM, RoleId::of_program)
-    }
-
-    /// Every plain program seen so far.
-    pub(super) fn program_names(&self) -> Vec<(RoleId, Role)> {
-        let name = |(name, number): (Pod<Name>, u32)| {
-            (RoleId::of_program(number), Role(Text::from_c_bytes(&name.0.to_bytes())))
-        };
-        lock(&self.programs).iter().flatten().map(name).collect()
+        let number = self.shared.last_program.fetch_add(1, SeqCst) + 1;
+        if number <= Shared::MAX_PROGRAMS {
+            self.shared.program(number).store(&name);
+            let _ = numbers.insert(Pod(name), number, UNLESS_PRESENT);
+        }
+        numbers.get(&Pod(name), 0).map_or(RoleId::ANY_PROGRAM, RoleId::of_program)
     }
 
     /// Starts a command. The kernel enrols it as it is created, and counts from its `execve` on.
     pub fn spawn(&self, identity: Identity, command: &mut Command) -> io::Result<Child> {
         let _one_at_a_time = lock(&self.spawning);
-        // SAFETY: the programs read this field only while `spawner` is set, and we hold the lock.
-        unsafe { (&raw mut (*self.shared.as_ptr()).spawned).write_volatile(identity) };
-        self.shared().spawner.store(nix::unistd::gettid().as_raw().cast_unsigned(), SeqCst);
+        self.shared.spawned.store(identity);
+        self.shared.spawner.store(nix::unistd::gettid().as_raw().cast_unsigned(), SeqCst);
         let child = command.spawn();
-        self.shared().spawner.store(0, SeqCst);
+        self.shared.spawner.store(0, SeqCst);
         child
+    }
+
+    fn running(&self) -> Result<MutexGuard<'_, RunningTasks>> {
+        self.running.as_ref().map(lock).context("this session was not started for a running target")
+    }
+
+    /// Follows these threads and all their descendants from now on, even those that are born
+    /// meanwhile. Returns how many tasks were new to us, or have had their role corrected.
+    pub fn enrol(&self, threads: &[(u32, Found)]) -> Result<usize> {
+        self.running()?.enrol(&self.shared, threads)
+    }
+
+    /// Follows every task in this cgroup, or that joins it, from its next syscall on. Call it once.
+    pub fn adopt(&self, cgroup: &Path, identity: Identity) -> Result<()> {
+        self.running()?.adopt(&self.shared, cgroup, identity)
+    }
+
+    /// Records the next sandbox that a program of this name starts. Call it once.
+    pub fn await_program(&self, name: Name) {
+        self.shared.awaited.store(&name);
+        self.shared.awaiting.store(1, SeqCst);
+    }
+
+    pub fn focus(&self) -> Focus {
+        // In this order, since `choose` sets the one before it clears the other.
+        let is_waiting = self.shared.awaiting.load(SeqCst) != 0;
+        match self.chosen.get() {
+            Some(&id) => Focus::On(id),
+            None if is_waiting => Focus::Waiting,
+            None => Focus::All,
+        }
+    }
+
+    pub(super) fn choose(&self, sandbox: SandboxId) {
+        self.shared.state(sandbox).kept_open.store(1, SeqCst);
+        let _ = self.chosen.set(sandbox);
+        self.shared.awaiting.store(0, SeqCst);
     }
 }

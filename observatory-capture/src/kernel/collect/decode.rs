@@ -1,49 +1,76 @@
 //! Turns the kernel's keys into rows.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use observatory_common::kernel::{Event, Key, OutcomeCode, PhaseCode, RefusalReport, RoleId};
+use observatory_common::kernel::{
+    Event, Key, OutcomeCode, PhaseCode, RefusalReport, RoleId, SurfaceCode,
+};
 use observatory_core::model::{
     Abi, Action, Millis, Outcome, Phase, Refusal, Role, Row, SandboxId, Surface, names, text::Text,
 };
 
-use super::control::{ABIS, Control};
-
-/// The role of programs whose names there was no room for.
-const OTHER_PROGRAMS: &str = "(other)";
+use super::{control::Control, shared::ABIS};
 
 pub struct Decoder {
     control: Arc<Control>,
-    programs: HashMap<RoleId, Role>,
 }
 
 impl Decoder {
     pub fn new(control: Arc<Control>) -> Self {
-        Self { control, programs: HashMap::from([(RoleId::ANY_PROGRAM, OTHER_PROGRAMS.into())]) }
+        Self { control }
     }
 
-    pub fn role(&mut self, id: RoleId) -> Role {
+    pub fn sandbox(&self, slot: u16) -> SandboxId {
+        self.control.shared.sandbox_in(slot)
+    }
+
+    pub fn role(&self, id: RoleId) -> Role {
         if let Some((_, role)) = self.control.rules.describe(id) {
             return role.clone();
         }
-        if !self.programs.contains_key(&id) {
-            self.programs.extend(self.control.program_names());
+        match id.0.saturating_sub(RoleId::ANY_PROGRAM.0) {
+            0 => Row::OTHER.into(),
+            number => {
+                let name = self.control.shared.program(number.into()).load();
+                Role(Text::from_c_bytes(&name.to_bytes()))
+            }
         }
-        self.programs.entry(id).or_insert_with(|| OTHER_PROGRAMS.into()).clone()
     }
 
-    pub fn row(&mut self, key: &Key) -> Row {
+    /// For a key whose number or detail has no name, and of which a sandbox can make up any number:
+    /// what it has in common with the others of its kind.
+    pub fn nameless_kind(&self, key: &Key) -> Option<Event> {
+        let (surface, number) = (key.event.surface(), key.event.number());
+        let is_nameless = match surface {
+            SurfaceCode::LSM => {
+                self.control.names.hooks.get(number as usize)?.is_nameless(key.detail)
+            }
+            SurfaceCode::SYSCALL => {
+                let abi = abi(key.event);
+                let Some((_, name)) = names::syscalls(abi).find(|(known, _)| *known == number)
+                else {
+                    return Some(Event::new(surface, Event::OTHER_NUMBER));
+                };
+                names::detail::on(abi, name).is_some_and(|it| !it.has_name(&it.split(key.detail)))
+            }
+            _ => false,
+        };
+        is_nameless.then_some(Event::new(surface, number))
+    }
+
+    pub fn row(&self, key: &Key) -> Row {
         let (context, event) = (key.context, key.event);
         let (outcome, action) = outcome(event.outcome());
         let has_errno =
             (outcome == Outcome::Error || action == Some(Action::Errno)) && event.errno() != 0;
-        let (surface, name, detail) = self.control.lexicon().name(key).unwrap_or_else(|| {
-            let name = syscall(abi(event), event.number());
-            let detail = names::detail::on(abi(event), &name).filter(|_| !key.is_coarse());
-            (Surface::Syscall, name, detail.and_then(|detail| detail.unpack(key.detail)))
-        });
+        let (surface, name, detail) =
+            self.control.names.name(key, &self.control.shared).unwrap_or_else(|| {
+                let name = syscall(abi(event), event.number());
+                let detail = names::detail::on(abi(event), &name).filter(|_| !key.is_coarse());
+                (Surface::Syscall, name, detail.and_then(|detail| detail.unpack(key.detail)))
+            });
         Row {
-            sandbox: SandboxId(context.sandbox().into()),
+            sandbox: self.sandbox(context.sandbox()),
             role: self.role(context.role()),
             phase: phase(context.epoch().phase()),
             step: self.control.step(context.epoch().step()),
@@ -58,7 +85,7 @@ impl Decoder {
         }
     }
 
-    pub fn refusal(&mut self, report: &RefusalReport, at: Millis) -> Option<Refusal> {
+    pub fn refusal(&self, report: &RefusalReport, at: Millis) -> Option<Refusal> {
         let (row, abi) = (self.row(&report.key), abi(report.key.event));
         Some(Refusal {
             at,
@@ -90,7 +117,11 @@ pub fn abi(event: Event) -> Abi {
 }
 
 fn syscall(abi: Abi, number: u32) -> Text {
-    if number == Event::OTHER_NUMBER { "syscall_other".into() } else { names::syscall(abi, number) }
+    if number == Event::OTHER_NUMBER {
+        Row::OTHER_SYSCALL.into()
+    } else {
+        names::syscall(abi, number)
+    }
 }
 
 pub fn outcome(code: OutcomeCode) -> (Outcome, Option<Action>) {

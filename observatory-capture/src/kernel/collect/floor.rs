@@ -1,27 +1,36 @@
 //! The benchmark's baseline.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use observatory_core::model::Mode;
 
 use super::{
-    Scope,
-    btf::Btf,
-    programs::{Loader, Programs},
+    load::{
+        btf::Btf,
+        preemption::AttachPlan,
+        programs::{Attached, Loader, Programs},
+    },
+    scope::Scope,
 };
 
 /// Empty programs on the hooks that a mode uses: the least that any tool on those hooks can cost.
 pub struct Floor {
-    _attached: Programs,
+    _attached: Vec<Attached>,
 }
 
 impl Floor {
     pub fn attach(mode: Mode) -> Result<Self> {
-        let (loader, btf) = Loader::new()?;
-        let mut programs = Programs::load(loader, &Btf::parse(&btf)?, mode, &Scope::default(), 0)?;
-        programs.attach_to("floor_enter", "sys_enter")?;
-        if mode != Mode::Lean {
-            programs.attach_to("floor_exit", "sys_exit")?;
-        }
-        Ok(Self { _attached: programs })
+        let ((loader, btf), plan) = (Loader::new()?, AttachPlan::choose()?);
+        let mut programs =
+            Programs::load(loader, &Btf::parse(&btf)?, mode, &Scope::default(), 0, &plan)?;
+        let attach = |end: &&str| {
+            if !plan.needs_classic_tracepoints() {
+                return programs.attach_raw(&format!("floor_{end}"), &format!("sys_{end}"));
+            }
+            let tracefs = plan.tracefs.as_ref().context("tracefs is out of reach")?;
+            let id = tracefs.id(&format!("raw_syscalls/sys_{end}"))?;
+            programs.attach_classic(&format!("classic_floor_{end}"), id)
+        };
+        let ends: &[&str] = if mode == Mode::Lean { &["enter"] } else { &["enter", "exit"] };
+        Ok(Self { _attached: ends.iter().map(attach).collect::<Result<_>>()? })
     }
 }

@@ -3,11 +3,12 @@
 //! Whether it starts a sandbox, or is a mere `--version`, shows only later. So what each candidate
 //! does is held back until one of them has proved itself.
 
-use std::{collections::HashMap, sync::atomic::Ordering::SeqCst};
+use std::collections::HashMap;
 
+use observatory_common::kernel::{Shared, SlotStatus};
 use observatory_core::model::SandboxId;
 
-use super::control::Control;
+use super::shared::slot;
 
 /// Of one candidate. A runtime does far less than this before it shows what it is.
 const MAX_HELD: usize = 100_000;
@@ -20,25 +21,29 @@ pub enum Focus {
 }
 
 impl Focus {
+    /// Whether the sandbox in this slot belongs in the recording.
     pub fn takes(self, sandbox: u16) -> bool {
-        self == Self::All || self == Self::On(SandboxId(sandbox.into()))
+        match self {
+            Self::All => true,
+            Self::Waiting => false,
+            Self::On(chosen) => slot(chosen) == sandbox,
+        }
     }
 }
 
-pub struct Gate<T> {
+/// What the candidates have done, by slot.
+pub struct HeldBack<T> {
     held: HashMap<u16, Vec<T>>,
-    /// Candidates that were over at the last sweep.
-    ended: Vec<u16>,
     overflow: HashMap<u16, u64>,
 }
 
-impl<T> Default for Gate<T> {
+impl<T> Default for HeldBack<T> {
     fn default() -> Self {
-        Self { held: HashMap::new(), ended: Vec::new(), overflow: HashMap::new() }
+        Self { held: HashMap::new(), overflow: HashMap::new() }
     }
 }
 
-impl<T> Gate<T> {
+impl<T> HeldBack<T> {
     /// Gives the item back if it belongs in the recording now.
     pub fn pass(&mut self, focus: Focus, sandbox: u16, item: T) -> Option<T> {
         if focus == Focus::Waiting {
@@ -54,19 +59,15 @@ impl<T> Gate<T> {
     /// Once there is a choice: what was held for it, and how many items there was no room for.
     pub fn release(&mut self, focus: Focus) -> (Vec<T>, u64) {
         let Focus::On(chosen) = focus else { return (Vec::new(), 0) };
-        let chosen = super::slot(chosen);
-        let Self { mut held, overflow, .. } = std::mem::take(self);
+        let (Self { mut held, overflow }, chosen) = (std::mem::take(self), slot(chosen));
         (held.remove(&chosen).unwrap_or_default(), overflow.get(&chosen).copied().unwrap_or(0))
     }
 
-    /// Forgets candidates that have been over for a whole sweep: their last reports have been read.
-    pub fn sweep(&mut self, control: &Control) {
-        for sandbox in self.ended.drain(..) {
-            self.held.remove(&sandbox);
-        }
-        let is_over =
-            |&sandbox: &u16| control.sandbox(SandboxId(sandbox.into())).alive.load(SeqCst) == 0;
-        self.ended = self.held.keys().copied().filter(is_over).collect();
+    /// Forgets the candidates that have ended.
+    pub fn sweep(&mut self, shared: &Shared) {
+        let has_slot = |&sandbox: &u16| shared.sandbox(sandbox).status() != SlotStatus::FREE;
+        self.held.retain(|sandbox, _| has_slot(sandbox));
+        self.overflow.retain(|sandbox, _| has_slot(sandbox));
     }
 
     pub fn held(&self, sandbox: u16) -> &[T] {

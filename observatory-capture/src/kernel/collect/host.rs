@@ -3,18 +3,21 @@
 use std::{error::Error, fs, io, os::unix::fs::MetadataExt};
 
 use anyhow::{Result, anyhow, bail};
-use observatory_core::model::{Host, text::Text};
+use observatory_core::model::{Arch, Host, text::Text};
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
+const OLDEST_KERNEL: Release = (6, 1);
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON_AND_BPF: u64 = 0b11 << 38;
+
+/// The major and minor number of a kernel.
+pub(super) type Release = (u32, u32);
 
 pub fn describe() -> Host {
     let lsms = fs::read_to_string("/sys/kernel/security/lsm").ok();
     Host {
         kernel: release().into(),
-        arch: Default::default(),
+        arch: Arch::X86_64,
         lsms: lsms.map(|list| list.trim().split(',').map(Text::from).collect()),
     }
 }
@@ -23,6 +26,33 @@ fn release() -> String {
     nix::sys::utsname::uname()
         .map(|name| name.release().to_string_lossy().into_owned())
         .unwrap_or_default()
+}
+
+fn numbers(release: &str) -> Release {
+    let mut numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+pub(super) fn release_numbers() -> Release {
+    numbers(&release())
+}
+
+/// What `uname -v` prints.
+pub(super) fn build_version() -> String {
+    nix::sys::utsname::uname()
+        .map(|name| name.version().to_string_lossy().into_owned())
+        .unwrap_or_default()
+}
+
+/// Whether a program on a raw tracepoint can be preempted, if the kernel preempts at all.
+pub(super) fn preempts_raw_tracepoints() -> bool {
+    release_numbers() >= (7, 0)
+}
+
+/// Whether programs can still make calls through the legacy vsyscall page.
+pub(super) fn has_vsyscall_page() -> bool {
+    fs::read("/proc/self/maps").is_ok_and(|maps| maps.ends_with(b"[vsyscall]\n"))
 }
 
 /// The inode of one of this thread's namespaces, by its name under /proc.
@@ -53,10 +83,8 @@ pub fn check() -> Result<Vec<u8>> {
 }
 
 fn check_release(release: &str) -> Result<()> {
-    let mut numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
     let (major, minor) = OLDEST_KERNEL;
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_KERNEL {
+    if numbers(release) < OLDEST_KERNEL {
         bail!("Linux {release} is too old; boot {major}.{minor} or later")
     }
     Ok(())

@@ -12,11 +12,12 @@ use observatory_common::kernel::{
 use observatory_core::model::{Occurrence, Outcome, Role, Row, Surface, names, text::Text};
 
 use super::{
-    Clock,
-    control::{ABIS, Control, lock},
+    clock::Clock,
+    control::{Control, lock},
     decode::{self, Decoder},
-    focus::{Focus, Gate},
-    sys,
+    focus::{Focus, HeldBack},
+    load::bpf,
+    shared::ABIS,
 };
 use crate::kernel::kallsyms::Kallsyms;
 
@@ -79,7 +80,7 @@ pub struct Tracer {
     symbols: Option<Kallsyms>,
     /// By task: the arguments of the exec that it is in.
     execs: HashMap<u64, Arguments>,
-    gate: Gate<Vec<u8>>,
+    held: HeldBack<Vec<u8>>,
     released: VecDeque<Vec<u8>>,
     overflowed: u64,
     /// Which stream of the session this is.
@@ -89,7 +90,7 @@ pub struct Tracer {
 impl Tracer {
     pub fn start(control: Arc<Control>, clock: Clock, filter: TraceFilter) -> Result<Self> {
         let symbols = filter.with_stacks.then(Kallsyms::read).transpose()?;
-        let shared = control.shared();
+        let shared = &control.shared;
         let number = shared.tracing.swap(0, SeqCst) + 1;
         let mut ring = lock(control.traces.as_ref().context("this session cannot stream events")?);
         while ring.next().is_some() {}
@@ -97,7 +98,7 @@ impl Tracer {
         fill(&shared.trace, &filter, &control);
         shared.lost_traces.store(0, SeqCst);
         shared.tracing.store(number, SeqCst);
-        let (rows, execs, gate, released) = Default::default();
+        let (rows, execs, held, released) = Default::default();
         let decoder = Decoder::new(control.clone());
         Ok(Self {
             control,
@@ -107,7 +108,7 @@ impl Tracer {
             rows,
             symbols,
             execs,
-            gate,
+            held,
             released,
             overflowed: 0,
             number,
@@ -116,7 +117,7 @@ impl Tracer {
 
     /// How many wanted events there was no room for.
     pub fn lost(&self) -> u64 {
-        self.control.shared().lost_traces.load(SeqCst) + self.overflowed
+        self.control.shared.lost_traces.load(SeqCst) + self.overflowed
     }
 
     /// The next event, if one is waiting. It never blocks.
@@ -131,7 +132,7 @@ impl Tracer {
 
     fn next_report(&mut self) -> Option<Vec<u8>> {
         let focus = self.control.focus();
-        let (held, overflowed) = self.gate.release(focus);
+        let (held, overflowed) = self.held.release(focus);
         self.released.extend(held);
         self.overflowed += overflowed;
         if let Some(held) = self.released.pop_front() {
@@ -139,20 +140,20 @@ impl Tracer {
         }
         let mut ring = lock(self.control.traces.as_ref()?);
         while let Some(bytes) = ring.next() {
-            let sandbox = sys::read::<TraceReport>(&bytes)?.key.context.sandbox();
-            if let Some(bytes) = self.gate.pass(focus, sandbox, bytes.to_vec()) {
+            let sandbox = bpf::read::<TraceReport>(&bytes)?.key.context.sandbox();
+            if let Some(bytes) = self.held.pass(focus, sandbox, bytes.to_vec()) {
                 return Some(bytes);
             }
         }
         if focus == Focus::Waiting {
-            self.gate.sweep(&self.control);
+            self.held.sweep(&self.control.shared);
         }
         None
     }
 
     fn decode(&mut self, bytes: &[u8]) -> Option<Occurrence> {
         let (report, long) =
-            (sys::read::<TraceReport>(bytes)?, sys::read::<LongTraceReport>(bytes));
+            (bpf::read::<TraceReport>(bytes)?, bpf::read::<LongTraceReport>(bytes));
         let (abi, key) =
             (decode::abi(report.call), Key { event: report.key.event.untimed(), ..report.key });
         let syscall =
@@ -211,7 +212,7 @@ impl Tracer {
 impl Drop for Tracer {
     fn drop(&mut self) {
         // A newer stream may have taken over already.
-        let _ = self.control.shared().tracing.compare_exchange(self.number, 0, SeqCst, SeqCst);
+        let _ = self.control.shared.tracing.compare_exchange(self.number, 0, SeqCst, SeqCst);
     }
 }
 
@@ -249,7 +250,7 @@ fn fill(table: &TraceTable, filter: &TraceFilter, control: &Control) {
         ] {
             let key = Key { event: Event::new(code, number), ..Key::NONE };
             let name = is_named_by_number
-                .then(|| control.lexicon().name(&key))
+                .then(|| control.names.name(&key, &control.shared))
                 .flatten()
                 .map(|(_, name, _)| name);
             table.event(key.event).store(flag(filter.wants(surface, name.as_deref())), SeqCst);

@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::{
-        fd::{AsRawFd, FromRawFd, OwnedFd},
+        fd::OwnedFd,
         unix::{fs::OpenOptionsExt, process::CommandExt},
     },
     path::{Path, PathBuf},
@@ -16,10 +16,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::{errno::Errno, unistd::gettid};
+use nix::unistd::gettid;
 
 use crate::{
-    kernel::collect::host,
+    kernel::{collect::host, mounts},
     run::ledger::{Ledger, Made},
 };
 
@@ -99,8 +99,8 @@ impl Instance {
         self.trial_tid
     }
 
-    pub fn gate(&self) -> Gate {
-        Gate(Arc::downgrade(&self.pids))
+    pub fn enroller(&self) -> Enroller {
+        Enroller(Arc::downgrade(&self.pids))
     }
 
     /// Traces these tasks too, and all that they make from now on.
@@ -186,35 +186,20 @@ fn tracefs() -> Result<(PathBuf, Option<OwnedFd>)> {
     if Path::new(USUAL_PLACE).join("instances").exists() {
         return Ok((USUAL_PLACE.into(), None));
     }
-    let mount = mount_detached().map_err(|error| match error {
-        Errno::ENODEV => anyhow!("this kernel has no tracefs; it needs CONFIG_FUNCTION_TRACER"),
-        _ => refusal("mount tracefs", &error.into()),
+    let mount = mounts::detached("tracefs").map_err(|error| match error.raw_os_error() {
+        Some(libc::ENODEV) => {
+            anyhow!("this kernel has no tracefs; it needs CONFIG_FUNCTION_TRACER")
+        }
+        _ => refusal("mount tracefs", &error),
     })?;
-    Ok((format!("/proc/self/fd/{}", mount.as_raw_fd()).into(), Some(mount)))
-}
-
-fn mount_detached() -> nix::Result<OwnedFd> {
-    use linux_raw_sys::general::{FSMOUNT_CLOEXEC, FSOPEN_CLOEXEC, fsconfig_command};
-    const CREATE: u32 = fsconfig_command::FSCONFIG_CMD_CREATE as u32;
-    const NULL: *const u8 = std::ptr::null();
-    let descriptor = |result| i32::try_from(Errno::result(result)?).map_err(|_| Errno::EBADF);
-    // SAFETY: the only memory that the calls read is the name, which ends in a NUL. Each descriptor
-    // is new, so nothing else owns it.
-    unsafe {
-        let context = libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), FSOPEN_CLOEXEC);
-        let context = OwnedFd::from_raw_fd(descriptor(context)?);
-        let fd = context.as_raw_fd();
-        Errno::result(libc::syscall(libc::SYS_fsconfig, fd, CREATE, NULL, NULL, 0))?;
-        let mount = libc::syscall(libc::SYS_fsmount, fd, FSMOUNT_CLOEXEC, 0);
-        Ok(OwnedFd::from_raw_fd(descriptor(mount)?))
-    }
+    Ok((mounts::path_of(&mount), Some(mount)))
 }
 
 /// Lets a command into the trace before it has run at all. It does not keep the instance open.
 #[derive(Clone)]
-pub struct Gate(Weak<File>);
+pub struct Enroller(Weak<File>);
 
-impl Gate {
+impl Enroller {
     /// Call it last before the spawn. If the command cannot get in, it runs anyway; that is a gap.
     pub fn admit(&self, command: &mut Command) {
         let (pids, recorder) = (self.0.clone(), process::id());

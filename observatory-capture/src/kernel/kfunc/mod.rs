@@ -26,13 +26,13 @@ use observatory_core::{
     model::{Gap, GapKind, Row, SandboxId, Surface, Unobserved},
 };
 
-pub use self::instance::Gate;
+pub use self::instance::Enroller;
 use self::{
     instance::Instance,
     reader::{Harvest, Reader, Update},
     symbols::Symbols,
 };
-use crate::kernel::collect::{Collector, Coverage};
+use crate::kernel::collect::{Collector, Observed};
 
 /// Past this, new rows keep only their function and phase.
 const MAX_ROWS: usize = 250_000;
@@ -66,7 +66,7 @@ impl Loss {
 
 /// Dropping it ends the tracing and removes the instance.
 pub struct Tracer {
-    gate: Gate,
+    enroller: Enroller,
     /// The reader stops when its updates do.
     reader: Option<(Sender<Update>, JoinHandle<Result<()>>)>,
     harvests: Receiver<Harvest>,
@@ -77,12 +77,12 @@ impl Tracer {
     /// How often to call [`exchange`](Self::exchange): the trace is read no further than the last call.
     pub const PACE: Duration = Duration::from_millis(10);
 
-    /// Starts tracing if it is `wanted` and the kernel allows it, and says which in `coverage`.
+    /// Starts tracing if it is `wanted` and the kernel allows it, and says which in `observed`.
     /// Call it before the collector follows anybody.
-    pub fn start(wanted: bool, collector: &Collector, coverage: &mut Coverage) -> Option<Self> {
+    pub fn start(wanted: bool, collector: &Collector, observed: &mut Observed) -> Option<Self> {
         let why = match wanted.then(|| Self::try_start(collector)) {
             Some(Ok(tracer)) => {
-                coverage.observed.insert(Surface::Kfunc);
+                observed.observed.insert(Surface::Kfunc);
                 return Some(tracer);
             }
             Some(Err(error)) => {
@@ -91,7 +91,7 @@ impl Tracer {
             }
             None => "it is watched only with --kfuncs".into(),
         };
-        coverage.unobserved.push(Unobserved { surface: Surface::Kfunc, part: None, why });
+        observed.unobserved.push(Unobserved { surface: Surface::Kfunc, part: None, why });
         None
     }
 
@@ -99,25 +99,31 @@ impl Tracer {
         let mut instance = Instance::create()?;
         let symbols = Symbols::of_this_kernel()?;
         instance.start()?;
-        let (gate, reader) = (instance.gate(), Reader::new(instance, symbols)?);
+        let (enroller, reader) = (instance.enroller(), Reader::new(instance, symbols)?);
         let ((updates, inbox), (outbox, harvests)) = (mpsc::channel(), mpsc::channel());
         let thread = thread::Builder::new()
             .name("kfuncs".into())
             .spawn(move || reader.run(&inbox, &outbox))?;
-        collector.open_tap();
-        Ok(Self { gate, reader: Some((updates, thread)), harvests, ids: HashMap::new() })
+        collector.keep_history();
+        Ok(Self { enroller, reader: Some((updates, thread)), harvests, ids: HashMap::new() })
     }
 
-    pub fn gate(&self) -> Gate {
-        self.gate.clone()
+    #[doc(hidden)]
+    #[deprecated(note = "renamed to `enroller`")]
+    pub fn gate(&self) -> Enroller {
+        self.enroller()
+    }
+
+    pub fn enroller(&self) -> Enroller {
+        self.enroller.clone()
     }
 
     /// Tells the reader what the collector has learnt, and the collector what has been counted.
     pub fn exchange(&mut self, collector: &mut Collector) {
-        let (moments, horizon) = collector.take_moments();
+        let (history, horizon) = collector.take_history();
         if let Some((updates, _)) = &self.reader {
             // If the reader has failed, `finish` says why.
-            let _ = updates.send(Update { moments, horizon });
+            let _ = updates.send(Update { history, horizon });
         }
         self.gather(collector);
     }

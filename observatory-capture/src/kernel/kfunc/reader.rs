@@ -21,7 +21,7 @@ use super::{
     tally::Tally,
     timeline::Timeline,
 };
-use crate::kernel::collect::{Clock, Moment, Shift};
+use crate::kernel::collect::{Clock, HistoryChange, HistoryEntry};
 
 /// A busy task enters thousands of different functions, so counts go out less often than ticks.
 const HARVEST_PAUSE: Duration = Duration::from_secs(1);
@@ -29,8 +29,8 @@ const HARVEST_PAUSE: Duration = Duration::from_secs(1);
 const MARGIN_NANOS: u64 = 2_000_000;
 
 pub struct Update {
-    pub moments: Vec<Moment>,
-    /// No moment before this is still to come.
+    pub history: Vec<HistoryEntry>,
+    /// No entry before this is still to come.
     pub horizon: u64,
 }
 
@@ -45,8 +45,8 @@ pub struct Reader {
     cpus: Vec<(Trace<File>, Sieve)>,
     instance: Instance,
     symbols: Symbols,
-    /// Moments that the trace has not come to yet.
-    moments: Vec<Moment>,
+    /// Entries that the trace has not come to yet.
+    history: Vec<HistoryEntry>,
     timeline: Timeline,
     tally: Tally,
     losses: BTreeMap<Loss, u64>,
@@ -63,7 +63,7 @@ impl Reader {
             cpus: pipes.map(|pipe| (Trace::new(pipe), Sieve::default())).collect(),
             instance,
             symbols,
-            moments: Vec::new(),
+            history: Vec::new(),
             timeline: Timeline::default(),
             tally: Tally::default(),
             losses: BTreeMap::new(),
@@ -88,11 +88,11 @@ impl Reader {
         while let Ok(first) = updates.recv() {
             let mut news = Vec::new();
             for update in [first].into_iter().chain(updates.try_iter()) {
-                news.extend(update.moments);
+                news.extend(update.history);
                 horizon = update.horizon;
             }
             self.follow_latecomers(&news)?;
-            self.moments.extend(news);
+            self.history.extend(news);
             self.read_until(horizon.saturating_sub(MARGIN_NANOS))?;
             if harvested.elapsed() >= HARVEST_PAUSE {
                 harvested = Instant::now();
@@ -106,10 +106,10 @@ impl Reader {
 
     /// Adds the tasks that were found running, those born before the tracer had their parent, and
     /// the kernel's workers, which are born past the tracepoint by which it follows forks.
-    fn follow_latecomers(&mut self, news: &[Moment]) -> Result<()> {
+    fn follow_latecomers(&mut self, news: &[HistoryEntry]) -> Result<()> {
         let mut doubtful = BTreeSet::new();
-        for Moment { time, shift } in news {
-            let Shift::Task(task) = shift else { continue };
+        for HistoryEntry { time, shift } in news {
+            let HistoryChange::Task(task) = shift else { continue };
             if task.change == Change::EXIT {
                 doubtful.remove(&task.tid);
             } else if task.change == Change::FOUND || task.is_worker || *time < self.listed_at {
@@ -131,11 +131,11 @@ impl Reader {
         for (trace, _) in self.cpus.iter_mut().filter(|(trace, _)| trace.next.is_none()) {
             trace.advance()?;
         }
-        self.moments.sort_by_key(|moment| moment.time);
-        let later = self.moments.split_off(self.moments.partition_point(|it| it.time <= horizon));
-        for moment in std::mem::replace(&mut self.moments, later) {
-            self.count_until(moment.time)?;
-            self.timeline.apply(moment.shift);
+        self.history.sort_by_key(|entry| entry.time);
+        let later = self.history.split_off(self.history.partition_point(|it| it.time <= horizon));
+        for entry in std::mem::replace(&mut self.history, later) {
+            self.count_until(entry.time)?;
+            self.timeline.apply(entry.shift);
         }
         self.count_until(horizon)
     }

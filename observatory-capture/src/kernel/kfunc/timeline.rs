@@ -6,7 +6,7 @@ use observatory_common::kernel::Change;
 use observatory_core::model::{Phase, SandboxId, text::Text};
 
 use super::tally::Context;
-use crate::kernel::collect::{Shift, TaskState};
+use crate::kernel::collect::{HistoryChange, TaskState};
 
 /// A task closes its files and frees its memory after its exit is reported, so it is remembered
 /// until this many others have ended.
@@ -32,12 +32,12 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn apply(&mut self, shift: Shift) {
+    pub fn apply(&mut self, shift: HistoryChange) {
         match shift {
-            Shift::Phase { sandbox, phase, step } => {
+            HistoryChange::Phase { sandbox, phase, step } => {
                 drop(self.phases.insert(sandbox, (phase, step)))
             }
-            Shift::Task(state) => self.change(state),
+            HistoryChange::Task(state) => self.change(state),
         }
     }
 
@@ -84,8 +84,8 @@ impl Timeline {
 mod tests {
     use super::*;
 
-    fn task(change: Change, serial: u64, tid: u32, role: &str) -> Shift {
-        Shift::Task(TaskState {
+    fn task(change: Change, serial: u64, tid: u32, role: &str) -> HistoryChange {
+        HistoryChange::Task(TaskState {
             change,
             serial,
             tid,
@@ -103,7 +103,11 @@ mod tests {
         let mut timeline = Timeline::default();
         timeline.apply(task(Change::BORN, 1, 10, "runtime"));
         timeline.apply(task(Change::BORN, 2, 11, "guest"));
-        timeline.apply(Shift::Phase { sandbox: SandboxId(1), phase: Phase::Teardown, step: None });
+        timeline.apply(HistoryChange::Phase {
+            sandbox: SandboxId(1),
+            phase: Phase::Teardown,
+            step: None,
+        });
         let phases = [10, 11, 12].map(|tid| timeline.traced(tid).map(|context| context.phase));
         assert_eq!(phases, [Some(Phase::Teardown), Some(Phase::Workload), None]);
     }

@@ -5,8 +5,8 @@ use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Confinement, FilterStack, Gap, GuestResult, Header, Leak, Millis, Phase, Refusal, Row, Sandbox,
-    SandboxId, StackId, StepResult, TaskEvent, names::renewed, text::Text,
+    AttachMode, Confinement, FilterStack, Gap, GuestResult, Header, Leak, Millis, Phase, Refusal,
+    Row, Sandbox, SandboxId, StackId, StepResult, TaskEvent, names::renewed, text::Text,
 };
 
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
@@ -20,6 +20,8 @@ pub struct RowId(pub u32);
 #[strum(serialize_all = "snake_case")]
 pub enum Record {
     Header(Header),
+    /// The programs were attached again in this mode, which replaces the header's.
+    AttachMode(AttachMode),
     /// A later record for the same id replaces an earlier one.
     Sandbox(Sandbox),
     /// The sandbox's last task has ended. No row, count, task or gap of it follows.

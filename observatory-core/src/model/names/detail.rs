@@ -213,9 +213,22 @@ impl Detail {
 
     /// The name of a detail that the kernel programs packed.
     pub fn unpack(&self, packed: u64) -> Option<Text> {
-        let fields =
-            self.spec().fields.map(|field| (packed >> field.shift) & u64::from(field.limit));
-        self.name(&fields[..self.fields.len()])
+        self.name(&self.split(packed))
+    }
+
+    /// The value of each field, from the word that the kernel programs packed.
+    pub fn split(&self, packed: u64) -> Vec<u64> {
+        let fields = self.spec().fields.into_iter().take(self.fields.len());
+        fields.map(|field| (packed >> field.shift) & u64::from(field.limit)).collect()
+    }
+
+    /// Whether these values are all ones that have names. Flags always have.
+    pub fn has_name(&self, values: &[u64]) -> bool {
+        self.fields.iter().zip(values).all(|(field, &value)| {
+            field.is_flags()
+                || field.optional && value == 0
+                || field.known(values[0]).any(|(known, _)| known == value)
+        })
     }
 }
 

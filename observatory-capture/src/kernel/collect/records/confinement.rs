@@ -4,17 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use observatory_core::{
     files::recording::Record,
-    model::{Confinement, Gap, GapKind, Privileges, Role, SandboxId, StackId, text::Text},
+    model::{Confinement, Gap, GapKind, Millis, Privileges, Role, SandboxId, StackId, text::Text},
 };
 
-use super::output::Output;
+use super::output::{Allowance, Output};
 
 const MAX_GROUPS_PER_ROLE: usize = 64;
+/// A record holds all of a sandbox's groups, and must stay far below the longest line that is read.
+const MAX_GROUPS: usize = 8192;
+/// Groups written for one sandbox: about 300 bytes each. Beyond this, a change waits its turn.
+const WRITTEN_GROUPS: Allowance = Allowance::new(10_000, 100);
 const MAX_NAMES: usize = 4;
 
 /// One thread, as far as its confinement goes.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Standing {
+pub struct ThreadState {
     pub sandbox: SandboxId,
     pub role: Role,
     pub name: Text,
@@ -41,17 +45,21 @@ struct RoleGroups {
 #[derive(Clone, Default)]
 struct SandboxGroups {
     roles: BTreeMap<Role, RoleGroups>,
+    groups: usize,
     overflowed: bool,
 }
 
 impl SandboxGroups {
-    fn add(&mut self, thread: &Standing, is_early: bool) {
+    fn add(&mut self, thread: &ThreadState, is_early: bool) {
         let role = self.roles.entry(thread.role.clone()).or_default();
         let groups = if is_early { &mut role.early } else { &mut role.late };
         let key = (thread.stack, thread.privileges.clone());
-        if groups.len() >= MAX_GROUPS_PER_ROLE && !groups.contains_key(&key) {
-            self.overflowed = true;
-            return;
+        if !groups.contains_key(&key) {
+            if groups.len() >= MAX_GROUPS_PER_ROLE || self.groups >= MAX_GROUPS {
+                self.overflowed = true;
+                return;
+            }
+            self.groups += 1;
         }
         let members = groups.entry(key).or_default();
         members.threads += 1;
@@ -81,59 +89,77 @@ impl SandboxGroups {
     }
 }
 
-#[derive(Default)]
-pub struct Confinements {
-    ended: BTreeMap<SandboxId, SandboxGroups>,
-    changed: BTreeSet<SandboxId>,
-    published: BTreeMap<SandboxId, Vec<Confinement>>,
+struct SandboxConfinement {
+    /// The threads that have ended.
+    retired: SandboxGroups,
+    published: Vec<Confinement>,
+    has_changed: bool,
+    allowance: Allowance,
 }
 
+#[derive(Default)]
+pub struct Confinements(BTreeMap<SandboxId, SandboxConfinement>);
+
 impl Confinements {
+    fn changed(&mut self, sandbox: SandboxId) -> &mut SandboxConfinement {
+        let entry = self.0.entry(sandbox).or_insert_with(|| SandboxConfinement {
+            retired: SandboxGroups::default(),
+            published: Vec::new(),
+            has_changed: false,
+            allowance: WRITTEN_GROUPS,
+        });
+        entry.has_changed = true;
+        entry
+    }
+
     /// A living thread of this sandbox has changed.
     pub fn touch(&mut self, sandbox: SandboxId) {
-        self.changed.insert(sandbox);
+        self.changed(sandbox);
     }
 
     /// A thread has ended, or has left its role by an exec.
-    pub fn retire(&mut self, thread: &Standing, is_early: bool) {
-        self.touch(thread.sandbox);
-        self.ended.entry(thread.sandbox).or_default().add(thread, is_early);
+    pub fn retire(&mut self, thread: &ThreadState, is_early: bool) {
+        self.changed(thread.sandbox).retired.add(thread, is_early);
     }
 
-    /// Writes the sandboxes whose groups have changed. A mere change in their sizes waits for the end.
+    /// Writes the sandboxes whose groups have changed, and forgets those for which it `is_final`.
+    /// A mere change in the size of a group waits until then.
     pub fn publish<'a>(
         &mut self,
-        alive: impl Iterator<Item = &'a Standing>,
-        is_last: bool,
+        alive: impl Iterator<Item = &'a ThreadState>,
+        is_final: impl Fn(SandboxId) -> bool,
+        at: Millis,
         out: &mut Output,
     ) {
-        if is_last {
-            self.changed.extend(self.published.keys());
+        let mut due = BTreeMap::new();
+        for (&id, sandbox) in &mut self.0 {
+            if is_final(id) || sandbox.has_changed && sandbox.allowance.spend(0, at) {
+                due.insert(id, sandbox.retired.clone());
+            }
         }
-        let changed = std::mem::take(&mut self.changed).into_iter();
-        let mut now: BTreeMap<_, _> =
-            changed.map(|id| (id, self.ended.get(&id).cloned().unwrap_or_default())).collect();
-        if now.is_empty() {
+        if due.is_empty() {
             return;
         }
         for thread in alive {
-            if let Some(groups) = now.get_mut(&thread.sandbox) {
+            if let Some(groups) = due.get_mut(&thread.sandbox) {
                 groups.add(thread, false);
             }
         }
-        for (sandbox, groups) in now {
+        for (id, groups) in due {
             if groups.overflowed {
-                let why = "a role's threads had too many different filters and privileges to list";
-                out.lose(Gap::new(GapKind::LostEvents, why), 1);
+                let why = "its threads had too many different filters and privileges to list";
+                out.lose(Gap { sandbox: Some(id), ..Gap::new(GapKind::LostEvents, why) }, 1);
             }
-            let groups = groups.into_list(sandbox);
-            let before = self.published.entry(sandbox).or_default();
-            let same_kinds = before.iter().map(kind).eq(groups.iter().map(kind));
-            if !same_kinds || (is_last && *before != groups) {
-                before.clone_from(&groups);
-                out.push(Record::Confinement { sandbox, groups });
+            let (groups, sandbox) = (groups.into_list(id), self.changed(id));
+            sandbox.has_changed = false;
+            let same_kinds = sandbox.published.iter().map(kind).eq(groups.iter().map(kind));
+            if !same_kinds || (is_final(id) && sandbox.published != groups) {
+                sandbox.allowance.spend(groups.len() as u64, at);
+                sandbox.published.clone_from(&groups);
+                out.push(Record::Confinement { sandbox: id, groups });
             }
         }
+        self.0.retain(|&id, _| !is_final(id));
     }
 }
 

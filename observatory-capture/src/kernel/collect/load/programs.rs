@@ -1,6 +1,7 @@
 //! Loads the embedded kernel programs and attaches them. Nothing is pinned: all goes with `self`.
 
 use std::{
+    fs::File,
     io::{self, Read},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     panic, thread,
@@ -10,38 +11,55 @@ use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{Map, MapData},
-    programs::{BtfTracePoint, FExit, Iter, Program, ProgramError, TracePoint},
+    programs::{
+        BtfTracePoint, FExit, Iter, KProbe, Program, ProgramError, TracePoint,
+        tp_btf::BtfTracePointLink,
+    },
 };
-use observatory_common::kernel::{Config, Field, Slot};
+use observatory_common::kernel::{Config, Field, Slot, surface::StringLimit};
 use observatory_core::model::Mode;
 
 use super::{
-    Scope,
-    attach::FOUND_BATCH,
+    bpf::{self, KprobeSource, Pod},
     btf::{Btf, UNREADABLE},
-    host,
     limits::Limits,
-    sys::{self, Pod},
+    preemption::AttachPlan,
 };
+use crate::kernel::collect::{host, scope::Scope};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
 
-/// A program that stays attached for as long as `link` is open.
+/// A program that stays attached for as long as this lives.
 pub struct Attached {
-    pub program: OwnedFd,
-    pub link: OwnedFd,
+    /// To ask how often the kernel skipped it. Kprobes share one program, and have none here.
+    pub program: Option<OwnedFd>,
+    link: LinkHandle,
+}
+
+enum LinkHandle {
+    OfAya { _link: BtfTracePointLink },
+    Ours(OwnedFd),
+}
+
+impl Attached {
+    /// The link, if it is of a kind that the kernel is slow to close.
+    pub fn slow_link(&self) -> Option<BorrowedFd<'_>> {
+        match &self.link {
+            LinkHandle::OfAya { .. } => None,
+            LinkHandle::Ours(link) => Some(link.as_fd()),
+        }
+    }
 }
 
 const LISTING: &str = "list the tasks";
 
-/// A program that runs once for each task.
-pub struct TaskIterator(OwnedFd);
+/// Reading it runs a program once for each task.
+pub struct TaskList(File);
 
-impl TaskIterator {
-    /// Returns what it wrote.
-    pub fn run(&self) -> Result<Vec<u8>> {
-        let mut file =
-            sys::open_iterator(self.0.as_fd()).map_err(|error| host::refused(LISTING, &error))?;
+impl TaskList {
+    /// Returns what the program wrote.
+    pub fn read(self) -> Result<Vec<u8>> {
+        let Self(mut file) = self;
         let mut output = Vec::new();
         // A read gives up for a moment after a million tasks that wrote nothing.
         while let Err(error) = file.read_to_end(&mut output) {
@@ -83,6 +101,7 @@ pub struct Programs {
     ebpf: Ebpf,
     btf: aya::Btf,
     pub cpus: u32,
+    pub limits: Limits,
 }
 
 impl Programs {
@@ -93,8 +112,9 @@ impl Programs {
         mode: Mode,
         scope: &Scope,
         rules: usize,
+        plan: &AttachPlan,
     ) -> Result<Self> {
-        let offsets = offsets(btf)?;
+        let (offsets, limits) = (offsets(btf)?, Limits::from_environment()?);
         let verbose = log::log_enabled!(log::Level::Debug);
         let config = Pod(Config {
             pid_namespace: host::namespace("pid")
@@ -106,119 +126,128 @@ impl Programs {
             recorder: std::process::id(),
             traceable: scope.traceable.into(),
             attaches: scope.attaches.into(),
+            spill: limits.spill,
+            coarse: limits.coarse,
+            strings: limits.strings,
+            tasks_in_hash_map: plan.tasks_in_hash_map.into(),
             ..Config::default()
         });
         let cpus =
             aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
-        let (cpus, limits) = (u32::try_from(cpus)?, Limits::from_environment()?);
+        let (cpus, strings) = (u32::try_from(cpus)?, StringLimit(limits.strings).entries());
         let mut loader: EbpfLoader = loader.0;
         loader
             .override_global("OFFSETS", offsets.as_slice(), true)
             .override_global("CONFIG", &config, true)
             .map_max_entries("SLOTS", cpus * 2 * Slot::PER_TABLE)
-            .map_max_entries("SPILL_0", limits.spill)
-            .map_max_entries("SPILL_1", limits.spill)
-            .map_max_entries("COARSE_0", limits.coarse)
-            .map_max_entries("COARSE_1", limits.coarse)
+            .map_max_entries("SPILL", (limits.spill + limits.coarse).saturating_mul(2))
             .map_max_entries("REPORTS", limits.ring)
             .map_max_entries("PROGRAMS", limits.programs)
-            .map_max_entries("STRINGS", limits.strings)
+            .map_max_entries("STRINGS", strings)
+            .map_max_entries("STRING_IDS", strings)
+            .map_max_entries(
+                "HASHED_MEMBERS",
+                if plan.tasks_in_hash_map { limits.tasks } else { 1 },
+            )
             .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
-            .map_max_entries("FOUND", if scope.attaches { FOUND_BATCH } else { 1 });
+            .map_max_entries("FOUND", if scope.attaches { limits.tasks } else { 1 });
         let parse = || anyhow::Ok(aya::Btf::parse(&btf.attach_points()?, Endianness::default())?);
         let (btf, ebpf) = at_once(parse, || loader.load(OBJECT));
         let ebpf = ebpf.map_err(|error| host::refused("create the BPF maps", &error))?;
-        Ok(Self { ebpf, btf: btf.context(UNREADABLE)?, cpus })
+        Ok(Self { ebpf, btf: btf.context(UNREADABLE)?, cpus, limits })
     }
 
-    /// Has the kernel verify these programs at once, each for its tracepoint, as that is most of
-    /// our start. One that fails is tried again, and explained, when it is attached.
-    pub fn verify_ahead(&mut self, wanted: &[(&str, &str)]) {
+    /// Has the kernel verify these programs at once, each for its tracepoint. One that fails is tried
+    /// again, and explained, when it is attached.
+    pub fn verify_ahead(&mut self, wanted: &[(String, &str)]) {
         thread::scope(|scope| {
             for (name, program) in self.ebpf.programs_mut() {
-                if let Program::BtfTracePoint(program) = program
-                    && let Some((_, tracepoint)) = wanted.iter().find(|(it, _)| *it == name)
-                {
-                    let _ = thread::Builder::new()
-                        .spawn_scoped(scope, || drop(program.load(tracepoint, &self.btf)));
+                if let Some((_, tracepoint)) = wanted.iter().find(|(it, _)| it == name) {
+                    let _ = thread::Builder::new().spawn_scoped(scope, || match program {
+                        Program::BtfTracePoint(program) => {
+                            drop(program.load(tracepoint, &self.btf))
+                        }
+                        Program::TracePoint(program) => drop(program.load()),
+                        _ => {}
+                    });
                 }
             }
         });
     }
 
-    /// Attaches a program to the tracepoint of the same name.
-    pub fn attach(&mut self, tracepoint: &str) -> Result<()> {
-        self.attach_to(tracepoint, tracepoint)
-    }
-
-    pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+    pub fn attach_raw(&mut self, name: &str, tracepoint: &str) -> Result<Attached> {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
         let refused = |error| host::refused(&format!("attach to {tracepoint}"), &error);
         if program.fd().is_err() {
             patiently(|| program.load(tracepoint, &self.btf)).map_err(refused)?;
         }
-        program.attach().map_err(refused)?;
+        let link = program.attach().and_then(|id| program.take_link(id)).map_err(refused)?;
         log::debug!(
             "{name}: {:?} instructions verified",
             program.info()?.verified_instruction_count()
         );
-        Ok(())
-    }
-
-    /// Loads a copy of an fexit program for a kernel function, and attaches it.
-    pub fn link_fexit(&mut self, name: &str, function: &str, cookie: u64) -> Result<Attached> {
-        let program: &mut FExit = program(&mut self.ebpf, name)?;
-        let what = format!("attach to {function}");
-        patiently(|| program.load(function, &self.btf))
-            .map_err(|error| host::refused(&what, &error))?;
-        self.link(name, &what, |program| sys::link_fexit(program, cookie))
+        Ok(Attached {
+            program: Some(copy(program.fd()?)?),
+            link: LinkHandle::OfAya { _link: link },
+        })
     }
 
     /// Attaches a program to the classic tracepoint with this id.
-    pub fn link_tracepoint(&mut self, name: &str, id: u64) -> Result<Attached> {
-        let program: &mut TracePoint = program(&mut self.ebpf, name)?;
-        let what = format!("attach to {name}");
-        patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
-        self.link(name, &what, |program| sys::link_tracepoint(program, id))
-    }
-
-    /// Takes a loaded program away from aya, which can then load it again, and links it.
-    fn link(
-        &mut self,
-        name: &str,
-        what: &str,
-        link: impl FnOnce(BorrowedFd) -> io::Result<OwnedFd>,
-    ) -> Result<Attached> {
-        let loaded = self.ebpf.program_mut(name).context("the program is gone")?;
-        let program = loaded.fd()?.as_fd().try_clone_to_owned()?;
-        match loaded {
-            Program::FExit(loaded) => loaded.unload()?,
-            Program::TracePoint(loaded) => loaded.unload()?,
-            _ => {}
+    pub fn attach_classic(&mut self, name: &str, id: u64) -> Result<Attached> {
+        let (program, what): (&mut TracePoint, _) =
+            (program(&mut self.ebpf, name)?, format!("attach {name}"));
+        if program.fd().is_err() {
+            patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
         }
-        let link = link(program.as_fd()).map_err(|error| host::refused(what, &error))?;
-        Ok(Attached { program, link })
+        let program = copy(program.fd()?)?;
+        let link = bpf::link_tracepoint(program.as_fd(), id)
+            .map_err(|error| host::refused(&what, &error))?;
+        Ok(Attached { program: Some(program), link: LinkHandle::Ours(link) })
     }
 
-    pub fn task_iterator(&mut self, name: &str) -> Result<TaskIterator> {
+    /// Loads a copy of an fexit program for a kernel function, and attaches it.
+    pub fn attach_fexit(&mut self, name: &str, function: &str, cookie: u64) -> Result<Attached> {
+        let (loaded, what): (&mut FExit, _) =
+            (program(&mut self.ebpf, name)?, format!("attach to {function}"));
+        patiently(|| loaded.load(function, &self.btf))
+            .map_err(|error| host::refused(&what, &error))?;
+        // Taken away from aya, which can then load it again for the next function.
+        let program = copy(loaded.fd()?)?;
+        loaded.unload()?;
+        let link = bpf::link_fexit(program.as_fd(), cookie)
+            .map_err(|error| host::refused(&what, &error))?;
+        Ok(Attached { program: Some(program), link: LinkHandle::Ours(link) })
+    }
+
+    /// Probes a function's return and then its entry, so that no entry is seen without its return.
+    pub fn attach_kprobes(
+        &mut self,
+        source: KprobeSource,
+        function: &str,
+        cookie: u64,
+    ) -> Result<[Attached; 2]> {
+        let what = format!("attach to {function}");
+        let mut attach = |name, is_return| {
+            let program: &mut KProbe = program(&mut self.ebpf, name)?;
+            if program.fd().is_err() {
+                patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
+            }
+            let link = source
+                .link(program.fd()?.as_fd(), function, is_return, cookie)
+                .map_err(|error| host::refused(&what, &error))?;
+            anyhow::Ok(Attached { program: None, link: LinkHandle::Ours(link) })
+        };
+        Ok([attach("hook_return", true)?, attach("hook_entry", false)?])
+    }
+
+    pub fn task_list(&mut self, name: &str) -> Result<TaskList> {
         let program: &mut Iter = program(&mut self.ebpf, name)?;
-        patiently(|| program.load("task", &self.btf))
-            .map_err(|error| host::refused(LISTING, &error))?;
-        sys::link_iterator(program.fd()?.as_fd())
-            .map(TaskIterator)
-            .map_err(|error| host::refused(LISTING, &error))
-    }
-
-    /// Frees the attach points. No program can be loaded after this.
-    pub fn end_loading(&mut self) {
-        self.btf = aya::Btf::new();
-        sys::return_freed_memory();
-    }
-
-    /// Each loaded program, with how often the kernel has skipped it.
-    pub fn misses(&self) -> impl Iterator<Item = (&str, u64)> {
-        let misses = |program: &Program| sys::recursion_misses(program.fd().ok()?.as_fd()).ok();
-        self.ebpf.programs().filter_map(move |(name, program)| Some((name, misses(program)?)))
+        let refused = |error| host::refused(LISTING, &error);
+        if program.fd().is_err() {
+            patiently(|| program.load("task", &self.btf)).map_err(refused)?;
+        }
+        let link = program.attach().and_then(|id| program.take_link(id)).map_err(refused)?;
+        link.into_file().map(TaskList).map_err(|error| host::refused(LISTING, &error))
     }
 
     /// The kernel programs' debug lines, if they were asked for.
@@ -232,16 +261,12 @@ impl Programs {
     where
         M: TryFrom<Map, Error: std::error::Error + Send + Sync + 'static>,
     {
-        let data = MapData::from_fd(self.descriptor(name)?)?;
+        let data = MapData::from_fd(copy(self.map_data(name)?.fd())?)?;
         Ok(M::try_from(Map::from_map_data(data)?)?)
     }
 
-    pub fn descriptor(&self, name: &str) -> Result<OwnedFd> {
-        Ok(self.map_data(name)?.fd().as_fd().try_clone_to_owned()?)
-    }
-
-    pub fn mapping<T>(&self, name: &str, length: u32) -> Result<sys::Mapping<T>> {
-        sys::Mapping::new(self.map_data(name)?.fd().as_fd(), length as usize)
+    pub fn mapping<T>(&self, name: &str, length: u32) -> Result<bpf::Mapping<T>> {
+        bpf::Mapping::new(self.map_data(name)?.fd().as_fd(), length as usize)
             .map_err(|error| host::refused("map the kernel's counts", &error))
     }
 
@@ -253,6 +278,11 @@ impl Programs {
             _ => Err(anyhow!("the kernel programs have no map {name}")),
         }
     }
+}
+
+fn copy(descriptor: impl AsFd) -> Result<OwnedFd> {
+    let copy = descriptor.as_fd().try_clone_to_owned();
+    copy.map_err(|error| host::refused("keep a BPF program or map open", &error))
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

@@ -1,6 +1,6 @@
 //! Adds counts up into ticks, at a rate that a sandbox cannot raise without end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use observatory_core::{
     files::recording::{LatencyCount, RowId, Tick},
@@ -20,6 +20,8 @@ pub struct Ticks {
     allowance: Allowance,
     /// Rows from this id on have not been in a tick.
     first_unwritten: RowId,
+    /// The rows of sandboxes that end with the next tick, whose counts cannot wait.
+    ending: BTreeSet<RowId>,
 }
 
 impl Ticks {
@@ -31,6 +33,7 @@ impl Ticks {
             in_flight_changed: false,
             allowance: ENTRIES,
             first_unwritten: RowId(0),
+            ending: BTreeSet::new(),
         }
     }
 
@@ -46,20 +49,29 @@ impl Ticks {
         self.in_flight = calls;
     }
 
-    /// Over budget, a tick holds only rows that are new; the other counts wait for a later one.
+    /// The next tick must have the last of these rows.
+    pub fn settle(&mut self, rows: Vec<RowId>) {
+        self.ending.extend(rows);
+    }
+
+    /// Over budget, a tick holds only rows that are new or ending; the others wait for a later one.
     pub fn take(&mut self, at: Millis, is_last: bool) -> Tick {
         let entries = self.counts.len() + self.latencies.len();
         let whole = self.allowance.spend(entries as u64, at) || is_last;
-        let first = if whole { RowId(0) } else { self.first_unwritten };
-        let counts: Vec<_> = self.counts.split_off(&first).into_iter().collect();
+        let (ending, first_new) = (std::mem::take(&mut self.ending), self.first_unwritten);
+        let is_due = |row: &RowId| whole || *row >= first_new || ending.contains(row);
+        let counts: Vec<_> = self.counts.extract_if(.., |row, _| is_due(row)).collect();
         if let Some((last, _)) = counts.last() {
             self.first_unwritten = self.first_unwritten.max(RowId(last.0 + 1));
         }
-        let latencies = self.latencies.split_off(&(first, 0)).into_iter();
-        let in_flight = (whole && std::mem::take(&mut self.in_flight_changed))
-            .then(|| self.in_flight.iter().map(|(&row, &count)| (row, count)).collect());
+        let latencies = self.latencies.extract_if(.., |(row, _), _| is_due(row));
         let latencies =
             latencies.map(|((row, nanos), count)| LatencyCount(row, nanos, count)).collect();
+        self.in_flight_changed |=
+            self.in_flight.extract_if(.., |row, _| ending.contains(row)).count() > 0;
+        let in_flight = ((whole || !ending.is_empty())
+            && std::mem::take(&mut self.in_flight_changed))
+        .then(|| self.in_flight.iter().map(|(&row, &count)| (row, count)).collect());
         Tick { at, counts, latencies, in_flight }
     }
 }
@@ -76,6 +88,9 @@ mod tests {
         ticks.add(RowId(0), 7, None);
         ticks.add(RowId(1), 1, None);
         assert_eq!(ticks.take(Millis(250), false).counts, [(RowId(1), 1)]);
-        assert_eq!(ticks.take(Millis(500), true).counts, [(RowId(0), 7)]);
+        ticks.add(RowId(1), 2, None);
+        ticks.settle(vec![RowId(1)]);
+        assert_eq!(ticks.take(Millis(500), false).counts, [(RowId(1), 2)]);
+        assert_eq!(ticks.take(Millis(750), true).counts, [(RowId(0), 7)]);
     }
 }

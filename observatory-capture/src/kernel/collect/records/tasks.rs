@@ -11,13 +11,13 @@ use observatory_core::{
 };
 
 use super::{
-    confinement::{Confinements, Standing},
-    host,
+    confinement::{Confinements, ThreadState},
     output::{Allowance, Output},
     stacks::{self, Stacks},
 };
+use crate::kernel::collect::host;
 
-/// Task events: about 200 bytes each. Beyond this, new threads are counted but not listed.
+/// Task events of one sandbox: about 200 bytes each. Beyond this, new threads are counted but not listed.
 const EVENTS: Allowance = Allowance::new(50_000, 20);
 
 /// In the order of [`Credentials::namespaces`], with their names under /proc.
@@ -32,8 +32,8 @@ const NAMESPACES: [(Namespace, &str); 7] = [
 ];
 
 struct Tracked {
-    standing: Standing,
-    /// The kernel's number for `standing.stack`.
+    state: ThreadState,
+    /// The kernel's number for `state.stack`.
     stack_number: u32,
     /// A worker runs no code of the sandbox's, so its filters say nothing about the role.
     is_worker: bool,
@@ -49,7 +49,8 @@ pub struct Tasks {
     own_namespaces: [Option<u32>; 7],
     /// Whether /proc numbers tasks as we do, and has labels to read.
     has_labels: bool,
-    allowance: Allowance,
+    has_foreign_tasks: bool,
+    allowances: HashMap<SandboxId, Allowance>,
     unlisted: u64,
 }
 
@@ -63,51 +64,63 @@ impl Tasks {
             confinements: Confinements::default(),
             own_namespaces: NAMESPACES.map(|(_, name)| host::namespace(name)),
             has_labels: proc_is_ours && label(std::process::id()).is_some(),
-            allowance: EVENTS,
+            has_foreign_tasks: false,
+            allowances: HashMap::new(),
             unlisted: 0,
         }
     }
 
-    pub fn add_filter(&mut self, piece: &FilterReport, out: &mut Output) {
-        self.stacks.add(piece, out);
+    pub fn add_filter(&mut self, piece: &FilterReport) {
+        self.stacks.add(piece);
+    }
+
+    /// Whether any task was outside the recorder's pid namespace.
+    pub fn has_foreign_tasks(&self) -> bool {
+        self.has_foreign_tasks
     }
 
     pub fn apply(
         &mut self,
         report: &TaskReport,
+        sandbox: SandboxId,
         role: Role,
         command: Option<Text>,
         at: Millis,
         out: &mut Output,
     ) {
+        self.has_foreign_tasks |= report.tid == 0;
         let before = self.alive.get(&report.serial);
-        // A snapshot is applied late: it must not undo a newer report, or raise the dead.
+        // A snapshot is applied late: it must not undo a newer report, or re-add an exited task.
         if report.change == Change::NONE && before.is_none_or(|task| task.reported > report.time) {
             return;
         }
         let inherited = before.or_else(|| self.alive.get(&report.creator));
         let stack = match inherited {
             _ if report.stack == 0 => None,
-            Some(task) if task.stack_number == report.stack => task.standing.stack,
-            _ if report.change == Change::FILTER => Some(self.stacks.claim(report.stack, out)),
-            _ => Some(self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(out))),
+            Some(task) if task.stack_number == report.stack => task.state.stack,
+            _ if report.change == Change::FILTER => {
+                Some(self.stacks.claim(report.stack, sandbox, out))
+            }
+            _ => Some(
+                self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(sandbox, out)),
+            ),
         };
         let label = match report.change {
             Change::EXEC | Change::FOUND if self.has_labels => label(report.tid),
-            _ => inherited.and_then(|task| task.standing.privileges.label.clone()),
+            _ => inherited.and_then(|task| task.state.privileges.label.clone()),
         };
-        let standing = Standing {
-            sandbox: SandboxId(report.identity.sandbox.into()),
+        let state = ThreadState {
+            sandbox,
             role,
             name: Text::from_c_bytes(&report.name.to_bytes()),
             stack,
             privileges: self.privileges(&report.credentials, label),
         };
         let is_listed = before.map(|task| task.is_listed);
-        let is_listed = self.list(report, &standing, is_listed, command, at, out);
+        let is_listed = self.list(report, &state, is_listed, command, at, out);
         let is_worker = report.credentials.is_worker != 0;
         let now = Tracked {
-            standing,
+            state,
             stack_number: report.stack,
             is_worker,
             is_listed,
@@ -117,19 +130,19 @@ impl Tasks {
     }
 
     fn replace(&mut self, report: &TaskReport, now: Tracked) {
-        let before = self.alive.remove(&report.serial).map(|task| task.standing);
-        if before.as_ref() != Some(&now.standing) {
-            self.confinements.touch(now.standing.sandbox);
+        let before = self.alive.remove(&report.serial).map(|task| task.state);
+        if before.as_ref() != Some(&now.state) {
+            self.confinements.touch(now.state.sandbox);
         }
-        if let Some(before) = before
-            .filter(|before| report.change == Change::EXEC && before.role != now.standing.role)
+        if let Some(before) =
+            before.filter(|before| report.change == Change::EXEC && before.role != now.state.role)
         {
             self.confinements.retire(&before, report.is_early != 0);
         }
         if report.change != Change::EXIT {
             self.alive.insert(report.serial, now);
         } else if !now.is_worker {
-            self.confinements.retire(&now.standing, report.is_early != 0);
+            self.confinements.retire(&now.state, report.is_early != 0);
         }
     }
 
@@ -137,7 +150,7 @@ impl Tasks {
     fn list(
         &mut self,
         report: &TaskReport,
-        standing: &Standing,
+        state: &ThreadState,
         is_listed: Option<bool>,
         command: Option<Text>,
         at: Millis,
@@ -147,7 +160,8 @@ impl Tasks {
             return is_listed == Some(true);
         };
         // A thread that was listed is always seen to end.
-        if !self.allowance.spend(1, at) && (change != TaskChange::Exit || is_listed.is_none()) {
+        let allowance = self.allowances.entry(state.sandbox).or_insert(EVENTS);
+        if !allowance.spend(1, at) && (change != TaskChange::Exit || is_listed.is_none()) {
             self.unlisted += u64::from(is_listed.is_none());
             return is_listed.is_some();
         }
@@ -158,9 +172,9 @@ impl Tasks {
             tid: report.tid,
             pid: report.pid,
             parent_pid: report.parent_pid,
-            sandbox: standing.sandbox,
-            role: standing.role.clone(),
-            name: standing.name.clone(),
+            sandbox: state.sandbox,
+            role: state.role.clone(),
+            name: state.name.clone(),
             command,
         }));
         true
@@ -169,13 +183,23 @@ impl Tasks {
     /// After a lost report: forgets the tasks that a snapshot taken at `time` did not find.
     pub fn forget_unseen(&mut self, time: u64) {
         for (_, task) in self.alive.extract_if(|_, task| task.reported < time) {
-            self.confinements.retire(&task.standing, false);
+            self.confinements.retire(&task.state, false);
         }
     }
 
-    pub fn publish(&mut self, is_last: bool, out: &mut Output) {
-        let alive = self.alive.values().filter(|task| !task.is_worker).map(|task| &task.standing);
-        self.confinements.publish(alive, is_last, out);
+    /// Writes what has changed, and frees all that is kept for the sandboxes that have `ended`.
+    pub fn publish(&mut self, ended: &[SandboxId], is_last: bool, at: Millis, out: &mut Output) {
+        let has_ended = |sandbox: SandboxId| ended.binary_search(&sandbox).is_ok();
+        if !ended.is_empty() {
+            // These are left only if the reports of their exits were lost.
+            for (_, task) in self.alive.extract_if(|_, task| has_ended(task.state.sandbox)) {
+                self.confinements.retire(&task.state, false);
+            }
+            self.allowances.retain(|&sandbox, _| !has_ended(sandbox));
+            self.stacks.forget(ended);
+        }
+        let alive = self.alive.values().filter(|task| !task.is_worker).map(|task| &task.state);
+        self.confinements.publish(alive, |sandbox| is_last || has_ended(sandbox), at, out);
         if self.unlisted > 0 {
             out.push(Record::Unlisted { threads: std::mem::take(&mut self.unlisted) });
         }
@@ -185,7 +209,7 @@ impl Tasks {
     fn stack_of_any(&self, number: u32) -> Option<StackId> {
         const SEARCHED: usize = 64;
         let holder = self.alive.values().take(SEARCHED).find(|task| task.stack_number == number);
-        holder?.standing.stack
+        holder?.state.stack
     }
 
     fn privileges(&self, credentials: &Credentials, label: Option<Text>) -> Privileges {

@@ -1,22 +1,21 @@
-//! The few operations that neither aya nor nix offers.
+//! The few BPF operations that aya does not offer.
 
 use std::{
-    fs::File,
-    io,
+    ffi::CString,
+    fs, io,
     num::NonZeroUsize,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     ptr::NonNull,
 };
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
 const LINK_CREATE: i32 = 28;
 const TRACE_FEXIT: u64 = 25;
-const ITER_CREATE: i32 = 33;
-const TRACE_ITER: u64 = 28;
 const PERF_EVENT: u64 = 41;
 const ARRAY: u32 = 2;
 const ARRAY_OF_MAPS: u32 = 12;
@@ -35,14 +34,6 @@ fn number(fd: impl AsFd) -> u32 {
     fd.as_fd().as_raw_fd().cast_unsigned()
 }
 
-/// Sets the first entry of a map whose values are descriptors.
-pub fn store_descriptor(map: BorrowedFd, value: BorrowedFd) -> io::Result<()> {
-    let (key, value) = (0u32, number(value));
-    let mut attributes = [number(map).into(), &raw const key as u64, &raw const value as u64, 0];
-    // SAFETY: these are the map, key, value and flags; keys and values of such maps have 4 bytes.
-    unsafe { bpf(MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
-}
-
 /// Attaches a loaded fexit program. aya's own link cannot carry a cookie.
 pub fn link_fexit(program: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     // SAFETY: these are the program and target, the attach type and flags, a type id and the
@@ -57,30 +48,62 @@ pub fn link_fexit(program: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
 
 /// Attaches a loaded program to the tracepoint with this id. aya would need tracefs to be mounted.
 pub fn link_tracepoint(program: BorrowedFd, id: u64) -> io::Result<OwnedFd> {
-    const TRACEPOINT: u64 = 2;
+    const TRACEPOINT: u32 = 2;
+    // SAFETY: a tracepoint's event takes no pointer.
+    unsafe { link_perf_event(program, TRACEPOINT, [id, 0], 0) }
+}
+
+/// The perf event source that makes kprobes, on a kernel that has them.
+#[derive(Clone, Copy)]
+pub struct KprobeSource(u32);
+
+impl KprobeSource {
+    pub fn find() -> Option<Self> {
+        let number = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type").ok()?;
+        number.trim().parse().ok().map(Self)
+    }
+
+    /// Attaches a loaded program to a function's entry or return. aya's link cannot carry a cookie.
+    pub fn link(
+        self,
+        program: BorrowedFd,
+        function: &str,
+        is_return: bool,
+        cookie: u64,
+    ) -> io::Result<OwnedFd> {
+        let name = CString::new(function)?;
+        // SAFETY: a kprobe's event takes the address of the function's name, which outlives the call.
+        unsafe {
+            link_perf_event(program, self.0, [is_return.into(), name.as_ptr() as u64], cookie)
+        }
+    }
+}
+
+/// The program runs on every CPU. The event itself stays disabled, so perf counts nothing for us.
+///
+/// # Safety
+///
+/// If this source takes the second word of `config` for an address, it must be valid.
+unsafe fn link_perf_event(
+    program: BorrowedFd,
+    source: u32,
+    config: [u64; 2],
+    cookie: u64,
+) -> io::Result<OwnedFd> {
     const CLOSE_ON_EXEC: u64 = 8;
-    // The first version of `struct perf_event_attr`: type and size, config, and zeros.
-    let event = [TRACEPOINT | 64 << 32, id, 0, 0, 0, 0, 0, 0];
-    // SAFETY: `event` is as long as it says. The program will run on every CPU, not only on CPU 0.
+    const DISABLED: u64 = 1;
+    // The second version of `struct perf_event_attr`, which starts with the type and its own size.
+    let event = [u64::from(source) | 72 << 32, config[0], 0, 0, 0, DISABLED, 0, config[1], 0];
+    // SAFETY: `event` is as long as it says, and the caller promises the rest.
     let event = owned(unsafe {
         libc::syscall(libc::SYS_perf_event_open, &raw const event, -1, 0, -1, CLOSE_ON_EXEC)
     })?;
     let program_and_event = u64::from(number(program)) | u64::from(number(&event)) << 32;
-    // SAFETY: as in `link_fexit`. The link keeps the event alive.
-    unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [program_and_event, PERF_EVENT])?)) }
-}
-
-pub fn link_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
-    // SAFETY: as in `link_fexit`.
+    // SAFETY: these are the program and target, the attach type and flags, and the cookie. The result
+    // is a new descriptor that nothing else owns, and it keeps the event alive.
     unsafe {
-        Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [number(program).into(), TRACE_ITER])?))
+        Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, &mut [program_and_event, PERF_EVENT, cookie])?))
     }
-}
-
-/// A file whose reading runs the iterator.
-pub fn open_iterator(link: BorrowedFd) -> io::Result<File> {
-    // SAFETY: these are the link and flags. The result is a new descriptor that nothing else owns.
-    unsafe { Ok(File::from_raw_fd(bpf(ITER_CREATE, &mut [number(link), 0])?)) }
 }
 
 /// Takes the result of a syscall that has just made a descriptor.
@@ -89,19 +112,6 @@ fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
         i32::try_from(result).ok().filter(|&fd| fd >= 0).ok_or_else(io::Error::last_os_error)?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-/// The root of tracefs, in a mount that appears in no namespace and goes with the descriptor.
-pub fn detached_tracefs() -> io::Result<OwnedFd> {
-    const CLOSE_ON_EXEC: u32 = 1;
-    const CREATE: u32 = 6;
-    // SAFETY: the one pointer is to a C string.
-    unsafe {
-        let context = owned(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?;
-        // If this fails, so does the next call.
-        libc::syscall(libc::SYS_fsconfig, number(&context), CREATE, 0usize, 0usize, 0);
-        owned(libc::syscall(libc::SYS_fsmount, number(&context), CLOSE_ON_EXEC, 0))
-    }
 }
 
 /// How often the kernel skipped a program because it was already running on that CPU.
@@ -122,9 +132,6 @@ pub fn return_freed_memory() {
 }
 
 /// Waits until every BPF program that is running now has returned.
-///
-/// The kernel promises just that of an update to a map of maps. (`membarrier` does not wait on a
-/// host with one CPU, and is refused on a tickless one.)
 pub struct Barrier {
     outer: OwnedFd,
     inner: OwnedFd,
@@ -141,8 +148,19 @@ impl Barrier {
         Ok(Self { outer: create(ARRAY_OF_MAPS, number(&inner))?, inner })
     }
 
-    pub fn wait(&self) -> io::Result<()> {
-        store_descriptor(self.outer.as_fd(), self.inner.as_fd())
+    /// The kernel promises this of an update to a map of maps. But if we are preempted in the middle
+    /// of that, it skips all kprobes and classic tracepoints. `membarrier` has no such effect. It
+    /// returns at once on a host with one CPU, where only a preempted program could still be running,
+    /// and is refused on a tickless one.
+    pub fn wait(&self, may_be_preempted: bool) -> io::Result<()> {
+        if !may_be_preempted && membarrier(MembarrierCommand::Global).is_ok() {
+            return Ok(());
+        }
+        let (key, value) = (0u32, number(&self.inner));
+        let mut attributes =
+            [number(&self.outer).into(), &raw const key as u64, &raw const value as u64, 0];
+        // SAFETY: these are the map, key, value and flags; this map's keys and values have 4 bytes.
+        unsafe { bpf(MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
     }
 }
 
@@ -185,19 +203,10 @@ impl<T> Drop for Mapping<T> {
 #[derive(Clone, Copy)]
 pub struct Pod<T>(pub T);
 
-macro_rules! plain {
-    ($($name:ident)*) => {
-        // SAFETY: every type in that module has no padding, and is valid for any bits.
-        $(unsafe impl aya::Pod for Pod<observatory_common::kernel::$name> {})*
-    };
-}
-plain!(Config Key Name Found Interned TraceReport LongTraceReport ReportKind TaskReport ExecReport FilterReport RefusalReport PhaseReport);
+// SAFETY: both traits promise that the type has no padding, and is valid for any bits.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Pod<T> {}
 
 /// Reads a value from the start of `bytes`, if there are enough.
-pub fn read<T>(bytes: &[u8]) -> Option<T>
-where
-    Pod<T>: aya::Pod,
-{
-    // SAFETY: the length is checked, and the type is valid for any bits.
-    (bytes.len() >= size_of::<T>()).then(|| unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+pub fn read<T: bytemuck::Pod>(bytes: &[u8]) -> Option<T> {
+    bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }

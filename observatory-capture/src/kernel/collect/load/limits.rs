@@ -9,7 +9,7 @@ const VARIABLE: &str = "OBSERVATORY_LIMITS";
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Distinct keys in one tick, beyond each CPU's own table.
+    /// Distinct keys in one tick, beyond each CPU's own table. One sandbox may bring half of them.
     pub spill: u32,
     /// Distinct keys without their detail, once `spill` is full.
     pub coarse: u32,
@@ -17,10 +17,12 @@ pub struct Limits {
     pub ring: u32,
     /// Names of plain programs.
     pub programs: u32,
-    /// Paths, and the names of modules and file systems.
+    /// New paths, and names of modules and file systems, of one sandbox in one tick.
     pub strings: u32,
     /// Bytes of single events that may wait.
     pub trace: u32,
+    /// Followed tasks, where they are kept in a hash map; and the threads of a running target.
+    pub tasks: u32,
 }
 
 impl Limits {
@@ -31,7 +33,8 @@ impl Limits {
             coarse: 16384,
             ring: 4 << 20,
             programs,
-            strings: 8192,
+            strings: 4096,
+            tasks: 262_144,
             trace: 16 << 20,
         };
         for setting in env::var(VARIABLE).unwrap_or_default().split_terminator(',') {
@@ -41,10 +44,11 @@ impl Limits {
                 "coarse" => &mut limits.coarse,
                 "ring" => &mut limits.ring,
                 "programs" => &mut limits.programs,
+                "tasks" => &mut limits.tasks,
                 "trace" => &mut limits.trace,
                 "strings" => &mut limits.strings,
                 _ => bail!(
-                    "{VARIABLE} has `{name}`; it takes spill, coarse, ring, programs, strings and trace"
+                    "{VARIABLE} has `{name}`; it takes spill, coarse, ring, programs, strings, tasks and trace"
                 ),
             };
             let size = size.trim().parse().ok().filter(|size| (1..=1 << 30).contains(size));

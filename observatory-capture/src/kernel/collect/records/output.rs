@@ -36,21 +36,27 @@ impl Output {
 }
 
 /// A budget that starts full and refills with time. It keeps a sandbox from filling the disk.
+#[derive(Clone, Copy)]
 pub struct Allowance {
     burst: u64,
     per_second: u64,
-    spent: u64,
+    /// What is missing from a full budget, in thousandths. It can be more than the whole.
+    owed: u64,
+    refilled: Millis,
 }
 
 impl Allowance {
     pub const fn new(burst: u64, per_second: u64) -> Self {
-        Self { burst, per_second, spent: 0 }
+        Self { burst, per_second, owed: 0, refilled: Millis(0) }
     }
 
     /// Spends `amount`, if anything is left at this time.
     pub fn spend(&mut self, amount: u64, at: Millis) -> bool {
-        let left = self.spent < self.burst + at.0 * self.per_second / 1000;
-        self.spent += if left { amount } else { 0 };
-        left
+        let elapsed = at.0.saturating_sub(self.refilled.0);
+        self.owed = self.owed.saturating_sub(elapsed * self.per_second);
+        self.refilled = self.refilled.max(at);
+        let is_left = self.owed < self.burst * 1000;
+        self.owed += if is_left { amount * 1000 } else { 0 };
+        is_left
     }
 }

@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use observatory_common::kernel::surface::{Argument, HookCookie};
 use observatory_core::model::{names, text::Text};
 
-use super::Scope;
-use crate::kernel::collect::btf::Btf;
+use crate::kernel::collect::{load::btf::Btf, scope::Scope};
 
 const PREFIX: &str = "security_";
 
 /// Watched unless `--all-hooks` is given. Each hook takes the kernel a while to attach and detach.
-const DEFAULT: [&str; 23] = [
+const DEFAULT: [&str; 24] = [
     "file_open",
     "file_ioctl",
+    "file_ioctl_compat",
     "mmap_file",
     "file_mprotect",
     "bprm_check_security",
@@ -86,6 +86,16 @@ impl Hook {
     pub fn cookie(&self, index: u16) -> HookCookie {
         let (argument, position, _) = detail_of(&self.name);
         HookCookie::new(index, self.has_verdict, argument, position)
+    }
+
+    /// Whether this detail is a number that has no name.
+    pub fn is_nameless(&self, value: u64) -> bool {
+        match detail_of(&self.name) {
+            (.., Naming::Like(syscall)) => {
+                names::detail::of(syscall).is_some_and(|it| !it.has_name(&[value]))
+            }
+            _ => false,
+        }
     }
 
     /// The name of a key's detail. `string` looks up an interned one.

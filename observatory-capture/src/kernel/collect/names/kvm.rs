@@ -1,6 +1,6 @@
-//! The `kvm_exit` tracepoint of the running kernel: its id, and its own names for the reasons.
+//! The `kvm_exit` tracepoint of the running kernel, and its own names for the reasons.
 
-use std::{collections::HashMap, fs, os::fd::AsRawFd};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use observatory_common::kernel::surface::{
@@ -8,31 +8,19 @@ use observatory_common::kernel::surface::{
 };
 use observatory_core::model::text::Text;
 
-use crate::kernel::collect::sys;
+use crate::kernel::mounts::Tracefs;
 
-#[derive(Default)]
-pub struct Tracepoint {
-    pub id: u64,
+pub struct ExitReasons {
     /// By the number of the event.
     reasons: HashMap<u32, Text>,
 }
 
-impl Tracepoint {
-    pub fn find() -> Result<Self> {
-        let detached = sys::detached_tracefs();
-        let root = match &detached {
-            Ok(mount) => format!("/proc/thread-self/fd/{}", mount.as_raw_fd()),
-            Err(_) => "/sys/kernel/tracing".to_owned(),
-        };
-        ensure!(
-            fs::exists(format!("{root}/events")).unwrap_or(false),
-            "tracefs is out of reach; mount it, or run as root"
-        );
-        let format = fs::read_to_string(format!("{root}/events/kvm/kvm_exit/format"));
+impl ExitReasons {
+    pub fn read(tracefs: Option<&Tracefs>) -> Result<Self> {
+        let tracefs = tracefs.context("tracefs is out of reach; mount it, or run as root")?;
+        let format = tracefs.format("kvm/kvm_exit").ok();
         Self::parse(
-            &format
-                .ok()
-                .context("KVM is not loaded; load kvm_intel or kvm_amd before recording")?,
+            &format.context("KVM is not loaded; load kvm_intel or kvm_amd before recording")?,
         )
     }
 
@@ -46,7 +34,6 @@ impl Tracepoint {
                 "this kernel's kvm_exit has another layout; upgrade observatory"
             );
         }
-        let id = format.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok());
         // The format has a table of `{ value, "name" }` for Intel (1), and then one for AMD (2).
         let tables = (1..=2u32).zip(format.split("__print_symbolic(").skip(1));
         let reasons = tables.flat_map(|(isa, table)| {
@@ -57,7 +44,7 @@ impl Tracepoint {
                 Some((isa << KVM_ISA_SHIFT | u32::from(sum(value)?), name.into()))
             })
         });
-        Ok(Self { id: id.context("this kernel's kvm_exit has no id")?, reasons: reasons.collect() })
+        Ok(Self { reasons: reasons.collect() })
     }
 
     pub fn reason(&self, number: u32) -> Text {
@@ -89,7 +76,7 @@ mod tests {
             print fmt: __print_symbolic(REC->exit_reason & 0xffff, { 30, \"IO_INSTRUCTION\" }, { 78, \"X\" }) : \
             __print_symbolic(REC->exit_reason, { 0x040 + 14, \"PF excp\" }, { 0x400, \"npf\" }), \
             __print_flags(REC->exit_reason, \" \", { 0x1e, \"FLAG\" })";
-        let tracepoint = Tracepoint::parse(format).unwrap();
+        let tracepoint = ExitReasons::parse(format).unwrap();
         let name =
             |isa: u32, reason: u32| tracepoint.reason(isa << KVM_ISA_SHIFT | reason).to_string();
         assert_eq!(
@@ -97,6 +84,6 @@ mod tests {
             ["IO_INSTRUCTION", "PF_excp", "npf"]
         );
         assert_eq!(name(2, 30), "exit_0x1e");
-        assert!(Tracepoint::parse(&format.replace("offset:24", "offset:28")).is_err());
+        assert!(ExitReasons::parse(&format.replace("offset:24", "offset:28")).is_err());
     }
 }

@@ -1,0 +1,7 @@
+//! Gets the kernel programs into the running kernel, fitted to it.
+
+pub mod bpf;
+pub mod btf;
+pub mod limits;
+pub mod preemption;
+pub mod programs;

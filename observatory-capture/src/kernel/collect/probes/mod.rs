@@ -1,0 +1,9 @@
+//! Attaches the kernel programs, in a way that is exact on this kernel.
+
+mod attached;
+mod functions;
+mod links;
+mod surfaces;
+mod tracepoints;
+
+pub use attached::Probes;

@@ -1,0 +1,240 @@
+//! Reads the ring buffer, and hands each report to whatever keeps track of its subject.
+
+use std::{
+    collections::{HashMap, HashSet},
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use observatory_common::kernel::{
+    Change, ExecReport, Key, PhaseReport, RefusalReport, ReportKind, RoleId, TaskReport,
+};
+use observatory_core::{
+    files::recording::{PhaseMark, Record},
+    model::{Action, Gap, PhaseSource, Sandbox, SandboxId, text::Text},
+};
+
+use super::{
+    history::History,
+    losses,
+    output::{Allowance, Output},
+    tasks::Tasks,
+};
+use crate::kernel::collect::{
+    control::Control,
+    decode::{self, Decoder},
+    focus::{Focus, HeldBack},
+    load::{bpf, programs::Programs},
+};
+
+/// Listed refusals of one sandbox. Their rows are counted whether or not they are listed.
+const REFUSALS: Allowance = Allowance::new(4096, 10);
+/// Past this many listed kinds of refusal in one sandbox, an old one may be listed again.
+const MAX_REMEMBERED: usize = 16_384;
+/// A flood of reports must not keep the counts from being read.
+const MAX_REPORTS_AT_ONCE: usize = 65_536;
+
+/// The refusals of one sandbox that are in the recording.
+struct ListedRefusals {
+    /// The kernel reports each kind again in every tick that has it.
+    kinds: HashSet<Key>,
+    others: Allowance,
+    /// Apart, so that a flood of other refusals does not crowd out the one that killed a thread.
+    kills: Allowance,
+}
+
+pub struct Reports {
+    ring: RingBuf<MapData>,
+    control: Arc<Control>,
+    announced: HashSet<SandboxId>,
+    refusals: HashMap<SandboxId, ListedRefusals>,
+    held: HeldBack<Vec<u8>>,
+    pub decoder: Decoder,
+    pub history: History,
+    pub tasks: Tasks,
+    pub out: Output,
+}
+
+impl AsFd for Reports {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+impl Reports {
+    pub fn new(programs: &Programs, control: Arc<Control>) -> Result<Self> {
+        Ok(Self {
+            ring: programs.map("REPORTS")?,
+            decoder: Decoder::new(control.clone()),
+            control,
+            announced: HashSet::from([SandboxId::OUTSIDE]),
+            refusals: HashMap::new(),
+            held: HeldBack::default(),
+            history: History::default(),
+            tasks: Tasks::new(),
+            out: Output::default(),
+        })
+    }
+
+    pub fn read(&mut self) {
+        let mut bytes = Vec::new();
+        for _ in 0..MAX_REPORTS_AT_ONCE {
+            let Some(report) = self.ring.next() else { break };
+            report.clone_into(&mut bytes);
+            drop(report);
+            match (self.control.focus(), sandbox_of(&bytes)) {
+                (Focus::Waiting, Some(sandbox)) => self.hold(sandbox, &bytes),
+                (focus, Some(sandbox)) if !focus.takes(sandbox) => {}
+                _ => drop(self.dispatch(&bytes)),
+            }
+        }
+    }
+
+    /// Keeps a candidate's report. It is the sandbox that we wait for once its command line is one
+    /// that starts a sandbox, and a task of its has taken a second role.
+    fn hold(&mut self, sandbox: u16, bytes: &[u8]) {
+        self.held.pass(Focus::Waiting, sandbox, bytes.to_vec());
+        let is_task = |bytes: &[u8]| bpf::read(bytes) == Some(ReportKind::TASK);
+        let start = self
+            .held
+            .held(sandbox)
+            .iter()
+            .filter(|held| is_task(held))
+            .find_map(|held| bpf::read::<ExecReport>(held));
+        if let Some((start, now)) =
+            start.zip(bpf::read::<TaskReport>(bytes).filter(|_| is_task(bytes)))
+            && now.identity.role != start.task.identity.role
+            && self.control.rules.may_start_sandbox(
+                start.task.identity.role,
+                &command_line(&start).unwrap_or_default(),
+            )
+        {
+            self.control.choose(self.decoder.sandbox(sandbox));
+            for held in self.held.release(self.control.focus()).0 {
+                self.dispatch(&held);
+            }
+        }
+    }
+
+    /// Frees all that is kept for these sandboxes.
+    pub fn forget(&mut self, ended: &[SandboxId]) {
+        for sandbox in ended {
+            self.announced.remove(sandbox);
+            self.refusals.remove(sandbox);
+        }
+        self.held.sweep(&self.control.shared);
+    }
+
+    fn dispatch(&mut self, bytes: &[u8]) -> Option<()> {
+        match bpf::read(bytes)? {
+            ReportKind::TASK => self.task(&bpf::read(bytes)?, bpf::read(bytes).as_ref()),
+            ReportKind::FILTER => self.tasks.add_filter(&bpf::read(bytes)?),
+            ReportKind::REFUSAL => self.refusal(&bpf::read(bytes)?)?,
+            ReportKind::PHASE => {
+                let PhaseReport { epoch, time, sandbox, .. } = bpf::read(bytes)?;
+                let (at, phase) = (self.control.clock.at(time), decode::phase(epoch.phase()));
+                let sandbox = self.decoder.sandbox(sandbox);
+                self.history.phase(Some(time), sandbox, phase, None);
+                self.out.push(Record::Phase(PhaseMark { at, sandbox, phase, step: None }));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn refusal(&mut self, report: &RefusalReport) -> Option<()> {
+        let at = self.control.clock.at(report.time);
+        let refusal = self.decoder.refusal(report, at)?;
+        let listed = self.refusals.entry(refusal.sandbox).or_insert_with(|| ListedRefusals {
+            kinds: HashSet::new(),
+            others: REFUSALS,
+            kills: REFUSALS,
+        });
+        let is_kill = refusal.action <= Action::KillThread;
+        if !is_kill && listed.kinds.contains(&report.key) {
+            return None;
+        }
+        if if is_kill { &mut listed.kills } else { &mut listed.others }.spend(1, at) {
+            if listed.kinds.len() == MAX_REMEMBERED {
+                listed.kinds.clear();
+            }
+            listed.kinds.insert(report.key);
+            self.out.push(Record::Refusal(refusal));
+        } else {
+            self.out.lose(Gap { sandbox: Some(refusal.sandbox), ..losses::unlisted_refusals() }, 1);
+        }
+        Some(())
+    }
+
+    pub fn task(&mut self, report: &TaskReport, exec: Option<&ExecReport>) {
+        let (slot, role) = (report.identity.sandbox, report.identity.role);
+        self.announce(slot, role, exec);
+        let command = match exec {
+            Some(exec) => command_line(exec),
+            None => (report.change == Change::FOUND).then(|| running_command(report.tid)).flatten(),
+        };
+        let (sandbox, role) = (self.decoder.sandbox(slot), self.decoder.role(role));
+        self.history.task(report, sandbox, &role);
+        let at = self.control.clock.at(report.time);
+        self.tasks.apply(report, sandbox, role, command, at, &mut self.out);
+    }
+
+    /// Writes the record of a sandbox that the rules found, on first sight of it. The command that
+    /// starts a container also names it.
+    pub fn announce(&mut self, slot: u16, role: RoleId, exec: Option<&ExecReport>) {
+        let (id, rules) = (self.decoder.sandbox(slot), &self.control.rules);
+        let container =
+            exec.and_then(whole_arguments).and_then(|words| rules.container_id(role, &words));
+        let name = |sandbox: &mut Sandbox| {
+            // `run` makes up a new id each time, which is no name to anybody.
+            if sandbox.container_id.is_none() && sandbox.phases != PhaseSource::Marked {
+                sandbox.container_id.clone_from(&container);
+                sandbox.name = sandbox.name.take().or_else(|| container.clone());
+            }
+        };
+        let record = match rules.describe(role) {
+            Some((runtime, _)) if self.announced.insert(id) && !self.control.is_described(id) => {
+                let mut sandbox = Sandbox::inferred(id, runtime.clone(), None);
+                name(&mut sandbox);
+                Some(self.control.describe(sandbox))
+            }
+            _ if container.is_some() => self.control.amend(id, name),
+            _ => None,
+        };
+        record.into_iter().for_each(|record| self.out.push(record));
+    }
+}
+
+/// `None` if the command line was too long to keep whole.
+fn whole_arguments(exec: &ExecReport) -> Option<Vec<&[u8]>> {
+    let line = exec.command.get(..usize::try_from(exec.length).ok()?)?;
+    Some(line.strip_suffix(&[0])?.split(|&byte| byte == 0).collect())
+}
+
+fn sandbox_of(report: &[u8]) -> Option<u16> {
+    match bpf::read(report)? {
+        ReportKind::TASK => Some(bpf::read::<TaskReport>(report)?.identity.sandbox),
+        ReportKind::REFUSAL => Some(bpf::read::<RefusalReport>(report)?.key.context.sandbox()),
+        ReportKind::PHASE => Some(bpf::read::<PhaseReport>(report)?.sandbox),
+        _ => None,
+    }
+}
+
+fn command_line(exec: &ExecReport) -> Option<Text> {
+    let length = usize::try_from(exec.length).ok()?;
+    join_arguments(&exec.command[..length.min(exec.command.len())], length > exec.command.len())
+}
+
+fn running_command(tid: u32) -> Option<Text> {
+    const KEPT: usize = ExecReport::COMMAND_BYTES;
+    let bytes = std::fs::read(format!("/proc/{tid}/cmdline")).ok()?;
+    join_arguments(&bytes[..bytes.len().min(KEPT)], bytes.len() > KEPT)
+}
+
+fn join_arguments(bytes: &[u8], is_cut: bool) -> Option<Text> {
+    let mut line: Vec<u8> = bytes.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect();
+    line.extend(if is_cut { "…" } else { "" }.bytes());
+    Some(Text::from_bytes(line.trim_ascii_end())).filter(|line| !line.is_empty())
+}

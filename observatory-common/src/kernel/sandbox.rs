@@ -1,0 +1,94 @@
+//! What the kernel programs keep for each living sandbox.
+//!
+//! A sandbox's id is never used again, but its slot is. Keys and reports hold the slot.
+
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use super::codes;
+
+codes! {
+    /// A slot goes through these in order. The host takes it from `OPEN` back to `FREE`.
+    SlotStatus(u32) {
+        FREE = 0,
+        /// Taken, but not yet filled in.
+        CLAIMED = 1,
+        OPEN = 2,
+        /// Its tasks have ended, and the host is reading the last of their counts.
+        CLOSED = 3,
+    }
+}
+
+/// A way to lose something: an index into [`SandboxState::losses`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// Every table of counts was full.
+    Count,
+    /// The ring buffer was full.
+    Report,
+    /// There was no memory to follow a task.
+    Task,
+    /// There was no slot left for a sandbox, or no id for a program's name.
+    Attribution,
+    /// A call returned without having entered, and neither seccomp nor a tracer explains it.
+    Entry,
+    /// There were too many different refusals in one tick to report each.
+    Refusal,
+    /// A task ran while the kernel skipped all kprobes and classic tracepoints on its CPU.
+    Skipped,
+    /// A hook was entered, and its return was not seen.
+    HookReturn,
+}
+
+impl Loss {
+    pub const ALL: [Self; 8] = [
+        Self::Count,
+        Self::Report,
+        Self::Task,
+        Self::Attribution,
+        Self::Entry,
+        Self::Refusal,
+        Self::Skipped,
+        Self::HookReturn,
+    ];
+}
+
+#[repr(C)]
+pub struct SandboxState {
+    /// An [`Epoch`](super::Epoch).
+    pub epoch: AtomicU32,
+    /// A [`SlotStatus`].
+    pub status: AtomicU32,
+    /// It stays when the slot is freed, for readers that lag behind.
+    pub id: AtomicU32,
+    /// The host pid of the process that started the guest, or 0 before that.
+    pub anchor: AtomicU32,
+    /// Nonzero if the host sets the epoch, so that the rules must not.
+    pub host_sets_epoch: AtomicU32,
+    /// Nonzero while the host may still put tasks in it, so that it does not end when it is empty.
+    pub kept_open: AtomicU32,
+    /// How many tasks have joined and left. Both only grow, so that the host can tell a quiet spell.
+    pub joined: AtomicU32,
+    pub left: AtomicU32,
+    /// What it has used of the tables that all sandboxes share, in each generation.
+    pub spilled_keys: [AtomicU32; 2],
+    /// The same, since the last tick.
+    pub new_strings: AtomicU32,
+    pub new_refusals: AtomicU32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub opened_at: AtomicU64,
+    pub last_left_at: AtomicU64,
+    pub losses: [AtomicU32; Loss::ALL.len()],
+}
+
+impl SandboxState {
+    #[inline(always)]
+    pub fn status(&self) -> SlotStatus {
+        SlotStatus(self.status.load(SeqCst))
+    }
+
+    /// How many of its tasks live. A task that is born meanwhile can only make it too high.
+    pub fn alive(&self) -> u32 {
+        let left = self.left.load(SeqCst);
+        self.joined.load(SeqCst).wrapping_sub(left)
+    }
+}

@@ -1,0 +1,101 @@
+//! The `lsm`, `capability` and `path` surfaces on a kernel that preempts.
+//!
+//! An fexit program can be preempted, and the kernel then skips it for every other task on that CPU.
+//! A kprobe cannot. But it sees either the arguments or the result, so each function has two, and
+//! the first leaves a note with the task for the second.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use observatory_common::kernel::{Field, Loss, SurfaceCode, surface::HookCookie};
+
+use crate::{
+    capability,
+    kernel::Address,
+    lsm,
+    member::{EnteredHook, Member},
+    path,
+    shared::{self, lose},
+    surface,
+};
+
+/// The `struct pt_regs` at the probe.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Probe(*mut core::ffi::c_void);
+
+impl Probe {
+    #[inline(always)]
+    fn cookie(self) -> HookCookie {
+        // SAFETY: the helper only reads the program's context.
+        HookCookie(unsafe { bpf_get_attach_cookie(self.0) })
+    }
+
+    #[inline(always)]
+    fn register(self, field: Field) -> u64 {
+        Address(self.0 as u64).get(field)
+    }
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kprobe")]
+pub extern "C" fn hook_entry(probe: Probe) -> u32 {
+    enter(probe);
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kretprobe")]
+pub extern "C" fn hook_return(probe: Probe) -> u32 {
+    leave(probe);
+    0
+}
+
+#[inline(always)]
+fn enter(probe: Probe) -> Option<()> {
+    let shared = shared::running().filter(|shared| shared.hooks_by_kprobe.load(Relaxed) != 0)?;
+    let (member, cookie) = (surface::counted_member(shared)?, probe.cookie());
+    let argument = match cookie.position() {
+        0 => probe.register(Field::RegsDi),
+        1 => probe.register(Field::RegsSi),
+        _ => probe.register(Field::RegsDx),
+    };
+    if member.hook_depth as usize >= Member::MAX_HOOK_DEPTH {
+        member.expect_no_hook(shared);
+    }
+    let depth = member.hook_depth;
+    member.hooks[depth as usize % Member::MAX_HOOK_DEPTH] =
+        EnteredHook { cookie: cookie.0, argument };
+    member.hook_depth = depth + 1;
+    Some(())
+}
+
+#[inline(always)]
+fn leave(probe: Probe) -> Option<()> {
+    let shared = shared::running()?;
+    if shared.unproven.load(Relaxed) != 0 {
+        shared.unproven.fetch_and(!probe.cookie().surfaces(), Relaxed);
+    }
+    // With no note, the task entered the hook before it was followed.
+    let member = surface::counted_member(shared).filter(|member| member.hook_depth != 0)?;
+    member.hook_depth -= 1;
+    let EnteredHook { cookie, argument } =
+        member.hooks[member.hook_depth as usize % Member::MAX_HOOK_DEPTH];
+    if cookie != probe.cookie().0 {
+        // The kernel has room for only so many pending returns of each function.
+        member.hook_depth = 0;
+        lose(shared, member.identity.sandbox, Loss::HookReturn);
+        return None;
+    }
+    let (cookie, context) = (HookCookie(cookie), member.context(shared));
+    let verdict = i64::from(probe.register(Field::RegsAx) as i32);
+    if cookie.serves(SurfaceCode::LSM) {
+        lsm::returned(shared, context, cookie, argument, verdict);
+    }
+    if cookie.serves(SurfaceCode::CAPABILITY) {
+        capability::checked(shared, context, argument as u32, verdict);
+    } else if cookie.serves(SurfaceCode::PATH) {
+        path::opened(shared, context, Address(argument), verdict);
+    }
+    Some(())
+}
