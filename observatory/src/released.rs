@@ -12,8 +12,36 @@ pub use observatory_core::{
     files::{input, recording},
     model,
     model::{names, text},
-    output::{export, report},
 };
+
+/// Declares functions that were released with anyhow's error type, and now have one of their own.
+macro_rules! with_anyhow {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
+        $(pub fn $name($($argument: $type),*) -> anyhow::Result<$result> {
+            Ok(typed::$name($($argument),*)?)
+        })*
+    };
+}
+
+pub mod export {
+    pub use observatory_core::output::export::*;
+    use observatory_core::{footprint::Footprint, output::export as typed};
+
+    with_anyhow! {
+        fn oci_seccomp(footprint: &Footprint, options: &Options) -> Profile;
+        fn seccompiler(footprint: &Footprint, options: &Options) -> Profile;
+    }
+}
+
+pub mod report {
+    pub use observatory_core::output::report::*;
+    use observatory_core::{footprint::Footprint, output::report as typed};
+
+    with_anyhow! {
+        fn csv(footprint: &Footprint, selection: &Selection, by: &[Column]) -> String;
+        fn json(footprint: &Footprint, selection: &Selection, by: &[Column]) -> String;
+    }
+}
 
 pub mod footprint {
     pub use observatory_core::footprint::*;
@@ -52,6 +80,18 @@ pub mod primitive {
 
 pub mod catalog {
     pub use observatory_core::{analysis::catalog::*, output::advisories as wording};
+
+    pub mod osv {
+        use std::path::Path;
+
+        pub use observatory_core::analysis::catalog::osv::*;
+        use observatory_core::analysis::catalog::{Catalog, osv as typed};
+
+        with_anyhow! {
+            fn import(catalog: &mut Catalog, paths: &[impl AsRef<Path>]) -> Import;
+            fn import_bytes(catalog: &mut Catalog, name: &str, bytes: &[u8]) -> Import;
+        }
+    }
 
     #[deprecated(note = "renamed to `AdvisoryStatus`")]
     pub type Standing = AdvisoryStatus;

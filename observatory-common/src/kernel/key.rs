@@ -25,6 +25,18 @@ codes! {
     }
 }
 
+impl AbiCode {
+    /// Of one ABI, in a table that has an entry for each syscall.
+    pub const TABLE_ENTRIES: usize = 1024;
+
+    /// Numbers past the table share their ABI's last entry.
+    #[inline(always)]
+    pub fn table_index(self, number: u32) -> usize {
+        usize::from(self.0 & 3) * Self::TABLE_ENTRIES
+            + (number as usize).min(Self::TABLE_ENTRIES - 1)
+    }
+}
+
 codes! {
     OutcomeCode(u8) {
         ENTERED = 0,

@@ -115,7 +115,7 @@ pub struct Shared {
     pub lost_traces: AtomicU64,
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`Self::detail_index`].
-    pub details: [DetailSpec; 4 * Self::SYSCALLS_PER_ABI],
+    pub details: [DetailSpec; 4 * AbiCode::TABLE_ENTRIES],
     pub trace: TraceTable,
     /// The name of plain program N is at index N - 1.
     pub programs: [AtomicName; Self::MAX_PROGRAMS as usize],
@@ -128,13 +128,10 @@ impl Shared {
     pub const MAX_RULES: usize = 256;
     pub const MAX_PROGRAMS: u32 = 4096;
     pub const SANDBOX_SLOTS: usize = 8192;
-    const SYSCALLS_PER_ABI: usize = 1024;
 
-    /// Numbers past the table share its last entry, which has no detail.
     #[inline(always)]
     pub fn detail_index(abi: AbiCode, number: u32) -> usize {
-        usize::from(abi.0 & 3) * Self::SYSCALLS_PER_ABI
-            + (number as usize).min(Self::SYSCALLS_PER_ABI - 1)
+        abi.table_index(number)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU8, AtomicU32};
 
-use super::{Event, Key, Name, RoleId, Shared};
+use super::{Event, Key, Name, RoleId};
 
 #[repr(C)]
 pub struct TraceTable {
@@ -26,8 +26,7 @@ impl TraceTable {
     /// Large numbers share an entry, so the host checks an event's name again.
     #[inline(always)]
     pub fn event(&self, event: Event) -> &AtomicU8 {
-        let index = usize::from(event.surface().0) << 12
-            | Shared::detail_index(event.abi(), event.number());
+        let index = usize::from(event.surface().0) << 12 | event.abi().table_index(event.number());
         &self.events[index % self.events.len()]
     }
 

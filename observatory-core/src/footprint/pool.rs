@@ -3,10 +3,10 @@
 //! Those that ended a while ago are added up into one stand-in for each runtime, so that totals stay
 //! true. Only the live run does this: the file has each sandbox in full.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 
 use super::{RowStats, Run};
-use crate::model::{Action, Confinement, Gap, GapKind, Row, Sandbox, SandboxId, text::Text};
+use crate::model::{Action, Confinement, Gap, GapKind, Row, Sandbox, SandboxId};
 
 /// At least this many of the ended sandboxes stay whole, and at most twice as many.
 const KEPT_WHOLE: usize = 32;
@@ -16,15 +16,6 @@ const MANY_ROWS: usize = 50_000;
 const MAX_POOLED_ROWS: usize = 40_000;
 const MAX_POOLED_STOPS: usize = 10_000;
 const MAX_POOLED_GROUPS: usize = 1_000;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Pool {
-    /// Ended and still whole, oldest first.
-    pub ended: VecDeque<SandboxId>,
-    /// By runtime. Their ids count down from the highest, which no real sandbox reaches.
-    stand_ins: BTreeMap<Text, SandboxId>,
-    sandboxes: usize,
-}
 
 /// The stand-in for each sandbox that is being pooled, and for each stand-in, itself.
 type Moves = BTreeMap<SandboxId, SandboxId>;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Latency, Numbering, Tree, pool::Pool};
+use super::{Latency, Numbering, Tree};
 use crate::{
     files::{
         Damage,
@@ -10,7 +10,7 @@ use crate::{
     },
     model::{
         Confinement, FilterStack, Gap, GapKind, GuestResult, Header, Leak, Millis, PhaseSource,
-        Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
+        Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent, text::Text,
     },
 };
 
@@ -29,6 +29,16 @@ pub struct RowStats {
     /// The tick in which it was first counted.
     pub first_seen: Millis,
     pub latency: Latency,
+}
+
+/// The ended sandboxes of a live run, which it adds up to bound its memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Pool {
+    /// Ended and still whole, oldest first.
+    pub ended: VecDeque<SandboxId>,
+    /// By runtime. Their ids count down from the highest, which no real sandbox reaches.
+    pub stand_ins: BTreeMap<Text, SandboxId>,
+    pub sandboxes: usize,
 }
 
 /// One run, whole or so far.

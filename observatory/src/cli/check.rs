@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let scope = args.scope.scope(&[&footprint])?;
     let shown = files::printable(&args.baseline);
     if !args.update {
-        let baseline = Baseline::open(&args.baseline)?;
+        let baseline = Baseline::load(&args.baseline)?;
         ensure!(!baseline.is_blank(), "{shown} is empty; `check --update` fills it");
         return args.output.print(&compare::check(&footprint, &baseline, &scope));
     }

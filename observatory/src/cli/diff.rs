@@ -71,7 +71,7 @@ impl OutputArgs {
     pub(super) fn print(&self, comparison: &Comparison) -> Result<ExitCode> {
         super::print(&match self.format {
             Format::Text => comparison.text(self.all),
-            Format::Json => comparison.json()?,
+            Format::Json => comparison.to_json()?,
             Format::Markdown => comparison.markdown(self.all),
         })?;
         Ok(comparison.verdict.exit_status().into())

@@ -12,7 +12,12 @@ use super::{
 const LEAN: Tool = Tool::Record(&["--lean"]);
 const DEFAULT: Tool = Tool::Record(&[]);
 const LATENCY: Tool = Tool::Record(&["--latency"]);
-const TOOLS: [Tool; 13] = [
+const SAFE: Tool = Tool::PreemptSafe(&DEFAULT);
+const SAFE_FLOOR: Tool = Tool::PreemptSafe(&Tool::Floor("default"));
+/// Each of ours, with its like in the build that `--against` names.
+const OTHER_BUILD: [(Tool, Tool); 2] =
+    [(LEAN, Tool::OtherBuild(&["--lean"])), (DEFAULT, Tool::OtherBuild(&[]))];
+const TOOLS: [Tool; 15] = [
     Tool::Nothing,
     Tool::Floor("lean"),
     LEAN,
@@ -20,6 +25,8 @@ const TOOLS: [Tool; 13] = [
     Tool::Bpftrace(Script::Calls),
     Tool::Floor("default"),
     DEFAULT,
+    SAFE_FLOOR,
+    SAFE,
     Tool::Bpftrace(Script::Outcomes),
     Tool::Bpftrace(Script::Both),
     LATENCY,
@@ -42,11 +49,13 @@ struct Best {
 
 pub fn measure(bench: &Bench) -> Result<()> {
     let worst = f64::INFINITY;
-    let mut results =
-        TOOLS.map(|_| Best { watched: worst, bystander: worst, accuracy: Accuracy::default() });
+    let others = OTHER_BUILD.iter().map(|(_, other)| *other).filter(|_| bench.against.is_some());
+    let unmeasured = Best { watched: worst, bystander: worst, accuracy: Accuracy::default() };
+    let mut results: Vec<_> =
+        TOOLS.into_iter().chain(others).map(|tool| (tool, unmeasured)).collect();
     let mut bystander = Load::alone(bench, "bystander")?;
     for _ in 0..bench.rounds {
-        for (tool, best) in TOOLS.into_iter().zip(&mut results) {
+        for (tool, best) in &mut results {
             let batch = if matches!(tool, Tool::Perf | Tool::Strace) { SLOW_BATCH } else { BATCH };
             let mut watched = tool.watch(bench, Reach::Load)?;
             best.watched =
@@ -60,13 +69,13 @@ pub fn measure(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn print(results: &[Best; TOOLS.len()]) {
-    let of = |tool| results[TOOLS.iter().position(|&listed| listed == tool).expect("it is listed")];
+fn print(results: &[(Tool, Best)]) {
+    let find = |tool| results.iter().find(|(listed, _)| *listed == tool).map(|(_, best)| *best);
+    let of = |tool| find(tool).expect("it is listed");
     let added = |tool| of(tool).watched - of(Tool::Nothing).watched;
     let columns = ["attached", "watched, ns", "added, ns", "bystander, ns", "count"];
     output::table("One syscall", &columns);
-    for tool in TOOLS {
-        let Best { watched, bystander, accuracy } = of(tool);
+    for &(tool, Best { watched, bystander, accuracy }) in results {
         let [watched, added, bystander] =
             [watched, added(tool), bystander].map(|nanos| format!("{nanos:.1}"));
         output::row(&tool.name(), &[watched, added, bystander, accuracy.describe()]);
@@ -79,9 +88,15 @@ fn print(results: &[Best; TOOLS.len()]) {
     };
     compare(LEAN, Tool::Syscount(&[]), 0.75);
     compare(DEFAULT, Tool::Bpftrace(Script::Both), 0.5);
+    compare(SAFE, Tool::Bpftrace(Script::Both), 0.8);
     compare(LATENCY, Tool::Syscount(&["-L"]), 0.65);
-    for (ours, floor) in [(LEAN, Tool::Floor("lean")), (DEFAULT, Tool::Floor("default"))] {
+    for (ours, floor) in
+        [(LEAN, Tool::Floor("lean")), (DEFAULT, Tool::Floor("default")), (SAFE, SAFE_FLOOR)]
+    {
         // 1.3 times the floor, or the floor plus 15 ns if that is more.
         compare(ours, floor, f64::max(1.3, 1.0 + 15.0 / added(floor)));
+    }
+    for (ours, other) in OTHER_BUILD.into_iter().filter(|&(_, other)| find(other).is_some()) {
+        compare(ours, other, 1.0);
     }
 }

@@ -60,6 +60,9 @@ pub struct Args {
     /// Build nothing, and measure the release build in this folder
     #[arg(long, value_name = "DIR")]
     built: Option<PathBuf>,
+    /// In `calls`, also measure this other build of observatory
+    #[arg(long, value_name = "FILE")]
+    against: Option<PathBuf>,
     /// We are root already, in the right mount namespace or in the lab
     #[arg(long, hide = true, requires = "built")]
     in_place: bool,
@@ -114,6 +117,7 @@ impl Section {
 struct Bench {
     observatory: PathBuf,
     helper: PathBuf,
+    against: Option<PathBuf>,
     rounds: u32,
     percent: u64,
     scratch: TempDir,
@@ -141,6 +145,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let bench = Bench {
                 observatory: built.join("observatory"),
                 helper: built.join("examples").join(HELPER),
+                against: args.against.as_deref().map(Path::canonicalize).transpose()?,
                 rounds: args.rounds,
                 percent: args.percent,
                 scratch: TempDir::with_prefix_in("bench-", "/dev/shm")?,
@@ -156,6 +161,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         again.extend([section.name(), "--in-place".into(), format!("--rounds={}", args.rounds)]);
         again.push(format!("--percent={}", args.percent));
         again.push(format!("--built={}", built.display()));
+        again.extend(args.against.iter().map(|other| format!("--against={}", other.display())));
         let succeeded = if section == Section::Hooks {
             Lab::prepare(Boot::DEFAULT)?.run(&again, &[], &mut io::stdout())? == 0
         } else {

@@ -1,6 +1,6 @@
 //! The tools that are compared: how each is started on a load, and how its count is read.
 
-use std::fs;
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -37,6 +37,10 @@ pub enum Tool {
     Floor(&'static str),
     /// `observatory record`, with these flags.
     Record(&'static [&'static str]),
+    /// One of the two above, forced to attach as on a kernel that preempts.
+    PreemptSafe(&'static Tool),
+    /// `record` of the build that `--against` names, with these flags.
+    OtherBuild(&'static [&'static str]),
     Syscount(&'static [&'static str]),
     Bpftrace(Script),
     Perf,
@@ -58,6 +62,8 @@ impl Tool {
             Self::Nothing => "nothing".to_owned(),
             Self::Floor(mode) => format!("empty programs (the floor for {mode} mode)"),
             Self::Record(flags) => command("observatory record", flags),
+            Self::PreemptSafe(tool) => format!("{}, preempt-safe", tool.name()),
+            Self::OtherBuild(flags) => format!("{} of the other build", command("record", flags)),
             Self::Syscount(flags) => command("syscount", flags),
             Self::Bpftrace(Script::Calls) => "bpftrace, calls".to_owned(),
             Self::Bpftrace(Script::Outcomes) => "bpftrace, outcomes at exit only".to_owned(),
@@ -69,11 +75,16 @@ impl Tool {
 
     /// Returns once the tool watches a new load.
     pub fn watch(self, bench: &Bench, reach: Reach) -> Result<Watched> {
+        let record = |flags: &[&'static str]| [&["record", "-o", RECORDING], flags, &["--"]].concat();
         let wrapper = match self {
-            Self::Record(flags) => {
-                let args = [&["record", "-o", RECORDING], flags, &["--"]].concat();
-                bench.command(&bench.observatory, &args)
+            Self::Record(flags) | Self::PreemptSafe(&Self::Record(flags)) => {
+                self.ours(bench, &bench.observatory, &record(flags))
             }
+            Self::OtherBuild(flags) => self.ours(
+                bench,
+                bench.against.as_deref().context("there is no other build")?,
+                &record(flags),
+            ),
             Self::Perf => bench.command("perf", &["trace", "-s", "-o", SUMMARY, "--"]),
             Self::Strace => {
                 bench.command("strace", &["-f", "-c", "-U", "name,calls", "-o", SUMMARY])
@@ -87,9 +98,19 @@ impl Tool {
         Ok(Watched { tool: self, load: Load::under(bench, wrapper)?, attached: None })
     }
 
+    /// The mode is named either way, so that every host measures both.
+    fn ours(self, bench: &Bench, program: &Path, args: &[&str]) -> Command {
+        let mode = if matches!(self, Self::PreemptSafe(_)) { "preempt-safe" } else { "fast" };
+        let mut command = bench.command(program, args);
+        command.env("OBSERVATORY_ATTACH", mode);
+        command
+    }
+
     fn attach(self, bench: &Bench, pid: u32, reach: Reach) -> Result<Option<Process>> {
         let (mut command, ready) = match self {
-            Self::Floor(mode) => (bench.command(&bench.helper, &["floor", mode]), "ready"),
+            Self::Floor(mode) | Self::PreemptSafe(&Self::Floor(mode)) => {
+                (self.ours(bench, &bench.helper, &["floor", mode]), "ready")
+            }
             Self::Syscount(flags) => {
                 let pid = pid.to_string();
                 let args = [&["-oL", "syscount", "-p", &pid], flags].concat();
@@ -153,11 +174,15 @@ impl Watched {
     pub fn finish(self, bench: &Bench, Call(name, number): Call) -> Result<Option<u64>> {
         self.load.dismiss().finish()?;
         let (report, label) = match (self.tool, self.attached) {
-            (Tool::Record(_), _) => return Ok(Some(total(&rows(bench, RECORDING)?, name))),
+            (Tool::Record(_) | Tool::PreemptSafe(Tool::Record(_)) | Tool::OtherBuild(_), _) => {
+                return Ok(Some(total(&rows(bench, RECORDING)?, name)));
+            }
             (Tool::Perf | Tool::Strace, _) => {
                 (fs::read_to_string(bench.path(SUMMARY))?, name.into())
             }
-            (Tool::Nothing | Tool::Floor(_), _) | (_, None) => return Ok(None),
+            (Tool::Nothing | Tool::Floor(_) | Tool::PreemptSafe(_), _) | (_, None) => {
+                return Ok(None);
+            }
             (tool, Some(process)) => {
                 let label = match tool {
                     Tool::Bpftrace(Script::Calls) => format!("@calls[{number}]:"),

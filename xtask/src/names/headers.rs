@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, fmt::Write, fs, process::Command};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{
-    Entry,
-    tables::{NewNames, Table},
-};
+use super::tables::{Entry, NewNames, Table};
 use crate::{
     cache,
     debian::{self, Archive, Suite},

@@ -11,7 +11,7 @@ use std::{fmt::Write, fs, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use headers::Headers;
-use tables::{AHEAD_OF_THE_HEADERS, FILES, Table};
+use tables::{AHEAD_OF_THE_HEADERS, Entry, FILES, Table};
 
 use crate::workspace;
 
@@ -19,8 +19,6 @@ const FOLDER: &str = "observatory-core/src/model/names/generated";
 /// The list in each file of the names that the first release lacked.
 const ADDED: &str = "ADDED";
 const WIDTH: usize = 100;
-
-type Entry = (String, u64);
 
 pub fn run() -> Result<ExitCode> {
     let headers = Headers::fetch()?;

@@ -1,5 +1,8 @@
 //! Which tables are generated, and from which headers.
 
+/// A name and its number.
+pub type Entry = (String, u64);
+
 pub struct Table {
     pub name: &'static str,
     pub headers: &'static [&'static str],

@@ -68,12 +68,13 @@ impl Collector {
         let mut programs = Programs::load(loader, &btf, mode, scope, rules.table().len(), &plan)?;
         let names = EventNames::new(&btf, scope, plan.tracefs.as_ref());
         let control = Arc::new(Control::new(&mut programs, scope, rules, names)?);
-        let (counts, reports) =
-            (Counts::new(&programs)?, Reports::new(&programs, control.clone())?);
         let (mut probes, observed) = Probes::attach(programs, plan, &control, &btf, mode, scope)?;
         drop(btf);
         drop(raw_btf);
         bpf::return_freed_memory();
+        // Only now, since mapped tables are resident, and would add to the peak of the start.
+        let (counts, reports) =
+            (Counts::new(&probes.programs)?, Reports::new(&probes.programs, control.clone())?);
         let collector = Self {
             logger: probes.programs.logger(),
             probes,

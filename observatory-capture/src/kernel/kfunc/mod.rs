@@ -5,6 +5,7 @@
 //! own so that a flood of entries can cost this surface events, but no other.
 
 mod instance;
+mod loss;
 mod page;
 mod reader;
 mod rules;
@@ -23,12 +24,13 @@ use std::{
 use anyhow::{Result, anyhow};
 use observatory_core::{
     files::recording::RowId,
-    model::{Gap, GapKind, Row, SandboxId, Surface, Unobserved},
+    model::{Gap, Row, SandboxId, Surface, Unobserved},
 };
 
 pub use self::instance::Enroller;
 use self::{
     instance::Instance,
+    loss::Loss,
     reader::{Harvest, Reader, Update},
     symbols::Symbols,
 };
@@ -37,32 +39,6 @@ use crate::kernel::collect::{Collector, Observed};
 /// Past this, new rows keep only their function and phase.
 const MAX_ROWS: usize = 250_000;
 const POOLED_ROLE: &str = "(other)";
-
-/// A way to lose something. None touches another surface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Loss {
-    Overflow,
-    Stranger,
-    Untraced,
-    Late,
-    Nameless,
-    Pooled,
-}
-
-impl Loss {
-    fn gap(self) -> Gap {
-        use GapKind::{LateAttach, LostAttribution, LostCounts};
-        let (kind, why) = match self {
-            Self::Overflow => (LostCounts, "functions were entered faster than they could be read"),
-            Self::Stranger => (LostCounts, "some traced functions matched no watched task"),
-            Self::Untraced => (LostCounts, "the function tracer never followed some tasks"),
-            Self::Late => (LateAttach, "some tasks ran before the function tracer followed them"),
-            Self::Nameless => (LostCounts, "some traced functions were not in /proc/kallsyms"),
-            Self::Pooled => (LostAttribution, "there were too many rows to keep every role apart"),
-        };
-        Gap { surface: Some(Surface::Kfunc), ..Gap::new(kind, why) }
-    }
-}
 
 /// Dropping it ends the tracing and removes the instance.
 pub struct Tracer {

@@ -13,8 +13,8 @@ use observatory_common::kernel::Change;
 use observatory_core::model::Row;
 
 use super::{
-    Loss,
     instance::Instance,
+    loss::Loss,
     page::{Entry, Trace},
     sieve::Sieve,
     symbols::Symbols,

@@ -62,8 +62,13 @@ impl Comparison {
         sections(parts)
     }
 
+    /// [`to_json`](Self::to_json), with the error type of the first release.
+    pub fn json(&self) -> anyhow::Result<String> {
+        Ok(self.to_json()?)
+    }
+
     /// Holds every change, whatever its certainty.
-    pub fn json(&self) -> Result<String, ReportError> {
+    pub fn to_json(&self) -> Result<String, ReportError> {
         #[derive(Serialize)]
         struct Document<'a> {
             format: u32,

@@ -38,7 +38,7 @@ enum Source {
 impl Baseline {
     /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
     /// once, since it may be a pipe from `git show`.
-    pub fn open(path: &Path) -> Result<Self, BaselineError> {
+    pub fn load(path: &Path) -> Result<Self, BaselineError> {
         let origin = input::name(path);
         let cannot_read = |source| files::Error::Read { file: origin.clone(), source };
         let file = input::open(path).map_err(BaselineError::Open)?;
@@ -58,14 +58,24 @@ impl Baseline {
             return Err(BaselineError::TooLarge { origin, limit_mib: MAX_TEXT_BYTES >> 20 });
         }
         match input::decode(&start) {
-            Ok(text) => Self::parse(&text, &origin),
+            Ok(text) => Self::from_text(&text, &origin),
             Err(source) => Err(BaselineError::Encoding { origin, source: source.into() }),
         }
     }
 
     /// Reads a text baseline that errors will call `origin`.
-    pub fn parse(text: &str, origin: &str) -> Result<Self, BaselineError> {
+    pub fn from_text(text: &str, origin: &str) -> Result<Self, BaselineError> {
         TextFile::parse(text, origin).map(|file| Self(Source::Text(Box::new(file))))
+    }
+
+    /// [`load`](Self::load), with the error type of the first release.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self::load(path)?)
+    }
+
+    /// [`from_text`](Self::from_text), with the error type of the first release.
+    pub fn parse(text: &str, origin: &str) -> anyhow::Result<Self> {
+        Ok(Self::from_text(text, origin)?)
     }
 
     /// Whether it says nothing at all, as a file that was emptied by mistake does.

@@ -46,7 +46,7 @@ pub struct Updated {
 pub fn update(path: &Path, footprint: &Footprint, scope: &Scope, keep: bool) -> Result<Updated> {
     let shown = files::printable(path);
     let exists = path.exists() && !files::is_standard_stream(path);
-    let old = match exists.then(|| Baseline::open(path)).transpose()? {
+    let old = match exists.then(|| Baseline::load(path)).transpose()? {
         None => TextFile::default(),
         Some(Baseline(Source::Text(file))) => *file,
         Some(Baseline(Source::Recording(_))) => bail!(
