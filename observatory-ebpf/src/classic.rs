@@ -28,6 +28,11 @@ impl Record {
         Address(self.0 as u64)
     }
 
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut core::ffi::c_void {
+        self.0.cast_mut().cast()
+    }
+
     /// Quicker than [`fields`](Self::fields), for a field whose place never changes.
     #[inline(always)]
     pub fn word<const INDEX: usize>(self) -> u64 {

@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use observatory_common::kernel::{Interned, Shared, StringEntry, surface::StringLimit};
 
-use crate::shared::config;
+use crate::{kernel::Address, shared::config};
 
 // The loader sets both sizes.
 #[map]
@@ -50,4 +50,19 @@ pub fn string(shared: &Shared, sandbox: u16, text: &Interned) -> Option<NonZeroU
     // If this fails, the string only gets another id next time.
     let _ = STRING_IDS.insert(text, id, BPF_ANY.into());
     NonZeroU64::new(id)
+}
+
+/// The same for a C string in kernel memory, of which at most `limit` bytes count.
+///
+/// It is apart from its callers, since all frames of a call chain share 512 bytes and this one is large.
+#[inline(never)]
+pub fn kernel_string(
+    shared: &Shared,
+    sandbox: u16,
+    start: Address,
+    limit: u64,
+) -> Option<NonZeroU64> {
+    let mut text = Interned::EMPTY;
+    start.copy_string_to(&mut text.0[..limit.min(Interned::BYTES as u64 - 1) as usize + 1]);
+    string(shared, sandbox, &text)
 }

@@ -1,4 +1,4 @@
-//! The `lsm`, `capability` and `path` surfaces on a kernel that preempts.
+//! The surfaces that are taken from LSM hooks, on a kernel that preempts.
 //!
 //! An fexit program can be preempted, and the kernel then skips it for every other task on that CPU.
 //! A kprobe cannot. But it sees either the arguments or the result, so each function has two, and
@@ -14,7 +14,7 @@ use crate::{
     kernel::Address,
     lsm,
     member::{EnteredHook, Member},
-    path,
+    netlink, path,
     shared::{self, lose},
     surface,
 };
@@ -55,8 +55,9 @@ pub extern "C" fn hook_return(probe: Probe) -> u32 {
 fn enter(probe: Probe) -> Option<()> {
     let shared = shared::running().filter(|shared| shared.hooks_by_kprobe.load(Relaxed) != 0)?;
     let (member, cookie) = (surface::counted_member(shared)?, probe.cookie());
+    let first_argument = probe.register(Field::RegsDi);
     let argument = match cookie.position() {
-        0 => probe.register(Field::RegsDi),
+        0 => first_argument,
         1 => probe.register(Field::RegsSi),
         _ => probe.register(Field::RegsDx),
     };
@@ -65,7 +66,7 @@ fn enter(probe: Probe) -> Option<()> {
     }
     let depth = member.hook_depth;
     member.hooks[depth as usize % Member::MAX_HOOK_DEPTH] =
-        EnteredHook { cookie: cookie.0, argument };
+        EnteredHook { cookie: cookie.0, argument, first_argument };
     member.hook_depth = depth + 1;
     Some(())
 }
@@ -79,7 +80,7 @@ fn leave(probe: Probe) -> Option<()> {
     // With no note, the task entered the hook before it was followed.
     let member = surface::counted_member(shared).filter(|member| member.hook_depth != 0)?;
     member.hook_depth -= 1;
-    let EnteredHook { cookie, argument } =
+    let EnteredHook { cookie, argument, first_argument } =
         member.hooks[member.hook_depth as usize % Member::MAX_HOOK_DEPTH];
     if cookie != probe.cookie().0 {
         // The kernel has room for only so many pending returns of each function.
@@ -96,6 +97,8 @@ fn leave(probe: Probe) -> Option<()> {
         capability::checked(shared, context, argument as u32, verdict);
     } else if cookie.serves(SurfaceCode::PATH) {
         path::opened(shared, context, Address(argument), verdict);
+    } else if cookie.serves(SurfaceCode::NETLINK) {
+        netlink::netlink_sent(context.0, first_argument, argument, verdict);
     }
     Some(())
 }

@@ -1,11 +1,9 @@
 //! The `lsm` surface, taken from the `security_*` functions. There, the verdict is that of all LSMs
 //! together, and it does not matter whether `bpf` is one of them.
 
-use core::num::NonZeroU64;
-
 use aya_ebpf::{EbpfContext, helpers::generated as helpers, macros::fexit, programs::FExitContext};
 use observatory_common::kernel::{
-    Context, Event, Field, Interned, Key, Shared, SurfaceCode,
+    Context, Event, Field, Key, Shared, SurfaceCode,
     surface::{Argument, HookCookie},
 };
 
@@ -64,15 +62,9 @@ pub fn returned(shared: &Shared, context: Context, cookie: HookCookie, argument:
         _ => {}
     }
     if string != Address::NULL {
-        key = key.with_detail(intern_string(shared, context.sandbox(), string).map(u64::from));
+        key = key.with_detail(
+            intern::kernel_string(shared, context.sandbox(), string, u64::MAX).map(u64::from),
+        );
     }
     surface::record(shared, &key);
-}
-
-/// Apart from its caller, since all frames of a call chain share 512 bytes and this one is large.
-#[inline(never)]
-fn intern_string(shared: &Shared, sandbox: u16, string: Address) -> Option<NonZeroU64> {
-    let mut text = Interned::EMPTY;
-    string.copy_string_to(&mut text.0);
-    intern::string(shared, sandbox, &text)
 }

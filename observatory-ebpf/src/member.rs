@@ -23,6 +23,7 @@ use aya_ebpf::{
 };
 use observatory_common::kernel::{
     Context, Epoch, Identity, Key, Loss, PhaseCode, SandboxState, Shared, SlotStatus, Traits,
+    kvm::KvmRequest,
 };
 
 use crate::{
@@ -51,7 +52,9 @@ impl FirstExit {
 #[derive(Clone, Copy)]
 pub struct EnteredHook {
     pub cookie: u64,
+    /// The one that the cookie names.
     pub argument: u64,
+    pub first_argument: u64,
 }
 
 /// The flags are bytes of their own, so that another task can write one without losing the rest.
@@ -77,8 +80,13 @@ pub struct Member {
     /// Its role is a guess made while we attached, which the host may still correct.
     pub guessed: u8,
     /// How many of `hooks` are in use.
-    pub hook_depth: u32,
+    pub hook_depth: u16,
+    /// What its guest has asked for, at `kvm_address`, until it is known who serves that.
+    pub kvm_request: KvmRequest,
+    /// It has gone back to the VMM for the answer to its guest's read.
+    pub awaits_vmm: u8,
     pub stack: u32,
+    pub kvm_address: u64,
     pub entered_at: u64,
     pub serial: u64,
     pub creator: u64,

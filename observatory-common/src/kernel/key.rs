@@ -14,6 +14,8 @@ codes! {
         IO_URING = 4,
         KVM_EXIT = 5,
         PATH = 6,
+        NETLINK = 7,
+        KVM_REQUEST = 8,
     }
 }
 

@@ -5,6 +5,7 @@
 mod detail;
 mod field;
 mod key;
+pub mod kvm;
 mod report;
 mod rule;
 mod sandbox;

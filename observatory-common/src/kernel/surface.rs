@@ -140,6 +140,32 @@ pub const BLOCK_DEVICE: u32 = 0x41;
 /// Added to the number of a `path` event.
 pub const OPENED_TO_WRITE: u32 = 0x80;
 
+/// The detail of a `netlink` event, whose number is the protocol.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct NetlinkMessage(pub u64);
+
+impl NetlinkMessage {
+    /// Bytes that are no whole message. The kernel ignores them, and all that follow.
+    pub const MALFORMED: Self = Self(u64::MAX);
+
+    /// `command` is generic netlink's, and `kind` the id of a string; each is 0 if there is none.
+    pub const fn new(message_type: u16, command: u8, kind: u64) -> Self {
+        Self(message_type as u64 | (command as u64) << 16 | kind << 24)
+    }
+
+    pub const fn message_type(self) -> u16 {
+        self.0 as u16
+    }
+
+    pub const fn command(self) -> u8 {
+        (self.0 >> 16) as u8
+    }
+
+    pub const fn kind(self) -> u64 {
+        self.0 >> 24
+    }
+}
+
 /// Where the `kvm_exit` tracepoint has the reason and the instruction set. The loader checks it.
 pub const KVM_EXIT_REASON_OFFSET: u64 = 8;
 pub const KVM_EXIT_ISA_OFFSET: u64 = 24;

@@ -12,7 +12,7 @@ pub struct TraceTable {
     /// Nonzero for a wanted role.
     roles: [AtomicU8; 8192],
     /// [`Self::WANTED`], and for a syscall, a bit for each argument that is a path.
-    events: [AtomicU8; 8 << 12],
+    events: [AtomicU8; 16 << 12],
 }
 
 impl TraceTable {

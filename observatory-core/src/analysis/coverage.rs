@@ -16,6 +16,38 @@ use crate::{
     },
 };
 
+/// The hooks that are watched by default now, and were not in the first release.
+const LATER_HOOKS: [&str; 1] = ["file_ioctl_compat"];
+
+/// A surface or a hook that the first release did not watch. A comparison leaves it out if one side
+/// is that old, so that an unchanged program still passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LaterAddition {
+    Surface(Surface),
+    Hook(&'static str),
+}
+
+impl LaterAddition {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let surfaces = Surface::VARIANTS.iter().copied().filter(|it| !it.is_in_format_1());
+        surfaces.map(Self::Surface).chain(LATER_HOOKS.map(Self::Hook))
+    }
+
+    pub(crate) fn holds(self, item: &Item) -> bool {
+        match self {
+            Self::Surface(surface) => item.surface == Some(surface),
+            Self::Hook(hook) => item.surface == Some(Surface::Lsm) && item.name == hook,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Surface(surface) => surface.into(),
+            Self::Hook(hook) => hook,
+        }
+    }
+}
+
 /// What one run could see of some of its sandboxes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coverage {
@@ -127,6 +159,24 @@ impl Coverage {
                 // A run that stopped early holds the filters and privileges of its set-up.
                 _ => item.is_confinement(),
             })
+    }
+
+    pub(crate) fn watches(&self, addition: LaterAddition) -> bool {
+        match addition {
+            LaterAddition::Surface(surface) => self.surfaces.contains(&surface),
+            LaterAddition::Hook(hook) => self.hooks.contains(hook),
+        }
+    }
+
+    /// From now on, it is as if the run had not watched this.
+    pub(crate) fn forget(&mut self, addition: LaterAddition) {
+        match addition {
+            LaterAddition::Surface(surface) => {
+                self.surfaces.remove(&surface);
+                self.gaps.retain(|gap| gap.surface != Some(surface));
+            }
+            LaterAddition::Hook(hook) => _ = self.hooks.remove(hook),
+        }
     }
 
     /// Where this run is blind: its gaps, and what only the `others` watched.

@@ -109,6 +109,10 @@ impl Run {
         match record {
             Record::Header(_) => return Err(Damage::SecondHeader),
             Record::Sandbox(sandbox) => self.describe(sandbox),
+            Record::MoreSurfaces { observed, unobserved } => {
+                self.header.observed.extend(observed);
+                self.header.unobserved.extend(unobserved);
+            }
             Record::AttachMode(mode) => self.header.attach_mode = Some(mode),
             Record::SandboxEnd { at, sandbox } => {
                 self.sandboxes.entry(sandbox).and_modify(|sandbox| sandbox.ended = Some(at));

@@ -76,6 +76,15 @@ vocabulary! {
         KvmExit = "kvm_exit",
         Path = "path",
         Kfunc = "kfunc",
+        Netlink = "netlink",
+        KvmRequest = "kvm_request",
+    }
+}
+
+impl Surface {
+    /// Whether the first release had it. Its recordings and baselines know of no other.
+    pub fn is_in_format_1(self) -> bool {
+        !matches!(self, Self::Netlink | Self::KvmRequest)
     }
 }
 

@@ -53,7 +53,7 @@ pub struct Args {
     /// These LSM hooks
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     hook: Vec<String>,
-    /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, path
+    /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, path
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = watch::parse_surface)]
     surface: Vec<Surface>,
     /// Only these roles

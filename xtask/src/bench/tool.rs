@@ -75,7 +75,8 @@ impl Tool {
 
     /// Returns once the tool watches a new load.
     pub fn watch(self, bench: &Bench, reach: Reach) -> Result<Watched> {
-        let record = |flags: &[&'static str]| [&["record", "-o", RECORDING], flags, &["--"]].concat();
+        let record =
+            |flags: &[&'static str]| [&["record", "-o", RECORDING], flags, &["--"]].concat();
         let wrapper = match self {
             Self::Record(flags) | Self::PreemptSafe(&Self::Record(flags)) => {
                 self.ours(bench, &bench.observatory, &record(flags))

@@ -42,9 +42,6 @@ impl Decoder {
     pub fn nameless_kind(&self, key: &Key) -> Option<Event> {
         let (surface, number) = (key.event.surface(), key.event.number());
         let is_nameless = match surface {
-            SurfaceCode::LSM => {
-                self.control.names.hooks.get(number as usize)?.is_nameless(key.detail)
-            }
             SurfaceCode::SYSCALL => {
                 let abi = abi(key.event);
                 let Some((_, name)) = names::syscalls(abi).find(|(known, _)| *known == number)
@@ -53,7 +50,7 @@ impl Decoder {
                 };
                 names::detail::on(abi, name).is_some_and(|it| !it.has_name(&it.split(key.detail)))
             }
-            _ => false,
+            _ => self.control.names.is_nameless(key),
         };
         is_nameless.then_some(Event::new(surface, number))
     }

@@ -28,7 +28,7 @@ impl Floor {
             }
             let tracefs = plan.tracefs.as_ref().context("tracefs is out of reach")?;
             let id = tracefs.id(&format!("raw_syscalls/sys_{end}"))?;
-            programs.attach_classic(&format!("classic_floor_{end}"), id)
+            programs.attach_classic(&format!("classic_floor_{end}"), id, 0)
         };
         let ends: &[&str] = if mode == Mode::Lean { &["enter"] } else { &["enter", "exit"] };
         Ok(Self { _attached: ends.iter().map(attach).collect::<Result<_>>()? })

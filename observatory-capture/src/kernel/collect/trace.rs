@@ -247,6 +247,8 @@ fn fill(table: &TraceTable, filter: &TraceFilter, control: &Control) {
             (SurfaceCode::IO_URING, Surface::IoUring, true),
             (SurfaceCode::KVM_EXIT, Surface::KvmExit, false),
             (SurfaceCode::PATH, Surface::Path, false),
+            (SurfaceCode::NETLINK, Surface::Netlink, false),
+            (SurfaceCode::KVM_REQUEST, Surface::KvmRequest, false),
         ] {
             let key = Key { event: Event::new(code, number), ..Key::NONE };
             let name = is_named_by_number

@@ -16,9 +16,10 @@ use crate::{
 };
 
 pub fn check(footprint: &Footprint, baseline: &Baseline, scope: &Scope) -> Comparison {
-    let now = Inventory::of(footprint).within(scope);
+    let mut now = Inventory::of(footprint).within(scope);
     let accepted = baseline.inventory(&now);
     let mut result = Comparison::new(Verdict::Within, accepted.setting.contrast(&now.setting));
+    result.notes.extend(now.leave_out_unknown_to(&accepted));
     if accepted.setting.runtimes_differ(&now.setting) {
         result.notes.push("the baseline is of another runtime".into());
     }
@@ -34,6 +35,7 @@ pub fn check(footprint: &Footprint, baseline: &Baseline, scope: &Scope) -> Compa
     let pool_phases = !accepted.setting.phases_agree(&now.setting);
     let names_sandboxes = footprint.runs().any(|run| run.sandboxes.len() > 1);
     let mut add_growth = |mut accepted: Inventory, mut now: Inventory| {
+        now.leave_out_unknown_to(&accepted);
         now.items.retain(|item, presence| {
             presence.values.retain(|value, _| !baseline.ignores(item, value));
             is_gated(item) && scope.admits(item) && !presence.values.is_empty()

@@ -27,6 +27,8 @@ pub fn diff(before: &Footprint, after: &Footprint, options: &Options) -> Compari
     let any_kind = Scope { kinds: Vec::new(), ..scope.clone() };
     let [mut before, mut after] = [before, after].map(|side| Inventory::of(side).within(&any_kind));
     let mut comparison = Comparison::new(Verdict::Same, before.setting.contrast(&after.setting));
+    comparison.notes.extend(after.leave_out_unknown_to(&before));
+    comparison.notes.extend(before.leave_out_unknown_to(&after));
     for (name, side, other) in [("before", &before, &after), ("after", &after, &before)] {
         let spots = side.blind_spots(other).into_iter();
         comparison.add_blind_spots(name, spots.filter(|spot| scope.overlaps(spot)));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Scope, confinement, rare::RareList, setting::Setting, value::Value};
 use crate::{
     analysis::{
-        coverage::{BlindSpot, Coverage},
+        coverage::{BlindSpot, Coverage, LaterAddition},
         item::{Item, Kind},
         primitive,
         sandbox::{SandboxLabel, SandboxView, sandboxes},
@@ -13,7 +13,8 @@ use crate::{
     },
     footprint::{Footprint, Run},
     model::{
-        Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, text::Text,
+        Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, phrase::join,
+        text::Text,
     },
 };
 
@@ -185,6 +186,21 @@ impl Inventory {
     pub fn within(mut self, scope: &Scope) -> Self {
         self.items.retain(|item, _| scope.admits(item));
         self
+    }
+
+    /// Leaves out what later releases watch, where `other` does not know of it. Returns a note that
+    /// names it.
+    pub fn leave_out_unknown_to(&mut self, other: &Self) -> Option<String> {
+        let watches = |side: &Self, it| side.coverage.iter().any(|run| run.watches(it));
+        let unknown: Vec<_> =
+            LaterAddition::all().filter(|&it| watches(self, it) && !watches(other, it)).collect();
+        for &addition in &unknown {
+            self.coverage.iter_mut().for_each(|run| run.forget(addition));
+            self.items.retain(|item, _| !addition.holds(item));
+        }
+        let names = join(unknown.iter().map(|it| it.name()), ", ");
+        (!unknown.is_empty())
+            .then(|| format!("not compared, since only one side watched it: {names}"))
     }
 
     /// Joins the items that `forget` makes equal.

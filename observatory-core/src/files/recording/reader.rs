@@ -13,7 +13,7 @@ use std::{
 use serde::{Deserialize, de::IgnoredAny};
 use strum::VariantNames;
 
-use super::{FORMAT, Record, checksum::Checksum};
+use super::{FORMAT, Record, checksum::Checksum, format_2};
 use crate::{
     files::{Damage, Error, input},
     model::text::Text,
@@ -130,6 +130,9 @@ impl Reader {
             if let Err(damage) = self.checksum.verify(&mut self.line) {
                 self.check_format()?;
                 return Err(self.damaged(damage));
+            }
+            if self.seen_header && self.line == format_2::MARKER {
+                continue;
             }
             self.seen_header = self.seen_header || matches!(self.parse()?, Some(Record::Header(_)));
             if !self.seen_header {

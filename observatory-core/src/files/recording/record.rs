@@ -1,12 +1,13 @@
 //! The lines of a recording.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{collections::BTreeSet, os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
     AttachMode, Confinement, FilterStack, Gap, GuestResult, Header, Leak, Millis, Phase, Refusal,
-    Row, Sandbox, SandboxId, StackId, StepResult, TaskEvent, names::renewed, text::Text,
+    Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent, Unobserved, names::renewed,
+    text::Text,
 };
 
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
@@ -20,6 +21,11 @@ pub struct RowId(pub u32);
 #[strum(serialize_all = "snake_case")]
 pub enum Record {
     Header(Header),
+    /// Adds to the header the surfaces that format 1 lacks.
+    MoreSurfaces {
+        observed: BTreeSet<Surface>,
+        unobserved: Vec<Unobserved>,
+    },
     /// The programs were attached again in this mode, which replaces the header's.
     AttachMode(AttachMode),
     /// A later record for the same id replaces an earlier one.

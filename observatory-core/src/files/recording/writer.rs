@@ -8,7 +8,11 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Record, checksum::Checksum};
+use super::{
+    Record,
+    checksum::Checksum,
+    format_2::{self, MarkerDue},
+};
 use crate::files::{
     Error,
     output::{self, Start},
@@ -43,6 +47,15 @@ impl Writer {
 
     /// Appends a record. A header, a tick, a gap or a trailer also flushes.
     pub fn write(&mut self, record: &Record) -> Result<()> {
+        match record {
+            Record::Header(header) => {
+                format_2::split(header).iter().try_for_each(|it| self.append_line(it))
+            }
+            _ => self.append_line(record),
+        }
+    }
+
+    fn append_line(&mut self, record: &Record) -> Result<()> {
         let line = serde_json::to_vec(record)?;
         Ok(self.lines.write(line).map_err(cannot_write(&self.path))?)
     }
@@ -60,6 +73,7 @@ fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
 pub(crate) struct LineWriter {
     stream: Stream,
     checksum: Checksum,
+    marker: MarkerDue,
 }
 
 enum Stream {
@@ -77,10 +91,17 @@ impl LineWriter {
         } else {
             Stream::Plain(BufWriter::new(file))
         };
-        Ok(Self { stream, checksum: Checksum::default() })
+        Ok(Self { stream, checksum: Checksum::default(), marker: MarkerDue::new() })
     }
 
-    pub fn write(&mut self, mut line: Vec<u8>) -> io::Result<()> {
+    pub fn write(&mut self, line: Vec<u8>) -> io::Result<()> {
+        if self.marker.before(&line) {
+            self.seal_and_write(format_2::MARKER.to_vec())?;
+        }
+        self.seal_and_write(line)
+    }
+
+    fn seal_and_write(&mut self, mut line: Vec<u8>) -> io::Result<()> {
         let out: &mut dyn Write = match &mut self.stream {
             Stream::Plain(out) => out,
             Stream::Compressed(out) => out,

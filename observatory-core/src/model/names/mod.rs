@@ -9,6 +9,8 @@ mod call;
 mod constants;
 pub mod detail;
 mod generated;
+pub mod kvm;
+pub mod netlink;
 pub(crate) mod renewed;
 mod syscall;
 

@@ -89,6 +89,8 @@ pub(super) fn nouns(surface: Surface) -> (&'static str, &'static str) {
         Surface::Capability => ("capability", "check"),
         Surface::IoUring => ("io_uring operation", "request"),
         Surface::KvmExit => ("KVM exit reason", "exit"),
+        Surface::Netlink => ("netlink message type", "message"),
+        Surface::KvmRequest => ("KVM request", "use"),
         Surface::Path => ("path", "use"),
         Surface::Kfunc => ("kernel function", "hit"),
     }

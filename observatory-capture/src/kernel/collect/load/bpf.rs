@@ -47,10 +47,10 @@ pub fn link_fexit(program: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
 }
 
 /// Attaches a loaded program to the tracepoint with this id. aya would need tracefs to be mounted.
-pub fn link_tracepoint(program: BorrowedFd, id: u64) -> io::Result<OwnedFd> {
+pub fn link_tracepoint(program: BorrowedFd, id: u64, cookie: u64) -> io::Result<OwnedFd> {
     const TRACEPOINT: u32 = 2;
     // SAFETY: a tracepoint's event takes no pointer.
-    unsafe { link_perf_event(program, TRACEPOINT, [id, 0], 0) }
+    unsafe { link_perf_event(program, TRACEPOINT, [id, 0], cookie) }
 }
 
 /// The perf event source that makes kprobes, on a kernel that has them.

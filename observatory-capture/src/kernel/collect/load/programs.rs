@@ -193,14 +193,14 @@ impl Programs {
     }
 
     /// Attaches a program to the classic tracepoint with this id.
-    pub fn attach_classic(&mut self, name: &str, id: u64) -> Result<Attached> {
+    pub fn attach_classic(&mut self, name: &str, id: u64, cookie: u64) -> Result<Attached> {
         let (program, what): (&mut TracePoint, _) =
             (program(&mut self.ebpf, name)?, format!("attach {name}"));
         if program.fd().is_err() {
             patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
         }
         let program = copy(program.fd()?)?;
-        let link = bpf::link_tracepoint(program.as_fd(), id)
+        let link = bpf::link_tracepoint(program.as_fd(), id, cookie)
             .map_err(|error| host::refused(&what, &error))?;
         Ok(Attached { program: Some(program), link: LinkHandle::Ours(link) })
     }

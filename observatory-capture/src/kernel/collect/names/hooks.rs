@@ -72,6 +72,8 @@ fn detail_of(hook: &str) -> (Argument, u8, Naming) {
         "kernel_module_request" => (Argument::STRING, 0, Naming::None),
         "sb_mount" => (Argument::STRING, 2, Naming::None),
         "sb_kern_mount" => (Argument::SUPERBLOCK, 0, Naming::None),
+        // It has no detail, but the `netlink` surface shares its kprobe, and needs this argument.
+        "netlink_send" => (Argument::NONE, 1, Naming::None),
         _ => (Argument::NONE, 0, Naming::None),
     }
 }

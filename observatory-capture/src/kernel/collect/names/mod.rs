@@ -2,16 +2,23 @@
 
 mod hooks;
 mod kvm;
+mod netlink;
 
 use std::fs;
 
 use observatory_common::kernel::{
     Interned, Key, SurfaceCode,
-    surface::{BLOCK_DEVICE, CHARACTER_DEVICE, FILE_SYSTEMS, OPENED_TO_WRITE},
+    kvm::{KvmEvent, KvmRequest},
+    surface::{BLOCK_DEVICE, CHARACTER_DEVICE, FILE_SYSTEMS, NetlinkMessage, OPENED_TO_WRITE},
 };
-use observatory_core::model::{Row, Surface, names, text::Text};
+use observatory_core::model::{
+    Row, Surface,
+    names::{self, kvm::KvmTarget},
+    text::Text,
+};
 
-use self::{hooks::Hook, kvm::ExitReasons};
+pub use self::netlink::ask_for_family;
+use self::{hooks::Hook, kvm::ExitReasons, netlink::NetlinkNames};
 use super::{load::btf::Btf, scope::Scope, shared::SharedMemory};
 use crate::kernel::mounts::Tracefs;
 
@@ -23,12 +30,13 @@ pub struct EventNames {
     pub hooks: Vec<Hook>,
     /// Or why KVM's exits cannot be watched.
     pub kvm: Result<ExitReasons, String>,
+    netlink: NetlinkNames,
 }
 
 impl EventNames {
     pub fn new(btf: &Btf, scope: &Scope, tracefs: Option<&Tracefs>) -> Self {
         let kvm = ExitReasons::read(tracefs).map_err(|error| format!("{error:#}"));
-        Self { hooks: hooks::choose(btf, scope), kvm }
+        Self { hooks: hooks::choose(btf, scope), kvm, netlink: NetlinkNames::default() }
     }
 
     /// A key's surface, name and detail. `None` for a syscall.
@@ -55,9 +63,72 @@ impl EventNames {
                 let access = (number & OPENED_TO_WRITE != 0).then(|| "write".into());
                 (Surface::Path, name.unwrap_or_else(|| Row::OTHER.into()), access)
             }
+            SurfaceCode::NETLINK => self.netlink(number, detail.map(NetlinkMessage), shared),
+            SurfaceCode::KVM_REQUEST => kvm_request(KvmRequest(number.try_into().ok()?), detail)?,
             _ => return None,
         })
     }
+
+    /// Whether the key's detail is a number that has no name.
+    pub fn is_nameless(&self, key: &Key) -> bool {
+        let number = key.event.number();
+        match key.event.surface() {
+            SurfaceCode::LSM => {
+                self.hooks.get(number as usize).is_some_and(|it| it.is_nameless(key.detail))
+            }
+            SurfaceCode::NETLINK => {
+                self.netlink.message_type(number, NetlinkMessage(key.detail)).is_none()
+            }
+            SurfaceCode::KVM_REQUEST => {
+                let target = u8::try_from(number).ok().and_then(|it| kvm_target(KvmRequest(it)));
+                target.is_some_and(|target| target.known(key.detail).is_none())
+            }
+            _ => false,
+        }
+    }
+
+    fn netlink(
+        &self,
+        protocol: u32,
+        message: Option<NetlinkMessage>,
+        shared: &SharedMemory,
+    ) -> (Surface, Text, Option<Text>) {
+        let mut detail = names::netlink::protocol(protocol);
+        let Some(message) = message else {
+            return (Surface::Netlink, Row::OTHER.into(), Some(detail.into()));
+        };
+        if let Some(kind) = shared.string(message.kind()) {
+            detail += &format!("/{}", Text::from_c_bytes(&kind.0));
+        } else if protocol == names::netlink::GENERIC && message != NetlinkMessage::MALFORMED {
+            detail += &format!("/command_{}", message.command());
+        }
+        let name = self.netlink.message_type(protocol, message);
+        let name = name.unwrap_or_else(|| format!("type_{:#x}", message.message_type()).into());
+        (Surface::Netlink, name, Some(detail.into()))
+    }
+}
+
+fn kvm_target(request: KvmRequest) -> Option<KvmTarget> {
+    Some(match request.target() {
+        KvmEvent::PORT => KvmTarget::Port,
+        KvmEvent::MMIO => KvmTarget::Mmio,
+        KvmEvent::MSR => KvmTarget::Msr,
+        KvmEvent::CPUID => KvmTarget::Cpuid,
+        KvmEvent::HYPERCALL => KvmTarget::Hypercall,
+        _ => return None,
+    })
+}
+
+fn kvm_request(request: KvmRequest, address: Option<u64>) -> Option<(Surface, Text, Option<Text>)> {
+    let target = kvm_target(request)?;
+    let access = match target {
+        KvmTarget::Cpuid | KvmTarget::Hypercall => "",
+        _ if request.is_write() => "write/",
+        _ => "read/",
+    };
+    let server = if request.is_served_by_vmm() { "vmm" } else { "kernel" };
+    let name = address.map_or(Row::OTHER.into(), |address| target.name(address).into());
+    Some((Surface::KvmRequest, name, Some(format!("{access}{server}").into())))
 }
 
 fn path(kind: u32, detail: u64, shared: &SharedMemory) -> Option<Text> {

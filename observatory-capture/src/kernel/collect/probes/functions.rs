@@ -11,6 +11,7 @@ use super::links::{Link, Links, ProbeKind};
 use crate::kernel::collect::{
     host::Refused,
     load::{bpf::KprobeSource, programs::Programs},
+    names::ask_for_family,
 };
 
 /// One function, as one surface needs it.
@@ -99,8 +100,8 @@ fn attach_kprobes(
     probes.iter().map(result).collect()
 }
 
-/// A program can attach without error and never run. So open a file and ask for a capability, and
-/// see that it did.
+/// A program can attach without error and never run. So open a file, ask for a capability and
+/// send a netlink message, and see that it did.
 pub fn prove(shared: &Shared, surface: SurfaceCode) -> Result<()> {
     const NO_SUCH_CAPABILITY: u64 = 999;
     /// The kernel may skip the program once or twice, for the same reasons as in a recording.
@@ -110,6 +111,7 @@ pub fn prove(shared: &Shared, surface: SurfaceCode) -> Result<()> {
         let _ = File::open("/proc/version");
         // SAFETY: it takes no pointer. It checks CAP_SETPCAP and then fails, having changed nothing.
         unsafe { libc::prctl(libc::PR_CAPBSET_DROP, NO_SUCH_CAPABILITY, 0, 0, 0) };
+        ask_for_family(0);
         std::thread::yield_now();
         shared.unproven.load(SeqCst) == 0
     });

@@ -2,6 +2,7 @@
 
 mod attached;
 mod functions;
+mod kvm;
 mod links;
 mod surfaces;
 mod tracepoints;

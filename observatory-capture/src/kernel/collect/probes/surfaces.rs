@@ -12,7 +12,8 @@ use observatory_core::model::{Mode, Surface, Unobserved, text::Text};
 use super::{
     attached::Probes,
     functions::{FunctionProbe, prove},
-    links::ProbeKind,
+    kvm,
+    links::{Link, ProbeKind},
     tracepoints::{self, CAPABLE, KVM_EXIT, SOFT_INTERRUPTS},
 };
 use crate::kernel::collect::{
@@ -77,6 +78,7 @@ fn function_probes(control: &Control, scope: &Scope) -> Vec<FunctionProbe> {
     let others = [
         (Surface::Capability, SurfaceCode::CAPABILITY, "security_capable", 2),
         (Surface::Path, SurfaceCode::PATH, "security_file_open", 0),
+        (Surface::Netlink, SurfaceCode::NETLINK, "security_netlink_send", 1),
     ];
     let others = others.map(|(surface, code, function, argument)| FunctionProbe {
         surface,
@@ -95,12 +97,14 @@ impl Attacher<'_> {
             let why = "--lean sees only the entry of a call, and a refused call never enters";
             self.observed.except(Surface::Syscall, "outcomes and refusals", why);
         }
-        let surfaces: [(Surface, Attach); 5] = [
+        let surfaces: [(Surface, Attach); 7] = [
             (Surface::Lsm, Self::lsm),
             (Surface::Capability, Self::capability),
             (Surface::IoUring, Self::io_uring),
             (Surface::KvmExit, Self::kvm_exit),
             (Surface::Path, Self::path),
+            (Surface::Netlink, Self::netlink),
+            (Surface::KvmRequest, Self::kvm_request),
         ];
         for (surface, attach) in surfaces {
             let attached = match self.scope.wants(surface) {
@@ -182,6 +186,28 @@ impl Attacher<'_> {
         let link = KVM_EXIT.attach_classic(&mut self.probes.programs, &self.probes.plan)?;
         self.probes.links.0.push(link);
         Ok(())
+    }
+
+    fn kvm_request(&mut self) -> Result<()> {
+        self.control.names.kvm.as_ref().map_err(|why| anyhow!("{why}"))?;
+        let Probes { programs, plan, links, .. } = &mut self.probes;
+        for (name, id, source) in
+            kvm::sources(plan.tracefs.as_ref().context("tracefs is out of reach")?)?
+        {
+            let attached = programs.attach_classic("classic_kvm_request", id, source.to_bits())?;
+            links.0.push(Link::new(
+                ProbeKind::ClassicTracepoint,
+                name,
+                Some(Surface::KvmRequest),
+                attached,
+            ));
+        }
+        Ok(())
+    }
+
+    fn netlink(&mut self) -> Result<()> {
+        self.function_of(Surface::Netlink)?;
+        prove(&self.control.shared, SurfaceCode::NETLINK)
     }
 
     fn path(&mut self) -> Result<()> {

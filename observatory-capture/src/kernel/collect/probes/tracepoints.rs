@@ -51,7 +51,7 @@ impl Tracepoint {
         let event = format!("{}/{}", self.group.unwrap_or_default(), self.name);
         let id =
             tracefs.id(&event).map_err(|error| host::refused(&format!("find {event}"), &error))?;
-        let attached = programs.attach_classic(&format!("classic_{}", self.program), id)?;
+        let attached = programs.attach_classic(&format!("classic_{}", self.program), id, 0)?;
         Ok(Link::new(ProbeKind::ClassicTracepoint, self.name, self.surface, attached))
     }
 }

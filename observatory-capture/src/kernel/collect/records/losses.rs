@@ -9,7 +9,8 @@ use super::output::Output;
 use crate::kernel::collect::{control::Control, focus::Focus, host, shared::slot};
 
 /// Those that kprobes serve.
-const HOOK_SURFACES: [Surface; 3] = [Surface::Lsm, Surface::Capability, Surface::Path];
+const HOOK_SURFACES: [Surface; 4] =
+    [Surface::Lsm, Surface::Capability, Surface::Path, Surface::Netlink];
 
 /// Returns whether the report of some task's end may be among the losses.
 pub fn take(control: &Control, out: &mut Output) -> bool {
@@ -65,7 +66,11 @@ fn gaps(loss: Loss) -> Vec<Gap> {
             if host::preempts_raw_tracepoints() {
                 return vec![Gap::new(GapKind::MissedRuns, why)];
             }
-            on(&[HOOK_SURFACES.as_slice(), &[Surface::KvmExit]].concat(), GapKind::MissedRuns, why)
+            on(
+                &[HOOK_SURFACES.as_slice(), &[Surface::KvmExit, Surface::KvmRequest]].concat(),
+                GapKind::MissedRuns,
+                why,
+            )
         }
         Loss::HookReturn => on(
             &HOOK_SURFACES,

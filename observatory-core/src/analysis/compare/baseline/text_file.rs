@@ -11,7 +11,7 @@ use super::{
 use crate::{
     analysis::{
         compare::{inventory::Inventory, setting::Setting, value::Value},
-        coverage::Coverage,
+        coverage::{Coverage, LaterAddition},
         item::Item,
     },
     model::{Mode, Surface, text::Text},
@@ -135,6 +135,18 @@ impl TextFile {
             coverage.hooks.extend(other.hooks.iter().filter(|_| self.hooks.is_empty()).cloned());
             coverage.denials.extend(other.denials.iter().filter(|_| self.denials.is_empty()));
             coverage.outcomes |= other.outcomes && modes.is_empty();
+        }
+        // A file that neither lists nor uses one of these may have been typed before there was any.
+        let accepted = || self.lines.iter().flat_map(|line| &line.accepts);
+        let listed = Coverage {
+            surfaces: self.surfaces.clone(),
+            hooks: self.hooks.clone(),
+            ..Coverage::default()
+        };
+        for addition in LaterAddition::all() {
+            if !listed.watches(addition) && !accepted().any(|(item, _)| addition.holds(item)) {
+                coverage.forget(addition);
+            }
         }
         coverage.denials.retain(|surface| coverage.surfaces.contains(surface));
         let mut inventory = Inventory::new(self.setting.clone(), vec![coverage]);

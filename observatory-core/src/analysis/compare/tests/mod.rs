@@ -4,6 +4,7 @@ mod baseline;
 mod check;
 mod denials;
 mod diff;
+mod later;
 mod properties;
 mod renewed;
 mod sandboxes;
