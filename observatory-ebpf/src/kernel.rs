@@ -71,6 +71,18 @@ impl Address {
         self.plus(offset(field))
     }
 
+    /// The same address as a plain number to the verifier, whatever type it knew it to have.
+    #[inline(always)]
+    pub fn untyped(self) -> Self {
+        Self(&raw const self as u64).read()
+    }
+
+    /// The structure in which this is that field.
+    #[inline(always)]
+    pub fn container(self, field: Field) -> Self {
+        self.plus(offset(field).wrapping_neg())
+    }
+
     #[inline(always)]
     pub fn get<T: Plain>(self, field: Field) -> T {
         self.field(field).read()
@@ -202,8 +214,7 @@ impl Task {
     /// The same task as a plain number to the verifier, for a loop that goes on to other tasks.
     #[inline(always)]
     pub fn untyped(self) -> Self {
-        let address = self.address();
-        Self::at(Address(&raw const address as u64).read())
+        Self::at(self.address().untyped())
     }
 
     /// The thread that made its process, or that has inherited it.
@@ -227,7 +238,7 @@ impl Task {
     /// The thread that an entry of [`thread_list`](Self::thread_list) is part of.
     #[inline(always)]
     pub fn in_thread_list(entry: Address) -> Self {
-        Self::at(entry.plus(offset(Field::TaskThreadNode).wrapping_neg()))
+        Self::at(entry.container(Field::TaskThreadNode))
     }
 
     /// The process id in the initial namespace.
@@ -328,11 +339,19 @@ impl Task {
         Registers(Typed(unsafe { helpers::bpf_task_pt_regs(self.as_ptr().cast()) } as *const u8))
     }
 
-    /// The `struct file` behind one of its descriptors.
+    /// The `struct file` behind one of its descriptors, or null.
     #[inline(always)]
     pub fn file(self, descriptor: u32) -> Address {
         let table = self.address().follow(Field::TaskFiles).follow(Field::FilesTable);
+        if descriptor >= table.get(Field::TableSize) {
+            return Address::NULL;
+        }
         table.follow(Field::TableFiles).plus(u64::from(descriptor) * 8).read()
+    }
+
+    #[inline(always)]
+    pub fn start_of_code(self) -> u64 {
+        self.address().follow(Field::TaskMemory).get(Field::MemoryCodeStart)
     }
 
     /// Where its command line is, and how long.
@@ -403,6 +422,11 @@ impl Registers {
     #[inline(always)]
     pub fn instruction_pointer(self) -> u64 {
         self.0.load(Field::RegsIp)
+    }
+
+    #[inline(always)]
+    pub fn stack_and_frame_pointer(self) -> (u64, u64) {
+        (self.0.load(Field::RegsSp), self.0.load(Field::RegsBp))
     }
 
     /// The argument at a position, as the call's ABI passes it.

@@ -7,7 +7,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
-use observatory_common::kernel::{Field, Loss, SurfaceCode, surface::HookCookie};
+use observatory_common::kernel::{Event, Field, Key, Loss, SurfaceCode, surface::HookCookie};
 
 use crate::{
     capability,
@@ -16,7 +16,7 @@ use crate::{
     member::{EnteredHook, Member},
     netlink, path,
     shared::{self, lose},
-    surface,
+    surface, trace,
 };
 
 /// The `struct pt_regs` at the probe.
@@ -48,6 +48,19 @@ pub extern "C" fn hook_entry(probe: Probe) -> u32 {
 #[unsafe(link_section = "kretprobe")]
 pub extern "C" fn hook_return(probe: Probe) -> u32 {
     leave(probe);
+    0
+}
+
+/// On a kernel function that a stream names. Its cookie is the function's place in that list.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kprobe")]
+pub extern "C" fn function_entry(probe: Probe) -> u32 {
+    if let Some(shared) = shared::running()
+        && let Some(member) = surface::counted_member(shared)
+    {
+        let event = Event::new(SurfaceCode::FUNCTION, probe.cookie().0 as u32).returned(0);
+        trace::event(shared, &Key { context: member.context(shared), event, detail: 0 }, 0);
+    }
     0
 }
 

@@ -7,7 +7,7 @@ use observatory_common::kernel::{Change, Event, Key, Name, OutcomeCode, Shared, 
 
 use crate::{
     adopt,
-    call::{EXECVE, IOCTL, detail, is_exec, opens_a_file},
+    call::{EXECVE, IOCTL, detail, opens_a_file},
     classic::classic_tracepoint,
     count::count,
     filter,
@@ -72,9 +72,7 @@ fn enter(number: u32) -> Option<()> {
         trace::event(shared, &member.call, 0);
         return Some(());
     }
-    if config!(traceable) != 0 && is_exec(event) {
-        trace::before_exec(shared, &member.call);
-    }
+    trace::entry(shared, &member.call);
     if config!(latency) != 0 {
         member.entered_at = now();
     }

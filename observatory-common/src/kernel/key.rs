@@ -16,6 +16,8 @@ codes! {
         PATH = 6,
         NETLINK = 7,
         KVM_REQUEST = 8,
+        /// A kernel function that a stream names. It is never counted.
+        FUNCTION = 9,
     }
 }
 
@@ -177,6 +179,11 @@ impl Event {
 
     pub const fn outcome(self) -> OutcomeCode {
         OutcomeCode((self.0 >> 54) as u8 & 0xf)
+    }
+
+    /// Whether a syscall's own code ran, and came back with a result.
+    pub const fn has_returned(self) -> bool {
+        matches!(self.outcome(), OutcomeCode::OK | OutcomeCode::ERROR)
     }
 
     pub const fn errno(self) -> u16 {

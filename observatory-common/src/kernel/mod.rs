@@ -24,7 +24,10 @@ pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
 pub use sandbox::{Loss, SandboxState, SlotStatus};
 pub use shared::{AtomicIdentity, AtomicName, Config, Found, Shared};
 pub use surface::{Interned, StringEntry};
-pub use trace::{LongTraceReport, TraceReport, TraceTable};
+pub use trace::{
+    KernelStackReport, PointeeReport, ReadPlan, TraceHeader, TraceKind, TraceReport, TraceTable,
+    UserStackReport,
+};
 
 /// Declares a set of codes. They are not an enum, since the other side may write any value.
 macro_rules! codes {

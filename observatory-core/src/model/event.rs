@@ -101,4 +101,10 @@ pub struct Occurrence {
     /// Kernel functions, innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<Text>,
+    /// The program's own functions, innermost first. A last entry in brackets says why that is not all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub user_stack: Vec<Text>,
+    /// What the descriptor that a syscall returned refers to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub returned_file: Option<Text>,
 }

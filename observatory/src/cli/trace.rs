@@ -46,6 +46,9 @@ enum Format {
 }
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sudo observatory trace --syscall connect --user-stack -- ./app"
+)]
 pub struct Args {
     /// Only these syscalls; with no filter at all, every syscall is printed
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -53,6 +56,9 @@ pub struct Args {
     /// These LSM hooks
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     hook: Vec<String>,
+    /// Each entry to these kernel functions, with the role, the call and the kernel stack
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    function: Vec<String>,
     /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, path
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = watch::parse_surface)]
     surface: Vec<Surface>,
@@ -70,6 +76,9 @@ pub struct Args {
     /// Add each event's kernel stack
     #[arg(long)]
     stack: bool,
+    /// Add the functions of the program that led to each event
+    #[arg(long)]
+    user_stack: bool,
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
     /// Also record the footprint, to this file
@@ -180,7 +189,11 @@ fn print(out: &mut impl Write, event: &Occurrence, format: Format) -> io::Result
             .and_then(|()| writeln!(out)),
         Format::Text => {
             writeln!(out, "{}", report::trace::line(event))?;
-            event.stack.iter().try_for_each(|frame| writeln!(out, "        {frame}"))
+            event
+                .stack
+                .iter()
+                .chain(&event.user_stack)
+                .try_for_each(|frame| writeln!(out, "        {frame}"))
         }
     }
 }
@@ -190,10 +203,12 @@ impl Args {
         let syscalls: BTreeSet<Text> =
             self.syscall.iter().map(|name| syscall(name)).collect::<Result<_>>()?;
         let hooks: BTreeSet<Text> = self.hook.iter().map(|hook| clean(hook)).collect();
+        let functions: BTreeSet<Text> =
+            self.function.iter().map(|name| name.trim().into()).collect();
         let mut surfaces: Vec<_> =
             self.surface.iter().map(|&surface| (surface, BTreeSet::new())).collect();
         surfaces.extend(
-            [(Surface::Syscall, syscalls), (Surface::Lsm, hooks)]
+            [(Surface::Syscall, syscalls), (Surface::Lsm, hooks), (Surface::Kfunc, functions)]
                 .into_iter()
                 .filter(|(_, names)| !names.is_empty()),
         );
@@ -210,7 +225,8 @@ impl Args {
                 .chain(self.refused.then_some(Outcome::Refused))
                 .collect(),
             detail: None,
-            with_stacks: self.stack,
+            with_stacks: self.stack || !self.function.is_empty(),
+            with_user_stacks: self.user_stack,
         })
     }
 }
@@ -236,7 +252,9 @@ fn parse_outcome(text: &str) -> Result<Outcome, &'static str> {
 
 /// Silence must mean that nothing happened, so what cannot be seen is refused.
 fn check_observed(filter: &TraceFilter, header: &Header) -> Result<()> {
-    for (surface, names) in &filter.surfaces {
+    // A kernel function gets a probe of its own, which fails by itself if it cannot be had.
+    for (surface, names) in filter.surfaces.iter().filter(|(surface, _)| *surface != Surface::Kfunc)
+    {
         if let Some(lack) =
             header.unobserved.iter().find(|lack| lack.surface == *surface && lack.part.is_none())
         {

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     io,
+    os::fd::OwnedFd,
     path::Path,
     process::{Child, Command},
     sync::{Mutex, MutexGuard, OnceLock, PoisonError, atomic::Ordering::SeqCst},
@@ -19,7 +20,10 @@ use observatory_core::{
 use super::{
     clock::Clock,
     focus::Focus,
-    load::{bpf::Pod, programs::Programs},
+    load::{
+        bpf::{KprobeSource, Pod},
+        programs::Programs,
+    },
     names::EventNames,
     running::RunningTasks,
     scope::Scope,
@@ -37,6 +41,8 @@ pub struct Control {
     pub(super) names: EventNames,
     pub(super) clock: Clock,
     pub(super) traces: Option<Mutex<RingBuf<MapData>>>,
+    /// What a stream attaches to the kernel functions that it names.
+    pub(super) function_program: Option<OwnedFd>,
     running: Option<Mutex<RunningTasks>>,
     /// Under `--next`, the sandbox that turned out to be the awaited one.
     chosen: OnceLock<SandboxId>,
@@ -70,6 +76,9 @@ impl Control {
             running: scope
                 .attaches
                 .then(|| RunningTasks::new(programs).map(Mutex::new))
+                .transpose()?,
+            function_program: (scope.traceable && KprobeSource::find().is_some())
+                .then(|| programs.kprobe("function_entry"))
                 .transpose()?,
             chosen: OnceLock::new(),
             descriptions: Mutex::default(),

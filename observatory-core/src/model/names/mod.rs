@@ -14,7 +14,7 @@ pub mod netlink;
 pub(crate) mod renewed;
 mod syscall;
 
-pub use call::{call, path_arguments};
+pub use call::{Pointee, Signature, call, path_arguments, socket_address, string_list};
 pub use syscall::{syscall, syscall_number, syscalls};
 
 use crate::model::text::Text;

@@ -35,6 +35,9 @@ pub fn line(event: &Occurrence) -> String {
         (_, _, Some(address)) => write!(line, " = {address:#x}"),
         (outcome, ..) => write!(line, " = {outcome}"),
     };
+    if let Some(file) = &event.returned_file {
+        let _ = write!(line, "<{file}>");
+    }
     line.truncate(line.trim_end().len());
     if let Some(nanos) = event.duration_ns {
         let _ = write!(line, " <{}>", format::nanos(nanos));

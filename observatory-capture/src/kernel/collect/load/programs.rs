@@ -219,6 +219,16 @@ impl Programs {
         Ok(Attached { program: Some(program), link: LinkHandle::Ours(link) })
     }
 
+    /// Loads a kprobe's program, unless it is loaded already.
+    pub fn kprobe(&mut self, name: &str) -> Result<OwnedFd> {
+        let program: &mut KProbe = program(&mut self.ebpf, name)?;
+        if program.fd().is_err() {
+            patiently(|| program.load())
+                .map_err(|error| host::refused(&format!("load {name}"), &error))?;
+        }
+        copy(program.fd()?)
+    }
+
     /// Probes a function's return and then its entry, so that no entry is seen without its return.
     pub fn attach_kprobes(
         &mut self,
@@ -228,12 +238,8 @@ impl Programs {
     ) -> Result<[Attached; 2]> {
         let what = format!("attach to {function}");
         let mut attach = |name, is_return| {
-            let program: &mut KProbe = program(&mut self.ebpf, name)?;
-            if program.fd().is_err() {
-                patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
-            }
             let link = source
-                .link(program.fd()?.as_fd(), function, is_return, cookie)
+                .link(self.kprobe(name)?.as_fd(), function, is_return, cookie)
                 .map_err(|error| host::refused(&what, &error))?;
             anyhow::Ok(Attached { program: None, link: LinkHandle::Ours(link) })
         };

@@ -1,0 +1,224 @@
+//! Streams single events from the kernel, beside the counting.
+
+mod extras;
+mod filter;
+mod functions;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    os::fd::OwnedFd,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+use anyhow::{Context, Result};
+use observatory_common::kernel::{Event, Key, SurfaceCode, TraceHeader, TraceKind, TraceReport};
+use observatory_core::model::{Occurrence, Outcome, Row, Surface, names, text::Text};
+
+use self::extras::Extras;
+pub use self::filter::TraceFilter;
+use super::{
+    clock::Clock,
+    control::{Control, lock},
+    decode::{self, Decoder},
+    focus::{Focus, HeldBack},
+    load::bpf,
+};
+use crate::kernel::{kallsyms::Kallsyms, symbols::Symboliser};
+
+const MAX_CACHED: usize = 4096;
+
+/// The arguments of a call, as they were read.
+struct Arguments {
+    call: Event,
+    registers: [u64; 6],
+    pointees: Vec<(usize, Text)>,
+}
+
+/// A stream of events. There is one at a time in a session, and it stops when dropped.
+pub struct Tracer {
+    control: Arc<Control>,
+    clock: Clock,
+    filter: TraceFilter,
+    decoder: Decoder,
+    /// `None` for a key that the filter leaves out.
+    rows: HashMap<Key, Option<Row>>,
+    kernel_symbols: Option<Kallsyms>,
+    symboliser: Symboliser,
+    /// By task: what has come ahead of its next event.
+    extras: HashMap<u64, Extras>,
+    /// By task: the arguments of the call that it is in, if that does away with them.
+    entries: HashMap<u64, Arguments>,
+    held: HeldBack<Vec<u8>>,
+    released: VecDeque<Vec<u8>>,
+    overflowed: u64,
+    /// Which stream of the session this is.
+    number: u32,
+    _kprobes: Vec<OwnedFd>,
+}
+
+impl Tracer {
+    pub fn start(control: Arc<Control>, clock: Clock, filter: TraceFilter) -> Result<Self> {
+        let kernel_symbols = filter.with_stacks.then(Kallsyms::read).transpose()?;
+        let shared = &control.shared;
+        let mut ring = lock(control.traces.as_ref().context("this session cannot stream events")?);
+        let kprobes =
+            functions::attach(control.function_program.as_ref(), filter.kernel_functions())?;
+        let number = shared.tracing.swap(0, SeqCst) + 1;
+        while ring.next().is_some() {}
+        drop(ring);
+        filter.install(&control);
+        shared.lost_traces.store(0, SeqCst);
+        shared.tracing.store(number, SeqCst);
+        let (rows, symboliser, extras, entries, held, released) = Default::default();
+        Ok(Self {
+            decoder: Decoder::new(control.clone()),
+            control,
+            clock,
+            filter,
+            rows,
+            kernel_symbols,
+            symboliser,
+            extras,
+            entries,
+            held,
+            released,
+            overflowed: 0,
+            number,
+            _kprobes: kprobes,
+        })
+    }
+
+    /// How many wanted events there was no room for.
+    pub fn lost(&self) -> u64 {
+        self.control.shared.lost_traces.load(SeqCst) + self.overflowed
+    }
+
+    /// The next event, if one is waiting. It never blocks.
+    pub fn next_event(&mut self) -> Option<Occurrence> {
+        loop {
+            let bytes = self.next_report()?;
+            if let Some(event) = self.take_in(&bytes) {
+                return Some(event);
+            }
+        }
+    }
+
+    fn next_report(&mut self) -> Option<Vec<u8>> {
+        let focus = self.control.focus();
+        let (held, overflowed) = self.held.release(focus);
+        self.released.extend(held);
+        self.overflowed += overflowed;
+        if let Some(held) = self.released.pop_front() {
+            return Some(held);
+        }
+        let mut ring = lock(self.control.traces.as_ref()?);
+        while let Some(bytes) = ring.next() {
+            let sandbox = bpf::read::<TraceHeader>(&bytes)?.sandbox;
+            if let Some(bytes) = self.held.pass(focus, sandbox, bytes.to_vec()) {
+                return Some(bytes);
+            }
+        }
+        if focus == Focus::Waiting {
+            self.held.sweep(&self.control.shared);
+        }
+        None
+    }
+
+    /// Returns the event that this report completes, if it does.
+    fn take_in(&mut self, bytes: &[u8]) -> Option<Occurrence> {
+        if self.rows.len().max(self.entries.len()).max(self.extras.len()) >= MAX_CACHED {
+            (self.rows, self.entries, self.extras) = Default::default();
+        }
+        let header: TraceHeader = bpf::read(bytes)?;
+        if header.kind != TraceKind::EVENT && header.kind != TraceKind::ENTRY {
+            self.extras.entry(header.serial).or_default().add(&header, bytes);
+            return None;
+        }
+        let report: TraceReport = bpf::read(bytes)?;
+        let mut extras = self
+            .extras
+            .remove(&header.serial)
+            .filter(|it| it.time == header.time)
+            .unwrap_or_default();
+        let pointees = std::mem::take(&mut extras.pointees);
+        let mut arguments = Arguments { call: report.call, registers: report.args, pointees };
+        if header.kind == TraceKind::ENTRY {
+            self.entries.insert(header.serial, arguments);
+            return None;
+        }
+        // A refused call never entered, so an entry is then that of an earlier one.
+        if report.key.event.surface() == SurfaceCode::SYSCALL
+            && !report.key.event.outcome().is_refusal()
+        {
+            let is_this_call = |entry: &Arguments| entry.call.number() == report.call.number();
+            arguments =
+                self.entries.remove(&header.serial).filter(is_this_call).unwrap_or(arguments);
+        }
+        self.decode(&report, arguments, extras)
+    }
+
+    fn decode(
+        &mut self,
+        report: &TraceReport,
+        arguments: Arguments,
+        extras: Extras,
+    ) -> Option<Occurrence> {
+        let row = self.row(Key { event: report.key.event.untimed(), ..report.key })?;
+        let abi = decode::abi(report.call);
+        let syscall =
+            (report.call != Event::NONE).then(|| names::syscall(abi, report.call.number()));
+        let Arguments { registers, pointees, .. } = arguments;
+        let paths = syscall
+            .as_deref()
+            .filter(|_| !pointees.is_empty())
+            .map_or(&[][..], names::path_arguments);
+        let returned =
+            row.surface == Surface::Syscall && matches!(row.outcome, Outcome::Ok | Outcome::Error);
+        Some(Occurrence {
+            at_ns: self.clock.nanos(report.header.time),
+            pid: report.pid,
+            tid: report.tid,
+            thread: Text::from_c_bytes(&report.name.to_bytes()),
+            row,
+            call: syscall.as_ref().map(|name| names::call(abi, name, registers, &pointees)),
+            args: syscall.map(|_| registers),
+            paths: pointees
+                .into_iter()
+                .filter(|(at, _)| paths.contains(at))
+                .map(|(_, path)| path)
+                .collect(),
+            result: returned.then_some(report.result),
+            duration_ns: report.key.event.nanos(),
+            stack: self
+                .kernel_symbols
+                .as_ref()
+                .map(|it| extras.kernel_frames(it))
+                .unwrap_or_default(),
+            user_stack: extras.user_frames(report.pid, &mut self.symboliser),
+            returned_file: extras.returned_file,
+        })
+    }
+
+    /// `None` if the filter leaves it out.
+    fn row(&mut self, key: Key) -> Option<Row> {
+        let decode = || {
+            let mut row = self.decoder.row(&key);
+            if key.event.surface() == SurfaceCode::FUNCTION {
+                let name = self.filter.kernel_functions().nth(key.event.number() as usize)?.clone();
+                row = Row { surface: Surface::Kfunc, name, abi: None, detail: None, ..row };
+            }
+            Some(row).filter(|row| self.filter.admits(row))
+        };
+        let mut row = self.rows.entry(key).or_insert_with(decode).clone()?;
+        // A key holds a slot, which may have gone to another sandbox since the row was decoded.
+        row.sandbox = self.decoder.sandbox(key.context.sandbox());
+        Some(row)
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        // A newer stream may have taken over already.
+        let _ = self.control.shared.tracing.compare_exchange(self.number, 0, SeqCst, SeqCst);
+    }
+}
