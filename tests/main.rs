@@ -12,8 +12,10 @@ mod compare;
 mod counting;
 mod doctor;
 mod export;
+mod exposure;
 mod faults;
 mod files;
+mod host;
 mod kfuncs;
 mod leaks;
 mod lives;
@@ -30,6 +32,7 @@ mod trace;
 mod tui;
 mod verdicts;
 mod vms;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -43,6 +46,6 @@ fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
         run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
-        released, verdicts
+        released, verdicts, host, workload, exposure
     ]
 }
