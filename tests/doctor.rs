@@ -13,7 +13,8 @@ pub fn tests() -> Vec<Trial> {
 fn it_agrees_with_a_recording_and_with_the_runtimes() {
     let scratch = Scratch::new();
     let found = scratch.run(&["doctor", "--format", "json"]).exits(0).json();
-    let all = ["--surfaces", "lsm,capability,io_uring,kvm_exit,path"];
+    let all =
+        ["--surfaces", "lsm,capability,io_uring,kvm_exit,path,netlink,kvm_request,ioctl_target"];
     let header = scratch.record(&all, &["true"]).1.header;
     let below_kfunc = |list: &Value| {
         Vec::from_iter(list.as_array().unwrap().iter().filter(|name| **name != "kfunc").cloned())

@@ -87,6 +87,9 @@ fn holds(snapshot: &Snapshot) {
         false => (serde_json::from_str(&snapshot.stdout).unwrap(), output.json()),
     };
     [&mut then, &mut now].into_iter().for_each(forget_new_names);
+    if last.starts_with("export") && !last.contains("perfetto") {
+        [&mut then, &mut now].into_iter().for_each(forget_vdso_calls);
+    }
     let mut changed = Vec::new();
     find_changes(&then, Some(&now), "", &mut changed);
     for (_, part) in CORRECTED.iter().filter(|(command, _)| *command == snapshot.command) {
@@ -95,6 +98,19 @@ fn holds(snapshot: &Snapshot) {
         assert!(changed.len() < before, "{part} is listed as corrected, but has not changed");
     }
     assert!(changed.is_empty(), "{:#?}", &changed[..changed.len().min(10)]);
+}
+
+/// The release left these out of a profile, which then broke its program on a host with no vDSO clock.
+fn forget_vdso_calls(value: &mut Value) {
+    const CALLS: [&str; 5] = ["clock_getres", "clock_gettime", "getcpu", "gettimeofday", "time"];
+    match value {
+        Value::Array(items) => {
+            items.retain(|item| CALLS.iter().all(|call| item != call && item["syscall"] != *call));
+            items.iter_mut().for_each(forget_vdso_calls);
+        }
+        Value::Object(fields) => fields.values_mut().for_each(forget_vdso_calls),
+        _ => {}
+    }
 }
 
 fn forget_new_names(value: &mut Value) {

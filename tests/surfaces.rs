@@ -1,9 +1,12 @@
 //! The surfaces below the syscall, against subjects whose opens, sockets and checks are known.
 
+mod kvm;
+mod netlink;
+
 use std::{
     ffi::CString,
     fs::{self, File},
-    os::fd::AsRawFd,
+    os::{fd::AsRawFd, unix::net::UnixDatagram},
     sync::atomic::{AtomicU32, Ordering::SeqCst},
 };
 
@@ -16,9 +19,19 @@ use observatory::{
     model::{Outcome, Row, Surface},
 };
 
+use self::{kvm::*, netlink::*};
 use crate::support::{Output, Scratch, Subject, Trial, needs_lab, subject};
 
-pub const SUBJECTS: &[Subject] = &[("touch", touch), ("ring", ring), ("read", read), ("kvm", kvm)];
+pub const SUBJECTS: &[Subject] = &[
+    ("touch", touch),
+    ("ring", ring),
+    ("read", read),
+    ("ioctls", ioctls),
+    ("kvm-requests", kvm::requests),
+    ("many-ports", kvm::many_ports),
+    ("odd-messages", netlink::odd_messages),
+    ("many-types", netlink::many_types),
+];
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -29,11 +42,18 @@ pub fn tests() -> Vec<Trial> {
         hooks_are_exact if needs_lab,
         all_hooks_finds_those_outside_the_default_set if needs_lab,
         an_apparmor_denial_is_a_denial if needs_lab,
-        kvm_exits_are_counted_by_reason if needs_lab,
+        the_targets_of_ioctls_and_mounts_are_named if needs_lab,
+        kvm_exits_and_requests_are_exact if needs_lab,
+        a_flood_of_ports_loses_names_but_no_request if needs_lab,
+        a_libkrun_guests_port_and_register_are_exact if needs_lab,
+        netlink_messages_are_those_that_strace_decodes if needs_lab,
+        netlink_messages_may_be_cut_nested_or_generic if needs_lab,
+        a_flood_of_netlink_types_loses_names_but_no_message if needs_lab,
     ]
 }
 
-const ALL: [&str; 2] = ["--surfaces", "lsm,capability,io_uring,kvm_exit,path"];
+const ALL: [&str; 2] =
+    ["--surfaces", "lsm,capability,io_uring,kvm_exit,path,netlink,kvm_request,ioctl_target"];
 const ROUNDS: u64 = 50;
 
 fn total(run: &Run, surface: Surface, name: &str, wanted: impl Fn(&Row) -> bool) -> u64 {
@@ -74,7 +94,7 @@ fn touch(args: &[String]) {
         File::open("/sys/kernel/uevent_seqnum").unwrap();
         File::open("/dev/zero").unwrap();
         File::options().write(true).open("/dev/full").unwrap();
-        std::os::unix::net::UnixDatagram::unbound().unwrap();
+        UnixDatagram::unbound().unwrap();
         chroot(0);
     }
     nix::unistd::setuid(65534.into()).unwrap();
@@ -241,32 +261,24 @@ fn a_flood_of_paths_loses_names_but_no_open() {
     assert_eq!(gaps, [("lost_detail".to_owned(), Some(Surface::Path), Some(3 - named))]);
 }
 
-/// Runs a guest that writes to a port `ROUNDS` times and halts.
-fn kvm(_: &[String]) {
-    const CREATE_VM: u64 = 0xae01;
-    const SET_USER_MEMORY_REGION: u64 = 0x4020_ae46;
-    const CREATE_VCPU: u64 = 0xae41;
-    const RUN: u64 = 0xae80;
-    const OUT_AND_JUMP_BACK: [u8; 4] = [0xe6, 0x10, 0xeb, 0xfc];
-    let (device, memory) =
-        (File::options().read(true).write(true).open("/dev/kvm").unwrap(), map(-1, 4096, 0));
-    // SAFETY: the region is a slot and flags, an address, a size and our own page. A vCPU starts 16
-    // bytes below 4 GiB, which is where the code goes.
-    unsafe {
-        memory.add(4096 - 16).cast::<[u8; 4]>().write(OUT_AND_JUMP_BACK);
-        let machine = libc::ioctl(device.as_raw_fd(), CREATE_VM, 0);
-        assert_eq!(
-            libc::ioctl(machine, SET_USER_MEMORY_REGION, &[0, 0xffff_f000, 4096, memory as u64]),
-            0
-        );
-        let cpu = libc::ioctl(machine, CREATE_VCPU, 0);
-        (0..ROUNDS).for_each(|_| assert_eq!(libc::ioctl(cpu, RUN, 0), 0));
+/// Asks each kind of file how much it has to read. What it answers does not matter.
+fn ioctls(_: &[String]) {
+    let (pipe, socket) = (std::io::pipe().unwrap().0, UnixDatagram::unbound().unwrap());
+    let files = ["/dev/zero", "/proc/version"].map(|path| File::open(path).unwrap());
+    for file in [pipe.as_raw_fd(), socket.as_raw_fd(), files[0].as_raw_fd(), files[1].as_raw_fd()] {
+        for _ in 0..ROUNDS {
+            let mut bytes = 0;
+            // SAFETY: the kernel writes one `int` at most.
+            unsafe { libc::ioctl(file, libc::FIONREAD, &raw mut bytes) };
+        }
     }
 }
 
-fn kvm_exits_are_counted_by_reason() {
-    let run = record(&["--surfaces", "kvm_exit"], "kvm", &[]);
-    assert_eq!(total(&run, Surface::Syscall, "ioctl", detail("KVM_RUN")), ROUNDS);
-    // The lab's processor is an AMD.
-    assert_eq!(total(&run, Surface::KvmExit, "io", any), ROUNDS);
+fn the_targets_of_ioctls_and_mounts_are_named() {
+    let run = record(&["--surfaces", "ioctl_target"], "ioctls", &[]);
+    let counts = ["pipe", "socket", "/dev/zero", "file:proc"];
+    assert_eq!(counts.map(|it| total(&run, Surface::IoctlTarget, it, any)), [ROUNDS; 4]);
+    let mount = ["unshare", "--mount", "mount", "-t", "ramfs", "none", "/mnt"];
+    let run = Scratch::new().record(&["--surfaces", "lsm"], &mount).1;
+    assert_eq!(total(&run, Surface::Lsm, "sb_kern_mount", detail("ramfs")), 1);
 }

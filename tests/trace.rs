@@ -1,15 +1,19 @@
 //! `trace`: single events, against subjects whose calls are known.
 
+mod decoding;
+mod stacks;
+
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
+use self::{decoding::*, stacks::*};
 use crate::{
     counting::raw,
     support::{Output, Scratch, Subject, Trial, needs_lab, subject},
 };
 
-pub const SUBJECTS: &[Subject] = &[("traced", traced)];
+pub const SUBJECTS: &[Subject] = &[("traced", traced), ("every-call", every_call)];
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -20,6 +24,17 @@ pub fn tests() -> Vec<Trial> {
         a_closed_pipe_ends_it_quietly,
         a_wrong_name_is_refused_with_the_near_one,
         a_hook_outside_the_default_set_is_traced_inside_its_call if needs_lab,
+        a_kernel_function_leads_back_to_its_call if needs_lab,
+        flags_addresses_and_paths_read_as_in_strace,
+        the_table_has_every_call_of_the_runtimes,
+        a_bad_pointer_is_shown_as_an_address,
+        a_stack_is_whole_without_frame_pointers,
+        a_deleted_program_is_still_named,
+        a_program_inside_a_container_is_named,
+        a_go_program_is_named_though_stripped,
+        a_stack_that_cannot_be_followed_says_so,
+        the_loader_is_the_bottom_of_its_stack,
+        a_stripped_or_malformed_program_gives_offsets,
     ]
 }
 
@@ -27,6 +42,8 @@ fn traced(_: &[String]) {
     raw::rename(b"\x1b[2Jname");
     std::fs::rename("missing\n", "other").unwrap_err();
     std::os::unix::fs::chroot("/").unwrap();
+    raw::call(libc::SYS_connect, &[999, 8, 16]);
+    raw::call(libc::SYS_execveat, &[999, 8, 8, 0, 0]);
     raw::confine(&[(libc::SYS_getpgid, raw::errno(libc::EACCES))]);
     raw::call(libc::SYS_getpgid, &[7]);
 }
@@ -122,4 +139,20 @@ fn a_hook_outside_the_default_set_is_traced_inside_its_call() {
     assert_eq!(hooks.len(), 1);
     assert_eq!([&hooks[0]["surface"], &hooks[0]["paths"][0]], ["lsm", "/"]);
     assert!(hooks[0]["stack"].to_string().contains("sys_chroot"), "{}", hooks[0]);
+}
+
+fn a_kernel_function_leads_back_to_its_call() {
+    let entries = events("--function set_fs_root --user-stack");
+    assert_eq!(entries.len(), 1);
+    assert_eq!([&entries[0]["name"], &entries[0]["call"]], ["set_fs_root", "chroot(\"/\")"]);
+    assert!(entries[0]["stack"].to_string().contains("sys_chroot"), "{}", entries[0]);
+    assert!(entries[0]["user_stack"][0].to_string().contains("chroot"), "{}", entries[0]);
+    let output = trace("--function set_fs_rooot", &["true".into()]);
+    output.exits(125).complains("did you mean `set_fs_root`?");
+}
+
+fn a_bad_pointer_is_shown_as_an_address() {
+    let calls = events("--syscall connect,execveat");
+    let calls = Vec::from_iter(calls.iter().map(|event| &event["call"]));
+    assert_eq!(calls, ["connect(999, 0x8, 16)", "execveat(999, 0x8, 0x8, NULL, 0)"]);
 }

@@ -25,7 +25,7 @@ pub fn tests() -> Vec<Trial> {
     trials![
                 a_command_is_watched_marked_and_recorded if needs_tmux,
                 a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
-                one_key_streams_a_row_with_its_kernel_stack if needs_tmux,
+                one_key_streams_a_row_with_the_function_that_made_the_call if needs_tmux,
     the_picker_finds_a_container_and_leaves_it_running if needs_discovery,
     a_hang_up_ends_the_recording if needs_tmux,
                 a_panic_is_printed_on_a_restored_terminal if needs_tmux,
@@ -129,7 +129,7 @@ fn a_command_is_watched_marked_and_recorded() {
     assert_eq!(screen.file("observatory-1.obs"), "someone's file");
 }
 
-fn one_key_streams_a_row_with_its_kernel_stack() {
+fn one_key_streams_a_row_with_the_function_that_made_the_call() {
     let scratch = Scratch::new();
     let screen = Screen::of_unruly(&scratch);
     let tmux = &screen.tmux;
@@ -137,7 +137,7 @@ fn one_key_streams_a_row_with_its_kernel_stack() {
     tmux.press(&["/", "getpgrp", "Enter"]).shows(&["matches 1 of"]);
     let events = tmux.press(&["t"]).shows(&["getpgrp()"]);
     assert!(events.contains("none lost") && !events.contains("nanosleep"), "{events}");
-    tmux.shows(&["entry_SYSCALL_64"]);
+    tmux.shows(&["subjects::unruly"]);
     tmux.press(&["q"]);
     screen.exits(0);
 }

@@ -10,7 +10,7 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use observatory_common::kernel::{Event, Field, Key, Loss, SurfaceCode, surface::HookCookie};
 
 use crate::{
-    capability,
+    capability, ioctl_target,
     kernel::Address,
     lsm,
     member::{EnteredHook, Member},
@@ -112,6 +112,8 @@ fn leave(probe: Probe) -> Option<()> {
         path::opened(shared, context, Address(argument), verdict);
     } else if cookie.serves(SurfaceCode::NETLINK) {
         netlink::netlink_sent(context.0, first_argument, argument, verdict);
+    } else if cookie.serves(SurfaceCode::IOCTL_TARGET) {
+        ioctl_target::asked(shared, context, Address(first_argument), verdict);
     }
     Some(())
 }

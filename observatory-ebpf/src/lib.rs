@@ -16,6 +16,7 @@ mod filter;
 mod floor;
 mod intern;
 mod io_uring;
+mod ioctl_target;
 mod kernel;
 mod kprobe;
 mod kvm_exit;

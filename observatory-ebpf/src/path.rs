@@ -50,21 +50,34 @@ pub fn opened(shared: &Shared, context: Context, file: Address, verdict: i64) {
         event: Event::new(SurfaceCode::PATH, number | access).returned(verdict),
         detail,
     };
-    let kind = inode.get::<u16>(Field::InodeMode) & FILE_TYPE;
-    let key = if kind == CHARACTER || kind == BLOCK {
-        key(
-            if kind == BLOCK { BLOCK_DEVICE } else { CHARACTER_DEVICE },
-            inode.get::<u32>(Field::InodeDevice).into(),
-        )
+    let key = if let Some((kind, number)) = device(inode) {
+        key(kind, number)
     } else {
         let Some((index, folds_folders)) = file_system(inode) else { return };
-        let depth = if folds_folders { (kind != FOLDER).into() } else { MAX_COMPONENTS };
+        let depth =
+            if folds_folders { (file_type(inode) != FOLDER).into() } else { MAX_COMPONENTS };
         key(index, 0).with_detail(
             intern_path(shared, context.sandbox(), file.follow(Field::FileDentry), depth)
                 .map(u64::from),
         )
     };
     surface::record(shared, &key);
+}
+
+#[inline(always)]
+fn file_type(inode: Address) -> u16 {
+    inode.get::<u16>(Field::InodeMode) & FILE_TYPE
+}
+
+/// The kind of device that an inode stands for, if any, and its number.
+#[inline(always)]
+pub fn device(inode: Address) -> Option<(u32, u64)> {
+    let kind = match file_type(inode) {
+        CHARACTER => CHARACTER_DEVICE,
+        BLOCK => BLOCK_DEVICE,
+        _ => return None,
+    };
+    Some((kind, inode.get::<u32>(Field::InodeDevice).into()))
 }
 
 /// Apart from its caller, since all frames of a call chain share 512 bytes and this one is large.

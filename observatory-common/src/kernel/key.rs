@@ -18,6 +18,7 @@ codes! {
         KVM_REQUEST = 8,
         /// A kernel function that a stream names. It is never counted.
         FUNCTION = 9,
+        IOCTL_TARGET = 10,
     }
 }
 

@@ -140,6 +140,13 @@ pub const BLOCK_DEVICE: u32 = 0x41;
 /// Added to the number of a `path` event.
 pub const OPENED_TO_WRITE: u32 = 0x80;
 
+/// The number of an `ioctl_target` event is a kind of device, as for a path, or one of these two. The
+/// detail is then the file's own name, or the name of its file system's type.
+pub const ANONYMOUS_FILE: u32 = 0;
+pub const OTHER_FILE: u32 = 1;
+/// The file system of the files that have no path, such as an eventfd or a vCPU.
+pub const ANONYMOUS_MAGIC: u32 = 0x0904_1934;
+
 /// The detail of a `netlink` event, whose number is the protocol.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct NetlinkMessage(pub u64);

@@ -11,8 +11,8 @@ use super::item::{Item, Kind};
 use crate::{
     footprint::Run,
     model::{
-        Gap, GapKind, Mode, Outcome, Phase, Role, SandboxId, Surface, Unobserved, phrase::some_of,
-        text::Text,
+        Gap, GapKind, Mode, Outcome, Phase, Role, Row, SandboxId, Surface, Unobserved,
+        phrase::some_of, text::Text,
     },
 };
 
@@ -46,6 +46,16 @@ impl LaterAddition {
             Self::Hook(hook) => hook,
         }
     }
+}
+
+/// Whether the row's count includes the kernel's memory accounting, which asks for `CAP_SYS_ADMIN`
+/// whenever a task's memory grows and minds no refusal. Only the `cap_capable` tracepoint sees that.
+pub fn includes_accounting(run: &Run, row: &Row) -> bool {
+    let is_from_tracepoint =
+        |lack: &Unobserved| lack.part.as_deref() == Some(Unobserved::DENIALS_BY_LSMS);
+    row.surface == Surface::Capability
+        && row.name == "CAP_SYS_ADMIN"
+        && run.header.unobserved.iter().any(is_from_tracepoint)
 }
 
 /// What one run could see of some of its sandboxes.

@@ -78,13 +78,14 @@ vocabulary! {
         Kfunc = "kfunc",
         Netlink = "netlink",
         KvmRequest = "kvm_request",
+        IoctlTarget = "ioctl_target",
     }
 }
 
 impl Surface {
     /// Whether the first release had it. Its recordings and baselines know of no other.
     pub fn is_in_format_1(self) -> bool {
-        !matches!(self, Self::Netlink | Self::KvmRequest)
+        !matches!(self, Self::Netlink | Self::KvmRequest | Self::IoctlTarget)
     }
 }
 

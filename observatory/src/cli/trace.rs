@@ -59,7 +59,7 @@ pub struct Args {
     /// Each entry to these kernel functions, with the role, the call and the kernel stack
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     function: Vec<String>,
-    /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, path
+    /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, ioctl_target, path
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = watch::parse_surface)]
     surface: Vec<Surface>,
     /// Only these roles

@@ -29,7 +29,7 @@ pub struct WatchArgs {
     /// Also time each call
     #[arg(long)]
     latency: bool,
-    /// Watch only these of lsm, capability, io_uring, kvm_exit, kvm_request, netlink and path; syscall is always watched
+    /// Watch only these of lsm, capability, io_uring, kvm_exit, kvm_request, netlink, ioctl_target and path; syscall is always watched
     #[arg(long, value_name = "LIST", value_delimiter = ',', env = "OBSERVATORY_SURFACES")]
     #[arg(value_parser = parse_surface)]
     surfaces: Option<Vec<Surface>>,
@@ -131,7 +131,7 @@ pub fn parse_surface(text: &str) -> Result<Surface, String> {
         Ok(Surface::Kfunc) => Err("that one has its own flag, --kfuncs".to_owned()),
         Ok(surface) => Ok(surface),
         Err(_) => {
-            Err("choose from syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink and path".to_owned())
+            Err("choose from syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, ioctl_target and path".to_owned())
         }
     }
 }

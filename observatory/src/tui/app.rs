@@ -233,9 +233,11 @@ impl<'a> App<'a> {
             }
             _ => None,
         };
-        let row = row.context("select a syscall or a hook first, in view 1, 2, 3 or 4")?;
-        ensure!(row.surface != Surface::Kfunc, "kernel functions are only counted, not streamed");
-        let stream = self.feed()?.trace(&row)?;
+        let row = row.context("select a row first, in view 1, 2, 3 or 4")?;
+        let has_ended = self.panes.get(self.focus).is_some_and(|pane| pane.run.trailer.is_some());
+        let feed = self.feed()?;
+        ensure!(!has_ended, "this run has ended, so it has no more events");
+        let stream = feed.trace(&row)?;
         self.cover(Overlay::Trace(Trace::new(&row, stream)));
         Ok(())
     }

@@ -32,7 +32,7 @@ pub trait Feed {
         bail!("recording cannot be switched here; choose it with -o")
     }
 
-    /// Starts a stream of the events that count towards rows like `row`, with kernel stacks.
+    /// Starts a stream of the events that count towards rows like `row`, with their stacks.
     fn trace(&mut self, _row: &Row) -> Result<Box<dyn Stream>> {
         bail!("single events need `observatory top` or `trace` on a running target")
     }
@@ -54,6 +54,6 @@ pub trait Stream {
 
 pub struct Traced {
     pub line: Text,
-    /// Kernel functions, innermost first.
+    /// The kernel's functions and then the program's, innermost first.
     pub stack: Vec<Text>,
 }

@@ -2,21 +2,23 @@
 
 use std::{
     panic::{self, AssertUnwindSafe},
-    sync::{Mutex, MutexGuard, PoisonError},
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     thread,
 };
 
-use anyhow::Result;
-use observatory_capture::interrupt;
+use anyhow::{Context, Result, ensure};
+use observatory_capture::{interrupt, session::Session};
 use observatory_core::{
     footprint::{Live, Run},
-    model::text::Text,
+    model::{Row, text::Text},
 };
 
 use super::{
-    Feed,
+    Feed, Stream,
     app::{App, Source},
     screen,
+    steering::{self, Recordings},
     terminal::Terminal,
 };
 
@@ -27,6 +29,9 @@ pub struct LiveRuns(Mutex<State>);
 #[derive(Default)]
 struct State {
     runs: Vec<(String, Live)>,
+    /// That of the run which is going on.
+    session: Weak<Session>,
+    files: Recordings,
     words: Text,
     failures: Vec<Text>,
     done: bool,
@@ -40,6 +45,16 @@ impl LiveRuns {
             Some((_, earlier)) => *earlier = live,
             None => runs.push((name.to_owned(), live)),
         }
+    }
+
+    /// Lets the keys `r` and `t` act on this session for as long as it lives.
+    pub fn steer(&self, session: &Arc<Session>) {
+        let mut state = self.state();
+        (state.session, state.files) = (Arc::downgrade(session), Recordings::default());
+    }
+
+    fn session(&self) -> Result<Arc<Session>> {
+        self.state().session.upgrade().context("no run is going on")
     }
 
     /// Sets the status line.
@@ -67,6 +82,29 @@ impl Feed for &LiveRuns {
 
     fn read(&self, visit: &mut dyn FnMut(&Run)) {
         self.state().runs.iter().for_each(|(_, live)| live.read(&mut *visit));
+    }
+
+    fn can_steer(&self) -> bool {
+        self.session().is_ok()
+    }
+
+    fn recording(&self) -> Option<PathBuf> {
+        let session = self.session().ok()?;
+        self.state().files.current(&session)
+    }
+
+    fn toggle_recording(&mut self) -> Result<Text> {
+        let session = self.session()?;
+        // Stopping that file would cost the user the run that they asked to keep.
+        ensure!(
+            self.recording().is_some() || !session.is_recording(),
+            "this run is already being recorded, in the folder that -o names"
+        );
+        self.state().files.toggle(&session)
+    }
+
+    fn trace(&mut self, row: &Row) -> Result<Box<dyn Stream>> {
+        steering::stream(&*self.session()?, row)
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! A [`Feed`] or a [`Replay`] keeps one `pane` per run up to date. Each of the `views` turns a pane
 //! into `sheet`s, which are plain data; `list` filters and sorts them, and `table` draws them. `keys`
-//! turns input into actions, `app` applies those, and `screen` is the loop around it all. Nothing
-//! here talks to the kernel.
+//! turns input into actions, `app` applies those, and `screen` is the loop around it all. Only
+//! `steering` acts on a session.
 
 mod app;
 mod chrome;
@@ -24,6 +24,8 @@ mod rates;
 mod replay;
 mod screen;
 mod sheet;
+#[cfg(feature = "capture")]
+pub(crate) mod steering;
 mod table;
 mod terminal;
 #[cfg(test)]

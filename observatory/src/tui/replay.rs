@@ -203,7 +203,7 @@ impl Player {
         for _ in 0..self.place {
             cursor.next_header()?;
         }
-        let header = cursor.next_header()?.filter(|header| *header == self.whole.header);
+        let header = cursor.next_header()?.filter(|header| header.run == self.whole.header.run);
         pane.jump_to(Run::new(header.context(CHANGED)?), Rates::from_the_start());
         for _ in 0..self.preamble {
             pane.apply(cursor.next_record()?.context(CHANGED)?)?;

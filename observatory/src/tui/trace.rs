@@ -1,4 +1,4 @@
-//! One row's live events: the latest of them, above the kernel paths that they came by.
+//! One row's live events: the latest of them, above the functions that led to them.
 
 use std::{
     cmp::Reverse,
@@ -7,7 +7,7 @@ use std::{
 
 use observatory_core::{
     model::{Row, text::Text},
-    output::report::format::{join, number, plural},
+    output::report::format::{number, plural},
 };
 use ratatui::{
     buffer::Buffer,
@@ -75,12 +75,12 @@ impl Trace {
     }
 
     fn paths_page(&self) -> Page {
-        let mut page = Page::new("Kernel paths, innermost first");
+        let mut page = Page::new("Called from, innermost first");
         let mut paths = Vec::from_iter(&self.paths);
         paths.sort_by_key(|(_, count)| Reverse(**count));
         for (stack, &count) in paths {
-            let path = if stack.is_empty() { "no stack".to_owned() } else { join(stack, " ← ") };
-            page.field(format!("{} ×", number(count)), path);
+            page.field(format!("{} ×", number(count)), stack.first().map_or("no stack", |it| it));
+            stack.iter().skip(1).for_each(|caller| page.field("", caller));
         }
         if let others @ 1.. = self.events - self.paths.values().sum::<u64>() {
             page.field(

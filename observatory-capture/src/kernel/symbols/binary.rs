@@ -14,6 +14,8 @@ use super::{go, mapping::Mapping};
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_FUNCTIONS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 256;
+/// The dynamic loader starts with this much code at most that has neither a name nor unwind tables.
+const ENTRY_CODE_BYTES: u64 = 64;
 const PAGE_BYTES: u64 = 4096;
 
 struct Function {
@@ -29,6 +31,7 @@ pub struct Binary {
     functions: Vec<Function>,
     /// For each segment: its bytes in the file, and its address.
     segments: Vec<(Range<u64>, u64)>,
+    entry: u64,
     unwind_tables: Option<Section>,
     unwind_index: Option<Section>,
     /// The size of the file, which is roughly the most that is kept of it.
@@ -57,6 +60,7 @@ impl Binary {
         Some(Self {
             functions: functions(&elf),
             segments: elf.segments().filter_map(segment).collect(),
+            entry: elf.entry(),
             unwind_tables: section(".eh_frame"),
             unwind_index: section(".eh_frame_hdr"),
             bytes,
@@ -85,6 +89,12 @@ impl Binary {
             ..Default::default()
         };
         Module::new(mapping.file_name().to_owned(), mapping.addresses.clone(), bias, sections)
+    }
+
+    /// Whether this address of the file is in the code that a process starts with, which has no caller.
+    pub fn is_entry(&self, address: u64) -> bool {
+        let offset = address.wrapping_sub(self.entry);
+        offset < ENTRY_CODE_BYTES && self.function(address).is_none_or(|(_, into)| into == offset)
     }
 
     /// The function at this address of the file, and how far into it that is.

@@ -57,6 +57,14 @@ struct Process {
     unwinder: UnwinderX86_64<Arc<[u8]>>,
 }
 
+impl Process {
+    fn is_entry(&self, address: u64) -> bool {
+        let loaded = self.loaded.iter().find(|it| it.mapping.addresses.contains(&address));
+        let binary = loaded.and_then(|it| it.binary.as_ref());
+        binary.is_some_and(|(binary, bias)| binary.is_entry(address.wrapping_sub(*bias)))
+    }
+}
+
 #[derive(Default)]
 pub struct Symboliser {
     processes: HashMap<u32, Process>,
@@ -106,6 +114,9 @@ impl Symboliser {
                 break Some(CUT_SHORT);
             };
             frames.push(frame);
+            if process.is_entry(address.address_for_lookup()) {
+                break None;
+            }
             match process.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read)
             {
                 _ if frames.len() == MAX_FRAMES => break Some(NOT_KEPT),

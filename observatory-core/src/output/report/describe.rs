@@ -57,3 +57,8 @@ pub fn refusal(refusal: &Refusal) -> String {
         call(&refusal.call, Some(refusal.abi), None)
     )
 }
+
+/// Stands in place of the refusals of a row that [`includes_accounting`], which would alarm for nothing.
+///
+/// [`includes_accounting`]: crate::analysis::coverage::includes_accounting
+pub const ACCOUNTING: &str = "(includes memory accounting)";

@@ -8,13 +8,14 @@ use std::{
 use strum::VariantArray;
 
 use super::{
-    Align, Column, Selection, Table,
+    Align, Column, Selection, Table, describe,
     format::{call, join, nanos, number, plural, some_of},
     paragraph,
     reach::nouns,
     selection::{Group, group},
 };
 use crate::{
+    analysis::coverage::includes_accounting,
     footprint::{Footprint, Latency, RowStats, Run},
     model::{Abi, Outcome, Phase, Role, Row, RunId, Surface, text::Text, vocabulary},
 };
@@ -107,6 +108,7 @@ struct Line<'a> {
     runs: BTreeSet<&'a RunId>,
     /// Outcomes other than success.
     trouble: BTreeMap<String, u64>,
+    includes_accounting: bool,
     latency: Latency,
 }
 
@@ -114,7 +116,9 @@ impl<'a> Line<'a> {
     fn add(&mut self, run: &'a Run, seen: &'a RowStats) {
         let add = |total: &mut u64| *total = total.saturating_add(seen.count);
         add(self.by_phase.entry(seen.row.phase).or_default());
-        if let Some(trouble) = trouble(&seen.row) {
+        if includes_accounting(run, &seen.row) {
+            self.includes_accounting = true;
+        } else if let Some(trouble) = trouble(&seen.row) {
             add(self.trouble.entry(trouble).or_default());
         }
         self.roles.insert(&seen.row.role);
@@ -130,6 +134,7 @@ impl<'a> Line<'a> {
     fn rank(&self, order: Order) -> Reverse<(u64, u64)> {
         Reverse(match order {
             Order::Name => (0, 0),
+            Order::Count if self.includes_accounting => (0, 0),
             Order::Count => (*self.by_phase.get(&Phase::Workload).unwrap_or(&0), self.total()),
             Order::Latency => self.latency.p50_p99_max().map_or((0, 0), |[_, p99, max]| (p99, max)),
         })
@@ -189,7 +194,8 @@ impl Shape {
         if with_words {
             let trouble = line.trouble.iter().map(|(what, &n)| format!("{what}×{}", number(n)));
             cells.extend(self.roles.then(|| some_of(&line.roles, 5).replace(", ", " ")));
-            cells.push(join(trouble, " "));
+            let note = line.includes_accounting.then(|| describe::ACCOUNTING.to_owned());
+            cells.push(join(trouble.chain(note), " "));
         }
         cells
     }

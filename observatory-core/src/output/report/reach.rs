@@ -91,6 +91,7 @@ pub(super) fn nouns(surface: Surface) -> (&'static str, &'static str) {
         Surface::KvmExit => ("KVM exit reason", "exit"),
         Surface::Netlink => ("netlink message type", "message"),
         Surface::KvmRequest => ("KVM request", "use"),
+        Surface::IoctlTarget => ("ioctl target", "call"),
         Surface::Path => ("path", "use"),
         Surface::Kfunc => ("kernel function", "hit"),
     }

@@ -12,7 +12,6 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use observatory_capture::{
     interrupt,
-    kernel::collect::{TraceFilter, Tracer},
     session::{Options, Session},
     targets::{self, Progress, Running, Target, Watch},
 };
@@ -20,16 +19,18 @@ use observatory_core::{
     files::printable,
     footprint::{Live, Run},
     model::{GapKind, Row, text::Text},
-    output::report::{self, format::plural},
+    output::report::format::plural,
 };
 
 use crate::{
     cli::watch::{self, TargetArgs, WatchArgs},
-    tui::{self, Choice, Feed, Output, Stream, Traced},
+    tui::{
+        self, Choice, Feed, Output, Stream,
+        steering::{self, Recordings},
+    },
 };
 
-/// The most events decoded between two looks at the keys. The kernel counts those that overflow.
-const EVENTS_PER_POLL: usize = 1000;
+const ENDED: &str = "the target has ended";
 
 #[derive(clap::Args)]
 pub struct LiveArgs {
@@ -92,8 +93,7 @@ struct Watched {
     finishing: Option<JoinHandle<Result<Run>>>,
     live: Live,
     output: Option<Output>,
-    /// Every file that was started, oldest first.
-    files: Vec<PathBuf>,
+    files: Recordings,
 }
 
 impl Watched {
@@ -102,14 +102,14 @@ impl Watched {
             Target::Command(command) => Some(Output::capture(command)?),
             _ => None,
         };
-        let files = Vec::from_iter(options.output.clone());
+        let files = Recordings(Vec::from_iter(options.output.clone()));
         let watch = Watch::start(target, options)?;
         let live = watch.session().live();
         Ok(Self { watch: Some(watch), finishing: None, live, output, files })
     }
 
     fn session(&self) -> Result<&Session> {
-        Ok(self.watch.as_ref().context("the target has ended")?.session())
+        Ok(self.watch.as_ref().context(ENDED)?.session())
     }
 
     fn begin_to_finish(&mut self) {
@@ -127,7 +127,7 @@ impl Watched {
     /// Leaves on the terminal what the screen was holding back.
     fn say_goodbye(&self) {
         let printed = self.output.iter().flat_map(Output::lines).map(|line| line.to_string());
-        let files = self.files.iter().map(|file| format!("Recorded in {}", printable(file)));
+        let files = self.files.0.iter().map(|file| format!("Recorded in {}", printable(file)));
         let text: String = printed.chain(files).map(|line| line + "\n").collect();
         let _ = io::stderr().write_all(text.as_bytes());
     }
@@ -152,7 +152,7 @@ impl Feed for Watched {
                 self.finish()?;
                 match self.live.read(|run| run.trailer.as_ref()?.status) {
                     Some(status) => format!("the command ended with status {status}"),
-                    None => "the target has ended".to_owned(),
+                    None => ENDED.to_owned(),
                 }
             }
         };
@@ -168,52 +168,19 @@ impl Feed for Watched {
     }
 
     fn recording(&self) -> Option<PathBuf> {
-        self.files.last().filter(|_| self.session().is_ok_and(Session::is_recording)).cloned()
+        self.files.current(self.session().ok()?)
     }
 
     fn toggle_recording(&mut self) -> Result<Text> {
-        if let Some(file) = self.recording() {
-            self.session()?.stop_recording()?;
-            return Ok(format!("stopped recording; {} is closed", file.display()).into());
-        }
-        let file = unused_name();
-        self.session()?.start_recording(&file)?;
-        let words = format!("recording to {}, with all counted so far", file.display());
-        self.files.push(file);
-
-        Ok(words.into())
+        let watch = self.watch.as_ref().context(ENDED)?;
+        self.files.toggle(watch.session())
     }
 
     fn trace(&mut self, row: &Row) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(self.session()?.trace(TraceFilter::like(row))?))
+        steering::stream(self.session()?, row)
     }
 
     fn output(&self) -> Option<&Output> {
         self.output.as_ref()
-    }
-}
-
-impl Stream for Tracer {
-    fn drain(&mut self) -> Vec<Traced> {
-        let events = std::iter::from_fn(|| self.next_event()).take(EVENTS_PER_POLL);
-        events
-            .map(|event| Traced { line: report::trace::line(&event).into(), stack: event.stack })
-            .collect()
-    }
-
-    fn lost(&self) -> u64 {
-        Tracer::lost(self)
-    }
-}
-
-/// A key press must never overwrite a file.
-fn unused_name() -> PathBuf {
-    let mut number = 1;
-    loop {
-        let name = PathBuf::from(format!("observatory-{number}.obs"));
-        if name.symlink_metadata().is_err() {
-            return name;
-        }
-        number += 1;
     }
 }

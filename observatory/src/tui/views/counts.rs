@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use observatory_core::{
+    analysis::coverage::includes_accounting,
     model::Surface,
     output::report::{describe, format::nanos},
 };
@@ -38,7 +39,9 @@ pub fn other_surfaces(pane: &Pane, lens: Lens) -> Sheet<Subject> {
 
 fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sheet<Subject> {
     let mut items: Vec<Item> = lens.items(pane).filter(|item| wanted(item.row.surface)).collect();
-    items.sort_by_cached_key(|item| (item.row.surface, Reverse(item.count())));
+    items.sort_by_cached_key(|item| {
+        (item.row.surface, includes_accounting(&pane.run, item.row), Reverse(item.count()))
+    });
     let new = items.iter().filter(|item| item.novelty.is_some()).count();
     let title = match (cells::since(pane), lens.only_new) {
         (Some(since), true) => format!("{} · only the {new} new {since}", lens.title(name)),
@@ -57,7 +60,9 @@ fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sh
 }
 
 fn entry(pane: &Pane, item: &Item) -> Entry<Subject> {
+    let is_accounting = includes_accounting(&pane.run, item.row);
     let style = match item.novelty {
+        _ if is_accounting => theme::QUIET,
         Some(_) => theme::NEW,
         None if item.reached_kernel() => theme::PLAIN,
         None => theme::QUIET,
@@ -77,7 +82,7 @@ fn entry(pane: &Pane, item: &Item) -> Entry<Subject> {
         p50,
         p99,
         max,
-        cells::troubles(item),
+        if is_accounting { Cell::quiet(describe::ACCOUNTING) } else { cells::troubles(item) },
     ];
     Entry::new(Subject::Item(item.id), cells)
 }

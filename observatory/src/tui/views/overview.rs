@@ -6,7 +6,7 @@ use std::{
 };
 
 use observatory_core::{
-    analysis::seccomp::RoleCeiling,
+    analysis::{coverage::includes_accounting, seccomp::RoleCeiling},
     footprint::RowStats,
     model::{Outcome, Phase, Role, Surface},
     output::report::describe,
@@ -139,6 +139,7 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
     let listed =
         items.iter().filter(|item| !matches!(item.row.surface, Surface::Path | Surface::Kfunc));
     let mut news: Vec<(&Item, &RowStats)> = listed
+        .filter(|item| !includes_accounting(&pane.run, item.row))
         .filter_map(|item| match since {
             Some(_) => Some((item, item.novelty?)),
             None => {

@@ -9,7 +9,10 @@ use std::fs;
 use observatory_common::kernel::{
     Interned, Key, SurfaceCode,
     kvm::{KvmEvent, KvmRequest},
-    surface::{BLOCK_DEVICE, CHARACTER_DEVICE, FILE_SYSTEMS, NetlinkMessage, OPENED_TO_WRITE},
+    surface::{
+        ANONYMOUS_FILE, BLOCK_DEVICE, CHARACTER_DEVICE, FILE_SYSTEMS, NetlinkMessage,
+        OPENED_TO_WRITE,
+    },
 };
 use observatory_core::model::{
     Row, Surface,
@@ -65,6 +68,10 @@ impl EventNames {
             }
             SurfaceCode::NETLINK => self.netlink(number, detail.map(NetlinkMessage), shared),
             SurfaceCode::KVM_REQUEST => kvm_request(KvmRequest(number.try_into().ok()?), detail)?,
+            SurfaceCode::IOCTL_TARGET => {
+                let name = detail.and_then(|detail| ioctl_target(number, detail, shared));
+                (Surface::IoctlTarget, name.unwrap_or_else(|| Row::OTHER.into()), None)
+            }
             _ => return None,
         })
     }
@@ -129,6 +136,22 @@ fn kvm_request(request: KvmRequest, address: Option<u64>) -> Option<(Surface, Te
     let server = if request.is_served_by_vmm() { "vmm" } else { "kernel" };
     let name = address.map_or(Row::OTHER.into(), |address| target.name(address).into());
     Some((Surface::KvmRequest, name, Some(format!("{access}{server}").into())))
+}
+
+fn ioctl_target(kind: u32, detail: u64, shared: &SharedMemory) -> Option<Text> {
+    if matches!(kind, CHARACTER_DEVICE | BLOCK_DEVICE) {
+        return path(kind, detail, shared);
+    }
+    let name = Text::from_c_bytes(&shared.string(detail)?.0);
+    Some(match name.as_str() {
+        // Without its index, as in `kvm-vcpu:3`, so that runs compare.
+        name if kind == ANONYMOUS_FILE => {
+            format!("anon_inode:{}", name.trim_matches(['[', ']']).split(':').next()?).into()
+        }
+        "sockfs" => "socket".into(),
+        "pipefs" => "pipe".into(),
+        file_system => format!("file:{file_system}").into(),
+    })
 }
 
 fn path(kind: u32, detail: u64, shared: &SharedMemory) -> Option<Text> {

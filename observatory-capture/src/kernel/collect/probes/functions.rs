@@ -1,7 +1,7 @@
 //! Attaches to the kernel's `security_*` functions: with fexit programs, or where the kernel preempts
 //! those, with kprobes.
 
-use std::{collections::BTreeMap, fs::File, sync::atomic::Ordering::SeqCst};
+use std::{collections::BTreeMap, fs::File, io::IsTerminal, sync::atomic::Ordering::SeqCst};
 
 use anyhow::{Result, anyhow, ensure};
 use observatory_common::kernel::{Shared, SurfaceCode, surface::HookCookie};
@@ -100,15 +100,15 @@ fn attach_kprobes(
     probes.iter().map(result).collect()
 }
 
-/// A program can attach without error and never run. So open a file, ask for a capability and
-/// send a netlink message, and see that it did.
+/// A program can attach without error and never run. So open a file, make an ioctl, ask for a
+/// capability and send a netlink message, and see that it did.
 pub fn prove(shared: &Shared, surface: SurfaceCode) -> Result<()> {
     const NO_SUCH_CAPABILITY: u64 = 999;
     /// The kernel may skip the program once or twice, for the same reasons as in a recording.
     const TRIES: usize = 20;
     shared.unproven.store(1 << surface.0, SeqCst);
     let has_run = (0..TRIES).any(|_| {
-        let _ = File::open("/proc/version");
+        let _ = File::open("/proc/version").map(|file| file.is_terminal());
         // SAFETY: it takes no pointer. It checks CAP_SETPCAP and then fails, having changed nothing.
         unsafe { libc::prctl(libc::PR_CAPBSET_DROP, NO_SUCH_CAPABILITY, 0, 0, 0) };
         ask_for_family(0);

@@ -87,7 +87,15 @@ fn function_probes(control: &Control, scope: &Scope) -> Vec<FunctionProbe> {
         fexit_program: function,
         cookie: HookCookie::new(0, true, Argument::NONE, argument),
     });
-    hooks.chain(others).filter(|probe| scope.wants(probe.surface)).collect()
+    let ioctls = control.names.hooks.iter().filter(|hook| hook.name.starts_with("file_ioctl"));
+    let ioctls = ioctls.map(|hook| FunctionProbe {
+        surface: Surface::IoctlTarget,
+        code: SurfaceCode::IOCTL_TARGET,
+        function: hook.function.clone(),
+        fexit_program: "ioctl_target",
+        cookie: HookCookie::new(0, true, Argument::NONE, 0),
+    });
+    hooks.chain(others).chain(ioctls).filter(|probe| scope.wants(probe.surface)).collect()
 }
 
 impl Attacher<'_> {
@@ -97,7 +105,7 @@ impl Attacher<'_> {
             let why = "--lean sees only the entry of a call, and a refused call never enters";
             self.observed.except(Surface::Syscall, "outcomes and refusals", why);
         }
-        let surfaces: [(Surface, Attach); 7] = [
+        let surfaces: [(Surface, Attach); 8] = [
             (Surface::Lsm, Self::lsm),
             (Surface::Capability, Self::capability),
             (Surface::IoUring, Self::io_uring),
@@ -105,6 +113,7 @@ impl Attacher<'_> {
             (Surface::Path, Self::path),
             (Surface::Netlink, Self::netlink),
             (Surface::KvmRequest, Self::kvm_request),
+            (Surface::IoctlTarget, Self::ioctl_target),
         ];
         for (surface, attach) in surfaces {
             let attached = match self.scope.wants(surface) {
@@ -208,6 +217,11 @@ impl Attacher<'_> {
     fn netlink(&mut self) -> Result<()> {
         self.function_of(Surface::Netlink)?;
         prove(&self.control.shared, SurfaceCode::NETLINK)
+    }
+
+    fn ioctl_target(&mut self) -> Result<()> {
+        self.function_of(Surface::IoctlTarget)?;
+        prove(&self.control.shared, SurfaceCode::IOCTL_TARGET)
     }
 
     fn path(&mut self) -> Result<()> {

@@ -9,8 +9,8 @@ use super::output::Output;
 use crate::kernel::collect::{control::Control, focus::Focus, host, shared::slot};
 
 /// Those that kprobes serve.
-const HOOK_SURFACES: [Surface; 4] =
-    [Surface::Lsm, Surface::Capability, Surface::Path, Surface::Netlink];
+const HOOK_SURFACES: [Surface; 5] =
+    [Surface::Lsm, Surface::Capability, Surface::Path, Surface::Netlink, Surface::IoctlTarget];
 
 /// Returns whether the report of some task's end may be among the losses.
 pub fn take(control: &Control, out: &mut Output) -> bool {

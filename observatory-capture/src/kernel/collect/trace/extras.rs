@@ -2,6 +2,7 @@
 
 use observatory_common::kernel::{
     KernelStackReport, PointeeReport, ReadPlan, TraceHeader, TraceKind, UserStackReport,
+    surface::ANONYMOUS_MAGIC,
 };
 use observatory_core::model::{names, text::Text};
 
@@ -13,7 +14,6 @@ use crate::kernel::{
 
 const PIPE_MAGIC: u32 = 0x5049_5045;
 const SOCKET_MAGIC: u32 = 0x534f_434b;
-const ANONYMOUS_MAGIC: u32 = 0x0904_1934;
 const PAGE_BYTES: u64 = 4096;
 
 /// The starts of the names of the functions between an event and our program.

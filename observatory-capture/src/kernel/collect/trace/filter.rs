@@ -86,6 +86,7 @@ impl TraceFilter {
                 (SurfaceCode::PATH, Surface::Path, false),
                 (SurfaceCode::NETLINK, Surface::Netlink, false),
                 (SurfaceCode::KVM_REQUEST, Surface::KvmRequest, false),
+                (SurfaceCode::IOCTL_TARGET, Surface::IoctlTarget, false),
                 (SurfaceCode::FUNCTION, Surface::Kfunc, false),
             ] {
                 let key = Key { event: Event::new(code, number), ..Key::NONE };

@@ -48,7 +48,10 @@ fn fields(family: u16, bytes: &[u8]) -> Option<String> {
             0 => format!("nl_pid={}, nl_groups=00000000", number(4)?),
             groups => format!("nl_pid={}, nl_groups={groups:#08x}", number(4)?),
         },
-        VSOCK => format!("svm_cid={:#x}, svm_port={:#x}", number(8)?, number(4)?),
+        VSOCK => {
+            let flags = bytes.get(12)?;
+            format!("svm_cid={:#x}, svm_port={:#x}, svm_flags={flags}", number(8)?, number(4)?)
+        }
         _ => return None,
     })
 }

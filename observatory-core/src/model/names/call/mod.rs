@@ -9,14 +9,12 @@ pub use self::{
     address::socket_address,
     signature::{Pointee, Signature},
 };
-use super::{detail, lookup};
+use super::detail;
 use crate::model::{Abi, Arch, text::Text};
 
 const AT_FDCWD: i32 = -100;
 /// `O_CREAT`, and the bit that is `O_TMPFILE`'s own.
 const CREATES_A_FILE: u64 = 0x40 | 0x40_0000;
-const FIRST_REAL_TIME_SIGNAL: i32 = 32;
-const LAST_SIGNAL: i32 = 64;
 
 /// The positions of the arguments that are paths, or names like them.
 pub fn path_arguments(syscall: &str) -> &'static [usize] {
@@ -76,15 +74,7 @@ fn plain(kind: Type, value: u64) -> String {
         Type::Hex | Type::Detail => number(value),
         Type::Mode | Type::ModeIfCreating => flags::mode(value),
         Type::Flags(set) => set.describe(int(value).cast_unsigned()),
-        Type::Signal => {
-            match (int(value), lookup(flags::SIGNALS, int(value).cast_unsigned().into())) {
-                (_, Some(name)) => name.to_owned(),
-                (signal @ FIRST_REAL_TIME_SIGNAL..=LAST_SIGNAL, _) => {
-                    format!("SIGRT_{}", signal - FIRST_REAL_TIME_SIGNAL)
-                }
-                (other, _) => other.to_string(),
-            }
-        }
+        Type::Signal => flags::signal(int(value)),
         Type::Pointer | Type::Path | Type::String | Type::Strings | Type::SocketAddress => {
             if value == 0 { "NULL".to_owned() } else { format!("{value:#x}") }
         }
