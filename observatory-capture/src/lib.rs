@@ -2,8 +2,10 @@
 //!
 //! A [`session`] turns what the [`kernel`] programs count into the records of a recording. It follows
 //! either a sandbox that we [`run`] ourselves, or one of the [`targets`] that someone else starts.
-//! The [`rules`] say which role each task has.
+//! The [`rules`] say which role each task has, and [`gates`] adds what else stands between a sandbox
+//! and the kernel.
 
+pub mod gates;
 pub mod interrupt;
 pub mod kernel;
 pub mod rules;

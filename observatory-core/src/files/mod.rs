@@ -1,5 +1,6 @@
 //! Files: recordings, and the text files that people type. The path `-` is a standard stream.
 
+pub mod elf_notes;
 mod error;
 pub mod input;
 pub mod output;

@@ -154,3 +154,13 @@ pub fn create_private_dir(path: &Path) -> anyhow::Result<()> {
     };
     Ok(created.map_err(|source| Error::CreateFolder { folder: printable(path), source })?)
 }
+
+/// A folder that only we can enter, and that is removed when this is dropped.
+pub fn temporary() -> Result<tempfile::TempDir, Error> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("observatory-")
+        .permissions(private)
+        .tempdir()
+        .map_err(Error::Temporary)
+}

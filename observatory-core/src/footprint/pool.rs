@@ -55,6 +55,7 @@ impl Run {
         }
         moves.extend(self.pool.stand_ins.values().map(|&id| (id, id)));
         self.phases.retain(|mark| !moves.contains_key(&mark.sandbox));
+        self.gates.retain(|id, _| *id == SandboxId::OUTSIDE || self.sandboxes.contains_key(id));
         self.pool_rows(&moves);
         self.pool_refusals(&moves);
         self.pool_confinement(&moves);

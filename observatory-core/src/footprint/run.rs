@@ -9,8 +9,9 @@ use crate::{
         recording::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer},
     },
     model::{
-        Confinement, FilterStack, Gap, GapKind, GuestResult, Header, Leak, Millis, PhaseSource,
-        Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent, text::Text,
+        Confinement, FilterStack, Gap, GapKind, Gates, GuestResult, Header, Kernel, Leak, Millis,
+        PhaseSource, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
+        text::Text,
     },
 };
 
@@ -55,6 +56,9 @@ pub struct Run {
     pub steps: Vec<StepResult>,
     pub probes: Vec<GuestResult>,
     pub leaks: Vec<Leak>,
+    /// `None` in recordings from before it was kept.
+    pub kernel: Option<Kernel>,
+    pub gates: BTreeMap<SandboxId, Vec<Gates>>,
     pub trailer: Option<Trailer>,
     /// The time of the last tick.
     pub elapsed: Millis,
@@ -82,6 +86,8 @@ impl Run {
             steps: Vec::new(),
             probes: Vec::new(),
             leaks: Vec::new(),
+            kernel: None,
+            gates: BTreeMap::new(),
             trailer: None,
             elapsed: Millis::default(),
             stats: Vec::new(),
@@ -127,6 +133,8 @@ impl Run {
             Record::Confinement { sandbox, groups } => {
                 drop(self.confinement.insert(sandbox, groups))
             }
+            Record::Kernel(kernel) => self.kernel = Some(*kernel),
+            Record::Gates { sandbox, roles } => drop(self.gates.insert(sandbox, roles)),
             Record::Refusal(refusal) => self.refusals.push(refusal),
             Record::Step(step) => self.steps.push(step),
             Record::Probe(result) => self.probes.push(result),

@@ -20,6 +20,9 @@ impl Run {
             records
                 .push(Record::Confinement { sandbox: groups[0].sandbox, groups: groups.to_vec() });
         }
+        records.extend(self.kernel.clone().map(Box::new).map(Record::Kernel));
+        let gates = self.gates.clone().into_iter();
+        records.extend(gates.map(|(sandbox, roles)| Record::Gates { sandbox, roles }));
         records.extend(self.refusals.iter().cloned().map(Record::Refusal));
         records.extend(self.steps.iter().cloned().map(Record::Step));
         records.extend(self.probes.iter().cloned().map(Record::Probe));

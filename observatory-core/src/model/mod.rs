@@ -4,6 +4,7 @@
 mod confinement;
 mod event;
 mod gap;
+mod gates;
 mod guest;
 pub mod names;
 mod pattern;
@@ -16,6 +17,7 @@ pub mod text;
 pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileges, StackId};
 pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
 pub use gap::{Gap, GapKind, Unobserved};
+pub use gates::{DeviceAccess, Gates, Kernel, Modules, Presence};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
 pub use pattern::Pattern;
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};

@@ -10,6 +10,7 @@ mod diff;
 #[cfg(feature = "capture")]
 mod doctor;
 mod export;
+mod exposure;
 #[cfg(feature = "capture")]
 mod krun;
 mod manual;
@@ -77,6 +78,8 @@ enum Command {
     Check(check::Args),
     /// Turn a recording into a seccomp profile or a timeline
     Export(export::Args),
+    /// Say which kernel interfaces each sandbox can reach, and what closes them
+    Exposure(exposure::Args),
     /// List an engine's advisories, and those open in a version
     Advisories(advisories::Args),
     /// Run the six-axis study on this host
@@ -125,6 +128,7 @@ pub fn main() -> ExitCode {
         Command::Merge(args) => merge::run(args),
         Command::Check(args) => check::run(args),
         Command::Export(args) => export::run(args),
+        Command::Exposure(args) => exposure::run(args),
         Command::Advisories(args) => advisories::run(args),
         #[cfg(feature = "capture")]
         Command::Study(args) => study::run(args),

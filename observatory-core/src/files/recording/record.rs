@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, os::unix::process::ExitStatusExt, process::Exit
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    AttachMode, Confinement, FilterStack, Gap, GuestResult, Header, Leak, Millis, Phase, Refusal,
-    Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent, Unobserved, names::renewed,
-    text::Text,
+    AttachMode, Confinement, FilterStack, Gap, Gates, GuestResult, Header, Kernel, Leak, Millis,
+    Phase, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent, Unobserved,
+    names::renewed, text::Text,
 };
 
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
@@ -54,6 +54,13 @@ pub enum Record {
         sandbox: SandboxId,
         groups: Vec<Confinement>,
     },
+    /// Replaces all that was said of the host's kernel.
+    Kernel(Box<Kernel>),
+    /// Replaces all that was said of this sandbox's gates.
+    Gates {
+        sandbox: SandboxId,
+        roles: Vec<Gates>,
+    },
     #[serde(deserialize_with = "renewed::refusal")]
     Refusal(Refusal),
     Step(StepResult),
@@ -69,7 +76,9 @@ impl Record {
     pub fn sandbox(&self) -> Option<SandboxId> {
         match self {
             Self::Sandbox(sandbox) => Some(sandbox.id),
-            Self::SandboxEnd { sandbox, .. } | Self::Confinement { sandbox, .. } => Some(*sandbox),
+            Self::SandboxEnd { sandbox, .. }
+            | Self::Confinement { sandbox, .. }
+            | Self::Gates { sandbox, .. } => Some(*sandbox),
             Self::Row(row) => Some(row.sandbox),
             Self::Phase(mark) => Some(mark.sandbox),
             Self::Task(event) => Some(event.sandbox),

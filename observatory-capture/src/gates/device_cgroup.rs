@@ -1,0 +1,200 @@
+//! Whether a task's cgroups let it open a device, found out without opening one.
+//!
+//! Cgroup v1 lists its rules. Cgroup v2 has BPF programs, which are read back and run here.
+
+use std::{
+    fs::{self, File},
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    path::{Component, Path, PathBuf},
+};
+
+use super::{devices::Device, mounts};
+
+const MAX_PROGRAMS: usize = 64;
+const MAX_INSTRUCTIONS: usize = 16_384;
+/// `BPF_DEVCG_ACC_READ` and `BPF_DEVCG_ACC_WRITE`.
+const ACCESSES: [u64; 2] = [2, 4];
+
+pub struct DeviceCgroup {
+    /// The text of v1's `devices.list`.
+    list: Option<String>,
+    /// The programs of v2, each of which must agree.
+    programs: Vec<Vec<[u8; 8]>>,
+}
+
+impl DeviceCgroup {
+    /// `None` if some of its rules cannot be read.
+    pub fn of(tid: u32) -> Option<Self> {
+        let (mounts, mut own) = (mounts::of("self")?, Self { list: None, programs: Vec::new() });
+        for line in fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?.lines() {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            let has_devices = |list: &str| list.split(',').any(|word| word == "devices");
+            let folder = |is_it: &dyn Fn(&mounts::Mount) -> bool| -> Option<PathBuf> {
+                let mut mounts = mounts.iter().filter(|mount| is_it(mount));
+                let is_outside = Path::new(path).components().any(|it| it == Component::ParentDir);
+                mounts
+                    .find_map(|it| {
+                        Some(it.point.join(Path::new(path).strip_prefix(&it.root).ok()?))
+                    })
+                    .filter(|_| !is_outside)
+            };
+            if has_devices(controllers) {
+                let folder = folder(&|it| it.kind == "cgroup" && has_devices(&it.options))?;
+                own.list = Some(fs::read_to_string(folder.join("devices.list")).ok()?);
+            } else if controllers.is_empty() {
+                match folder(&|it| it.kind == "cgroup2") {
+                    Some(folder) => own.programs = programs(&File::open(folder).ok()?)?,
+                    // Where v2 is not mounted, nothing was attached to it.
+                    None if path == "/" => {}
+                    None => return None,
+                }
+            }
+        }
+        Some(own)
+    }
+
+    /// Whether it may be opened to read, or to write. `None` if a program cannot be followed.
+    pub fn allows(&self, device: Device) -> Option<bool> {
+        if self.list.as_deref().is_some_and(|list| !is_listed(list, device)) {
+            return Some(false);
+        }
+        let kind = if device.is_block { 1 } else { 2 };
+        for access in ACCESSES {
+            let context = [access << 16 | kind, device.major.into(), device.minor.into()];
+            let verdicts = self.programs.iter().map(|program| run(program, context));
+            if !verdicts.collect::<Option<Vec<bool>>>()?.contains(&false) {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
+}
+
+/// A cgroup that allows all but a few devices lists only `a *:* rwm`, so those count as allowed.
+fn is_listed(list: &str, device: Device) -> bool {
+    let fits = |word: &str, number: u32| word == "*" || word.parse() == Ok(number);
+    list.lines().any(|line| match Vec::from_iter(line.split([' ', ':']))[..] {
+        [kind, major, minor, access] => {
+            (kind == "a" || (kind == "b") == device.is_block)
+                && fits(major, device.major)
+                && fits(minor, device.minor)
+                && access.contains(['r', 'w'])
+        }
+        _ => true,
+    })
+}
+
+/// # Safety
+///
+/// Each address in `attributes` must point to as much writable memory as the command expects there.
+unsafe fn bpf(command: i64, attributes: &mut [u64]) -> Option<i32> {
+    let (start, length) = (attributes.as_mut_ptr(), size_of_val(attributes));
+    // SAFETY: the length is that of `attributes`, and the caller vouches for what it points to.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, start, length) };
+    i32::try_from(result).ok().filter(|&result| result >= 0)
+}
+
+/// The device programs that are in force in a cgroup, its ancestors' among them.
+fn programs(cgroup: &File) -> Option<Vec<Vec<[u8; 8]>>> {
+    const PROG_GET_FD_BY_ID: i64 = 13;
+    const OBJ_GET_INFO_BY_FD: i64 = 15;
+    const PROG_QUERY: i64 = 16;
+    const CGROUP_DEVICE: u64 = 6;
+    const EFFECTIVE: u64 = 1;
+    // The structures are written as 64-bit words, most of which hold two 32-bit fields.
+    let pair = |low: i32, high: u64| u64::from(low.cast_unsigned()) | high << 32;
+
+    let mut ids = [0_u32; MAX_PROGRAMS];
+    let mut query = [0; 8];
+    let (target, room) = (pair(cgroup.as_raw_fd(), CGROUP_DEVICE), MAX_PROGRAMS as u64);
+    query[..4].copy_from_slice(&[target, EFFECTIVE, ids.as_mut_ptr() as u64, room]);
+    // SAFETY: `ids` has the room that is stated.
+    unsafe { bpf(PROG_QUERY, &mut query) }?;
+    let read = |&id: &u32| {
+        // SAFETY: the command takes no address, and its new descriptor goes to one owner.
+        let program = unsafe { OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut [id.into()])?) };
+        let mut code = vec![[0_u8; 8]; MAX_INSTRUCTIONS];
+        let room = size_of_val(&code[..]) as u64;
+        // `bpf_prog_info`, as far as `xlated_prog_len` and `xlated_prog_insns`.
+        let mut info = [0, 0, pair(0, room), 0, code.as_mut_ptr() as u64];
+        let mut request =
+            [pair(program.as_raw_fd(), size_of_val(&info) as u64), info.as_mut_ptr() as u64];
+        // SAFETY: `info` and `code` have the room that is stated.
+        unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut request) }?;
+        // A kernel that hides the code leaves zeroes, which `run` refuses.
+        code.truncate(usize::try_from(info[2] >> 32).ok()? / 8);
+        Some(code)
+    };
+    ids.get(..usize::try_from(query[3] & 0xffff_ffff).ok()?)?.iter().map(read).collect()
+}
+
+/// Runs the straight-line comparisons that runc, crun and systemd generate. `None` for anything else.
+fn run(program: &[[u8; 8]], context: [u64; 3]) -> Option<bool> {
+    const LOW: u64 = 0xffff_ffff;
+    // `None` is the context's address in register 1, and nothing yet in the others.
+    let mut registers = [None; 16];
+    let mut at = 0;
+    loop {
+        let &[code, both, o0, o1, immediate @ ..] = program.get(at)?;
+        let (target, source) = (usize::from(both & 0xf), usize::from(both >> 4));
+        let offset = usize::try_from(i16::from_le_bytes([o0, o1])).ok()?;
+        let immediate = i64::from(i32::from_le_bytes(immediate)).cast_unsigned();
+        let operand = if code & 0x8 == 0 { Some(immediate) } else { registers[source] };
+        let width = if matches!(code & 0x7, 4 | 6) { LOW } else { u64::MAX };
+        at += 1;
+        match (code & 0x7, code >> 4) {
+            _ if code == 0x95 => return Some(registers[0]? & 1 == 1),
+            _ if code == 0x05 => at += offset,
+            _ if code == 0x61 && source == 1 && registers[1].is_none() && offset % 4 == 0 => {
+                registers[target] = Some(*context.get(offset / 4)?);
+            }
+            (4 | 7, 0xb) if offset == 0 => registers[target] = Some(operand? & width),
+            (4 | 7, 0x5) => registers[target] = Some(registers[target]? & operand? & width),
+            (4 | 7, 0x7) => {
+                let shift = u32::try_from(operand?).ok()?;
+                registers[target] = Some((registers[target]? & width).checked_shr(shift)?);
+            }
+            (5 | 6, test @ (0x1 | 0x5)) => {
+                let is_equal = (registers[target]? ^ operand?) & width == 0;
+                at += if is_equal == (test == 0x1) { offset } else { 0 };
+            }
+            _ => return None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TUN: Device = Device { is_block: false, major: 10, minor: 200 };
+    const KVM: Device = Device { minor: 232, ..TUN };
+
+    #[test]
+    fn a_rule_that_only_allows_mknod_opens_nothing() {
+        let list = "c *:* m\nb *:* m\nc 10:200 rwm\n";
+        let disk = Device { is_block: true, ..TUN };
+        assert_eq!([TUN, KVM, disk].map(|it| is_listed(list, it)), [true, false, false]);
+        assert!(is_listed("a *:* rwm\n", disk));
+    }
+
+    #[test]
+    fn a_program_is_run_or_refused() {
+        let instruction = |(code, both, offset, immediate): (u8, u8, u8, u8)| {
+            [code, both, offset, 0, immediate, 0, 0, 0]
+        };
+        // Loads the minor number, and allows only 200.
+        let only_tun = [
+            (0x61, 0x12, 8, 0),
+            (0xb7, 0, 0, 0),
+            (0x55, 2, 1, 200),
+            (0xb7, 0, 0, 1),
+            (0x95, 0, 0, 0),
+        ];
+        let cgroup = |program: Vec<_>| DeviceCgroup { list: None, programs: vec![program] };
+        let known = cgroup(only_tun.map(instruction).into());
+        assert_eq!([TUN, KVM].map(|it| known.allows(it)), [Some(true), Some(false)]);
+        let calls_a_helper = cgroup([(0x85, 0, 0, 1), (0x95, 0, 0, 0)].map(instruction).into());
+        assert_eq!(calls_a_helper.allows(TUN), None);
+    }
+}

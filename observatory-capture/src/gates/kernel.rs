@@ -1,0 +1,177 @@
+//! How the running kernel is built and set up.
+
+use std::{collections::BTreeSet, fs, io::ErrorKind, path::Path};
+
+use observatory_core::{
+    analysis::exposure::Interface,
+    files::elf_notes,
+    model::{Abi, Kernel, Modules, Presence, text::Text},
+};
+
+use super::mounts;
+
+/// A function that only a kernel with this calling convention has.
+const ABIS: [(Abi, &str); 2] =
+    [(Abi::I386, "__ia32_compat_sys_socketcall"), (Abi::X32, "__x64_compat_sys_ioctl")];
+/// BTF that lacks this function says nothing of any other.
+const ALWAYS_THERE: &str = "do_exit";
+/// A file in an earlier folder hides those of the same name in later ones.
+const MODPROBE_FOLDERS: [&str; 5] = [
+    "/etc/modprobe.d",
+    "/run/modprobe.d",
+    "/usr/local/lib/modprobe.d",
+    "/usr/lib/modprobe.d",
+    "/lib/modprobe.d",
+];
+
+/// What does not change while the kernel runs.
+pub struct Build {
+    version: Text,
+    /// Those of the functions that we ask about that are built in.
+    functions: Option<BTreeSet<&'static str>>,
+    /// Those of the modules that we ask about that are installed. `None` if there is no list.
+    installed: Option<BTreeSet<&'static str>>,
+}
+
+impl Build {
+    pub fn read() -> Self {
+        let names = nix::sys::utsname::uname().ok();
+        let marks = Interface::all().iter().flat_map(|it| &it.functions).map(String::as_str);
+        let marks = marks.chain(ABIS.map(|(_, function)| function)).chain([ALWAYS_THERE]);
+        let functions = fs::read("/sys/kernel/btf/vmlinux").ok().and_then(|it| in_btf(&it, marks));
+        let installed = names.and_then(|names| {
+            let folder = Path::new("/lib/modules").join(names.release());
+            let list = fs::read_to_string(folder.join("modules.dep")).ok()?.replace('-', "_");
+            let modules = Interface::all().iter().filter_map(|it| it.module.as_deref());
+            Some(modules.filter(|name| list.contains(&format!("/{name}.ko"))).collect())
+        });
+        Self {
+            version: names
+                .map(|it| Text::from_bytes(it.version().as_encoded_bytes()))
+                .unwrap_or_default(),
+            functions: functions.filter(|found| found.contains(ALWAYS_THERE)),
+            installed,
+        }
+    }
+
+    /// As it is set up now.
+    pub fn kernel(&self) -> Kernel {
+        let modules = modules();
+        let code = Interface::all().iter().filter(|interface| !interface.functions.is_empty());
+        let code =
+            code.filter_map(|it| Some((it.name.as_str().into(), self.presence(it, &modules)?)));
+        let lacks = |function| self.functions.as_ref().is_some_and(|it| !it.contains(function));
+        let sysctls = Interface::sysctls().into_iter();
+        let signature = fs::read_to_string("/proc/version_signature").ok();
+        let notes = fs::read("/sys/kernel/notes").unwrap_or_default();
+        Kernel {
+            version: self.version.clone(),
+            signature: signature.map(|text| text.trim().into()),
+            build_id: elf_notes::build_id(&notes),
+            missing_abis: ABIS.iter().filter(|it| lacks(it.1)).map(|it| it.0).collect(),
+            code: code.collect(),
+            sysctls: sysctls.filter_map(|name| Some((name.into(), sysctl(name)?))).collect(),
+            file_systems: mounts::types(&mounts::of("self").unwrap_or_default()),
+            modules,
+        }
+    }
+
+    fn presence(&self, interface: &Interface, modules: &Modules) -> Option<Presence> {
+        let functions = self.functions.as_ref()?;
+        let has_modules = Path::new("/proc/modules").exists();
+        let is_installed =
+            |name| has_modules && self.installed.as_ref().is_none_or(|it| it.contains(name));
+        Some(match interface.module.as_deref() {
+            _ if interface.functions.iter().any(|it| functions.contains(it.as_str())) => {
+                Presence::Present
+            }
+            Some(name) if modules.loaded.contains(name) => Presence::Present,
+            Some(name) if !is_installed(name) => Presence::Absent,
+            Some(name) if modules.disabled || modules.blocked.contains(name) => Presence::Blocked,
+            Some(_) => Presence::Loadable,
+            None => Presence::Absent,
+        })
+    }
+}
+
+/// Those of the names that are in the BTF's table of strings. It is far quicker to read than kallsyms.
+fn in_btf<'a>(btf: &[u8], names: impl Iterator<Item = &'a str>) -> Option<BTreeSet<&'a str>> {
+    let word = |at: usize| Some(u32::from_ne_bytes(*btf.get(at..)?.first_chunk()?) as usize);
+    let (header, offset, length) = (word(4)?, word(16)?, word(20)?);
+    let strings = str::from_utf8(btf.get(header + offset..)?.get(..length)?).ok()?;
+    let wanted: BTreeSet<&str> = names.collect();
+    Some(strings.split('\0').filter_map(|name| wanted.get(name).copied()).collect())
+}
+
+/// `Some(None)` if this kernel has no such setting, and `None` if it cannot be read.
+fn sysctl(name: &str) -> Option<Option<i64>> {
+    match fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/"))) {
+        Ok(text) => text.trim().parse().ok().map(Some),
+        Err(error) => (error.kind() == ErrorKind::NotFound).then_some(None),
+    }
+}
+
+fn modules() -> Modules {
+    let list = fs::read_to_string("/proc/modules");
+    let loaded = list.iter().flat_map(|list| list.lines()).filter_map(|it| it.split(' ').next());
+    let (mut names, mut blocked) = (BTreeSet::new(), BTreeSet::new());
+    for entry in MODPROBE_FOLDERS.iter().flat_map(fs::read_dir).flatten().flatten() {
+        if entry.path().extension().is_some_and(|it| it == "conf")
+            && names.insert(entry.file_name())
+        {
+            blocked.extend(blocked_by(&fs::read_to_string(entry.path()).unwrap_or_default()));
+        }
+    }
+    let has_none = list.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    Modules {
+        loaded: loaded.map(Text::from).collect(),
+        blocked,
+        disabled: has_none || sysctl("kernel.modules_disabled") == Some(Some(1)),
+    }
+}
+
+/// A `blacklist` line does not count: a module that is asked for by name or as a dependency still loads.
+fn blocked_by(configuration: &str) -> Vec<Text> {
+    let blocked = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        ["install", name, command]
+            if matches!(command.rsplit('/').next(), Some("false" | "true")) =>
+        {
+            Some(name.replace('-', "_").into())
+        }
+        _ => None,
+    };
+    configuration.lines().filter_map(blocked).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_install_line_that_loads_nothing_blocks_a_module() {
+        let text = "blacklist rds\ninstall af-alg /bin/false\n# install tls /bin/true\n\
+                    install sctp /sbin/modprobe --ignore-install sctp\n";
+        assert_eq!(blocked_by(text), ["af_alg"]);
+    }
+
+    #[test]
+    fn what_is_built_in_agrees_with_the_symbol_table() {
+        let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
+        let symbols: BTreeSet<_> =
+            symbols.lines().filter_map(|line| line.split(' ').nth(2)).collect();
+        let kernel = Build::read().kernel();
+        for interface in Interface::all() {
+            if interface.functions.iter().any(|function| symbols.contains(function.as_str())) {
+                assert_eq!(
+                    kernel.code[interface.name.as_str()],
+                    Presence::Present,
+                    "{}",
+                    interface.name
+                );
+            }
+        }
+        for (abi, function) in ABIS {
+            assert_eq!(kernel.missing_abis.contains(&abi), !symbols.contains(function), "{abi}");
+        }
+    }
+}

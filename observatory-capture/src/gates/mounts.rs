@@ -1,0 +1,48 @@
+//! Reads a task's mount table.
+
+use std::{collections::BTreeSet, fs::File, io::Read, path::PathBuf};
+
+use observatory_core::model::text::Text;
+
+/// A sandbox can make a longer table. What it has mounted is then unknown.
+const MAX_BYTES: u64 = 4 << 20;
+
+pub struct Mount {
+    /// The folder of the file system that is mounted.
+    pub root: PathBuf,
+    pub point: PathBuf,
+    pub kind: String,
+    pub is_nodev: bool,
+    /// The file system's own options, among which a cgroup v1 names its controllers.
+    pub options: String,
+}
+
+/// `task` is a thread's id, or `self`.
+pub fn of(task: &str) -> Option<Vec<Mount>> {
+    let mut bytes = Vec::new();
+    let file = File::open(format!("/proc/{task}/mountinfo")).ok()?;
+    let length = file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
+    let mounts = || String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect();
+    ((length as u64) < MAX_BYTES).then(mounts)
+}
+
+fn parse(line: &str) -> Option<Mount> {
+    let (mount, file_system) = line.split_once(" - ")?;
+    let (mut mount, mut file_system) = (mount.split(' ').skip(3), file_system.split(' '));
+    let path = |field: &str| {
+        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+        PathBuf::from(escapes.iter().fold(field.to_owned(), |it, (from, to)| it.replace(from, to)))
+    };
+    Some(Mount {
+        root: path(mount.next()?),
+        point: path(mount.next()?),
+        is_nodev: mount.next()?.split(',').any(|option| option == "nodev"),
+        // The subtype of `fuse.sshfs` is whatever the mounter chose.
+        kind: file_system.next()?.split('.').next()?.to_owned(),
+        options: file_system.nth(1)?.to_owned(),
+    })
+}
+
+pub fn types(mounts: &[Mount]) -> BTreeSet<Text> {
+    mounts.iter().map(|mount| mount.kind.as_str().into()).collect()
+}

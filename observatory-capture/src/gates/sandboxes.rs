@@ -1,0 +1,130 @@
+//! Decides which tasks to look at, so that a sandbox costs a few looks however many tasks it has.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use observatory_core::{
+    files::recording::Record,
+    footprint::Live,
+    model::{Gates, Role, Sandbox, SandboxId, TaskChange},
+};
+
+use super::task::{Identity, Task};
+
+const MAX_LOOKS_PER_ROLE: usize = 8;
+const MAX_ROLES: usize = 16;
+/// A look that takes longer is given up, and so is its sandbox.
+const LOOK_LIMIT: Duration = Duration::from_secs(5);
+const MAX_HUNG_LOOKS: usize = 64;
+
+pub enum News {
+    Described(Box<Sandbox>),
+    Task { sandbox: SandboxId, role: Role, tid: u32, change: TaskChange },
+    Ended(SandboxId),
+}
+
+#[derive(Default)]
+struct Seen {
+    description: Option<Sandbox>,
+    /// By role: who was looked at, and whether that was after a new filter.
+    looks: HashMap<Option<Role>, HashSet<(Identity, bool)>>,
+    gates: Vec<Gates>,
+    has_hung: bool,
+}
+
+pub struct Sandboxes {
+    live: Live,
+    seen: HashMap<SandboxId, Seen>,
+    /// Whether /proc numbers tasks as the recording does.
+    proc_is_ours: bool,
+    /// Each look that has not returned holds a copy.
+    looking: Arc<()>,
+}
+
+impl Sandboxes {
+    pub fn new(live: Live) -> Self {
+        let own = fs::read_link("/proc/self").unwrap_or_default();
+        let proc_is_ours = own.as_os_str() == std::process::id().to_string().as_str();
+        Self { live, seen: HashMap::new(), proc_is_ours, looking: Arc::new(()) }
+    }
+
+    pub fn take(&mut self, news: News) -> Option<Record> {
+        match news {
+            News::Described(sandbox) => {
+                let seen = self.seen.entry(sandbox.id).or_default();
+                seen.description = Some(*sandbox);
+            }
+            News::Ended(sandbox) => drop(self.seen.remove(&sandbox)),
+            News::Task { sandbox, role, tid, change } if self.proc_is_ours => {
+                return self.consider(sandbox, role, tid, change);
+            }
+            News::Task { .. } => {}
+        }
+        None
+    }
+
+    fn consider(
+        &mut self,
+        id: SandboxId,
+        role: Role,
+        tid: u32,
+        change: TaskChange,
+    ) -> Option<Record> {
+        let seen = self.seen.entry(id).or_default();
+        let (role, is_guest) = if id == SandboxId::OUTSIDE {
+            (None, true)
+        } else {
+            if seen.description.is_none() {
+                seen.description = self.live.read(|run| run.sandboxes.get(&id).cloned());
+            }
+            let traits = Some(seen.description.as_ref()?.traits(&role));
+            let traits = traits.filter(|it| it.untrusted || it.serves_guest || it.shares_memory)?;
+            (Some(role), traits.untrusted)
+        };
+        let is_known = seen.gates.iter().any(|gates| gates.role == role);
+        // A new thread starts out where its creator is.
+        if seen.has_hung
+            || is_known && change == TaskChange::Born
+            || !is_known && seen.looks.len() >= MAX_ROLES
+            || Arc::strong_count(&self.looking) > MAX_HUNG_LOOKS
+        {
+            return None;
+        }
+        let task = Task::read(tid)?;
+        // A sentry or a VMM opens its devices and shuts itself in, and then loads its filter.
+        let is_settled = !is_guest && task.is_filtered;
+        let looks = seen.looks.entry(role.clone()).or_default();
+        let look = (task.identity.clone(), is_settled);
+        if looks.len() >= MAX_LOOKS_PER_ROLE || looks.contains(&look) {
+            return None;
+        }
+        let Ok(gates) = look_at(task, self.looking.clone()) else {
+            seen.has_hung = true;
+            // What was seen earlier may not hold for the task that could not be read.
+            return Some(Record::Gates { sandbox: id, roles: Vec::new() });
+        };
+        let gates = Gates { role, ..gates? };
+        looks.insert(look);
+        if seen.gates.contains(&gates) {
+            return None;
+        }
+        seen.gates.retain(|earlier| is_guest || earlier.role != gates.role);
+        seen.gates.push(gates);
+        Some(Record::Gates { sandbox: id, roles: seen.gates.clone() })
+    }
+}
+
+/// `None` if the task ended first.
+fn look_at(task: Task, looking: Arc<()>) -> Result<Option<Gates>, mpsc::RecvTimeoutError> {
+    let (result, done) = mpsc::channel();
+    let _ = thread::Builder::new().name("gates".into()).spawn(move || {
+        let _ = result.send(task.gates());
+        drop(looking);
+    });
+    done.recv_timeout(LOOK_LIMIT)
+}

@@ -1,0 +1,233 @@
+//! Looks at one task's surroundings from the outside, through /proc.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File, Metadata},
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{OFlag, OpenHow, ResolveFlag, openat2},
+    sys::statvfs::{FsFlags, fstatvfs},
+};
+use observatory_core::{
+    analysis::exposure::Interface,
+    model::{DeviceAccess, Gates, text::Text},
+};
+
+use super::{
+    device_cgroup::DeviceCgroup,
+    devices::{Device, KINDS, Kinds},
+    mounts::{self, Mount},
+};
+
+/// The most entries that are read of /dev, and of the descriptor table.
+const MAX_ENTRIES: usize = 8192;
+const MAX_DEPTH: usize = 4;
+/// CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, SETGID and SETUID: each gets past a file's mode.
+const OVER_FILES: u64 = 0b1100_1111;
+
+/// Tasks that agree in this have the same gates.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Identity {
+    mount_namespace: PathBuf,
+    uids: Vec<u32>,
+    gids: Vec<u32>,
+    permitted: u64,
+    bounding: u64,
+}
+
+pub struct Task {
+    tid: u32,
+    pub identity: Identity,
+    pub is_filtered: bool,
+}
+
+/// The task's root folder, and what decides its rights to the files there.
+struct View<'a> {
+    root: File,
+    identity: &'a Identity,
+    /// For each range of its user namespace: the first uid inside, the first outside, and how many.
+    uid_map: Vec<[u64; 3]>,
+}
+
+impl Task {
+    /// It reads nothing that the task could make hang.
+    pub fn read(tid: u32) -> Option<Self> {
+        let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name));
+        let ids =
+            |name| field(name).into_iter().flat_map(str::split_whitespace).flat_map(str::parse);
+        let set = |name| u64::from_str_radix(field(name)?.trim(), 16).ok();
+        let identity = Identity {
+            mount_namespace: fs::read_link(format!("/proc/{tid}/ns/mnt")).ok()?,
+            uids: ids("Uid:").collect(),
+            gids: ids("Gid:").chain(ids("Groups:")).collect(),
+            permitted: set("CapPrm:")?,
+            bounding: set("CapBnd:")?,
+        };
+        Some(Self {
+            tid,
+            identity,
+            is_filtered: field("Seccomp:").is_some_and(|it| it.trim() != "0"),
+        })
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.tid)
+    }
+
+    /// `None` if the task ends before all is read: its mounts may then have gone.
+    pub fn gates(&self) -> Option<Gates> {
+        let range = |line: &str| {
+            Vec::from_iter(line.split_whitespace().flat_map(str::parse)).try_into().ok()
+        };
+        let uid_map =
+            fs::read_to_string(self.path("uid_map")).ok()?.lines().filter_map(range).collect();
+        let view =
+            View { root: File::open(self.path("root")).ok()?, identity: &self.identity, uid_map };
+        let (mounts, kinds) = (mounts::of(&self.tid.to_string())?, Kinds::read());
+        let cgroup = DeviceCgroup::of(self.tid);
+        let (nodes, is_whole) = view.nodes(&mounts);
+
+        let access = |kind: &str| {
+            let allows = |device: &Device| cgroup.as_ref().and_then(|it| it.allows(*device));
+            let own =
+                Vec::from_iter(nodes.iter().copied().filter(|&it| kinds.of(it) == Some(kind)));
+            let node = (is_whole || !own.is_empty()).then_some(!own.is_empty());
+            let verdicts = |devices: &[Device]| Vec::from_iter(devices.iter().map(allows));
+            let (of_own, of_any) = (verdicts(&own), verdicts(&kinds.on_host(kind)));
+            if of_own.contains(&Some(true)) {
+                return DeviceAccess { node, allowed: Some(true) };
+            }
+            let is_decided = !of_own.contains(&None) && !of_any.contains(&None);
+            match of_any.contains(&Some(true)) {
+                // The nodes that it has are denied, but another of this kind would not be.
+                true if is_decided => {
+                    DeviceAccess { node: node.map(|_| false), allowed: Some(true) }
+                }
+                _ => DeviceAccess { node, allowed: is_decided.then_some(false) },
+            }
+        };
+        let with_files = Interface::all().iter().filter(|interface| !interface.files.is_empty());
+        let files = with_files.filter_map(|interface| {
+            let writable = interface.files.iter().map(|file| view.may_write(file));
+            let writable: Option<Vec<bool>> = writable.collect();
+            Some((interface.name.as_str().into(), writable?.contains(&true)))
+        });
+        let root = view.uid_map.iter().find(|range| range[0] == 0).map(|range| range[1]);
+        let gates = Gates {
+            role: None,
+            bounding: self.identity.bounding,
+            is_root: self.identity.uids.iter().any(|&uid| Some(uid.into()) == root),
+            devices: KINDS.iter().map(|&kind| (kind.into(), access(kind))).collect(),
+            held: self.held(&kinds),
+            files: files.collect(),
+            file_systems: mounts::types(&mounts),
+        };
+        fs::read_link(self.path("ns/mnt")).is_ok().then_some(gates)
+    }
+
+    fn held(&self, kinds: &Kinds) -> BTreeSet<Text> {
+        let descriptors = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
+        let kind = |path: PathBuf| match fs::read_link(&path).ok()?.to_str()? {
+            "anon_inode:[io_uring]" => Some("io_uring"),
+            target if target.starts_with("anon_inode:kvm") => Some("kvm"),
+            target if target.starts_with("socket:") => {
+                let mut name = [0; 32];
+                let length = rustix::fs::getxattr(&path, "system.sockprotoname", &mut name).ok()?;
+                name[..length].starts_with(b"PACKET").then_some("packet")
+            }
+            target if target.contains("/dev/") => kinds.of(Device::of(&fs::metadata(&path).ok()?)?),
+            _ => None,
+        };
+        descriptors.take(MAX_ENTRIES).filter_map(|it| kind(it.path())).map(Text::from).collect()
+    }
+}
+
+impl View<'_> {
+    /// A handle on the file, which is not opened. No link leads out of the task's root.
+    fn find(&self, path: &Path) -> nix::Result<File> {
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
+        let how = how.resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        // The kernel gives up if anything on the host is mounted or renamed meanwhile.
+        let attempts = std::iter::repeat_with(|| openat2(&self.root, path, how)).take(16);
+        let mut attempts = attempts.skip_while(|it| matches!(it, Err(Errno::EAGAIN)));
+        attempts.next().unwrap_or(Err(Errno::EAGAIN)).map(File::from)
+    }
+
+    /// Whether its mode lets the task in, or the task could change that. `bits` are as for "others".
+    fn permits(&self, file: &File, facts: &Metadata, bits: u32) -> bool {
+        let Identity { uids, gids, permitted, .. } = self.identity;
+        let owner = u64::from(facts.uid());
+        let is_mapped =
+            self.uid_map.iter().any(|[_, first, n]| (*first..first + n).contains(&owner));
+        let has_acl = || {
+            rustix::fs::getxattr(own_path(file), "system.posix_acl_access", &mut [0_u8; 0]).is_ok()
+        };
+        uids.contains(&facts.uid())
+            || is_mapped && permitted & OVER_FILES != 0
+            || facts.mode() & bits != 0
+            || facts.mode() & bits << 3 != 0 && (gids.contains(&facts.gid()) || has_acl())
+    }
+
+    /// `None` if that cannot be told.
+    fn may_write(&self, path: &str) -> Option<bool> {
+        let file = match self.find(path.as_ref()) {
+            Ok(file) => file,
+            Err(Errno::ENOENT | Errno::ENOTDIR) => return Some(false),
+            Err(_) => return None,
+        };
+        let facts = file.metadata().ok()?;
+        // A read-only mount does not stop anyone connecting to a socket. A masked file is /dev/null.
+        let is_writable = match facts.mode() & libc::S_IFMT {
+            libc::S_IFSOCK => true,
+            libc::S_IFREG => !fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY),
+            _ => false,
+        };
+        Some(is_writable && self.permits(&file, &facts, 0o2))
+    }
+
+    /// The devices that it has nodes for and may open, and whether that is all of them.
+    fn nodes(&self, mounts: &[Mount]) -> (BTreeSet<Device>, bool) {
+        let elsewhere = mounts.iter().filter(|it| it.kind == "devtmpfs" && !it.is_nodev);
+        let elsewhere = elsewhere.map(|it| it.point.clone()).filter(|it| !it.starts_with("/dev"));
+        let mut queue = Vec::from_iter(elsewhere.chain(["/dev".into()]).map(|path| (path, 0)));
+        let (mut devices, mut budget) = (BTreeSet::new(), MAX_ENTRIES);
+        let mut is_whole = true;
+        while let Some((path, depth)) = queue.pop() {
+            let found = self.find(&path).map_err(std::io::Error::from);
+            let (facts, file) = match found.and_then(|file| Ok((file.metadata()?, file))) {
+                Ok(both) => both,
+                Err(error) => {
+                    is_whole &= error.kind() == std::io::ErrorKind::NotFound;
+                    continue;
+                }
+            };
+            let is_nodev = fstatvfs(&file).is_ok_and(|it| it.flags().contains(FsFlags::ST_NODEV));
+            if let Some(device) = Device::of(&facts) {
+                devices.extend((!is_nodev && self.permits(&file, &facts, 0o6)).then_some(device));
+            } else if facts.is_dir() && (depth == 0 || !is_nodev) && path != Path::new("/dev/shm") {
+                let entries = fs::read_dir(own_path(&file));
+                is_whole &= entries.is_ok() && depth < MAX_DEPTH;
+                for entry in
+                    entries.into_iter().flatten().flatten().take_while(|_| depth < MAX_DEPTH)
+                {
+                    let Some(left) = budget.checked_sub(1) else { return (devices, false) };
+                    budget = left;
+                    if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+                        queue.push((path.join(entry.file_name()), depth + 1));
+                    }
+                }
+            }
+        }
+        (devices, is_whole)
+    }
+}
+
+fn own_path(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

@@ -1,0 +1,114 @@
+//! What one gate says, and how the answers of several gates combine.
+
+use crate::model::vocabulary;
+
+vocabulary! {
+    /// Widest first.
+    State {
+        /// Its kernel code ran for the sandbox after set-up.
+        Touched = "touched",
+        /// Every gate in front of it is open.
+        Open = "open",
+        /// No gate is known to be closed, and the recording lacks one.
+        Unknown = "unknown",
+        Closed = "closed",
+    }
+}
+
+vocabulary! {
+    /// A step that a sandbox must take before it can use an interface.
+    Detour {
+        /// A call of the 32-bit or x32 convention, such as `socketcall`.
+        OtherAbi = "other_abi",
+        IoUring = "io_uring",
+        UserNamespace = "user_namespace",
+        Mknod = "mknod",
+        Mount = "mount",
+        /// It was given a descriptor, and cannot make one.
+        Descriptor = "descriptor",
+        /// The kernel would load a module for it.
+        Module = "module",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub state: State,
+    /// Clauses for a person. An answer that goes without saying has none.
+    pub reasons: Vec<String>,
+    pub detours: Vec<Detour>,
+}
+
+impl Answer {
+    pub(crate) fn new(state: State, reason: impl Into<String>) -> Self {
+        let reasons = Vec::from_iter(Some(reason.into()).filter(|reason| !reason.is_empty()));
+        Self { state, reasons, detours: Vec::new() }
+    }
+
+    pub(crate) fn open(reason: impl Into<String>) -> Self {
+        Self::new(State::Open, reason)
+    }
+
+    pub(crate) fn closed(reason: impl Into<String>) -> Self {
+        Self::new(State::Closed, reason)
+    }
+
+    pub(crate) fn unknown(reason: impl Into<String>) -> Self {
+        Self::new(State::Unknown, reason)
+    }
+
+    pub(super) fn by(mut self, detour: Detour) -> Self {
+        if self.state == State::Open {
+            self.detours.push(detour);
+        }
+        self
+    }
+
+    /// Gives an open answer these words in place of its own.
+    pub(super) fn if_open(self, reason: impl Into<String>) -> Self {
+        match self.state {
+            State::Open => Self { reasons: vec![reason.into()], ..self },
+            _ => self,
+        }
+    }
+
+    /// Leaves it to another answer to explain a closed gate.
+    pub(super) fn quiet_if_closed(self) -> Self {
+        if self.state == State::Closed { Self::closed("") } else { self }
+    }
+
+    /// Gates in a row: the narrowest decides.
+    pub(super) fn all(answers: impl IntoIterator<Item = Self>) -> Self {
+        let answers = Vec::from_iter(answers);
+        let state = answers.iter().map(|answer| answer.state).max().unwrap_or(State::Open);
+        Self::joined(state, answers)
+    }
+
+    /// Gates side by side: the widest decides, and of several open ones the most direct.
+    pub(crate) fn any(answers: impl IntoIterator<Item = Self>) -> Self {
+        let answers = Vec::from_iter(answers);
+        match answers.iter().min_by_key(|answer| (answer.state, answer.detours.len())) {
+            Some(best) if best.state <= State::Open => best.clone(),
+            best => Self::joined(best.map_or(State::Closed, |best| best.state), answers),
+        }
+    }
+
+    fn joined(state: State, answers: Vec<Self>) -> Self {
+        let mut whole = Self::new(state, "");
+        for answer in answers.into_iter().filter(|answer| answer.state == state) {
+            for reason in answer.reasons {
+                if !whole.reasons.contains(&reason) {
+                    whole.reasons.push(reason);
+                }
+            }
+            whole.detours.extend(answer.detours);
+        }
+        whole.detours.sort();
+        whole.detours.dedup();
+        whole
+    }
+
+    pub fn why(&self) -> String {
+        self.reasons.join("; ")
+    }
+}

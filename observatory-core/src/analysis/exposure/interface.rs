@@ -1,0 +1,208 @@
+//! The table of interfaces, from scenarios/interfaces.toml, which explains the keys.
+
+use std::{collections::BTreeSet, fmt, sync::LazyLock};
+
+use serde::Deserialize;
+
+use crate::model::{
+    Pattern, Row, Surface,
+    phrase::join,
+    text::{Text, nearest},
+};
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../../scenarios/interfaces.toml")).expect("a test parses it")
+});
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    interface: Vec<Interface>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Interface {
+    pub name: String,
+    pub functions: Vec<String>,
+    pub module: Option<String>,
+    pub files: Vec<String>,
+    pub(crate) calls: Vec<Call>,
+    pub(super) shared: bool,
+    pub(super) ways: Vec<Way>,
+    pub(super) device: Option<String>,
+    pub(super) held: Option<String>,
+    pub(super) rows: Vec<RowPattern>,
+    pub(super) settings: Vec<Setting>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Way {
+    pub sysctls: Vec<Bound>,
+    pub capabilities: Vec<String>,
+    pub scope: Scope,
+    pub since: Option<(u32, u32)>,
+    pub except_on: Vec<String>,
+}
+
+/// In which user namespace a capability must hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Scope {
+    #[default]
+    Host,
+    User,
+    Network,
+    Mount,
+}
+
+/// A syscall, and the detail that picks the interface.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(from = "String")]
+pub(crate) struct Call {
+    pub name: String,
+    pub detail: Option<String>,
+}
+
+impl From<String> for Call {
+    fn from(text: String) -> Self {
+        let mut words = text.split(' ').map(String::from);
+        Self { name: words.next().unwrap_or_default(), detail: words.next() }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.detail {
+            Some(_) => write!(f, "{}({})", self.name, join(self.parts().flatten(), ", ")),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+impl Call {
+    /// The parts of the detail. A netlink socket's type picks nothing, and so is `None`.
+    pub fn parts(&self) -> impl Iterator<Item = Option<&str>> {
+        let detail = self.detail.as_deref().unwrap_or_default();
+        let picks = move |part: &&str| !(detail.starts_with("AF_NETLINK") && *part == "SOCK_RAW");
+        detail.split_terminator('/').map(move |part| Some(part).filter(picks))
+    }
+
+    pub(super) fn matches(&self, row: &Row) -> bool {
+        let seen = || row.detail.as_deref().unwrap_or_default().split(['/', '|']);
+        row.surface == Surface::Syscall
+            && row.name == self.name.as_str()
+            && self.parts().flatten().all(|part| seen().any(|seen| seen == part))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Bound {
+    pub name: String,
+    pub range: std::ops::RangeInclusive<i64>,
+}
+
+impl TryFrom<String> for Bound {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let number = |word: &str| word.parse().map_err(|_| text.clone());
+        let (name, range) = match Vec::from_iter(text.split(' '))[..] {
+            [name, "<=", most] => (name, i64::MIN..=number(most)?),
+            [name, ">=", least] => (name, number(least)?..=i64::MAX),
+            _ => return Err(text),
+        };
+        Ok(Self { name: name.to_owned(), range })
+    }
+}
+
+/// A sysctl and a value for it.
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Setting {
+    pub name: String,
+    pub value: i64,
+}
+
+impl TryFrom<String> for Setting {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parts = text.split_once('=').and_then(|(name, n)| Some((name, n.parse().ok()?)));
+        parts.map(|(name, value)| Self { name: name.to_owned(), value }).ok_or_else(|| text.clone())
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct RowPattern(Surface, Pattern);
+
+impl TryFrom<String> for RowPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parts = text.split_once(' ').and_then(|(word, name)| Some((word.parse().ok()?, name)));
+        parts.map(|(surface, name)| Self(surface, name.into())).ok_or_else(|| text.clone())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no interface named `{name}`; {hint}")]
+pub struct UnknownInterface {
+    name: Text,
+    hint: String,
+}
+
+impl Interface {
+    pub fn all() -> &'static [Self] {
+        &TABLE.interface
+    }
+
+    /// In any letter case, with `-` for `_`, and with or without a family's `af_`.
+    pub fn named(word: &str) -> Result<&'static Self, UnknownInterface> {
+        let wanted = word.trim().to_lowercase().replace('-', "_");
+        let is_it = |it: &&Self| it.name == wanted || it.name.strip_prefix("af_") == Some(&wanted);
+        Self::all().iter().find(is_it).ok_or_else(|| {
+            let names = || Self::all().iter().map(|it| it.name.as_str());
+            let hint = nearest(&wanted, names()).map_or_else(
+                || format!("choose from {}", join(names(), ", ")),
+                |near| format!("did you mean {near}?"),
+            );
+            UnknownInterface { name: word.into(), hint }
+        })
+    }
+
+    /// One that the code itself relies on.
+    pub(crate) fn builtin(name: &str) -> &'static Self {
+        Self::all().iter().find(|it| it.name == name).expect("a test looks each one up")
+    }
+
+    /// Every sysctl that a gate reads.
+    pub fn sysctls() -> BTreeSet<&'static str> {
+        let ways = Self::all().iter().flat_map(|interface| &interface.ways);
+        ways.flat_map(|way| &way.sysctls).map(|bound| bound.name.as_str()).collect()
+    }
+
+    /// Whether a seccomp rule can close it without taking every socket away.
+    pub(crate) fn has_own_calls(&self) -> bool {
+        let is_any_socket = |call: &Call| call.name == "socket" && call.detail.is_none();
+        !self.calls.is_empty() && !self.calls.iter().any(is_any_socket)
+    }
+
+    pub(super) fn is_touched_by(&self, row: &Row) -> bool {
+        // Anyone may read such a file. The interface is writing it.
+        let only_reads =
+            row.surface == Surface::Path && !self.files.is_empty() && row.detail.is_none();
+        let is_listed =
+            |RowPattern(on, name): &RowPattern| *on == row.surface && name.matches(&row.name);
+        !self.shared && self.calls.iter().any(|call| call.matches(row))
+            || !only_reads && self.rows.iter().any(is_listed)
+    }
+}
+
+/// The interface that this row is a use of, if any.
+pub fn interface_of(row: &Row) -> Option<&'static str> {
+    Interface::all().iter().find(|it| it.is_touched_by(row)).map(|it| it.name.as_str())
+}

@@ -1,0 +1,283 @@
+//! What one sandbox can reach: its threads' gates, set beside what it was seen to do.
+
+use std::collections::BTreeSet;
+
+use super::{
+    answer::{Answer, State},
+    change::{Change, Fix},
+    filter::Filter,
+    interface::Interface,
+    threads::{Attempt, Seccomp, Threads},
+};
+use crate::{
+    analysis::{
+        coverage::Coverage,
+        primitive::signature::is_machinery,
+        sandbox::{SandboxView, sandboxes},
+    },
+    footprint::Run,
+    model::{Outcome, Phase, Presence, Role, Row, SandboxId, Surface, phrase::some_of},
+};
+
+/// With one of these, the kernel turned the call away at a gate.
+const TURNED_AWAY: [&str; 6] =
+    ["EPERM", "EACCES", "ENOSYS", "EAFNOSUPPORT", "EPROTONOSUPPORT", "ENOSPC"];
+
+/// An answer for a whole sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub answer: Answer,
+    /// Whether the guest would first have to take over a thread that serves it.
+    pub after_takeover: bool,
+    /// The roles that have this answer.
+    pub roles: BTreeSet<Role>,
+}
+
+pub struct Reach<'a> {
+    pub sandbox: SandboxView<'a>,
+    /// The roles that run the guest's code or serve it.
+    pub(crate) exposed: BTreeSet<&'a Role>,
+    threads: Vec<Threads<'a>>,
+    /// The rows of those roles whose code ran in the kernel after set-up.
+    used: Vec<&'a Row>,
+    coverage: Coverage,
+}
+
+impl<'a> Reach<'a> {
+    /// Leaves out a sandbox that never had a guest, such as that of `runc --version`. The tasks
+    /// outside any sandbox are judged only if no sandbox is: otherwise they started the sandboxes.
+    pub fn of_run(run: &'a Run) -> Vec<Self> {
+        let mut all = Vec::from_iter(sandboxes(run).into_iter().map(Self::new));
+        let is_outside = |reach: &Self| reach.sandbox.id == SandboxId::OUTSIDE;
+        // Where records were lost, a sandbox may have had a guest that was not seen.
+        all.retain(|it| !it.exposed.is_empty() || !it.coverage.has_all_confinement());
+        if !all.iter().all(is_outside) {
+            all.retain(|reach| !is_outside(reach));
+        }
+        all
+    }
+
+    fn new(sandbox: SandboxView<'a>) -> Self {
+        let run = sandbox.run;
+        let is_guest = |role: &Role| sandbox.sandbox().is_none() || sandbox.traits(role).untrusted;
+        let mut exposed = sandbox.roles();
+        exposed.retain(|role| {
+            let traits = sandbox.traits(role);
+            is_guest(role) || traits.serves_guest || traits.shares_memory
+        });
+        let gates = run.gates.get(&sandbox.id).map_or(&[][..], Vec::as_slice);
+        let groups = sandbox.confinement.iter().filter(|group| exposed.contains(&group.role));
+        let threads = groups.map(|&group| Threads {
+            role: &group.role,
+            is_guest: is_guest(&group.role),
+            seccomp: match group.stack.map(|id| run.stacks.get(&id)) {
+                None => Seccomp::None,
+                Some(None) => Seccomp::Lost,
+                Some(Some(stack)) => Seccomp::Known(Filter::of(stack)),
+            },
+            privileges: &group.privileges,
+            gates: Vec::from_iter(
+                gates.iter().filter(|it| it.role.as_ref().is_none_or(|role| *role == group.role)),
+            ),
+        });
+        let threads = threads.collect();
+        let runtime = sandbox.runtime().map_or("", |runtime| runtime);
+        let used = sandbox.rows.iter().map(|&(row, _)| row).filter(|row| {
+            row.phase != Phase::Setup
+                && row.surface != Surface::Kfunc
+                && row.outcome.reached_kernel()
+                && exposed.contains(&row.role)
+                && !is_machinery(runtime, row)
+        });
+        let (used, coverage) = (used.collect(), Coverage::of_sandbox(run, sandbox.id));
+        Self { sandbox, exposed, threads, used, coverage }
+    }
+
+    /// Whether any of the guest's own code makes calls to the host kernel.
+    pub fn has_direct_guest(&self) -> bool {
+        self.sandbox.sandbox().is_none()
+            || self.exposed.iter().any(|role| self.sandbox.traits(role).untrusted)
+    }
+
+    /// Whether it was touched and, if not, what its gates say.
+    pub fn verdict(&self, interface: &'static Interface) -> Verdict {
+        let gated = self.gates(interface, &[]);
+        let is_touch = |row: &&Row| {
+            // A netlink row shows that a message was sent, and not that it was accepted.
+            let is_proof = row.outcome == Outcome::Ok && row.surface != Surface::Netlink;
+            let is_denied = row.outcome == Outcome::Error
+                && row.errno.as_deref().is_none_or(|errno| TURNED_AWAY.contains(&errno));
+            interface.is_touched_by(row)
+                && (is_proof || gated.answer.state != State::Closed && !is_denied)
+        };
+        let rows = Vec::from_iter(self.used.iter().copied().filter(is_touch));
+        if rows.is_empty() {
+            return gated;
+        }
+        let roles: BTreeSet<_> = rows.iter().map(|row| row.role.clone()).collect();
+        let names: BTreeSet<_> = rows.iter().map(|row| &row.name).collect();
+        let why = format!("{} used {}", some_of(&roles, 3), some_of(names, 3));
+        Verdict { answer: Answer::new(State::Touched, why), after_takeover: false, roles }
+    }
+
+    /// What the gates would say after these changes.
+    pub fn gates(&self, interface: &'static Interface, changes: &[Change]) -> Verdict {
+        self.widest(changes, |attempt| attempt.reach(interface))
+    }
+
+    /// Whether a file system of one of these types is mounted in its view, or can be.
+    pub fn file_system(&self, types: &[String], in_userns: bool, changes: &[Change]) -> Verdict {
+        let first_in =
+            |mounted: &BTreeSet<_>| types.iter().find(|it| mounted.contains(it.as_str()));
+        self.widest(changes, |attempt| {
+            let own = attempt.threads.gates.iter().find_map(|gates| first_in(&gates.file_systems));
+            let mounted = match (own, attempt.kernel.map(|it| first_in(&it.file_systems))) {
+                (Some(name), _) => Answer::open(format!("{name} is mounted in its view")),
+                // An overlay does not show what it is made of.
+                (None, Some(Some(name))) => Answer::open(format!(
+                    "the host has {name} mounted, which may lie under its files"
+                )),
+                (None, Some(None)) if !attempt.threads.gates.is_empty() => {
+                    Answer::closed(format!("no {} is mounted", types[0]))
+                }
+                (None, _) => Answer::unknown("the recording lacks this sandbox's mounts"),
+            };
+            let mount = match in_userns {
+                true => attempt.reach(Interface::builtin("mount")),
+                false => attempt.may_mount_anything(),
+            };
+            Answer::any([mounted, mount.if_open(format!("it can mount {}", types[0]))])
+        })
+    }
+
+    fn attempt<'b>(&'b self, threads: &'b Threads<'a>, changes: &'b [Change]) -> Attempt<'b> {
+        let run = self.sandbox.run;
+        Attempt { threads, header: &run.header, kernel: run.kernel.as_ref(), changes }
+    }
+
+    fn widest(&self, changes: &[Change], judge: impl Fn(&Attempt) -> Answer) -> Verdict {
+        let answers = self.threads.iter().map(|it| (it, judge(&self.attempt(it, changes))));
+        let mut answers = Vec::from_iter(answers);
+        let rank = |(threads, answer): &(&Threads, Answer)| (answer.state, !threads.is_guest);
+        let best = answers.iter().map(rank).min();
+        let is_whole = self.coverage.has_all_confinement()
+            && self.exposed.iter().all(|&role| self.threads.iter().any(|it| it.role == role));
+        let Some((state, after_takeover)) = best.filter(|it| is_whole || it.0 != State::Closed)
+        else {
+            let answer =
+                Answer::unknown("the filters or privileges of some threads were not recorded");
+            return Verdict { answer, after_takeover: false, roles: BTreeSet::new() };
+        };
+        answers.retain(|each| rank(each) == (state, after_takeover));
+        Verdict {
+            roles: answers.iter().map(|(threads, _)| threads.role.clone()).collect(),
+            answer: Answer::any(answers.into_iter().map(|(_, answer)| answer)),
+            after_takeover: after_takeover && state != State::Closed,
+        }
+    }
+
+    /// Each single change that closes it or, if there is none, each pair or triple that does.
+    pub fn fixes(&self, interface: &'static Interface) -> Vec<Fix> {
+        if self.gates(interface, &[]).answer.state == State::Closed {
+            return Vec::new();
+        }
+        let candidates = self.candidates(interface);
+        let subset = |bits: u32| -> Vec<Change> {
+            let chosen = candidates.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1);
+            chosen.map(|(_, change)| change.clone()).collect()
+        };
+        let mut closing: Vec<u32> = Vec::new();
+        for size in 1..=3 {
+            for bits in (1..1_u32 << candidates.len()).filter(|bits| bits.count_ones() == size) {
+                let is_minimal = closing.iter().all(|smaller| bits & smaller != *smaller);
+                if is_minimal && self.gates(interface, &subset(bits)).answer.state == State::Closed
+                {
+                    closing.push(bits);
+                }
+            }
+            if !closing.is_empty() {
+                break;
+            }
+        }
+        let fix = |changes: Vec<Change>| Fix { used: self.uses_any(&changes), changes };
+        let mut fixes = Vec::from_iter(closing.into_iter().map(subset).map(fix));
+        // First what is safest to apply: unused, and for this sandbox alone.
+        fixes
+            .sort_by_key(|it| (it.used == Some(true), it.changes.iter().any(Change::is_host_wide)));
+        fixes
+    }
+
+    /// The changes that bear on the interface, and would change something.
+    pub fn candidates(&self, interface: &'static Interface) -> Vec<Change> {
+        let userns = Interface::builtin("userns");
+        let kernel = self.sandbox.run.kernel.as_ref();
+        let mut capabilities: BTreeSet<&'static str> =
+            interface.ways.iter().flat_map(|way| &way.capabilities).map(String::as_str).collect();
+        let needs_capability = !capabilities.is_empty() && interface != userns;
+        if interface.device.is_some() {
+            capabilities.extend(["CAP_MKNOD", "CAP_SYS_ADMIN"]);
+        }
+        capabilities.extend((!interface.files.is_empty()).then_some("CAP_SYS_ADMIN"));
+        capabilities.retain(|name| self.threads.iter().any(|it| self.attempt(it, &[]).has(name)));
+        let presence = kernel.and_then(|kernel| kernel.code.get(interface.name.as_str()));
+        let module = interface.module.as_deref().filter(|_| presence == Some(&Presence::Loadable));
+
+        let mut all = Vec::new();
+        all.extend(interface.has_own_calls().then_some(Change::Refuse(interface)));
+        all.extend(needs_capability.then_some(Change::Refuse(userns)));
+        all.extend((!capabilities.is_empty()).then(|| Change::Drop(Vec::from_iter(capabilities))));
+        all.extend(interface.device.as_deref().map(Change::RemoveDevice));
+        all.extend((!interface.files.is_empty()).then_some(Change::ProtectFiles(interface)));
+        all.extend(interface.settings.iter().map(Change::Set));
+        all.extend(userns.settings.iter().filter(|_| needs_capability).map(Change::Set));
+        all.extend(module.map(Change::BlockModule));
+        all
+    }
+
+    /// Whether the sandbox was seen to use what any of the changes takes away.
+    pub fn uses_any(&self, changes: &[Change]) -> Option<bool> {
+        let uses = Vec::from_iter(changes.iter().map(|change| self.uses(change)));
+        match uses.contains(&Some(true)) {
+            true => Some(true),
+            false => Some(false).filter(|_| !uses.contains(&None)),
+        }
+    }
+
+    fn uses(&self, change: &Change) -> Option<bool> {
+        let touches = |is_it: &dyn Fn(&Interface) -> bool| {
+            let mut interfaces = Interface::all().iter().filter(|interface| is_it(interface));
+            interfaces.any(|interface| self.verdict(interface).answer.state == State::Touched)
+        };
+        let mut granted = self.used.iter().filter(|row| row.outcome != Outcome::Error);
+        let (is_seen, surface) = match change {
+            Change::Refuse(interface) => {
+                let is_call = |row: &&Row| interface.calls.iter().any(|call| call.matches(row));
+                (granted.any(is_call) || touches(&|it| it == *interface), Surface::Syscall)
+            }
+            Change::Drop(names) => {
+                let is_check =
+                    |row: &&Row| row.surface == Surface::Capability && names.contains(&&*row.name);
+                (granted.any(is_check), Surface::Capability)
+            }
+            Change::Set(setting) => {
+                (touches(&|it| it.settings.contains(setting)), Surface::Syscall)
+            }
+            Change::RemoveDevice(kind) => {
+                (touches(&|it| it.device.as_deref() == Some(kind)), Surface::Path)
+            }
+            // No row names a socket's path, or every device of a kind.
+            Change::ProtectFiles(interface) if interface.rows.is_empty() => return None,
+            Change::ProtectFiles(interface) => (touches(&|it| it == *interface), Surface::Path),
+            // Had anything used it, it would be loaded.
+            Change::BlockModule(_) => return Some(false),
+        };
+        // A late start is a gap too, but "not seen" claims no more than was watched.
+        (is_seen || self.sandbox.run.observes(surface)).then_some(is_seen)
+    }
+
+    /// Whether the guest is root enough on the host to open closed gates again.
+    pub fn can_undo_gates(&self) -> bool {
+        let mut guests = self.threads.iter().filter(|threads| threads.is_guest);
+        guests.any(|threads| self.attempt(threads, &[]).may_mount_anything().state == State::Open)
+    }
+}

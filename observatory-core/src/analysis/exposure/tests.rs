@@ -1,0 +1,235 @@
+//! The rules, on made-up sandboxes. tests/exposure.rs holds them against the real kernel.
+
+use std::collections::BTreeSet;
+
+use observatory_common::protocol::PROBES;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+
+use super::*;
+use crate::{
+    files::recording::{Record, RowId, Tick},
+    model::{
+        Abi, Confinement, DeviceAccess, FilterStack, Gap, GapKind, Gates, Header, Host,
+        Instruction, Kernel, Mode, Namespace, Outcome, Presence, Privileges, Row, RunId, Sandbox,
+        SandboxId, StackId, Surface, names,
+    },
+};
+
+const ID: SandboxId = SandboxId(1);
+
+/// One role in one sandbox, on a kernel that has every interface and restricts none.
+pub(crate) struct Made {
+    pub role: &'static str,
+    /// The syscalls that its filter refuses. The filter also kills every call of another ABI.
+    pub refused: Vec<&'static str>,
+    pub privileges: Privileges,
+    pub kernel: Option<Kernel>,
+    pub gates: Option<Gates>,
+    pub rows: Vec<Row>,
+}
+
+impl Made {
+    pub fn new(refused: &[&'static str], capabilities: &[&str]) -> Self {
+        let bit = |name: &&str| 1 << names::capabilities().position(|it| it == *name).unwrap();
+        let denied = DeviceAccess { node: Some(false), allowed: Some(false) };
+        let all = || Interface::all().iter();
+        let kernel = Kernel {
+            missing_abis: [Abi::X32].into(),
+            code: all().map(|it| (it.name.as_str().into(), Presence::Present)).collect(),
+            sysctls: Interface::sysctls().into_iter().map(|name| (name.into(), None)).collect(),
+            ..Kernel::default()
+        };
+        let gates = Gates {
+            devices: all().filter_map(|it| Some((it.device.as_deref()?.into(), denied))).collect(),
+            files: all().map(|it| (it.name.as_str().into(), false)).collect(),
+            ..Gates::default()
+        };
+        Self {
+            role: "guest",
+            refused: refused.to_vec(),
+            privileges: Privileges {
+                capabilities: capabilities.iter().map(bit).sum(),
+                namespaces: [Namespace::Net, Namespace::Mount].into(),
+                ..Privileges::default()
+            },
+            kernel: Some(kernel),
+            gates: Some(gates),
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn with_kernel(mut self, change: impl FnOnce(&mut Kernel)) -> Self {
+        change(self.kernel.as_mut().unwrap());
+        self
+    }
+
+    fn sysctl(self, name: &str, value: i64) -> Self {
+        self.with_kernel(|kernel| _ = kernel.sysctls.insert(name.into(), Some(value)))
+    }
+
+    fn filter(&self) -> FilterStack {
+        let number = |name| i64::from(names::syscall_number(Abi::X86_64, name).unwrap());
+        let rules = self.refused.iter().map(|name| (number(name), Vec::new())).collect();
+        let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(1));
+        let filter = SeccompFilter::new(rules, allow, refuse, TargetArch::x86_64).unwrap();
+        let program = BpfProgram::try_from(filter).unwrap().into_iter();
+        let program =
+            program.map(|it| Instruction { code: it.code, jt: it.jt, jf: it.jf, k: it.k });
+        FilterStack(vec![program.collect()])
+    }
+
+    pub fn run(&self) -> Run {
+        let mut run = Run::new(Header {
+            format: 1,
+            run: RunId("made".into()),
+            tool: "test".into(),
+            started: jiff::Timestamp::UNIX_EPOCH,
+            host: Host { kernel: "6.1.100".into(), ..Host::default() },
+            mode: Mode::Default,
+            target: "made".into(),
+            scenario: None,
+            observed: [Surface::Syscall, Surface::Capability, Surface::Path].into(),
+            unobserved: Vec::new(),
+            hooks: BTreeSet::new(),
+            attach_mode: None,
+        });
+        let group = Confinement {
+            sandbox: ID,
+            role: self.role.into(),
+            stack: (!self.refused.is_empty()).then_some(StackId(1)),
+            privileges: self.privileges.clone(),
+            threads: 1,
+            names: BTreeSet::new(),
+        };
+        let mut records = vec![
+            Record::Sandbox(Sandbox::inferred(ID, "toy".into(), None)),
+            Record::Stack { id: StackId(1), filters: self.filter() },
+            Record::Confinement { sandbox: ID, groups: vec![group] },
+        ];
+        records.extend(self.kernel.clone().map(Box::new).map(Record::Kernel));
+        records.extend(self.gates.clone().map(|it| Record::Gates { sandbox: ID, roles: vec![it] }));
+        records.extend(self.rows.iter().map(|row| Record::Row(Row { sandbox: ID, ..row.clone() })));
+        let counts = (0..).zip(&self.rows).map(|(id, _)| (RowId(id), 1)).collect();
+        records.push(Record::Tick(Tick { counts, ..Tick::default() }));
+        records.into_iter().for_each(|record| run.fold(record).unwrap());
+        run
+    }
+
+    fn of(&self, interface: &str) -> Exposure {
+        exposure(&self.run(), interface)
+    }
+}
+
+fn exposure(run: &Run, interface: &str) -> Exposure {
+    Exposure::new(&Reach::of_run(run)[0], Interface::builtin(interface))
+}
+
+fn fixes(exposure: &Exposure) -> Vec<String> {
+    exposure.close_with.iter().map(Fix::words).collect()
+}
+
+pub(crate) const NO_USERNS: [&str; 3] = ["unshare", "clone", "clone3"];
+
+#[test]
+fn the_table_names_every_probe_and_only_real_things() {
+    PROBES.iter().for_each(|probe| _ = Interface::named(probe).unwrap());
+    for interface in Interface::all() {
+        for Call { name, detail } in &interface.calls {
+            assert!(names::syscall_number(Abi::X86_64, name).is_some(), "{name}");
+            let Some(text) = detail else { continue };
+            let spec = names::detail::of(name).unwrap();
+            let is_family = spec.fields[0].known(0).any(|(_, known)| known == text);
+            assert!(is_family || spec.values(Some(text)).is_some(), "{text}");
+        }
+        for capability in interface.ways.iter().flat_map(|way| &way.capabilities) {
+            assert!(names::capabilities().any(|name| name == capability), "{capability}");
+        }
+    }
+}
+
+#[test]
+fn a_user_namespace_grants_a_capability_over_the_network_but_not_over_the_host() {
+    let bare = Made::new(&[], &[]).sysctl("user.max_user_namespaces", 9);
+    let nf_tables = bare.of("nf_tables");
+    assert_eq!((nf_tables.state, &nf_tables.via[..]), (State::Open, &[Detour::UserNamespace][..]));
+    assert!(fixes(&nf_tables).contains(&"set user.max_user_namespaces=0 on the host".into()));
+    assert_eq!(bare.of("module").state, State::Closed);
+    assert_eq!(bare.sysctl("user.max_user_namespaces", 0).of("nf_tables").state, State::Closed);
+    assert_eq!(Made::new(&NO_USERNS, &[]).of("nf_tables").state, State::Closed);
+}
+
+#[test]
+fn dropping_a_capability_is_suggested_alone_only_where_that_closes_it() {
+    let drop = "drop CAP_NET_RAW".to_owned();
+    assert!(fixes(&Made::new(&NO_USERNS, &["CAP_NET_RAW"]).of("af_packet")).contains(&drop));
+    assert!(!fixes(&Made::new(&[], &["CAP_NET_RAW"]).of("af_packet")).contains(&drop));
+}
+
+#[test]
+fn io_uring_gets_round_a_rule_for_socket() {
+    let with_ring = Made::new(&["socket"], &[]);
+    assert_eq!(with_ring.of("af_vsock").via, [Detour::IoUring]);
+    assert_eq!(with_ring.sysctl("kernel.io_uring_disabled", 2).of("af_vsock").state, State::Closed);
+    assert_eq!(Made::new(&["socket", "io_uring_setup"], &[]).of("af_vsock").state, State::Closed);
+}
+
+#[test]
+fn a_high_perf_level_closes_it_only_where_the_kernel_is_patched_for_that() {
+    let on = |version: &str, level| {
+        let made = Made::new(&[], &[]).sysctl("kernel.perf_event_paranoid", level);
+        made.with_kernel(|kernel| kernel.version = version.into()).of("perf_event").state
+    };
+    let states =
+        [on("#1 SMP", 4), on("#1 Debian 6.1.9-1", 3), on("#9-Ubuntu", 3), on("#9-Ubuntu", 4)];
+    assert_eq!(states, [State::Open, State::Closed, State::Open, State::Closed]);
+}
+
+#[test]
+fn a_module_that_can_be_loaded_is_open() {
+    let with = |presence| {
+        let code = |kernel: &mut Kernel| _ = kernel.code.insert("af_alg".into(), presence);
+        Made::new(&[], &[]).with_kernel(code).of("af_alg")
+    };
+    assert_eq!(with(Presence::Loadable).via, [Detour::Module]);
+    assert!(fixes(&with(Presence::Loadable)).iter().any(|fix| fix.contains("install af_alg")));
+    assert_eq!([Presence::Blocked, Presence::Absent].map(|it| with(it).state), [State::Closed; 2]);
+}
+
+#[test]
+fn what_was_not_recorded_is_unknown_and_what_was_still_counts() {
+    let old = Made { kernel: None, gates: None, ..Made::new(&[], &[]) };
+    let states = ["kvm", "io_uring", "module", "splice"].map(|name| old.of(name).state);
+    assert_eq!(states, [State::Unknown, State::Unknown, State::Closed, State::Open]);
+    let mut lossy = Made::new(&["bpf"], &[]).run();
+    lossy.fold(Record::Gap(Gap::new(GapKind::LostTasks, "lost"))).unwrap();
+    assert_eq!(exposure(&lossy, "bpf").state, State::Unknown);
+}
+
+#[test]
+fn a_message_touches_its_interface_only_if_it_could_be_accepted() {
+    let rows =
+        ["NFT_MSG_NEWTABLE", "RTM_NEWQDISC"].map(|it| Row::new("guest", Surface::Netlink, it));
+    for (capabilities, state) in [(&["CAP_NET_ADMIN"][..], State::Touched), (&[], State::Closed)] {
+        let made = Made { rows: rows.to_vec(), ..Made::new(&NO_USERNS, capabilities) };
+        assert_eq!(["nf_tables", "net_sched"].map(|name| made.of(name).state), [state; 2]);
+    }
+    assert_eq!(interface_of(&Row::new("vcpu", Surface::KvmRequest, "cpuid")), Some("kvm"));
+}
+
+#[test]
+fn a_call_that_worked_overrides_a_closed_gate_and_a_denied_one_does_not() {
+    let with = |outcome, errno: Option<&str>| {
+        let call = Row::new("guest", Surface::Syscall, "mount");
+        let rows = vec![Row { outcome, errno: errno.map(Into::into), ..call }];
+        Made { rows, ..Made::new(&NO_USERNS, &[]) }.of("mount").state
+    };
+    assert_eq!(with(Outcome::Ok, None), State::Touched);
+    assert_eq!(with(Outcome::Error, Some("EPERM")), State::Closed);
+}
+
+#[test]
+fn what_only_the_vmm_can_reach_is_kept_apart() {
+    let vmm = Made { role: "vmm", ..Made::new(&[], &[]) }.of("keyring");
+    assert_eq!((vmm.label(), fixes(&vmm).len()), ("open after takeover", 0));
+    assert_eq!(Made::new(&[], &[]).of("keyring").label(), "open");
+}

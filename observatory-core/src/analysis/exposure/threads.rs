@@ -1,0 +1,289 @@
+//! Takes threads with one filter and one set of privileges through each gate of an interface.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    answer::{Answer, Detour, State},
+    change::{Change, Device},
+    filter::{Filter, io_uring_can},
+    interface::{Bound, Call, Interface, Scope, Way},
+};
+use crate::model::{
+    Gates, Header, Kernel, Namespace, Presence, Privileges, Role, names,
+    phrase::{join, some_of},
+};
+
+const NO_KERNEL: &str = "the recording lacks the kernel's modules and settings";
+const NO_GATES: &str = "the recording lacks this sandbox's devices and mounts";
+
+pub(super) enum Seccomp {
+    None,
+    Lost,
+    Known(Arc<Filter>),
+}
+
+pub(super) struct Threads<'a> {
+    pub role: &'a Role,
+    /// Whether they run the sandbox's own code, and do not only serve it.
+    pub is_guest: bool,
+    pub seccomp: Seccomp,
+    pub privileges: &'a Privileges,
+    pub gates: Vec<&'a Gates>,
+}
+
+/// The threads on their host, as they would be after some changes.
+pub(super) struct Attempt<'a> {
+    pub threads: &'a Threads<'a>,
+    pub header: &'a Header,
+    pub kernel: Option<&'a Kernel>,
+    pub changes: &'a [Change],
+}
+
+fn calls<const N: usize>(words: [&str; N]) -> [Call; N] {
+    words.map(|call| call.to_owned().into())
+}
+
+impl Attempt<'_> {
+    pub fn reach(&self, interface: &'static Interface) -> Answer {
+        let by_call = (!interface.calls.is_empty()).then(|| {
+            let ways = interface.ways.iter().map(|way| self.way(way));
+            let ways = (!interface.ways.is_empty()).then(|| Answer::any(ways));
+            Answer::all([self.may_call(&interface.calls)].into_iter().chain(ways))
+        });
+        let by_device = interface.device.as_deref().map(|kind| self.device(kind));
+        let by_descriptor = interface.held.as_deref().map(|kind| self.holds(kind));
+        let by_file = (!interface.files.is_empty()).then(|| self.files(interface));
+        let way_in =
+            Answer::any([by_call, by_device, by_descriptor, by_file].into_iter().flatten());
+        match self.code(interface) {
+            absent if absent.state == State::Closed => absent,
+            code => Answer::all([way_in, code]),
+        }
+    }
+
+    /// Whether they can mount a file system that no user namespace may.
+    pub fn may_mount_anything(&self) -> Answer {
+        let capability = self.capable(&["CAP_SYS_ADMIN"], Scope::Host);
+        Answer::all([self.may_call(&Interface::builtin("mount").calls), capability])
+    }
+
+    fn code(&self, interface: &Interface) -> Answer {
+        if interface.functions.is_empty() {
+            return Answer::open("");
+        }
+        let module = interface.module.as_deref().unwrap_or_default();
+        let is_blocked = self.changes.iter().any(|change| match change {
+            Change::BlockModule(name) => *name == module,
+            Change::Set(setting) => setting.name == "kernel.modules_disabled",
+            _ => false,
+        });
+        match self.kernel.and_then(|kernel| kernel.code.get(interface.name.as_str())) {
+            None => Answer::unknown(NO_KERNEL),
+            Some(Presence::Present) => Answer::open(""),
+            Some(Presence::Loadable) if !is_blocked => {
+                Answer::open(format!("the module {module} can be loaded")).by(Detour::Module)
+            }
+            Some(Presence::Loadable | Presence::Blocked) => {
+                Answer::closed(format!("the module {module} is not loaded, and cannot be"))
+            }
+            Some(Presence::Absent) => Answer::closed("this kernel is built without it"),
+        }
+    }
+
+    fn may_call(&self, calls: &[Call]) -> Answer {
+        match Answer::any(calls.iter().map(|call| self.passes(call))) {
+            refused if refused.state == State::Closed => {
+                Answer::closed(format!("seccomp refuses {}", some_of(calls, 3)))
+            }
+            other => other,
+        }
+    }
+
+    fn passes(&self, call: &Call) -> Answer {
+        let is_refused =
+            |change: &Change| matches!(change, Change::Refuse(it) if it.calls.contains(call));
+        // An operator writes the guest's profile. A sentry or a VMM brings its own.
+        if self.threads.is_guest && self.changes.iter().any(is_refused) {
+            return Answer::closed("");
+        }
+        let direct = match &self.threads.seccomp {
+            Seccomp::None => return Answer::open("it has no seccomp filter"),
+            Seccomp::Lost => return Answer::unknown("its seccomp filter was lost"),
+            Seccomp::Known(filter) => {
+                filter.passes(call, self.kernel.map_or(&BTreeSet::new(), |it| &it.missing_abis))
+            }
+        };
+        if direct.state == State::Open || !io_uring_can(&call.name) {
+            return direct;
+        }
+        let ring = self.reach(Interface::builtin("io_uring"));
+        let ring = ring.if_open(format!("io_uring gets round the rule for {call}"));
+        Answer::any([direct, ring.by(Detour::IoUring)])
+    }
+
+    fn way(&self, way: &Way) -> Answer {
+        let mut numbers = self.header.host.kernel.split(|c: char| !c.is_ascii_digit());
+        let mut number = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(u32::MAX);
+        if way.since.is_some_and(|since| (number(), number()) < since) {
+            return Answer::closed("");
+        }
+        let distribution = (!way.except_on.is_empty()).then(|| match self.kernel {
+            None => Answer::unknown(NO_KERNEL),
+            Some(kernel) if way.except_on.iter().any(|it| kernel.version.contains(it)) => {
+                Answer::closed("")
+            }
+            Some(_) => Answer::open(""),
+        });
+        let capability =
+            (!way.capabilities.is_empty()).then(|| self.capable(&way.capabilities, way.scope));
+        let sysctls = way.sysctls.iter().map(|bound| self.sysctl(bound));
+        Answer::all(sysctls.chain(capability).chain(distribution))
+    }
+
+    fn sysctl(&self, Bound { name, range }: &Bound) -> Answer {
+        let changed = self.changes.iter().find_map(|change| match change {
+            Change::Set(setting) if setting.name == *name => Some(setting.value),
+            _ => None,
+        });
+        match self.kernel.and_then(|kernel| kernel.sysctls.get(name.as_str())) {
+            None => Answer::unknown(NO_KERNEL),
+            Some(None) => Answer::open(""),
+            Some(Some(now)) => match changed.unwrap_or(*now) {
+                value if range.contains(&value) => Answer::open(""),
+                value => Answer::closed(format!("{name} is {value}")),
+            },
+        }
+    }
+
+    /// Whether they have the capability in their own user namespace, or get it back by an exec.
+    pub fn has(&self, capability: &str) -> bool {
+        let Threads { privileges, gates, .. } = self.threads;
+        let regained = gates.iter().filter(|gates| gates.is_root && !privileges.no_new_privs);
+        let all = regained.fold(privileges.capabilities, |all, gates| all | gates.bounding);
+        let is_dropped =
+            |it: &Change| matches!(it, Change::Drop(names) if names.contains(&capability));
+        let bit = names::capabilities().position(|name| name == capability);
+        bit.is_some_and(|bit| all >> bit & 1 == 1) && !self.changes.iter().any(is_dropped)
+    }
+
+    fn capable(&self, capabilities: &[impl AsRef<str>], scope: Scope) -> Answer {
+        let names = || capabilities.iter().map(AsRef::as_ref);
+        let namespaces = &self.threads.privileges.namespaces;
+        let on_host = !namespaces.contains(&Namespace::User);
+        let own = match (names().find(|name| self.has(name)), scope) {
+            (None, _) => Answer::closed(format!("it lacks {}", join(names(), " and "))),
+            (Some(name), Scope::Host) if !on_host => {
+                Answer::closed(format!("it has {name} only in its own user namespace"))
+            }
+            (Some(name), Scope::Network) if !on_host && !namespaces.contains(&Namespace::Net) => {
+                let may_unshare = self.capable(&["CAP_SYS_ADMIN"], Scope::User);
+                match Answer::all([may_unshare, self.may_unshare("CLONE_NEWNET")]) {
+                    no if no.state == State::Closed => {
+                        Answer::closed(format!("its {name} does not hold over the host's network"))
+                    }
+                    other => other.if_open(format!("it has {name}")).by(Detour::UserNamespace),
+                }
+            }
+            (Some(name), _) => return Answer::open(format!("it has {name}")),
+        };
+        let owned = match scope {
+            Scope::Host => return own,
+            Scope::User => None,
+            Scope::Network => Some(self.may_unshare("CLONE_NEWNET")),
+            Scope::Mount => Some(self.may_unshare("CLONE_NEWNS")),
+        };
+        let nested = [self.reach(Interface::builtin("userns"))].into_iter().chain(owned);
+        let nested = match Answer::all(nested) {
+            no if no.state == State::Closed => {
+                Answer::closed("it can make no user namespace for that")
+            }
+            other => {
+                other.if_open(format!("a user namespace grants {}", join(names().take(1), "")))
+            }
+        };
+        Answer::any([own, nested.by(Detour::UserNamespace)])
+    }
+
+    fn may_unshare(&self, flag: &str) -> Answer {
+        let with_flag = |name: &str| Call { name: name.into(), detail: Some(flag.into()) };
+        self.may_call(&["unshare", "clone", "clone3"].map(with_flag))
+    }
+
+    /// The widest answer of the places that were looked at for this role.
+    fn around(&self, judge: impl Fn(&Gates) -> Answer) -> Answer {
+        match &self.threads.gates[..] {
+            [] => Answer::unknown(NO_GATES),
+            all => Answer::any(all.iter().map(|gates| judge(gates))),
+        }
+    }
+
+    fn holds(&self, kind: &str) -> Answer {
+        match self.threads.gates.iter().any(|gates| gates.held.contains(kind)) {
+            true => Answer::open("it holds a descriptor of it").by(Detour::Descriptor),
+            false => Answer::closed(""),
+        }
+    }
+
+    fn device(&self, kind: &'static str) -> Answer {
+        if self.changes.contains(&Change::RemoveDevice(kind)) {
+            return Answer::closed("");
+        }
+        let device = Device(kind);
+        let opened = self.around(|gates| {
+            let Some(access) = gates.devices.get(kind) else { return Answer::unknown(NO_GATES) };
+            let node = match access.node {
+                Some(true) => Answer::open(format!("it can open {device}")),
+                Some(false) => {
+                    Answer::closed(format!("it has no node for {device} that it can open"))
+                }
+                None => Answer::unknown("its /dev could not be read whole"),
+            };
+            let mknod = self.may_call(&calls(["mknod", "mknodat"]));
+            let mknod = Answer::all([mknod, self.capable(&["CAP_MKNOD"], Scope::Host)]);
+            let mknod = mknod.if_open(format!("it can make a node for {device} with CAP_MKNOD"));
+            let mount = self.may_mount_anything().if_open("it can mount the host's /dev");
+            let made = Answer::any([mknod.by(Detour::Mknod), mount.by(Detour::Mount)]);
+            let cgroup = match access.allowed {
+                Some(true) => Answer::open(""),
+                Some(false) => Answer::closed("the device cgroup denies it"),
+                None => Answer::unknown("its device cgroup could not be read"),
+            };
+            match Answer::all([Answer::any([node.clone(), made.quiet_if_closed()]), cgroup]) {
+                no if no.state == State::Closed => Answer::all([node, no]),
+                other => other,
+            }
+        });
+        Answer::any([Answer::all([opened, self.may_open()]), self.holds(kind)])
+    }
+
+    fn may_open(&self) -> Answer {
+        match self.may_call(&calls(["openat", "open", "openat2", "creat"])) {
+            yes if yes.state == State::Open => Answer { reasons: Vec::new(), ..yes },
+            other => other,
+        }
+    }
+
+    fn files(&self, interface: &'static Interface) -> Answer {
+        let is_protected = self.changes.contains(&Change::ProtectFiles(interface));
+        let (in_proc, what) = match &interface.files[..] {
+            [file] => (file.starts_with("/proc/"), file.as_str()),
+            _ => (false, "a container engine's socket"),
+        };
+        let written = self.around(|gates| match gates.files.get(interface.name.as_str()) {
+            None => Answer::unknown(NO_GATES),
+            Some(true) if !is_protected => Answer::open(format!("it can write to {what}")),
+            Some(_) => Answer::closed(format!("it cannot write to {what}")),
+        });
+        if !in_proc {
+            let connect = self.may_call(&calls(["socket AF_UNIX"]));
+            let quiet = Answer { reasons: Vec::new(), ..connect.clone() };
+            return Answer::all([
+                written,
+                if connect.state == State::Open { quiet } else { connect },
+            ]);
+        }
+        let mount = self.may_mount_anything().if_open("it can mount a writable /proc");
+        let any_way = Answer::any([written, mount.by(Detour::Mount).quiet_if_closed()]);
+        Answer::all([any_way, self.may_open()])
+    }
+}

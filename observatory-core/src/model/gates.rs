@@ -1,0 +1,82 @@
+//! The gates between a sandbox and the kernel, apart from seccomp and capabilities.
+//!
+//! Nothing here identifies the host: there are no paths, addresses or names of its own. In each map,
+//! a missing key means that the recorder did not look, which is not the same as "no".
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Abi, Role, text::Text, vocabulary};
+
+/// How the host's kernel is built and set up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kernel {
+    /// What `uname -v` prints. Debian gives its package's version there.
+    pub version: Text,
+    /// Ubuntu's /proc/version_signature, which ends with the upstream version.
+    pub signature: Option<Text>,
+    pub build_id: Option<Text>,
+    /// The calling conventions that it is not built for.
+    pub missing_abis: BTreeSet<Abi>,
+    /// By the name of an interface.
+    pub code: BTreeMap<Text, Presence>,
+    /// `None` where this kernel has no such setting.
+    pub sysctls: BTreeMap<Text, Option<i64>>,
+    pub modules: Modules,
+    /// The types of the file systems that are mounted where the recorder runs.
+    pub file_systems: BTreeSet<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Modules {
+    /// Names are spelt with `_`, as /proc/modules spells them.
+    pub loaded: BTreeSet<Text>,
+    /// Those that modprobe is set up never to load.
+    pub blocked: BTreeSet<Text>,
+    /// Whether no further module can be loaded at all.
+    pub disabled: bool,
+}
+
+vocabulary! {
+    /// Whether an interface's code is in the kernel.
+    Presence {
+        /// Built in, or loaded.
+        Present = "present",
+        Loadable = "loadable",
+        /// It is a module that is not loaded, and cannot be.
+        Blocked = "blocked",
+        Absent = "absent",
+    }
+}
+
+/// What the threads of one role find around them. A role may have several, if its threads differ.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gates {
+    /// `None` outside any sandbox, where it speaks for every program.
+    pub role: Option<Role>,
+    /// The capability bounding set: the most that an exec can grant.
+    pub bounding: u64,
+    /// Whether the thread is root in its own user namespace.
+    pub is_root: bool,
+    /// By kind, such as `kvm` or `block`.
+    pub devices: BTreeMap<Text, DeviceAccess>,
+    /// The kinds of device, ring and socket that it had open.
+    pub held: BTreeSet<Text>,
+    /// By the name of an interface: whether one of its files can be written.
+    pub files: BTreeMap<Text, bool>,
+    /// The types of the file systems that are mounted in its view.
+    pub file_systems: BTreeSet<Text>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceAccess {
+    /// Whether it has a node that it may open. `None` if its /dev could not be read whole.
+    pub node: Option<bool>,
+    /// Whether the device cgroup lets it open that node or, with no node, one that it makes.
+    pub allowed: Option<bool>,
+}

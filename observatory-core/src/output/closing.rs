@@ -1,0 +1,222 @@
+//! Takes interfaces out of an OCI seccomp profile that lists what is allowed.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    analysis::exposure::{Call, Interface, UnknownInterface, io_uring_can, multiplexer},
+    model::{names::detail, phrase::join},
+};
+
+const ALLOW: &str = "SCMP_ACT_ALLOW";
+const MASKED_EQ: &str = "SCMP_CMP_MASKED_EQ";
+const ENOSYS: i32 = 38;
+/// A number is told from others by these bits alone. That keeps the rules few, and leaves no high
+/// bit with which to slip past them. Every family, level and protocol in use differs within them.
+const LOW_BITS: u64 = 0x1ff;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CloseError {
+    #[error(transparent)]
+    Unknown(#[from] UnknownInterface),
+    #[error("no seccomp rule closes {0}; `observatory exposure {0} --from FILE` says what does")]
+    NoRule(&'static str),
+    #[error(
+        "the profile allows every call that it does not name, so nothing can be taken out of it"
+    )]
+    NotAnAllowList,
+}
+
+/// For each argument that is tested, a mask and the value of the masked bits.
+type Tests = BTreeMap<u64, (u64, u64)>;
+
+/// Makes the profile refuse the interfaces, and returns what its user should know.
+pub fn close(profile: &mut Value, interfaces: &[String]) -> Result<Vec<String>, CloseError> {
+    let mut notes = Vec::new();
+    for name in interfaces {
+        let interface = Interface::named(name)?;
+        if !interface.has_own_calls() {
+            return Err(CloseError::NoRule(&interface.name));
+        }
+        if [ALLOW, "SCMP_ACT_LOG"].iter().any(|action| profile["defaultAction"] == *action) {
+            return Err(CloseError::NotAnAllowList);
+        }
+        let mut removed = Vec::new();
+        let mut calls = interface.calls.clone();
+        if calls.iter().any(|call| io_uring_can(&call.name)) {
+            calls.extend(Interface::builtin("io_uring").calls.clone());
+        }
+        for call in &calls {
+            removed.extend(refuse(profile, call).then(|| call.to_string()));
+        }
+        // libseccomp turns a rule for `socket` into one for `socketcall`, which hides the arguments.
+        if let Some((multiplexer, _)) = calls.iter().find_map(|call| multiplexer(&call.name))
+            && let Some(abis) = profile.get_mut("architectures").and_then(Value::as_array_mut)
+            && abis.contains(&"SCMP_ARCH_X86".into())
+        {
+            abis.retain(|abi| abi != "SCMP_ARCH_X86");
+            removed
+                .push(format!("every 32-bit call, since {multiplexer} would get round the rule"));
+        }
+        if !removed.is_empty() {
+            notes.push(format!(
+                "to close {}, the profile refuses what it would have allowed: {}",
+                interface.name,
+                join(removed, ", ")
+            ));
+        }
+    }
+    Ok(notes)
+}
+
+/// Returns whether any rule allowed the call.
+fn refuse(profile: &mut Value, call: &Call) -> bool {
+    let Some(rules) = profile.get_mut("syscalls").and_then(Value::as_array_mut) else {
+        return false;
+    };
+    let (refused, name) = (tests_of_call(call), Value::from(call.name.as_str()));
+    let (mut narrowed, mut was_allowed) = (Vec::new(), false);
+    for rule in rules.iter_mut().filter(|rule| rule["action"] == ALLOW) {
+        let allowed = tests_of_rule(rule);
+        if allowed.as_ref().is_some_and(|allowed| are_disjoint(allowed, &refused)) {
+            continue;
+        }
+        let Some(names) = rule["names"].as_array_mut().filter(|it| it.contains(&name)) else {
+            continue;
+        };
+        names.retain(|other| *other != name);
+        was_allowed = true;
+        for tests in allowed.into_iter().flat_map(|allowed| subtract(allowed, &refused)) {
+            let args = tests.iter().map(|(index, (mask, value))| {
+                json!({"index": index, "op": MASKED_EQ, "value": mask, "valueTwo": value})
+            });
+            let (comment, args) = (format!("not {call}"), Vec::from_iter(args));
+            narrowed
+                .push(json!({"names": [name], "action": ALLOW, "comment": comment, "args": args}));
+        }
+    }
+    rules.retain(|rule| rule["names"].as_array().is_none_or(|names| !names.is_empty()));
+    rules.extend(narrowed);
+    if was_allowed && call.name == "clone3" {
+        // With this error, a C library falls back to `clone`.
+        rules.push(json!({"names": [name], "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS}));
+    }
+    was_allowed
+}
+
+fn tests_of_call(call: &Call) -> Tests {
+    let Some(detail) = detail::of(&call.name).filter(|it| !it.indirect) else {
+        return Tests::new();
+    };
+    let mut tests = Tests::new();
+    let mut first = None;
+    for (field, part) in detail.fields.iter().zip(call.parts()) {
+        let Some(part) = part else { continue };
+        let named = field.known(first.unwrap_or(0)).find(|(_, name)| *name == part);
+        let value = named.map(|(value, _)| value);
+        let value = value.or_else(|| u64::from_str_radix(part.strip_prefix("0x")?, 16).ok());
+        let value = value.expect("a test reads every call of the table");
+        first.get_or_insert(value);
+        let mask = if field.is_flags() { value } else { field.mask & LOW_BITS };
+        tests.insert(field.arg.into(), (mask, value));
+    }
+    tests
+}
+
+/// `None` for a rule with a comparison that is no mask. Such a rule is dropped whole.
+fn tests_of_rule(rule: &Value) -> Option<Tests> {
+    let test = |arg: &Value| {
+        let (index, value) = (arg["index"].as_u64()?, arg["value"].as_u64()?);
+        match arg["op"].as_str()? {
+            MASKED_EQ => Some((index, (value, arg["valueTwo"].as_u64().unwrap_or(0)))),
+            "SCMP_CMP_EQ" => Some((index, (u64::MAX, value))),
+            _ => None,
+        }
+    };
+    rule["args"].as_array().into_iter().flatten().map(test).collect()
+}
+
+fn are_disjoint(a: &Tests, b: &Tests) -> bool {
+    a.iter().any(|(index, (mask, value))| {
+        b.get(index).is_some_and(|(other_mask, other)| (value ^ other) & mask & other_mask != 0)
+    })
+}
+
+/// Rules that together allow what `allowed` does and `refused` does not: one for each bit in which a
+/// call can first differ from `refused`.
+fn subtract(mut allowed: Tests, refused: &Tests) -> Vec<Tests> {
+    let mut rules = Vec::new();
+    for (&index, &(mask, value)) in refused {
+        let free = mask & !allowed.get(&index).map_or(0, |test| test.0);
+        for bit in (0..u64::BITS).rev().map(|bit| 1 << bit).filter(|bit| free & bit != 0) {
+            let with = |tests: &mut Tests, wanted: u64| {
+                let test = tests.entry(index).or_default();
+                *test = (test.0 | bit, test.1 | wanted & bit);
+            };
+            let mut differing = allowed.clone();
+            with(&mut differing, !value);
+            rules.push(differing);
+            with(&mut allowed, value);
+        }
+    }
+    rules
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(profile: &Value, name: &str, args: [u64; 3]) -> bool {
+        profile["syscalls"].as_array().unwrap().iter().any(|rule| {
+            let holds = |(&index, (mask, value)): (&u64, &(u64, u64))| {
+                args[usize::try_from(index).unwrap()] & mask == *value
+            };
+            rule["action"] == ALLOW
+                && rule["names"].as_array().unwrap().contains(&name.into())
+                && tests_of_rule(rule).unwrap().iter().all(holds)
+        })
+    }
+
+    fn allowing(names: &[&str]) -> Value {
+        json!({
+            "defaultAction": "SCMP_ACT_ERRNO",
+            "architectures": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"],
+            "syscalls": [{"names": names, "action": ALLOW}],
+        })
+    }
+
+    #[test]
+    fn only_the_closed_sockets_are_taken_out() {
+        let mut profile = allowing(&["socket", "read", "io_uring_setup"]);
+        let notes = close(&mut profile, &["vsock".into(), "nf_tables".into()]).unwrap();
+        for (family, protocol) in (0..64).flat_map(|family| (0..32).map(move |it| (family, it))) {
+            let is_closed = family == 40 || (family, protocol) == (16, 12);
+            for high in [0, 1 << 32] {
+                assert_eq!(allows(&profile, "socket", [family | high, 2, protocol]), !is_closed);
+            }
+        }
+        assert!(allows(&profile, "read", [0; 3]) && !allows(&profile, "io_uring_setup", [0; 3]));
+        assert_eq!(profile["architectures"], json!(["SCMP_ARCH_X86_64"]));
+        assert!(notes[0].contains("socket(AF_VSOCK), io_uring_setup, every 32-bit"), "{notes:?}");
+    }
+
+    #[test]
+    fn closing_user_namespaces_leaves_threads_and_forks() {
+        let mut profile = allowing(&["clone", "clone3", "unshare"]);
+        close(&mut profile, &["userns".into()]).unwrap();
+        assert!(allows(&profile, "clone", [0x1_0f00, 0, 0]) && !allows(&profile, "clone3", [0; 3]));
+        assert!(!allows(&profile, "unshare", [0x1002_0000, 0, 0]));
+    }
+
+    #[test]
+    fn every_interface_is_closed_or_refused_by_name() {
+        for interface in Interface::all() {
+            let names = Vec::from_iter(interface.calls.iter().map(|call| call.name.as_str()));
+            match close(&mut allowing(&names), std::slice::from_ref(&interface.name)) {
+                Ok(notes) => assert_eq!(notes.len(), 1, "{}", interface.name),
+                Err(error) => assert!(matches!(error, CloseError::NoRule(_)), "{error}"),
+            }
+        }
+    }
+}

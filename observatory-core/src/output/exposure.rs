@@ -1,0 +1,195 @@
+//! The answer of `exposure`, as text, Markdown and JSON.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::report::{Align, Table, escape::markdown as escaped, paragraph, sections};
+use crate::{
+    analysis::exposure::{Change, Exposure, Interface, Reach, SandboxExposure, State},
+    footprint::Footprint,
+    model::{
+        phrase::{join, plural, some_of},
+        text::Text,
+    },
+};
+
+const CAN_UNDO: &str =
+    "It has CAP_SYS_ADMIN on the host and may mount, so it can open a closed gate again.";
+const TAKEOVER: &str = "\"After takeover\": the guest's calls do not reach the host kernel, so it would \
+    first have to take over the sentry or the VMM, or have it make the call.";
+
+pub struct Report {
+    /// Each with the description that JSON gives of it.
+    sandboxes: Vec<(Value, SandboxExposure)>,
+    /// Whether the user named the interfaces.
+    is_named: bool,
+}
+
+/// How the JSON of `exposure` and `cves` describes a sandbox.
+pub(super) fn describe(reach: &Reach) -> Value {
+    let (label, sandbox) = (reach.sandbox.label(), reach.sandbox.sandbox());
+    json!({
+        "id": label.id,
+        "run": reach.sandbox.run.header.run,
+        "runtime": label.runtime,
+        "name": label.name,
+        "container_id": sandbox.and_then(|it| it.container_id.as_ref()),
+        "image": sandbox.and_then(|it| it.image.as_ref()),
+        "labels": sandbox.map_or(&BTreeMap::<Text, Text>::new(), |it| &it.labels),
+    })
+}
+
+/// A table in Markdown. Each cell stays text.
+pub(super) fn markdown_table(headings: &[String], rows: &[Vec<String>]) -> String {
+    let line =
+        |cells: &[String]| format!("| {} |\n", join(cells.iter().map(|it| escaped(it)), " | "));
+    let body: String = rows.iter().map(|row| line(row)).collect();
+    format!("{}|{}\n{body}", line(headings), "---|".repeat(headings.len()))
+}
+
+impl Report {
+    /// With no interfaces named, it is about all.
+    pub fn new(footprint: &Footprint, named: &[&'static Interface]) -> Self {
+        let all = Vec::from_iter(Interface::all());
+        let interfaces = if named.is_empty() { &all } else { named };
+        let mut sandboxes = Vec::from_iter(
+            footprint
+                .runs()
+                .flat_map(Reach::of_run)
+                .map(|reach| (describe(&reach), SandboxExposure::new(&reach, interfaces))),
+        );
+        sandboxes.sort_by(|(_, a), (_, b)| a.sandbox.cmp(&b.sandbox));
+        Self { sandboxes, is_named: !named.is_empty() }
+    }
+
+    /// The widest state of any interface in any sandbox. `None` if there is no sandbox.
+    pub fn widest(&self) -> Option<State> {
+        self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces).map(|it| it.state).min()
+    }
+
+    pub fn json(&self) -> Value {
+        let mut all = Vec::new();
+        for (sandbox, exposure) in &self.sandboxes {
+            for interface in &exposure.interfaces {
+                let mut entry = json!(interface);
+                entry["sandbox"] = sandbox.clone();
+                all.push(entry);
+            }
+        }
+        json!({"format": 1, "exposure": all})
+    }
+
+    pub fn text(&self) -> String {
+        let mut parts = vec![paragraph("", &self.answer())];
+        for (title, exposure) in self.groups() {
+            let mut table = Table::new([("", Align::Left); 3]).indented(2);
+            for (names, it) in self.lines(exposure) {
+                table.row([&names, it.label(), &it.why]);
+                for (at, fix) in it.close_with.iter().take(self.fixes_shown()).enumerate() {
+                    table.row([
+                        "",
+                        if at == 0 { "  to close it" } else { "  or" },
+                        &fix.to_string(),
+                    ]);
+                }
+            }
+            let warning = exposure.can_undo_gates.then(|| paragraph("  ", CAN_UNDO));
+            parts.push(format!("{}{}{table}", paragraph("", &title), warning.unwrap_or_default()));
+        }
+        parts.extend(self.footnotes().iter().map(|note| paragraph("", note)));
+        sections(parts)
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut parts = vec![escaped(&self.answer()) + "\n"];
+        for (title, exposure) in self.groups() {
+            let row = |(names, it): (String, &Exposure)| {
+                let fixes = join(it.close_with.iter().take(self.fixes_shown()), "; or ");
+                vec![names, it.label().to_owned(), it.why.clone(), fixes]
+            };
+            let rows = Vec::from_iter(self.lines(exposure).into_iter().map(row));
+            let headings = ["interface", "state", "why", "to close it"].map(String::from);
+            parts.push(format!("### {}\n", escaped(&title)));
+            parts.extend(exposure.can_undo_gates.then(|| escaped(CAN_UNDO) + "\n"));
+            parts.push(markdown_table(&headings, &rows));
+        }
+        parts.extend(self.footnotes().iter().map(|note| escaped(note) + "\n"));
+        sections(parts)
+    }
+
+    fn fixes_shown(&self) -> usize {
+        if self.is_named { usize::MAX } else { 1 }
+    }
+
+    /// The first sentence.
+    fn answer(&self) -> String {
+        let total = match self.sandboxes.len() {
+            1 => "1 sandbox".to_owned(),
+            n => format!("{n} sandboxes"),
+        };
+        let Some((_, first)) = self.sandboxes.first() else {
+            return "No sandbox with a guest was found, so there is nothing to judge.".to_owned();
+        };
+        if !self.is_named {
+            let is_reached = |at: &usize| {
+                self.sandboxes.iter().any(|(_, it)| it.interfaces[*at].state <= State::Open)
+            };
+            let reached = (0..first.interfaces.len()).filter(is_reached).count();
+            let all = plural(first.interfaces.len(), "kernel interface");
+            return format!("{reached} of {all} are within reach of {total}.");
+        }
+        let sentence = |(at, named): (usize, &Exposure)| {
+            let mut counts = BTreeMap::<_, usize>::new();
+            for it in self.sandboxes.iter().map(|(_, it)| &it.interfaces[at]) {
+                *counts.entry((it.state, it.label())).or_default() += 1;
+            }
+            let states = counts.iter().map(|((_, label), count)| format!("{label} in {count}"));
+            format!("{} is {} of {total}.", named.interface, join(states, ", "))
+        };
+        join(first.interfaces.iter().enumerate().map(sentence), " ")
+    }
+
+    /// Sandboxes with the same answers share a table.
+    fn groups(&self) -> Vec<(String, &SandboxExposure)> {
+        let mut groups: Vec<(Vec<String>, &SandboxExposure)> = Vec::new();
+        for (_, it) in &self.sandboxes {
+            let is_alike = |other: &SandboxExposure| {
+                (other.can_undo_gates, &other.interfaces) == (it.can_undo_gates, &it.interfaces)
+            };
+            match groups.iter_mut().find(|(_, other)| is_alike(other)) {
+                Some((labels, _)) => labels.push(it.sandbox.to_string()),
+                None => groups.push((vec![it.sandbox.to_string()], it)),
+            }
+        }
+        let titled = |(mut labels, exposure): (Vec<String>, _)| {
+            labels.dedup();
+            let noun = if labels.len() == 1 { "Sandbox" } else { "Sandboxes" };
+            (format!("{noun} {}", some_of(labels, 20)), exposure)
+        };
+        groups.into_iter().map(titled).collect()
+    }
+
+    /// Widest first.
+    fn lines<'a>(&self, exposure: &'a SandboxExposure) -> Vec<(String, &'a Exposure)> {
+        let mut lines =
+            Vec::from_iter(exposure.interfaces.iter().map(|it| (it.interface.into(), it)));
+        lines.sort_by_key(|(_, it)| (it.state, it.after_takeover));
+        lines
+    }
+
+    fn footnotes(&self) -> Vec<String> {
+        let all = || self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces);
+        let changes = all().flat_map(|it| &it.close_with).flat_map(|fix| &fix.changes);
+        let refused = changes.into_iter().find_map(|change| match change {
+            Change::Refuse(interface) => Some(&interface.name),
+            _ => None,
+        });
+        let export = refused.map(|name| {
+            let name = if self.is_named { name } else { "INTERFACE" };
+            format!("To write a seccomp profile: observatory export FILE --to oci-seccomp --close {name}")
+        });
+        let takeover = all().any(|it| it.after_takeover).then(|| TAKEOVER.to_owned());
+        takeover.into_iter().chain(export).collect()
+    }
+}
