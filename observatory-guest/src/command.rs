@@ -2,8 +2,9 @@
 
 use std::{
     io::{self, PipeReader},
-    os::unix::process::CommandExt,
-    process::Command,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::{Child, Command},
 };
 
 use nix::{
@@ -15,6 +16,9 @@ use nix::{
     },
     unistd::{Pid, getpid},
 };
+use observatory_common::protocol::{Answer, Program};
+
+use crate::program::{self, Relay};
 
 /// The process groups of the commands that have run.
 #[derive(Default)]
@@ -24,23 +28,43 @@ impl Commands {
     /// Its output goes to our standard error, since standard output carries the frames.
     pub fn run(&mut self, words: &[String]) -> io::Result<()> {
         let (program, args) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        // Keeps the command out of our memory and descriptors. A tight profile may refuse it.
-        let _ = prctl::set_dumpable(false);
-        let mut child = Command::new(program)
-            .args(args)
-            .current_dir("/")
-            .stdin(empty_input()?)
-            .stdout(io::stderr())
-            .process_group(0)
-            .spawn()
-            .map_err(|error| io::Error::other(format!("cannot start {program}: {error}")))?;
-        self.0.push(Pid::from_raw(child.id().cast_signed()));
-        let status = child.wait()?;
+        let mut command = Command::new(program);
+        command.args(args).current_dir("/").stdout(io::stderr());
+        let status = self.start(command, program)?.wait()?;
         if status.success() {
             Ok(())
         } else {
             Err(io::Error::other(format!("{program} ended with {status}")))
         }
+    }
+
+    /// `send` takes its output, if that is to be relayed.
+    pub fn run_program(
+        &mut self,
+        program: &Program,
+        send: &dyn Fn(Answer) -> io::Result<()>,
+    ) -> io::Result<Answer> {
+        let mut command = program::command(program)?;
+        let status = if program.relays_output {
+            let relay = Relay::connect(&mut command, program)?;
+            relay.until_exit(&mut self.start(command, &program.path)?, send)?
+        } else {
+            command.stdout(io::stderr());
+            self.start(command, &program.path)?.wait()?
+        };
+        Ok(Answer::Exited(status.into_raw()))
+    }
+
+    fn start(&mut self, mut command: Command, name: &str) -> io::Result<Child> {
+        // Keeps the command out of our memory and descriptors. A tight profile may refuse it.
+        let _ = prctl::set_dumpable(false);
+        let child = command.stdin(empty_input()?).process_group(0).spawn().map_err(|error| {
+            let is_there = error.kind() == io::ErrorKind::NotFound && Path::new(name).exists();
+            let hint = if is_there { "; the file is there, but not its interpreter" } else { "" };
+            io::Error::other(format!("cannot start {name}: {error}{hint}"))
+        })?;
+        self.0.push(Pid::from_raw(child.id().cast_signed()));
+        Ok(child)
     }
 
     /// After this no guest code runs but ours, so none can pass for teardown.

@@ -2,6 +2,7 @@
 
 mod command;
 mod probe;
+mod program;
 mod serve;
 mod survey;
 mod vm;

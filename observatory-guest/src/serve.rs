@@ -23,6 +23,9 @@ pub fn serve() -> io::Result<()> {
             Task::Ping => Answer::Done,
             Task::Work { work, rounds } => finished(work::run(work, rounds)),
             Task::Command(words) => finished(commands.run(&words)),
+            Task::Run(program) => {
+                commands.run_program(&program, &|output| reply(id, output)).unwrap_or_else(failed)
+            }
             Task::Probe { name, cautious, patience } => {
                 probe::run(&name, cautious, patience).map_or_else(failed, Answer::Probe)
             }

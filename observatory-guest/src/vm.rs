@@ -8,7 +8,10 @@ use std::{
     io,
     os::{
         fd::AsRawFd,
-        unix::{fs::chroot, process::CommandExt},
+        unix::{
+            fs::{chroot, symlink},
+            process::CommandExt,
+        },
     },
     path::Path,
     process::Command,
@@ -64,6 +67,7 @@ pub fn serve(args: &[String]) -> io::Result<Infallible> {
     };
     only_as_first_process()?;
     env::set_current_dir(folder).map_err(failed(folder))?;
+    link_standard_streams();
     silence_kernel();
     serve::serve()?;
     // It fails where the output is no terminal, and has no queue.
@@ -101,6 +105,14 @@ fn take_console() -> io::Result<()> {
     Ok(dup2_stdin(&console).and(dup2_stdout(&console)).and(dup2_stderr(&console))?)
 }
 
+/// Scripts expect these of a container. One that is already there stays.
+fn link_standard_streams() {
+    let _ = symlink("/proc/self/fd", "/dev/fd");
+    for (number, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+        let _ = symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"));
+    }
+}
+
 /// Leaves the console to our frames, but for a panic.
 fn silence_kernel() {
     const SET_CONSOLE_LEVEL: i32 = 8;
@@ -135,15 +147,30 @@ fn mount_disk(module_failures: &[String]) -> io::Result<()> {
     let flags = MsFlags::MS_SYNCHRONOUS | MsFlags::MS_DIRSYNC | MsFlags::MS_NOATIME;
     mount(Some(DISK), "/disk", Some("ext4"), flags, Some("noinit_itable")).map_err(|errno| {
         module_failures.iter().for_each(|failure| eprintln!("{failure}"));
+        let driver = missing_driver();
         io::Error::other(format!(
-            "cannot mount {DISK} ({errno}); the kernel needs virtio_blk and ext4, built in or in \
-             /lib/modules"
+            "cannot mount {DISK} ({errno}); the kernel needs {driver}, built in or in /lib/modules"
         ))
     })?;
     env::set_current_dir("/disk")?;
     mount(Some("."), "/", NONE, MsFlags::MS_MOVE, NONE)?;
     chroot(".")?;
     env::set_current_dir("/")
+}
+
+/// The first of the drivers between us and the disk's files that is not there.
+fn missing_driver() -> &'static str {
+    let _ = mount_new("sysfs", "/sys");
+    let has_any = |folder| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
+    if Path::new(DISK).exists() {
+        "ext4"
+    } else if has_any("/sys/bus/virtio/devices") {
+        "virtio_blk"
+    } else if has_any("/sys/bus/pci/devices") {
+        "virtio_pci"
+    } else {
+        "virtio_mmio (CONFIG_VIRTIO_MMIO), through which this monitor offers its disk"
+    }
 }
 
 fn raise_loopback() -> nix::Result<()> {

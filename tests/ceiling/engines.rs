@@ -102,6 +102,8 @@ fn runc_has_the_ceiling_of_its_profile() {
             && admits("socket", "AF_XDP")
             && admits("clone", "CLONE_THREAD")
     );
+    assert!(!admits("socket", "AF_ALG") && admits("socket", "AF_NFC"));
+    assert!(listed.is_superset(&["mseal", "statmount", "listmount", "getxattrat"].into()));
     assert!(!admits("socket", "AF_VSOCK") && !admits("clone", "CLONE_NEWUSER"));
 }
 

@@ -23,7 +23,7 @@ fn mistakes_are_named_before_anything_starts() {
     scratch.write("huge.toml", "#".repeat(300_000));
     scratch.write(
         "docker.json",
-        r#"{"defaultAction": "x", "syscalls": [{"includes": {"caps": []}}]}"#,
+        r#"{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"include": {"caps": []}}]}"#,
     );
     scratch.write("file", "kept");
     scratch.write("linked/other", "");
@@ -38,7 +38,7 @@ fn mistakes_are_named_before_anything_starts() {
         (&["--runs", "0"], "--runs"),
         (&["--platform", "kvm"], "--platform is for a runtime that --runtime leaves out"),
         (&["--binary", "runc=./none"], "./none is not a program"),
-        (&["--profile", "docker.json"], "only Docker resolves"),
+        (&["--profile", "docker.json"], "no key `include`; try `includes`"),
         (&["-o", "file/out"], "cannot create the folder file/out"),
         (&["-o", "linked"], "is a symbolic link"),
         (&[shell, "--profile", "privileged"], "--allow-privileged-command"),

@@ -8,7 +8,7 @@ use nix::{
 };
 use observatory::footprint::{Footprint, Run};
 
-use super::{LIBKRUN, busybox_scenario, for_each_monitor, run};
+use super::{FIRECRACKER, LIBKRUN, busybox_scenario, for_each_monitor, needs_monitor, run};
 use crate::{
     run::assert_nothing_is_left,
     support::{Output, Scratch, Trial, needs_lab, observatory, wait_until},
@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Trial> {
     let others = trials![
         a_library_that_is_not_libkrun,
         no_kvm if needs_lab,
+        a_kernel_with_no_virtio_mmio if || needs_monitor(FIRECRACKER),
         a_file_that_is_no_kernel if needs_lab,
         a_monitor_that_is_killed if needs_lab,
     ];
@@ -52,6 +53,18 @@ fn a_kernel_that_does_not_boot(monitor: &str) {
     let (output, run) = run(&scratch, "idle", monitor, &["--kernel", "vmlinux"]);
     let output = output.exits(1).complains("in set-up").complains("its last output");
     assert!(output.stderr.to_lowercase().contains("kernel"), "{output:?}");
+    assert_failed_cleanly(&run);
+}
+
+/// The lab's own kernel, with that one module left out of its list.
+fn a_kernel_with_no_virtio_mmio() {
+    let scratch = Scratch::new();
+    let script = "release=$(uname -r); from=/lib/modules/$release; mkdir -p boot .$from
+                  cp /boot/vmlinuz-$release boot/vmlinuz; ln -s $from/kernel .$from/kernel
+                  grep -v virtio_mmio $from/modules.dep > .$from/modules.dep";
+    Output::of(scratch.program("sh").args(["-ec", script])).exits(0);
+    let (output, run) = run(&scratch, "idle", FIRECRACKER, &["--kernel", "boot/vmlinuz"]);
+    output.exits(1).complains("the kernel needs virtio_mmio");
     assert_failed_cleanly(&run);
 }
 

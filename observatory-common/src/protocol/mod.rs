@@ -4,7 +4,7 @@
 //! [`Request`]. A frame is one line of JSON behind a marker, so that it can share a serial console
 //! with a kernel's messages.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -65,6 +65,8 @@ pub enum Task {
     },
     /// Run a program and wait for it.
     Command(Vec<String>),
+    /// The same, with settings. Any number of [`Answer::Output`] come before [`Answer::Exited`].
+    Run(Program),
     Probe {
         name: String,
         /// Skip it if it could make the kernel load a module.
@@ -76,6 +78,37 @@ pub enum Task {
     EndDescendants,
     /// Return, without a reply.
     Exit,
+}
+
+/// A command, and how to start it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// The file to run.
+    pub path: String,
+    /// Its name and its arguments.
+    pub words: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub folder: String,
+    /// `None` keeps the agent's.
+    pub user: Option<Identity>,
+    /// The bounding set, in which bit N is capability N. `None` keeps the agent's.
+    pub capabilities: Option<u64>,
+    /// Whether its output travels as frames, or goes to the agent's standard error.
+    pub relays_output: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Output,
+    Errors,
 }
 
 /// The built-in kinds of work.
@@ -109,6 +142,13 @@ pub enum Answer {
     Failed(String),
     Probe(ProbeResult),
     Leaks(Vec<Reading>),
+    /// A piece of a command's output. Each character stands for the byte with its number.
+    Output {
+        stream: Stream,
+        bytes: String,
+    },
+    /// A command ended, with this status as `wait` gives it.
+    Exited(i32),
 }
 
 /// How a probe ended in the guest.

@@ -2,6 +2,7 @@
 
 mod args;
 mod progress;
+pub(super) mod workload;
 
 use std::{
     io::{self, IsTerminal},
@@ -20,7 +21,8 @@ use observatory_capture::{
     session::Options,
 };
 use observatory_core::{
-    files::recording::create_private_dir,
+    analysis::seccomp::explain_failure,
+    files::recording::{create_private_dir, shell_status},
     footprint::Footprint,
     output::report::{self, Contender, format::join},
 };
@@ -36,13 +38,18 @@ struct Attempt {
     runtime: Runtime,
     /// An error is ours or the user's. A sandbox that failed is a gap in the footprint.
     result: Result<Footprint, String>,
+    /// The status of a job's command that failed, as a shell gives it.
+    job_status: Option<u8>,
+    /// About the user's seccomp profile.
+    warnings: Vec<String>,
 }
 
 impl Attempt {
-    fn failure(&self) -> Option<&str> {
+    /// Its first line says why, and the others are the sandbox's last output.
+    fn failure(&self) -> Option<String> {
         match &self.result {
-            Ok(footprint) => report::describe::failure(footprint).map(|why| why.as_str()),
-            Err(why) => Some(why),
+            Ok(footprint) => footprint.runs().find_map(explain_failure).map(|it| it.join("\n    ")),
+            Err(why) => Some(why.clone()),
         }
     }
 
@@ -53,13 +60,18 @@ impl Attempt {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let scenario = Scenario::load(&args.scenario)?;
+    let mut scenario = args.workload.scenario(args.scenario.as_ref(), "light")?;
+    args.runtimes()?;
     runtime::isolate_mounts()?;
+    interrupt::catch()?;
+    let _image = match (workload::unpack(&mut scenario), interrupt::received()) {
+        (_, Some(signal)) => return Ok(ExitCode::from(128 + signal as u8)),
+        (image, None) => image?,
+    };
     let plans = plans(&args, &scenario)?;
     if let Some(folder) = &args.output {
         create_private_dir(folder)?;
     }
-    interrupt::catch()?;
 
     let attempt_all = |progress: &mut Progress| -> Vec<Attempt> {
         let wanted = plans.iter().take_while(|_| interrupt::received().is_none());
@@ -80,6 +92,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             attempt.failure().inspect(|why| log::error!("{}: {why}", attempt.runtime));
         }
     }
+    for attempt in &attempts {
+        attempt.warnings.iter().for_each(|it| log::warn!("{}: {it}", attempt.runtime));
+    }
     if recorded {
         say_where(args.output.as_deref());
     }
@@ -87,7 +102,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(match interrupt::received() {
         Some(signal) if cut_short => 128 + signal as u8,
         _ if attempts.iter().any(|attempt| attempt.result.is_err()) => super::USAGE_OR_ENVIRONMENT,
-        _ if cut_short => SANDBOX_FAILED,
+        _ if cut_short => attempts.iter().find_map(|it| it.job_status).unwrap_or(SANDBOX_FAILED),
         _ => 0,
     }))
 }
@@ -95,18 +110,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// A runtime that was asked for must be there. Otherwise those that are not are only named.
 fn plans(args: &Args, scenario: &Scenario) -> Result<Vec<Plan>> {
     let asked = args.runtimes()?;
-    let mut plans = Vec::new();
+    let (mut plans, mut left_out) = (Vec::new(), Vec::new());
     for &runtime in if asked.is_empty() { Runtime::VARIANTS } else { &asked } {
         let mut plan = Plan::new(runtime, scenario.clone());
         args.adjust(&mut plan);
         match runtime.find(&plan.settings) {
             Ok(_) => plans.push(plan),
             Err(lack) if asked.is_empty() && plan.settings.binary.is_none() => {
-                log::warn!("leaving out {runtime}: {lack}");
+                left_out.push(format!("leaving out {runtime}: {lack}"));
             }
             Err(lack) => bail!("cannot run {runtime}: {lack}"),
         }
     }
+    // A mistake in the workload is the same in every runtime, and is said once.
+    plans.iter().try_for_each(Plan::check)?;
+    left_out.iter().for_each(|line| log::warn!("{line}"));
     ensure!(!plans.is_empty(), "no runtime works here; install one, as with `apt install runc`");
     Ok(plans)
 }
@@ -115,7 +133,7 @@ fn plans(args: &Args, scenario: &Scenario) -> Result<Vec<Plan>> {
 fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
     let runtime = plan.runtime;
     let output = args.output.as_ref().map(|folder| folder.join(format!("{runtime}.obs")));
-    let mut footprint = Footprint::default();
+    let (mut footprint, mut warnings) = (Footprint::default(), Vec::new());
     for number in 1..=args.runs {
         progress.begin(plan, number, args.runs);
         let options =
@@ -124,15 +142,22 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
         progress.end(&finished);
         match finished {
             Ok(finished) => {
+                if number == 1 {
+                    warnings = plan.profile_warnings(&finished.run);
+                }
                 footprint.extend([finished.run]);
                 if finished.failure.is_some() || interrupt::received().is_some() {
                     break;
                 }
             }
-            Err(error) => return Attempt { runtime, result: Err(format!("{error:#}")) },
+            Err(error) => {
+                let result = Err(format!("{error:#}"));
+                return Attempt { runtime, result, job_status: None, warnings };
+            }
         }
     }
-    Attempt { runtime, result: Ok(footprint) }
+    let job_status = progress.job_status.filter(|status| !status.success()).map(shell_status);
+    Attempt { runtime, result: Ok(footprint), job_status, warnings }
 }
 
 fn print(attempts: &[Attempt]) -> Result<()> {

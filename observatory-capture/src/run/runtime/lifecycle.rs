@@ -1,9 +1,11 @@
 //! Takes one sandbox from its start to its end, in lock-step with the agent.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, thread, time::Duration,
+};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use observatory_common::protocol::{Answer, GREETING_ID, Request, Task};
+use anyhow::{Context, Result, anyhow};
+use observatory_common::protocol::{Answer, GREETING_ID, Program, Request, Stream, Task};
 use observatory_core::{
     analysis::primitive,
     files::recording::{Record, shell_status},
@@ -11,8 +13,10 @@ use observatory_core::{
 };
 
 use super::{
-    Finished, Hooks, Launch, Plan, Profile, RunDir, Runtime, oci,
+    Finished, Hooks, Launch, Plan, RunDir, Runtime, oci,
+    output::Printable,
     process::{Deadline, Fault, Process},
+    program,
 };
 use crate::{
     run::{
@@ -25,17 +29,14 @@ use crate::{
 /// How long killed tasks may take to go.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
+/// The time-out of a user's own command, which may well take longer than our built-in work.
+const JOB_PATIENCE: Duration = Duration::from_secs(600);
+
 /// Makes one run. An error means that no sandbox was started, or that the recorder failed; a
 /// sandbox that fails is a [`Finished`] run.
 pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<Finished> {
     let Plan { runtime, scenario, settings } = plan;
-    ensure!(
-        settings.profile != Profile::Privileged
-            || !scenario.runs_commands()
-            || settings.allow_privileged_command,
-        "a command in a privileged container can take over this host; choose another profile, \
-         or pass --allow-privileged-command if you trust it"
-    );
+    plan.check()?;
     let driver = runtime.driver();
     let engine = driver.find(settings)?;
     let run_dir = RunDir::new()?;
@@ -47,10 +48,19 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     let command = hooks.wrap(command, &run_dir)?;
     shape.extend(settings.flags.iter().map(|flag| flag.as_str().into()));
 
+    let process = &scenario.process;
+    shape.extend(process.user.iter().map(|user| format!("user={user}").into()));
+    for (key, changed) in [("cap_add", &process.cap_add), ("cap_drop", &process.cap_drop)] {
+        shape.extend(changed.iter().map(|it| format!("{key}={}", it.name()).into()));
+    }
+
     options.target = runtime.to_string().into();
     options.scenario = Some(scenario.name.clone());
     let session = Arc::new(Session::start(options)?);
     let sandbox = session.open_sandbox(runtime.into(), engine.version, shape)?;
+    if let Some(image) = &scenario.image {
+        session.amend_sandbox(sandbox, |sandbox| sandbox.image = Some(image.as_str().into()));
+    }
     hooks.started(&session);
     hooks.progress(Phase::Setup, None);
 
@@ -92,7 +102,8 @@ impl Lifecycle<'_> {
             let last_words = self.process.last_words();
             if !last_words.is_empty() && !matches!(fault, Fault::Interrupted(_)) {
                 let lines: Vec<&str> = last_words.iter().map(Text::as_str).collect();
-                why += &format!("; its last output: {}", lines.join(" | "));
+                let start = if lines.len() == 1 { ' ' } else { '\n' };
+                why += &format!("; its last output:{start}{}", lines.join("\n"));
             }
             Gap::new(GapKind::Failed, why)
         });
@@ -146,7 +157,10 @@ impl Lifecycle<'_> {
     fn step(&mut self, step: &Step) -> Result<(), Fault> {
         match &step.activity {
             &Activity::Work { work, rounds } => self.order(Task::Work { work, rounds }),
-            Activity::Command(words) => self.order(Task::Command(words.clone())),
+            Activity::Command(words) => match program::program(self.plan, words)? {
+                Some(program) => self.run_program(program),
+                None => self.order(Task::Command(words.clone())),
+            },
             Activity::Probe => {
                 let cautious = self.could_load_module(&step.name);
                 // The agent gives up first, so that a probe that hangs is a result.
@@ -172,6 +186,43 @@ impl Lifecycle<'_> {
         }
     }
 
+    fn run_program(&mut self, program: Program) -> Result<(), Fault> {
+        let (id, name) = (unguessable()?, program.words.first().cloned().unwrap_or_default());
+        let is_job = self.plan.scenario.is_job();
+        let has_default = is_job && self.plan.settings.timeout.is_none();
+        let deadline = Deadline::after(if has_default { JOB_PATIENCE } else { self.patience });
+        self.process.send(&Request { id, task: Task::Run(program) });
+        let (mut output, mut errors) = (Printable::default(), Printable::default());
+        let status = loop {
+            match self.answer_by(id, deadline)? {
+                Answer::Output { stream, bytes } => {
+                    let text = if stream == Stream::Output { &mut output } else { &mut errors };
+                    let text = text.push(bytes.chars().filter_map(|c| u8::try_from(c).ok()));
+                    self.show(stream, &text);
+                    // Waiting would look at the deadline, but a flood of output leaves no wait.
+                    deadline.check()?;
+                }
+                Answer::Exited(status) => break ExitStatus::from_raw(status),
+                _ => return Err(Fault::OutOfTurn),
+            }
+        };
+        self.show(Stream::Output, &output.finish());
+        self.show(Stream::Errors, &errors.finish());
+        if is_job {
+            self.hooks.job_ended(status);
+        }
+        match status.success() {
+            true => Ok(()),
+            false => Err(Fault::Guest(format!("{name} ended with {status}").into())),
+        }
+    }
+
+    fn show(&mut self, stream: Stream, text: &str) {
+        if !text.is_empty() && !self.hooks.output(stream, text) {
+            self.process.remember(text);
+        }
+    }
+
     fn could_load_module(&self, probe: &str) -> bool {
         let settings = &self.plan.settings;
         let may_reach_host = match self.plan.runtime {
@@ -194,7 +245,11 @@ impl Lifecycle<'_> {
     }
 
     fn answer_to(&mut self, id: u64) -> Result<Answer, Fault> {
-        let reply = self.process.receive(Deadline::after(self.patience))?;
+        self.answer_by(id, Deadline::after(self.patience))
+    }
+
+    fn answer_by(&mut self, id: u64, deadline: Deadline) -> Result<Answer, Fault> {
+        let reply = self.process.receive(deadline)?;
         match reply.answer {
             _ if reply.id != id => Err(Fault::OutOfTurn),
             Answer::Failed(why) => {

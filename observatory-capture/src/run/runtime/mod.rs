@@ -7,17 +7,25 @@ mod channel;
 mod engine;
 mod lifecycle;
 mod oci;
+mod output;
 mod process;
+mod program;
 mod run_dir;
+mod user;
 #[doc(hidden)]
 pub mod vm;
 
-use std::{process::Command, sync::Arc, time::Duration};
+use std::{
+    process::{Command, ExitStatus},
+    sync::Arc,
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use channel::Frames;
 pub use engine::{Engine, Unavailable};
 pub use lifecycle::run;
+pub use observatory_common::protocol::Stream;
 use observatory_core::{
     footprint::Run,
     model::{Phase, text::Text},
@@ -25,7 +33,10 @@ use observatory_core::{
 pub use run_dir::{RunDir, isolate_mounts};
 
 pub use crate::run::scenario::{Mount, Platform, Profile, Runtime, Settings};
-use crate::{run::scenario::Scenario, session::Session};
+use crate::{
+    run::scenario::{Activity, Scenario},
+    session::Session,
+};
 
 /// The guest agent: a static executable.
 pub const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
@@ -36,6 +47,16 @@ pub const AGENT_PATH: &str = "/.observatory/agent";
 /// The agent's environment, and so that of a scenario's commands.
 const GUEST_ENVIRONMENT: [&str; 2] =
     ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/"];
+
+/// With any of these, root in a container has ways to become root on the host.
+const HOST_CAPABILITIES: [&str; 6] = [
+    "ALL",
+    "CAP_SYS_ADMIN",
+    "CAP_SYS_MODULE",
+    "CAP_SYS_RAWIO",
+    "CAP_SYS_BOOT",
+    "CAP_DAC_READ_SEARCH",
+];
 
 /// One run to make.
 #[derive(Clone, Debug)]
@@ -49,6 +70,62 @@ impl Plan {
     /// With the settings that the scenario has for this runtime.
     pub fn new(runtime: Runtime, scenario: Scenario) -> Self {
         Self { runtime, settings: scenario.settings(runtime), scenario }
+    }
+
+    /// Finds the mistakes that can be found without starting anything.
+    pub fn check(&self) -> Result<()> {
+        let Self { runtime, scenario, settings } = self;
+        ensure!(
+            scenario.image.is_none() || scenario.rootfs.is_some(),
+            "the scenario's image is not unpacked; call `Image::unpack_for` first"
+        );
+        let may_take_over = !scenario.runs_commands() || settings.allow_privileged_command;
+        ensure!(
+            settings.profile != Profile::Privileged || may_take_over,
+            "a command in a privileged container can take over this host; choose another profile, \
+             or pass --allow-privileged-command if you trust it"
+        );
+        let mut added = scenario.process.cap_add.iter().map(|capability| capability.name());
+        if let Some(name) = added.find(|name| HOST_CAPABILITIES.contains(name)) {
+            ensure!(
+                *runtime != Runtime::Runc || may_take_over,
+                "with {name}, a command in runc can take over this host; leave that out, or pass \
+                 --allow-privileged-command if you trust it"
+            );
+        }
+        program::identity(self)?;
+        for step in &scenario.steps {
+            if let Activity::Command(words) = &step.activity {
+                program::program(self, words)?;
+            }
+        }
+        if !runtime.is_microvm() {
+            let seccomp = oci::Confines::of(&settings.profile, &scenario.process)?.seccomp;
+            ensure!(
+                seccomp.is_some() || !settings.log_refusals,
+                "the profile {} has no seccomp filter, so there is nothing to log",
+                settings.profile
+            );
+        }
+        Ok(())
+    }
+
+    /// What became of the user's own seccomp profile in a run of this plan, where that is not
+    /// what the profile says.
+    pub fn profile_warnings(&self, run: &Run) -> Vec<String> {
+        let Profile::Seccomp(_) = self.settings.profile else { return Vec::new() };
+        let Ok(Some(profile)) = oci::seccomp(self) else { return Vec::new() };
+        let mut warnings = profile.differences_from_installed(run);
+        if let Some(last) = warnings.last_mut() {
+            *last +=
+                ". runc drops the rules for calls that its libseccomp does not know; update that";
+        }
+        let unknown = profile.unknown_syscalls();
+        if !unknown.is_empty() {
+            let names = Text::from(unknown.join("`, `"));
+            warnings.push(format!("a runtime ignores names that are no x86 syscall: `{names}`"));
+        }
+        warnings
     }
 }
 
@@ -98,6 +175,15 @@ pub trait Hooks {
     fn started(&mut self, _session: &Arc<Session>) {}
 
     fn progress(&mut self, _phase: Phase, _step: Option<&str>) {}
+
+    /// A piece of a job's output, safe to print. Returns whether the user has now seen it; if
+    /// not, its end is kept to explain a failure.
+    fn output(&mut self, _stream: Stream, _text: &str) -> bool {
+        false
+    }
+
+    /// A job's command has ended.
+    fn job_ended(&mut self, _status: ExitStatus) {}
 
     /// The last step is done, and the sandbox still lives.
     fn inspect(&mut self, _session: &Session) -> Result<()> {

@@ -166,6 +166,11 @@ impl Process {
         }
     }
 
+    /// Adds to its last words.
+    pub fn remember(&mut self, output: &str) {
+        self.errors.push(output.as_bytes());
+    }
+
     /// The cause of a panic, the end of its console, and then that of its standard error.
     pub fn last_words(&mut self) -> Vec<Text> {
         self.pump();

@@ -16,6 +16,7 @@ use nix::{
 use super::{AGENT, AGENT_PATH};
 use crate::run::{
     ledger::{self, Ledger, Made},
+    root_path::resolve,
     scenario::Scenario,
 };
 
@@ -48,7 +49,7 @@ pub struct RunDir {
 }
 
 impl RunDir {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         isolate_mounts()?;
         let ledger = Ledger::open()?;
         let folder = Path::new(ledger::FOLDER).join(ledger.name());
@@ -85,13 +86,20 @@ impl RunDir {
             fs::set_permissions(path, Permissions::from_mode(0o755))?;
         }
         fs::set_permissions(scratch, Permissions::from_mode(0o1777))?;
-        let Some(theirs) = &scenario.rootfs else { return Ok(ours) };
-        self.overlay(theirs, &ours).with_context(|| {
-            format!(
-                "cannot mount an overlay on the rootfs {}; the kernel needs overlayfs",
-                theirs.display()
-            )
-        })
+        let root = match &scenario.rootfs {
+            None => ours,
+            Some(theirs) => self.overlay(theirs, &ours).with_context(|| {
+                format!(
+                    "cannot mount an overlay on the rootfs {}; the kernel needs overlayfs",
+                    theirs.display()
+                )
+            })?,
+        };
+        if let Some(folder) = &scenario.process.workdir {
+            create_folder(&root, folder.as_ref())
+                .with_context(|| format!("cannot make the folder {folder} in the guest"))?;
+        }
+        Ok(root)
     }
 
     fn overlay(&self, below: &Path, above: &Path) -> Result<PathBuf> {
@@ -104,4 +112,15 @@ impl RunDir {
         mount(Some("overlay"), &merged, Some("overlay"), MsFlags::empty(), Some(options.as_str()))?;
         Ok(merged)
     }
+}
+
+/// As an engine does for a working folder that the image lacks.
+fn create_folder(root: &Path, folder: &Path) -> Result<()> {
+    let folder = resolve(root, folder)?.path;
+    let missing = Vec::from_iter(folder.ancestors().take_while(|path| !path.exists()));
+    fs::create_dir_all(&folder)?;
+    for path in missing {
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What the guest is asked to do, step by step. See docs/scenarios.md.
 
+mod process;
 mod settings;
 mod step;
 
@@ -8,14 +9,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use observatory_core::{
     files::input::{parse_toml, read_text},
     model::text::{Text, nearest},
 };
+pub use process::{Capability, ImageDefaults, Job, ProcessSettings};
 use serde::Deserialize;
 pub use settings::{Mount, Platform, Profile, Runtime, Settings, Timeout};
 pub use step::{Activity, Step};
+use strum::VariantArray;
 use toml::Spanned;
 
 const MAX_FILE_BYTES: u64 = 256 * 1024;
@@ -35,7 +38,11 @@ pub struct Scenario {
     pub description: Option<Text>,
     /// The user's own root file system. With none, the guest's root holds only the agent.
     pub rootfs: Option<PathBuf>,
+    /// The image that is to be the root. `rootfs` is set once it has been unpacked.
+    pub image: Option<String>,
+    pub process: ProcessSettings,
     pub steps: Vec<Step>,
+    job: Option<Job>,
     settings: BTreeMap<Runtime, Settings>,
 }
 
@@ -44,6 +51,17 @@ pub struct Scenario {
 struct ScenarioFile {
     description: Option<Text>,
     rootfs: Option<Spanned<PathBuf>>,
+    image: Option<Spanned<String>>,
+    user: Option<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    workdir: Option<String>,
+    #[serde(default)]
+    cap_add: Vec<Capability>,
+    #[serde(default)]
+    cap_drop: Vec<Capability>,
+    #[serde(default)]
+    mounts: Vec<Mount>,
     timeout: Option<Timeout>,
     #[serde(default)]
     step: Vec<Spanned<step::StepTable>>,
@@ -105,6 +123,24 @@ impl Scenario {
             }
         }
 
+        if let Some(image) = file.image.as_ref().filter(|_| file.rootfs.is_some()) {
+            bail!(
+                "{}: a scenario has either `image` or `rootfs`; remove one",
+                at(image.span().start)
+            );
+        }
+        let image = file.image.map(Spanned::into_inner).map(|image| {
+            let path = image.split_once(':').map_or(image.as_str(), |(path, _)| path);
+            let is_path = path.starts_with('.') || folder.join(path).exists();
+            if is_path { folder.join(image).display().to_string() } else { image }
+        });
+        let process = ProcessSettings {
+            user: file.user,
+            env: file.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            workdir: file.workdir,
+            cap_add: file.cap_add,
+            cap_drop: file.cap_drop,
+        };
         let rootfs = file.rootfs.map(|rootfs| {
             let root = folder.join(rootfs.get_ref());
             ensure!(
@@ -128,15 +164,61 @@ impl Scenario {
                 bail!("{table}: `{key}` means nothing to {runtime}; remove it");
             }
             settings.timeout = settings.timeout.or(file.timeout);
+            settings.mounts.splice(..0, file.mounts.iter().cloned());
             settings.resolve_paths(folder);
         }
         Ok(Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().as_ref().into(),
             description: file.description,
             rootfs: rootfs.transpose()?,
+            image,
+            process,
             steps,
+            job: None,
             settings,
         })
+    }
+
+    /// One command, whose output and status go to the user. It has no step until it has a command,
+    /// which may have to come from its image.
+    pub fn of_job(job: Job) -> Self {
+        let step = Step::of_command(job.words(&ImageDefaults::default()));
+        Self {
+            name: step.as_ref().map(|step| step.name.clone()).unwrap_or_default(),
+            description: None,
+            rootfs: None,
+            image: None,
+            process: ProcessSettings::default(),
+            steps: Vec::from_iter(step),
+            job: Some(job),
+            settings: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.job.is_some()
+    }
+
+    /// Adds a mount in every runtime.
+    pub fn add_mount(&mut self, mount: &Mount) {
+        for &runtime in Runtime::VARIANTS {
+            self.settings.entry(runtime).or_default().mounts.push(mount.clone());
+        }
+    }
+
+    /// Takes an unpacked image as the root, and its defaults wherever the scenario says nothing.
+    pub(super) fn adopt_image(&mut self, root: PathBuf, image: ImageDefaults) -> Result<()> {
+        if let Some(job) = &self.job {
+            let step = Step::of_command(job.words(&image))
+                .context("the image has no command of its own; name one after `--`")?;
+            (self.name, self.steps) = (step.name.clone(), vec![step]);
+        }
+        self.rootfs = Some(root);
+        let process = &mut self.process;
+        process.env.splice(..0, image.env);
+        process.user = process.user.take().or(image.user);
+        process.workdir = process.workdir.take().or(image.workdir);
+        Ok(())
     }
 
     /// What the scenario asks of this runtime.

@@ -71,7 +71,7 @@ pub enum Profile {
     Bare,
     /// Every capability, the host's devices, nothing masked and no seccomp filter.
     Privileged,
-    /// The default, with the seccomp rules of this JSON file.
+    /// The default, with the seccomp rules of this file.
     Seccomp(PathBuf),
 }
 
@@ -88,7 +88,7 @@ impl FromStr for Profile {
             Some((_, profile)) => Ok(profile),
             None if word.contains(['/', '.']) => Ok(Self::Seccomp(word.into())),
             None => Err(unknown("profile", word, &Self::NAMED.map(|(name, _)| name))
-                + ", or name a seccomp JSON file"),
+                + ", or name a seccomp profile's file"),
         }
     }
 }
@@ -148,6 +148,23 @@ pub struct Mount {
     pub target: PathBuf,
 }
 
+impl FromStr for Mount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_suffix(":ro").unwrap_or(text).rsplit_once(':') {
+            Some((_, "rw")) => Err("a mount is always read-only; leave out `:rw`".into()),
+            Some((source, _)) if !Path::new(source).exists() => {
+                Err("the host has no such file or folder".into())
+            }
+            Some((source, target)) if target.starts_with('/') => {
+                Ok(Self { source: source.into(), target: target.into() })
+            }
+            _ => Err("write the host's path and then the guest's, as in ./data:/data".into()),
+        }
+    }
+}
+
 /// The fields that a file cannot set are the user's own consent, given on the command line.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -167,6 +184,9 @@ pub struct Settings {
     /// The runtime's program or library, in place of the installed one.
     #[serde(skip)]
     pub binary: Option<PathBuf>,
+    /// Log the calls that the seccomp profile would refuse, and let them through.
+    #[serde(skip)]
+    pub log_refusals: bool,
     #[serde(skip)]
     pub allow_module_load: bool,
     #[serde(skip)]

@@ -39,6 +39,15 @@ pub enum Activity {
     Leaks,
 }
 
+impl Step {
+    /// Named after its program. `None` if there are no words.
+    pub(super) fn of_command(words: Vec<String>) -> Option<Self> {
+        let program = Path::new(words.first()?).file_name().and_then(|name| name.to_str());
+        let name: String = program.unwrap_or("command").chars().take(MAX_NAME_CHARS).collect();
+        Some(Self { name: name.into(), activity: Activity::Command(words) })
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct StepTable {

@@ -9,6 +9,8 @@ mod ceiling;
 mod condition;
 mod diagram;
 mod execute;
+mod failure;
+pub mod profile;
 mod program;
 mod role;
 mod rule;
@@ -21,6 +23,7 @@ mod weakness_search;
 mod word;
 
 pub use ceiling::{Call, Ceiling};
+pub use failure::{explain_failure, refusals_before_failure};
 pub use program::is_well_formed;
 pub use role::{Filter, RoleCeiling, roles, roles_in};
 pub use rule::SyscallRule;

@@ -6,14 +6,17 @@ use strum::VariantArray;
 
 use super::{
     Align, Table, describe,
-    format::{call, join, number},
+    format::{call, duration, join, number},
     reach::{ByPhase, heading, reached},
     shorten,
 };
 use crate::{
-    analysis::coverage::Coverage,
-    footprint::Footprint,
-    model::{Outcome, Phase, Surface},
+    analysis::{
+        coverage::Coverage,
+        seccomp::{self, Filter, RoleCeiling, explain_failure},
+    },
+    footprint::{Footprint, Run},
+    model::{Millis, Outcome, Phase, Surface},
 };
 
 const WORKLOAD: Option<Phase> = Some(Phase::Workload);
@@ -32,7 +35,7 @@ pub fn side_by_side(contenders: &[Contender]) -> String {
         })
         .collect();
     let worked: Vec<_> = judged.iter().filter_map(|&(name, run)| Some((name, run.ok()?))).collect();
-    let parts = [totals(&judged), roles(&worked), workloads(&worked), caveats(&judged)];
+    let parts = [totals(&judged), roles(&worked), workloads(&worked), caveats(contenders)];
     super::sections(parts)
 }
 
@@ -69,6 +72,10 @@ fn totals(contenders: &[Contender]) -> String {
     if footprints().any(|footprint| footprint.runs().len() > 1) {
         add("runs", "", &|footprint| footprint.runs().len().to_string());
     }
+    if footprints().any(|footprint| footprint.runs().any(|run| !run.steps.is_empty())) {
+        add("time to start", "failed", &|footprint| median(footprint, Run::time_to_start));
+        add("time of the workload", "failed", &|footprint| median(footprint, Run::time_of_steps));
+    }
     add("distinct host syscalls", "failed", &|run| distinct(run, Surface::Syscall, None));
     for &phase in Phase::VARIANTS {
         add(&format!("  in {phase}"), "failed", &|run| {
@@ -103,11 +110,49 @@ fn totals(contenders: &[Contender]) -> String {
     table.to_string()
 }
 
+fn median(footprint: &Footprint, time: fn(&Run) -> Option<Millis>) -> String {
+    let mut times: Vec<_> = footprint.runs().filter_map(time).collect();
+    times.sort();
+    times.get(times.len() / 2).map_or("unknown".to_owned(), |&time| duration(time))
+}
+
+impl Run {
+    /// From the start of the runtime to the guest's first step, in a run that `run` made.
+    pub fn time_to_start(&self) -> Option<Millis> {
+        let first_step = self.phases.iter().find(|mark| mark.step.is_some())?;
+        Some(Millis(first_step.at.0.saturating_sub(self.phases.first()?.at.0)))
+    }
+
+    /// From the start of the guest's first step to the end of its last.
+    pub fn time_of_steps(&self) -> Option<Millis> {
+        let first_step = self.phases.iter().find(|mark| mark.step.is_some())?;
+        Some(Millis(self.steps.last()?.at.0.saturating_sub(first_step.at.0)))
+    }
+}
+
+/// The most that the filters of any of the role's threads allow.
+fn ceiling(groups: &[RoleCeiling], role: &str) -> String {
+    let groups = || groups.iter().filter(|group| *group.role == *role);
+    let count = |wanted: fn(&Filter) -> bool| groups().filter(|it| wanted(&it.filter)).count();
+    let open = groups().filter_map(RoleCeiling::used_of_open).map(|(_, open)| open).max();
+    let (unfiltered, lost) =
+        (count(|it| matches!(it, Filter::None)), count(|it| matches!(it, Filter::Lost)));
+    match open {
+        _ if lost > 0 => "unknown".to_owned(),
+        Some(open) if unfiltered > 0 => format!("{open}; some threads have no filter"),
+        Some(open) => open.to_string(),
+        None if unfiltered > 0 => "no filter".to_owned(),
+        None => "-".to_owned(),
+    }
+}
+
 fn roles(worked: &[(&str, &Footprint)]) -> String {
     let phases = PHASES.map(|phase| (phase.map_or("all", Into::into), Align::Right));
     let labels = [("runtime", Align::Left), ("role", Align::Left)];
-    let mut table = Table::new(labels.into_iter().chain(phases)).indented(2);
+    let columns = labels.into_iter().chain(phases).chain([("ceiling", Align::Left)]);
+    let mut table = Table::new(columns).indented(2);
     for &(name, footprint) in worked {
+        let groups = seccomp::roles(footprint.runs());
         for (index, (role, reach)) in ByPhase::of_roles(footprint).iter().enumerate() {
             let cells = PHASES.map(|phase| {
                 match figure(footprint, Surface::Syscall, phase, reach.distinct(phase)) {
@@ -116,13 +161,17 @@ fn roles(worked: &[(&str, &Footprint)]) -> String {
                 }
             });
             let labels = [if index == 0 { name } else { "" }, role];
-            table.row(labels.map(String::from).into_iter().chain(cells));
+            table.row(
+                labels.map(String::from).into_iter().chain(cells).chain([ceiling(&groups, role)]),
+            );
         }
     }
     if table.is_empty() {
         String::new()
     } else {
-        format!("Distinct host syscalls by role\n{table}")
+        format!(
+            "Distinct host syscalls by role; the ceiling is how many its seccomp filters allow\n{table}"
+        )
     }
 }
 
@@ -157,6 +206,11 @@ fn caveats(contenders: &[Contender]) -> String {
         match result {
             Err(why) => table.row(["FAILED", &format!("{name}: {}", why.replace('\n', " "))]),
             Ok(footprint) => {
+                if let Some(lines) = footprint.runs().find_map(explain_failure) {
+                    table.row(["FAILED", &format!("{name}: {}", lines[0])]);
+                    lines[1..].iter().for_each(|line| table.row(["", &format!("  {line}")]));
+                    continue;
+                }
                 for gap in footprint.gaps().collect::<BTreeSet<_>>() {
                     table.row(["gap", &format!("{name}: {}", describe::gap(gap))]);
                 }

@@ -14,6 +14,7 @@ use super::{
     reach::{ByPhase, guests, nouns},
 };
 use crate::{
+    analysis::seccomp::refusals_before_failure,
     footprint::{Footprint, Run},
     model::{Action, Millis, Mode, Outcome, Phase, PhaseSource, Surface},
 };
@@ -42,7 +43,11 @@ pub fn status(footprint: &Footprint) -> String {
     };
     match (footprint.is_complete(), describe::failure(footprint)) {
         (true, _) => list("complete", vec!["no event was lost".into()]),
-        (_, Some(_)) => list("FAILED", vec!["incomplete: this is not the whole footprint".into()]),
+        (_, Some(_)) => {
+            let refused = footprint.runs().find_map(refusals_before_failure);
+            let warning = "incomplete: this is not the whole footprint".to_owned();
+            list("FAILED", refused.into_iter().chain([warning]).collect());
+        }
         (_, None) => list("INCOMPLETE", vec!["figures that a gap touches are lower bounds".into()]),
     }
     list("gap", gaps(footprint));

@@ -9,13 +9,19 @@ use observatory_capture::run::{
     scenario::Timeout,
 };
 
+use super::workload::WorkloadArgs;
 use crate::cli::watch::WatchArgs;
 
+const EXAMPLES: &str = "Examples:
+  sudo observatory run heavy --runtime runc,runsc -o out
+  sudo observatory run --image python:3 --mount .:/src -o out -- python3 /src/job.py
+  sudo observatory run --rootfs / --runtime runc --profile seccomp.json -- make --version";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// idle, light, heavy, primitives, leaks, or a TOML file of your own
-    #[arg(default_value = "light")]
-    pub scenario: PathBuf,
+    /// idle, light, heavy, primitives, leaks, or a TOML file of your own [default: light]
+    pub scenario: Option<PathBuf>,
     /// runc, runsc, firecracker, cloud-hypervisor or libkrun [default: all that work here]
     #[arg(long, value_name = "R[,R…]", value_delimiter = ',', value_parser = Runtime::named)]
     runtime: Vec<Runtime>,
@@ -40,9 +46,12 @@ pub struct Args {
     /// Pass one argument to a runtime, as in runsc=--directfs=false
     #[arg(long, value_name = "RUNTIME=FLAG", value_parser = for_runtime, help_heading = "Runtimes")]
     flag: Vec<(Runtime, String)>,
-    /// runc's confinement: default, bare, privileged, or a seccomp JSON file
+    /// runc's confinement: default, bare, privileged, or a seccomp profile (OCI, Docker, Podman or Kubernetes)
     #[arg(long, help_heading = "Runtimes")]
     profile: Option<Profile>,
+    /// Let through the calls that runc's profile refuses, to record them for `export --base`
+    #[arg(long, help_heading = "Runtimes")]
+    log: bool,
     /// Set no_new_privs in runc's container, whatever the profile says
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new())]
@@ -67,6 +76,9 @@ pub struct Args {
     /// Keep what the guest read in the recording, though it may be the host's own values
     #[arg(long, help_heading = "Consent")]
     keep_leaked_values: bool,
+
+    #[command(flatten)]
+    pub workload: WorkloadArgs,
 }
 
 pub fn for_runtime(text: &str) -> Result<(Runtime, String), String> {
@@ -89,6 +101,7 @@ impl Args {
             ("--binary", self.binary.iter().any(|&(runtime, _)| !runs(runtime))),
             ("--flag", self.flag.iter().any(|&(runtime, _)| !runs(runtime))),
             ("--profile", self.profile.is_some() && !runs(Runtime::Runc)),
+            ("--log", self.log && !runs(Runtime::Runc)),
             ("--no-new-privileges", self.no_new_privileges.is_some() && !runs(Runtime::Runc)),
             ("--platform", self.platform.is_some() && !runs(Runtime::Runsc)),
             ("--kernel", self.kernel.is_some() && !runs_vm),
@@ -115,6 +128,7 @@ impl Args {
                 if let Some(profile) = &self.profile {
                     settings.profile = profile.clone();
                 }
+                settings.log_refusals = self.log;
                 settings.no_new_privileges = self.no_new_privileges.or(settings.no_new_privileges);
             }
             Runtime::Runsc => settings.platform = self.platform.or(settings.platform),

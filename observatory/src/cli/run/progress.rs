@@ -2,17 +2,20 @@
 
 use std::{
     io::{self, Write},
+    process::ExitStatus,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressDrawTarget};
 use observatory_capture::{
-    run::runtime::{Finished, Hooks, Plan},
+    run::runtime::{Finished, Hooks, Plan, Stream},
     session::Session,
 };
-use observatory_core::{model::Phase, output::report::format::duration};
+use observatory_core::{
+    analysis::seccomp::refusals_before_failure, model::Phase, output::report::format::duration,
+};
 
 use crate::tui::LiveRuns;
 
@@ -23,11 +26,22 @@ pub struct Progress<'a> {
     /// Under `--tui`: where the runs are shown.
     live_runs: Option<&'a LiveRuns>,
     runtime: &'static str,
+    /// The stream on which a job's output has left a line open.
+    open_line: Option<Stream>,
+    /// How the job of the current run ended.
+    pub job_status: Option<ExitStatus>,
 }
 
 impl<'a> Progress<'a> {
     pub fn on_stderr() -> Self {
-        Self { title: String::new(), spinner: ProgressBar::hidden(), live_runs: None, runtime: "" }
+        Self {
+            title: String::new(),
+            spinner: ProgressBar::hidden(),
+            live_runs: None,
+            runtime: "",
+            open_line: None,
+            job_status: None,
+        }
     }
 
     pub fn on_screen(live_runs: &'a LiveRuns) -> Self {
@@ -39,6 +53,7 @@ impl<'a> Progress<'a> {
         if runs > 1 {
             self.title += &format!(" · run {number} of {runs}");
         }
+        self.job_status = None;
         self.runtime = plan.runtime.into();
         self.live_runs.inspect(|live_runs| live_runs.say(self.title.as_str()));
         self.spinner = ProgressBar::new_spinner().with_message(self.title.clone());
@@ -47,22 +62,51 @@ impl<'a> Progress<'a> {
 
     pub fn end(&mut self, finished: &Result<Finished>) {
         self.spinner.finish_and_clear();
+        self.open_line.take().inspect(|&stream| write(stream, "\n"));
         match (self.live_runs, finished) {
             (Some(live_runs), Err(error)) => live_runs.fail(format!("{}: {error:#}", self.runtime)),
             (Some(live_runs), Ok(_)) => live_runs.say(""),
             (None, _) => {}
         }
-        if let Ok(Finished { failure, .. }) = finished {
+        if let Ok(Finished { failure, run }) = finished {
             let how = if failure.is_some() { "failed after" } else { "done in" };
             let took = duration(self.spinner.elapsed());
-            let _ = writeln!(io::stderr(), "{} · {how} {took}", self.title);
+            let why =
+                refusals_before_failure(run).map(|why| format!(": {why}")).unwrap_or_default();
+            let _ = writeln!(io::stderr(), "{} · {how} {took}{why}", self.title);
         }
     }
+}
+
+/// A reader that has gone away is no reason to stop the job.
+fn write(stream: Stream, text: &str) {
+    let _ = match stream {
+        Stream::Output => {
+            io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
+        }
+        Stream::Errors => io::stderr().write_all(text.as_bytes()),
+    };
 }
 
 impl Hooks for Progress<'_> {
     fn started(&mut self, session: &Arc<Session>) {
         self.live_runs.inspect(|live_runs| live_runs.add(self.runtime, session.live()));
+    }
+
+    fn output(&mut self, stream: Stream, text: &str) -> bool {
+        if self.live_runs.is_some() {
+            return false;
+        }
+        // The spinner would draw over a line that is still open.
+        self.spinner.finish_and_clear();
+        self.spinner.set_draw_target(ProgressDrawTarget::hidden());
+        self.open_line = (!text.ends_with('\n')).then_some(stream);
+        write(stream, text);
+        true
+    }
+
+    fn job_ended(&mut self, status: ExitStatus) {
+        self.job_status = Some(status);
     }
 
     fn progress(&mut self, phase: Phase, step: Option<&str>) {

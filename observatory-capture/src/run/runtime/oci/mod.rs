@@ -1,4 +1,4 @@
-//! The drivers of runc and runsc: an OCI bundle around the agent, with no image and no network.
+//! The drivers of runc and runsc: an OCI bundle around the agent, with no network.
 
 mod cgroups;
 mod profile;
@@ -8,7 +8,9 @@ use std::{fs, process::Command, time::Duration};
 
 use anyhow::Result;
 use observatory_core::model::text::Text;
+pub use profile::Confines;
 use serde_json::Value;
+pub use spec::seccomp;
 
 use super::{Driver, Engine, Launch, Line, Plan, Platform, Profile, RunDir, Settings, Unavailable};
 use crate::run::ledger::Made;
@@ -77,6 +79,7 @@ fn launch(
     command.env_remove("LISTEN_FDS").env_remove("NOTIFY_SOCKET");
     let chosen = plan.settings.no_new_privileges;
     settings.extend(chosen.map(|on| format!("no_new_privileges={on}").into()));
+    settings.extend(plan.settings.log_refusals.then(|| "log_refusals".into()));
     Ok(Launch { command, settings, line: Line::Pipes, patience: PATIENCE })
 }
 

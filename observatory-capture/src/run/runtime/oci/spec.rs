@@ -8,16 +8,20 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{major, minor};
+use observatory_core::analysis::seccomp::profile::Profile as SeccompProfile;
 use serde_json::{Value, json};
 
 use super::{cgroups, profile::Confines};
 use crate::run::runtime::{
-    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, RunDir, run_dir::SCRATCH_PATH,
+    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, RunDir, program, run_dir::SCRATCH_PATH,
 };
 
 pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let settings = &plan.settings;
-    let confines = Confines::of(&settings.profile)?;
+    let confines = Confines::of(&settings.profile, &plan.scenario.process)?;
+    let user = program::identity(plan)?.unwrap_or_default();
+    // As under Docker, another user holds none, but a setuid program may still gain them.
+    let held = if user.uid == 0 { confines.capabilities.as_slice() } else { &[] };
     let privileged = settings.profile == Profile::Privileged;
     let mut mounts = usual_mounts(privileged);
     for mount in &settings.mounts {
@@ -33,11 +37,11 @@ pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
             "args": [AGENT_PATH, "serve"],
             "cwd": SCRATCH_PATH,
             "env": GUEST_ENVIRONMENT,
-            "user": {"uid": 0, "gid": 0},
+            "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
             "capabilities": {
                 "bounding": confines.capabilities,
-                "permitted": confines.capabilities,
-                "effective": confines.capabilities,
+                "permitted": held,
+                "effective": held,
             },
             "noNewPrivileges": settings.no_new_privileges.unwrap_or(confines.no_new_privileges),
         },
@@ -49,13 +53,22 @@ pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
             "readonlyPaths": confines.readonly_paths,
         },
     });
-    if let Some(seccomp) = confines.seccomp {
-        spec["linux"]["seccomp"] = seccomp;
+    if let Some(seccomp) = seccomp(plan)? {
+        spec["linux"]["seccomp"] = serde_json::to_value(seccomp)?;
     }
     if privileged {
         spec["linux"]["devices"] = host_devices().into();
     }
     Ok(spec)
+}
+
+/// The seccomp profile as the runtime gets it.
+pub fn seccomp(plan: &Plan) -> Result<Option<SeccompProfile>> {
+    let mut seccomp = Confines::of(&plan.settings.profile, &plan.scenario.process)?.seccomp;
+    if let Some(profile) = seccomp.as_mut().filter(|_| plan.settings.log_refusals) {
+        profile.log_refusals();
+    }
+    Ok(seccomp)
 }
 
 fn usual_mounts(privileged: bool) -> Vec<Value> {

@@ -1,6 +1,9 @@
 //! The driver of Cloud Hypervisor.
 
-use std::process::{Command, Stdio};
+use std::{
+    path::Path,
+    process::{Command, Stdio},
+};
 
 use anyhow::Result;
 
@@ -27,8 +30,10 @@ impl Driver for CloudHypervisor {
         let mut cpus = format!("boot={VCPUS}");
         let mut nested_kvm = true;
         if help.contains("nested=") {
-            nested_kvm = plan.settings.nested_kvm;
-            cpus += if nested_kvm { ",nested=on" } else { ",nested=off" };
+            cpus += if plan.settings.nested_kvm { ",nested=on" } else { ",nested=off" };
+            let on_amd = Path::new("/sys/module/kvm_amd").exists();
+            nested_kvm =
+                plan.settings.nested_kvm || ignores_nested_off(engine.version.as_deref(), on_amd);
         }
         let mut disk = format!("path={}", guest.disk.display());
         if help.contains("image_type=") {
@@ -45,5 +50,23 @@ impl Driver for CloudHypervisor {
         let settings = vec![guest.kernel.setting(), nested_kvm_setting(nested_kvm)];
         // It reads the guest's input only from a terminal.
         Ok(Launch { command, settings, line: Line::Terminal, patience: PATIENCE })
+    }
+}
+
+/// Releases 50 and 51 take `nested=off`, but hide only Intel's virtualisation from the guest.
+fn ignores_nested_off(version: Option<&str>, on_amd: bool) -> bool {
+    let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+    on_amd && major.is_none_or(|major| major < 52)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_stays_on_where_the_switch_does_nothing() {
+        let versions = [Some("50.0"), Some("51.2.0"), None, Some("52.0-12-gabc")];
+        assert_eq!(versions.map(|it| ignores_nested_off(it, true)), [true, true, true, false]);
+        assert_eq!(versions.map(|it| ignores_nested_off(it, false)), [false; 4]);
     }
 }

@@ -22,6 +22,8 @@ use crate::run::runtime::{
 };
 
 const SONAME: &str = "libkrun.so.1";
+/// Looked for only to say that it is not supported.
+const NEXT_SONAME: &str = "libkrun.so.2";
 const FIX: &str = "install libkrun and libkrunfw (https://github.com/containers/libkrun), \
                    or name the library with --binary";
 
@@ -31,9 +33,16 @@ impl Driver for Libkrun {
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
         // The loader would search for a bare file name, where the user means this folder.
         let chosen = settings.binary.as_ref().map(|path| Path::new(".").join(path));
-        let program = Library::open(chosen.as_deref().unwrap_or(SONAME.as_ref()))
+        let open_installed = || {
+            Library::open(SONAME.as_ref())
+                .or_else(|error| Library::open(NEXT_SONAME.as_ref()).or(Err(error)))
+        };
+        let program = chosen
+            .as_deref()
+            .map_or_else(open_installed, Library::open)
             .and_then(|library| library.path())
             .map_err(|error| Unavailable::new(format!("{error:#}"), FIX))?;
+        check_supported(&program)?;
         Unavailable::of_kvm()?;
         if settings.kernel.is_some() {
             kernel::choose(settings)?;
@@ -66,6 +75,20 @@ impl Driver for Libkrun {
         }
         command.args(&plan.settings.flags);
         Ok(Launch { command, settings, line: Line::Pipes, patience: PATIENCE })
+    }
+}
+
+/// Before 1.16 its init cannot hand process 1 to the agent, and 2.0 has another interface.
+fn check_supported(library: &Path) -> Result<(), Unavailable> {
+    let name = library.file_name().unwrap_or_default().to_string_lossy();
+    let version = name.split_once(".so.").map_or("", |(_, version)| version);
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    match (numbers.next().flatten(), numbers.next().flatten()) {
+        (None, _) | (Some(1), None | Some(16..)) => Ok(()),
+        _ => Err(Unavailable::new(
+            format!("libkrun {version} is not supported"),
+            "install a 1.x release from 1.16 on, or name one with --binary",
+        )),
     }
 }
 

@@ -1,0 +1,156 @@
+//! Finds an image's configuration and layers in a folder: an OCI layout, or what `docker save` packs.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use observatory_core::{model::text::Text, output::report::format::some_of};
+use oci_spec::image::{Arch, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os};
+use serde::{Deserialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use crate::run::root_path::resolve;
+
+const MAX_JSON_BYTES: u64 = 4 << 20;
+const MAX_LAYERS: usize = 256;
+const MAX_INDEX_DEPTH: usize = 4;
+const NAME_ANNOTATIONS: [&str; 2] =
+    ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
+
+pub struct Layout<'a>(pub &'a Path);
+
+pub struct Contents {
+    pub configuration: ImageConfiguration,
+    /// Lowest first, as paths in the layout.
+    pub layers: Vec<PathBuf>,
+}
+
+/// An entry of the manifest.json that `docker save` writes.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SavedImage {
+    config: PathBuf,
+    repo_tags: Option<Vec<String>>,
+    layers: Option<Vec<PathBuf>>,
+}
+
+impl Layout<'_> {
+    /// `tag` chooses among several images.
+    pub fn contents(&self, tag: Option<&str>) -> Result<Contents> {
+        let (configuration, layers) = if self.0.join("manifest.json").exists() {
+            let saved: Vec<SavedImage> = self.json("manifest.json".as_ref())?;
+            let image = choose(saved, tag, |image| image.repo_tags.clone().unwrap_or_default())?;
+            (image.config, image.layers.unwrap_or_default())
+        } else if self.0.join("index.json").exists() {
+            let manifest = self.manifest(tag)?;
+            (blob(manifest.config()), manifest.layers().iter().map(blob).collect())
+        } else {
+            bail!(
+                "it has neither index.json nor manifest.json, so it is no OCI layout or `docker \
+                 save` archive; for a root file system, pass its folder as --rootfs"
+            );
+        };
+        let configuration: ImageConfiguration = self.json(&configuration)?;
+        let (os, arch) = (configuration.os(), configuration.architecture());
+        ensure!(runs_here(os, arch), foreign([format!("{os}/{arch}")]));
+        ensure!(layers.len() <= MAX_LAYERS, "it has more than the limit of {MAX_LAYERS} layers");
+        ensure!(
+            layers.len() == configuration.rootfs().diff_ids().len(),
+            "it is damaged: its manifest and its configuration list different layers"
+        );
+        Ok(Contents { configuration, layers })
+    }
+
+    fn manifest(&self, mut tag: Option<&str>) -> Result<ImageManifest> {
+        let mut index: ImageIndex = self.json("index.json".as_ref())?;
+        for _ in 0..MAX_INDEX_DEPTH {
+            let (ours, others): (Vec<_>, Vec<_>) = index.manifests().iter().partition(|entry| {
+                entry.platform().as_ref().is_none_or(|it| runs_here(it.os(), it.architecture()))
+            });
+            let platforms = others.iter().filter_map(|entry| entry.platform().as_ref());
+            let platforms = platforms.map(|it| format!("{}/{}", it.os(), it.architecture()));
+            ensure!(!ours.is_empty() || others.is_empty(), foreign(platforms));
+            // An image for amd64 may come with one for i386.
+            let is_i386 = |entry: &&Descriptor| {
+                entry.platform().as_ref().is_some_and(|it| *it.architecture() != Arch::Amd64)
+            };
+            let (i386, amd64): (Vec<_>, Vec<_>) = ours.into_iter().partition(is_i386);
+            let entry =
+                choose(if amd64.is_empty() { i386 } else { amd64 }, tag.take(), |it| names(it))?;
+            let kind = entry.media_type().to_string();
+            if !kind.contains("index") && !kind.contains("manifest.list") {
+                return self.json(&blob(entry));
+            }
+            index = self.json(&blob(entry))?;
+        }
+        bail!("its indexes are nested more than the limit of {MAX_INDEX_DEPTH} deep")
+    }
+
+    /// Opens a plain file of the layout. No name and no symlink can reach another.
+    pub fn open(&self, name: &Path) -> Result<File> {
+        let found = resolve(self.0, name)?;
+        ensure!(
+            !found.leads_out && found.path.is_file(),
+            "it is damaged: it lacks the file {}",
+            name.display()
+        );
+        Ok(File::open(found.path)?)
+    }
+
+    fn json<T: DeserializeOwned>(&self, name: &Path) -> Result<T> {
+        let (shown, mut bytes) = (name.display(), Vec::new());
+        let length = self.open(name)?.take(MAX_JSON_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            length as u64 <= MAX_JSON_BYTES,
+            "{shown} is larger than the limit of {} MiB",
+            MAX_JSON_BYTES >> 20
+        );
+        // Both formats name a file after its digest.
+        let stem = name.file_stem().and_then(|stem| hex::decode(stem.as_encoded_bytes()).ok());
+        ensure!(
+            stem.filter(|digest| digest.len() == 32)
+                .is_none_or(|it| it == Sha256::digest(&bytes)[..]),
+            "it is damaged: {shown} does not match its digest"
+        );
+        serde_json::from_slice(&bytes)
+            .with_context(|| format!("it is damaged: cannot read {shown}"))
+    }
+}
+
+fn blob(descriptor: &Descriptor) -> PathBuf {
+    let digest = descriptor.digest();
+    Path::new("blobs").join(digest.algorithm().to_string()).join(digest.digest())
+}
+
+fn names(descriptor: &Descriptor) -> Vec<String> {
+    let annotations = descriptor.annotations().as_ref();
+    NAME_ANNOTATIONS.iter().filter_map(|key| annotations?.get(*key).cloned()).collect()
+}
+
+fn runs_here(os: &Os, arch: &Arch) -> bool {
+    *os == Os::Linux && ["amd64", "386"].contains(&arch.to_string().as_str())
+}
+
+fn foreign(platforms: impl IntoIterator<Item = String>) -> String {
+    let platforms = Text::from(some_of(platforms, 5));
+    format!("it is for {platforms}, and this host is linux/amd64; get the image for that platform")
+}
+
+fn choose<T>(
+    mut images: Vec<T>,
+    tag: Option<&str>,
+    names: impl Fn(&T) -> Vec<String>,
+) -> Result<T> {
+    let all = Text::from(some_of(images.iter().flat_map(&names), 10));
+    if let Some(tag) = tag {
+        let ends = [format!(":{tag}"), format!("/{tag}")];
+        let is_it = |name: &String| name == tag || ends.iter().any(|end| name.ends_with(end));
+        images.retain(|image| names(image).iter().any(is_it));
+        ensure!(!images.is_empty(), "it holds no image `{tag}`; it has: {all}");
+    }
+    ensure!(images.len() < 2, "it holds several images; choose one as PATH:NAME from: {all}");
+    images.pop().context("it holds no image")
+}

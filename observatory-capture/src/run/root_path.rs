@@ -1,0 +1,86 @@
+//! Follows a guest's path through the symlinks of its root, without ever leaving that root.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    path::{Component, Path, PathBuf},
+};
+
+/// The kernel's own limit.
+const MAX_SYMLINKS: u32 = 40;
+
+/// Where a guest's path is on the host.
+pub struct Resolved {
+    /// Below the root, with no symlink in it. It need not exist.
+    pub path: PathBuf,
+    /// A symlink on the way climbed above the root, or pointed at nothing in it.
+    pub leads_out: bool,
+}
+
+/// As the guest's kernel would: an absolute symlink starts again at `root`, and `..` stops there.
+pub fn resolve(root: &Path, path: &Path) -> io::Result<Resolved> {
+    let mut found = Resolved { path: root.to_owned(), leads_out: false };
+    // The parts that are left, last first, each with whether a symlink gave it.
+    let mut left: Vec<(OsString, bool)> = parts(path).map(|part| (part, false)).collect();
+    let mut symlinks = 0;
+    while let Some((part, is_from_symlink)) = left.pop() {
+        if part == ".." {
+            match found.path == root {
+                true => found.leads_out = true,
+                false => drop(found.path.pop()),
+            }
+            continue;
+        }
+        found.path.push(part);
+        match fs::symlink_metadata(&found.path) {
+            Ok(file) if file.is_symlink() => {
+                symlinks += 1;
+                if symlinks > MAX_SYMLINKS {
+                    return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                }
+                let target = fs::read_link(&found.path)?;
+                match target.is_absolute() {
+                    true => root.clone_into(&mut found.path),
+                    false => drop(found.path.pop()),
+                }
+                left.extend(parts(&target).map(|part| (part, true)));
+            }
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                found.leads_out |= is_from_symlink;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(found)
+}
+
+fn parts(path: &Path) -> impl Iterator<Item = OsString> {
+    let parts = path.components().rev();
+    parts
+        .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir))
+        .map(|part| part.as_os_str().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn no_symlink_leaves_the_root() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        fs::create_dir(root.join("run")).unwrap();
+        for (name, target) in [("in", "/run"), ("out", "/etc"), ("up", "../../run"), ("on", "on")] {
+            symlink(target, root.join(name)).unwrap();
+        }
+        let cases = [("/in/a", "run/a", false), ("out/a", "etc/a", true), ("up/a", "run/a", true)];
+        for (path, inside, leads_out) in cases {
+            let found = resolve(root, path.as_ref()).unwrap();
+            assert_eq!((found.path, found.leads_out), (root.join(inside), leads_out));
+        }
+        assert!(resolve(root, "on/a".as_ref()).is_err());
+    }
+}

@@ -1,0 +1,96 @@
+//! Settles the conditions in Docker's and Podman's profiles, as those engines do before they
+//! hand a profile to the runtime.
+
+use super::types::{Condition, Profile, Rule, architecture};
+use crate::model::Arch;
+
+/// What the conditions ask about.
+#[derive(Clone, Copy, Debug)]
+pub struct Container<'a> {
+    pub arch: Arch,
+    /// The host's release, as `uname -r` prints it.
+    pub kernel: &'a str,
+    /// The bounding set, by names such as `CAP_KILL`.
+    pub capabilities: &'a [String],
+}
+
+impl Profile {
+    /// The plain OCI form for this container.
+    pub fn resolve(&self, container: &Container) -> Self {
+        let native = architecture(container.arch.native_abi());
+        let mut architectures = self.architectures.clone();
+        if let Some(group) = self.arch_map.iter().find(|group| group.architecture == native) {
+            architectures.push(group.architecture.clone());
+            architectures.extend_from_slice(&group.sub_architectures);
+        }
+        let applying = self.syscalls.iter().filter(|rule| rule.applies_to(container));
+        let plain =
+            |rule: &Rule| Rule { includes: None, excludes: None, comment: None, ..rule.clone() };
+        let syscalls = applying.filter(|rule| !rule.names.is_empty()).map(plain).collect();
+        Self { architectures, arch_map: Vec::new(), syscalls, ..self.clone() }
+    }
+
+    /// Whether [`resolve`](Self::resolve) could give another result for another container.
+    pub fn has_conditions(&self) -> bool {
+        let conditions =
+            self.syscalls.iter().flat_map(|rule| rule.includes.iter().chain(&rule.excludes));
+        conditions.into_iter().any(|it| !it.caps.is_empty() || it.min_kernel.is_some())
+    }
+}
+
+impl Rule {
+    pub fn applies_to(&self, container: &Container) -> bool {
+        self.includes.iter().flat_map(|it| it.tests(container)).all(|holds| holds)
+            && !self.excludes.iter().flat_map(|it| it.tests(container)).any(|holds| holds)
+    }
+}
+
+impl Condition {
+    /// Whether each part holds. Every capability is a part of its own.
+    fn tests(&self, container: &Container) -> Vec<bool> {
+        let arch = match container.arch {
+            Arch::X86_64 => "amd64",
+        };
+        let on_arch = (!self.arches.is_empty()).then(|| self.arches.iter().any(|it| it == arch));
+        let oldest = self.min_kernel.as_deref().and_then(kernel_version);
+        let new_enough = oldest.map(|oldest| kernel_version(container.kernel) >= Some(oldest));
+        let held = self.caps.iter().map(|name| container.capabilities.contains(name));
+        held.chain(on_arch).chain(new_enough).collect()
+    }
+}
+
+/// The first two numbers of a release.
+pub(super) fn kernel_version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    numbers.next()?.ok().zip(numbers.next()?.ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn includes_needs_all_and_excludes_any() {
+        let rules = [
+            ("read", r#""includes": {"caps": ["CAP_KILL"], "minKernel": "6.9"}"#),
+            ("bpf", r#""includes": {"caps": ["CAP_KILL", "CAP_BPF"]}"#),
+            ("open", r#""includes": {"arches": ["arm", "amd64"]}, "excludes": {}"#),
+            ("ptrace", r#""includes": {"minKernel": "6.13"}"#),
+            ("mount", r#""excludes": {"caps": ["CAP_BPF", "CAP_KILL"]}"#),
+            ("clone", r#""excludes": {"caps": ["CAP_BPF"], "arches": ["s390"]}"#),
+        ]
+        .map(|(name, keys)| format!(r#"{{"name": "{name}", "action": "SCMP_ACT_ALLOW", {keys}}}"#));
+        let text = format!(
+            r#"{{"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{}], "archMap": [
+                {{"architecture": "SCMP_ARCH_AARCH64", "subArchitectures": ["SCMP_ARCH_ARM"]}},
+                {{"architecture": "SCMP_ARCH_X86_64", "subArchitectures": ["SCMP_ARCH_X86"]}}]}}"#,
+            rules.join(",")
+        );
+        let capabilities = &["CAP_KILL".to_owned()];
+        let container = Container { arch: Arch::X86_64, kernel: "6.12.9-amd64", capabilities };
+        let resolved = Profile::parse(&text, "test").unwrap().resolve(&container);
+        let names: Vec<_> = resolved.syscalls.iter().flat_map(|rule| &rule.names).collect();
+        assert_eq!(names, ["read", "open", "clone"]);
+        assert_eq!(resolved.architectures, ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"]);
+    }
+}
