@@ -1,14 +1,15 @@
 //! A user's own image, command and seccomp profile.
 
 mod bad_images;
+mod exports;
 mod image;
 mod jobs;
 mod profiles;
 
 use crate::support::{Subject, Trial};
 
-pub const SUBJECTS: &[Subject] = &[];
+pub const SUBJECTS: &[Subject] = &[("make-calls", exports::make_calls)];
 
 pub fn tests() -> Vec<Trial> {
-    [jobs::tests(), bad_images::tests(), profiles::tests()].into_iter().flatten().collect()
+    [jobs::tests(), bad_images::tests(), profiles::tests(), exports::tests()].into_iter().flatten().collect()
 }

@@ -7,30 +7,51 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use observatory_core::{
+    analysis::seccomp::profile as seccomp,
     files::{
         self,
         output::{self, Access},
     },
     footprint::{Footprint, Runs},
-    output::export::{self, Options, Profile, ProfileError},
+    output::{
+        closing,
+        export::{self, Draft, Options, Profile},
+    },
 };
 
 use super::args::SandboxArgs;
 
+const EXAMPLES: &str = "Examples:
+  observatory export out/runc.obs --to oci-seccomp -o profile.json
+  observatory export out/runc.obs --to kubernetes --log -o profile.yaml
+  observatory export logged/runc.obs --base profile.json -o mended.json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A recording, or - for standard input
-    file: PathBuf,
+    #[arg(required_unless_present = "base")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     sandboxes: SandboxArgs,
-    /// What to make of it
+    /// What to make of it [default: oci-seccomp]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
-    to: Format,
+    #[arg(required_unless_present_any = ["base", "log", "close"])]
+    to: Option<Format>,
     /// Write here, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Start from this profile, and add the recorded calls that it refuses
+    #[arg(long, value_name = "PROFILE", help_heading = "Profiles")]
+    base: Option<PathBuf>,
+    /// Make a profile that logs calls and lets them through, in place of refusing them
+    #[arg(long, help_heading = "Profiles")]
+    log: bool,
+    /// Also refuse these kernel interfaces, as `exposure` names them, even if they were used
+    #[arg(long, value_name = "INTERFACE", value_delimiter = ',', help_heading = "Profiles")]
+    close: Vec<String>,
     /// Only the calls of these roles
     #[arg(long, value_delimiter = ',', help_heading = "Profiles")]
     role: Vec<String>,
@@ -42,10 +63,15 @@ pub struct Args {
     force: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
-    /// A container's seccomp profile, for runc, Docker or Kubernetes
+    /// A container's seccomp profile, for runc, Docker, Podman or a kubelet's folder
     OciSeccomp,
+    /// The same as a SeccompProfile, for the Security Profiles Operator
+    #[value(alias = "k8s")]
+    Kubernetes,
+    /// SystemCallFilter= lines, for a service's unit file
+    Systemd,
     /// A policy for each kind of thread, as firecracker takes it
     Seccompiler,
     /// A timeline, for ui.perfetto.dev
@@ -56,14 +82,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.as_deref().filter(|path| !files::is_standard_stream(path));
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     ensure!(
-        output.and_then(identity).is_none_or(|out| Some(out) != identity(&args.file)),
+        output
+            .and_then(identity)
+            .is_none_or(|out| Some(out) != args.file.as_deref().and_then(identity)),
         "-o names the recording itself; choose another file"
     );
-    let text = match args.to {
-        Format::OciSeccomp => profile(&args, export::oci_seccomp)?,
-        Format::Seccompiler => profile(&args, export::seccompiler)?,
-        Format::Perfetto => timeline(&args)?,
+    let format = args.to.unwrap_or(Format::OciSeccomp);
+    ensure!(
+        args.base.is_none() && args.close.is_empty()
+            || matches!(format, Format::OciSeccomp | Format::Kubernetes),
+        "--base and --close work with --to oci-seccomp and --to kubernetes"
+    );
+    ensure!(
+        !args.log || !matches!(format, Format::Seccompiler | Format::Perfetto),
+        "--log works with --to oci-seccomp, --to kubernetes and --to systemd"
+    );
+    let (text, notes) = match format {
+        Format::Perfetto => (timeline(&args)?, Vec::new()),
+        Format::Seccompiler => {
+            let Profile { json, notes } = export::seccompiler(&args.footprint()?, &args.options())?;
+            (serde_json::to_string_pretty(&json)? + "\n", notes)
+        }
+        _ => profile(&args, format)?,
     };
+    notes.iter().for_each(|note| log::warn!("{note}"));
     match output {
         Some(path) => output::replace(path, Access::Private, text.as_bytes())?,
         None => super::print(&text)?,
@@ -71,19 +113,54 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn profile(
-    args: &Args,
-    make: fn(&Footprint, &Options) -> Result<Profile, ProfileError>,
-) -> Result<String> {
-    let options = Options {
-        roles: args.role.iter().map(|role| role.trim().into()).collect(),
-        sandbox: None,
-        names_only: args.names_only,
-        force: args.force,
+impl Args {
+    fn recording(&self) -> Result<&Path> {
+        self.file.as_deref().context("name a recording")
+    }
+
+    fn footprint(&self) -> Result<Footprint> {
+        Ok(self.sandboxes.load(self.recording()?)?)
+    }
+
+    fn options(&self) -> Options {
+        Options {
+            roles: self.role.iter().map(|role| role.trim().into()).collect(),
+            sandbox: None,
+            names_only: self.names_only,
+            force: self.force,
+        }
+    }
+}
+
+/// The text of a profile, and its notes.
+fn profile(args: &Args, format: Format) -> Result<(String, Vec<String>)> {
+    let options = &args.options();
+    let mut draft = match args.base.as_deref().map(seccomp::Profile::read).transpose()? {
+        Some(profile) if args.file.is_none() => Draft { profile, notes: Vec::new() },
+        Some(base) => Draft::mending(base, &args.footprint()?, options)?,
+        None if format == Format::Systemd => Draft::for_service(&args.footprint()?, options)?,
+        None => Draft::for_container(&args.footprint()?, options)?,
     };
-    let Profile { json, notes } = make(&args.sandboxes.load(&args.file)?, &options)?;
-    notes.iter().for_each(|note| log::warn!("{note}"));
-    Ok(serde_json::to_string_pretty(&json)? + "\n")
+    if !args.close.is_empty() {
+        let mut json = draft.json();
+        draft.notes.extend(closing::close(&mut json, &args.close)?);
+        draft.profile = serde_json::from_value(json)?;
+    }
+    if args.log {
+        draft.profile.log_refusals();
+        draft
+            .notes
+            .push("this profile confines nothing: it logs the calls that it would refuse".into());
+    }
+    let text = match format {
+        Format::Systemd => draft.systemd(),
+        Format::Kubernetes => {
+            let name = args.output.as_deref().and_then(Path::file_stem).unwrap_or_default();
+            draft.kubernetes(&name.to_string_lossy())?
+        }
+        _ => serde_json::to_string_pretty(&draft.json())? + "\n",
+    };
+    Ok((text, draft.notes))
 }
 
 fn timeline(args: &Args) -> Result<String> {
@@ -92,6 +169,9 @@ fn timeline(args: &Args) -> Result<String> {
         "--role and --names-only shape a profile; leave them out for a timeline"
     );
     let mut bytes = Vec::new();
-    export::perfetto::write_runs(Runs::open(&args.file, &args.sandboxes.filter())?, &mut bytes)?;
+    export::perfetto::write_runs(
+        Runs::open(args.recording()?, &args.sandboxes.filter())?,
+        &mut bytes,
+    )?;
     Ok(String::from_utf8(bytes)?)
 }

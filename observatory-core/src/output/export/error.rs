@@ -16,4 +16,9 @@ pub enum ProfileError {
          ({0}); record again, or give --force"
     )]
     Incomplete(Gap),
+    #[error(
+        "the base profile has Docker's conditions on capabilities or the kernel, which a \
+         SeccompProfile cannot hold; use --to oci-seccomp"
+    )]
+    Conditional,
 }

@@ -1,6 +1,9 @@
 //! Writes a footprint in other tools' formats. See docs/export.md.
 
+mod answers;
 mod error;
+mod forms;
+mod mend;
 mod oci;
 pub mod perfetto;
 mod policy;
@@ -8,6 +11,6 @@ mod profile;
 mod seccompiler;
 
 pub use error::ProfileError;
-pub use oci::oci_seccomp;
+pub use oci::{Draft, oci_seccomp};
 pub use profile::{Options, Profile};
 pub use seccompiler::seccompiler;

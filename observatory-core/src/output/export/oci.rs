@@ -1,62 +1,139 @@
 //! A least-privilege profile for the `linux.seccomp` of an OCI container.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
 use super::{
     ProfileError,
-    policy::{Alternative, Policy, UNSEEN},
+    answers::{self, Answer},
+    policy::{Policy, UNSEEN},
     profile::{Options, Profile, Source},
 };
 use crate::{
-    analysis::sandbox::SandboxView,
+    analysis::{
+        sandbox::SandboxView,
+        seccomp::profile::{self as seccomp, Rule, RuleAction},
+    },
     footprint::Footprint,
-    model::{Abi, Action, Row, names},
+    model::{
+        Abi, Outcome, Row,
+        names::{self, detail},
+        phrase::{join, some_of},
+    },
 };
 
-const ALLOW: &str = "SCMP_ACT_ALLOW";
-const ERRNO: &str = "SCMP_ACT_ERRNO";
-const EPERM: i32 = 1;
-const ENOSYS: i32 = 38;
+/// The newest call that libseccomp 2.5.4 knows. Debian 12 has that version.
+const NEWEST_WIDELY_KNOWN: &str = "set_mempolicy_home_node";
+
+/// A profile that is not yet in any tool's form.
+#[derive(Debug)]
+pub struct Draft {
+    pub profile: seccomp::Profile,
+    /// What its user should know.
+    pub notes: Vec<String>,
+}
 
 pub fn oci_seccomp(footprint: &Footprint, options: &Options) -> Result<Profile, ProfileError> {
-    let mut source = Source::new(footprint, options)?;
-    let rows = rows_under_the_filter(&mut source);
-    let policy = source.policy("the profile", &rows, &[&UNSEEN.always, &UNSEEN.runc]);
+    let draft = Draft::for_container(footprint, options)?;
+    Ok(Profile { json: draft.json(), notes: draft.notes })
+}
+
+impl Draft {
+    /// Allows what the recording's container did, and what runc needs to start it.
+    pub fn for_container(footprint: &Footprint, options: &Options) -> Result<Self, ProfileError> {
+        let mut source = Source::new(footprint, options)?;
+        let rows = rows_under_the_filter(&mut source);
+        Ok(Self::allowing(source, &rows, &[&UNSEEN.always, &UNSEEN.runc]))
+    }
+
+    /// Allows what the recording's program did, for one that no container runtime will start.
+    pub fn for_service(footprint: &Footprint, options: &Options) -> Result<Self, ProfileError> {
+        let mut source = Source::new(footprint, options)?;
+        let mut rows = rows_under_the_filter(&mut source);
+        rows.retain(|row| !options.roles.is_empty() || !source.loads_filter(row));
+        Ok(Self::allowing(source, &rows, &[&UNSEEN.always]))
+    }
+
+    /// In the OCI form, with Docker's conditions if it began as Docker's profile.
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::to_value(&self.profile).expect("a profile has only string keys")
+    }
+
+    fn allowing(mut source: Source, rows: &[&Row], unseen: &[&[String]]) -> Self {
+        // The runtime got by with what the container's own filter answered, and so will again.
+        let had_profile = rows.iter().any(|row| source.loads_filter(row));
+        let is_answered = |entry: &&String| {
+            let name = entry.split(' ').next().unwrap_or_default();
+            let mut answers = rows.iter().filter(|row| row.name == name).map(|row| Answer::of(row));
+            let is_special =
+                |answer: Option<Answer>| answer.is_some_and(|it| it != Answer::DEFAULT);
+            had_profile && answers.next().is_some_and(is_special) && answers.all(is_special)
+        };
+        let unseen = unseen.iter().copied().flatten().filter(|entry| !is_answered(entry));
+        let mut policy = source.policy("the profile", rows, &[&Vec::from_iter(unseen.cloned())]);
+        // On an ABI that is not open a call kills, where the recording has an errno.
+        policy
+            .abis
+            .extend(rows.iter().filter(|row| Answer::of(row).is_some()).filter_map(|row| row.abi));
+        let mut notes = source.notes;
+        notes.extend(caveats(&policy, source.native, rows));
+
+        let (free, held): (Vec<_>, Vec<_>) = policy.calls().partition(|(_, ways)| ways.is_empty());
+        let mut rules = vec![Rule::new(free.iter().map(|(name, _)| name), RuleAction::Allow)];
+        for (name, alternatives) in held {
+            rules.extend(
+                alternatives.iter().map(|it| it.narrow(Rule::new([name], RuleAction::Allow))),
+            );
+        }
+        rules.extend(answers::rules(&policy, source.native, rows, &mut notes));
+        Self { profile: seccomp::Profile::allow_list(policy.abis, rules), notes }
+    }
+}
+
+/// Where the format makes the profile wider than the recording, or a runtime may make it narrower.
+pub(super) fn caveats(policy: &Policy, native: Abi, rows: &[&Row]) -> Vec<String> {
+    let mut notes = Vec::new();
     if policy.allows("clone3") {
-        source.notes.push(
+        notes.push(
             "the profile allows clone3, whose flags no filter can test; record under a profile that \
              answers it with ENOSYS, and programs use clone"
                 .into(),
         );
     }
-
-    let (free, held): (Vec<_>, Vec<_>) = policy.calls().partition(|(_, ways)| ways.is_empty());
-    let names: Vec<_> = free.iter().map(|(name, _)| name).collect();
-    let mut rules = vec![json!({"names": names, "action": ALLOW})];
-    for (name, alternatives) in held {
-        rules.extend(alternatives.iter().map(|alternative| rule(name, alternative)));
+    let foreign: Vec<_> = policy.abis.iter().filter(|&&abi| abi != native).collect();
+    if !foreign.is_empty() {
+        notes.push(format!(
+            "the profile opens the {} ABI too, and a rule holds on every open ABI, wherever its call \
+             was recorded",
+            join(foreign, " and ")
+        ));
     }
-    for (errno, names) in fallbacks(&policy, &rows) {
-        rules.push(json!({"names": names, "action": ERRNO, "errnoRet": errno}));
+    let has_no_detail =
+        |row: &&&Row| row.abi.is_some_and(|abi| detail::on(abi, &row.name).is_none());
+    let untestable = rows.iter().filter(has_no_detail).filter(|row| row.outcome.reached_kernel());
+    let widened = untestable.filter(|row| detail::of(&row.name).is_some()).map(|row| &row.name);
+    for name in widened.collect::<BTreeSet<_>>() {
+        notes.push(format!(
+            "the profile allows {name} with any arguments, PROT_EXEC too, on every ABI: the recording \
+             has i386's {name}, whose arguments no filter can read"
+        ));
     }
-    let architectures = policy.abis.iter().map(|abi| match abi {
-        Abi::X86_64 => "SCMP_ARCH_X86_64",
-        Abi::I386 => "SCMP_ARCH_X86",
-        Abi::X32 => "SCMP_ARCH_X32",
-    });
-    let json = json!({
-        "defaultAction": ERRNO,
-        "defaultErrnoRet": EPERM,
-        "architectures": Vec::from_iter(architectures),
-        "syscalls": rules,
-    });
-    Ok(Profile { json, notes: source.notes })
+    let number = |name: &str| names::syscall_number(native, name);
+    let recent = policy.calls().map(|(name, _)| name);
+    let recent: Vec<_> = recent.filter(|name| number(name) > number(NEWEST_WIDELY_KNOWN)).collect();
+    if !recent.is_empty() {
+        let names = some_of(recent, 10);
+        notes.push(format!("a runtime with an older libseccomp drops the rules for: {names}"));
+    }
+    if rows.iter().any(|row| row.outcome == Outcome::Entered && row.filtered) {
+        notes.push(
+            "a --lean recording shows no refused call, so each of them now gets EPERM".into(),
+        );
+    }
+    notes
 }
 
 /// A container's profile binds its guest, and the runtime's init from the moment that it loads it.
-fn rows_under_the_filter<'a>(source: &mut Source<'a>) -> Vec<&'a Row> {
+pub(super) fn rows_under_the_filter<'a>(source: &mut Source<'a>) -> Vec<&'a Row> {
     let chosen = source.chosen_roles();
     if !chosen.is_empty() {
         return source.rows().filter(|row| chosen.contains(&*row.role)).collect();
@@ -82,31 +159,4 @@ fn rows_of_container<'a>(sandbox: &SandboxView<'a>) -> Vec<&'a Row> {
         traits.untrusted || traits.loads_filter && row.filtered && is_own_filter
     });
     bound.map(|(row, _)| row).collect()
-}
-
-fn rule(name: &str, Alternative { comment, tests }: &Alternative) -> Value {
-    // Always masked: libseccomp's "equal" compares 64 bits, and a C library may sign-extend an int.
-    let args = tests.iter().map(|test| {
-        json!({"index": test.index, "op": "SCMP_CMP_MASKED_EQ", "value": test.mask, "valueTwo": test.value})
-    });
-    json!({"names": [name], "action": ALLOW, "comment": comment, "args": Vec::from_iter(args)})
-}
-
-/// Refusals that keep an errno other than the default, since programs choose their fallback by it.
-fn fallbacks<'a>(policy: &Policy, rows: &[&'a Row]) -> BTreeMap<i32, BTreeSet<&'a str>> {
-    let mut errnos = BTreeMap::from([("clone3", ENOSYS)]);
-    for row in rows.iter().filter(|row| row.action == Some(Action::Errno)) {
-        let number = (1..=u8::MAX).find(|&errno| Some(names::errno(errno.into())) == row.errno);
-        let is_named = row.abi.into_iter().flat_map(names::syscalls).any(|(_, n)| row.name == n);
-        if let Some(errno) = number.filter(|_| is_named) {
-            errnos.entry(&row.name).or_insert(errno.into());
-        }
-    }
-    let mut by_errno = BTreeMap::<_, BTreeSet<_>>::new();
-    for (name, errno) in errnos {
-        if errno != EPERM && !policy.allows(name) {
-            by_errno.entry(errno).or_default().insert(name);
-        }
-    }
-    by_errno
 }

@@ -8,10 +8,14 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
+    analysis::seccomp::profile::{Argument, Comparison, Rule},
     files::input,
     model::{
         Abi, Row,
-        names::{self, detail},
+        names::{
+            self,
+            detail::{self, Detail},
+        },
         text::Text,
     },
 };
@@ -43,6 +47,43 @@ pub struct Alternative {
     /// The detail that the tests stand for.
     pub comment: String,
     pub tests: Vec<Test>,
+}
+
+impl Alternative {
+    fn new(detail: &Detail, values: &[u64]) -> Self {
+        let first = &detail.fields[0];
+        let fields = detail.fields.iter().zip(values);
+        Self {
+            comment: match detail.name(values) {
+                Some(name) => name.to_string(),
+                None => format!("none of {}", first.name(first.mask, 0)),
+            },
+            tests: fields
+                .map(|(field, value)| Test {
+                    index: field.arg,
+                    mask: field.mask,
+                    value: value & field.mask,
+                })
+                .collect(),
+        }
+    }
+
+    /// `None` if no filter can test for this detail.
+    pub fn of_detail(abi: Abi, name: &str, text: Option<&str>) -> Option<Self> {
+        let detail = detail::on(abi, name).filter(|detail| !detail.indirect)?;
+        Some(Self::new(detail, &detail.values(text)?))
+    }
+
+    /// Makes a rule apply only to this way of calling.
+    pub fn narrow(&self, mut rule: Rule) -> Rule {
+        // Always masked: libseccomp's "equal" compares 64 bits, and a C library may sign-extend an int.
+        let op = Comparison::MaskedEqual;
+        let argument =
+            |&Test { index, mask, value }| Argument { index, op, value: mask, value_two: value };
+        rule.args = self.tests.iter().map(argument).collect();
+        rule.comment = Some(self.comment.clone());
+        rule
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,6 +145,13 @@ impl Policy {
         self.calls.contains_key(name)
     }
 
+    pub fn admits(&self, abi: Abi, name: &str, detail: Option<&str>) -> bool {
+        self.calls.get(name).map(|arguments| alternatives(name, arguments)).is_some_and(|ways| {
+            ways.is_empty()
+                || Alternative::of_detail(abi, name, detail).is_none_or(|it| ways.contains(&it))
+        })
+    }
+
     /// Each call with its alternatives. One that has none is allowed with any arguments.
     pub fn calls(&self) -> impl Iterator<Item = (&Text, Vec<Alternative>)> {
         self.calls.iter().map(|(name, arguments)| (name, alternatives(name, arguments)))
@@ -119,24 +167,7 @@ fn alternatives(name: &str, arguments: &Arguments) -> Vec<Alternative> {
     if seen.len().checked_ilog2() == Some(bits) {
         return Vec::new();
     }
-    let alternative = |values: &Vec<u64>| {
-        let first = &detail.fields[0];
-        let fields = detail.fields.iter().zip(values);
-        Alternative {
-            comment: match detail.name(values) {
-                Some(name) => name.to_string(),
-                None => format!("none of {}", first.name(first.mask, 0)),
-            },
-            tests: fields
-                .map(|(field, value)| Test {
-                    index: field.arg,
-                    mask: field.mask,
-                    value: value & field.mask,
-                })
-                .collect(),
-        }
-    };
-    seen.iter().map(alternative).collect()
+    seen.iter().map(|values| Alternative::new(detail, values)).collect()
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::{
     },
     footprint::Footprint,
     model::{
-        Abi, Outcome, Row, SandboxId, Surface,
+        Abi, GapKind, Outcome, Row, SandboxId, Surface,
         phrase::{join, some_of},
         text::{Text, nearest},
     },
@@ -47,6 +47,22 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(footprint: &'a Footprint, options: &'a Options) -> Result<Self, ProfileError> {
+        Self::checked(footprint, options, false)
+    }
+
+    /// For a profile that only adds to another, which is what a failed run calls for.
+    pub fn even_if_failed(
+        footprint: &'a Footprint,
+        options: &'a Options,
+    ) -> Result<Self, ProfileError> {
+        Self::checked(footprint, options, true)
+    }
+
+    fn checked(
+        footprint: &'a Footprint,
+        options: &'a Options,
+        may_fail: bool,
+    ) -> Result<Self, ProfileError> {
         let is_chosen = |id| options.sandbox.is_none_or(|wanted| wanted == id);
         let mut sandboxes: Vec<_> = footprint.runs().flat_map(sandboxes).collect();
         let known: BTreeSet<_> = sandboxes.iter().map(|sandbox| sandbox.id).collect();
@@ -66,12 +82,12 @@ impl<'a> Source<'a> {
         let by_run = sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run);
         let coverage = by_run.map(|its| Coverage::of_sandboxes(its[0].run, is_chosen)).collect();
         let mut source = Self { sandboxes, native, coverage, options, notes: Vec::new() };
-        source.check_gaps()?;
+        source.check_gaps(may_fail)?;
         source.check_roles()?;
         Ok(source)
     }
 
-    fn check_gaps(&mut self) -> Result<(), ProfileError> {
+    fn check_gaps(&mut self, may_fail: bool) -> Result<(), ProfileError> {
         let mut notes = BTreeSet::new();
         for (gap, missing) in self.coverage.iter().flat_map(Coverage::missing_calls) {
             notes.insert(match missing {
@@ -82,6 +98,11 @@ impl<'a> Source<'a> {
                 }
                 MissingCalls::ShutDown => {
                     "the recording ended early, so the profile lacks shut-down".to_owned()
+                }
+                MissingCalls::Any if may_fail && gap.kind == GapKind::Failed => {
+                    "the run failed, so the job may need more calls than it got to; `run --log` finds \
+                     them all at once"
+                        .to_owned()
                 }
                 MissingCalls::Any if self.options.force => {
                     format!("the profile may refuse calls that are needed: {gap}")
@@ -120,6 +141,11 @@ impl<'a> Source<'a> {
 
     pub fn rows(&self) -> impl Iterator<Item = &'a Row> {
         self.sandboxes.iter().flat_map(|sandbox| &sandbox.rows).map(|&(row, _)| row)
+    }
+
+    /// Whether the row is of a runtime's init, and not of the guest that it becomes.
+    pub fn loads_filter(&self, row: &Row) -> bool {
+        self.sandboxes.iter().any(|it| it.id == row.sandbox && it.traits(&row.role).loads_filter)
     }
 
     /// Keeps only these sandboxes, if there are any, and says whether there were.

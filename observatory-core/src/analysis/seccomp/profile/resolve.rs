@@ -2,7 +2,7 @@
 //! hand a profile to the runtime.
 
 use super::types::{Condition, Profile, Rule, architecture};
-use crate::model::Arch;
+use crate::model::{Abi, Arch};
 
 /// What the conditions ask about.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,19 @@ impl Profile {
             |rule: &Rule| Rule { includes: None, excludes: None, comment: None, ..rule.clone() };
         let syscalls = applying.filter(|rule| !rule.names.is_empty()).map(plain).collect();
         Self { architectures, arch_map: Vec::new(), syscalls, ..self.clone() }
+    }
+
+    /// Makes the rules hold on another ABI too. Returns whether they did not before.
+    pub fn open_abi(&mut self, abi: Abi, container: &Container) -> bool {
+        let (mut open, wanted) = (self.resolve(container).architectures, architecture(abi));
+        if open.iter().any(|it| it == wanted) {
+            return false;
+        }
+        let native = architecture(container.arch.native_abi());
+        open.extend(open.is_empty().then(|| native.to_owned()));
+        open.push(wanted.to_owned());
+        (self.architectures, self.arch_map) = (open, Vec::new());
+        true
     }
 
     /// Whether [`resolve`](Self::resolve) could give another result for another container.

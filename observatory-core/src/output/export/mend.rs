@@ -1,0 +1,152 @@
+//! Adds to an existing profile what a recording shows that it lacks, and changes nothing else.
+
+use std::collections::BTreeSet;
+
+use super::{
+    ProfileError,
+    oci::{Draft, caveats, rows_under_the_filter},
+    policy::Policy,
+    profile::{Options, Source},
+};
+use crate::{
+    analysis::seccomp::{
+        Verdict,
+        profile::{Container, ENOSYS, KnownBits, Profile, Rule, RuleAction},
+    },
+    footprint::Footprint,
+    model::{Abi, Action, Outcome, Row, names, phrase::join},
+    output::report::describe,
+};
+
+impl Draft {
+    /// `base`, and each call of the recording that it refuses: those that a filter stopped, and
+    /// those that a logging profile let through. The run may have failed.
+    pub fn mending(
+        mut base: Profile,
+        footprint: &Footprint,
+        options: &Options,
+    ) -> Result<Self, ProfileError> {
+        let mut source = Source::even_if_failed(footprint, options)?;
+        let rows = rows_under_the_filter(&mut source);
+        let (host, capabilities) = (&source.sandboxes[0].run.header.host, capabilities(&source));
+        let container =
+            Container { arch: host.arch, kernel: &host.kernel, capabilities: &capabilities };
+        let native = source.native;
+
+        let resolved = base.resolve(&container);
+        let (mut lacking, mut undecided, mut elsewhere) =
+            (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for &row in &rows {
+            let is_refused = row.outcome == Outcome::Refused;
+            match resolved.verdict(&row.name, &known_bits(row, native)) {
+                _ if row.name == "clone3" && is_refused => {}
+                Some(verdict) if is_deliberate(&resolved, verdict) => {}
+                Some(Verdict::Allowed) => elsewhere.extend(is_refused.then(|| describe::row(row))),
+                None if !is_refused => drop(undecided.insert(describe::row(row))),
+                _ => lacking.push(Row { outcome: Outcome::Ok, ..row.clone() }),
+            }
+        }
+        let lacking = Vec::from_iter(&lacking);
+        let mut policy = source.policy("the profile", &lacking, &[]);
+        policy.abis.extend(rows.iter().filter_map(|row| row.abi));
+        policy.abis.retain(|&abi| abi != native && base.open_abi(abi, &container));
+
+        let mut notes = source.notes;
+        let lifted = lift_refusals(&mut base, &container, &lacking, native);
+        add_rules(&mut base, &policy);
+        // A higher call than before would take clone3 out of reach of runc's own ENOSYS.
+        if !lacking.is_empty() {
+            base.keep_clone3_unimplemented();
+        }
+        let added =
+            lacking.iter().filter(|row| policy.allows(&row.name)).map(|row| describe::row(row));
+        notes.insert(
+            0,
+            match join(added.collect::<BTreeSet<_>>(), ", ") {
+                none if none.is_empty() => {
+                    "the base profile lacks no call of the recording".to_owned()
+                }
+                calls => format!("added to the base profile: {calls}"),
+            },
+        );
+        let remarks = [
+            (
+                lifted,
+                "the base profile refused these by a rule of their own, which no longer names them",
+            ),
+            (
+                elsewhere,
+                "the base profile allows these, so another filter refused them, or the runtime dropped their rules",
+            ),
+            (
+                undecided,
+                "the base profile tests arguments that a recording does not keep, so it may still refuse",
+            ),
+        ];
+        for (calls, remark) in remarks.into_iter().filter(|(calls, _)| !calls.is_empty()) {
+            notes.push(format!("{remark}: {}", join(calls, ", ")));
+        }
+        notes.extend(caveats(&policy, native, &lacking));
+        Ok(Self { profile: base, notes })
+    }
+}
+
+fn known_bits(row: &Row, native: Abi) -> KnownBits {
+    KnownBits::of(row.abi.unwrap_or(native), &row.name, row.detail.as_deref())
+}
+
+/// Whether a rule of the profile answers the call in the kernel's place, as its author meant it to.
+fn is_deliberate(profile: &Profile, verdict: Verdict) -> bool {
+    match verdict {
+        Verdict::Errno(ENOSYS) => verdict != profile.default_verdict(),
+        Verdict::Errno(0) | Verdict::Refused(Action::Notify | Action::Trace) => true,
+        _ => false,
+    }
+}
+
+/// What the guest held, which is what Docker's conditions ask about.
+fn capabilities(source: &Source) -> Vec<String> {
+    let groups = source.sandboxes.iter().flat_map(|sandbox| {
+        sandbox.confinement.iter().filter(|group| sandbox.traits(&group.role).untrusted)
+    });
+    let held = groups.fold(0, |held, group| held | group.privileges.capabilities);
+    let bits = (0..u64::BITS).filter(|bit| held >> bit & 1 == 1);
+    bits.map(|bit| names::capability(bit).to_string()).collect()
+}
+
+/// Takes each call out of the rules that refuse it, since those would win over a new rule.
+fn lift_refusals(
+    base: &mut Profile,
+    container: &Container,
+    rows: &[&Row],
+    native: Abi,
+) -> BTreeSet<String> {
+    let mut lifted = BTreeSet::new();
+    base.syscalls.retain_mut(|rule| {
+        if rule.verdict() == Verdict::Allowed || !rule.applies_to(container) {
+            return true;
+        }
+        for row in rows {
+            if rule.is_about(&row.name) && rule.matches(&known_bits(row, native)) != Some(false) {
+                rule.names.retain(|name| row.name != name.as_str());
+                lifted.insert(row.name.to_string());
+            }
+        }
+        !rule.names.is_empty()
+    });
+    lifted
+}
+
+fn add_rules(base: &mut Profile, policy: &Policy) {
+    if base.default_verdict() == Verdict::Allowed {
+        return;
+    }
+    let (free, held): (Vec<_>, Vec<_>) = policy.calls().partition(|(_, ways)| ways.is_empty());
+    if !free.is_empty() {
+        base.syscalls.push(Rule::new(free.iter().map(|(name, _)| name), RuleAction::Allow));
+    }
+    for (name, alternatives) in held {
+        let rules = alternatives.iter().map(|it| it.narrow(Rule::new([name], RuleAction::Allow)));
+        base.syscalls.extend(rules);
+    }
+}
