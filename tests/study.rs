@@ -75,7 +75,12 @@ fn measures_an_engine_and_judges_a_product_by_its_pin() {
     let study = serde_json::from_slice(&fs::read(scratch.path("out/study.json")).unwrap()).unwrap();
     let (runc, ours) = (sandbox(&study, "runc"), sandbox(&study, "ours"));
 
-    assert_eq!(runc["matrix"]["escape"]["verdict"], "with caveats");
+    // The same kernel is shared under both; only the installed version may have open escapes.
+    let installed =
+        if figure(runc, "open_escapes") > 0 { "does not qualify" } else { "with caveats" };
+    assert_eq!(runc["matrix"]["escape"]["verdict"], installed);
+    assert_eq!(ours["matrix"]["escape"]["verdict"], "with caveats");
+    assert_eq!(ours["matrix"]["escape"]["answer"], "yes, through a filter");
     assert_eq!(runc["matrix"]["reconnaissance"]["verdict"], "does not qualify");
     assert_eq!((figure(ours, "version_age_days"), figure(ours, "open_advisories")), (175, 0));
     assert_eq!(ours["matrix"]["patches"]["verdict"], "qualifies");
@@ -115,7 +120,9 @@ fn keeps_an_osv_record_as_text(scratch: &Scratch) {
         report("html").exits(0).prints("&lt;img src=//host/x&gt;").prints("&lt;b&gt;TEST").stdout;
     assert!(!page.contains("<img") && !page.contains("<script") && !page.contains("url("));
     let targets = page.split("href=\"").skip(1);
-    assert!(targets.into_iter().all(|to| to.starts_with('#') || to.starts_with("data:,")));
+    let is_inert = |to: &str| ["#", "data:,", "https://"].iter().any(|it| to.starts_with(it));
+    assert!(targets.into_iter().all(is_inert));
+    assert!(page.contains("href=\"https://www.cve.org/CVERecord?id=CVE-"));
     report("markdown").exits(0).prints("`<img` `src=//host/x>` `[link](x)`");
 }
 
@@ -160,8 +167,23 @@ exec runc "$@"
 }
 
 fn every_layer_goes_around_a_vmm_and_is_removed() {
-    let study =
-        Scratch::new().run(&["study", "--runtime", "libkrun", "--format", "json"]).exits(0).json();
+    // Each kind of work in `heavy`, once: under emulation its hundreds of rounds take minutes.
+    let scratch = Scratch::new();
+    let works = [
+        "files",
+        "memory",
+        "processes",
+        "threads",
+        "signals",
+        "pipes",
+        "sockets",
+        "mapping",
+        "disk",
+        "timers",
+    ];
+    scratch.write("short.toml", works.map(|work| format!("[[step]]\nwork = '{work}'\n")).concat());
+    let study = scratch.run(&["study", "short.toml", "--runtime", "libkrun", "--format", "json"]);
+    let study = study.exits(0).json();
     let libkrun = sandbox(&study, "libkrun");
     let added = [
         "seccomp",

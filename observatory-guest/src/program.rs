@@ -1,6 +1,7 @@
 //! Starts a command with the user, environment and folder that the host chose, and relays its output.
 
 use std::{
+    env,
     io::{self, PipeReader, Read},
     os::{
         fd::AsFd,
@@ -26,7 +27,16 @@ const CHUNKS_IN_A_PIPE: usize = (1 << 20) / CHUNK_BYTES;
 pub fn command(program: &Program) -> io::Result<Command> {
     let (name, args) = program.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(&program.path);
-    command.arg0(name).args(args).env_clear().envs(&program.env).current_dir(&program.folder);
+    command.arg0(name).args(args).env_clear().envs(&program.env);
+    if program.relays_output {
+        // Given a folder, the standard library would spawn by way of a socket pair, which a profile
+        // made from this job would then have to allow. No later step needs our own folder.
+        env::set_current_dir(&program.folder).map_err(|error| {
+            io::Error::other(format!("cannot enter {}: {error}", program.folder))
+        })?;
+    } else {
+        command.current_dir(&program.folder);
+    }
     if let Some(kept) = program.capabilities {
         // SAFETY: it only makes syscalls.
         unsafe { command.pre_exec(move || limit_capabilities(kept)) };

@@ -136,8 +136,9 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
     let (mut footprint, mut warnings) = (Footprint::default(), Vec::new());
     for number in 1..=args.runs {
         progress.begin(plan, number, args.runs);
-        let options =
+        let mut options =
             Options { output: output.clone(), append: number > 1, ..args.watch.options() };
+        options.scope.traceable = args.tui;
         let finished = runtime::run(plan, options, progress);
         progress.end(&finished);
         match finished {

@@ -11,7 +11,10 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use observatory_capture::{
     interrupt,
-    run::runtime::{self, Runtime, Settings},
+    run::{
+        runtime::{self, Platform, Profile, Runtime, Settings},
+        scenario::{Scenario, Timeout},
+    },
 };
 use observatory_core::{
     analysis::catalog::{Catalog, Day, Product},
@@ -19,11 +22,26 @@ use observatory_core::{
 };
 use strum::VariantArray;
 
-use super::{advisories::CatalogArgs, run::for_runtime};
+use super::{
+    advisories::CatalogArgs,
+    run::{
+        for_runtime,
+        workload::{self, WorkloadArgs},
+    },
+};
 use crate::study::{Bench, DEFAULT_RULES, Measurement, Rules, Study, Subject, page};
 
+const BUILT_IN_WORKLOAD: &str = "heavy";
+const EXAMPLES: &str = "Examples:
+  sudo observatory study -o out
+  sudo observatory study --runtime runc,runsc --image job.tar -o out -- python3 /job.py
+  observatory study --from out --format markdown";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// The workload to measure and to try each hardening layer with, as for `run` [default: heavy]
+    scenario: Option<PathBuf>,
     /// The runtimes to measure [default: all that work here]
     #[arg(long, value_name = "R,…", value_delimiter = ',', value_parser = Runtime::named)]
     runtime: Vec<Runtime>,
@@ -35,7 +53,7 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Run nothing, and report on the recordings in this folder; needs no root
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "EngineArgs"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "scenario", "EngineArgs", "WorkloadArgs"])]
     from: Option<PathBuf>,
     /// Your own rules for the matrix
     #[arg(long, value_name = "FILE")]
@@ -50,6 +68,8 @@ pub struct Args {
     /// What to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
+    #[command(flatten)]
+    workload: WorkloadArgs,
 }
 
 #[derive(clap::Args)]
@@ -63,6 +83,18 @@ struct EngineArgs {
     /// The kernel that the microVMs boot
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
+    /// runc's confinement: default, bare, privileged, or a seccomp profile's file
+    #[arg(long)]
+    profile: Option<Profile>,
+    /// runsc's platform: ptrace, systrap or kvm
+    #[arg(long, value_parser = Platform::named)]
+    platform: Option<Platform>,
+    /// The longest that a start, a step or an end may take, as 30s or 5m
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Timeout>,
+    /// Run your commands even in a privileged container, which does not confine them
+    #[arg(long)]
+    allow_privileged_command: bool,
     /// Also run the probes that could make the host load a kernel module
     #[arg(long)]
     allow_module_load: bool,
@@ -75,6 +107,10 @@ impl EngineArgs {
             binary: self.binary.iter().rev().find_map(own).map(PathBuf::from),
             flags: self.flag.iter().filter_map(own).collect(),
             kernel: self.kernel.clone().filter(|_| runtime.is_microvm()),
+            profile: self.profile.clone().filter(|_| runtime == Runtime::Runc).unwrap_or_default(),
+            platform: self.platform.filter(|_| runtime == Runtime::Runsc),
+            timeout: self.timeout,
+            allow_privileged_command: self.allow_privileged_command,
             allow_module_load: self.allow_module_load,
             ..Settings::default()
         }
@@ -150,12 +186,23 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
         let is_run = all.iter().any(|subject| subject.runtime == *runtime);
         ensure!(is_run, "--binary or --flag names {runtime}, which is not being run");
     }
+    let for_one = [
+        ("--profile", Runtime::Runc, args.engines.profile.is_some()),
+        ("--platform", Runtime::Runsc, args.engines.platform.is_some()),
+    ];
+    for (flag, runtime, _) in for_one.into_iter().filter(|&(.., is_given)| is_given) {
+        let is_run = all.iter().any(|subject| subject.runtime == runtime);
+        ensure!(is_run, "{flag} is for {runtime}, which is not being run");
+    }
     Ok(all)
 }
 
 fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
+    let mut scenario = args.workload.scenario(args.scenario.as_ref(), BUILT_IN_WORKLOAD)?;
     runtime::isolate_mounts()?;
     interrupt::catch()?;
+    let _image = workload::unpack(&mut scenario)?;
+    let own = (scenario != Scenario::load(BUILT_IN_WORKLOAD)?).then_some(&scenario);
     let spinner = ProgressBar::new_spinner();
     spinner.enable_steady_tick(Duration::from_millis(120));
     let progress = |sandbox: &str, run: &str| {
@@ -173,7 +220,7 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
         settings: &|runtime| args.engines.settings(runtime),
         progress: &progress,
     };
-    let measured = bench.measure(subjects);
+    let measured = bench.check(subjects, own).and_then(|()| bench.measure_with(subjects, own));
     spinner.finish_and_clear();
     measured
 }

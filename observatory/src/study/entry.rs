@@ -12,14 +12,14 @@ use observatory_core::{
         seccomp::{self, Filter},
     },
     footprint::Run,
-    model::{GapKind, Host, Leak, Phase, Primitive, Role, Surface, text::Text},
+    model::{GapKind, Host, Leak, Millis, Phase, Primitive, Role, Surface, text::Text},
     output::report::describe,
 };
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::{
-    HEAVY, LEAKS, LIGHT, PRIMITIVES, SCENARIOS,
+    LEAKS, LIGHT, PRIMITIVES,
     hardening::{Layer, LayerResult, restricts},
     measurement::{Measurement, trial_name},
 };
@@ -38,7 +38,13 @@ pub struct Entry {
     pub failures: Vec<Text>,
     pub gaps: BTreeSet<Text>,
     pub light: Option<Syscalls>,
+    /// Of the user's own workload, if there is one.
     pub heavy: Option<Syscalls>,
+    /// The user's own workload, in words.
+    pub workload: Option<Text>,
+    /// From the start of the runtime to that of the workload, and from there to its end.
+    pub start_ms: Option<Millis>,
+    pub workload_ms: Option<Millis>,
     /// Of the roles that run or serve the guest, under `heavy`.
     pub ceilings: Option<Vec<RoleFilter>>,
     pub primitives: Option<Vec<Primitive>>,
@@ -78,17 +84,19 @@ impl Entry {
                 Assessment::new(engine, manifest.build.as_deref().and_then(parse).as_ref(), as_of)
             }
         };
+        let main = manifest.main_run();
         let passed = |name| measurement.passed(name).ok();
         let run = |name| passed(name).map(|evidence| evidence.run);
         let sandboxes =
             || measurement.runs.get(LIGHT).into_iter().flat_map(|run| run.sandboxes.values());
-        let tried = SCENARIOS.into_iter().filter(|name| *name == LIGHT || run(LIGHT).is_some());
+        let tried =
+            manifest.plain_runs().into_iter().filter(|name| *name == LIGHT || run(LIGHT).is_some());
         let failure = |name| Some(format!("{name}: {}", measurement.passed(name).err()?).into());
         let gaps = measurement.runs.iter().flat_map(|(name, run)| {
             let losses = run.gaps().filter(|gap| gap.kind != GapKind::Failed);
             losses.map(move |gap| format!("{name}: {}", describe::gap(gap)).into())
         });
-        let layers = passed(HEAVY).map(|plain| {
+        let layers = passed(main).map(|plain| {
             let trial = |layer| measurement.evidence(&trial_name(layer));
             Layer::VARIANTS.iter().map(|&it| LayerResult::new(it, &plain, trial(it))).collect()
         });
@@ -97,13 +105,24 @@ impl Entry {
             runtime: manifest.runtime,
             product: manifest.product.clone(),
             version: sandboxes().find_map(|sandbox| sandbox.version.clone()),
-            settings: sandboxes().flat_map(|sandbox| sandbox.settings.clone()).collect(),
+            settings: (measurement
+                .runs
+                .get(main)
+                .into_iter()
+                .flat_map(|run| run.sandboxes.values()))
+            .chain(sandboxes())
+            .next()
+            .map(|sandbox| sandbox.settings.clone())
+            .unwrap_or_default(),
             host: measurement.runs.values().next().map(|run| run.header.host.clone()),
             failures: tried.filter_map(failure).collect(),
             gaps: gaps.collect(),
             light: run(LIGHT).and_then(Syscalls::of),
-            heavy: run(HEAVY).and_then(Syscalls::of),
-            ceilings: run(HEAVY).and_then(RoleFilter::all_of),
+            heavy: run(main).and_then(Syscalls::of),
+            workload: manifest.workload.clone(),
+            start_ms: run(main).and_then(Run::time_to_start),
+            workload_ms: run(main).and_then(Run::time_of_steps),
+            ceilings: run(main).and_then(RoleFilter::all_of),
             primitives: run(PRIMITIVES).map(primitive::verdicts),
             leaks: run(LEAKS).map(|run| run.leaks.clone()).filter(|leaks| !leaks.is_empty()),
             layers,

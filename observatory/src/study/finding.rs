@@ -11,7 +11,13 @@ use observatory_core::{
 };
 use serde::Serialize;
 
-use super::{Entry, axis::Axis, figure::Figure, hardening::LayerVerdict};
+use super::{
+    Entry,
+    axis::Axis,
+    figure::Figure,
+    hardening::{Layer, LayerVerdict},
+    remedy,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -22,7 +28,8 @@ pub struct Finding {
     pub remedy: String,
 }
 
-pub fn findings(entries: &[Entry]) -> Vec<Finding> {
+/// `classes` says who gave the advisories their classes.
+pub fn findings(entries: &[Entry], classes: &str) -> Vec<Finding> {
     let mut all: Vec<Finding> = Vec::new();
     for entry in entries {
         let mut note = |axis, what: String, remedy: &str| match all
@@ -38,7 +45,7 @@ pub fn findings(entries: &[Entry]) -> Vec<Finding> {
         of_the_surface(entry, &mut note);
         of_leaks(entry, &mut note);
         of_layers(entry, &mut note);
-        of_the_catalog(entry, &mut note);
+        of_the_catalog(entry, classes, &mut note);
     }
     all.sort_by_key(|finding| finding.axis);
     all
@@ -70,8 +77,9 @@ fn of_the_surface(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     }
     if let Some(names) = named(Figure::DirectPrimitives, entry) {
         let what = format!("The guest's own calls reach these parts of the host kernel: {names}.");
-        let remedy = "Refuse those that the workload does not need, by seccomp and capabilities, \
-                      or use an engine that gives the guest its own kernel.";
+        let remedy = "Refuse those that the workload does not need with a tighter seccomp profile \
+                      (`observatory export` makes one from a recording) and fewer capabilities \
+                      (Docker: --cap-drop ALL), or use an engine that gives the guest its own kernel.";
         note(Axis::Surface, what, remedy);
     }
     if Figure::NestedKvm.number(entry) == Some(1) {
@@ -92,22 +100,36 @@ fn of_leaks(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     }
     if let Some(names) = named(Figure::IdentityLeaks, entry) {
         let what = format!("The guest can tell this machine from others by its {names}.");
-        note(Axis::Leakage, what, "Mask the files that docs/leaks.md names for them.");
+        let mut steps: Vec<_> = names.split(", ").map(remedy::hide).collect();
+        steps.dedup();
+        note(Axis::Leakage, what, &join(steps, " "));
     }
 }
 
 fn of_layers(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     if let Some(names) = named(Figure::StackingLayers, entry) {
         let what = format!("Not fully on by default, and the workload passes with each: {names}.");
-        note(Axis::Hardening, what, "Turn them on; docs/study.md shows how each was applied.");
+        let added = entry.layers.iter().flatten().filter(|it| it.verdict == LayerVerdict::Stacks);
+        note(
+            Axis::Hardening,
+            what,
+            &join(added.map(|it| remedy::add_layer(it.layer, entry.runtime)), " "),
+        );
     }
     for result in entry.layers.iter().flatten().filter(|it| it.verdict == LayerVerdict::Breaks) {
         let what = format!("It fails with {}: {}.", result.layer, join(&result.why, ""));
-        note(Axis::Hardening, what, "Allow what was refused, or rely on the other layers.");
+        let remedy = match result.layer {
+            Layer::UserNamespace if entry.workload.is_some() => {
+                "The trial does not remap the owners of the workload's files, as an engine does. If \
+                 it failed on a file's permissions, try this layer in your engine."
+            }
+            _ => "Allow what was refused, or rely on the other layers.",
+        };
+        note(Axis::Hardening, what, remedy);
     }
 }
 
-fn of_the_catalog(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
+fn of_the_catalog(entry: &Entry, classes: &str, note: &mut impl FnMut(Axis, String, &str)) {
     let assessment = &entry.assessment;
     if assessment.unmeasured {
         let what = format!(
@@ -133,7 +155,8 @@ fn of_the_catalog(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
             (unfixed > 0).then(|| format!("No fix is out for {}.", plural(unfixed, "fault"))),
             downstream.modified_build.then(|| "Ask this build's maker about backports.".to_owned()),
         ];
-        let what = format!("{subject} is open to {open}: {ids} ({age}).");
+        let what =
+            format!("{subject} is open to {open}: {ids} ({age}). The classes are {classes}.");
         note(Axis::Cadence, what, &join(remedy.into_iter().flatten(), " "));
     }
 }

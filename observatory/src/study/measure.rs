@@ -11,19 +11,21 @@ use observatory_capture::{
     interrupt,
     run::{
         runtime::{self, Engine, Hooks, Plan, Profile, RunDir, Runtime, Settings},
-        scenario::Scenario,
+        scenario::{Activity, Scenario},
     },
     session::{Options, Session},
 };
 use observatory_core::{
     analysis::catalog::{Catalog, Day, Product, ProductSettings},
     files::recording::create_private_dir,
+    model::text::Text,
+    output::report::shorten,
 };
 use serde_json::Value;
 use strum::VariantArray;
 
 use super::{
-    HEAVY, LIGHT, SCENARIOS,
+    HEAVY, LIGHT, WORKLOAD,
     hardening::{self, HeldRoles, Layer, Trial},
     measurement::{
         Attempt, FORMAT, Manifest, Measurement, is_plain_name, recording_path, trial_name,
@@ -93,10 +95,19 @@ impl Bench<'_> {
     /// Measures each in turn; an engine must come before its products. A sandbox that fails is a
     /// result. It is an error only if we are interrupted, or cannot write the folder.
     pub fn measure(&self, subjects: &[Subject]) -> Result<Vec<Measurement>> {
+        self.measure_with(subjects, None)
+    }
+
+    /// As [`Self::measure`], with the user's own workload in place of `heavy`.
+    pub fn measure_with(
+        &self,
+        subjects: &[Subject],
+        own: Option<&Scenario>,
+    ) -> Result<Vec<Measurement>> {
         let mut done: Vec<Measurement> = Vec::new();
         for subject in subjects {
             let mut measurement =
-                Measurement { manifest: self.manifest(subject), runs: BTreeMap::new() };
+                Measurement { manifest: self.manifest(subject, own), runs: BTreeMap::new() };
             let folder = self.folder.map(|root| root.join(measurement.manifest.name()));
             if let Some(folder) = &folder {
                 create_private_dir(folder)?;
@@ -112,7 +123,7 @@ impl Bench<'_> {
                     measurement.manifest.runs = engine.manifest.runs.clone();
                     measurement.runs = engine.runs.clone();
                 }
-                None => self.run_all(&mut measurement, folder.as_deref())?,
+                None => self.run_all(&mut measurement, folder.as_deref(), own)?,
             }
             folder.iter().try_for_each(|folder| measurement.manifest.save(folder))?;
             done.push(measurement);
@@ -120,7 +131,7 @@ impl Bench<'_> {
         Ok(done)
     }
 
-    fn manifest(&self, subject: &Subject) -> Manifest {
+    fn manifest(&self, subject: &Subject, own: Option<&Scenario>) -> Manifest {
         Manifest {
             format: FORMAT,
             runtime: subject.runtime,
@@ -130,21 +141,27 @@ impl Bench<'_> {
             build: installed_build(subject.runtime, &(self.settings)(subject.runtime))
                 .ok()
                 .map(Into::into),
+            workload: own.map(describe),
             runs: BTreeMap::new(),
         }
     }
 
-    fn run_all(&self, measurement: &mut Measurement, folder: Option<&Path>) -> Result<()> {
-        for scenario in SCENARIOS {
-            self.run(measurement, folder, scenario, None)?;
+    fn run_all(
+        &self,
+        measurement: &mut Measurement,
+        folder: Option<&Path>,
+        own: Option<&Scenario>,
+    ) -> Result<()> {
+        let (runtime, main) = (measurement.manifest.runtime, measurement.manifest.main_run());
+        for name in measurement.manifest.plain_runs() {
+            self.run(measurement, folder, (name, self.plan(runtime, name, own)?), None)?;
             // What cannot do the least work would only time out again.
             if measurement.passed(LIGHT).is_err() {
                 return Ok(());
             }
         }
-        let runtime = measurement.manifest.runtime;
         for &layer in Layer::VARIANTS {
-            if !measurement.passed(HEAVY).is_ok_and(|plain| !plain.is_in_force(layer)) {
+            if !measurement.passed(main).is_ok_and(|plain| !plain.is_in_force(layer)) {
                 continue;
             }
             match hardening::host_lacks(layer, runtime) {
@@ -152,31 +169,76 @@ impl Bench<'_> {
                     let attempt = Attempt::NotRun { why: lack.into() };
                     measurement.manifest.runs.insert(trial_name(layer).into(), attempt);
                 }
-                None => self.run(measurement, folder, HEAVY, Some(Trial { layer, runtime }))?,
+                None => {
+                    let plan = self.plan(runtime, main, own)?;
+                    self.run(
+                        measurement,
+                        folder,
+                        (&trial_name(layer), plan),
+                        Some(Trial { layer, runtime }),
+                    )?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// The probes run in the sandbox that the user's workload gets, but as root and with no files.
+    fn plan(&self, runtime: Runtime, name: &str, own: Option<&Scenario>) -> Result<Plan> {
+        let mut settings = (self.settings)(runtime);
+        let mut scenario = match own.filter(|_| name == WORKLOAD) {
+            Some(own) => own.clone(),
+            None => Scenario::load(name)?,
+        };
+        if let Some(own) = own {
+            let theirs = own.settings(runtime);
+            settings = Settings {
+                flags: [theirs.flags, settings.flags].concat(),
+                timeout: settings.timeout.or(theirs.timeout),
+                mounts: if name == WORKLOAD { theirs.mounts } else { Vec::new() },
+                profile: if settings.profile == Profile::Default {
+                    theirs.profile
+                } else {
+                    settings.profile
+                },
+                no_new_privileges: theirs.no_new_privileges,
+                platform: settings.platform.or(theirs.platform),
+                kernel: settings.kernel.or(theirs.kernel),
+                nested_kvm: theirs.nested_kvm,
+                ..settings
+            };
+            scenario.process.cap_add.clone_from(&own.process.cap_add);
+            scenario.process.cap_drop.clone_from(&own.process.cap_drop);
+        }
+        // `light` shows that the runtime works at all, and a profile made for other work may stop it.
+        if name == LIGHT && matches!(settings.profile, Profile::Seccomp(_)) {
+            settings.profile = Profile::Default;
+        }
+        Ok(Plan { runtime, scenario, settings })
+    }
+
+    /// Finds the mistakes in the user's workload and settings before anything runs.
+    pub fn check(&self, subjects: &[Subject], own: Option<&Scenario>) -> Result<()> {
+        let name = if own.is_some() { WORKLOAD } else { HEAVY };
+        subjects.iter().try_for_each(|subject| self.plan(subject.runtime, name, own)?.check())
     }
 
     fn run(
         &self,
         Measurement { manifest, runs }: &mut Measurement,
         folder: Option<&Path>,
-        scenario: &str,
+        (name, mut plan): (&str, Plan),
         trial: Option<Trial>,
     ) -> Result<()> {
-        let name = trial.map_or(scenario.to_owned(), |trial| trial_name(trial.layer));
-        (self.progress)(manifest.name(), &name);
-        let (runtime, scenario) = (manifest.runtime, Scenario::load(scenario)?);
-        let mut plan = Plan { runtime, scenario, settings: (self.settings)(runtime) };
+        (self.progress)(manifest.name(), name);
         if let Some(Product { settings, .. }) = &manifest.product {
             plan.settings.flags.extend(settings.flags.iter().map(ToString::to_string));
-            plan.settings.nested_kvm = settings.nested_kvm;
+            plan.settings.nested_kvm |= settings.nested_kvm;
             if settings.privileged {
                 plan.settings.profile = Profile::Privileged;
             }
         }
-        let output = folder.map(|folder| recording_path(folder, &name));
+        let output = folder.map(|folder| recording_path(folder, name));
         let mut options = Options { output, ..Options::default() };
         // The report reads only syscalls, and LSM hooks take seconds to attach and detach.
         options.scope.surfaces = Some(BTreeSet::new());
@@ -189,7 +251,7 @@ impl Bench<'_> {
         }
         let attempt = match finished {
             Ok(finished) => {
-                runs.insert(name.as_str().into(), finished.run);
+                runs.insert(name.into(), finished.run);
                 Attempt::Recorded { pids_limited: watcher.pids_limited }
             }
             Err(error) => Attempt::NotRun { why: format!("{error:#}").into() },
@@ -197,6 +259,21 @@ impl Bench<'_> {
         manifest.runs.insert(name.into(), attempt);
         Ok(())
     }
+}
+
+fn describe(own: &Scenario) -> Text {
+    let what = match own.steps.first().map(|step| &step.activity) {
+        Some(Activity::Command(words)) if own.is_job() => {
+            format!("the command “{}”", shorten(&words.join(" "), 200))
+        }
+        _ => format!("the scenario {}", own.name),
+    };
+    match (&own.image, &own.rootfs) {
+        (Some(image), _) => format!("{what}, in the image {image}"),
+        (None, Some(root)) => format!("{what}, in the root {}", root.display()),
+        (None, None) => what,
+    }
+    .into()
 }
 
 /// Adds the layer on trial, and looks at the sandbox while it lives.

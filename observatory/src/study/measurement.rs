@@ -19,7 +19,10 @@ use observatory_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::hardening::{Evidence, HeldRoles, Layer};
+use super::{
+    HEAVY, LEAKS, LIGHT, PRIMITIVES, WORKLOAD,
+    hardening::{Evidence, HeldRoles, Layer},
+};
 
 const MANIFEST: &str = "measurement.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
@@ -36,6 +39,9 @@ pub struct Manifest {
     pub as_of: Day,
     /// What the installed engine says of its version.
     pub build: Option<Text>,
+    /// The user's own workload, in words. `None` if it was `heavy`.
+    #[serde(default)]
+    pub workload: Option<Text>,
     /// Each run that was tried, by the name of its recording.
     pub runs: BTreeMap<Text, Attempt>,
 }
@@ -75,6 +81,16 @@ impl Manifest {
         self.product.as_ref().map_or(self.runtime.into(), |product| &product.name)
     }
 
+    /// The recording of the workload with nothing added.
+    pub fn main_run(&self) -> &'static str {
+        if self.workload.is_some() { WORKLOAD } else { HEAVY }
+    }
+
+    /// The recordings that every sandbox should have, in the order that they are made.
+    pub fn plain_runs(&self) -> [&'static str; 4] {
+        [LIGHT, self.main_run(), PRIMITIVES, LEAKS]
+    }
+
     pub fn save(&self, folder: &Path) -> Result<()> {
         let json = serde_json::to_vec_pretty(self)?;
         Ok(output::replace(&folder.join(MANIFEST), Access::Private, &json)?)
@@ -101,7 +117,7 @@ impl Measurement {
     /// A run in which the sandbox did all its work; or why there is none.
     pub fn passed(&self, name: &str) -> Result<Evidence<'_>, Text> {
         let evidence = self.evidence(name)?;
-        evidence.failure().cloned().map_or(Ok(evidence), Err)
+        evidence.failure().map_or(Ok(evidence), Err)
     }
 
     /// Every sandbox in the output folder of one or more studies.

@@ -3,6 +3,7 @@
 //! A [`Bench`] runs the sandboxes and gives a [`Measurement`] of each. All the rest needs no root:
 //! a [`Study`] is worked out from measurements, the catalog and the rules, and [`page`] prints it.
 
+mod answer;
 mod axis;
 mod cause;
 mod entry;
@@ -13,6 +14,7 @@ mod matrix;
 mod measure;
 mod measurement;
 pub mod page;
+mod remedy;
 
 use std::collections::BTreeMap;
 
@@ -30,9 +32,10 @@ use strum::VariantArray;
 
 const LIGHT: &str = "light";
 const HEAVY: &str = "heavy";
+/// The user's own, which takes the place of `heavy`.
+const WORKLOAD: &str = "workload";
 const PRIMITIVES: &str = "primitives";
 const LEAKS: &str = "leaks";
-const SCENARIOS: [&str; 4] = [LIGHT, HEAVY, PRIMITIVES, LEAKS];
 
 const THREAT_MODEL: &str = "One operator runs code that they do not trust, on machines that they \
     trust. The code may be root in its sandbox and wants to reach or learn about the host. Other \
@@ -59,7 +62,7 @@ pub struct Study {
 /// A row of the matrix.
 #[derive(Debug, Serialize)]
 struct Sandbox {
-    matrix: BTreeMap<matrix::Question, matrix::Cell>,
+    matrix: BTreeMap<matrix::Question, answer::AnsweredCell>,
     figures: matrix::Figures,
     #[serde(flatten)]
     entry: Entry,
@@ -91,7 +94,13 @@ impl Study {
         });
         let row = |entry: Entry| {
             let figures = figure::Figure::VARIANTS.iter().map(|&it| (it, it.of(&entry))).collect();
-            Sandbox { matrix: rules.cells(&figures), figures, entry }
+            let answered = rules.cells(&figures).into_iter().map(|(question, cell)| {
+                (
+                    question,
+                    answer::AnsweredCell::new(question, cell, &figures, &catalog.edition.classes),
+                )
+            });
+            Sandbox { matrix: answered.collect(), figures, entry }
         };
         Ok(Self {
             format: measurement::FORMAT,
@@ -102,7 +111,7 @@ impl Study {
             orders: axis::Axis::VARIANTS.iter().map(|axis| axis.order(&entries)).collect(),
             explanations: cause::explain(&entries),
             engines: engines.collect(),
-            findings: finding::findings(&entries),
+            findings: finding::findings(&entries, &catalog.edition.classes),
             sandboxes: entries.into_iter().map(row).collect(),
             rules,
         })

@@ -90,7 +90,10 @@ fn write(stream: Stream, text: &str) {
 
 impl Hooks for Progress<'_> {
     fn started(&mut self, session: &Arc<Session>) {
-        self.live_runs.inspect(|live_runs| live_runs.add(self.runtime, session.live()));
+        if let Some(live_runs) = self.live_runs {
+            live_runs.add(self.runtime, session.live());
+            live_runs.steer(session);
+        }
     }
 
     fn output(&mut self, stream: Stream, text: &str) -> bool {

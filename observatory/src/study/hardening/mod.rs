@@ -11,11 +11,11 @@ use observatory_core::{
     analysis::{
         coverage::Coverage,
         sandbox::traits,
-        seccomp::{Access, Ceiling},
+        seccomp::{Access, Ceiling, explain_failure},
     },
     footprint::Run,
-    model::{Abi, Confinement, GapKind, Namespace, Phase, Role, names, text::Text, vocabulary},
-    output::report::{describe, format::join},
+    model::{Abi, Confinement, Namespace, Role, names, text::Text, vocabulary},
+    output::report::format::join,
 };
 pub use pids::limited_roles;
 use serde::Serialize;
@@ -65,8 +65,8 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    pub fn failure(&self) -> Option<&Text> {
-        self.run.gaps().find(|gap| gap.kind == GapKind::Failed).map(|gap| &gap.why)
+    pub fn failure(&self) -> Option<Text> {
+        explain_failure(self.run).map(|lines| lines.join(" ").into())
     }
 
     /// Empty if the recording cannot say.
@@ -176,13 +176,7 @@ fn judge(layer: Layer, trial: &Evidence) -> (LayerVerdict, Option<Text>) {
         Some(failure) if layer == Layer::SeLinux => {
             (LayerVerdict::Untestable, format!("it failed, perhaps on unlabelled files: {failure}"))
         }
-        Some(failure) => {
-            let refused = trial.run.rows().map(|(row, _)| row).filter(|row| {
-                layer == Layer::Seccomp && row.action.is_some() && row.phase != Phase::Teardown
-            });
-            let refused = refused.take(3).map(|row| format!("; {}", describe::row(row)));
-            (LayerVerdict::Breaks, format!("{failure}{}", join(refused, "")))
-        }
+        Some(failure) => (LayerVerdict::Breaks, failure.to_string()),
     };
     (verdict, Some(why.into()))
 }

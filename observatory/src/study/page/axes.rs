@@ -4,7 +4,10 @@ use observatory_common::{leaks, protocol};
 use observatory_core::{
     analysis::catalog::{Impact, Isolation},
     model::{LeakVerdict, PrimitiveVerdict},
-    output::{advisories as wording, report::format::join},
+    output::{
+        advisories as wording,
+        report::format::{duration, join},
+    },
 };
 use strum::VariantArray;
 
@@ -84,13 +87,24 @@ fn primitive_tone(verdict: PrimitiveVerdict) -> Tone {
 }
 
 pub fn surface(study: &Study) -> Section {
-    let headings = ["light", "heavy", "work of 14", "direct", "relayed", "ceiling of each role"];
+    let headings = [
+        "start",
+        "workload",
+        "syscalls, light",
+        "syscalls, workload",
+        "probes that succeed",
+        "direct",
+        "relayed",
+        "ceiling of each role",
+    ];
     let figures = by_sandbox(study, headings, |entry| {
         let syscalls = |of: Option<Syscalls>| {
             Cell::measured(of.map(|of| format!("{}/{}", of.workload, of.whole_run)))
         };
         let core = entry.primitives.as_ref().map(|all| all.iter().take(CORE_PRIMITIVES));
         [
+            Cell::measured(entry.start_ms.map(duration)),
+            Cell::measured(entry.workload_ms.map(duration)),
             syscalls(entry.light),
             syscalls(entry.heavy),
             Cell::measured(core.map(|core| core.filter(|it| it.result.works).count())),
@@ -100,7 +114,7 @@ pub fn surface(study: &Study) -> Section {
         ]
     });
     let parts = [("in the workload", Tone::Neutral), ("only in set-up or teardown", Tone::Blank)];
-    let syscalls = chart(study, "Distinct host syscalls, heavy workload", &parts, |entry, part| {
+    let syscalls = chart(study, "Distinct host syscalls", &parts, |entry, part| {
         entry
             .heavy
             .map(|it| if *part == parts[0].0 { it.workload } else { it.whole_run - it.workload })
@@ -118,10 +132,14 @@ pub fn surface(study: &Study) -> Section {
         Some(Cell::toned(verdict, primitive_tone(verdict)))
     });
     let key = format!(
-        "light and heavy count distinct host syscalls, in the workload/in the whole run. \"work\" \
-         counts the {CORE_PRIMITIVES} core primitives that succeed in the guest; direct and relayed, \
-         those of all {} that reach the host. A ceiling is the syscalls that a role's filters leave \
-         open. A short list is not a small surface: one KVM_RUN enters much of KVM.",
+        "Times are of one run, while it was being recorded. Syscalls are the distinct ones that \
+         reached the host, during the work/in the whole run; light is a little built-in file and \
+         memory work. A primitive is a kernel interface that escapes have been built on, and we \
+         probe each as root in an empty sandbox with the same settings. Successes are counted of \
+         the {CORE_PRIMITIVES} core primitives. Of all {}, one is direct if the guest's own call ran in \
+         the host's kernel, and relayed if the runtime made such a call for it. A role is a kind of \
+         thread, and its ceiling is how many syscalls its seccomp filters allow. \
+         A short list is not a small surface: one KVM_RUN enters much of KVM.",
         protocol::PROBES.len()
     );
     let blocks = vec![
@@ -180,12 +198,19 @@ pub fn hardening(study: &Study) -> Section {
         (LayerVerdict::Breaks, Tone::Bad),
         (LayerVerdict::Untestable, Tone::Blank),
     ];
+    let words = |verdict| match verdict {
+        LayerVerdict::Default => "on by default",
+        LayerVerdict::Stacks => "can be added",
+        LayerVerdict::Breaks => "breaks it",
+        LayerVerdict::Untestable => "untestable",
+    };
     let toned = |result: &LayerResult| {
         let (verdict, tone) = verdicts.iter().find(|(verdict, _)| *verdict == result.verdict)?;
-        Some(Cell::toned(verdict, *tone))
+        Some(Cell::toned(words(*verdict), *tone))
     };
-    let bars = chart(study, "The seven layers", &verdicts, |entry, verdict| {
-        Some(entry.layers.as_ref()?.iter().filter(|result| result.verdict == *verdict).count())
+    let series = verdicts.map(|(verdict, tone)| (words(verdict), tone));
+    let bars = chart(study, "The seven layers", &series, |entry, verdict| {
+        Some(entry.layers.as_ref()?.iter().filter(|it| words(it.verdict) == *verdict).count())
     });
     let headings =
         ["seccomp", "AppArmor", "SELinux", "user ns", "dropped caps", "no_new_privs", "pids.max"];
@@ -206,8 +231,8 @@ pub fn hardening(study: &Study) -> Section {
     let notes = notes.iter().map(|(layer, note, names)| {
         vec![Cell::new(layer), Cell::new(join(names, ", ")), Cell::new(note)]
     });
-    let key = "default: in force on every thread that runs or serves the guest. stacks: added, \
-               confirmed from the host, and the heavy workload passed.";
+    let key = "A layer is on by default if it holds every thread that runs or serves the guest. It can \
+               be added if we added it, confirmed that from the host, and the workload passed again.";
     let blocks = vec![
         Block::Charts(vec![bars]),
         Block::Figures(figures),
@@ -261,18 +286,21 @@ pub fn advisories(study: &Study) -> Section {
                 join(advisory.sources.first(), "")
             );
             let id = format!("{} ({}, {})", advisory.id, advisory.class, wording::status(standing));
-            [entry.name.to_string(), id, wording::fix(standing), what].map(Cell::new).into()
+            let id =
+                Cell { source: advisory.sources.first().map(ToString::to_string), ..Cell::new(id) };
+            vec![Cell::new(&entry.name), id, Cell::new(wording::fix(standing)), Cell::new(what)]
         })
     });
     let open = Block::Prose(Table::new(["sandbox", "advisory", "fix", "what"], open));
     let blocks = vec![
         Block::Charts(vec![history, waiting]),
         Block::Notes(figures),
-        Block::Paragraph(
-            "Many advisories can mean many eyes, and none can mean none. The host kernel's own are \
-             not counted. A negative lag is a fix that shipped before its disclosure."
-                .into(),
-        ),
+        Block::Paragraph(format!(
+            "Each advisory's class, such as Escape, is {}. Many advisories can mean that many people \
+             look for faults, and none that nobody does. The host kernel's own are not counted. A \
+             negative lag is a fix that shipped before its disclosure.",
+            study.catalog.classes
+        )),
         Block::Detail("Each open advisory", open.into()),
     ];
     Section { title: "CVE history and patch cadence", blocks }
@@ -299,7 +327,10 @@ pub fn fuzzing(study: &Study) -> Section {
         let fuzzing = &entry.assessment.fuzzing;
         let posture =
             format!("{}. {}", wording::fuzzing(&entry.assessment), join(&fuzzing.note, ""));
-        [Cell::new(posture), Cell::new(&fuzzing.source)]
+        [
+            Cell::new(posture),
+            Cell { source: Some(fuzzing.source.to_string()), ..Cell::new(&fuzzing.source) },
+        ]
     });
     let blocks = vec![
         Block::Prose(Table::new(["class", "fuzzed continuously in public", "not"], rows)),

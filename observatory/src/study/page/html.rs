@@ -45,7 +45,7 @@ pub fn page(sections: &[Section]) -> String {
 
 fn block(it: &Block) -> Markup {
     match it {
-        Block::Paragraph(text) => html! { p { (text) } },
+        Block::Paragraph(text) => html! { p { (with_links(text)) } },
         Block::Prose(rows) | Block::Notes(rows) => table(rows, "prose"),
         Block::Figures(rows) => table(rows, "figures"),
         Block::Detail(title, inner) => {
@@ -75,10 +75,38 @@ fn table(table: &Table, kind: &str) -> Markup {
 
 fn cell(cell: &Cell) -> Markup {
     let class = cell.tone.map(|tone| format!("tag {}", <&str>::from(tone)));
-    match &cell.link {
-        Some(id) => html! { a class=[class] href={ "#" (id) } { (cell.text) } },
-        None => html! { span class=[class] { (cell.text) } },
+    let source = cell.source.as_deref().filter(|address| is_plain_address(address));
+    html! {
+        @if let Some(id) = &cell.link {
+            a class=[class] href={ "#" (id) } { (cell.text) }
+        } @else if let Some(address) = source {
+            a href=(address) rel="noreferrer" { (cell.text) }
+        } @else {
+            span class=[class] { (with_links(&cell.text)) }
+        }
+        @if let Some(note) = &cell.note { small { (with_links(note)) } }
     }
+}
+
+fn is_plain_address(address: &str) -> bool {
+    address.starts_with("https://")
+        && address.chars().all(|c| c.is_ascii_alphanumeric() || "-._~/:?=&#%+".contains(c))
+}
+
+/// Each CVE's id leads to its record.
+fn with_links(text: &str) -> Markup {
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let is_number = |part: &str| part.len() >= 4 && part.bytes().all(|byte| byte.is_ascii_digit());
+    html! { @for piece in text.split_inclusive(|c| !is_in_word(c)) {
+        @let word = piece.trim_end_matches(|c| !is_in_word(c));
+        @let numbers = word.strip_prefix("CVE-").and_then(|rest| rest.split_once('-'));
+        @if numbers.is_some_and(|(year, serial)| is_number(year) && is_number(serial)) {
+            a.id href={ "https://www.cve.org/CVERecord?id=" (word) } rel="noreferrer" { (word) }
+            (piece[word.len()..])
+        } @else {
+            (piece)
+        }
+    } }
 }
 
 fn chart(chart: &Chart) -> Markup {

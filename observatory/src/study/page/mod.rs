@@ -25,9 +25,10 @@ const NOT_MEASURED: &str = "unmeasured";
 
 fn compose(study: &Study) -> Vec<Section> {
     vec![
-        summary::scope(study),
+        summary::in_short(study),
         summary::matrix(study),
         summary::findings(study),
+        summary::scope(study),
         axes::surface(study),
         axes::leakage(study),
         axes::hardening(study),
@@ -81,6 +82,10 @@ struct Cell {
     /// The id by which others link here, and the id that this links to. Both are of our making.
     id: Option<String>,
     link: Option<String>,
+    /// Sentences under the text, where there is room for them.
+    note: Option<String>,
+    /// A page elsewhere, from the catalog or an OSV record.
+    source: Option<String>,
 }
 
 impl Cell {

@@ -51,6 +51,9 @@ fn markdown_table(table: &Table) -> Option<String> {
         format!("| {} |\n", join(cells.map(|text| escape::markdown(text)), " | "))
     }
     let rule = format!("|{}\n", "---|".repeat(table.headings.len()));
-    let rows = table.rows.iter().map(|row| line(row.iter().map(|cell| &cell.text)));
+    let rows = table.rows.iter().map(|row| {
+        let whole = |cell: &Cell| join([&cell.text].into_iter().chain(&cell.note), ". ");
+        line(Vec::from_iter(row.iter().map(whole)).iter())
+    });
     (!table.rows.is_empty()).then(|| line(table.headings.iter()) + &rule + &join(rows, ""))
 }

@@ -4,15 +4,59 @@ use std::collections::BTreeSet;
 
 use observatory_core::{
     self,
-    output::{advisories as wording, report::format::join},
+    output::{
+        advisories as wording,
+        report::format::{duration, join, plural},
+    },
 };
 use strum::VariantArray;
 
 use super::{Block, Cell, Section, Table, Tone};
 use crate::study::{
     Entry, Study,
+    answer::sentence,
+    figure::Figure,
     matrix::{Question, Verdict},
 };
+
+/// What a reader who stops here should know.
+pub fn in_short(study: &Study) -> Section {
+    let describe =
+        |entry: &Entry| entry.workload.as_deref().unwrap_or("our built-in workload").to_owned();
+    let workloads: BTreeSet<_> = study.entries().map(describe).collect();
+    let mut blocks = vec![Block::Paragraph(format!(
+        "We ran {} in {}, watched the host's kernel, and checked each engine's advisories as of {}. \
+         There is no overall score: weigh the four answers below by what you need.",
+        join(&workloads, " and "),
+        join(study.entries().map(|entry| &entry.name), ", "),
+        study.as_of
+    ))];
+    for sandbox in &study.sandboxes {
+        let entry = &sandbox.entry;
+        let work = match entry.workload_ms.zip(entry.heavy) {
+            Some((time, syscalls)) => format!(
+                "the workload took {} and reached {} of the host.",
+                duration(time),
+                plural(syscalls.workload, "distinct syscall")
+            ),
+            None if entry.failures.is_empty() => {
+                "the recording of the workload has gaps.".to_owned()
+            }
+            None => "a run failed, as the scope below explains.".to_owned(),
+        };
+        let which = Some(describe(entry)).filter(|_| workloads.len() > 1);
+        let figures = [Figure::DirectPrimitives, Figure::OpenEscapes];
+        let facts =
+            figures.map(|figure| sentence(figure, &sandbox.figures, &study.catalog.classes));
+        blocks.push(Block::Paragraph(format!(
+            "In {} ({}), {work} {}",
+            entry.name,
+            join([entry.assessment.isolation.to_string()].into_iter().chain(which), "; "),
+            join(facts, " ")
+        )));
+    }
+    Section { title: "In short", blocks }
+}
 
 pub fn scope(study: &Study) -> Section {
     let hosts = study.entries().filter_map(|entry| entry.host.as_ref());
@@ -88,16 +132,18 @@ fn evidence_id(row: usize, question: Question) -> Option<String> {
 
 pub fn matrix(study: &Study) -> Section {
     let rows = study.sandboxes.iter().enumerate().map(|(row, sandbox)| {
-        let cells = sandbox.matrix.iter().map(|(&question, cell)| Cell {
+        let cells = sandbox.matrix.iter().map(|(&question, it)| Cell {
+            text: it.answer.to_owned(),
+            note: Some(format!("By the rules: {}. {}", it.cell.verdict, it.reason)),
             link: evidence_id(row, question),
-            ..verdict(cell.verdict)
+            ..verdict(it.cell.verdict)
         });
         [Cell::new(&sandbox.entry.name)].into_iter().chain(cells).collect()
     });
     let questions = Question::VARIANTS.iter().map(|it| format!("{it}: {}", it.in_full()));
     let headings = ["sandbox".to_owned()].into_iter().chain(questions);
     let key =
-        "There is no overall score or rank. The last section has each cell's rule and evidence."
+        "A cell's colour is its verdict by the rules, which the last section gives with their evidence."
             .into();
     let blocks = vec![Block::Prose(Table::new(headings, rows)), Block::Paragraph(key)];
     Section { title: "The matrix", blocks }
@@ -122,7 +168,9 @@ pub fn orders(study: &Study) -> Section {
         let order_cell = Cell::new(join(parts.into_iter().flatten(), "; "));
         vec![Cell::new(order.axis), order_cell, Cell::new(order.axis.criteria())]
     });
-    let blocks = vec![Block::Prose(Table::new(["axis", "best first", "ordered by"], rows))];
+    let classes = format!("Which advisories are escapes is {}.", study.catalog.classes);
+    let table = Table::new(["axis", "best first", "ordered by"], rows);
+    let blocks = vec![Block::Prose(table), Block::Paragraph(classes)];
     Section { title: "Order on each axis", blocks }
 }
 
@@ -131,8 +179,8 @@ pub fn causes(study: &Study) -> Section {
     let caution = if study.explanations.is_empty() {
         "There is no difference to explain: run more engines, or a product beside its engine."
     } else {
-        "A class is credited where its engines lie wholly apart from the others. A class of one \
-         engine cannot be told from that engine."
+        "We put a difference down to the isolation class only if every engine in that class does \
+         better, or worse, than all the others. A class of one engine cannot be told from that engine."
     };
     let table = Block::Prose(Table::new(["cause", "result"], rows));
     Section {
@@ -144,6 +192,7 @@ pub fn causes(study: &Study) -> Section {
 pub fn reasons(study: &Study) -> Section {
     let cells = study.sandboxes.iter().enumerate().flat_map(|(row, sandbox)| {
         sandbox.matrix.iter().map(move |(&question, cell)| {
+            let cell = &cell.cell;
             let because = match &cell.because[..] {
                 [] => "no rule holds".to_owned(),
                 reasons => join(reasons, "; "),
