@@ -87,6 +87,12 @@ fn holds(snapshot: &Snapshot) {
         false => (serde_json::from_str(&snapshot.stdout).unwrap(), output.json()),
     };
     [&mut then, &mut now].into_iter().for_each(forget_new_names);
+    if let (Some(known), Some(all)) = (then["advisories"].as_array(), now.get_mut("advisories")) {
+        // The catalog has since gained older advisories. None of them is open in these versions.
+        let is_kept =
+            |it: &Value| it["open"] == true || known.iter().any(|old| old["id"] == it["id"]);
+        all.as_array_mut().unwrap().retain(is_kept);
+    }
     if last.starts_with("export") && !last.contains("perfetto") {
         [&mut then, &mut now].into_iter().for_each(forget_vdso_calls);
     }
