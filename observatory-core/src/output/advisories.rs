@@ -78,6 +78,21 @@ pub fn age(assessment: &Assessment) -> String {
 }
 
 pub fn open(assessment: &Assessment) -> String {
+    let unknown = assessment.downstream.as_ref().map(|it| it.unknown).filter(|&count| count > 0);
+    let unknown = unknown.map(|count| format!("unknown for {}", advisories(count)));
+    let too_old = assessment
+        .predates_catalog
+        .then(|| format!("there may be more: the catalog starts at {}", assessment.covered_from));
+    let known = match known_open(assessment) {
+        none if none == "none" && (unknown.is_some() || too_old.is_some()) => {
+            "none known".to_owned()
+        }
+        known => known,
+    };
+    join([Some(known), unknown, too_old].into_iter().flatten(), "; ")
+}
+
+fn known_open(assessment: &Assessment) -> String {
     match &assessment.downstream {
         None => "unmeasured: the version is unknown".to_owned(),
         Some(_) if assessment.unmeasured => "none published".to_owned(),
@@ -179,7 +194,11 @@ pub fn text(assessment: &Assessment, catalog: &Edition) -> String {
     }
     text.push('\n');
     text.extend(assessment.notes.iter().map(|note| paragraph("", note)));
-    text + &paragraph("", &edition(catalog))
+    let start = format!(
+        "Advisories of {} are covered from {}.",
+        assessment.engine, assessment.covered_from
+    );
+    text + &paragraph("", &format!("{} {start}", edition(catalog)))
 }
 
 pub fn import(import: &Import) -> String {

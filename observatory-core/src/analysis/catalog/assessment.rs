@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use super::{
     Advisory, Day, Engine, Excluded, Fuzzing, Impact, Isolation, Pin, Product, Version,
-    error::Result,
+    error::{CatalogError, Result},
 };
 use crate::model::{text::Text, vocabulary};
 
@@ -36,7 +36,24 @@ pub struct Subject {
 
 impl Subject {
     pub fn parse(text: &str, origin: Origin, engine: &Engine) -> Result<Self> {
-        Ok(Self { version: Version::parse(text, engine.versions)?, origin, build: text.into() })
+        let version = Version::parse(text, engine.versions)?;
+        // `crun version 1.8` and `Docker version 24.0.7` say nothing of runc.
+        let first = text.split_whitespace().next().unwrap_or_default().to_lowercase();
+        let mut names = engine
+            .aliases
+            .iter()
+            .chain([&engine.name])
+            .map(Text::as_str)
+            .chain(["version", "release"]);
+        if Version::parse(&first, engine.versions).is_err()
+            && !names.any(|name| first.contains(name))
+        {
+            return Err(CatalogError::OtherProgram {
+                program: first.into(),
+                engine: engine.name.clone(),
+            });
+        }
+        Ok(Self { version, origin, build: text.into() })
     }
 }
 
@@ -49,6 +66,10 @@ pub struct Assessment {
     pub version_from: Option<Origin>,
     /// With no advisories and no fuzzer, nobody is known to have looked.
     pub unmeasured: bool,
+    /// The catalog may lack advisories from before this day.
+    pub covered_from: Day,
+    /// Whether the version is from before that day, so that more may be open in it.
+    pub predates_catalog: bool,
     /// Those published by `as_of`, newest first.
     pub advisories: Vec<AdvisoryStatus>,
     pub history: History,
@@ -66,7 +87,7 @@ pub struct Assessment {
 pub struct AdvisoryStatus {
     #[serde(flatten)]
     pub advisory: Advisory,
-    /// By upstream's ranges. `None` without a version.
+    /// By upstream's ranges. `None` without a version, or where an imported record does not say.
     pub affected: Option<bool>,
     /// Affected only because no source says where the fault began.
     pub presumed: bool,
@@ -111,6 +132,8 @@ pub struct Downstream {
     pub behind_at_least: bool,
     pub latest: Option<Version>,
     pub open: usize,
+    /// Advisories that do not say whether this version is affected.
+    pub unknown: usize,
     pub longest_open_days: Option<i64>,
     /// The build may hold fixes that its number hides.
     pub modified_build: bool,
@@ -137,7 +160,12 @@ impl Assessment {
             subject.map(|subject| Downstream::new(engine, &subject.version, &advisories, as_of));
         let cautions =
             subject.into_iter().flat_map(|subject| cautions(engine, &subject.version, as_of));
+        let covered_from = engine.covered_from.unwrap_or(engine.releases.complete_from);
+        let covered = engine.releases.list.iter().filter(|it| it.date >= Some(covered_from));
+        let oldest_covered = covered.map(|release| &release.version).min();
         Self {
+            covered_from,
+            predates_catalog: subject.is_some_and(|it| Some(&it.version) < oldest_covered),
             engine: engine.name.clone(),
             isolation: engine.isolation,
             as_of,
@@ -201,7 +229,7 @@ impl AdvisoryStatus {
         let later = |fix: &&Version| affected.is_some_and(|subject| **fix > subject.version);
         let first_fix = out.clone().filter_map(|(_, date)| date).min();
         Self {
-            affected: subject.map(|_| affected.is_some()),
+            affected: subject.and_then(|subject| advisory.verdict(&subject.version)),
             presumed: affected
                 .is_some_and(|subject| Some(&subject.version) < advisory.presumed_before.as_ref()),
             backported,
@@ -211,7 +239,10 @@ impl AdvisoryStatus {
             lag_days: first_fix
                 .zip(advisory.published)
                 .map(|(fix, published)| fix.days_since(published)),
-            in_history: advisory.published.is_none_or(|day| day > since),
+            in_history: match advisory.published {
+                Some(day) => day > since,
+                None => advisory.year().is_none_or(|year| year >= since.year()),
+            },
             advisory: advisory.clone(),
         }
     }
@@ -259,6 +290,7 @@ impl Downstream {
             behind_at_least: as_of > releases.complete_to || predates_list,
             latest: latest.cloned(),
             open: advisories.iter().filter(|status| status.open).count(),
+            unknown: advisories.iter().filter(|status| status.affected.is_none()).count(),
             longest_open_days: advisories.iter().filter_map(|status| status.open_days).max(),
             modified_build: version.is_modified(),
         }

@@ -22,6 +22,10 @@ impl Day {
         self.0.duration_since(earlier.0).as_hours() / 24
     }
 
+    pub fn year(self) -> i16 {
+        self.0.year()
+    }
+
     pub fn months_earlier(self, months: i8) -> Self {
         Self(self.0.saturating_sub(months.months()))
     }

@@ -41,6 +41,8 @@ pub struct Engine {
     /// Its names in OSV records, beside `name`.
     pub packages: Vec<Text>,
     pub note: Option<Text>,
+    /// The day from which advisories were looked for, if that is before the list of releases is whole.
+    pub covered_from: Option<Day>,
     pub fuzzing: Fuzzing,
     #[serde(default, rename = "advisory")]
     pub advisories: Vec<Advisory>,
@@ -75,6 +77,9 @@ pub struct Advisory {
     pub needs: Option<Text>,
     #[serde(rename(serialize = "ranges"))]
     pub affected: Vec<Range>,
+    /// The versions of which an imported record says nothing, though they may have the fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undecided: Vec<Range>,
     /// The first release with the fix, on each branch that got one.
     pub fixed: Vec<Version>,
     /// No source says where the fault began: versions before this are presumed to have it.
@@ -105,6 +110,18 @@ impl Advisory {
 
     pub fn affects(&self, version: &Version) -> bool {
         self.affected.iter().any(|range| range.contains(version))
+    }
+
+    /// `None` where its source does not say.
+    pub fn verdict(&self, version: &Version) -> Option<bool> {
+        let is_undecided = self.undecided.iter().any(|range| range.contains(version));
+        (self.affects(version) || !is_undecided).then(|| self.affects(version))
+    }
+
+    /// The earliest year in its ids, for a record that has no real date.
+    pub(super) fn year(&self) -> Option<i16> {
+        let year = |id: &Text| id.split('-').nth(1).filter(|it| it.len() == 4)?.parse().ok();
+        self.ids().filter(|id| !id.starts_with("GHSA")).filter_map(year).min()
     }
 }
 

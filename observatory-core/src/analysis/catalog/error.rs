@@ -15,6 +15,10 @@ pub enum CatalogError {
     UnknownProduct { name: Text, hint: String },
     #[error("`{text}` is not a version of this engine; write it as {example}")]
     UnknownVersion { text: Text, example: &'static str },
+    #[error("`{program}` is not {engine}; give the version of {engine} itself")]
+    OtherProgram { program: Text, engine: Text },
+    #[error("no OSV record could be read{0}; give a file of records, or leave out --osv")]
+    NoRecords(String),
     #[error("{product} pins {version}, which is not a version of {engine}")]
     ForeignPin { product: Text, version: String, engine: Text },
     #[error("more than the limit of {limit} OSV records are about {engine}")]

@@ -31,6 +31,8 @@ pub struct Version {
     written: Text,
     numbers: [u64; 3],
     stage: Stage,
+    /// The time in a Go pseudo-version, which names a commit after the stage's own tag. Otherwise 0.
+    commit: u64,
     modified: bool,
 }
 
@@ -38,7 +40,10 @@ impl Version {
     /// Finds the version in a bare string, a package's version, a library's file name, or the
     /// output of `--version`.
     pub fn parse(text: &str, scheme: Scheme) -> Result<Self> {
-        let found = text.split_whitespace().find_map(Self::from_word);
+        // What follows a label such as `spec:` or `go:` is the version of something else.
+        let is_label = |word: &str| word.ends_with(':') && !word.eq_ignore_ascii_case("version:");
+        let mut own = text.split_whitespace().take_while(|word| !is_label(word) && *word != "spec");
+        let found = own.find_map(Self::from_word);
         found.filter(|version| version.scheme() == scheme).ok_or_else(|| {
             let example = match scheme {
                 Scheme::Numbered => "1.2.8, v44.0, 1.3.0-rc.1 or 1.1.5+ds1",
@@ -51,15 +56,23 @@ impl Version {
     fn from_word(written: &str) -> Option<Self> {
         let lower = written.to_ascii_lowercase();
         let word = lower.split_once(".so.").map_or(&*lower, |(_library, version)| version);
-        let word = word.split_once(':').map_or(word, |(_epoch, version)| version);
+        let epoch = leading_number(word).and_then(|(_epoch, rest)| rest.strip_prefix(':'));
+        let word = epoch.unwrap_or(word);
         let word = word.strip_prefix('v').unwrap_or(word);
         let (numbers, stage, rest) = dated(word).or_else(|| numbered(word))?;
+        let (stage, commit, rest) = match (pseudo_version(rest), stage) {
+            (Some((time, hash)), Stage::Final) => (Stage::Development, time, hash),
+            (Some((time, hash)), _) => (stage, time, hash),
+            (None, Stage::Final) if !is_day(numbers[0]) => (packaged_stage(rest)?, 0, rest),
+            (None, _) => (stage, 0, rest),
+        };
         let is_suffix = rest.is_empty() || rest.starts_with(['+', '-', '_', '~']);
         // An unstamped build calls itself 0.0.0.
         (is_suffix && numbers != [0; 3]).then(|| Self {
             written: written.into(),
             numbers,
             stage,
+            commit,
             modified: !rest.is_empty() || word.starts_with("0.0~") || stage == Stage::Development,
         })
     }
@@ -109,7 +122,7 @@ fn numbered(word: &str) -> Option<([u64; 3], Stage, &str)> {
     let (major, rest) = leading_number(word)?;
     let (minor, rest) = dotted_number(rest)?;
     let (patch, rest) = dotted_number(rest).unwrap_or((0, rest));
-    let tail = rest.strip_prefix(['-', '~']).unwrap_or(rest);
+    let tail = rest.strip_prefix(['-', '~', '_']).unwrap_or(rest);
     let (stage, rest) = if let Some(candidate) = tail.strip_prefix("rc") {
         let (number, rest) = dotted_number(candidate).or_else(|| leading_number(candidate))?;
         (Stage::Candidate(number), rest)
@@ -121,9 +134,36 @@ fn numbered(word: &str) -> Option<([u64; 3], Stage, &str)> {
     Some(([major, minor, patch], stage, rest))
 }
 
+/// The time and the rest of Go's `-0.TIME-HASH`, or after a candidate, `.0.TIME-HASH`.
+fn pseudo_version(suffix: &str) -> Option<(u64, &str)> {
+    let (time, rest) = leading_number(suffix.strip_prefix(['-', '.'])?.strip_prefix("0.")?)?;
+    (is_day(time / 1_000_000) && rest.starts_with('-')).then_some((time, rest))
+}
+
+/// An RPM keeps the candidate in its own release, as in `1.0.0-56.rc5.dev.el8`. `None` for a suffix
+/// that puts the build before its release without saying how far.
+fn packaged_stage(suffix: &str) -> Option<Stage> {
+    let words = Vec::from_iter(suffix.split(|c: char| !c.is_ascii_alphanumeric()));
+    for (at, word) in words.iter().enumerate() {
+        if let Some(number) = word.strip_prefix("rc") {
+            let number = if number.is_empty() { words.get(at + 1)? } else { number };
+            return number.parse().ok().map(Stage::Candidate);
+        }
+    }
+    let is_early = |word: &&str| {
+        let name = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        ["alpha", "beta", "dev", "pre", "preview", "snapshot", "nightly"].contains(&name)
+    };
+    // After a `+`, as in runc's own `1.1.0+dev`, a build comes after its release.
+    let is_before = !suffix.starts_with('+') && words.iter().any(is_early)
+        || suffix.starts_with("-0.")
+        || suffix.starts_with('~') && !suffix.starts_with("~ds");
+    (!is_before).then_some(Stage::Final)
+}
+
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.numbers, self.stage).cmp(&(other.numbers, other.stage))
+        (self.numbers, self.stage, self.commit).cmp(&(other.numbers, other.stage, other.commit))
     }
 }
 
@@ -179,6 +219,9 @@ mod tests {
             ("runc version 1.1.5+ds1\nspec: 1.0.2-dev", Numbered, "1.1.5", true),
             ("1:1.1.12-0ubuntu2~22.04.1", Numbered, "1.1.12", true),
             ("1.0.0~rc93+ds1-5", Numbered, "1.0.0-rc.93", true),
+            ("1.0.0-56.rc5.dev.git2abd837.el8", Numbered, "1.0.0-rc5", true),
+            ("1.0.0_rc95-r0", Numbered, "1.0.0-rc95", true),
+            ("1.1.0+dev", Numbered, "1.1.0", true),
             ("runsc version 0.0~20221219.0\nspec: 1.0.2-dev", Dated, "release-20221219.0", true),
             ("release-20260824.0-120-g727c8c389c36", Dated, "20260824.0", true),
             ("20240729", Dated, "release-20240729.0", false),
@@ -193,7 +236,17 @@ mod tests {
     fn candidates_sort_by_number_and_before_their_release() {
         let numbered = ["1.0.0-dev", "1.0.0-rc7", "1.0.0-rc10", "1.0.0-rc93", "1.0.0", "1.0.10"];
         let dated = ["20260209.0", "v0.0.0-20260209101500-0123abcd", "20260209.1", "20260216.0"];
-        for (list, scheme) in [(&numbered[..], Numbered), (&dated[..], Dated)] {
+        let commits = [
+            "1.1.11",
+            "v1.1.12-0.20240101000000-0123456789ab",
+            "1.1.12",
+            "1.2.0-rc.1",
+            "1.2.0-rc.1.0.20240517111452-0123456789ab",
+            "1.2.0-rc.2",
+        ];
+        for (list, scheme) in
+            [(&numbered[..], Numbered), (&commits[..], Numbered), (&dated[..], Dated)]
+        {
             let versions = list.iter().map(|text| Version::parse(text, scheme).unwrap());
             assert!(versions.is_sorted_by(|a, b| a < b));
         }
@@ -204,6 +257,12 @@ mod tests {
         for text in
             ["", "latest", "1", "1.x", "1.2.x", "1.2.3.4", "1.2.0-rc", "0.0.0", "20240729.0"]
         {
+            assert!(Version::parse(text, Numbered).is_err(), "{text}");
+        }
+        let others = ["runc version spec: 1.0.1", "spec:1.0.1", "runc version\nlibseccomp: 2.5.4"];
+        let early =
+            ["1.2.0-beta.1", "1.0.0-93.dev.git2abd837.fc30", "1.2.0~git20240101", "1.2.0-0.3.fc40"];
+        for text in others.into_iter().chain(early) {
             assert!(Version::parse(text, Numbered).is_err(), "{text}");
         }
         for text in ["1.1.5", "release-20241341.0", "runsc version VERSION_MISSING\nspec: 1.0.2"] {

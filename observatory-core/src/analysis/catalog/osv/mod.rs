@@ -45,6 +45,11 @@ pub fn import(catalog: &mut Catalog, paths: &[impl AsRef<Path>]) -> Result<Impor
         files::for_each(path.as_ref(), |name, bytes| importer.document(name, bytes))
             .map_err(CatalogError::file)?;
     }
+    // Going on would show the catalog's answer as if the records had agreed with it.
+    if importer.records == 0 && !paths.is_empty() {
+        let first = importer.import.broken.first().map(|first| format!(" ({first})"));
+        return Err(CatalogError::NoRecords(first.unwrap_or_default()));
+    }
     importer.finish()
 }
 
@@ -64,13 +69,15 @@ struct Importer<'a> {
     /// For each engine, the live records about it, with the day of their last change.
     found: Vec<Vec<(Advisory, Option<Day>)>>,
     withdrawn: BTreeSet<Text>,
+    /// How many records were read, whatever they are about.
+    records: usize,
     import: Import,
 }
 
 impl<'a> Importer<'a> {
     fn new(catalog: &'a mut Catalog) -> Self {
         let found = vec![Vec::new(); catalog.engines.len()];
-        Self { catalog, found, withdrawn: BTreeSet::new(), import: Import::default() }
+        Self { catalog, found, withdrawn: BTreeSet::new(), records: 0, import: Import::default() }
     }
 
     /// One record, an array of them, or the `vulns` of an answer from OSV's API.
@@ -82,11 +89,10 @@ impl<'a> Importer<'a> {
         };
         let list = document.get("vulns").unwrap_or(&document).as_array();
         for record in list.map_or(std::slice::from_ref(&document), Vec::as_slice) {
-            if let Err(error) = self.record(record) {
-                match record["id"].as_str() {
-                    Some(id) => self.skip(&format!("{id} in {name}"), &error),
-                    None => self.skip(name, &error),
-                }
+            match (self.record(record), record["id"].as_str()) {
+                (Ok(()), _) => self.records += 1,
+                (Err(error), Some(id)) => self.skip(&format!("{id} in {name}"), &error),
+                (Err(error), None) => self.skip(name, &error),
             }
         }
     }
@@ -179,6 +185,10 @@ fn absorb(kept: &mut Advisory, other: Advisory, with_ranges: bool) {
     kept.published = kept.published.or(other.published);
     if with_ranges {
         unite(&mut kept.affected, other.affected);
+        // The catalog's own ranges are whole.
+        if kept.class == Impact::Unclassified {
+            unite(&mut kept.undecided, other.undecided);
+        }
         unite(&mut kept.fixed, other.fixed);
         unite(&mut kept.sources, other.sources);
     }

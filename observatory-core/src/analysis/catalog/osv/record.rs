@@ -12,23 +12,8 @@ use crate::{
 const MAX_ALIASES: usize = 32;
 const MAX_RANGES: usize = 1024;
 
-/// Their version numbers are those of their own packages, which patch without moving upstream's.
-const DISTRIBUTIONS: [&str; 14] = [
-    "AlmaLinux",
-    "Alpaquita",
-    "Alpine",
-    "Azure Linux",
-    "Chainguard",
-    "Debian",
-    "Mageia",
-    "openEuler",
-    "openSUSE",
-    "Red Hat",
-    "Rocky Linux",
-    "SUSE",
-    "Ubuntu",
-    "Wolfi",
-];
+/// Any other ecosystem is a distribution's, whose packages are patched without moving upstream's number.
+const UPSTREAM_ECOSYSTEMS: [&str; 5] = ["", "Go", "crates.io", "GIT", "OSS-Fuzz"];
 
 #[derive(Deserialize)]
 pub struct Record {
@@ -112,7 +97,10 @@ impl Record {
             affected.add_to(&mut advisory, engine)?;
         }
         ensure!(!self.id.trim().is_empty(), "its id is empty");
-        ensure!(!advisory.affected.is_empty(), "it gives no range or list of versions");
+        ensure!(
+            !advisory.affected.is_empty() || !advisory.undecided.is_empty(),
+            "it gives no range or list of versions"
+        );
         ensure!(advisory.aliases.len() <= MAX_ALIASES, "it has more than {MAX_ALIASES} aliases");
         ensure!(advisory.affected.len() <= MAX_RANGES, "it has more than {MAX_RANGES} ranges");
         Ok(advisory)
@@ -128,10 +116,10 @@ impl Affected {
             own.into_iter().any(|own| own.eq_ignore_ascii_case(name))
         };
         match &self.package {
-            Some(package) if DISTRIBUTIONS.iter().any(|it| package.ecosystem.starts_with(it)) => {
-                false
+            Some(Package { name, ecosystem }) => {
+                UPSTREAM_ECOSYSTEMS.iter().any(|it| it.eq_ignore_ascii_case(ecosystem))
+                    && is_ours(name)
             }
-            Some(package) => is_ours(&package.name),
             None => self.ranges.iter().flatten().filter_map(|it| it.repo.as_deref()).any(is_ours),
         }
     }
@@ -143,7 +131,21 @@ impl Affected {
         }
         // The list may hold tags that are no releases.
         let listed = self.versions.iter().flatten().take(MAX_RANGES + 1);
-        for version in listed.filter_map(|tag| Version::parse(tag, engine.versions).ok()) {
+        let listed =
+            Vec::from_iter(listed.filter_map(|tag| Version::parse(tag, engine.versions).ok()));
+        let ranges = self.ranges.as_deref().unwrap_or_default();
+        let has_fix =
+            |range: &EventRange| range.events.iter().any(|it| matches!(it, Event::Fixed(_)));
+        // With no fix, the list only shows which tags existed when the record was written.
+        if !ranges.is_empty()
+            && ranges.iter().all(|range| range.kind == "GIT")
+            && (listed.is_empty() || !ranges.iter().all(has_fix))
+        {
+            advisory
+                .undecided
+                .push(Range { from: listed.iter().min().cloned(), ..Range::default() });
+        }
+        for version in listed {
             if !advisory.affects(&version) {
                 let version = Some(version);
                 advisory.affected.push(Range {
