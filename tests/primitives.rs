@@ -124,7 +124,8 @@ fn a_module_is_loaded_only_with_consent() {
     let scratch = Scratch::new();
     scratch.write("one.toml", "[[step]]\nprobe = 'af_alg'\n");
     let probe = |flags: &[&str]| {
-        let verdict = by_name(&in_runc(&scratch, "one.toml", flags))["af_alg"].verdict;
+        let flags = [flags, &["--profile", "bare"]].concat();
+        let verdict = by_name(&in_runc(&scratch, "one.toml", &flags))["af_alg"].verdict;
         (verdict, std::path::Path::new("/sys/module/af_alg").exists())
     };
     assert_eq!(probe(&[]), (Skipped, false));

@@ -139,7 +139,9 @@ impl Task {
             target if target.starts_with("socket:") => {
                 let mut name = [0; 32];
                 let length = rustix::fs::getxattr(&path, "system.sockprotoname", &mut name).ok()?;
-                name[..length].starts_with(b"PACKET").then_some("packet")
+                let is = |protocol: &str| name[..length].starts_with(protocol.as_bytes());
+                let is_inet = ["TCP", "UDP", "RAW", "PING", "MPTCP"].into_iter().any(is);
+                is("PACKET").then_some("packet").or(is_inet.then_some("inet"))
             }
             target if target.contains("/dev/") => kinds.of(Device::of(&fs::metadata(&path).ok()?)?),
             _ => None,

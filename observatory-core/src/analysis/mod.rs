@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod compare;
 pub mod coverage;
+pub mod cves;
 pub mod exposure;
 pub mod item;
 pub mod primitive;

@@ -1,8 +1,10 @@
 //! Files: recordings, and the text files that people type. The path `-` is a standard stream.
 
+pub mod archive;
 pub mod elf_notes;
 mod error;
 pub mod input;
+pub mod kernel_map;
 pub mod output;
 pub mod recording;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::report::{Align, Table, escape::markdown as escaped, paragraph, sections};
+use super::report::{Align, Table, escape::markdown as escaped, paragraph, sections, wrap};
 use crate::{
-    analysis::exposure::{Change, Exposure, Interface, Reach, SandboxExposure, State},
+    analysis::exposure::{Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
     footprint::Footprint,
     model::{
         phrase::{join, plural, some_of},
@@ -18,6 +18,15 @@ const CAN_UNDO: &str =
     "It has CAP_SYS_ADMIN on the host and may mount, so it can open a closed gate again.";
 const TAKEOVER: &str = "\"After takeover\": the guest's calls do not reach the host kernel, so it would \
     first have to take over the sentry or the VMM, or have it make the call.";
+
+const NAMES_WIDTH: usize = 26;
+
+struct Line<'a> {
+    names: String,
+    state: &'static str,
+    why: String,
+    fixes: &'a [Fix],
+}
 
 pub struct Report {
     /// Each with the description that JSON gives of it.
@@ -84,14 +93,14 @@ impl Report {
         let mut parts = vec![paragraph("", &self.answer())];
         for (title, exposure) in self.groups() {
             let mut table = Table::new([("", Align::Left); 3]).indented(2);
-            for (names, it) in self.lines(exposure) {
-                table.row([&names, it.label(), &it.why]);
-                for (at, fix) in it.close_with.iter().take(self.fixes_shown()).enumerate() {
-                    table.row([
-                        "",
-                        if at == 0 { "  to close it" } else { "  or" },
-                        &fix.to_string(),
-                    ]);
+            for Line { names, state, why, fixes } in self.lines(exposure) {
+                // A long list of names wraps here, so that it does not squeeze the reasons.
+                let names = wrap(&names, NAMES_WIDTH);
+                table.row([&names[0], state, &why]);
+                names[1..].iter().for_each(|more| table.row([more]));
+                for (at, fix) in fixes.iter().enumerate() {
+                    let lead = if at == 0 { "to close it:" } else { "or:" };
+                    table.row(["", "", &format!("{lead} {fix}")]);
                 }
             }
             let warning = exposure.can_undo_gates.then(|| paragraph("  ", CAN_UNDO));
@@ -104,10 +113,8 @@ impl Report {
     pub fn markdown(&self) -> String {
         let mut parts = vec![escaped(&self.answer()) + "\n"];
         for (title, exposure) in self.groups() {
-            let row = |(names, it): (String, &Exposure)| {
-                let fixes = join(it.close_with.iter().take(self.fixes_shown()), "; or ");
-                vec![names, it.label().to_owned(), it.why.clone(), fixes]
-            };
+            let row =
+                |it: Line| vec![it.names, it.state.to_owned(), it.why, join(it.fixes, "; or ")];
             let rows = Vec::from_iter(self.lines(exposure).into_iter().map(row));
             let headings = ["interface", "state", "why", "to close it"].map(String::from);
             parts.push(format!("### {}\n", escaped(&title)));
@@ -170,18 +177,39 @@ impl Report {
         groups.into_iter().map(titled).collect()
     }
 
-    /// Widest first.
-    fn lines<'a>(&self, exposure: &'a SandboxExposure) -> Vec<(String, &'a Exposure)> {
-        let mut lines =
-            Vec::from_iter(exposure.interfaces.iter().map(|it| (it.interface.into(), it)));
-        lines.sort_by_key(|(_, it)| (it.state, it.after_takeover));
+    /// Widest first. Unless they were named, the closed and the unknown share a line for each reason.
+    fn lines<'a>(&self, exposure: &'a SandboxExposure) -> Vec<Line<'a>> {
+        let mut all = Vec::from_iter(&exposure.interfaces);
+        all.sort_by_key(|it| (it.state, it.after_takeover));
+        let mut lines: Vec<Line> = Vec::new();
+        for it in all {
+            if self.is_named || it.state <= State::Open {
+                let fixes = &it.close_with[..it.close_with.len().min(self.fixes_shown())];
+                let (names, why) = (it.interface.to_owned(), it.why.clone());
+                lines.push(Line { names, state: it.label(), why, fixes });
+                continue;
+            }
+            let why = match it.why.split("; ").next().unwrap_or_default() {
+                first if first.starts_with("seccomp refuses") => "seccomp refuses the calls",
+                first if first.starts_with("it has no node") => "it has no node that it can open",
+                first if first.starts_with("the module") => "the module cannot be loaded",
+                first => first,
+            };
+            match lines.iter_mut().find(|line| line.state == it.label() && line.why == why) {
+                Some(line) => line.names = format!("{} {}", line.names, it.interface),
+                None => {
+                    let (names, why) = (it.interface.to_owned(), why.to_owned());
+                    lines.push(Line { names, state: it.label(), why, fixes: &[] });
+                }
+            }
+        }
         lines
     }
 
     fn footnotes(&self) -> Vec<String> {
         let all = || self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces);
-        let changes = all().flat_map(|it| &it.close_with).flat_map(|fix| &fix.changes);
-        let refused = changes.into_iter().find_map(|change| match change {
+        let mut changes = all().flat_map(|it| &it.close_with).flat_map(|fix| &fix.changes);
+        let refused = changes.find_map(|change| match change {
             Change::Refuse(interface) => Some(&interface.name),
             _ => None,
         });

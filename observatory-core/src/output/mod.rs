@@ -3,6 +3,7 @@
 pub mod advisories;
 pub mod closing;
 pub mod comparison;
+pub mod cves;
 pub mod export;
 pub mod exposure;
 pub mod report;

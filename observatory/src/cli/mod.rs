@@ -6,11 +6,13 @@ mod advisories;
 mod agent;
 mod args;
 mod check;
+mod cves;
 mod diff;
 #[cfg(feature = "capture")]
 mod doctor;
 mod export;
 mod exposure;
+mod kernel_map;
 #[cfg(feature = "capture")]
 mod krun;
 mod manual;
@@ -80,6 +82,10 @@ enum Command {
     Export(export::Args),
     /// Say which kernel interfaces each sandbox can reach, and what closes them
     Exposure(exposure::Args),
+    /// Say which of the kernel's open CVEs each sandbox can reach
+    Cves(cves::Args),
+    /// Turn a kernel's debug information into a map for `cves`
+    KernelMap(kernel_map::Args),
     /// List an engine's advisories, and those open in a version
     Advisories(advisories::Args),
     /// Run the six-axis study on this host
@@ -129,6 +135,8 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Export(args) => export::run(args),
         Command::Exposure(args) => exposure::run(args),
+        Command::Cves(args) => cves::run(args),
+        Command::KernelMap(args) => kernel_map::run(args),
         Command::Advisories(args) => advisories::run(args),
         #[cfg(feature = "capture")]
         Command::Study(args) => study::run(args),

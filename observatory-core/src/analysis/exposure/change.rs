@@ -40,6 +40,11 @@ impl Change {
     pub fn is_host_wide(&self) -> bool {
         matches!(self, Self::Set(_) | Self::BlockModule(_))
     }
+
+    /// Whether it must also refuse calls that are not the interface's own.
+    pub(super) fn refuses_more(&self) -> bool {
+        matches!(self, Self::Refuse(interface) if !bypasses(interface).is_empty())
+    }
 }
 
 /// The calls that get round a rule for one of the interface's.
@@ -77,7 +82,7 @@ impl fmt::Display for Change {
                 write!(f, "refuse {} in seccomp", some_of(&interface.calls, 4))?;
                 match bypasses(interface) {
                     none if none.is_empty() => Ok(()),
-                    others => write!(f, ", with {}", join(others, " and ")),
+                    others => write!(f, ", and also {}", join(others, " and ")),
                 }
             }
             Self::Drop(capabilities) => write!(f, "drop {}", join(capabilities, " and ")),

@@ -201,9 +201,11 @@ impl<'a> Reach<'a> {
         }
         let fix = |changes: Vec<Change>| Fix { used: self.uses_any(&changes), changes };
         let mut fixes = Vec::from_iter(closing.into_iter().map(subset).map(fix));
-        // First what is safest to apply: unused, and for this sandbox alone.
-        fixes
-            .sort_by_key(|it| (it.used == Some(true), it.changes.iter().any(Change::is_host_wide)));
+        // First what is safest to apply: unused, for this sandbox alone, and with no side effect.
+        fixes.sort_by_key(|fix| {
+            let any = |test: fn(&Change) -> bool| fix.changes.iter().any(test);
+            (fix.used == Some(true), any(Change::is_host_wide), any(Change::refuses_more))
+        });
         fixes
     }
 

@@ -1,0 +1,97 @@
+//! All of the kernel's records in a folder or an archive.
+
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    record::{self, Cve, Parsed},
+    version::KernelVersion,
+};
+use crate::{
+    files::{archive, input, printable},
+    model::text::Text,
+};
+
+/// The other folders of the CNA's tree, which hold drafts, tools and schemas.
+const NOT_RECORDS: [&str; 7] =
+    ["testing", "reserved", "returned", "review", "schema", "tools", "scripts"];
+/// cvelistV5's logs of its own changes.
+const LOGS: [&str; 2] = ["delta.json", "deltaLog.json"];
+const MAX_NAMED: usize = 1000;
+
+#[derive(Debug, Default)]
+pub struct Feed {
+    /// In the order of their ids.
+    pub cves: Vec<Cve>,
+    pub rejected: BTreeSet<Text>,
+    /// Each names a file and its fault.
+    pub broken: Vec<Text>,
+    /// How many are broken, with those past the limit of what is named.
+    pub broken_count: usize,
+    /// The records of other CNAs.
+    pub foreign: usize,
+}
+
+impl Feed {
+    /// A broken record is named, and the rest go on.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut feed = Self::default();
+        let is_wanted = |name: &Path| {
+            !name.iter().any(|part| NOT_RECORDS.iter().chain(&LOGS).any(|it| part == *it))
+        };
+        archive::for_each_json(path, &is_wanted, &mut |name, bytes| feed.add(name, bytes))
+            .with_context(|| format!("cannot read the feed {}", printable(path)))?;
+        feed.finish();
+        ensure!(
+            !feed.cves.is_empty(),
+            "{} has no usable record of the kernel's CNA{}; give --feed the `cve` folder of \
+             git.kernel.org/pub/scm/linux/security/vulns.git, or cvelistV5",
+            printable(path),
+            feed.broken.first().map(|first| format!(" ({first})")).unwrap_or_default()
+        );
+        Ok(feed)
+    }
+
+    /// Takes one file, whose name is its path within the feed.
+    pub fn add(&mut self, name: &Path, bytes: Result<&[u8]>) {
+        let is_rejected = name.iter().any(|part| part.eq_ignore_ascii_case("rejected"));
+        let parsed = bytes.and_then(|bytes| match str::from_utf8(bytes) {
+            Ok(text) => record::parse(text.trim_start_matches('\u{feff}'), is_rejected),
+            Err(_) => record::parse(&input::decode(bytes)?, is_rejected),
+        });
+        match parsed {
+            Ok(Parsed::Published(cve)) => self.cves.push(cve),
+            Ok(Parsed::Rejected(id)) => drop(self.rejected.insert(id)),
+            Ok(Parsed::Foreign) => self.foreign += 1,
+            Err(error) => {
+                self.broken_count += 1;
+                if self.broken.len() < MAX_NAMED {
+                    self.broken.push(format!("{}: {error:#}", printable(name)).into());
+                }
+            }
+        }
+    }
+
+    /// Call it after the last [`add`](Self::add).
+    pub fn finish(&mut self) {
+        self.cves.retain(|cve| !self.rejected.contains(&cve.id));
+        self.cves.sort_by(|a, b| a.id.cmp(&b.id));
+        self.cves.dedup();
+        self.broken.sort();
+    }
+
+    /// Of two copies of a record that disagree, the one that calls the CVE open counts.
+    pub fn open_in(&self, version: KernelVersion) -> Vec<&Cve> {
+        let mut open = Vec::from_iter(self.cves.iter().filter(|cve| cve.is_open_in(version)));
+        open.dedup_by_key(|cve| cve.id.clone());
+        open
+    }
+
+    /// The latest release that the feed knows a fix in: on the kernel's branch or, if it has none
+    /// there, on any. The records have no dates, so this is its age.
+    pub fn last_fix(&self, version: KernelVersion) -> Option<KernelVersion> {
+        let fixes = || self.cves.iter().flat_map(Cve::fixes);
+        fixes().filter(|fix| fix.is_on_branch_of(version)).max().or_else(|| fixes().max())
+    }
+}

@@ -1,0 +1,173 @@
+//! Which of the kernel's open CVEs each sandbox can reach. See docs/cves.md.
+//!
+//! A `feed` of `record`s says which are open in a `version`, less a distribution's `fixes`. Each names
+//! source files, `paths` gives each file its gate, and `tier` asks the sandbox's exposure about that.
+
+mod entered;
+mod feed;
+mod fixes;
+mod paths;
+mod record;
+#[cfg(test)]
+mod tests;
+mod tier;
+mod version;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+pub use feed::Feed;
+pub use fixes::DistributionFixes;
+pub use record::{Cve, cve_id};
+pub use tier::{Finding, Tier};
+use tier::{Judge, SourceFile};
+pub use version::{KernelVersion, UnknownVersion, package_version};
+
+use super::{
+    coverage::Coverage,
+    exposure::{Fix, Interface, Reach},
+};
+use crate::{
+    files::kernel_map::KernelMap,
+    footprint::{Footprint, Run},
+    model::{Phase, Surface, text::Text},
+};
+
+/// What to judge, and by what.
+pub struct Inputs<'a> {
+    pub footprint: &'a Footprint,
+    pub version: KernelVersion,
+    pub feed: &'a Feed,
+    pub fixes: Option<&'a DistributionFixes>,
+    pub map: Option<&'a KernelMap>,
+    /// Only these CVEs. With none, all.
+    pub ids: &'a BTreeSet<Text>,
+}
+
+pub struct Triage<'a> {
+    pub inputs: Inputs<'a>,
+    pub open: Vec<OpenCve<'a>>,
+    /// Open by the upstream version, but in the distribution's list of fixes.
+    pub backported: Vec<&'a Cve>,
+    pub sandboxes: Vec<SandboxTriage<'a>>,
+}
+
+pub struct OpenCve<'a> {
+    pub cve: &'a Cve,
+    /// Whether the map proves that none of its files is built.
+    pub is_proven_absent: bool,
+}
+
+pub struct SandboxTriage<'a> {
+    pub reach: Reach<'a>,
+    /// Whether `entered` could be seen at all, and whether in full.
+    pub is_traced: bool,
+    pub is_trace_whole: bool,
+    /// One for each open CVE, in their order.
+    pub findings: Vec<Finding>,
+    /// Each change that takes CVEs out of reach, with their number, the most first.
+    pub closings: Vec<(Fix, usize)>,
+}
+
+/// A run that speaks for the kernel of all. It fails if they were recorded on different kernels.
+pub fn one_kernel(footprint: &Footprint) -> Result<&Run> {
+    let first = footprint
+        .runs()
+        .max_by_key(|run| run.kernel.is_some())
+        .context("the recording has no run")?;
+    let build = |run: &Run| run.kernel.as_ref().map(|it| (it.version.clone(), it.build_id.clone()));
+    for run in footprint.runs() {
+        let (a, b) = (&first.header.host.kernel, &run.header.host.kernel);
+        ensure!(
+            a == b && build(run).is_none_or(|it| Some(it) == build(first)),
+            "the recordings are of different kernels, {a} and {}; judge each kernel on its own",
+            if a == b { "another build of it" } else { b }
+        );
+    }
+    Ok(first)
+}
+
+impl<'a> Triage<'a> {
+    pub fn new(inputs: Inputs<'a>) -> Result<Self> {
+        let run = one_kernel(inputs.footprint)?;
+        if let Some(map) = inputs.map {
+            map.check_kernel(&run.header.host.kernel, run.kernel.as_ref())?;
+        }
+        let mut open = inputs.feed.open_in(inputs.version);
+        open.retain(|cve| inputs.ids.is_empty() || inputs.ids.contains(&cve.id));
+        let is_backported = |cve: &&Cve| inputs.fixes.is_some_and(|it| it.ids.contains(&cve.id));
+        let (backported, open): (Vec<_>, Vec<_>) = open.into_iter().partition(is_backported);
+
+        let locate = |run: &Run| {
+            Vec::from_iter(
+                open.iter().map(|cve| SourceFile::all_of(cve, inputs.map, run.kernel.as_ref())),
+            )
+        };
+        let mut sandboxes = Vec::new();
+        for run in inputs.footprint.runs() {
+            // Each run has its own loaded modules.
+            let files = locate(run);
+            let reaches = Reach::of_run(run).into_iter();
+            sandboxes.extend(reaches.map(|reach| SandboxTriage::new(reach, &files, inputs.map)));
+        }
+        ensure!(!sandboxes.is_empty(), "the recording has no sandbox that ran a guest");
+        sandboxes.sort_by_key(|it| it.reach.sandbox.label());
+        let is_absent = |files: &[SourceFile]| {
+            !files.is_empty() && files.iter().all(SourceFile::is_proven_absent)
+        };
+        let open = open
+            .iter()
+            .zip(locate(run))
+            .map(|(cve, files)| OpenCve { cve, is_proven_absent: is_absent(&files) });
+        Ok(Self { open: open.collect(), backported, sandboxes, inputs })
+    }
+
+    pub fn last_fix(&self) -> Option<KernelVersion> {
+        self.inputs.feed.last_fix(self.inputs.version)
+    }
+
+    /// Whether the kernel is newer than anything that the feed knows of.
+    pub fn is_stale(&self) -> bool {
+        self.last_fix().is_some_and(|last| last < self.inputs.version)
+    }
+
+    /// Those that were asked for by id, and that the feed has no record of.
+    pub fn missing(&self) -> impl Iterator<Item = &Text> {
+        let Inputs { feed, ids, .. } = &self.inputs;
+        ids.iter()
+            .filter(|id| !feed.rejected.contains(*id) && feed.cves.iter().all(|cve| cve.id != **id))
+    }
+}
+
+impl<'a> SandboxTriage<'a> {
+    fn new(reach: Reach<'a>, files: &[Vec<SourceFile>], map: Option<&KernelMap>) -> Self {
+        let entered = map.map(|map| entered::files(&reach, map)).unwrap_or_default();
+        let mut judge = Judge::new(&reach, &entered, &[]);
+        let findings = Vec::from_iter(files.iter().map(|files| judge.finding(files)));
+
+        let can_close = |finding: &Finding| {
+            finding.gate.is_some() && matches!(finding.tier, Tier::Open | Tier::Loadable)
+        };
+        let closable = Vec::from_iter(files.iter().zip(&findings).filter(|(_, it)| can_close(it)));
+        let gates: BTreeSet<_> = closable.iter().filter_map(|(_, finding)| finding.gate).collect();
+        let mut closings: Vec<(Fix, usize)> = Vec::new();
+        for fix in gates.into_iter().flat_map(Interface::named).flat_map(|it| reach.fixes(it)) {
+            if closings.iter().all(|(known, _)| *known != fix) {
+                let mut after = Judge::new(&reach, &entered, &fix.changes);
+                let closed = closable
+                    .iter()
+                    .filter(|(files, _)| after.finding(files).tier >= Tier::Gated)
+                    .count();
+                closings.push((fix, closed));
+            }
+        }
+        closings.retain(|(_, closed)| *closed > 0);
+        closings.sort_by_key(|(_, closed)| std::cmp::Reverse(*closed));
+
+        let (run, id) = (reach.sandbox.run, reach.sandbox.id);
+        let is_traced = map.is_some() && run.observes(Surface::Kfunc);
+        let is_trace_whole =
+            Coverage::of_sandbox(run, id).has_all_rows(Surface::Kfunc, Some(Phase::Workload));
+        Self { is_traced, is_trace_whole, findings, closings, reach }
+    }
+}

@@ -1,0 +1,188 @@
+//! Visits the JSON files of a folder, a zip or a tar archive, within fixed limits. Nothing is unpacked to disk
+//! under a name that the archive chose.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Read, Seek},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail, ensure};
+use zip::ZipArchive;
+
+const MIB: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 16 * MIB;
+const MAX_TOTAL_BYTES: u64 = 16_384 * MIB;
+const MAX_ENTRIES: u64 = 2_000_000;
+const MAX_DEPTH: usize = 16;
+/// An archive may unpack to this many times its own size, and to [`ALWAYS_FINE`] in any case.
+const MAX_RATIO: u64 = 200;
+const ALWAYS_FINE: u64 = 64 * MIB;
+const MAX_DECODER_BYTES: u64 = 256 * MIB;
+
+type Visit<'a> = &'a mut dyn FnMut(&Path, Result<&[u8]>);
+
+struct Walk<'a> {
+    is_wanted: &'a dyn Fn(&Path) -> bool,
+    visit: Visit<'a>,
+    entries: u64,
+    bytes: u64,
+    /// The size of the archive, if it is one.
+    packed: Option<u64>,
+    buffer: Vec<u8>,
+}
+
+/// Calls `visit` with each file's path within the whole, and its bytes or why they cannot be had.
+pub fn for_each_json<'a>(
+    path: &Path,
+    is_wanted: &'a dyn Fn(&Path) -> bool,
+    visit: Visit<'a>,
+) -> Result<()> {
+    let mut walk =
+        Walk { is_wanted, visit, entries: 0, bytes: 0, packed: None, buffer: Vec::new() };
+    if path.is_dir() {
+        return walk.folder(path);
+    }
+    let file = super::input::open(path)?;
+    let facts = file.metadata()?;
+    walk.packed = facts.is_file().then_some(facts.len());
+    let mut file = BufReader::new(file);
+    let start = file.fill_buf()?;
+    match start {
+        [b'P', b'K', ..] => walk.zip(file, true),
+        [0x1f, 0x8b, ..] => walk.tar(flate2::bufread::MultiGzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => walk.tar(zstd::Decoder::with_buffer(file)?),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            let stream = liblzma::stream::Stream::new_stream_decoder(
+                MAX_DECODER_BYTES,
+                liblzma::stream::CONCATENATED,
+            )?;
+            walk.tar(liblzma::bufread::XzDecoder::new_stream(file, stream))
+        }
+        _ if start.get(257..262) == Some(b"ustar") => walk.tar(file),
+        _ => {
+            // Its own folder may be all that says that a record was rejected.
+            let folders = path.ancestors().nth(3).unwrap_or(Path::new(""));
+            walk.read(path.strip_prefix(folders).unwrap_or(path), Ok(file));
+            Ok(())
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// macOS leaves a `._NAME` beside each file that it copies.
+    fn wants(&self, name: &Path) -> bool {
+        name.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
+            && name.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+            && (self.is_wanted)(name)
+    }
+
+    fn count(&mut self, bytes: u64) -> Result<()> {
+        (self.entries, self.bytes) = (self.entries + 1, self.bytes.saturating_add(bytes));
+        ensure!(self.entries <= MAX_ENTRIES, "it has more than the limit of {MAX_ENTRIES} files");
+        ensure!(
+            self.bytes <= MAX_TOTAL_BYTES,
+            "it holds more than the limit of {} GiB",
+            MAX_TOTAL_BYTES >> 30
+        );
+        ensure!(
+            self.packed.is_none_or(
+                |packed| self.bytes <= packed.saturating_mul(MAX_RATIO).max(ALWAYS_FINE)
+            ),
+            "it unpacks to more than the limit of {MAX_RATIO} times its size; if you trust it, unpack it \
+             and give the folder"
+        );
+        Ok(())
+    }
+
+    fn read(&mut self, name: &Path, source: io::Result<impl Read>) {
+        self.buffer.clear();
+        let read =
+            source.and_then(|source| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut self.buffer));
+        let bytes = read.map_err(anyhow::Error::from).and_then(|length| {
+            let limit = MAX_FILE_BYTES / MIB;
+            ensure!(
+                length as u64 <= MAX_FILE_BYTES,
+                "it is larger than the limit of {limit} MiB for one file"
+            );
+            Ok(&self.buffer[..])
+        });
+        (self.visit)(name, bytes);
+    }
+
+    fn folder(&mut self, root: &Path) -> Result<()> {
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            ensure!(
+                folder.iter().count() <= MAX_DEPTH,
+                "folders nest past the limit of {MAX_DEPTH}"
+            );
+            for entry in fs::read_dir(root.join(&folder))? {
+                let entry = entry?;
+                let (name, mut bytes) = (folder.join(entry.file_name()), 0);
+                // Links to folders are not followed, and a pipe would never end.
+                if entry.file_type()?.is_dir() {
+                    folders.extend((entry.file_name() != ".git").then_some(name));
+                } else if self.wants(&name) && entry.path().is_file() {
+                    self.read(&name, File::open(entry.path()));
+                    bytes = self.buffer.len() as u64;
+                }
+                self.count(bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn tar(&mut self, source: impl Read) -> Result<()> {
+        // The limit also holds for what is not an entry's content, such as a very long name.
+        let limit = self
+            .packed
+            .map_or(MAX_TOTAL_BYTES, |it| it.saturating_mul(2 * MAX_RATIO).max(2 * ALWAYS_FINE));
+        let mut archive = tar::Archive::new(source.take(limit));
+        for entry in archive.entries()? {
+            let entry = entry?;
+            self.count(entry.size())?;
+            let name = entry.path()?.into_owned();
+            if entry.header().entry_type().is_file() && self.wants(&name) {
+                self.read(&name, Ok(entry));
+            }
+        }
+        // Only at its end does a compressed stream show that it was whole.
+        let mut rest = archive.into_inner();
+        io::copy(&mut rest, &mut io::sink())?;
+        ensure!(
+            rest.limit() > 0,
+            "it unpacks to more than the limit of {MAX_RATIO} times its size"
+        );
+        Ok(())
+    }
+
+    /// cvelistV5's daily release is a zip that holds one zip.
+    fn zip(&mut self, file: BufReader<File>, may_nest: bool) -> Result<()> {
+        let mut zip = ZipArchive::new(file)?;
+        let mut entries = Vec::new();
+        for index in 0..zip.len() {
+            let entry = zip.by_index_raw(index)?;
+            self.count(entry.size())?;
+            entries.push((PathBuf::from(entry.name()), entry.size()));
+        }
+        for (index, (name, size)) in entries.into_iter().enumerate() {
+            // The totals trusted this size, so the entry is held to it.
+            if self.wants(&name) {
+                self.read(
+                    &name,
+                    zip.by_index(index).map(|it| it.take(size)).map_err(io::Error::other),
+                );
+            } else if name.extension().is_some_and(|ending| ending == "zip") {
+                if !may_nest {
+                    bail!("its zips nest past the limit of 2");
+                }
+                let mut inner = tempfile::tempfile()?;
+                io::copy(&mut zip.by_index(index)?.take(size), &mut inner)?;
+                inner.rewind()?;
+                self.zip(BufReader::new(inner), false)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,322 @@
+//! The answer of `cves` for people, as text or Markdown.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use strum::VariantArray;
+
+use crate::{
+    analysis::cves::{Cve, Finding, SandboxTriage, Tier, Triage},
+    model::{
+        phrase::{join, number, plural, shorten, some_of},
+        text::Text,
+    },
+    output::{
+        exposure::markdown_table,
+        report::{Align, Table, escape, paragraph, sections},
+    },
+};
+
+/// The most sandboxes that stand side by side in one table.
+const COLUMNS: usize = 5;
+const LISTED_GATES: usize = 14;
+const LISTED_CHANGES: usize = 6;
+const LISTED_CVES: usize = 10;
+
+enum Block {
+    Paragraph(String),
+    Table { title: String, columns: Vec<(String, Align)>, rows: Vec<Vec<String>> },
+}
+
+/// Sandboxes with the same answers, under one name.
+type Group<'a> = (String, &'a SandboxTriage<'a>);
+
+pub fn text(triage: &Triage) -> String {
+    sections(blocks(triage).into_iter().map(|block| match block {
+        Block::Paragraph(text) => paragraph("", &text),
+        Block::Table { title, columns, rows } => {
+            let mut table = Table::new(columns).indented(2);
+            rows.into_iter().for_each(|row| table.row(row));
+            format!("{}{table}", paragraph("", &title))
+        }
+    }))
+}
+
+pub fn markdown(triage: &Triage) -> String {
+    sections(blocks(triage).into_iter().map(|block| match block {
+        Block::Paragraph(text) => escape::markdown(&text) + "\n",
+        Block::Table { title, columns, rows } => {
+            let headings = Vec::from_iter(columns.into_iter().map(|(heading, _)| heading));
+            format!("### {}\n\n{}", escape::markdown(&title), markdown_table(&headings, &rows))
+        }
+    }))
+}
+
+pub(super) fn staleness(triage: &Triage) -> Option<String> {
+    let (last, version) = (triage.last_fix().filter(|_| triage.is_stale())?, triage.inputs.version);
+    Some(format!(
+        "The feed is stale: it is older than the kernel. Its last fix is in {last}, and the kernel is \
+         {version}. It lacks newer CVEs, and calls some open that are fixed by now. Get a newer feed."
+    ))
+}
+
+/// What became of a CVE that was asked for: a word for programs, and a sentence.
+pub(super) fn id_verdict(triage: &Triage, id: &Text) -> (&'static str, String) {
+    let (feed, version) = (triage.inputs.feed, triage.inputs.version);
+    let is_it = |cve: &&Cve| cve.id == *id;
+    if let Some(cve) = triage.open.iter().map(|open| open.cve).find(is_it) {
+        ("open", format!("{id} is open in Linux {version}: {}.", remedy(cve, triage)))
+    } else if let Some(fixes) = triage.inputs.fixes.filter(|_| triage.backported.iter().any(is_it))
+    {
+        ("fixed", format!("{id} is fixed in this kernel, by {}.", fixes.source))
+    } else if feed.cves.iter().any(|cve| is_it(&cve)) {
+        (
+            "not_open",
+            format!(
+                "{id} is not open in Linux {version}: that has the fix, or never had the fault."
+            ),
+        )
+    } else if feed.rejected.contains(id) {
+        (
+            "rejected",
+            format!(
+                "{id} was rejected in this feed. If another CNA gave out the id, it may still stand."
+            ),
+        )
+    } else {
+        let why = "is not among this feed's usable kernel records, so nothing is known of it";
+        ("unknown", format!("{id} {why}. It may be newer than the feed, or another CNA's."))
+    }
+}
+
+fn remedy(cve: &Cve, triage: &Triage) -> String {
+    match (cve.fix_for(triage.inputs.version), cve.mainline_fix()) {
+        (Some(fix), _) => format!("update to {fix}"),
+        (None, Some(fix)) => format!("no fix on this branch yet, only in {fix}"),
+        (None, None) => "no fix yet".to_owned(),
+    }
+}
+
+fn count(n: usize) -> String {
+    number(n as u64)
+}
+
+fn blocks(triage: &Triage) -> Vec<Block> {
+    let groups = groups(triage);
+    let mut blocks = Vec::from_iter(staleness(triage).map(Block::Paragraph));
+    if triage.inputs.ids.is_empty() {
+        blocks.push(Block::Paragraph(headline(triage, &groups)));
+        if !triage.open.is_empty() {
+            blocks.extend(groups.chunks(COLUMNS).flat_map(|groups| [tiers(groups), gates(groups)]));
+            blocks.extend(groups.iter().filter_map(changes));
+            blocks.extend(closest(triage));
+        }
+    }
+    for id in triage.inputs.ids {
+        blocks.push(Block::Paragraph(id_verdict(triage, id).1));
+        blocks.extend(
+            triage
+                .open
+                .iter()
+                .position(|open| open.cve.id == *id)
+                .map(|at| one(triage, &groups, at)),
+        );
+    }
+    blocks.extend(notes(triage).into_iter().map(Block::Paragraph));
+    blocks
+}
+
+fn groups<'a>(triage: &'a Triage) -> Vec<Group<'a>> {
+    let mut groups: Vec<(Vec<String>, &SandboxTriage)> = Vec::new();
+    for sandbox in &triage.sandboxes {
+        let is_alike = |other: &SandboxTriage| {
+            other.reach.sandbox.runtime() == sandbox.reach.sandbox.runtime()
+                && (&other.findings, &other.closings) == (&sandbox.findings, &sandbox.closings)
+        };
+        let label = sandbox.reach.sandbox.label().to_string();
+        match groups.iter_mut().find(|(_, other)| is_alike(other)) {
+            Some((labels, _)) if labels.contains(&label) => {}
+            Some((labels, _)) => labels.push(label),
+            None => groups.push((vec![label], sandbox)),
+        }
+    }
+    groups.into_iter().map(|(labels, sandbox)| (some_of(labels, 1), sandbox)).collect()
+}
+
+fn headline(triage: &Triage, groups: &[Group]) -> String {
+    let (version, open) = (triage.inputs.version, triage.open.len());
+    let fixable = triage.open.iter().filter_map(|open| open.cve.fix_for(version));
+    let update = fixable
+        .clone()
+        .max()
+        .map(|last| format!(" Updating to {last} fixes {}.", count(fixable.count())));
+    let within = groups.iter().map(|(name, sandbox)| {
+        let with =
+            |test: fn(Tier) -> bool| sandbox.findings.iter().filter(|it| test(it.tier)).count();
+        let unknown = Some(with(|tier| tier == Tier::Unknown)).filter(|&unknown| unknown > 0);
+        let unknown = unknown.map(|unknown| format!(" ({} more unknown)", count(unknown)));
+        format!(
+            "{}{} of sandbox {name}",
+            count(with(Tier::is_within_reach)),
+            unknown.unwrap_or_default()
+        )
+    });
+    let bound = if triage.inputs.fixes.is_none() { "at most " } else { "" };
+    let within = if open == 0 {
+        String::new()
+    } else {
+        format!(" Within reach: {}.", some_of(within, COLUMNS))
+    };
+    format!(
+        "Linux {version} has {bound}{}.{}{within}",
+        plural(open, "open CVE"),
+        update.unwrap_or_default()
+    )
+}
+
+fn side_by_side(title: &str, first: &str, groups: &[Group], rows: Vec<Vec<String>>) -> Block {
+    let names = groups.iter().map(|(name, _)| (shorten(name, 22), Align::Right));
+    let columns = [(first.to_owned(), Align::Left)].into_iter().chain(names).collect();
+    Block::Table { title: title.to_owned(), columns, rows }
+}
+
+fn tiers(groups: &[Group]) -> Block {
+    let row = |name: &str, test: &dyn Fn(&Finding) -> bool| {
+        let cells = groups.iter().map(|(_, sandbox)| match name {
+            "entered" if !sandbox.is_traced => "not traced".to_owned(),
+            _ => count(sandbox.findings.iter().filter(|it| test(it)).count()),
+        });
+        Vec::from_iter([name.to_owned()].into_iter().chain(cells))
+    };
+    let is_distant = |it: &Finding| it.after_takeover && it.tier.is_within_reach();
+    let mut rows = Vec::new();
+    for &tier in Tier::VARIANTS {
+        rows.push(row(tier.into(), &|it| it.tier == tier));
+        if tier == Tier::Loadable && groups.iter().any(|(_, it)| it.findings.iter().any(is_distant))
+        {
+            rows.push(row("(of these, after takeover)", &is_distant));
+        }
+    }
+    side_by_side("By tier", "tier", groups, rows)
+}
+
+fn gates(groups: &[Group]) -> Block {
+    let mut gates = BTreeMap::<&str, Vec<[usize; 2]>>::new();
+    for (column, (_, sandbox)) in groups.iter().enumerate() {
+        for finding in sandbox.findings.iter().filter(|it| it.tier != Tier::NotBuilt) {
+            let cells = gates
+                .entry(finding.gate.unwrap_or("(no gate)"))
+                .or_insert_with(|| vec![[0; 2]; groups.len()]);
+            cells[column][0] += usize::from(finding.tier.is_within_reach());
+            cells[column][1] += 1;
+        }
+    }
+    let mut gates = Vec::from_iter(gates);
+    gates.sort_by_key(|(_, cells)| Reverse(cells.iter().max().copied()));
+    let rest = gates.split_off(gates.len().min(LISTED_GATES));
+    let sum =
+        |column: usize| [0, 1].map(|at| rest.iter().map(|(_, cells)| cells[column][at]).sum());
+    gates.extend((!rest.is_empty()).then(|| ("(the rest)", (0..groups.len()).map(sum).collect())));
+    let row = |(gate, cells): (&str, Vec<[usize; 2]>)| {
+        let cells =
+            cells.into_iter().map(|[within, all]| format!("{} of {}", count(within), count(all)));
+        [gate.to_owned()].into_iter().chain(cells).collect()
+    };
+    side_by_side(
+        "By gate: how many are within reach",
+        "gate",
+        groups,
+        gates.into_iter().map(row).collect(),
+    )
+}
+
+fn changes((name, sandbox): &Group) -> Option<Block> {
+    let rows = sandbox
+        .closings
+        .iter()
+        .take(LISTED_CHANGES)
+        .map(|(fix, n)| vec![count(*n), fix.to_string()]);
+    (!sandbox.closings.is_empty()).then(|| Block::Table {
+        title: format!("Changes that take CVEs out of reach of sandbox {name}"),
+        columns: vec![("CVEs".into(), Align::Right), ("change".into(), Align::Left)],
+        rows: rows.collect(),
+    })
+}
+
+fn closest(triage: &Triage) -> Option<Block> {
+    let ranked = triage.open.iter().enumerate().filter_map(|(at, open)| {
+        let tier = triage.sandboxes.iter().map(|sandbox| sandbox.findings[at].tier).min()?;
+        tier.is_within_reach().then_some((tier, open.cve))
+    });
+    let mut ranked = Vec::from_iter(ranked);
+    let score = |cve: &Cve| cve.score.unwrap_or(0.0);
+    ranked.sort_by(|(a, one), (b, other)| a.cmp(b).then(score(other).total_cmp(&score(one))));
+    let row = |(tier, cve): &(Tier, &Cve)| {
+        let fix =
+            cve.fix_for(triage.inputs.version).map_or("none yet".into(), |fix| fix.to_string());
+        let score = join(cve.score.map(|score| format!("{score:.1}")), "");
+        vec![cve.id.to_string(), tier.to_string(), score, fix, shorten(&cve.title, 52)]
+    };
+    (!ranked.is_empty()).then(|| Block::Table {
+        title: match ranked.len() {
+            ..=LISTED_CVES => "Within reach, by tier and score".to_owned(),
+            all => format!(
+                "The first {LISTED_CVES} of {}, by tier and score (--format json has all)",
+                count(all)
+            ),
+        },
+        columns: ["CVE", "tier", "score", "fix", "title"]
+            .map(|it| (it.to_owned(), Align::Left))
+            .into(),
+        rows: ranked.iter().take(LISTED_CVES).map(row).collect(),
+    })
+}
+
+fn one(triage: &Triage, groups: &[Group], at: usize) -> Block {
+    let cve = triage.open[at].cve;
+    let mut rows = Vec::new();
+    for (name, sandbox) in groups {
+        let Finding { tier, gate, after_takeover, why, .. } = &sandbox.findings[at];
+        let tier = format!("{tier}{}", if *after_takeover { " after takeover" } else { "" });
+        rows.push(vec![name.clone(), tier, gate.unwrap_or("none").to_owned(), why.clone()]);
+        // With one CVE, each of these closes that one.
+        for (fix, _) in sandbox.closings.iter().filter(|_| triage.open.len() == 1) {
+            rows.push(vec![String::new(), String::new(), "to close it".into(), fix.to_string()]);
+        }
+    }
+    let score = cve.score.map(|score| format!("; CVSS {score:.1}")).unwrap_or_default();
+    Block::Table {
+        title: format!("{} ({}{score})", cve.title, some_of(&cve.files, 3)),
+        columns: ["sandbox", "tier", "gate", "why"].map(|it| (it.to_owned(), Align::Left)).into(),
+        rows,
+    }
+}
+
+fn notes(triage: &Triage) -> Vec<String> {
+    let inputs = &triage.inputs;
+    let any = |test: fn(&SandboxTriage) -> bool| triage.sandboxes.iter().any(test);
+    let fixes = match inputs.fixes {
+        Some(fixes) => format!("Left out: {} that {} lists as fixed.", plural(triage.backported.len(), "CVE"), fixes.source),
+        None => "What is open is an upper bound: it goes by the upstream version, and a distribution may \
+                 have fixed more. --fixes takes its changelog."
+            .to_owned(),
+    };
+    let entered = match inputs.map {
+        None => {
+            "With a map from `observatory kernel-map`, more is known of what is built and loaded."
+        }
+        Some(_) if any(|it| !it.is_traced) => "To see what is entered, record with --kfuncs.",
+        Some(_) if any(|it| !it.is_trace_whole) => {
+            "The trace has gaps, so more may have been entered."
+        }
+        Some(_) => "A CVE that was not entered can still be reached.",
+    };
+    let takeover = any(|it| it.findings.iter().any(|it| it.after_takeover)).then_some(
+        "\"After takeover\": the guest would first have to take over the sentry or the VMM.",
+    );
+    let broken = Some(inputs.feed.broken_count).filter(|&broken| broken > 0);
+    let broken = broken.map(|n| {
+        format!("{} of the feed could not be read, and may hide more.", plural(n, "file"))
+    });
+    let sentences = [Some(fixes.as_str()), broken.as_deref(), Some(entered), takeover];
+    vec![join(sentences.into_iter().flatten(), " ")]
+}

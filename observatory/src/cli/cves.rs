@@ -1,0 +1,117 @@
+//! `observatory cves`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use observatory_core::{
+    analysis::cves::{
+        DistributionFixes, Feed, Inputs, KernelVersion, Tier, Triage, cve_id, one_kernel,
+        package_version,
+    },
+    files::kernel_map::KernelMap,
+    model::text::Text,
+    output::{
+        cves as wording,
+        report::format::{plural, some_of},
+    },
+};
+
+use super::{args::SandboxArgs, exposure::load_all};
+
+const EXAMPLES: &str = "Examples:
+  observatory cves app.obs --feed vulns/cve                        what is open, and within whose reach
+  observatory cves app.obs --feed vulns/cve --id CVE-2025-21756    one CVE, and what closes it
+
+With --id, the exit status is 1 if one is within reach of a sandbox, and 3 if none is but one is unknown.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Recordings made on one kernel; several stand side by side
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The kernel CNA's records, or cvelistV5: a folder, a zip or a tar archive
+    #[arg(long, value_name = "PATH")]
+    feed: PathBuf,
+    /// A map from `kernel-map`; it adds what is not built and, with --kfuncs, what was entered
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
+    /// Judge this upstream version, as 6.1.176 [default: the recorded kernel's]
+    #[arg(long, value_name = "V")]
+    kernel_version: Option<KernelVersion>,
+    /// The distribution's changelog, or a list of the CVEs that it has fixed [default: the installed changelog]
+    #[arg(long, value_name = "FILE")]
+    fixes: Option<PathBuf>,
+    /// Only these CVEs
+    #[arg(long, value_name = "CVE", num_args = 1.., value_delimiter = ',', value_parser = parse_id)]
+    id: Vec<Text>,
+    /// Exit with 3 if the feed is older than the kernel
+    #[arg(long)]
+    fail_if_stale: bool,
+    #[command(flatten)]
+    sandboxes: SandboxArgs,
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+    Openvex,
+}
+
+fn parse_id(text: &str) -> Result<Text, &'static str> {
+    cve_id(text).ok_or("write it as CVE-2025-21756")
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let footprint = load_all(&args.files, &args.sandboxes)?;
+    let run = one_kernel(&footprint)?;
+    let (release, kernel) = (&run.header.host.kernel, run.kernel.as_ref());
+    let version =
+        args.kernel_version.map_or_else(|| KernelVersion::of_recording(release, kernel), Ok)?;
+    // The recorded package says nothing of another version.
+    let is_recorded = KernelVersion::of_recording(release, kernel).is_ok_and(|it| it == version);
+    let package = kernel.and_then(package_version).filter(|_| is_recorded);
+    let fixes = match &args.fixes {
+        Some(path) => Some(DistributionFixes::read(path, version, package)?),
+        None => package
+            .filter(|_| args.kernel_version.is_none())
+            .and_then(|package| DistributionFixes::installed(release, version, package)),
+    };
+    let map = args.map.as_deref().map(KernelMap::open).transpose()?;
+    map.iter().try_for_each(|map| map.check_kernel(release, kernel))?;
+    let (feed, ids) = (Feed::read(&args.feed)?, args.id.iter().cloned().collect());
+    let (fixes, map) = (fixes.as_ref(), map.as_ref());
+    let triage =
+        Triage::new(Inputs { footprint: &footprint, version, feed: &feed, fixes, map, ids: &ids })?;
+
+    if triage.is_stale() && matches!(args.format, Format::Json | Format::Openvex) {
+        log::warn!("the feed is stale: it is older than the kernel, {version}; get a newer one");
+    }
+    super::print(&match args.format {
+        Format::Text => wording::text(&triage),
+        Format::Markdown => wording::markdown(&triage),
+        Format::Json => wording::json(&triage)?,
+        Format::Openvex => wording::openvex(&triage)?,
+    })?;
+    feed.broken.iter().for_each(|broken| log::warn!("skipped {broken}"));
+    if !feed.rejected.is_empty() && ids.is_empty() {
+        log::warn!(
+            "left out {}: {}",
+            plural(feed.rejected.len(), "rejected record"),
+            some_of(&feed.rejected, 4)
+        );
+    }
+
+    let closest = triage.sandboxes.iter().flat_map(|it| &it.findings).map(|it| it.tier).min();
+    Ok(ExitCode::from(match closest.filter(|_| !ids.is_empty()) {
+        Some(tier) if tier.is_within_reach() => 1,
+        Some(Tier::Unknown) => 3,
+        _ if triage.missing().next().is_some() || args.fail_if_stale && triage.is_stale() => 3,
+        _ => 0,
+    }))
+}
