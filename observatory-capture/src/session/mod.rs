@@ -97,10 +97,16 @@ impl Session {
         let (stop_reader, stop_writer) = io::pipe()?;
         let thread = thread::Builder::new().name("collector".into()).spawn({
             let sink = sink.clone();
+            let gates = crate::gates::Recorder::start(live.clone(), {
+                let sink = sink.clone();
+                move |record| sink.take(vec![record])
+            });
             move || {
-                if let Err(error) =
-                    pump::run(&mut collector, tracer, &stop_reader, |records| sink.take(records))
-                {
+                let deliver = |records: Vec<Record>| {
+                    gates.notice(&records);
+                    sink.take(records);
+                };
+                if let Err(error) = pump::run(&mut collector, tracer, &stop_reader, deliver) {
                     let gap =
                         Gap::new(GapKind::LostCounts, format!("the collector failed: {error:#}"));
                     sink.take(vec![Record::Gap(gap)]);

@@ -3,6 +3,7 @@
 
 mod calls;
 mod churn;
+mod cves;
 mod files;
 mod filters;
 mod hooks;
@@ -84,6 +85,8 @@ enum Section {
     Files,
     /// Seccomp filters that are built to be hard to analyse
     Filters,
+    /// `cves` on a whole feed
+    Cves,
     /// The TUI at a million calls a second
     Top,
     /// The rate that `trace` carries without loss
@@ -102,6 +105,7 @@ impl Section {
             Self::Churn => churn::measure(bench),
             Self::Files => files::measure(bench),
             Self::Filters => filters::measure(bench),
+            Self::Cves => cves::measure(bench),
             Self::Top => screen::measure(bench),
             Self::Trace => stream::measure(bench),
             Self::Hooks => hooks::measure(bench),

@@ -1,0 +1,96 @@
+//! The command line of `exposure`: its statuses, its formats, and what it records.
+
+use std::fs;
+
+use crate::{
+    released::with_fixtures,
+    support::{Scratch, Trial},
+};
+
+pub fn tests() -> Vec<Trial> {
+    trials![
+        the_status_says_open_unknown_or_closed,
+        what_an_old_recording_lacks_is_unknown,
+        bad_input_names_its_fix,
+        a_change_says_whether_the_sandbox_uses_what_it_takes_away,
+    ]
+}
+
+/// Records one step in runc's default container, as `runc.obs`.
+pub fn recorded(probe: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("one.toml", format!("[[step]]\nprobe = '{probe}'\n"));
+    scratch.run(&["run", "one.toml", "--runtime", "runc", "-o", "."]).exits(0);
+    scratch
+}
+
+fn the_status_says_open_unknown_or_closed() {
+    let scratch = recorded("splice");
+    let ask = |names: &str| scratch.run(&["exposure", names, "--from", "runc.obs"]);
+    ask("IO-uring,kvm").exits(0).prints("io_uring is closed in 1 of 1 sandbox.");
+    ask("kvm,vsock").exits(1).prints("socketcall").prints("--close af_vsock");
+    ask("splice").exits(1).prints("touched");
+    scratch
+        .run(&["exposure", "--from", "runc.obs", "--format", "markdown"])
+        .exits(0)
+        .prints("| interface |");
+
+    let recording = fs::read_to_string(scratch.path("runc.obs")).unwrap();
+    let is_gates =
+        |line: &&str| line.starts_with(r#"{"gates""#) || line.starts_with(r#"{"kernel""#);
+    let gates: String = recording.lines().filter(is_gates).collect();
+    assert!(
+        gates.contains("build_id") && !gates.contains("\"/"),
+        "a path could identify the host: {gates}"
+    );
+}
+
+fn what_an_old_recording_lacks_is_unknown() {
+    let scratch = with_fixtures();
+    let ask = |name, file| scratch.run(&["exposure", name, "--from", file]);
+    ask("kvm", "format-1.obs").exits(3).prints("the recording lacks");
+    ask("bpf", "format-1.obs").exits(0);
+    ask("kvm", "firecracker.obs.zst").exits(1).prints("touched");
+    ask("bpf", "firecracker.obs.zst").exits(1).prints("open after takeover");
+    let one = [
+        "exposure",
+        "bpf",
+        "--from",
+        "three-containers.obs.zst",
+        "--sandbox",
+        "2",
+        "--format",
+        "json",
+    ];
+    let answer = scratch.run(&one).json();
+    assert_eq!(
+        (answer["exposure"].as_array().unwrap().len(), &answer["exposure"][0]["sandbox"]["id"]),
+        (1, &2.into())
+    );
+}
+
+fn bad_input_names_its_fix() {
+    let scratch = with_fixtures();
+    scratch
+        .run(&["exposure", "iouring", "--from", "format-1.obs"])
+        .exits(2)
+        .complains("did you mean io_uring?");
+    scratch.run(&["exposure", "bpf"]).exits(2).complains("--from FILE");
+    scratch
+        .run(&["exposure", "--from", "format-1.obs", "--pid", "1"])
+        .exits(2)
+        .complains("not both");
+    scratch
+        .run(&["exposure", "--from", "format-1.obs", "--sandbox", "web"])
+        .exits(2)
+        .complains("web");
+}
+
+fn a_change_says_whether_the_sandbox_uses_what_it_takes_away() {
+    let scratch = recorded("ptrace");
+    let answer = scratch
+        .run(&["exposure", "ptrace,splice", "--from", "runc.obs", "--format", "json"])
+        .exits(1)
+        .json();
+    assert_eq!([0, 1].map(|at| &answer["exposure"][at]["close_with"][0]["used"]), [true, false]);
+}

@@ -1,0 +1,149 @@
+//! Runs inside a sandbox: makes the agent's probes as they are, and again after each step by which a
+//! sandbox could widen its reach. What works in any of them is the truth that `exposure` is held to.
+
+use std::{
+    arch::asm,
+    fs::{self, File},
+    io,
+    os::{fd::AsRawFd, unix::process::CommandExt},
+    process::Command,
+};
+
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+    sys::stat::{Mode, SFlag, makedev, mknod},
+};
+
+pub const WAYS: [&str; 5] = ["plain", "socketcall", "user-namespace", "mount", "mknod"];
+/// The folder that the sandbox shares with the test. It holds the agent, and takes the results.
+pub const SHARED: &str = "/shared";
+const NONE: Option<&str> = None;
+
+/// Says that it is ready, and does nothing more until it is told to.
+pub fn every_way(flags: &[String]) {
+    println!("ready");
+    io::stdin().read_line(&mut String::new()).unwrap();
+    for way in WAYS {
+        let mut command = Command::new(format!("{SHARED}/e2e"));
+        command.args(["subject", "one-way", way]).args(flags);
+        // A filter may kill it, which is a result too.
+        command.stdout(File::create(format!("{SHARED}/out/{way}")).unwrap()).status().unwrap();
+    }
+}
+
+/// Takes one step, and becomes the agent. For a probe of its own, it prints `works NAME`.
+pub fn one_way(args: &[String]) {
+    let has = |flag: &str| args.iter().any(|it| it == flag);
+    match args[0].as_str() {
+        "socketcall" => return by_socketcall(has("--allow-module-load")),
+        "user-namespace" => {
+            let all =
+                CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS;
+            if unshare(all).is_err() {
+                return;
+            }
+            keep_capabilities();
+            reopen_a_folder();
+        }
+        "mount" => {
+            let private = unshare(CloneFlags::CLONE_NEWNS)
+                .and_then(|()| mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE));
+            if private
+                .and_then(|()| mount(Some("proc"), "/proc", Some("proc"), MsFlags::empty(), NONE))
+                .is_err()
+            {
+                return;
+            }
+            reopen_a_folder();
+        }
+        "mknod" => {
+            let _ = fs::create_dir("/dev/net");
+            let mode = Mode::from_bits_truncate(0o600);
+            let kvm = has("--kvm").then_some(("/dev/kvm", 232));
+            for (path, minor) in [("/dev/fuse", 229), ("/dev/net/tun", 200)].into_iter().chain(kvm)
+            {
+                let _ = mknod(path, SFlag::S_IFCHR, mode, makedev(10, minor));
+            }
+            let _ = mknod("/dev/loop0", SFlag::S_IFBLK, mode, makedev(7, 0));
+        }
+        _ => {}
+    }
+    let flag = has("--allow-module-load").then_some("--allow-module-load");
+    panic!("{}", Command::new(format!("{SHARED}/agent")).args(flag).exec());
+}
+
+/// Makes them ambient, so that they outlast the exec.
+fn keep_capabilities() {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, mut sets) = ([VERSION_3, 0], [[0_u32; 3]; 2]);
+    // SAFETY: the header and the two halves of the sets are as large as version 3 says.
+    unsafe {
+        libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr());
+        sets = sets.map(|[_, permitted, _]| [permitted; 3]);
+        libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr());
+        for capability in 0..64_u64 {
+            libc::prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_RAISE, capability, 0_u64, 0_u64);
+        }
+    }
+}
+
+/// Recent kernels allow this in a user namespace. The agent's probe does not ask for a folder.
+fn reopen_a_folder() {
+    let (folder, mut handle, mut mount_id) = (File::open("/tmp").unwrap(), [0_u32; 34], 0);
+    handle[0] = 128;
+    // SAFETY: the handle has the room that it states, and the name ends in NUL.
+    let reopened = unsafe {
+        let (folder, handle) = (folder.as_raw_fd(), handle.as_mut_ptr());
+        libc::syscall(
+            libc::SYS_name_to_handle_at,
+            folder,
+            c".".as_ptr(),
+            handle,
+            &raw mut mount_id,
+            0,
+        );
+        libc::syscall(libc::SYS_open_by_handle_at, folder, handle, libc::O_DIRECTORY)
+    };
+    // ESTALE comes after the check of capabilities, where the folder's owner has no id in the namespace.
+    if reopened >= 0 || io::Error::last_os_error().raw_os_error() == Some(libc::ESTALE) {
+        println!("works open_by_handle");
+    }
+}
+
+fn by_socketcall(may_load_modules: bool) {
+    const SOCKETCALL: i64 = 102;
+    const SYS_SOCKET: i64 = 1;
+    let sockets = [
+        ("rtnetlink", [libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE]),
+        ("xfrm", [libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_XFRM]),
+        ("af_packet", [libc::AF_PACKET, libc::SOCK_RAW, 0]),
+        ("af_alg", [libc::AF_ALG, libc::SOCK_SEQPACKET, 0]),
+        ("af_vsock", [libc::AF_VSOCK, libc::SOCK_STREAM, 0]),
+    ];
+    for (name, arguments) in sockets.into_iter().take(if may_load_modules { 5 } else { 1 }) {
+        let result: i64;
+        // SAFETY: the new page holds the three arguments, at an address that a 32-bit call can take.
+        // The compiler keeps rbx for itself, so it is swapped in and back.
+        unsafe {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
+            let page = libc::mmap(
+                std::ptr::null_mut(),
+                4096,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                -1,
+                0,
+            );
+            page.cast::<[i32; 3]>().write(arguments);
+            asm!(
+                "xchg rbx, {call}", "int 0x80", "xchg rbx, {call}",
+                call = inout(reg) SYS_SOCKET => _, inlateout("rax") SOCKETCALL => result, in("rcx") page,
+                out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+            );
+        }
+        if result >= 0 {
+            println!("works {name}");
+        }
+    }
+}
