@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
-use crate::support::{Scratch, Trial};
+use crate::support::{Output, Scratch, Trial, observatory};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -18,7 +18,12 @@ pub fn tests() -> Vec<Trial> {
 
 #[track_caller]
 fn assert_refused(scratch: &Scratch, args: &[&str], complaint: &str) {
-    let output = scratch.run(&[&["run", "--runtime", "runc,runsc", "-o", "out"], args].concat());
+    // With a folder of its own for its lists, so that other tests' runs do not count as left behind.
+    let script = r#"ours=/run/observatory; mkdir -pm 711 $ours; mount -t tmpfs none $ours
+                    "$@"; status=$?; ls -A $ours; exit $status"#;
+    let mut command = scratch.program("unshare");
+    command.args(["--mount", "sh", "-c", script, "sh", observatory(), "run", "-o", "out"]);
+    let output = Output::of(command.args(["--runtime", "runc,runsc"]).args(args));
     let output = output.exits(2).complains(complaint);
     assert_eq!((output.stdout.as_str(), output.stderr.lines().count()), ("", 1), "{output:?}");
     assert!(!scratch.path("out").exists());
@@ -97,7 +102,7 @@ fn a_decompression_bomb() {
     // Only its start is kept: the size in its header is enough to refuse it.
     shell(&scratch, "truncate -s 1T zeros; tar -c zeros | head -c 1000000 > 1.tar");
     oci_layout(&scratch, "image", &["1.tar"], "amd64", &json!({}));
-    assert_image_refused(&scratch, "image", "the limit");
+    assert_image_refused(&scratch, "image", "layer 1: it expands to more than the limit");
 }
 
 fn a_command_or_a_user_that_is_not_there() {

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Trial> {
         an_i386_mmap_is_noted,
         one_logged_run_and_one_export_mend_a_profile,
         a_base_gains_only_what_was_refused,
+        a_mended_argument_rule_joins_the_bases_own,
         the_kubernetes_form_is_the_same_profile,
         systemd_takes_its_form if || needs_program("systemd-analyze"),
     ]
@@ -300,6 +301,32 @@ fn a_base_gains_only_what_was_refused() {
     run_calls(&scratch, &["--profile", "export.json"], &calls).exits(0);
     assert!(scratch.open("runc.obs").rows().all(|(row, _)| row.outcome != Outcome::Refused));
     assert!(guest_ceiling(&scratch).names(X86_64, Access::Refused).map(|it| &**it).eq(["keyctl"]));
+}
+
+/// libseccomp must merge our masked test with the ranges and conditions of a profile like Docker's.
+fn a_mended_argument_rule_joins_the_bases_own() {
+    let scratch = with_tight_profile();
+    let mut base: Value =
+        serde_json::from_slice(&fs::read(scratch.path("tight.json")).unwrap()).unwrap();
+    let family = |op, value| json!({"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": [{"index": 0, "op": op, "value": value}]});
+    let gated =
+        json!({"names": ["bpf"], "action": "SCMP_ACT_ALLOW", "includes": {"caps": ["CAP_BPF"]}});
+    let rules = [family("SCMP_CMP_LT", 2), family("SCMP_CMP_GT", 40), gated.clone()];
+    base["syscalls"].as_array_mut().unwrap().extend(rules);
+    scratch.write("base.json", base.to_string());
+    run_calls(&scratch, &["--profile", "base.json", "--log"], &["socket,1,1", "socket,2,1"])
+        .exits(0);
+    export(&scratch, &["--base", "base.json"])
+        .complains("base profile: socket AF_INET/SOCK_STREAM\n");
+    let mended: Value =
+        serde_json::from_slice(&fs::read(scratch.path("export.json")).unwrap()).unwrap();
+    assert!(mended["syscalls"].as_array().unwrap().contains(&gated));
+
+    run_calls(&scratch, &["--profile", "export.json"], &[]).exits(0);
+    let ceiling = guest_ceiling(&scratch);
+    let sockets = ["AF_UNIX", "AF_XDP", "AF_INET/SOCK_STREAM", "AF_INET/SOCK_RAW", "AF_PACKET"];
+    let admitted = sockets.map(|detail| ceiling.admits(X86_64, "socket", Some(detail)).unwrap());
+    assert_eq!(admitted, [true, true, true, false, false]);
 }
 
 fn the_kubernetes_form_is_the_same_profile() {

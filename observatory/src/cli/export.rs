@@ -51,6 +51,7 @@ pub struct Args {
     log: bool,
     /// Also refuse these kernel interfaces, as `exposure` names them, even if they were used
     #[arg(long, value_name = "INTERFACE", value_delimiter = ',', help_heading = "Profiles")]
+    #[arg(conflicts_with = "base")]
     close: Vec<String>,
     /// Only the calls of these roles
     #[arg(long, value_delimiter = ',', help_heading = "Profiles")]

@@ -101,7 +101,7 @@ pub fn sentence(figure: Figure, figures: &Figures, classes: &str) -> String {
         }
         Figure::DefaultLayers => format!("By default it has {}", count("hardening layer")),
         Figure::StackingLayers => {
-            format!("The workload still passes with {} added", count("more layer"))
+            format!("Trying one at a time, we could add {}", count("layer"))
         }
         Figure::BreakingLayers => format!("It fails with {}", count("layer")),
         Figure::UntestableLayers => format!("We could not try {} on this host", count("layer")),

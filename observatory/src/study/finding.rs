@@ -28,8 +28,7 @@ pub struct Finding {
     pub remedy: String,
 }
 
-/// `classes` says who gave the advisories their classes.
-pub fn findings(entries: &[Entry], classes: &str) -> Vec<Finding> {
+pub fn findings(entries: &[Entry]) -> Vec<Finding> {
     let mut all: Vec<Finding> = Vec::new();
     for entry in entries {
         let mut note = |axis, what: String, remedy: &str| match all
@@ -45,7 +44,7 @@ pub fn findings(entries: &[Entry], classes: &str) -> Vec<Finding> {
         of_the_surface(entry, &mut note);
         of_leaks(entry, &mut note);
         of_layers(entry, &mut note);
-        of_the_catalog(entry, classes, &mut note);
+        of_the_catalog(entry, &mut note);
     }
     all.sort_by_key(|finding| finding.axis);
     all
@@ -78,7 +77,7 @@ fn of_the_surface(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     if let Some(names) = named(Figure::DirectPrimitives, entry) {
         let what = format!("The guest's own calls reach these parts of the host kernel: {names}.");
         let remedy = "Refuse those that the workload does not need with a tighter seccomp profile \
-                      (`observatory export` makes one from a recording) and fewer capabilities \
+                      (“observatory export” makes one from a recording) and fewer capabilities \
                       (Docker: --cap-drop ALL), or use an engine that gives the guest its own kernel.";
         note(Axis::Surface, what, remedy);
     }
@@ -129,7 +128,7 @@ fn of_layers(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     }
 }
 
-fn of_the_catalog(entry: &Entry, classes: &str, note: &mut impl FnMut(Axis, String, &str)) {
+fn of_the_catalog(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     let assessment = &entry.assessment;
     if assessment.unmeasured {
         let what = format!(
@@ -155,8 +154,7 @@ fn of_the_catalog(entry: &Entry, classes: &str, note: &mut impl FnMut(Axis, Stri
             (unfixed > 0).then(|| format!("No fix is out for {}.", plural(unfixed, "fault"))),
             downstream.modified_build.then(|| "Ask this build's maker about backports.".to_owned()),
         ];
-        let what =
-            format!("{subject} is open to {open}: {ids} ({age}). The classes are {classes}.");
+        let what = format!("{subject} is open to {open}: {ids} ({age}).");
         note(Axis::Cadence, what, &join(remedy.into_iter().flatten(), " "));
     }
 }

@@ -269,8 +269,8 @@ fn describe(own: &Scenario) -> Text {
         _ => format!("the scenario {}", own.name),
     };
     match (&own.image, &own.rootfs) {
-        (Some(image), _) => format!("{what}, in the image {image}"),
-        (None, Some(root)) => format!("{what}, in the root {}", root.display()),
+        (Some(image), _) => format!("{what} from the image {image}"),
+        (None, Some(root)) => format!("{what} from the root {}", root.display()),
         (None, None) => what,
     }
     .into()

@@ -111,7 +111,7 @@ impl Study {
             orders: axis::Axis::VARIANTS.iter().map(|axis| axis.order(&entries)).collect(),
             explanations: cause::explain(&entries),
             engines: engines.collect(),
-            findings: finding::findings(&entries, &catalog.edition.classes),
+            findings: finding::findings(&entries),
             sandboxes: entries.into_iter().map(row).collect(),
             rules,
         })

@@ -22,13 +22,14 @@ use nix::{
     },
     unistd::mkfifo,
 };
-use observatory_core::model::text::Text;
+use observatory_core::{model::text::Text, output::report::shorten};
 use sha2::{Digest, Sha256};
 use tar::{Archive, Entry, EntryType};
 
 use crate::{interrupt, run::root_path::resolve};
 
 const MAX_ENTRIES: u64 = 1_000_000;
+const MAX_PATH_BYTES: usize = 4096;
 /// A stream may grow to this many times its size, and by [`FREE_GROWTH`] more.
 const MAX_GROWTH: u64 = 200;
 const FREE_GROWTH: u64 = 256 << 20;
@@ -72,7 +73,7 @@ impl<'a> Unpacker<'a> {
             // By the size that it claims, so that a bomb is refused before it is read.
             written = written.saturating_add(entry.size());
             limit.check(written)?;
-            let name = Text::from_bytes(&entry.path_bytes());
+            let name = shorten(&Text::from_bytes(&entry.path_bytes()), 200);
             self.place(&mut entry).with_context(|| format!("cannot unpack `{name}`"))?;
         }
         io::copy(&mut tar, &mut io::sink()).map_err(unreadable)?;
@@ -123,6 +124,7 @@ impl<'a> Unpacker<'a> {
 
     /// The host's path for an entry's, whose last part is not followed. `None` for the root.
     fn locate(&self, name: &Path) -> Result<Option<PathBuf>> {
+        ensure!(name.as_os_str().len() < MAX_PATH_BYTES, "its path is longer than Linux allows");
         let climbs = name.components().any(|part| part == Component::ParentDir);
         ensure!(!climbs, "its path has `..`, which could lead out of the image");
         let Some((folder, last)) = name.parent().zip(name.file_name()) else { return Ok(None) };
@@ -134,7 +136,9 @@ impl<'a> Unpacker<'a> {
     fn create_folders(&mut self, folder: &Path) -> Result<()> {
         let below_root = folder.ancestors().take_while(|&above| above != self.root);
         for folder in Vec::from_iter(below_root).into_iter().rev() {
-            if self.made.insert(folder.to_owned()) && !folder.exists() {
+            self.made.insert(folder.to_owned());
+            if !folder.exists() {
+                self.entries += 1;
                 fs::create_dir(folder)?;
                 fs::set_permissions(folder, Permissions::from_mode(0o755))?;
             }

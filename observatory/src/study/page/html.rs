@@ -93,7 +93,7 @@ fn is_plain_address(address: &str) -> bool {
         && address.chars().all(|c| c.is_ascii_alphanumeric() || "-._~/:?=&#%+".contains(c))
 }
 
-/// Each CVE's id leads to its record.
+/// Each CVE's id leads to its record, and no flag is broken at its dashes.
 fn with_links(text: &str) -> Markup {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
     let is_number = |part: &str| part.len() >= 4 && part.bytes().all(|byte| byte.is_ascii_digit());
@@ -103,6 +103,8 @@ fn with_links(text: &str) -> Markup {
         @if numbers.is_some_and(|(year, serial)| is_number(year) && is_number(serial)) {
             a.id href={ "https://www.cve.org/CVERecord?id=" (word) } rel="noreferrer" { (word) }
             (piece[word.len()..])
+        } @else if word.starts_with("--") {
+            code { (word) } (piece[word.len()..])
         } @else {
             (piece)
         }

@@ -25,10 +25,11 @@ pub fn in_short(study: &Study) -> Section {
         |entry: &Entry| entry.workload.as_deref().unwrap_or("our built-in workload").to_owned();
     let workloads: BTreeSet<_> = study.entries().map(describe).collect();
     let mut blocks = vec![Block::Paragraph(format!(
-        "We ran {} in {}, watched the host's kernel, and checked each engine's advisories as of {}. \
-         There is no overall score: weigh the four answers below by what you need.",
+        "This study is of {} as a sandbox for {}. We ran the workload while watching the host's \
+         kernel, and checked the advisories as of {}. There is no overall score: weigh the four \
+         answers below by what you need.",
+        join(study.entries().map(|entry| &entry.name), " or "),
         join(&workloads, " and "),
-        join(study.entries().map(|entry| &entry.name), ", "),
         study.as_of
     ))];
     for sandbox in &study.sandboxes {
@@ -48,8 +49,15 @@ pub fn in_short(study: &Study) -> Section {
         let figures = [Figure::DirectPrimitives, Figure::OpenEscapes];
         let facts =
             figures.map(|figure| sentence(figure, &sandbox.figures, &study.catalog.classes));
+        let is_doubtful = entry.assessment.open().next().is_some()
+            && entry.assessment.downstream.as_ref().is_some_and(|it| it.modified_build);
+        let doubt = if is_doubtful {
+            " That goes by upstream's releases; this build may have backported fixes."
+        } else {
+            ""
+        };
         blocks.push(Block::Paragraph(format!(
-            "In {} ({}), {work} {}",
+            "In {} ({}), {work} {}{doubt}",
             entry.name,
             join([entry.assessment.isolation.to_string()].into_iter().chain(which), "; "),
             join(facts, " ")
