@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("observatory agent: {error}");
+            vm::flush_console();
             ExitCode::FAILURE
         }
     }

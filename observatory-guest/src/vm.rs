@@ -77,6 +77,13 @@ pub fn serve(args: &[String]) -> io::Result<Infallible> {
     Err(io::Error::last_os_error())
 }
 
+/// A panic follows the end of process 1 at once, and would cut off what the console still holds.
+pub fn flush_console() {
+    if getpid().as_raw() == 1 {
+        let _ = tcdrain(io::stderr());
+    }
+}
+
 /// On a host, these commands would unmount its root or switch it off.
 fn only_as_first_process() -> io::Result<()> {
     match getpid().as_raw() {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, env, fs, io};
 use observatory::{
     model::{Abi::X86_64, Action, Outcome, Row, Surface},
     names::{self, detail},
-    seccomp::Access,
+    seccomp::{Access, Call, Verdict},
 };
 use serde_json::{Value, json};
 
@@ -324,8 +324,12 @@ fn a_mended_argument_rule_joins_the_bases_own() {
 
     run_calls(&scratch, &["--profile", "export.json"], &[]).exits(0);
     let ceiling = guest_ceiling(&scratch);
-    let sockets = ["AF_UNIX", "AF_XDP", "AF_INET/SOCK_STREAM", "AF_INET/SOCK_RAW", "AF_PACKET"];
-    let admitted = sockets.map(|detail| ceiling.admits(X86_64, "socket", Some(detail)).unwrap());
+    let number = names::syscall_number(X86_64, "socket").unwrap();
+    // AF_UNIX, AF_XDP, a TCP socket, a raw one, and AF_PACKET.
+    let admitted = [(1, 1), (44, 3), (2, 1), (2, 3), (17, 3)].map(|(family, kind)| {
+        let call = Call { abi: X86_64, number, args: [family, kind, 0, 0, 0, 0], address: 0 };
+        ceiling.verdict(&call) == Verdict::Allowed
+    });
     assert_eq!(admitted, [true, true, true, false, false]);
 }
 

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{Read, Seek},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
 };
 
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use observatory_core::model::text::Text;
 
 use super::unpack::Unpacker;
-use crate::run::runtime::RunDir;
+use crate::run::{runtime::RunDir, scenario::is_image};
 
 const ENGINES: [&str; 2] = ["docker", "podman"];
 const ARCHIVE_ENDINGS: [&str; 4] = [".tar", ".tgz", ".tar.gz", ".tar.zst"];
@@ -28,14 +28,9 @@ impl<'a> Source<'a> {
     pub fn open(reference: &'a str) -> Result<Self> {
         let whole = Some((reference, None));
         let tagged = reference.split_once(':').map(|(path, tag)| (path, Some(tag)));
-        // A folder that merely shares its name with an image, as `python` may, is not meant.
-        let is_meant = |path: &Path| {
-            path.is_file()
-                || ["index.json", "manifest.json"].iter().any(|it| path.join(it).exists())
-        };
         let is_path = reference.starts_with(['/', '.'])
             || ARCHIVE_ENDINGS.iter().any(|ending| reference.ends_with(ending));
-        let found = whole.into_iter().chain(tagged).find(|(path, _)| is_meant(path.as_ref()));
+        let found = whole.into_iter().chain(tagged).find(|(path, _)| is_image(path.as_ref()));
         let (path, tag) = match found {
             Some(found) => found,
             None if is_path => (reference, None),

@@ -7,6 +7,8 @@ const TAIL_BYTES: usize = 8192;
 const TAIL_LINES: usize = 12;
 const SHOWN_CHARS: usize = 300;
 const PANIC_BEGINS: &str = "Kernel panic - ";
+/// How the agent starts its last words. As process 1, its exit then makes the kernel panic.
+const AGENT_GIVES_UP: &str = "observatory agent: ";
 /// A kernel that halts on a panic says this last. Its monitor runs on.
 const PANIC_HALTS: &str = "---[ end Kernel panic";
 
@@ -55,11 +57,13 @@ pub struct Frames {
     pub noise: Tail,
     /// The line that gives a panic's cause. The stack and registers push it out of `noise`.
     pub panic: Option<Text>,
+    /// Why the agent gave up, which they would push out too.
+    pub complaint: Option<Text>,
 }
 
 impl Frames {
     pub fn new(noisy: bool) -> Self {
-        Self { noisy, pending: Vec::new(), noise: Tail::default(), panic: None }
+        Self { noisy, pending: Vec::new(), noise: Tail::default(), panic: None, complaint: None }
     }
 
     /// Call [`Self::take`] until it has no more before pushing again: that enforces the bound.
@@ -76,6 +80,9 @@ impl Frames {
                 Some(Ok(reply)) => return Ok(Some(reply)),
                 None if self.noisy && logs(&line, PANIC_BEGINS) => {
                     self.panic = Some(shown(line.trim_ascii()));
+                }
+                None if self.noisy && logs(&line, AGENT_GIVES_UP) => {
+                    self.complaint = Some(shown(line.trim_ascii()));
                 }
                 None if self.noisy && logs(&line, PANIC_HALTS) => {
                     self.noise.push(&line);
@@ -125,9 +132,11 @@ mod tests {
     fn a_panics_cause_outlasts_its_dump() {
         let cause = "[    9.1] Kernel panic - not syncing: sysrq triggered crash";
         let mut frames = Frames::new(true);
+        frames.push(b"observatory agent: no disk\n");
         frames.push(format!("{cause}\r\n{}", "[    9.2] RAX: 0\r\n".repeat(1000)).as_bytes());
         assert_eq!(frames.take(), Ok(None));
         assert_eq!(frames.panic, Some(cause.into()));
+        assert_eq!(frames.complaint, Some("observatory agent: no disk".into()));
     }
 
     #[test]

@@ -19,6 +19,7 @@ use super::{
     program,
 };
 use crate::{
+    gates,
     run::{
         leak, modules,
         scenario::{Activity, Step},
@@ -121,6 +122,8 @@ impl Lifecycle<'_> {
         }
         // The first request also proves the way in, while a failure is still the set-up's.
         self.order(Task::Ping)?;
+        // A guest may live for only a few milliseconds once its steps begin.
+        gates::wait_for(&self.session.live(), self.sandbox);
 
         for step in &self.plan.scenario.steps {
             self.enter(Phase::Workload, Some(&step.name));

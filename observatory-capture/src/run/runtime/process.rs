@@ -175,8 +175,8 @@ impl Process {
     pub fn last_words(&mut self) -> Vec<Text> {
         self.pump();
         self.frames.end_line();
-        let panic = Vec::from_iter(self.frames.panic.clone());
-        [panic, self.frames.noise.lines(), self.errors.lines()].concat()
+        let causes = self.frames.complaint.iter().chain(&self.frames.panic).cloned().collect();
+        [causes, self.frames.noise.lines(), self.errors.lines()].concat()
     }
 
     fn pid(&self) -> Pid {

@@ -131,7 +131,7 @@ impl Scenario {
         }
         let image = file.image.map(Spanned::into_inner).map(|image| {
             let path = image.split_once(':').map_or(image.as_str(), |(path, _)| path);
-            let is_path = path.starts_with('.') || folder.join(path).exists();
+            let is_path = path.starts_with('.') || is_image(&folder.join(path));
             if is_path { folder.join(image).display().to_string() } else { image }
         });
         let process = ProcessSettings {
@@ -230,6 +230,11 @@ impl Scenario {
     pub fn runs_commands(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.activity, Activity::Command(_)))
     }
+}
+
+/// Whether an archive or a layout is there. A folder may merely share an image's name, as `python` does.
+pub(super) fn is_image(path: &Path) -> bool {
+    path.is_file() || ["index.json", "manifest.json"].iter().any(|name| path.join(name).exists())
 }
 
 /// Says that a word is none of the choices, and which was probably meant.

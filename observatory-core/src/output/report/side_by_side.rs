@@ -13,7 +13,7 @@ use super::{
 use crate::{
     analysis::{
         coverage::Coverage,
-        seccomp::{self, Filter, RoleCeiling, explain_failure},
+        seccomp::{self, Access, Filter, RoleCeiling, explain_failure},
     },
     footprint::{Footprint, Run},
     model::{Millis, Outcome, Phase, Surface},
@@ -137,8 +137,13 @@ fn ceiling(groups: &[RoleCeiling], role: &str) -> String {
     let open = groups().filter_map(RoleCeiling::used_of_open).map(|(_, open)| open).max();
     let (unfiltered, lost) =
         (count(|it| matches!(it, Filter::None)), count(|it| matches!(it, Filter::Lost)));
+    let refuses_nothing = |group: &RoleCeiling| {
+        let calls = group.ceiling().map(|ceiling| ceiling.calls(group.native));
+        calls.is_some_and(|calls| calls.values().all(|rule| rule.access == Access::Allowed))
+    };
     match open {
         _ if lost > 0 => "unknown".to_owned(),
+        Some(open) if groups().any(refuses_nothing) => format!("all {open}"),
         Some(open) if unfiltered > 0 => format!("{open}; some threads have no filter"),
         Some(open) => open.to_string(),
         None if unfiltered > 0 => "no filter".to_owned(),

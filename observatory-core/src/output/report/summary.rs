@@ -16,7 +16,7 @@ use super::{
 use crate::{
     analysis::seccomp::refusals_before_failure,
     footprint::{Footprint, Run},
-    model::{Action, Millis, Mode, Outcome, Phase, PhaseSource, Surface},
+    model::{Action, Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Surface},
 };
 
 /// A build or a shell script has a role for each program; `show --by role` lists them all.
@@ -41,8 +41,22 @@ pub fn status(footprint: &Footprint) -> String {
             table.row(["", &format!("and {more} more; `show --format json` has them all")]);
         }
     };
+    // Coming to a sandbox that already runs, and leaving while it still does, loses no event.
+    let is_loss = |gap: &Gap| {
+        !matches!(
+            (gap.kind, gap.phase),
+            (GapKind::LateAttach, Some(Phase::Setup))
+                | (GapKind::Interrupted, Some(Phase::Teardown))
+        )
+    };
     match (footprint.is_complete(), describe::failure(footprint)) {
         (true, _) => list("complete", vec!["no event was lost".into()]),
+        _ if !footprint.gaps().any(is_loss) => {
+            let is_late = footprint.gaps().any(|gap| gap.kind == GapKind::LateAttach);
+            let words =
+                if is_late { "attached late: set-up not seen" } else { "left early: end not seen" };
+            list("nothing lost", vec![words.into()]);
+        }
         (_, Some(_)) => {
             let refused = footprint.runs().find_map(refusals_before_failure);
             let warning = "incomplete: this is not the whole footprint".to_owned();
