@@ -26,7 +26,7 @@ pub fn tests() -> Vec<Trial> {
                 a_command_is_watched_marked_and_recorded if needs_tmux,
                 a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
                 one_key_streams_a_row_with_the_function_that_made_the_call if needs_tmux,
-    the_picker_finds_a_container_and_leaves_it_running if needs_discovery,
+    the_host_list_finds_a_container_and_leaves_it_running if needs_discovery,
     a_hang_up_ends_the_recording if needs_tmux,
                 a_panic_is_printed_on_a_restored_terminal if needs_tmux,
                 the_window_may_shrink_to_nothing if needs_tmux,
@@ -142,15 +142,23 @@ fn one_key_streams_a_row_with_the_function_that_made_the_call() {
     screen.exits(0);
 }
 
-fn the_picker_finds_a_container_and_leaves_it_running() {
+fn the_host_list_finds_a_container_and_leaves_it_running() {
     let scratch = Scratch::new();
     scratch.write("wait.toml", "rootfs = '/'\n[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'while sleep 2; do :; done']\n");
     let run = ["run", "wait.toml", "--runtime", "runc", "--timeout", "10m"];
     let mut container = scratch.command(&run).stderr(Stdio::null()).spawn().unwrap();
-    let screen = Screen::of(&scratch, &[observatory(), "top"]);
-    screen.tmux.shows(&["runc", "filtered"]);
-    screen.tmux.press(&["Enter"]).shows(&["INCOMPLETE"]);
-    screen.tmux.shows(&["guest", "■"]);
+    let rules = "runtime = 'toy'\nstart = 'guest'\n[[rule]]\non = 'exec'\nnames = ['toy']\nto = 'guest'\n\
+        [[late]]\nrole = 'guest'\nprocesses = ['toy']";
+    scratch.write("rules/toy.toml", rules);
+    std::os::unix::fs::symlink("/bin/cat", scratch.path("toy")).unwrap();
+    let mut toy = scratch.program(scratch.path("toy")).stdin(Stdio::piped()).spawn().unwrap();
+    let screen = Screen::of(&scratch, &[observatory(), "top", "--rules", "rules"]);
+    screen.tmux.shows(&["2 sandboxes running", "runc", "toy", "used/allowed"]);
+    toy.wait().unwrap();
+    screen.tmux.press(&["/", "runc", "Enter"]).shows(&["matches 1 of"]);
+    let inside = screen.tmux.press(&["Enter"]).shows(&["guest", "■"]);
+    assert!(!inside.contains("INCOMPLETE"), "{inside}");
+    screen.tmux.press(&["Escape"]).shows(&["used/allowed"]);
     screen.tmux.press(&["q"]);
     screen.exits(0);
     assert!(container.try_wait().unwrap().is_none());

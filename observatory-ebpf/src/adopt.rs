@@ -25,6 +25,9 @@ use crate::{
 /// How many generations may lie between a task and an ancestor that the host has found.
 const MAX_GENERATIONS: u32 = 4096;
 
+/// A plain program outside any sandbox.
+pub const OUTSIDE: Identity = Identity::new(0, RoleId::ANY_PROGRAM, Traits::NONE);
+
 /// The running threads that the host wants followed, by id. The loader sets the size.
 #[map]
 static FOUND: HashMap<u32, Found> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
@@ -165,6 +168,12 @@ extern "C" fn adopt_current() -> u32 {
     if let Some(shared) = shared::running().filter(|_| task.pid() != config!(recorder))
         && let Some(member) = Member::enrol(shared, task, shared.adopted.load(), FirstExit::UNKNOWN)
     {
+        if member.identity.sandbox == 0 && task.is_only_thread() {
+            // A runtime stays outside its container's cgroup, and moves its child there.
+            if roles::apply(shared, task, member, Trigger::EXEC, &task.parent().name()) {
+                roles::apply(shared, task, member, Trigger::FORK, &Name::default());
+            }
+        }
         let name = task.name();
         member.unnamed = 1;
         // It may have taken the name that gives it its role before it was moved here.
@@ -186,13 +195,18 @@ pub fn ran_awaited(shared: &Shared, task: Task) -> Option<&'static mut Member> {
     if name.0[0] != awaited.0[0] || name.0[1] != awaited.0[1] {
         return None;
     }
-    let outside = Identity::new(0, RoleId::ANY_PROGRAM, Traits::NONE);
-    let member = Member::enrol(shared, task, outside, FirstExit::PAST)?;
+    let member = Member::enrol(shared, task, OUTSIDE, FirstExit::PAST)?;
     roles::apply(shared, task, member, Trigger::EXEC, &name);
+    count_exec(shared, member);
+    Some(member)
+}
+
+/// For a task that was enrolled inside its `execve`, and has its role: as if we had seen it enter.
+#[inline(always)]
+pub fn count_exec(shared: &Shared, member: &mut Member) {
     member.call = Key { context: member.context(shared), event: EXECVE, detail: 0 };
     (member.first_exec, member.entered_at) = (1, now());
     if config!(lean) != 0 {
         shared_count(shared, &member.call);
     }
-    Some(member)
 }

@@ -315,6 +315,17 @@ impl Task {
         self.address().follow(Field::TaskSignal).get::<u32>(Field::SignalLive) == 0
     }
 
+    #[inline(always)]
+    pub fn is_only_thread(self) -> bool {
+        self.address().follow(Field::TaskSignal).get::<u32>(Field::SignalLive) == 1
+    }
+
+    /// The effective uid, as the host sees it.
+    #[inline(always)]
+    pub fn uid(self) -> u32 {
+        self.address().follow(Field::TaskCred).get(Field::CredEuid)
+    }
+
     /// Whether another thread of its process is in `execve`, which ends the rest.
     #[inline(always)]
     pub fn is_ended_by_exec(self) -> bool {
@@ -370,7 +381,7 @@ impl Task {
         into.capabilities = cred.get(Field::CredPermitted);
         into.uid = cred.get(Field::CredEuid);
         into.no_new_privs = task.get::<u32>(Field::TaskAtomicFlags) & 1;
-        into.is_worker = task.get::<u32>(Field::TaskFlags) & PF_IO_OR_USER_WORKER;
+        into.is_worker = (task.get::<u32>(Field::TaskFlags) & PF_IO_OR_USER_WORKER) as u16;
         into.namespaces = [
             proxy.follow(Field::ProxyCgroup).get(Field::CgroupInode),
             proxy.follow(Field::ProxyIpc).get(Field::IpcInode),

@@ -21,6 +21,7 @@ mod kernel;
 mod kprobe;
 mod kvm_exit;
 mod kvm_request;
+mod launch;
 mod lifecycle;
 mod lsm;
 mod member;

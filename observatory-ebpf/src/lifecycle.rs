@@ -14,6 +14,7 @@ use crate::{
     count::shared_count,
     filter,
     kernel::{Address, Task},
+    launch,
     member::{FirstExit, Member},
     refusal, report, roles,
     shared::{self, Step, config, repeat},
@@ -67,6 +68,7 @@ fn born(task: Task) -> Option<()> {
     (member.creator, member.held, member.unnamed) = (creator.serial, creator.held, 1);
     (member.filter, member.stack, member.guessed) =
         (creator.filter, creator.stack, creator.guessed);
+    member.has_landlock = creator.has_landlock;
     if task.host_pid() != current.host_pid() {
         roles::apply(shared, task, member, Trigger::FORK, &Name::default());
     }
@@ -103,6 +105,9 @@ classic_tracepoint! {
 fn executed() -> Option<()> {
     let task = Task::current();
     let shared = shared::running()?;
+    let was_inside =
+        Member::of(task).is_some_and(|it| it.identity.sandbox != 0 && it.first_exec == 0);
+    let has_joined = config!(joins_commands) != 0 && !was_inside && launch::place_command() != 0;
     let member = Member::of(task).or_else(|| adopt::ran_awaited(shared, task))?;
     let name = task.name();
     let ruled = core::mem::take(&mut member.first_exec) != 0
@@ -116,6 +121,9 @@ fn executed() -> Option<()> {
         aya_log_ebpf::debug!(&(), target: "observatory", "exec: task {} has role {}", serial, role);
     }
     report::exec(shared, task, member);
+    if !was_inside && !has_joined && member.identity.sandbox != 0 {
+        report::launch(shared, task, member);
+    }
     Some(())
 }
 
@@ -134,11 +142,14 @@ classic_tracepoint! {
     }
 }
 
-/// The thread of the current process that has this id, if the process is followed. No task can
-/// rename a thread of another process.
+/// The thread of the current process that has this id: itself, or another if the process is followed.
+/// No task can rename a thread of another process.
 #[inline(always)]
 fn own_thread(host_tid: u32) -> Option<Task> {
     let current = Task::current();
+    if current.host_tid() == host_tid {
+        return Some(current.untyped());
+    }
     Member::of(current)?;
     let head = current.thread_list();
     let mut search = ThreadSearch { head, entry: head, task: current.untyped(), host_tid };
@@ -171,11 +182,14 @@ impl Step for ThreadSearch {
 
 #[inline(always)]
 fn renamed(task: Task, name: Address) -> Option<()> {
+    if config!(joins_commands) != 0 && task.host_tid() == Task::current().host_tid() {
+        launch::follow_if_named_as_runtime(name.untyped().0);
+    }
     let (member, shared) = (Member::of(task)?, shared::running()?);
     if is_exec(member.call.event) || member.held != 0 || member.exited.load(Relaxed) != 0 {
         return None;
     }
-    let name = name.name();
+    let (name, was_outside) = (name.name(), member.identity.sandbox == 0);
     // Once guest code runs, a thread that it has taken over must not pass as another.
     if member.unnamed != 0 || member.identity.sandbox == 0 || member.awaits_guest(shared) {
         roles::apply(shared, task, member, Trigger::RENAME, &name);
@@ -185,6 +199,9 @@ fn renamed(task: Task, name: Address) -> Option<()> {
         // The task still has its old name.
         report.name = name;
     });
+    if was_outside && member.identity.sandbox != 0 {
+        report::launch(shared, task, member);
+    }
     Some(())
 }
 

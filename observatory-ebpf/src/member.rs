@@ -85,6 +85,8 @@ pub struct Member {
     pub kvm_request: KvmRequest,
     /// It has gone back to the VMM for the answer to its guest's read.
     pub awaits_vmm: u8,
+    /// It has restricted itself with Landlock, or has inherited that.
+    pub has_landlock: u8,
     pub stack: u32,
     pub kvm_address: u64,
     pub entered_at: u64,

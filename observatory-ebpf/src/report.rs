@@ -5,7 +5,9 @@ use aya_ebpf::{
     macros::map,
     maps::RingBuf,
 };
-use observatory_common::kernel::{Change, ExecReport, Loss, ReportKind, Shared, TaskReport};
+use observatory_common::kernel::{
+    Change, ExecReport, LaunchReport, Loss, ReportKind, Shared, TaskReport,
+};
 
 use crate::{
     kernel::{Task, now},
@@ -63,6 +65,7 @@ pub fn describe(
     report.name = task.name();
     report.call = member.call;
     task.credentials(&mut report.credentials);
+    report.credentials.has_landlock = member.has_landlock.into();
 }
 
 #[inline(never)]
@@ -79,6 +82,19 @@ pub fn exec(shared: &Shared, task: Task, member: &Member) {
         describe(shared, &mut report.task, task, member, Change::EXEC);
         let (start, length) = task.command_line();
         // The environment follows the arguments, and must not be read.
+        let kept = (length as usize).min(report.command.len());
+        report.length = if start.copy_to(&mut report.command[..kept]) { length } else { 0 };
+    });
+}
+
+/// The current task has opened a sandbox. Urgent, since the host can read a container's bundle only
+/// while that exists.
+#[inline(never)]
+pub fn launch(shared: &Shared, task: Task, member: &Member) {
+    send(shared, member.identity.sandbox, true, |report: &mut LaunchReport| {
+        (report.kind, report.pid) = (ReportKind::LAUNCH, task.pid());
+        report.identity = member.identity;
+        let (start, length) = task.command_line();
         let kept = (length as usize).min(report.command.len());
         report.length = if start.copy_to(&mut report.command[..kept]) { length } else { 0 };
     });

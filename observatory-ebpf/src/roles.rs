@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use observatory_common::kernel::{
-    Epoch, Loss, Name, PhaseCode, PhaseReport, ReportKind, RoleId, Shared, Trigger,
+    Epoch, Loss, Name, PhaseCode, PhaseReport, ReportKind, RoleId, Rule, Shared, Trigger,
 };
 
 use crate::{
@@ -38,6 +38,21 @@ impl Step for Search<'_> {
         }
         !matches
     }
+}
+
+/// The first rule by which a program outside any sandbox opens one.
+#[inline(always)]
+pub fn opener<'a>(shared: &'a Shared, on: Trigger, name: &Name) -> Option<&'a Rule> {
+    let index = find_opener(shared, on, name).checked_sub(1)?;
+    Some(&shared.rules[index as usize % Shared::MAX_RULES])
+}
+
+#[inline(never)]
+fn find_opener(shared: &Shared, on: Trigger, name: &Name) -> u32 {
+    let from = RoleId::ANY_PROGRAM;
+    let mut search = Search { shared, name, from, on, found: unknown_zero(shared) };
+    repeat(config!(rules), &mut search);
+    search.found
 }
 
 /// Applies the first rule that matches. Returns whether there was one.

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use observatory_common::kernel::{Change, Event, Key, Name, OutcomeCode, Shared, Trigger};
+use observatory_common::kernel::{AbiCode, Change, Event, Key, Name, OutcomeCode, Shared, Trigger};
 
 use crate::{
     adopt,
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const KVM_RUN: u64 = 0xae80;
+/// It has this number in every ABI.
+const LANDLOCK_RESTRICT_SELF: u32 = 446;
 /// What `rt_sigreturn` leaves as the syscall number.
 const NO_SYSCALL: u32 = u32::MAX;
 
@@ -102,6 +104,9 @@ fn exit(value: i64) -> Option<()> {
         value < 0 && task.registers().number() == NO_SYSCALL && key.event.number() != NO_SYSCALL;
     key.event =
         if restored { key.event.ended(OutcomeCode::OK, 0) } else { key.event.returned(value) };
+    if key.event.number() == LANDLOCK_RESTRICT_SELF && value == 0 {
+        restricted(task, member, key.event.abi());
+    }
     if config!(latency) != 0 {
         key.event = key.event.took(now().wrapping_sub(member.entered_at));
     }
@@ -118,5 +123,13 @@ fn first_kvm_run(shared: &Shared, task: Task, member: &mut Member) {
     member.has_run_kvm = 1;
     if roles::apply(shared, task, member, Trigger::KVM_RUN, &Name::default()) {
         report::change(shared, task, member, Change::ROLE);
+    }
+}
+
+/// Without a ruleset, the call only changes what Landlock logs.
+#[inline(always)]
+fn restricted(task: Task, member: &mut Member, abi: AbiCode) {
+    if task.registers().arg::<0>(abi) as i32 >= 0 {
+        member.has_landlock = 1;
     }
 }

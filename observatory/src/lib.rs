@@ -6,6 +6,8 @@
 pub mod cli;
 mod released;
 #[cfg(feature = "capture")]
+mod service;
+#[cfg(feature = "capture")]
 pub mod study;
 pub mod tui;
 

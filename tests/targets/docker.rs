@@ -110,6 +110,7 @@ pub fn docker_containers_are_recorded_with_their_execs_and_filters() {
     let next = Recorder::attach(&scratch, "next.obs", &["--next", "runc"]);
     Output::of(scratch.program("runc").arg("--version")).exits(0);
     docker.run("run --detach --network=none --name plain box /busybox sleep 3600");
+    assert!(discover().unwrap().iter().any(|running| running.name == "plain"));
     let late = Recorder::attach(&scratch, "late.obs", &["--container", "plain"]);
     docker.run("exec plain /busybox sync");
     docker.run("run --detach --network=none --privileged --name wide box /busybox sleep 3600");
@@ -125,6 +126,13 @@ pub fn docker_containers_are_recorded_with_their_execs_and_filters() {
         [&next, &late].map(|run| (run.sandboxes.len(), run.sandbox().unwrap().roles_inferred)),
         [(1, false), (1, true)]
     );
+    for run in [&next, &late] {
+        let sandbox = run.sandbox().unwrap();
+        assert_eq!(
+            [sandbox.name.as_deref(), sandbox.image.as_deref()],
+            [Some("plain"), Some("box")]
+        );
+    }
     assert!(syscalls(&next).any(|(row, _)| row.name == "pivot_root" && row.phase == Phase::Setup));
     for file in ["next.obs", "late.obs"] {
         let (filtered, allowed) = guest_ceiling(&scratch, file);

@@ -16,7 +16,15 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
+const DOCUMENTS: [&str; 5] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "deploy"];
+/// Only the .deb installs it, since it names /usr/bin/observatory. It is not enabled.
+const UNIT: &str = "observatory.service";
+/// Stops the service before its program goes, and has systemd notice the change to its unit.
+const SCRIPTS: [(&str, &str); 3] = [
+    ("postinst", "systemctl daemon-reload && systemctl try-restart observatory.service"),
+    ("prerm", "[ \"$1\" != remove ] || systemctl disable --now observatory.service"),
+    ("postrm", "systemctl daemon-reload"),
+];
 
 /// What `observatory manual` writes, and where each belongs under `share`.
 const MANUAL: [(&str, &str); 4] = [
@@ -93,6 +101,16 @@ fn deb(root: &Path, binary: &Path, output: &Path) -> Result<PathBuf> {
     let folder = root.join("DEBIAN");
     command("mkdir").arg("--mode=755").arg(&folder).run()?;
     fs::write(folder.join("control"), control)?;
+    for (name, line) in SCRIPTS {
+        let script = format!("#!/bin/sh\n[ -d /run/systemd/system ] || exit 0\n{line} || true\n");
+        fs::write(folder.join(name), script)?;
+        command("chmod").arg("755").arg(folder.join(name)).run()?;
+    }
+    command("install")
+        .args(["-D", "--mode=644"])
+        .arg(workspace::root().join("deploy").join(UNIT))
+        .arg(root.join("usr/lib/systemd/system").join(UNIT))
+        .run()?;
     let deb = output.join(format!("observatory_{VERSION}_amd64.deb"));
     command("dpkg-deb").args(["--root-owner-group", "--build"]).args([root, &deb]).run()?;
     Ok(deb)

@@ -17,6 +17,12 @@ pub struct File {
     /// A running sandbox is several process trees, each with the sandbox's id as its last argument.
     #[serde(default)]
     pub joined_by_id: bool,
+    /// It takes the commands of an OCI runtime, so those that name one container are one sandbox.
+    #[serde(default)]
+    pub oci: bool,
+    /// The options on its command line whose value is the sandbox's name.
+    #[serde(default)]
+    pub name_options: Vec<String>,
     #[serde(default, rename = "role")]
     pub roles: BTreeMap<String, RoleTable>,
     #[serde(rename = "rule")]
@@ -107,6 +113,6 @@ pub struct LateRule {
     /// The role of its parent process.
     #[serde(default)]
     pub parents: Vec<String>,
-    /// Whether it is in another pid namespace than the recorder.
+    /// Whether it is in another pid namespace than the recorder, or is known to be in a container.
     pub own_pid_namespace: Option<bool>,
 }

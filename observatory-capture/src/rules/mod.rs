@@ -1,6 +1,6 @@
 //! Role and phase rules: one file per runtime, compiled into the table that the kernel programs run.
 
-mod container_id;
+mod command_line;
 mod file;
 mod late;
 
@@ -13,6 +13,7 @@ use observatory_core::{
     model::{Role, RoleTraits, text::Text},
 };
 
+pub(crate) use self::command_line::{OciCommand, option_value, words};
 use self::file::{File, On};
 pub use self::late::Facts;
 
@@ -22,8 +23,19 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] =
-    &built_in!["runsc", "firecracker", "cloud-hypervisor", "libkrun", "qemu", "crun", "runc"];
+const BUILT_IN: &[(&str, &str)] = &built_in![
+    "runsc",
+    "firecracker",
+    "cloud-hypervisor",
+    "libkrun",
+    "qemu",
+    "crun",
+    "runc",
+    "youki",
+    "bubblewrap",
+    "nsjail",
+    "kata"
+];
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 /// A role of one runtime. Its [`RoleId`] is its position, counted from 1.
@@ -176,7 +188,7 @@ impl Rules {
             on,
             traits,
             starts_guest,
-            padding: 0,
+            is_oci: file.oci.into(),
         };
         Ok(sources
             .iter()
@@ -234,7 +246,9 @@ mod tests {
     #[test]
     fn old_recordings_are_read_with_the_traits_of_the_built_in_rules() {
         let rules = Rules::load(None).unwrap();
-        for State { runtime, role, .. } in &rules.states {
+        let is_released =
+            |state: &&State| !["bubblewrap", "nsjail", "kata", "youki"].contains(&&*state.runtime);
+        for State { runtime, role, .. } in rules.states.iter().filter(is_released) {
             let marked = rules.traits(runtime).remove(role).unwrap_or_default();
             assert_eq!(marked, RoleTraits::assumed(runtime, role), "{runtime} {role}");
         }

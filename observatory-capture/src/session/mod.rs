@@ -12,6 +12,7 @@ use std::{
     process::{Child, Command},
     sync::{Arc, Mutex},
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -28,6 +29,7 @@ use observatory_core::{
 use self::sink::Sink;
 pub use self::subscription::{FellBehind, Subscription};
 use crate::{
+    gates,
     kernel::{
         collect::{self, Clock, Collector, Control, History, TraceFilter, lock, slot},
         kfunc::{Enroller, Tracer},
@@ -46,6 +48,9 @@ pub struct Options {
     pub output: Option<PathBuf>,
     /// Add this run to `output`, rather than replace what it holds.
     pub append: bool,
+    /// Keep only sandboxes, tasks and gaps in the live run, for a caller that subscribes at the start
+    /// and keeps what it needs. Rows are most of a run's memory.
+    pub streams_only: bool,
     pub target: Text,
     pub scenario: Option<Text>,
 }
@@ -77,7 +82,8 @@ impl Session {
             format: FORMAT,
             run: RunId::random(),
             tool: env!("CARGO_PKG_VERSION").into(),
-            started: jiff::Timestamp::now(),
+            // Times count from the clock's start, which was before the probes were attached.
+            started: jiff::Timestamp::now() - Duration::from(collector.clock().now()),
             host: collect::host::describe(),
             mode: options.mode,
             target: options.target,
@@ -89,6 +95,9 @@ impl Session {
         }));
         // Only now, so that a failure to start does not cost the user an earlier recording.
         let sink = Sink::start(live.clone())?;
+        if options.streams_only {
+            sink.leave_out_counts();
+        }
         if let Some(path) = &options.output {
             sink.open(path, options.append)?;
         }
@@ -97,7 +106,7 @@ impl Session {
         let (stop_reader, stop_writer) = io::pipe()?;
         let thread = thread::Builder::new().name("collector".into()).spawn({
             let sink = sink.clone();
-            let gates = crate::gates::Recorder::start(live.clone(), {
+            let gates = gates::Recorder::start(live.clone(), {
                 let sink = sink.clone();
                 move |record| sink.take(vec![record])
             });
@@ -126,7 +135,7 @@ impl Session {
         })
     }
 
-    pub(crate) fn control(&self) -> &Control {
+    pub(crate) fn control(&self) -> &Arc<Control> {
         &self.control
     }
 
@@ -204,14 +213,19 @@ impl Session {
 
     /// Every call that enters after this returns is counted under the new phase and step.
     pub fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
-        self.control.mark(sandbox, phase, step);
-        self.history.phase(None, sandbox, phase, step);
+        self.enter_phase(sandbox, phase, step);
         self.note(Record::Phase(PhaseMark {
             at: self.now(),
             sandbox,
             phase,
             step: step.map(Text::from),
         }));
+    }
+
+    /// As [`mark`](Self::mark), for a caller that writes the record itself.
+    pub(crate) fn enter_phase(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
+        self.control.mark(sandbox, phase, step);
+        self.history.phase(None, sandbox, phase, step);
     }
 
     /// Adds something that the kernel cannot know, such as what the guest said.

@@ -43,14 +43,28 @@ struct Folder {
     live: Live,
     file: Option<Publisher>,
     subscribers: Vec<Publisher>,
+    keeps_counts: bool,
     /// The first thing that went wrong. The run goes on, so that the sandbox is not disturbed.
     failure: Option<Error>,
 }
 
 impl Folder {
-    fn take(&mut self, records: Vec<Record>) {
+    fn take(&mut self, mut records: Vec<Record>) {
         self.file.take_if(|file| !file.send(&records));
         self.subscribers.retain(|subscriber| subscriber.send(&records));
+        if !self.keeps_counts {
+            records.retain(|it| {
+                !matches!(
+                    it,
+                    Record::Row(_)
+                        | Record::Tick(_)
+                        | Record::Refusal(_)
+                        | Record::Stack { .. }
+                        | Record::Confinement { .. }
+                        | Record::Gates { .. }
+                )
+            });
+        }
         if let Err(error) = self.live.apply(records) {
             self.failure.get_or_insert(error);
         }
@@ -60,7 +74,8 @@ impl Folder {
 impl Sink {
     pub fn start(live: Live) -> io::Result<Self> {
         let (jobs, queue) = mpsc::sync_channel::<Job>(QUEUED_BATCHES);
-        let mut folder = Folder { live, file: None, subscribers: Vec::new(), failure: None };
+        let mut folder =
+            Folder { live, file: None, subscribers: Vec::new(), keeps_counts: true, failure: None };
         let work = move || queue.into_iter().for_each(|job| job(&mut folder));
         thread::Builder::new().name("folder".into()).spawn(work)?;
         Ok(Self { jobs, file: Mutex::default() })
@@ -71,6 +86,11 @@ impl Sink {
         if !records.is_empty() {
             self.tell(|folder| folder.take(records));
         }
+    }
+
+    /// From now on, only subscribers get rows, counts, refusals, confinement and gates.
+    pub fn leave_out_counts(&self) {
+        self.tell(|folder| folder.keeps_counts = false);
     }
 
     /// Returns once all that was taken shows in the live run.

@@ -2,75 +2,148 @@
 //! process says whose container this is.
 
 use std::{
+    collections::HashMap,
     fs,
+    hash::Hash,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
 };
 
-use observatory_core::{files::input, model::text::Text};
+use observatory_core::model::text::Text;
 use serde::Deserialize;
 
-use super::process::{self, Process};
+use super::{
+    engines::read_json,
+    process::{self, Process},
+};
 
-/// The runtime, the folders that hold one folder a container, and the file in each. Only root can
-/// write to these.
-const STATE: [(&str, &str, &str); 4] = [
-    ("runc", "/run/runc/*", "state.json"),
-    ("runc", "/run/docker/runtime-runc/*/*", "state.json"),
-    ("runc", "/run/containerd/runc/*/*", "state.json"),
-    ("crun", "/run/crun/*", "status"),
+/// The folders that hold one folder a container. Engines give every runtime the one named after runc.
+const STATE_FOLDERS: [&str; 10] = [
+    "/run/runc/*",
+    "/run/crun/*",
+    "/run/youki/*",
+    "/run/docker/*/moby/*",
+    "/run/containerd/runc/*/*",
+    "/run/user/*/runc/*",
+    "/run/user/*/crun/*",
+    "/run/user/*/youki/*",
+    "/run/user/*/docker/*/moby/*",
+    "/run/user/*/containerd/runc/*/*",
 ];
-const MAX_STATE_BYTES: u64 = 4 << 20;
 
 pub struct Container {
     pub id: Text,
     pub runtime: &'static str,
     pub init: u32,
-    pub pid_namespace: Option<u64>,
+    pub bundle: Option<PathBuf>,
+    /// The user who ran the runtime.
+    pub owner: u32,
 }
 
+/// runc's `state.json`, crun's `status`, or youki's `state.json`.
 #[derive(Deserialize)]
 struct State {
     #[serde(alias = "pid")]
     init_process_pid: u32,
+    /// youki has none.
     #[serde(alias = "process-start-time")]
-    init_process_start: u64,
+    init_process_start: Option<u64>,
+    status: Option<String>,
+    bundle: Option<PathBuf>,
+    #[serde(default)]
+    config: RuncConfig,
 }
 
-pub fn running() -> Vec<Container> {
-    let read = |runtime, folder: PathBuf, file| {
-        let state: State =
-            serde_json::from_str(&input::read_text(&folder.join(file), MAX_STATE_BYTES).ok()?)
-                .ok()?;
+#[derive(Default, Deserialize)]
+struct RuncConfig {
+    labels: Option<Vec<String>>,
+}
+
+impl Container {
+    fn read(folder: &Path) -> Option<Self> {
+        let crun = folder.join("status");
+        let file = if crun.exists() { crun.clone() } else { folder.join("state.json") };
+        let (state, owner): (State, _) = (read_json(&file)?, file.symlink_metadata().ok()?.uid());
+        let init = Process::read(state.init_process_pid)?;
         // State outlives its container, and the pid may be another process's by now.
-        let init = Process::read(state.init_process_pid)
-            .filter(|init| init.started == state.init_process_start)?
-            .pid;
-        let id = Text::from_bytes(folder.file_name()?.as_encoded_bytes());
-        Some(Container { id, runtime, init, pid_namespace: process::pid_namespace(init) })
-    };
-    let each = |&(runtime, folders, file)| {
-        expand(folders).into_iter().filter_map(move |folder| read(runtime, folder, file))
-    };
-    STATE.iter().flat_map(each).collect()
+        let (runtime, is_current) = match state.init_process_start {
+            Some(started) => (if file == crun { "crun" } else { "runc" }, started == init.started),
+            None => ("youki", matches!(state.status.as_deref(), Some("created" | "running"))),
+        };
+        // Any user can write a state file, and must not claim another's process with it.
+        let is_owners =
+            owner == 0 || [init.pid, init.parent].map(process::uid).contains(&Some(owner));
+        let labels = state.config.labels.unwrap_or_default();
+        let labelled = labels.iter().find_map(|label| label.strip_prefix("bundle="));
+        (is_current && is_owners).then_some(Self {
+            id: Text::from_bytes(folder.file_name()?.as_encoded_bytes()),
+            runtime,
+            init: init.pid,
+            bundle: state.bundle.or(labelled.map(PathBuf::from)),
+            owner,
+        })
+    }
 }
 
-/// The paths that a pattern stands for. Its stars are whole components at its end.
+/// The running containers, and the marks by which their processes are known. Containers may share a
+/// pid namespace with each other or with the host, so that is the last resort.
+pub struct Containers {
+    all: Vec<Container>,
+    by_init: HashMap<u32, usize>,
+    by_mount_namespace: HashMap<u64, usize>,
+    by_cgroup: HashMap<String, usize>,
+    by_pid_namespace: HashMap<u64, usize>,
+}
+
+impl Containers {
+    pub fn running() -> Self {
+        let folders = STATE_FOLDERS.iter().flat_map(|pattern| expand(pattern));
+        let all: Vec<_> = folders.filter_map(|folder| Container::read(&folder)).collect();
+        Self {
+            by_init: all.iter().enumerate().map(|(index, it)| (it.init, index)).collect(),
+            by_mount_namespace: index(&all, process::mount_namespace),
+            by_cgroup: index(&all, process::cgroup_name),
+            by_pid_namespace: index(&all, process::pid_namespace),
+            all,
+        }
+    }
+
+    pub fn with_init(&self, pid: u32) -> Option<&Container> {
+        self.all.get(*self.by_init.get(&pid)?)
+    }
+
+    pub fn holding(&self, pid: u32) -> Option<&Container> {
+        if self.all.is_empty() {
+            return None;
+        }
+        let index = (self.by_init.get(&pid))
+            .or_else(|| self.by_mount_namespace.get(&process::mount_namespace(pid)?))
+            .or_else(|| self.by_cgroup.get(&process::cgroup_name(pid)?))
+            .or_else(|| self.by_pid_namespace.get(&process::pid_namespace(pid)?));
+        self.all.get(*index?)
+    }
+}
+
+/// Each container by a mark of its init's, unless the host, its parent or another container has it too.
+fn index<T: Eq + Hash>(all: &[Container], mark: fn(u32) -> Option<T>) -> HashMap<T, usize> {
+    let mut holders = HashMap::<T, Vec<usize>>::new();
+    for (index, container) in all.iter().enumerate() {
+        mark(container.init).into_iter().for_each(|it| holders.entry(it).or_default().push(index));
+    }
+    let parents = all.iter().filter_map(|it| Some(Process::read(it.init)?.parent));
+    for shared in parents.chain([1]).filter_map(mark) {
+        holders.remove(&shared);
+    }
+    holders.into_iter().filter(|(_, all)| all.len() == 1).map(|(it, all)| (it, all[0])).collect()
+}
+
+/// The paths that a pattern stands for. Its stars are whole components.
 fn expand(pattern: &str) -> Vec<PathBuf> {
-    let Some(parent) = pattern.strip_suffix("/*") else {
-        return vec![Path::new(pattern).to_owned()];
-    };
-    let entries = expand(parent).into_iter().filter_map(|folder| fs::read_dir(folder).ok());
-    entries.flatten().flatten().map(|entry| entry.path()).collect()
-}
-
-/// The id that Docker or Podman has for a name.
-pub fn id_of(name: &str) -> Option<String> {
-    ["docker", "podman"].into_iter().find_map(|engine| {
-        let mut inspect = Command::new(engine);
-        inspect.args(["container", "inspect", "--format", "{{.Id}}", "--", name]);
-        let output =
-            inspect.stdin(Stdio::null()).output().ok().filter(|output| output.status.success())?;
-        Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+    pattern.split('/').fold(vec![PathBuf::from("/")], |paths, part| match part {
+        "*" => {
+            let entries = paths.iter().filter_map(|folder| fs::read_dir(folder).ok());
+            entries.flatten().flatten().map(|entry| entry.path()).collect()
+        }
+        _ => paths.iter().map(|folder| folder.join(part)).collect(),
     })
 }

@@ -1,10 +1,10 @@
 //! Lists the sandboxes that are running on this host.
 
 use anyhow::{Result, bail};
-use observatory_core::model::text::Text;
+use observatory_core::model::{Sandbox, SandboxId, text::Text};
 
 use super::{
-    Target, containers, process,
+    Target, process,
     survey::{Group, Place, Survey},
     version,
 };
@@ -14,7 +14,7 @@ pub struct Running {
     pub runtime: Text,
     /// Known only while a process of the runtime runs the host's own copy of it.
     pub version: Option<Text>,
-    /// Its container's id, or else its command line.
+    /// What its user calls it, or else its command line.
     pub name: Text,
     /// The process that runs the guest.
     pub pid: u32,
@@ -44,10 +44,12 @@ fn running(rules: &Rules) -> Result<Vec<Running>> {
         let is_launcher = |role| rules.describe(role).is_some_and(|(_, role)| &**role == "runtime");
         let threads = placed.iter().filter(|thread| matches!(thread.place, Place::Sandbox(of, role) if of == index && !is_launcher(role)));
         let command = || Text::from_bytes(&processes[&pid].arguments().join(&b' '));
+        let mut sandbox = Sandbox::inferred(SandboxId::OUTSIDE, group.runtime.clone(), None);
+        group.describe(rules, &mut sandbox);
         Some(Running {
             version: versions.of_process(&group.runtime, &group.roots),
             runtime: group.runtime,
-            name: group.id.clone().unwrap_or_else(command),
+            name: sandbox.name.unwrap_or_else(command),
             pid,
             threads: threads.clone().count(),
             filtered_threads: threads
@@ -62,26 +64,18 @@ fn running(rules: &Rules) -> Result<Vec<Running>> {
     Ok(survey.groups.into_iter().enumerate().filter_map(describe).collect())
 }
 
-/// The container with this id, this name in Docker or Podman, or this start of an id.
+/// The container with this id, or else this name, or else this start of an id.
 pub fn container(rules: &Rules, name: &str) -> Result<Running> {
     let mut all = running(rules)?;
-    let is = |id: &str, running: &Running| running.id.as_deref() == Some(id);
+    all.retain(|running| running.id.is_some());
+    let ways: [&dyn Fn(&Running) -> bool; 3] = [
+        &|running| running.id.as_deref() == Some(name),
+        &|running| running.name == name,
+        &|running| !name.is_empty() && running.id.as_ref().is_some_and(|id| id.starts_with(name)),
+    ];
+    let way = ways.into_iter().find(|matches| all.iter().any(matches));
+    all.retain(|running| way.is_some_and(|matches| matches(running)));
     let shown = Text::from(name);
-    if !all.iter().any(|running| is(name, running)) {
-        match containers::id_of(name) {
-            Some(id) if all.iter().any(|running| is(&id, running)) => {
-                all.retain(|running| is(&id, running))
-            }
-            Some(_) => bail!(
-                "the container {shown} is not running under runc, crun or runsc; start it, or use --pid"
-            ),
-            None => all.retain(|running| {
-                !name.is_empty() && running.id.as_ref().is_some_and(|id| id.starts_with(name))
-            }),
-        }
-    } else {
-        all.retain(|running| is(name, running));
-    }
     match all.len() {
         1 => Ok(all.remove(0)),
         0 => bail!(

@@ -3,6 +3,9 @@
 mod command;
 mod containers;
 mod discover;
+mod engines;
+mod gvisor;
+mod naming;
 mod process;
 mod running;
 mod survey;
@@ -29,6 +32,10 @@ pub enum Target {
     Cgroup(PathBuf),
     /// A container's name or id.
     Container(String),
+    /// Several of those.
+    Containers(Vec<String>),
+    /// Every sandbox on the host: those that run now, and those that start later.
+    All,
     /// The next sandbox that anyone starts with this runtime.
     Next(PathBuf),
 }
@@ -40,6 +47,8 @@ impl Target {
             Self::Pid(pid) => format!("pid {pid}").into(),
             Self::Cgroup(path) => format!("cgroup {}", path.display()).into(),
             Self::Container(name) => format!("container {name}").into(),
+            Self::Containers(names) => format!("containers {}", names.join(", ")).into(),
+            Self::All => "all sandboxes".into(),
             Self::Next(program) => format!("next {}", program.display()).into(),
         }
     }

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
-use observatory_common::kernel::{Found, Identity, Name, RoleId, Traits};
+use observatory_common::kernel::{Discovery, Found, Identity, Name, RoleId, Traits};
 use observatory_core::{
-    files::recording::Record,
-    model::{Gap, GapKind, Phase, Sandbox, SandboxId},
+    files::recording::{PhaseMark, Record},
+    model::{Gap, GapKind, Phase, Sandbox, SandboxId, text::Text},
 };
 
 use super::{
     discover, process,
-    survey::{Place, Placed, Survey},
+    survey::{Group, Place, Placed, Survey},
     version,
 };
 use crate::{
@@ -26,8 +26,18 @@ pub struct Selection {
     roots: Vec<u32>,
     /// Its members count too, and so do tasks that join it later.
     pub cgroup: Option<PathBuf>,
-    /// Whether the cgroup is that of the one container which the roots make up.
-    is_container: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Processes,
+    /// The roots make up one container, and the cgroup is its own.
+    Container,
+    /// The roots make up several. A later exec is known by the id on its runtime's command line.
+    Containers,
+    /// Every sandbox, and no process outside one.
+    Host,
 }
 
 impl Selection {
@@ -35,7 +45,7 @@ impl Selection {
         let process = process::status(pid, "Tgid")
             .with_context(|| format!("there is no process {pid}; check it with ps"))?;
         ensure!(process != std::process::id(), "{pid} is this observatory; name another process");
-        Ok(Self { roots: vec![process], cgroup: None, is_container: false })
+        Ok(Self { roots: vec![process], cgroup: None, kind: Kind::Processes })
     }
 
     /// `path` is a folder, or a cgroup's name as /proc/PID/cgroup gives it.
@@ -56,7 +66,7 @@ impl Selection {
             (_, Some(CGROUP2_SUPER_MAGIC)) => named,
             _ => bail!("{shown} is not a cgroup; name a folder under {}", root.display()),
         };
-        Ok(Self { roots: Vec::new(), cgroup: Some(folder), is_container: false })
+        Ok(Self { roots: Vec::new(), cgroup: Some(folder), kind: Kind::Processes })
     }
 
     pub fn container(rules: &Rules, name: &str) -> Result<Self> {
@@ -64,37 +74,56 @@ impl Selection {
         // runsc serves an exec inside its sentry.
         let cgroup =
             own_cgroup(container.pid).filter(|_| !rules.is_joined_by_id(&container.runtime));
-        Ok(Self { roots: container.roots, cgroup, is_container: true })
+        Ok(Self { roots: container.roots, cgroup, kind: Kind::Container })
+    }
+
+    pub fn containers(rules: &Rules, names: &[String]) -> Result<Self> {
+        let roots = names.iter().map(|name| Ok(discover::container(rules, name)?.roots));
+        let roots = roots.collect::<Result<Vec<_>>>()?.concat();
+        Ok(Self { roots, cgroup: None, kind: Kind::Containers })
+    }
+
+    pub fn host() -> Self {
+        Self { roots: Vec::new(), cgroup: None, kind: Kind::Host }
     }
 
     /// Follows every thread and descendant. The kernel finds the descendants itself, so after the
     /// first look nobody is missing. Further looks only correct roles.
     pub fn attach(&self, session: &Session) -> Result<()> {
-        let control = session.control();
+        let (control, is_host) = (session.control(), self.kind == Kind::Host);
+        // Before the first look, so that a sandbox which starts meanwhile is found one way or the other.
+        match self.kind {
+            Kind::Host => control.discover(Discovery::ALL),
+            Kind::Containers => control.discover(Discovery::KNOWN_CONTAINERS),
+            Kind::Processes | Kind::Container => {}
+        }
         let (mut survey, mut sandboxes, mut total) = (Survey::new(&control.rules), Vec::new(), 0);
         let mut versions = version::Installed::default();
         for look in 1..=MAX_PASSES {
+            let processes = process::all()?;
             let mut roots = self.cgroup.as_deref().map(process::in_cgroup).unwrap_or_default();
             // Later, a root's pid could be another process's.
             roots.extend(self.roots.iter().filter(|_| look == 1));
-            let placed = survey.look(&process::all()?, &roots);
+            roots.extend(processes.keys().filter(|_| is_host && look == 1));
+            let mut placed = survey.look(&processes, &roots);
+            placed.retain(|thread| !is_host || matches!(thread.place, Place::Sandbox(..)));
             for group in &survey.groups[sandboxes.len()..] {
                 let version = versions.of_process(&group.runtime, &group.roots);
-                let sandbox = Sandbox::inferred(SandboxId::OUTSIDE, group.runtime.clone(), version);
-                let (name, container_id) = (group.id.clone(), group.id.clone());
-                let sandbox = Sandbox { roles_inferred: true, name, container_id, ..sandbox };
-                sandboxes.push(session.describe_sandbox(sandbox)?);
+                sandboxes.push(Late::open(session, group, version)?);
             }
-            for (group, &id) in survey.groups.iter().zip(&sandboxes) {
-                if group.anchor.is_some() && !control.has_started_guest(id) {
-                    control.set_guest_started(id);
-                    session.mark(id, Phase::Workload, None);
+            for (group, late) in survey.groups.iter().zip(&mut sandboxes) {
+                if group.anchor.is_some() && !control.has_started_guest(late.id) {
+                    control.set_guest_started(late.id);
+                    late.mark(session, Phase::Workload);
+                }
+                if !is_host {
+                    late.publish(session);
                 }
             }
             let found = |thread: Placed| {
                 let (identity, is_anchor) = match thread.place {
                     Place::Sandbox(group, role) => (
-                        control.rules.identity(role, slot(sandboxes[group])),
+                        control.rules.identity(role, slot(sandboxes[group].id)),
                         survey.groups[group].anchor == Some(thread.pid),
                     ),
                     Place::Outside(name) => {
@@ -112,26 +141,70 @@ impl Selection {
             total > 0 || self.roots.is_empty(),
             "the target ended while we attached; start it again"
         );
-        if total > 0 {
-            let why = "the target was already running, so its start-up was not seen";
-            session.note(Record::Gap(Gap {
-                phase: Some(Phase::Setup),
-                ..Gap::new(GapKind::LateAttach, why)
-            }));
+        let why = "the target was already running, so its start-up was not seen";
+        let gap = Gap { phase: Some(Phase::Setup), ..Gap::new(GapKind::LateAttach, why) };
+        if total > 0 && !is_host {
+            session.note(Record::Gap(gap.clone()));
+        }
+        if is_host {
+            // The kernel may have found it first, as it started, and then has all of its tasks.
+            sandboxes.retain(|late| !control.discard_if_unused(late.id));
+            for late in &mut sandboxes {
+                late.records.insert(0, Record::Gap(Gap { sandbox: Some(late.id), ..gap.clone() }));
+                late.publish(session);
+            }
         }
         // A container that was asked for by name stays open for the execs that may join it.
-        let others = sandboxes.iter().skip(self.is_container.into());
-        others.for_each(|&id| control.release_sandbox(id));
-        match (
-            survey.groups.first().zip(sandboxes.first()).filter(|_| self.is_container),
-            &self.cgroup,
-        ) {
-            (Some((group, &id)), cgroup) => {
-                follow_execs(session, &group.runtime, id, cgroup.as_deref())
+        let is_container = self.kind == Kind::Container;
+        sandboxes
+            .iter()
+            .skip(is_container.into())
+            .for_each(|late| control.release_sandbox(late.id));
+        match (survey.groups.first().zip(sandboxes.first()).filter(|_| is_container), &self.cgroup)
+        {
+            (Some((group, late)), cgroup) => {
+                follow_execs(session, &group.runtime, late.id, cgroup.as_deref())
             }
             (None, Some(cgroup)) => control.adopt(cgroup, outside(RoleId::ANY_PROGRAM)),
             (None, None) => Ok(()),
         }
+    }
+}
+
+/// A sandbox that was found running, and the records of it that have yet to be written.
+struct Late {
+    id: SandboxId,
+    records: Vec<Record>,
+}
+
+impl Late {
+    fn open(session: &Session, group: &Group, version: Option<Text>) -> Result<Self> {
+        let (control, runtime) = (session.control(), &group.runtime);
+        let id = control.open_sandbox(false)?;
+        let mut sandbox =
+            Sandbox { roles_inferred: true, ..Sandbox::inferred(id, runtime.clone(), version) };
+        group.describe(&control.rules, &mut sandbox);
+        if let Some(container) = &group.id {
+            control.set_container(id, runtime, container, group.owner);
+        }
+        control.describe_later(sandbox);
+        let mut late = Self { id, records: Vec::new() };
+        late.mark(session, Phase::Setup);
+        Ok(late)
+    }
+
+    fn mark(&mut self, session: &Session, phase: Phase) {
+        session.enter_phase(self.id, phase, None);
+        let mark = PhaseMark { at: session.now(), sandbox: self.id, phase, step: None };
+        self.records.push(Record::Phase(mark));
+    }
+
+    fn publish(&mut self, session: &Session) {
+        let description = session.control().take_withheld(self.id);
+        description
+            .into_iter()
+            .chain(self.records.drain(..))
+            .for_each(|record| session.note(record));
     }
 }
 

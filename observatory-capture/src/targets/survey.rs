@@ -1,15 +1,21 @@
 //! Sorts running processes into sandboxes, and guesses each thread's role.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::PathBuf,
+};
 
 use observatory_common::kernel::{RoleId, Traits};
-use observatory_core::model::text::Text;
+use observatory_core::model::{Sandbox, text::Text};
 
 use super::{
-    containers::{self, Container},
+    containers::Containers,
+    engines::Description,
+    gvisor::Sentries,
+    naming,
     process::{self, Process},
 };
-use crate::rules::{Facts, Rules};
+use crate::rules::{Facts, OciCommand, Rules};
 
 /// The processes of one sandbox.
 pub struct Group {
@@ -20,6 +26,33 @@ pub struct Group {
     pub roots: Vec<u32>,
     /// The process with whose end the workload ends, if the guest has started.
     pub anchor: Option<u32>,
+    /// The user who ran its runtime.
+    pub owner: u32,
+    bundle: Option<PathBuf>,
+}
+
+impl Group {
+    /// Adds its name, and all else that its engine or its command line says.
+    pub fn describe(&self, rules: &Rules, sandbox: &mut Sandbox) {
+        let root = self.roots[0];
+        match &self.id {
+            Some(id) => Description::of_container(id, self.bundle.as_deref()),
+            None => naming::describe(rules, &self.runtime, root, &process::arguments(root)),
+        }
+        .apply_to(sandbox);
+        let has_guest_role = rules.traits(&self.runtime).values().any(|role| role.untrusted);
+        if let Some(guest) = self.anchor.filter(|_| has_guest_role).and_then(Process::read) {
+            naming::set_program(sandbox, Text::from_bytes(&guest.name));
+        }
+    }
+}
+
+/// What one process shows of the sandbox that it is in.
+struct Membership {
+    runtime: Text,
+    id: Option<Text>,
+    bundle: Option<PathBuf>,
+    owner: Option<u32>,
 }
 
 /// Where a thread belongs.
@@ -40,7 +73,9 @@ pub struct Placed {
 /// It remembers where it put each process, so a later look agrees with an earlier one.
 pub struct Survey<'a> {
     rules: &'a Rules,
-    containers: Vec<Container>,
+    containers: Containers,
+    /// Looked for when first needed.
+    sentries: Option<Sentries>,
     own_pid_namespace: Option<u64>,
     /// By pid and start time: the place of the main thread.
     places: HashMap<(u32, u64), Place>,
@@ -52,7 +87,8 @@ impl<'a> Survey<'a> {
         let own_pid_namespace = process::pid_namespace(std::process::id());
         Self {
             rules,
-            containers: containers::running(),
+            containers: Containers::running(),
+            sentries: None,
             own_pid_namespace,
             places: HashMap::new(),
             groups: Vec::new(),
@@ -86,25 +122,32 @@ impl<'a> Survey<'a> {
                 .count()
         };
         wanted.sort_by_cached_key(depth);
-        wanted
-            .into_iter()
-            .flat_map(|process| self.place(process, processes.get(&process.parent)))
-            .collect()
+        wanted.into_iter().flat_map(|process| self.place(process, processes)).collect()
     }
 
-    fn place(&mut self, process: &Process, parent: Option<&Process>) -> Vec<Placed> {
+    fn place(&mut self, process: &Process, processes: &BTreeMap<u32, Process>) -> Vec<Placed> {
         let inside = |place: &Place| {
             if let Place::Sandbox(group, role) = *place { Some((group, role)) } else { None }
         };
-        let parent =
-            parent.and_then(|parent| inside(self.places.get(&(parent.pid, parent.started))?));
+        let container = self.containers.holding(process.pid).map(|container| Membership {
+            runtime: container.runtime.into(),
+            id: Some(container.id.clone()),
+            bundle: container.bundle.clone(),
+            owner: Some(container.owner),
+        });
+        // An orphan gets the init of its pid namespace as its parent, which may be another container's.
+        let is_elsewhere = |&(group, _): &(usize, RoleId)| {
+            let (theirs, own) = (&self.groups[group].id, container.as_ref().map(|it| &it.id));
+            theirs.is_some() && own.is_some_and(|own| own != theirs)
+        };
+        let parent = (processes.get(&process.parent))
+            .and_then(|parent| inside(self.places.get(&(parent.pid, parent.started))?))
+            .filter(|parent| !is_elsewhere(parent));
         let (threads, arguments, namespace) =
             (process.threads(), process.arguments(), process::pid_namespace(process.pid));
-        let command = arguments
-            .first()
-            .and_then(|first| first.rsplit(|&byte| byte == b'/').next())
-            .unwrap_or_default();
-        let has_own_pid_namespace = namespace.is_some() && namespace != self.own_pid_namespace;
+        let command = arguments.first().map(|first| process::file_name(first)).unwrap_or_default();
+        let has_own_pid_namespace =
+            container.is_some() || namespace.is_some() && namespace != self.own_pid_namespace;
         let facts = |name| Facts {
             name,
             process: &process.name,
@@ -114,27 +157,21 @@ impl<'a> Survey<'a> {
         };
 
         let before = self.places.get(&(process.pid, process.started)).and_then(inside);
-        let container = self.containers.iter().find(|container| {
-            container.init == process.pid
-                || has_own_pid_namespace && container.pid_namespace == namespace
-        });
-        let container = container.map(|container| (container.runtime, container.id.clone()));
         let rules = self.rules;
         let group = match (before.or(parent), container) {
             (Some((group, _)), container) => {
-                self.groups[group].id =
-                    self.groups[group].id.take().or(container.map(|(_, id)| id));
+                let known = &mut self.groups[group];
+                known.id = known.id.take().or(container.as_ref().and_then(|it| it.id.clone()));
+                known.bundle = known.bundle.take().or(container.and_then(|it| it.bundle));
                 Some(group)
             }
             // Before any name, since a guest chooses its own.
-            (None, Some((runtime, id))) => Some(self.join(runtime, Some(id), process.pid)),
+            (None, Some(container)) => Some(self.join(container, process.pid)),
             (None, None) => threads
                 .iter()
                 .find_map(|thread| rules.recognise(&facts(&thread.name)))
-                .map(|runtime| {
-                    let id = arguments.last().filter(|_| rules.is_joined_by_id(runtime));
-                    self.join(runtime, id.map(|id| Text::from_bytes(id)), process.pid)
-                }),
+                .and_then(|runtime| self.membership(runtime, process, &arguments, processes))
+                .map(|membership| self.join(membership, process.pid)),
         };
 
         let mut placed = Vec::new();
@@ -161,29 +198,57 @@ impl<'a> Survey<'a> {
             .or(facts.parent)
             .or(start)
             .unwrap_or(RoleId::ANY_PROGRAM);
-        let is_init = self.containers.iter().any(|container| container.init == pid);
+        let is_init = self.containers.with_init(pid).is_some();
         if rules.runs_guest(role) && (group.anchor.is_none() || is_init) {
             group.anchor = Some(pid);
         }
         role
     }
 
+    /// Of a process of the runtime itself. `None` if it only asks about a container.
+    fn membership(
+        &mut self,
+        runtime: &str,
+        process: &Process,
+        arguments: &[Vec<u8>],
+        processes: &BTreeMap<u32, Process>,
+    ) -> Option<Membership> {
+        let command = OciCommand::parse(arguments).filter(|_| self.rules.is_oci(runtime));
+        let (id, bundle, owner) = match command {
+            Some(command) if command.is_query() => return None,
+            Some(command) => {
+                let bundle =
+                    command.makes_container().then(|| naming::bundle_of(process.pid, arguments));
+                (Some(Text::from_bytes(command.id)), bundle.flatten(), process::uid(process.pid))
+            }
+            None if self.rules.is_joined_by_id(runtime) => {
+                let sentries = self.sentries.get_or_insert_with(|| Sentries::among(processes));
+                match sentries.served_by(process, arguments) {
+                    Some((id, bundle)) => (Some(id), bundle, None),
+                    None if self.rules.is_oci(runtime) => (None, None, None),
+                    None => (arguments.last().map(|id| Text::from_bytes(id)), None, None),
+                }
+            }
+            None => (None, None, None),
+        };
+        Some(Membership { runtime: runtime.into(), id, bundle, owner })
+    }
+
     /// The group with this id, or a new one.
-    fn join(&mut self, runtime: &str, id: Option<Text>, root: u32) -> usize {
-        let same = self
-            .groups
-            .iter()
-            .position(|group| id.is_some() && group.id == id && group.runtime == runtime);
+    fn join(&mut self, Membership { runtime, id, bundle, owner }: Membership, root: u32) -> usize {
+        let same = self.groups.iter().position(|group| {
+            id.is_some()
+                && (&group.id, &group.runtime) == (&id, &runtime)
+                && owner.is_none_or(|owner| owner == group.owner)
+        });
         let index = same.unwrap_or_else(|| {
-            self.groups.push(Group {
-                runtime: runtime.into(),
-                id,
-                roots: Vec::new(),
-                anchor: None,
-            });
+            let (roots, owner) = (Vec::new(), owner.unwrap_or(0));
+            self.groups.push(Group { runtime, id, roots, anchor: None, owner, bundle: None });
             self.groups.len() - 1
         });
-        self.groups[index].roots.push(root);
+        let group = &mut self.groups[index];
+        group.bundle = group.bundle.take().or(bundle);
+        group.roots.push(root);
         index
     }
 }

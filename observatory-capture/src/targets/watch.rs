@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use observatory_core::{
     files::recording::Record,
@@ -17,6 +17,7 @@ use observatory_core::{
 use super::{
     Target,
     command::{NotStarted, Started},
+    naming,
     process::Process,
     running::{self, Selection},
     version::Installed,
@@ -49,6 +50,8 @@ pub struct Watch {
     cgroup: Option<PathBuf>,
     /// The awaited sandbox has yet to be looked at from the outside.
     is_unvisited: bool,
+    /// The target is the whole host, which has no end.
+    is_host: bool,
 }
 
 /// Sets a target going, once there is a session.
@@ -65,6 +68,8 @@ fn prepare(target: Target, rules: &Rules) -> Result<Begin> {
         }),
         Target::Pid(pid) => attach(Selection::pid(pid)?),
         Target::Container(name) => attach(Selection::container(rules, &name)?),
+        Target::Containers(names) => attach(Selection::containers(rules, &names)?),
+        Target::All => attach(Selection::host()),
         Target::Cgroup(path) => {
             let selection = Selection::cgroup(&path)?;
             Box::new(move |watch| {
@@ -97,6 +102,13 @@ impl Watch {
     ) -> Result<(Self, T)> {
         options.target = target.describe();
         options.scope.attaches = !matches!(target, Target::Command(_));
+        let is_host = matches!(target, Target::All);
+        options.scope.joins_commands |= is_host || matches!(target, Target::Containers(_));
+        options.scope.joins_commands &= !matches!(target, Target::Next(_));
+        ensure!(
+            !(is_host && options.kfuncs),
+            "--kfuncs would slow every sandbox on the host; name one with --container or --pid"
+        );
         let rules = Rules::load(options.rules.as_deref())?;
         let begin = prepare(target, &rules)?;
         let mut watch = Self {
@@ -104,7 +116,9 @@ impl Watch {
             command: None,
             cgroup: None,
             is_unvisited: false,
+            is_host,
         };
+        naming::start(watch.session.control())?;
         match first(&watch.session).and_then(|made| begin(&mut watch).map(|()| made)) {
             Ok(made) => Ok((watch, made)),
             Err(error) => {
@@ -136,6 +150,9 @@ impl Watch {
     fn progress(&mut self) -> Progress {
         if self.session.control().focus() == Focus::Waiting {
             return Progress::Waiting;
+        }
+        if self.is_host {
+            return Progress::Running;
         }
         if self.is_unvisited {
             self.is_unvisited = self.visit().is_none();
@@ -229,7 +246,9 @@ impl Watch {
             (Some(status @ 1..), _) => failed(format!(
                 "the command ended with status {status}, so its work may not be whole"
             )),
-            (_, Some(runtime)) => failed(format!("{runtime} was never seen to start a guest")),
+            (_, Some(runtime)) if !self.is_host => {
+                failed(format!("{runtime} was never seen to start a guest"))
+            }
             _ if self.is_attached() && self.session.alive() > 0 => Some(Gap {
                 phase: Some(Phase::Teardown),
                 ..Gap::new(

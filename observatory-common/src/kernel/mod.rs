@@ -6,6 +6,7 @@ mod detail;
 mod field;
 mod key;
 pub mod kvm;
+mod launch;
 mod report;
 mod rule;
 mod sandbox;
@@ -16,9 +17,10 @@ mod trace;
 pub use detail::{DetailField, DetailSpec};
 pub use field::Field;
 pub use key::{AbiCode, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot, SurfaceCode};
+pub use launch::{Discovery, Word, WordHash, container_key};
 pub use report::{
-    Change, Credentials, ExecReport, FilterReport, PhaseReport, RefusalReport, ReportKind,
-    TaskReport,
+    Change, Credentials, ExecReport, FilterReport, LaunchReport, PhaseReport, RefusalReport,
+    ReportKind, TaskReport,
 };
 pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
 pub use sandbox::{Loss, SandboxState, SlotStatus};

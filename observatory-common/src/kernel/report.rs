@@ -8,6 +8,7 @@ codes! {
         FILTER = 2,
         REFUSAL = 3,
         PHASE = 4,
+        LAUNCH = 5,
     }
 }
 
@@ -35,7 +36,9 @@ pub struct Credentials {
     /// Inodes of the cgroup, ipc, mount, net, pid, user and uts namespaces; 0 if already left.
     pub namespaces: [u32; 7],
     /// Nonzero for a thread that only ever runs kernel code, as io_uring's workers do.
-    pub is_worker: u32,
+    pub is_worker: u16,
+    /// Nonzero if it, or a task that it descends from, was seen to restrict itself with Landlock.
+    pub has_landlock: u16,
 }
 
 #[repr(C)]
@@ -78,6 +81,24 @@ pub struct ExecReport {
 
 impl ExecReport {
     pub const COMMAND_BYTES: usize = 512;
+}
+
+/// The command line of the process that has opened a sandbox. It is longer than that of an
+/// [`ExecReport`], since engines put a container's id last.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct LaunchReport {
+    pub kind: ReportKind,
+    pub pid: u32,
+    pub identity: Identity,
+    /// The length of the whole command line, of which `command` holds the start.
+    pub length: u64,
+    pub command: [u8; LaunchReport::COMMAND_BYTES],
+}
+
+impl LaunchReport {
+    pub const COMMAND_BYTES: usize = 2048;
 }
 
 /// A piece of a stack of filters. Pieces come in order, newest filter first.

@@ -125,7 +125,8 @@ pub struct Rule {
     pub traits: Traits,
     /// Nonzero if the workload begins here, and ends with this task's process.
     pub starts_guest: u8,
-    pub padding: u8,
+    /// Nonzero if the program takes the commands of an OCI runtime, such as `create` and `exec`.
+    pub is_oci: u8,
 }
 
 impl Rule {

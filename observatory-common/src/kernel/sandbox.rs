@@ -77,6 +77,12 @@ pub struct SandboxState {
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub opened_at: AtomicU64,
     pub last_left_at: AtomicU64,
+    /// The [`container_key`](super::container_key) by which later commands find it, or 0.
+    pub container: AtomicU64,
+    /// Nonzero if a `delete` command is still to come, perhaps after its last task has gone.
+    pub awaits_delete: AtomicU32,
+    /// The user who made the container. Another user's command never joins it, whatever id it names.
+    pub owner: AtomicU32,
     pub losses: [AtomicU32; Loss::ALL.len()],
 }
 

@@ -30,7 +30,9 @@ pub struct Config {
     pub attaches: u8,
     /// Followed tasks are kept in a hash map, and not in task storage.
     pub tasks_in_hash_map: u8,
-    pub padding: [u8; 2],
+    /// The commands of an OCI runtime that name one container are one sandbox.
+    pub joins_commands: u8,
+    pub padding: u8,
 }
 
 /// A running thread that the host wants followed.
@@ -113,6 +115,9 @@ pub struct Shared {
     /// Nonzero once any sandbox has started its guest.
     pub has_started_guest: AtomicU32,
     pub lost_traces: AtomicU64,
+    /// A [`Discovery`](super::Discovery).
+    pub discovery: AtomicU32,
+    pub padding: u32,
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`Self::detail_index`].
     pub details: [DetailSpec; 4 * AbiCode::TABLE_ENTRIES],

@@ -85,6 +85,10 @@ pub struct Privileges {
     pub namespaces: BTreeSet<Namespace>,
     /// `None` where the host has no labelling LSM, or the thread ended before it could be read.
     pub label: Option<Text>,
+    /// It was seen to restrict itself with Landlock, or descends from a thread that was. A
+    /// restriction from before the recording cannot be seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub landlock: bool,
 }
 
 /// Threads of one role that ended, or stand now, with the same filters and privileges.

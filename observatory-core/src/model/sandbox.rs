@@ -76,6 +76,9 @@ pub struct Sandbox {
     pub image: Option<Text>,
     #[serde(default)]
     pub labels: BTreeMap<Text, Text>,
+    /// The file name of the first program that its guest ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Text>,
     /// The roles that have any trait. `None` in recordings from before traits were kept.
     #[serde(default)]
     pub roles: Option<BTreeMap<Role, RoleTraits>>,
@@ -108,6 +111,7 @@ impl Sandbox {
             container_id: None,
             image: None,
             labels: BTreeMap::new(),
+            program: None,
             roles: None,
             started: None,
             ended: None,

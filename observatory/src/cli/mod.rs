@@ -21,6 +21,8 @@ mod merge;
 mod record;
 #[cfg(feature = "capture")]
 mod run;
+#[cfg(feature = "capture")]
+mod service;
 mod show;
 #[cfg(feature = "capture")]
 mod study;
@@ -67,6 +69,9 @@ enum Command {
     Record(record::Args),
     /// Watch live, or replay a recording
     Top(top::Args),
+    /// Watch sandboxes all day, and report what is new
+    #[cfg(feature = "capture")]
+    Watch(service::Args),
     /// Print single events as they happen
     #[cfg(feature = "capture")]
     Trace(trace::Args),
@@ -127,6 +132,8 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "capture")]
         Command::Record(args) => record::run(args),
         Command::Top(args) => top::run(args),
+        #[cfg(feature = "capture")]
+        Command::Watch(args) => service::run(args),
         #[cfg(feature = "capture")]
         Command::Trace(args) => trace::run(args),
         Command::Show(args) => show::run(args),

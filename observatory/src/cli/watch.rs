@@ -67,22 +67,25 @@ impl WatchArgs {
 pub struct TimeLimit {
     /// Stop after this long, as in 30s or 5m
     #[arg(long, value_parser = parse_duration)]
-    duration: Option<Duration>,
+    pub duration: Option<Duration>,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
-#[command(group(clap::ArgGroup::new("target").args(["command", "pid", "cgroup", "container", "next"])))]
+#[command(group(clap::ArgGroup::new("target").args(["command", "pid", "cgroup", "container", "next", "all_sandboxes"])))]
 pub struct TargetArgs {
+    /// Every sandbox on this host: those that run now, and those that start later
+    #[arg(long = "all")]
+    all_sandboxes: bool,
     /// A running process, with its threads and descendants
     #[arg(long)]
     pid: Option<u32>,
     /// A cgroup v2, with tasks that join it later
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
-    /// A running Docker, Podman or runc container, by name or id, with later execs
+    /// A running container, by name or id, with later execs; may be repeated
     #[arg(long, value_name = "ID")]
-    container: Option<String>,
+    container: Vec<String>,
     /// The next sandbox that anyone starts with this runtime, from its first call
     #[arg(long, value_name = "PROGRAM")]
     next: Option<PathBuf>,
@@ -98,9 +101,15 @@ impl TargetArgs {
     /// `None` if the user named no target.
     pub fn target(&self) -> Result<Option<Target>> {
         if self.command.is_empty() {
+            let containers = match &self.container[..] {
+                [] => None,
+                [one] => Some(Target::Container(one.clone())),
+                several => Some(Target::Containers(several.to_vec())),
+            };
             return Ok((self.pid.map(Target::Pid))
+                .or(self.all_sandboxes.then_some(Target::All))
                 .or(self.cgroup.clone().map(Target::Cgroup))
-                .or(self.container.clone().map(Target::Container))
+                .or(containers)
                 .or(self.next.clone().map(Target::Next)));
         }
         let mut command = targets::parse_command(&self.command)?;
@@ -112,7 +121,9 @@ impl TargetArgs {
 
     pub fn required(&self) -> Result<Target> {
         self.target()?.ok_or_else(|| {
-            anyhow!("name what to watch: `-- COMMAND`, --pid, --cgroup, --container or --next")
+            anyhow!(
+                "name what to watch: `-- COMMAND`, --all, --pid, --cgroup, --container or --next"
+            )
         })
     }
 }
@@ -136,11 +147,14 @@ pub fn parse_surface(text: &str) -> Result<Surface, String> {
     }
 }
 
-/// Reads `30s`, `5m`, `1h 30m` or `1.5`, which is seconds.
-fn parse_duration(text: &str) -> Result<Duration, String> {
+/// Reads `30s`, `5m`, `1h 30m`, `7d` or `1.5`, which is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds =
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let spelt = || text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+    let spelt = || {
+        let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
     seconds.or_else(spelt).ok_or_else(|| "write it as 30s, 5m or 1h30m".to_owned())
 }
 

@@ -3,13 +3,15 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use observatory_core::model::{Row, Surface, text::Text};
+use observatory_core::model::{Row, SandboxId, Surface, text::Text};
 use ratatui::style::Style;
 
 use super::{
     Feed, Output, Replay,
+    host::HostList,
     keys::{Action, Edit, Motion, Seek},
     list::{Cursor, Filter, Order},
+    one_sandbox,
     page::Scroll,
     pane::Pane,
     theme,
@@ -33,8 +35,20 @@ pub enum Overlay {
     Output(Output),
 }
 
+/// How much of a run with several sandboxes is on show.
+enum Level {
+    /// Their list, once there are several.
+    Host,
+    /// All of them added up.
+    Together,
+    /// One of them. The pane of the whole run waits here, and is kept up to date.
+    Sandbox(SandboxId, Vec<Pane>),
+}
+
 pub struct App<'a> {
     pub source: Source<'a>,
+    pub host: HostList,
+    level: Level,
     pub panes: Vec<Pane>,
     pub focus: usize,
     pub zoomed: bool,
@@ -57,6 +71,8 @@ impl<'a> App<'a> {
     pub fn new(source: Source<'a>) -> Self {
         Self {
             source,
+            host: HostList::default(),
+            level: Level::Host,
             panes: Vec::new(),
             focus: 0,
             zoomed: false,
@@ -70,6 +86,60 @@ impl<'a> App<'a> {
             cursors: HashMap::new(),
             lens: Lens::default(),
             undrawn: Duration::ZERO,
+        }
+    }
+
+    /// Whether there is a list of sandboxes, on show or to go back to.
+    pub fn has_host_list(&self) -> bool {
+        let [pane] = &self.panes[..] else { return false };
+        matches!(self.level, Level::Sandbox(..))
+            || match &self.source {
+                Source::Live(feed) => feed.is_host() || pane.run.sandboxes.len() > 1,
+                Source::Replay(replay) => replay.holds_several_sandboxes(),
+            }
+    }
+
+    pub fn shows_host_list(&self) -> bool {
+        matches!(self.level, Level::Host) && self.has_host_list()
+    }
+
+    /// Does what an action means in the list of sandboxes. Returns whether that was all of it.
+    fn perform_in_list(&mut self, action: Action) -> bool {
+        match action {
+            Action::Open => {
+                let Some(id) = self.host.selected() else { return true };
+                self.level = Level::Sandbox(id, std::mem::take(&mut self.panes));
+                self.cursors.clear();
+                self.follow_level();
+            }
+            Action::View(number) if View::numbered(number).is_some() => {
+                self.level = Level::Together;
+                return false;
+            }
+            Action::Seek(_) if matches!(self.source, Source::Replay(_)) => return false,
+            Action::Help | Action::Pause | Action::Faster | Action::Slower => return false,
+            Action::Record | Action::Output => return false,
+            _ => self.host.act(action),
+        }
+        true
+    }
+
+    fn return_to_list(&mut self) {
+        if let Level::Sandbox(_, whole) = std::mem::replace(&mut self.level, Level::Host) {
+            self.panes = whole;
+        }
+        self.cursors.clear();
+        self.follow_level();
+    }
+
+    /// Brings the list, or the one sandbox on show, up to date with the whole run.
+    fn follow_level(&mut self) {
+        if let Level::Sandbox(id, whole) = &self.level {
+            let mut pane = self.panes.pop();
+            one_sandbox::follow(&mut pane, &whole[0], *id);
+            self.panes.extend(pane);
+        } else if self.shows_host_list() {
+            self.host.take_stock(&self.panes[0]);
         }
     }
 
@@ -103,6 +173,15 @@ impl<'a> App<'a> {
 
     /// An error here is an answer to the user, not a reason to leave.
     fn perform(&mut self, action: Action) -> Result<()> {
+        if self.shows_host_list() && self.overlay.is_none() && self.perform_in_list(action) {
+            return Ok(());
+        }
+        // A second sandbox must not take away a view that the user is working in.
+        let is_work =
+            matches!(action, Action::View(_) | Action::Open | Action::Filter(_) | Action::Trace);
+        if is_work && matches!(self.level, Level::Host) && !self.has_host_list() {
+            self.level = Level::Together;
+        }
         match action {
             Action::View(number) => {
                 self.view = View::numbered(number).unwrap_or(self.view);
@@ -131,6 +210,9 @@ impl<'a> App<'a> {
             Action::Open | Action::Back if self.overlay.is_some() => self.overlay = None,
             Action::Open => {
                 self.subject().into_iter().for_each(|it| self.cover(Overlay::Detail(it)))
+            }
+            Action::Back if self.filter.text.is_empty() && self.has_host_list() => {
+                self.return_to_list()
             }
             Action::Back => self.filter.edit(Edit::Cancel),
             Action::Pause => self.pause(),
@@ -251,20 +333,27 @@ impl App<'_> {
         if let Some((Overlay::Trace(trace), _)) = &mut self.overlay {
             trace.refresh(self.paused);
         }
+        let panes = match &mut self.level {
+            Level::Sandbox(_, whole) => whole,
+            Level::Host | Level::Together => &mut self.panes,
+        };
         let changed = match &mut self.source {
             Source::Live(feed) => {
                 let status = feed.poll()?;
                 let news = std::mem::replace(&mut self.status, status) != self.status;
-                follow(*feed, &mut self.panes, self.paused) || news
+                follow(*feed, panes, self.paused) || news
             }
             Source::Replay(replay) => {
                 if !self.paused && !replay.is_over() {
                     moving = true;
                     replay.play(passed);
                 }
-                replay.project(&mut self.panes)?
+                replay.project(panes)?
             }
         };
+        if changed {
+            self.follow_level();
+        }
         Ok(changed || (moving && self.undrawn >= CLOCK_STEP))
     }
 

@@ -1,7 +1,7 @@
 //! The lines above and below a view. Whether anything was missed has first claim on their width.
 
 use observatory_core::{
-    model::{GapKind, Surface, text::Text},
+    model::{Gap, GapKind, Phase, Surface, text::Text},
     output::report::{
         describe,
         format::{compact, duration, join, plural},
@@ -32,12 +32,24 @@ pub type Hint = (&'static str, &'static str);
 /// The least that is left for a title, before the header gives up its lesser facts.
 const TITLE_WIDTH: usize = 20;
 
+/// Coming to a sandbox that already runs, and leaving while it still does, loses no event.
+pub fn is_loss(gap: &Gap) -> bool {
+    !matches!(
+        (gap.kind, gap.phase),
+        (GapKind::LateAttach, Some(Phase::Setup)) | (GapKind::Interrupted, Some(Phase::Teardown))
+    )
+}
+
 pub fn completeness(panes: &[Pane]) -> Span<'static> {
     let gaps = || panes.iter().flat_map(|pane| &pane.gaps);
     match gaps().count() {
         _ if panes.is_empty() => Span::default(),
         0 => Span::styled("complete", theme::GOOD),
         _ if gaps().any(|gap| gap.kind == GapKind::Failed) => Span::styled("FAILED", theme::ALARM),
+        _ if !gaps().any(is_loss) => match gaps().any(|gap| gap.kind == GapKind::LateAttach) {
+            true => Span::styled("attached late, nothing lost", theme::GOOD),
+            false => Span::styled("left early, nothing lost", theme::GOOD),
+        },
         count => Span::styled(format!("INCOMPLETE: {}", plural(count, "gap")), theme::ALARM),
     }
 }
@@ -45,8 +57,13 @@ pub fn completeness(panes: &[Pane]) -> Span<'static> {
 pub fn first_gap(panes: &[Pane]) -> Option<Line<'static>> {
     let gaps = panes.iter().flat_map(|pane| pane.gaps.iter().map(move |gap| (pane, gap)));
     // A late attach is expected, and must not hide a loss.
-    let (pane, gap) =
-        gaps.min_by_key(|(_, gap)| (gap.kind != GapKind::Failed, gap.kind == GapKind::LateAttach))?;
+    let (pane, gap) = gaps.min_by_key(|(_, gap)| (gap.kind != GapKind::Failed, !is_loss(gap)))?;
+    if !is_loss(gap) {
+        let is_late = gap.kind == GapKind::LateAttach;
+        let words =
+            if is_late { " attached late: set-up not seen" } else { " left early: end not seen" };
+        return Some(Line::styled(words, theme::QUIET));
+    }
     let whose = if panes.len() > 1 {
         format!("{}: ", shorten(&pane.title(), TITLE_WIDTH))
     } else {
@@ -206,6 +223,7 @@ pub fn keys(app: &App, width: u16) -> Line<'static> {
             (steerable && counts && matches!(overlay, Overlay::Detail(_)), ("t", "trace")),
         ],
         None => &[
+            (app.has_host_list(), ("esc", "sandboxes")),
             (app.panes.len() > 1, ("tab", "run")),
             (!is_live, ("←→", "seek")),
             (true, space),

@@ -17,6 +17,11 @@ pub trait Feed {
     /// Shows `visit` each run as it stands now, in the same order every time.
     fn read(&self, visit: &mut dyn FnMut(&Run));
 
+    /// Whether it follows the whole host, so that the list of sandboxes shows even if it is short.
+    fn is_host(&self) -> bool {
+        false
+    }
+
     /// Whether recording can be switched, and events traced, at this moment.
     fn can_steer(&self) -> bool {
         false

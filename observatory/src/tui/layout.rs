@@ -44,7 +44,7 @@ impl Screen for App<'_> {
     }
 
     fn is_typing(&self) -> bool {
-        self.filter.typing
+        self.filter.typing || self.host.list.filter.typing
     }
 
     fn act(&mut self, action: Action) -> ControlFlow<()> {
@@ -54,6 +54,10 @@ impl Screen for App<'_> {
 
     fn draw(&mut self, buffer: &mut Buffer) {
         self.mark_drawn();
+        if self.shows_host_list() && self.overlay.is_none() {
+            let status = chrome::status(self, buffer.area.width);
+            return self.host.draw(&self.panes[0], &status, buffer);
+        }
         draw(self, buffer);
     }
 

@@ -9,12 +9,14 @@ mod app;
 mod chrome;
 mod diff;
 mod feed;
+mod host;
 mod item;
 mod keys;
 mod layout;
 mod list;
 #[cfg(feature = "capture")]
 mod live_runs;
+mod one_sandbox;
 mod output;
 mod page;
 mod pages;

@@ -4,6 +4,7 @@ use std::{cell::OnceCell, collections::BTreeSet};
 
 use observatory_core::{
     analysis::{
+        exposure::{self, SandboxExposure},
         primitive,
         seccomp::{self, RoleCeiling},
     },
@@ -37,6 +38,7 @@ pub struct Pane {
 struct Derived {
     ceilings: OnceCell<Vec<RoleCeiling>>,
     primitives: OnceCell<Vec<Primitive>>,
+    exposure: OnceCell<Vec<SandboxExposure>>,
 }
 
 impl Pane {
@@ -74,6 +76,12 @@ impl Pane {
         moves || gaps_changed
     }
 
+    /// Goes on to a later copy of the run, which has the same rows in the same order, and maybe more.
+    pub fn advance_to(&mut self, run: Run, gaps: Vec<Gap>) {
+        (self.run, self.gaps) = (run, gaps);
+        self.take_stock();
+    }
+
     /// Folds in a record of a replay.
     pub fn apply(&mut self, record: Record) -> anyhow::Result<()> {
         if let Record::Tick(tick) = &record {
@@ -98,7 +106,7 @@ impl Pane {
         self.index.catch_up(&self.run);
     }
 
-    /// `runsc 20240729`, or the target where no runtime was recognised.
+    /// `web · runsc 20240729`, or the target where no runtime was recognised.
     pub fn title(&self) -> String {
         let sandboxes = self.run.sandboxes.values();
         let engines: BTreeSet<_> = sandboxes.map(|it| (&it.runtime, &it.version)).collect();
@@ -110,7 +118,10 @@ impl Pane {
         );
         match self.run.sandboxes.len() {
             0 => self.run.header.target.to_string(),
-            1 => engines,
+            1 => match self.run.sandbox().and_then(|it| it.name.as_ref()) {
+                Some(name) => format!("{name} · {engines}"),
+                None => engines,
+            },
             count => format!("{count} sandboxes of {engines}"),
         }
     }
@@ -127,6 +138,10 @@ impl Pane {
 
     pub fn primitives(&self) -> &[Primitive] {
         self.derived.primitives.get_or_init(|| primitive::verdicts(&self.run))
+    }
+
+    pub fn exposure(&self) -> &[SandboxExposure] {
+        self.derived.exposure.get_or_init(|| exposure::of_run(&self.run))
     }
 
     pub fn has_ended(&self) -> bool {

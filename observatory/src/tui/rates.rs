@@ -122,10 +122,7 @@ impl Rates {
         let edges = (0..=span.div_ceil(step).min(BARS)).rev();
         let totals: Vec<u64> =
             edges.map(|bar| self.total_at(role, now.saturating_sub(bar * step))).collect();
-        let calls = || totals.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
-        let peak = calls().max().unwrap_or(0);
-        let level = |calls: u64| LEVELS.get(usize::try_from(scale(6, calls, peak)).ok()?).copied();
-        calls().map(|calls| level(calls).filter(|_| calls > 0).unwrap_or(' ')).collect()
+        bars(totals.windows(2).map(|pair| pair[1].saturating_sub(pair[0])))
     }
 
     /// Ticks come at uneven times, so a total between two of them is interpolated.
@@ -137,6 +134,13 @@ impl Rates {
         });
         low + scale(high.saturating_sub(low), at.saturating_sub(start), end.saturating_sub(start))
     }
+}
+
+/// A bar for each value, scaled to the highest. A blank is 0.
+pub fn bars(values: impl Iterator<Item = u64> + Clone) -> String {
+    let peak = values.clone().max().unwrap_or(0);
+    let level = |value: u64| LEVELS.get(usize::try_from(scale(6, value, peak)).ok()?).copied();
+    values.map(|value| level(value).filter(|_| value > 0).unwrap_or(' ')).collect()
 }
 
 /// `value` times `part / whole`, and never more than `value`.

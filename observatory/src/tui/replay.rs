@@ -90,6 +90,11 @@ impl Replay {
         self.players.iter().map(|player| player.whole.elapsed).max().unwrap_or_default()
     }
 
+    /// Whether it is one run, which has several sandboxes by its end.
+    pub(super) fn holds_several_sandboxes(&self) -> bool {
+        matches!(&self.players[..], [only] if only.whole.sandboxes.len() > 1)
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.position() >= self.length()
     }

@@ -1,17 +1,23 @@
 //! What the host tells the running kernel programs: whom to follow, and which phase it is.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     io,
     os::fd::OwnedFd,
     path::Path,
     process::{Child, Command},
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError, atomic::Ordering::SeqCst},
+    sync::{
+        Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::Ordering::SeqCst,
+        mpsc::{self, Receiver, SyncSender},
+    },
 };
 
 use anyhow::{Context, Result};
 use aya::maps::{self, MapData, RingBuf};
-use observatory_common::kernel::{Epoch, Found, Identity, Name, PhaseCode, RoleId, Shared};
+use observatory_common::kernel::{
+    Discovery, Epoch, Found, Identity, Name, PhaseCode, RoleId, Shared, WordHash, container_key,
+};
 use observatory_core::{
     files::recording::Record,
     model::{Phase, Sandbox, SandboxId, text::Text},
@@ -20,6 +26,7 @@ use observatory_core::{
 use super::{
     clock::Clock,
     focus::Focus,
+    launch::Launch,
     load::{
         bpf::{KprobeSource, Pod},
         programs::Programs,
@@ -29,10 +36,12 @@ use super::{
     scope::Scope,
     shared::SharedMemory,
 };
-use crate::rules::Rules;
+use crate::rules::{self, Rules};
 
 /// An anchor that no process has: the guest has started, and we do not know with which.
 const UNKNOWN_ANCHOR: u32 = u32::MAX;
+/// Past this many, a sandbox keeps only the name that its command line gives it.
+const QUEUED_LAUNCHES: usize = 4096;
 
 /// Shared by the collector's thread and whoever drives the sandbox.
 pub struct Control {
@@ -48,6 +57,11 @@ pub struct Control {
     chosen: OnceLock<SandboxId>,
     /// What the recording says of each sandbox that has not ended.
     descriptions: Mutex<HashMap<SandboxId, Sandbox>>,
+    /// The descriptions that have changed, and that the collector is to write again.
+    revised: Mutex<BTreeSet<SandboxId>>,
+    /// The descriptions that are written only once a task is seen in their sandbox.
+    withheld: Mutex<BTreeSet<SandboxId>>,
+    launches: OnceLock<SyncSender<Launch>>,
     program_numbers: Mutex<maps::HashMap<MapData, Pod<Name>, u32>>,
     /// Step N is at index N - 1.
     steps: Mutex<Vec<Text>>,
@@ -67,7 +81,16 @@ impl Control {
         rules: Rules,
         names: EventNames,
     ) -> Result<Self> {
+        if scope.joins_commands {
+            let mut words: maps::HashMap<MapData, u64, u32> = programs.map("WORDS")?;
+            for (word, meaning) in rules::words() {
+                words.insert(WordHash::of(word.as_bytes()).0, meaning.0, 0)?;
+            }
+        }
         Ok(Self {
+            revised: Mutex::default(),
+            withheld: Mutex::default(),
+            launches: OnceLock::new(),
             shared: SharedMemory::new(programs, &rules)?,
             rules,
             names,
@@ -144,6 +167,18 @@ impl Control {
         Record::Sandbox(sandbox)
     }
 
+    /// As [`describe`](Self::describe), for a sandbox that may turn out to have no tasks.
+    pub(crate) fn describe_later(&self, sandbox: Sandbox) {
+        lock(&self.withheld).insert(sandbox.id);
+        self.describe(sandbox);
+    }
+
+    /// The record that [`describe_later`](Self::describe_later) held back, for the first who asks.
+    pub(crate) fn take_withheld(&self, id: SandboxId) -> Option<Record> {
+        lock(&self.withheld).take(&id)?;
+        lock(&self.descriptions).get(&id).cloned().map(Record::Sandbox)
+    }
+
     pub(super) fn is_described(&self, id: SandboxId) -> bool {
         lock(&self.descriptions).contains_key(&id)
     }
@@ -155,6 +190,56 @@ impl Control {
         let before = sandbox.clone();
         change(sandbox);
         (*sandbox != before).then(|| Record::Sandbox(sandbox.clone()))
+    }
+
+    /// As [`amend`](Self::amend), but the collector writes the record, after any of its own.
+    pub(crate) fn revise(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) {
+        if self.amend(id, change).is_some() {
+            lock(&self.revised).insert(id);
+        }
+    }
+
+    pub(super) fn take_revised(&self) -> Vec<Record> {
+        let revised = std::mem::take(&mut *lock(&self.revised));
+        let descriptions = lock(&self.descriptions);
+        revised.iter().filter_map(|id| descriptions.get(id)).cloned().map(Record::Sandbox).collect()
+    }
+
+    /// Every launch from now on. Call it once.
+    pub(crate) fn launches(&self) -> Receiver<Launch> {
+        let (sender, receiver) = mpsc::sync_channel(QUEUED_LAUNCHES);
+        let _ = self.launches.set(sender);
+        receiver
+    }
+
+    pub(super) fn pass_on(&self, launch: Launch) {
+        let _ = self.launches.get().map(|sender| sender.try_send(launch));
+    }
+
+    /// Follows runtimes that no followed task has started. The scope must have `joins_commands`.
+    pub(crate) fn discover(&self, discovery: Discovery) {
+        self.shared.discovery.store(discovery.0, SeqCst);
+    }
+
+    /// Lets the commands that this user gives for a running container find its sandbox.
+    pub(crate) fn set_container(&self, sandbox: SandboxId, runtime: &str, id: &str, owner: u32) {
+        let (Some(start), state) = (self.rules.start(runtime, 0), self.shared.state(sandbox))
+        else {
+            return;
+        };
+        state.owner.store(owner, SeqCst);
+        state.container.store(container_key(WordHash::of(id.as_bytes()), start.role), SeqCst);
+    }
+
+    /// Takes back a sandbox that we opened, if no task has ever joined it. Returns whether it did.
+    pub(crate) fn discard_if_unused(&self, id: SandboxId) -> bool {
+        let is_unused = self.shared.state(id).joined.load(SeqCst) == 0;
+        if is_unused {
+            self.take_withheld(id);
+            self.forget_description(id);
+            self.shared.free(id);
+        }
+        is_unused
     }
 
     /// Returns whether the recording knew of the sandbox.

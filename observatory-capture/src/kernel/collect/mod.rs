@@ -12,6 +12,7 @@ mod decode;
 mod floor;
 mod focus;
 pub mod host;
+mod launch;
 mod load;
 mod names;
 mod probes;
@@ -32,4 +33,4 @@ pub use self::{
     scope::{Observed, Scope},
     trace::{TraceFilter, Tracer},
 };
-pub(crate) use self::{running::MAX_PASSES, shared::slot};
+pub(crate) use self::{launch::Launch, running::MAX_PASSES, shared::slot};

@@ -17,6 +17,9 @@ pub struct Scope {
     pub traceable: bool,
     /// The target is not a command of ours.
     pub attaches: bool,
+    /// The commands of an OCI runtime that name one container are one sandbox, and a query such as
+    /// `runc state` is none. Without it, each command is a sandbox, as older baselines expect.
+    pub joins_commands: bool,
 }
 
 impl Scope {

@@ -79,6 +79,8 @@ impl SharedMemory {
     pub fn free(&self, id: SandboxId) {
         let state = self.state(id);
         let words = [&state.epoch, &state.anchor, &state.host_sets_epoch, &state.kept_open];
+        state.container.store(0, SeqCst);
+        state.awaits_delete.store(0, SeqCst);
         let counters = [&state.joined, &state.left, &state.new_strings, &state.new_refusals];
         for word in
             words.into_iter().chain(counters).chain(&state.spilled_keys).chain(&state.losses)

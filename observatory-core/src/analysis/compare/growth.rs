@@ -29,7 +29,7 @@ fn fold_case(item: &mut Item) {
     }
 }
 
-fn folded(item: &Item) -> Item {
+pub(super) fn folded(item: &Item) -> Item {
     let mut item = item.clone();
     fold_case(&mut item);
     item
@@ -142,7 +142,7 @@ impl Accepted {
 }
 
 /// Whether a baseline in which the item has the states `was` lets it have the state `now`.
-fn covers(item: &Item, was: &[&Value], now: &Value) -> bool {
+pub(super) fn covers(item: &Item, was: &[&Value], now: &Value) -> bool {
     let has_term = |term: &Text| {
         was.iter().any(|was| matches!(was, Value::Term(known) if known.eq_ignore_ascii_case(term)))
     };

@@ -20,7 +20,7 @@ mod setting;
 mod tests;
 mod value;
 
-pub use baseline::{Baseline, BaselineError, LineError, Updated, update};
+pub use baseline::{AcceptedUses, Baseline, BaselineError, LineError, Updated, update};
 pub use check::check;
 pub(crate) use comparison::place;
 pub use comparison::{CeilingSize, Certainty, Change, Comparison, Sign, Verdict};

@@ -57,6 +57,18 @@ impl RareList {
             && echoes.any(|(_, echoes)| echoes.iter().any(|listed| is_listed_as(echo, listed)))
     }
 
+    /// Whether a row is a rare call of the runtime's, or a check that the kernel makes inside one.
+    pub(super) fn has(runtime: &Text, item: &Item) -> bool {
+        let (roles, phases) =
+            (item.role.iter().cloned().collect(), item.phase.into_iter().collect());
+        let is_echo = |list: &Self| {
+            list.runtime == *runtime
+                && list.groups.iter().any(|group| group.roles.is_superset(&roles))
+                && list.echoes.values().flatten().any(|echo| is_listed_as(item, echo))
+        };
+        Self::covering(runtime, item, &roles, &phases).is_some() || LISTS.iter().any(is_echo)
+    }
+
     /// The runtime's list, if it has this item for all these roles and phases.
     pub(super) fn covering(
         runtime: &Text,

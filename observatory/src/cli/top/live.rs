@@ -8,12 +8,11 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use anyhow::{Context, Result, ensure};
-use nix::unistd::geteuid;
+use anyhow::{Context, Result};
 use observatory_capture::{
     interrupt,
     session::{Options, Session},
-    targets::{self, Progress, Running, Target, Watch},
+    targets::{Progress, Target, Watch},
 };
 use observatory_core::{
     files::printable,
@@ -25,7 +24,7 @@ use observatory_core::{
 use crate::{
     cli::watch::{self, TargetArgs, WatchArgs},
     tui::{
-        self, Choice, Feed, Output, Stream,
+        self, Feed, Output, Stream,
         steering::{self, Recordings},
     },
 };
@@ -44,13 +43,10 @@ pub struct LiveArgs {
 }
 
 pub fn run(args: LiveArgs) -> Result<ExitCode> {
-    let target = args.target.target()?;
+    let target = args.target.target()?.unwrap_or(Target::All);
     watch::ensure_named_file(args.output.as_deref(), "the screen")?;
     tui::ensure_terminal()?;
     interrupt::catch()?;
-    let Some(target) = target.map_or_else(pick, |named| Ok(Some(named)))? else {
-        return Ok(ExitCode::SUCCESS);
-    };
     let mut options = Options { output: args.output, ..args.watch.options() };
     options.scope.traceable = true;
     let mut watched = Watched::start(target, options)?;
@@ -63,28 +59,6 @@ pub fn run(args: LiveArgs) -> Result<ExitCode> {
     Ok(u8::from(failed).into())
 }
 
-/// Lets the user choose among the running sandboxes. `None` if they quit instead.
-fn pick() -> Result<Option<Target>> {
-    let mut found = Vec::new();
-    let chosen = tui::pick(&mut || {
-        found = targets::discover()?;
-        ensure!(
-            geteuid().is_root() || !found.is_empty(),
-            "other users' sandboxes can be listed only by root; use sudo, or name a recording to replay"
-        );
-        let choice = |running: &Running| Choice {
-            pid: running.pid,
-            runtime: running.runtime.clone(),
-            version: running.version.clone(),
-            name: running.name.clone(),
-            threads: running.threads,
-            filtered_threads: running.filtered_threads,
-        };
-        Ok(found.iter().map(choice).collect())
-    })?;
-    Ok(found.iter().find(|running| Some(running.pid) == chosen).map(Running::target))
-}
-
 /// A target, as the screens see it.
 struct Watched {
     /// `None` once the target has ended. The screen stays, to be read.
@@ -94,6 +68,7 @@ struct Watched {
     live: Live,
     output: Option<Output>,
     files: Recordings,
+    is_host: bool,
 }
 
 impl Watched {
@@ -103,9 +78,10 @@ impl Watched {
             _ => None,
         };
         let files = Recordings(Vec::from_iter(options.output.clone()));
+        let is_host = matches!(target, Target::All);
         let watch = Watch::start(target, options)?;
         let live = watch.session().live();
-        Ok(Self { watch: Some(watch), finishing: None, live, output, files })
+        Ok(Self { watch: Some(watch), finishing: None, live, output, files, is_host })
     }
 
     fn session(&self) -> Result<&Session> {
@@ -161,6 +137,10 @@ impl Feed for Watched {
 
     fn read(&self, visit: &mut dyn FnMut(&Run)) {
         self.live.read(visit);
+    }
+
+    fn is_host(&self) -> bool {
+        self.is_host
     }
 
     fn can_steer(&self) -> bool {

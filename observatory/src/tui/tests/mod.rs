@@ -1,6 +1,7 @@
 //! Drives the screens with keys and without a terminal. tests/tui.rs drives the real binary.
 
 mod behaviour;
+mod host;
 mod replay;
 pub mod sample;
 mod screens;

@@ -1,6 +1,7 @@
 //! What works in the guest, beside what that did on the host; then what the guest could read.
 
 use observatory_core::{
+    analysis::exposure::{Exposure, State},
     model::{Leak, LeakVerdict, Primitive},
     output::report::{describe, format::join},
 };
@@ -20,11 +21,39 @@ const COLUMNS: [Column; 4] = [
 ];
 
 pub fn sheet(pane: &Pane) -> Sheet<Subject> {
+    let has_probes = !pane.primitives().is_empty() || !pane.run.leaks.is_empty();
+    if !has_probes && pane.run.sandboxes.len() <= 1 && !pane.run.gates.is_empty() {
+        return exposure(pane);
+    }
     let probes = pane.primitives().iter().map(probe);
     let title = if pane.run.leaks.is_empty() { "Primitives" } else { "Primitives and leaks" };
     Sheet::new(title, &COLUMNS, probes.chain(pane.run.leaks.iter().map(leak))).when_empty(
         "No probe has run in this guest. `observatory run primitives --tui` fills this in.",
     )
+}
+
+/// Without probes, what the guest could reach is worked out from its filters, privileges and gates.
+fn exposure(pane: &Pane) -> Sheet<Subject> {
+    const COLUMNS: [Column; 3] =
+        [Column::word("interface"), Column::word("state"), Column::prose("why").spare(1)];
+    // The tasks outside any sandbox come first.
+    let mut all = Vec::from_iter(pane.exposure().last().into_iter().flat_map(|it| &it.interfaces));
+    all.sort_by_key(|it| it.state);
+    let entry = |it: &Exposure| {
+        let style = match it.state {
+            State::Touched => theme::ALARM,
+            State::Open => theme::BAD,
+            State::Unknown => theme::QUIET,
+            State::Closed => theme::GOOD,
+        };
+        let mut words = format!("{} is {}: {}.", it.interface, it.label(), it.why);
+        if !it.close_with.is_empty() {
+            words += &format!(" To close it: {}.", join(&it.close_with, "; or "));
+        }
+        let cells = [Cell::plain(it.interface), Cell::new(it.label(), style), Cell::plain(&it.why)];
+        Entry::new(Subject::Words(words), cells)
+    };
+    Sheet::new("Kernel interfaces that it can reach", &COLUMNS, all.into_iter().map(entry))
 }
 
 /// For the overview: the verdicts alone, those that reach the host first.

@@ -126,6 +126,7 @@ impl Programs {
             recorder: std::process::id(),
             traceable: scope.traceable.into(),
             attaches: scope.attaches.into(),
+            joins_commands: scope.joins_commands.into(),
             spill: limits.spill,
             coarse: limits.coarse,
             strings: limits.strings,

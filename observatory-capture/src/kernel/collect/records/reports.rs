@@ -9,7 +9,8 @@ use std::{
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use observatory_common::kernel::{
-    Change, ExecReport, Key, PhaseReport, RefusalReport, ReportKind, RoleId, TaskReport,
+    Change, ExecReport, Key, LaunchReport, PhaseReport, RefusalReport, ReportKind, RoleId,
+    TaskReport, Traits,
 };
 use observatory_core::{
     files::recording::{PhaseMark, Record},
@@ -26,6 +27,7 @@ use crate::kernel::collect::{
     control::Control,
     decode::{self, Decoder},
     focus::{Focus, HeldBack},
+    launch::Launch,
     load::{bpf, programs::Programs},
 };
 
@@ -49,6 +51,8 @@ pub struct Reports {
     ring: RingBuf<MapData>,
     control: Arc<Control>,
     announced: HashSet<SandboxId>,
+    /// Those whose guest has run a program.
+    entered: HashSet<SandboxId>,
     refusals: HashMap<SandboxId, ListedRefusals>,
     held: HeldBack<Vec<u8>>,
     pub decoder: Decoder,
@@ -70,6 +74,7 @@ impl Reports {
             decoder: Decoder::new(control.clone()),
             control,
             announced: HashSet::from([SandboxId::OUTSIDE]),
+            entered: HashSet::new(),
             refusals: HashMap::new(),
             held: HeldBack::default(),
             history: History::default(),
@@ -90,6 +95,7 @@ impl Reports {
                 _ => drop(self.dispatch(&bytes)),
             }
         }
+        self.control.take_revised().into_iter().for_each(|record| self.out.push(record));
     }
 
     /// Keeps a candidate's report. It is the sandbox that we wait for once its command line is one
@@ -122,6 +128,7 @@ impl Reports {
     pub fn forget(&mut self, ended: &[SandboxId]) {
         for sandbox in ended {
             self.announced.remove(sandbox);
+            self.entered.remove(sandbox);
             self.refusals.remove(sandbox);
         }
         self.held.sweep(&self.control.shared);
@@ -132,6 +139,7 @@ impl Reports {
             ReportKind::TASK => self.task(&bpf::read(bytes)?, bpf::read(bytes).as_ref()),
             ReportKind::FILTER => self.tasks.add_filter(&bpf::read(bytes)?),
             ReportKind::REFUSAL => self.refusal(&bpf::read(bytes)?)?,
+            ReportKind::LAUNCH => self.launch(&bpf::read(bytes)?)?,
             ReportKind::PHASE => {
                 let PhaseReport { epoch, time, sandbox, .. } = bpf::read(bytes)?;
                 let (at, phase) = (self.control.clock.at(time), decode::phase(epoch.phase()));
@@ -142,6 +150,30 @@ impl Reports {
             _ => {}
         }
         Some(())
+    }
+
+    fn launch(&mut self, report: &LaunchReport) -> Option<()> {
+        let (slot, role) = (report.identity.sandbox, report.identity.role);
+        self.announce(slot, role, None);
+        let arguments = whole_arguments(&report.command, report.length);
+        self.control.pass_on(Launch::Runtime {
+            sandbox: self.decoder.sandbox(slot),
+            runtime: self.control.rules.describe(role)?.0.clone(),
+            pid: report.pid,
+            arguments: arguments.map(|words| words.into_iter().map(Vec::from).collect()),
+        });
+        Some(())
+    }
+
+    /// Passes on the first program that a guest runs.
+    fn enter(&mut self, sandbox: SandboxId, report: &TaskReport) {
+        if report.identity.traits.has(Traits::UNTRUSTED)
+            && let Some((runtime, _)) = self.control.rules.describe(report.identity.role)
+            && self.entered.insert(sandbox)
+        {
+            let (runtime, program) = (runtime.clone(), Text::from_c_bytes(&report.name.to_bytes()));
+            self.control.pass_on(Launch::Guest { sandbox, runtime, pid: report.pid, program });
+        }
     }
 
     fn refusal(&mut self, report: &RefusalReport) -> Option<()> {
@@ -176,6 +208,9 @@ impl Reports {
             None => (report.change == Change::FOUND).then(|| running_command(report.tid)).flatten(),
         };
         let (sandbox, role) = (self.decoder.sandbox(slot), self.decoder.role(role));
+        if exec.is_some() {
+            self.enter(sandbox, report);
+        }
         self.history.task(report, sandbox, &role);
         let at = self.control.clock.at(report.time);
         self.tasks.apply(report, sandbox, role, command, at, &mut self.out);
@@ -185,8 +220,8 @@ impl Reports {
     /// starts a container also names it.
     pub fn announce(&mut self, slot: u16, role: RoleId, exec: Option<&ExecReport>) {
         let (id, rules) = (self.decoder.sandbox(slot), &self.control.rules);
-        let container =
-            exec.and_then(whole_arguments).and_then(|words| rules.container_id(role, &words));
+        let arguments = exec.and_then(|exec| whole_arguments(&exec.command, exec.length));
+        let container = arguments.and_then(|words| rules.container_id(role, &words));
         let name = |sandbox: &mut Sandbox| {
             // `run` makes up a new id each time, which is no name to anybody.
             if sandbox.container_id.is_none() && sandbox.phases != PhaseSource::Marked {
@@ -194,8 +229,12 @@ impl Reports {
                 sandbox.name = sandbox.name.take().or_else(|| container.clone());
             }
         };
-        let record = match rules.describe(role) {
-            Some((runtime, _)) if self.announced.insert(id) && !self.control.is_described(id) => {
+        let runtime = rules.describe(role).filter(|_| self.announced.insert(id));
+        if let Some(record) = runtime.and_then(|_| self.control.take_withheld(id)) {
+            self.out.push(record);
+        }
+        let record = match runtime {
+            Some((runtime, _)) if !self.control.is_described(id) => {
                 let mut sandbox = Sandbox::inferred(id, runtime.clone(), None);
                 name(&mut sandbox);
                 Some(self.control.describe(sandbox))
@@ -208,8 +247,8 @@ impl Reports {
 }
 
 /// `None` if the command line was too long to keep whole.
-fn whole_arguments(exec: &ExecReport) -> Option<Vec<&[u8]>> {
-    let line = exec.command.get(..usize::try_from(exec.length).ok()?)?;
+fn whole_arguments(command: &[u8], length: u64) -> Option<Vec<&[u8]>> {
+    let line = command.get(..usize::try_from(length).ok()?)?;
     Some(line.strip_suffix(&[0])?.split(|&byte| byte == 0).collect())
 }
 
@@ -217,6 +256,7 @@ fn sandbox_of(report: &[u8]) -> Option<u16> {
     match bpf::read(report)? {
         ReportKind::TASK => Some(bpf::read::<TaskReport>(report)?.identity.sandbox),
         ReportKind::REFUSAL => Some(bpf::read::<RefusalReport>(report)?.key.context.sandbox()),
+        ReportKind::LAUNCH => Some(bpf::read::<LaunchReport>(report)?.identity.sandbox),
         ReportKind::PHASE => Some(bpf::read::<PhaseReport>(report)?.sandbox),
         _ => None,
     }

@@ -14,6 +14,8 @@ use crate::kernel::collect::{
 
 /// A task still runs hooks for a moment after its exit, as its files are closed.
 const GRACE_NANOS: u64 = 250_000_000;
+/// How long an empty container waits for the command that deletes it.
+const DELETE_GRACE_NANOS: u64 = 30_000_000_000;
 
 fn is_empty(id: SandboxId, state: &SandboxState) -> bool {
     id != SandboxId::OUTSIDE && state.joined.load(SeqCst) > 0 && state.alive() == 0
@@ -23,9 +25,11 @@ fn is_empty(id: SandboxId, state: &SandboxState) -> bool {
 pub fn close_empty(shared: &SharedMemory) {
     let now = Clock::kernel_time();
     for (id, state) in shared.sandboxes() {
+        let awaits_delete = state.awaits_delete.load(SeqCst) != 0;
+        let grace = if awaits_delete { DELETE_GRACE_NANOS } else { GRACE_NANOS };
         if is_empty(id, state)
             && state.kept_open.load(SeqCst) == 0
-            && state.last_left_at.load(SeqCst) + GRACE_NANOS < now
+            && state.last_left_at.load(SeqCst) + grace < now
         {
             state.status.store(SlotStatus::CLOSED.0, SeqCst);
         }
@@ -34,6 +38,12 @@ pub fn close_empty(shared: &SharedMemory) {
 
 /// The sandboxes of which this tick has taken the last counts, in the order of their ids.
 pub fn ended(shared: &SharedMemory, is_last: bool) -> Vec<SandboxId> {
+    for (_, state) in shared.sandboxes() {
+        // A runtime's command joined it just as it was closed.
+        if state.status() == SlotStatus::CLOSED && state.alive() > 0 {
+            state.status.store(SlotStatus::OPEN.0, SeqCst);
+        }
+    }
     let has_ended = |&(id, state): &(SandboxId, &SandboxState)| {
         state.status() == SlotStatus::CLOSED || is_last && is_empty(id, state)
     };

@@ -224,6 +224,7 @@ impl Tasks {
             no_new_privs: credentials.no_new_privs != 0,
             namespaces: foreign.map(|((namespace, _), _)| *namespace).collect(),
             label,
+            landlock: credentials.has_landlock != 0,
         }
     }
 }

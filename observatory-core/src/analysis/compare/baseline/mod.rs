@@ -6,6 +6,7 @@ mod ignore;
 mod spelling;
 mod text_file;
 mod update;
+mod uses;
 mod words;
 
 use std::{
@@ -17,6 +18,7 @@ use self::text_file::TextFile;
 pub use self::{
     error::{BaselineError, LineError},
     update::{Updated, update},
+    uses::AcceptedUses,
 };
 use super::{inventory::Inventory, value::Value};
 use crate::{

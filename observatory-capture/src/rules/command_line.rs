@@ -1,0 +1,154 @@
+//! Reads a runtime's command line: which container it is about, and what its sandbox is called.
+
+use observatory_common::kernel::{RoleId, Word};
+use observatory_core::model::text::Text;
+
+use super::{
+    Rules,
+    file::{File, On, Transition},
+};
+
+/// The commands of runc, crun, youki and runsc. A container's id is their first argument that is no
+/// option. Queries are listed so that a container named `run` is not taken for a command.
+const COMMANDS: [(Word, &str); 6] = [
+    (Word::CREATE, "create"),
+    (Word::RUN, "run restore do"),
+    (Word::CONTROL, "start kill"),
+    (Word::EXEC, "exec"),
+    (Word::DELETE, "delete"),
+    (Word::QUERY, "state ps list events pause resume update checkpoint wait debug spec help"),
+];
+
+/// Their options that take a value. Go's flags have one dash or two.
+const TAKE_A_VALUE: &str = "additional-gids apparmor b bundle c cap cgroup cgroup-manager config \
+    console-socket criu cwd e empty-ns env f g image-path internal-pid-file log log-format log-level \
+    lsm-profile manage-cgroups-mode p pid-file pidfd-socket preserve-fds process process-label r root \
+    rootless u user user-log work-path";
+
+/// Every word that has a meaning, for the kernel programs, which read command lines the same way.
+pub(crate) fn words() -> impl Iterator<Item = (String, Word)> {
+    let commands = COMMANDS
+        .iter()
+        .flat_map(|&(meaning, words)| words.split(' ').map(move |word| (word.to_owned(), meaning)));
+    let options =
+        TAKE_A_VALUE.split(' ').flat_map(|name| [format!("-{name}"), format!("--{name}")]);
+    commands.chain(options.map(|option| (option, Word::TAKES_VALUE)))
+}
+
+fn without_dashes(word: &[u8]) -> Option<&[u8]> {
+    word.strip_prefix(b"--").or(word.strip_prefix(b"-"))
+}
+
+/// The value of the first `--name VALUE` or `--name=VALUE`, with one dash or two.
+pub(crate) fn option_value<'a>(arguments: &'a [impl AsRef<[u8]>], name: &str) -> Option<&'a [u8]> {
+    arguments.iter().enumerate().find_map(|(index, word)| {
+        match without_dashes(word.as_ref())?.strip_prefix(name.as_bytes())? {
+            [] => arguments.get(index + 1).map(AsRef::as_ref),
+            [b'=', value @ ..] => Some(value),
+            _ => None,
+        }
+    })
+}
+
+/// A command of an OCI runtime about one container.
+pub(crate) struct OciCommand<'a> {
+    meaning: Word,
+    pub id: &'a [u8],
+}
+
+impl<'a> OciCommand<'a> {
+    pub fn parse(arguments: &'a [impl AsRef<[u8]>]) -> Option<Self> {
+        let (mut words, mut command) = (arguments.iter().skip(1).map(AsRef::as_ref), None);
+        let is_in = |list: &str, word: &[u8]| list.split(' ').any(|known| known.as_bytes() == word);
+        loop {
+            let word = words.next()?;
+            match (without_dashes(word), command) {
+                (Some(option), _) if is_in(TAKE_A_VALUE, option) => drop(words.next()),
+                (Some(_), _) => {}
+                (None, Some(meaning)) => return Some(Self { meaning, id: word }),
+                // `runsc do` is followed by a program, and makes up an id of its own.
+                (None, None) if word == b"do" => return None,
+                (None, None) => {
+                    command = COMMANDS.iter().find(|(_, list)| is_in(list, word)).map(|it| it.0);
+                }
+            }
+        }
+    }
+
+    pub fn makes_container(&self) -> bool {
+        [Word::CREATE, Word::RUN].contains(&self.meaning)
+    }
+
+    pub fn is_query(&self) -> bool {
+        self.meaning == Word::QUERY
+    }
+}
+
+impl Rules {
+    fn file(&self, runtime: &str) -> Option<&File> {
+        self.files.iter().find(|file| file.runtime == runtime)
+    }
+
+    pub(crate) fn is_oci(&self, runtime: &str) -> bool {
+        self.file(runtime).is_some_and(|file| file.oci)
+    }
+
+    /// Whether it has no program of its own.
+    pub(crate) fn is_library(&self, runtime: &str) -> bool {
+        let is_exec = |rule: &Transition| matches!(rule.on, On::Exec | On::ExecAs);
+        self.file(runtime).is_some_and(|file| !file.rules.iter().any(is_exec))
+    }
+
+    /// The container that a program in this role makes with these arguments, if it makes one.
+    pub(crate) fn container_id(&self, role: RoleId, arguments: &[&[u8]]) -> Option<Text> {
+        let (runtime, role) = self.describe(role)?;
+        self.file(runtime)
+            .filter(|file| file.start == **role && (file.oci || !file.start_words.is_empty()))?;
+        let command = OciCommand::parse(arguments).filter(OciCommand::makes_container)?;
+        Some(Text::from_bytes(command.id))
+    }
+
+    /// The name that a runtime's own options give its sandbox, as a microVM's id.
+    pub(crate) fn name_given(&self, runtime: &str, arguments: &[Vec<u8>]) -> Option<Text> {
+        let options = &self.file(runtime)?.name_options;
+        let value = options.iter().find_map(|name| option_value(arguments, name))?;
+        // QEMU's is a list, as in `guest=web,debug-threads=on`.
+        let first = value.split(|&byte| byte == b',').next()?;
+        let name = first.strip_prefix(b"guest=").unwrap_or(first);
+        (!name.is_empty() && !name.contains(&b'=')).then(|| Text::from_bytes(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_is_found_among_options_and_only_for_a_command_that_makes_a_container() {
+        let rules = Rules::load(None).unwrap();
+        let id = |line: &str| {
+            let words: Vec<_> = line.split(' ').map(str::as_bytes).collect();
+            rules.container_id(rules.start("runc", 0).unwrap().role, &words)
+        };
+        for line in
+            ["runc run web", "runc --root run create -b dir --no-pivot web", "runc run web -b dir"]
+        {
+            assert_eq!(id(line), Some("web".into()), "{line}");
+        }
+        for line in ["runc state web", "runc init", "runc run", "runc exec run sh", "runc do sh"] {
+            assert_eq!(id(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_virtual_machine_is_named_by_its_options() {
+        let rules = Rules::load(None).unwrap();
+        let name = |runtime, line: &str| {
+            rules.name_given(runtime, &Vec::from_iter(line.split(' ').map(Vec::from)))
+        };
+        assert_eq!(name("firecracker", "jailer --id vm-a --uid 1"), Some("vm-a".into()));
+        assert_eq!(name("firecracker", "firecracker --identity x --id=b"), Some("b".into()));
+        assert_eq!(name("qemu", "qemu -name guest=web,debug-threads=on"), Some("web".into()));
+        assert_eq!(name("qemu", "qemu -name debug-threads=on"), None);
+    }
+}

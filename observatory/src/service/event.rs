@@ -1,0 +1,154 @@
+//! The lines that `watch` prints. docs/watch.md lists their fields.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use observatory_core::model::{
+    Abi, Action, Gap, Outcome, Refusal, Role, Row, Sandbox, SandboxId, Surface, text::Text,
+};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Line<'a> {
+    event: &'static str,
+    time: String,
+    /// `None` for a gap of the whole host.
+    sandbox: Option<Named<'a>>,
+    #[serde(flatten)]
+    body: &'a Event,
+}
+
+impl<'a> Line<'a> {
+    pub fn new(body: &'a Event, time: Timestamp, sandbox: Option<Named<'a>>) -> Self {
+        Self { event: body.into(), time: format!("{time:.3}"), sandbox, body }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Named<'a> {
+    id: SandboxId,
+    runtime: Option<&'a Text>,
+    name: Option<&'a Text>,
+    container_id: Option<&'a Text>,
+    image: Option<&'a Text>,
+    labels: &'a BTreeMap<Text, Text>,
+}
+
+impl<'a> Named<'a> {
+    /// `sandbox` is `None` for the tasks outside any.
+    pub fn new(id: SandboxId, sandbox: Option<&'a Sandbox>) -> Self {
+        static NO_LABELS: BTreeMap<Text, Text> = BTreeMap::new();
+        Self {
+            id,
+            runtime: sandbox.map(|it| &it.runtime),
+            name: sandbox.and_then(|it| it.name.as_ref()),
+            container_id: sandbox.and_then(|it| it.container_id.as_ref()),
+            image: sandbox.and_then(|it| it.image.as_ref()),
+            labels: sandbox.map_or(&NO_LABELS, |it| &it.labels),
+        }
+    }
+}
+
+#[derive(Serialize, strum::IntoStaticStr)]
+#[serde(untagged)]
+#[strum(serialize_all = "snake_case")]
+pub enum Event {
+    Started {
+        kind: String,
+        /// The name of the file that holds, or would hold, its kind's baseline.
+        baseline: String,
+        learning: bool,
+        attached_late: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<&'static str>,
+    },
+    Ended {
+        calls: u64,
+        new_items: u64,
+        lines_left_out: u64,
+    },
+    New {
+        role: Role,
+        surface: Surface,
+        name: Text,
+        detail: Option<Text>,
+        outcome: Outcome,
+        interface: Option<&'static str>,
+        abi: Option<Abi>,
+        errno: Option<Text>,
+    },
+    Killed {
+        role: Role,
+        surface: Surface,
+        name: Text,
+        detail: Option<Text>,
+        action: Action,
+        call: Text,
+        thread: Text,
+    },
+    Gap(Trouble),
+}
+
+impl Event {
+    pub fn new_item(row: &Row, interface: Option<&'static str>) -> Self {
+        let Row { role, surface, name, detail, outcome, abi, errno, .. } = row.clone();
+        Self::New { role, surface, name, detail, outcome, interface, abi, errno }
+    }
+
+    pub fn killed(refusal: &Refusal) -> Self {
+        let Refusal { role, syscall: name, detail, action, call, thread, .. } = refusal.clone();
+        Self::Killed { role, surface: Surface::Syscall, name, detail, action, call, thread }
+    }
+}
+
+/// Something that was not seen, not recorded or not printed.
+#[derive(Clone, Serialize)]
+pub struct Trouble {
+    /// A recording's kind of gap, or one of [`Self::KINDS`].
+    pub kind: &'static str,
+    pub why: Text,
+    pub surface: Option<Surface>,
+    pub count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to: Option<String>,
+}
+
+impl Trouble {
+    pub const NOT_RUNNING: &str = "not_running";
+    pub const NOT_RECORDED: &str = "not_recorded";
+    pub const LINES_LEFT_OUT: &str = "lines_left_out";
+    pub const BROKEN_BASELINE: &str = "broken_baseline";
+    pub const KINDS: [&str; 4] =
+        [Self::NOT_RUNNING, Self::NOT_RECORDED, Self::LINES_LEFT_OUT, Self::BROKEN_BASELINE];
+
+    pub fn new(kind: &'static str, why: impl Into<Text>) -> Self {
+        Self { kind, why: why.into(), surface: None, count: None, from: None, to: None }
+    }
+
+    pub fn counted(self, count: u64) -> Self {
+        Self { count: Some(count), ..self }
+    }
+
+    pub fn between(self, from: Timestamp, to: Timestamp) -> Self {
+        Self { from: Some(format!("{from:.3}")), to: Some(format!("{to:.3}")), ..self }
+    }
+
+    pub fn not_running(from: Timestamp, to: Timestamp) -> Self {
+        let why = format!(
+            "watch was not running from {from:.0} to {to:.0}, and saw nothing of that time"
+        );
+        Self::new(Self::NOT_RUNNING, why).between(from, to)
+    }
+}
+
+impl From<&Gap> for Trouble {
+    fn from(gap: &Gap) -> Self {
+        Self {
+            surface: gap.surface,
+            count: gap.count,
+            ..Self::new(gap.kind.into(), gap.why.clone())
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! The list of a run's sandboxes, with which a run that holds several opens.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+
+use observatory_core::{
+    analysis::{exposure::interface_of, item::Item, primitive, seccomp::Ceiling},
+    footprint::{RowStats, Run},
+    model::{Abi, Confinement, Millis, Outcome, Phase, Sandbox, SandboxId, StackId, Surface},
+    output::report::format::{compact, some_of},
+};
+use ratatui::{
+    buffer::Buffer,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout,
+    },
+    text::Line,
+};
+
+use super::{
+    chrome,
+    keys::Action,
+    list::List,
+    pane::Pane,
+    rates::bars,
+    sheet::{Cell, Column, Entry, Sheet},
+    table::put_line,
+    theme,
+    views::cells,
+};
+
+const COLUMNS: [Column; 8] = [
+    Column::prose("name"),
+    Column::word("runtime").spare(1),
+    Column::prose("image").spare(3),
+    Column::number("age").spare(4),
+    Column::graph("").spare(5),
+    Column::number("calls/s"),
+    Column::number("used/allowed").spare(2),
+    Column::prose("new"),
+];
+/// A bar of a sandbox's graph stands for a second.
+const BAR: u64 = 1000;
+const BARS: usize = 8;
+/// What a sandbox does in its first moments on show is not new.
+const SETTLING: u64 = 5000;
+/// An item is new for this long.
+const NEW_FOR: u64 = 300_000;
+
+/// What one sandbox's rows add up to.
+#[derive(Default)]
+struct Tally<'a> {
+    syscall_rows: Vec<usize>,
+    /// The native syscalls with which the guest reached the kernel, itself or through those who serve it.
+    used: HashSet<&'a str>,
+    interfaces: BTreeSet<&'static str>,
+    recent: Vec<&'a RowStats>,
+    groups: Vec<&'a Confinement>,
+}
+
+#[derive(Default)]
+pub struct HostList {
+    pub list: List<SandboxId>,
+    entries: Vec<(SandboxId, Vec<Cell>)>,
+    /// Each sandbox's rate in the last few seconds.
+    history: HashMap<SandboxId, VecDeque<u64>>,
+    sampled: Millis,
+    /// The native syscalls that each stack of filters leaves open.
+    open: HashMap<StackId, BTreeSet<String>>,
+    calls_per_second: Option<u64>,
+    running: usize,
+}
+
+impl HostList {
+    /// Works the list out again. Call it when the pane has changed.
+    pub fn take_stock(&mut self, pane: &Pane) {
+        let (run, tallies) = (&pane.run, tally(&pane.run));
+        if run.elapsed < self.sampled {
+            self.history.clear();
+        }
+        let is_next_bar = run.elapsed.0 / BAR != self.sampled.0 / BAR;
+        self.sampled = run.elapsed;
+        self.history.retain(|id, _| tallies.contains_key(id));
+        let in_use: HashSet<_> = run.confinement().filter_map(|group| group.stack).collect();
+        self.open.retain(|id, _| in_use.contains(id));
+
+        let has_ended = |id| run.sandboxes.get(&id).is_none_or(|it| it.ended.is_some());
+        let mut ids = Vec::from_iter(tallies.keys().copied());
+        ids.sort_by_key(|&id| (has_ended(id), id));
+        self.running = ids.iter().filter(|&&id| !has_ended(id)).count();
+        self.calls_per_second =
+            pane.rate(tallies.values().flat_map(|it| &it.syscall_rows).copied());
+        self.entries.clear();
+        for id in ids {
+            let (tally, sandbox) = (&tallies[&id], run.sandboxes.get(&id));
+            let rate = pane.rate(tally.syscall_rows.iter().copied());
+            let history = self.history.entry(id).or_default();
+            if is_next_bar {
+                history.push_back(rate.unwrap_or(0));
+                history.drain(..history.len().saturating_sub(BARS));
+            }
+            let graph = Cell::new(bars(history.iter().copied()), theme::ACCENT);
+            let cells = vec![
+                name(id, sandbox),
+                Cell::maybe(sandbox.map(|it| &it.runtime), theme::PLAIN),
+                Cell::maybe(sandbox.and_then(|it| it.image.as_ref()), theme::PLAIN),
+                sandbox.map(|it| age(it, run.elapsed)).unwrap_or_default(),
+                graph,
+                cells::rate(rate),
+                self.use_of_ceiling(run, tally),
+                news(tally),
+            ];
+            self.entries.push((id, cells));
+        }
+    }
+
+    /// Of all the roles that the guest can reach, together.
+    fn use_of_ceiling(&mut self, run: &Run, tally: &Tally) -> Cell {
+        let used = tally.used.len();
+        let stacks: Option<BTreeSet<_>> = tally.groups.iter().map(|group| group.stack).collect();
+        let Some(stacks) = stacks else {
+            return Cell::new(format!("{used}/all"), theme::BAD).valued(u64::MAX);
+        };
+        if stacks.is_empty() || stacks.iter().any(|id| !run.stacks.contains_key(id)) {
+            return Cell::quiet(format!("{used}/?"));
+        }
+        let native = run.header.host.arch.native_abi();
+        for &id in &stacks {
+            let open =
+                || Ceiling::of(&run.stacks[&id]).open(native).map(ToString::to_string).collect();
+            self.open.entry(id).or_insert_with(open);
+        }
+        let is_open = |name: &&&str| stacks.iter().any(|id| self.open[id].contains(**name));
+        let allowed = match Vec::from_iter(&stacks)[..] {
+            [only] => self.open[only].len(),
+            _ => HashSet::<&String>::from_iter(stacks.iter().flat_map(|id| &self.open[id])).len(),
+        };
+        let used = tally.used.iter().filter(is_open).count();
+        Cell::plain(format!("{used}/{allowed}")).valued(allowed as u64)
+    }
+
+    fn sheet(&self) -> Sheet<SandboxId> {
+        let entries = self.entries.iter().map(|(id, cells)| Entry::new(*id, cells.clone()));
+        Sheet::new("Sandboxes", &COLUMNS, entries)
+            .when_empty("None is running. One that starts will appear here, from its first call.")
+    }
+
+    pub fn act(&mut self, action: Action) {
+        self.list.act(action, self.sheet());
+    }
+
+    pub fn selected(&mut self) -> Option<SandboxId> {
+        self.list.selected(self.sheet())
+    }
+
+    pub fn draw(&mut self, pane: &Pane, status: &Line, buffer: &mut Buffer) {
+        let panes = std::slice::from_ref(pane);
+        // A late attach is the usual case here, and the top line has said it.
+        let banner = chrome::first_gap(panes).filter(|_| pane.gaps.iter().any(chrome::is_loss));
+        let rows = [Length(1), Length(banner.is_some().into()), Fill(1), Length(1), Length(1)];
+        let [header, gap, body, state, keys] = Layout::vertical(rows).areas(buffer.area);
+        let title = format!(
+            "{} {} running",
+            self.running,
+            if self.running == 1 { "sandbox" } else { "sandboxes" }
+        );
+        let rate = self.calls_per_second.map(|rate| format!("{} calls/s", compact(rate)));
+        let facts = Vec::from_iter(
+            rate.into_iter().chain([format!("Linux {}", pane.run.header.host.kernel)]),
+        );
+        chrome::split_line(&title, &facts, vec![chrome::completeness(panes)], header, buffer);
+        put_line(&banner.unwrap_or_default(), gap, buffer);
+        self.list.draw(self.sheet(), body, buffer);
+        put_line(status, state, buffer);
+        let hints = [("enter", "open"), ("/", "filter"), ("s", "sort"), ("1", "all together")];
+        let last = [("?", "help"), ("q", "quit")];
+        put_line(&chrome::footer(&self.list.filter, hints, &last, keys.width), keys, buffer);
+    }
+}
+
+fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
+    let mut tallies: HashMap<_, _> =
+        run.sandboxes.keys().map(|&id| (id, Tally::default())).collect();
+    let is_exposed =
+        |id, role| run.sandboxes.get(&id).is_none_or(|it| it.traits(role).is_exposed());
+    for (index, seen) in run.sightings().iter().enumerate().filter(|(_, seen)| seen.count > 0) {
+        let (row, tally) = (&seen.row, tallies.entry(seen.row.sandbox).or_default());
+        if row.surface == Surface::Syscall {
+            tally.syscall_rows.push(index);
+        }
+        if row.phase != Phase::Workload
+            || row.outcome == Outcome::Intercepted
+            || !is_exposed(row.sandbox, &row.role)
+        {
+            continue;
+        }
+        if row.abi.is_some_and(Abi::is_native) && row.outcome.reached_kernel() {
+            tally.used.insert(&row.name);
+        }
+        let sandbox = run.sandboxes.get(&row.sandbox);
+        let is_machinery = |it: &Sandbox| primitive::signature::is_machinery(&it.runtime, row);
+        let interface = interface_of(row).filter(|_| !sandbox.is_some_and(is_machinery));
+        tally.interfaces.extend(interface.filter(|_| row.outcome.reached_kernel()));
+        let started = sandbox.and_then(|it| it.started).unwrap_or_default();
+        if seen.first_seen.0 > started.0.saturating_add(SETTLING)
+            && seen.first_seen.0.saturating_add(NEW_FOR) > run.elapsed.0
+            && row.surface == Surface::Syscall
+        {
+            tally.recent.push(seen);
+        }
+    }
+    // Another outcome of a call that it has long made is not a new call.
+    for tally in tallies.values_mut().filter(|tally| !tally.recent.is_empty()) {
+        let oldest = tally.recent.iter().map(|seen| seen.first_seen).min().unwrap_or_default();
+        let all = tally.syscall_rows.iter().map(|&index| &run.sightings()[index]);
+        let old: HashSet<_> =
+            all.filter(|it| it.first_seen < oldest).map(|it| Item::of(&it.row)).collect();
+        tally.recent.retain(|seen| !old.contains(&Item::of(&seen.row)));
+        tally.recent.sort_by_key(|seen| std::cmp::Reverse(seen.first_seen));
+    }
+    for group in run.confinement().filter(|group| is_exposed(group.sandbox, &group.role)) {
+        tallies.entry(group.sandbox).or_default().groups.push(group);
+    }
+    tallies
+}
+
+fn name(id: SandboxId, sandbox: Option<&Sandbox>) -> Cell {
+    let Some(sandbox) = sandbox else { return Cell::quiet("(outside any sandbox)") };
+    let style = if sandbox.ended.is_some() { theme::QUIET } else { theme::STRONG };
+    sandbox
+        .name
+        .as_ref()
+        .map_or_else(|| Cell::new(format!("sandbox {id}"), style), |it| Cell::new(it, style))
+}
+
+/// One that was found running is older than we know.
+fn age(sandbox: &Sandbox, now: Millis) -> Cell {
+    let age = now.0.saturating_sub(sandbox.started.unwrap_or_default().0);
+    let older = if sandbox.roles_inferred { ">" } else { "" };
+    let words = match age / 1000 {
+        _ if sandbox.ended.is_some() => return Cell::quiet("ended").valued(0),
+        seconds @ 0..120 => format!("{older}{seconds}s"),
+        seconds @ 120..7200 => format!("{older}{}m", seconds / 60),
+        seconds => format!("{older}{}h", seconds / 3600),
+    };
+    Cell::plain(words).valued(age)
+}
+
+/// The kernel interfaces that it has touched, and then its latest new calls.
+fn news(tally: &Tally) -> Cell {
+    let calls = tally
+        .recent
+        .iter()
+        .filter(|seen| interface_of(&seen.row).is_none() || !seen.row.outcome.reached_kernel());
+    let mut seen = HashSet::new();
+    let calls = calls.map(|it| it.row.name.to_string()).filter(|name| seen.insert(name.clone()));
+    let words = Vec::from_iter(tally.interfaces.iter().map(|name| format!("{name}!")).chain(calls));
+    let style = if tally.interfaces.is_empty() { theme::NEW } else { theme::ALARM };
+    Cell::new(some_of(&words, 3), style).valued(words.len() as u64)
+}
