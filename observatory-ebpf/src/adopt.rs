@@ -151,7 +151,7 @@ fn joined_cgroup(task: Task) -> Option<&'static mut Member> {
     if config!(attaches) == 0 {
         return None;
     }
-    let shared = shared::running().filter(|shared| shared.adopting.load(Relaxed) != 0)?;
+    shared::running().filter(|shared| shared.adopting.load(Relaxed) != 0)?;
     // SAFETY: the pointer is to a map of the type that the helper takes.
     if unsafe { bpf_current_task_under_cgroup((&raw const CGROUP).cast_mut().cast(), 0) } != 1 {
         return None;

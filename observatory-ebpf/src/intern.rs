@@ -43,7 +43,8 @@ pub fn string(shared: &Shared, sandbox: u16, text: &Interned) -> Option<NonZeroU
     // SAFETY: only whoever took this id writes the entry, until the ring has gone round.
     let entry = unsafe { &mut *entry };
     if id_of(&entry.text) == Some(entry.id) {
-        let _ = STRING_IDS.remove(&entry.text);
+        let text: &Interned = &entry.text;
+        let _ = STRING_IDS.remove(text);
     }
     entry.id = id;
     entry.text = *text;

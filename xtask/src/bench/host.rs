@@ -40,7 +40,12 @@ pub fn measure(bench: &Bench) -> Result<()> {
     output::at_most("peak resident memory, all alive", idle_peak / MB, 100.0, " MB");
     output::at_most("share of a core while they idle", idle_share, 5.0, "%");
     output::at_most("growth of memory in the soak's second half", soak.growth / MB, 2.0, " MB");
-    output::at_least("unchanged containers after learning", soak.judged as f64, UNCHANGED as f64, "");
+    output::at_least(
+        "unchanged containers after learning",
+        soak.judged as f64,
+        UNCHANGED as f64,
+        "",
+    );
     output::at_most("false alarms among them", soak.alarms as f64, 0.0, "");
     output::at_most("time lost by `kill -9`, worst", lost_seconds, 1.0, " s");
     Ok(())
@@ -72,7 +77,11 @@ impl<'a> Watcher<'a> {
         self.begin(&format!("{script}; : >done"))?;
         while fs::remove_file(&done).is_err() {
             let is_running = self.child.try_wait()?.is_none() && started.elapsed() < PATIENCE;
-            ensure!(is_running, "`{script}` did not end:\n{}", fs::read_to_string(self.bench.path("log"))?);
+            ensure!(
+                is_running,
+                "`{script}` did not end:\n{}",
+                fs::read_to_string(self.bench.path("log"))?
+            );
             thread::sleep(Duration::from_millis(50));
         }
         Ok(())
@@ -88,7 +97,10 @@ impl<'a> Watcher<'a> {
             let is_shells = event["sandbox"]["id"] == 0 && event["event"] != "gap";
             ensure!(event["event"] != "gap" || event["kind"] == "lines_left_out", "{event}");
             if !is_shells {
-                events.entry(event["event"].as_str().unwrap_or_default().to_owned()).or_default().push(event);
+                events
+                    .entry(event["event"].as_str().unwrap_or_default().to_owned())
+                    .or_default()
+                    .push(event);
             }
         }
         let counted = guests_calls(self.bench, self.folder)?;
@@ -102,7 +114,8 @@ impl<'a> Watcher<'a> {
 }
 
 fn recordings(bench: &Bench, folder: &str) -> Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(bench.path(folder))?.map(|it| Ok(it?.path())).collect::<Result<Vec<_>>>()?;
+    let mut paths =
+        fs::read_dir(bench.path(folder))?.map(|it| Ok(it?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.to_string_lossy().ends_with(".obs.zst"));
     paths.sort();
     Ok(paths)
@@ -122,8 +135,10 @@ fn rows(bench: &Bench, folder: &str, flags: &[&str]) -> Result<Vec<Value>> {
 /// By sandbox.
 fn guests_calls(bench: &Bench, folder: &str) -> Result<BTreeMap<u64, u64>> {
     let mut calls = BTreeMap::new();
-    for row in rows(bench, folder, &["--name=getppid"])?.iter().filter(|row| row["role"] == "guest") {
-        let (sandbox, count) = row["sandbox"].as_u64().zip(row["count"].as_u64()).context("a row has changed")?;
+    for row in rows(bench, folder, &["--name=getppid"])?.iter().filter(|row| row["role"] == "guest")
+    {
+        let (sandbox, count) =
+            row["sandbox"].as_u64().zip(row["count"].as_u64()).context("a row has changed")?;
         *calls.entry(sandbox).or_default() += count;
     }
     Ok(calls)
@@ -153,18 +168,26 @@ fn many_at_once(bench: &Bench) -> Result<(f64, f64)> {
     watcher.run(&each(&format!("{RUNC} delete --force idle-$$-$n")))?;
     let (share, peak, maps) = measured?;
     let events = watcher.finish()?;
-    ensure!(events.get("ended").map_or(0, Vec::len) as u64 == size, "not every container was seen to end");
+    ensure!(
+        events.get("ended").map_or(0, Vec::len) as u64 == size,
+        "not every container was seen to end"
+    );
 
-    let columns = ["alive at once", "idle, % of a core", "peak resident, MB", "maps, MB", "counted"];
+    let columns =
+        ["alive at once", "idle, % of a core", "peak resident, MB", "maps, MB", "counted"];
     output::table("`watch` with many sandboxes", &columns);
     let figures = [share, peak / MB, maps / MB].map(|figure| format!("{figure:.1}"));
-    output::row(&format!("{} runc containers", output::number(size)), &[&figures[..], &["exact".into()]].concat());
+    output::row(
+        &format!("{} runc containers", output::number(size)),
+        &[&figures[..], &["exact".into()]].concat(),
+    );
     Ok((peak, share))
 }
 
 fn resident_bytes(pid: u32) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("/proc has changed")?;
+    let line =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("/proc has changed")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
 }
 
@@ -180,8 +203,13 @@ fn soak(bench: &Bench) -> Result<Soak> {
     let seconds = (SOAK_SECONDS * bench.percent / 100 / SOAK_SAMPLES).max(1);
     let flags = [format!("--learn={LEARNING_SECONDS}"), format!("--rotate={}", seconds.min(30))];
     let mut watcher = Watcher::start(bench, "soak", &[&flags[0], &flags[1]])?;
-    watcher.begin(&format!("n=0; until [ -e stop ]; do n=$((n+1)); {RUNC} run soak-$$-$n </dev/null; done"))?;
-    output::table("`watch` while containers start all the time", &["after, s", "resident, MB", "CPU, s"]);
+    watcher.begin(&format!(
+        "n=0; until [ -e stop ]; do n=$((n+1)); {RUNC} run soak-$$-$n </dev/null; done"
+    ))?;
+    output::table(
+        "`watch` while containers start all the time",
+        &["after, s", "resident, MB", "CPU, s"],
+    );
     let mut resident = Vec::new();
     for sample in 1..=SOAK_SAMPLES {
         thread::sleep(Duration::from_secs(seconds));
@@ -192,8 +220,12 @@ fn soak(bench: &Bench) -> Result<Soak> {
     }
     fs::write(bench.path("stop"), "")?;
     let mut events = watcher.finish()?;
-    let (started, alarms) = (events.remove("started").unwrap_or_default(), events.remove("new").unwrap_or_default());
-    println!("\n{} containers, each counted exactly, and no gap.", output::number(started.len() as u64));
+    let (started, alarms) =
+        (events.remove("started").unwrap_or_default(), events.remove("new").unwrap_or_default());
+    println!(
+        "\n{} containers, each counted exactly, and no gap.",
+        output::number(started.len() as u64)
+    );
     alarms.iter().take(5).for_each(|alarm| println!("False alarm: {alarm}"));
     Ok(Soak {
         growth: resident[resident.len() - 1] - resident[resident.len() / 2 - 1],
@@ -222,9 +254,14 @@ fn kills(bench: &Bench) -> Result<f64> {
         watcher.child.wait()?;
         thread::sleep(Duration::from_millis(200));
         let rows = rows(bench, &folder, &["--name=exit_group"])?;
-        let recorded: u64 = rows.iter().filter(|row| row["role"] == "date").filter_map(|row| row["count"].as_u64()).sum();
+        let recorded: u64 = rows
+            .iter()
+            .filter(|row| row["role"] == "date")
+            .filter_map(|row| row["count"].as_u64())
+            .sum();
         let steps = fs::read_to_string(bench.path("steps"))?;
-        let last = steps.lines().take(recorded.try_into()?).last().context("nothing was recorded")?;
+        let last =
+            steps.lines().take(recorded.try_into()?).last().context("nothing was recorded")?;
         worst = worst.max(killed - last.parse::<f64>()?);
     }
     Ok(worst)

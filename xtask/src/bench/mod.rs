@@ -7,6 +7,7 @@ mod cves;
 mod files;
 mod filters;
 mod hooks;
+mod host;
 mod load;
 mod output;
 mod scale;
@@ -55,7 +56,7 @@ pub struct Args {
     /// How often each tool takes its turn; its best turn counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Start only this percentage of the sandboxes of `churn`
+    /// Do only this percentage of the work of `churn` and `host`
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
     percent: u64,
     /// Build nothing, and measure the release build in this folder
@@ -81,6 +82,8 @@ enum Section {
     Scale,
     /// Thousands of sandboxes, one after another
     Churn,
+    /// `watch` on a busy host, for 20 minutes
+    Host,
     /// Recordings of an hour and of a day
     Files,
     /// Seccomp filters that are built to be hard to analyse
@@ -103,6 +106,7 @@ impl Section {
             Self::Startup => startup::measure(bench),
             Self::Scale => scale::measure(bench),
             Self::Churn => churn::measure(bench),
+            Self::Host => host::measure(bench),
             Self::Files => files::measure(bench),
             Self::Filters => filters::measure(bench),
             Self::Cves => cves::measure(bench),

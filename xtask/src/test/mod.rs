@@ -35,6 +35,8 @@ const TOOLS: &[Tool] = &[
     ("tmux", "tmux"),
     ("busybox", "busybox-static"),
     ("apparmor_parser", "apparmor"),
+    ("systemd-analyze", "systemd"),
+    ("/usr/share/containers/seccomp.json", "golang-github-containers-common"),
 ];
 
 /// In the tests' profile, so that build scripts and macros are compiled once for both.

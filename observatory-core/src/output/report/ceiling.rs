@@ -41,7 +41,7 @@ pub fn text(footprint: &Footprint, wanted: &[Pattern]) -> String {
 
 /// `uid 0, 14 capabilities (CAP_CHOWN, …), no_new_privs, own namespaces: mount pid`.
 pub fn privileges(privileges: &Privileges) -> String {
-    let Privileges { uid, no_new_privs, namespaces, label, .. } = privileges;
+    let Privileges { uid, no_new_privs, namespaces, label, landlock, .. } = privileges;
     let held = capabilities(privileges);
     let lacking: Vec<&str> =
         names::capabilities().filter(|name| !held.iter().any(|held| held == name)).collect();
@@ -54,6 +54,7 @@ pub fn privileges(privileges: &Privileges) -> String {
             (count, _) => format!("{} ({})", plural(count, "capability"), join(&held, " ")),
         }),
         Some(format!("no_new_privs {}", if *no_new_privs { "on" } else { "off" })),
+        landlock.then(|| "under Landlock".to_owned()),
         Some(match namespaces.is_empty() {
             true => "no namespace of its own".into(),
             false => format!("own namespaces ({})", join(namespaces, " ")),
