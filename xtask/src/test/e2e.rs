@@ -80,6 +80,7 @@ const IN_THE_LAB: &str = r#"
 
 pub struct Suite {
     binary: PathBuf,
+    filter: String,
     tests: Vec<String>,
 }
 
@@ -89,7 +90,7 @@ impl Suite {
         let binary = workspace::build(&[&CARGO_TEST[..], &["--no-run"]].concat(), "e2e")?;
         let list = command(&binary).args(["--list", filter]).text()?;
         let tests = list.lines().filter_map(|line| line.strip_suffix(": test"));
-        Ok(Self { tests: tests.map(str::to_owned).collect(), binary })
+        Ok(Self { tests: tests.map(str::to_owned).collect(), binary, filter: filter.to_owned() })
     }
 
     /// Runs every test, then the counting ones again with the collector that is safe under
@@ -108,7 +109,10 @@ impl Suite {
         if !tests.is_empty() {
             // Through `env`, since sudo drops our variables.
             let mut env = as_root("env");
-            env.args(variables).arg(&self.binary).arg("--exact").args(tests);
+            // The harness takes one filter, but any number of names to skip.
+            let others = self.tests.iter().filter(|test| !tests.contains(test));
+            env.args(variables).arg(&self.binary).arg(&self.filter);
+            env.args(others.flat_map(|test| ["--skip", test]));
             progress.follow(env.current_dir(workspace::root()))?;
         }
         Ok(progress.finish(tests))
