@@ -2,7 +2,7 @@
 
 use observatory_common::kernel::{Name, RoleId};
 
-use super::{Rules, file::LateRule, pattern};
+use super::{Rules, file::LateRule, table::pattern};
 
 /// What /proc says of one thread.
 pub struct Facts<'a> {

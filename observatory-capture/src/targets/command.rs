@@ -76,12 +76,6 @@ pub fn run_as(command: &mut Command, user: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn describe(command: &Command) -> Text {
-    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
-    let words: Vec<_> = [program].into_iter().chain(command.get_args()).collect();
-    Text::from_bytes(words.join(" ".as_ref()).as_encoded_bytes())
-}
-
 pub struct Started {
     child: Child,
     status: Option<u8>,

@@ -2,6 +2,7 @@
 //!
 //! Every type here is `repr(C)`, has no padding, and is valid for any bit pattern.
 
+mod code;
 mod detail;
 mod field;
 mod key;
@@ -14,6 +15,7 @@ mod shared;
 pub mod surface;
 mod trace;
 
+use code::codes;
 pub use detail::{DetailField, DetailSpec};
 pub use field::Field;
 pub use key::{AbiCode, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot, SurfaceCode};
@@ -30,19 +32,3 @@ pub use trace::{
     KernelStackReport, PointeeReport, ReadPlan, TraceHeader, TraceKind, TraceReport, TraceTable,
     UserStackReport,
 };
-
-/// Declares a set of codes. They are not an enum, since the other side may write any value.
-macro_rules! codes {
-    ($(#[$meta:meta])* $name:ident($int:ty) { $($(#[$doc:meta])* $code:ident = $value:literal,)* }) => {
-        $(#[$meta])*
-        #[repr(transparent)]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
-        pub struct $name(pub $int);
-
-        impl $name {
-            $($(#[$doc])* pub const $code: Self = Self($value);)*
-        }
-    };
-}
-use codes;

@@ -12,6 +12,7 @@ pub(crate) mod phrase;
 mod row;
 mod sandbox;
 mod setting;
+mod spelling;
 pub mod text;
 
 pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileges, StackId};
@@ -23,21 +24,5 @@ pub use pattern::Pattern;
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};
 pub use sandbox::{PhaseSource, RoleTraits, Sandbox};
 pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId};
-
-/// Declares an enum that has one spelling in JSON, in text and on the command line.
 #[doc(hidden)]
-#[macro_export]
-macro_rules! vocabulary {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
-        #[strum(ascii_case_insensitive)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] #[strum(serialize = $word)] $variant,)*
-        }
-    };
-}
-#[doc(hidden)]
-pub use vocabulary;
+pub use spelling::vocabulary;

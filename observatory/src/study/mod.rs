@@ -15,6 +15,7 @@ mod measure;
 mod measurement;
 pub mod page;
 mod remedy;
+mod scenarios;
 
 use std::collections::BTreeMap;
 
@@ -27,15 +28,9 @@ use observatory_core::{
     analysis::catalog::{Assessment, Catalog, Day, Edition, Isolation},
     model::text::Text,
 };
+use scenarios::{HEAVY, LEAKS, LIGHT, PRIMITIVES, WORKLOAD};
 use serde::Serialize;
 use strum::VariantArray;
-
-const LIGHT: &str = "light";
-const HEAVY: &str = "heavy";
-/// The user's own, which takes the place of `heavy`.
-const WORKLOAD: &str = "workload";
-const PRIMITIVES: &str = "primitives";
-const LEAKS: &str = "leaks";
 
 const THREAT_MODEL: &str = "One operator runs code that they do not trust, on machines that they \
     trust. The code may be root in its sandbox and wants to reach or learn about the host. Other \

@@ -9,11 +9,12 @@ use observatory_common::protocol::{Answer, GREETING_ID, Program, Request, Stream
 use observatory_core::{
     analysis::primitive,
     files::recording::{Record, shell_status},
+    footprint::Run,
     model::{Gap, GapKind, Phase, SandboxId, StepResult, text::Text},
 };
 
 use super::{
-    Finished, Hooks, Launch, Plan, RunDir, Runtime, oci,
+    Hooks, Launch, Plan, RunDir, Runtime, oci,
     output::Printable,
     process::{Deadline, Fault, Process},
     program,
@@ -32,6 +33,13 @@ const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
 /// The time-out of a user's own command, which may well take longer than our built-in work.
 const JOB_PATIENCE: Duration = Duration::from_secs(600);
+
+/// A run that was recorded, whether or not its sandbox did all that it was asked.
+pub struct Finished {
+    pub run: Run,
+    /// Why it did not. The run then has a gap that says the same.
+    pub failure: Option<Text>,
+}
 
 /// Makes one run. An error means that no sandbox was started, or that the recorder failed; a
 /// sandbox that fails is a [`Finished`] run.

@@ -2,6 +2,7 @@
 
 mod process;
 mod settings;
+mod spelling;
 mod step;
 
 use std::{
@@ -12,11 +13,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use observatory_core::{
     files::input::{parse_toml, read_text},
-    model::text::{Text, nearest},
+    model::text::Text,
 };
 pub use process::{Capability, ImageDefaults, Job, ProcessSettings};
 use serde::Deserialize;
 pub use settings::{Mount, Platform, Profile, Runtime, Settings, Timeout};
+use spelling::unknown;
 pub use step::{Activity, Step};
 use strum::VariantArray;
 use toml::Spanned;
@@ -235,15 +237,6 @@ impl Scenario {
 /// Whether an archive or a layout is there. A folder may merely share an image's name, as `python` does.
 pub(super) fn is_image(path: &Path) -> bool {
     path.is_file() || ["index.json", "manifest.json"].iter().any(|name| path.join(name).exists())
-}
-
-/// Says that a word is none of the choices, and which was probably meant.
-fn unknown(kind: &str, word: &str, choices: &[&str]) -> String {
-    let word = Text::from(word);
-    match nearest(&word, choices.iter().copied()) {
-        Some(near) => format!("there is no {kind} `{word}`; try `{near}`"),
-        None => format!("there is no {kind} `{word}`; choose from {}", choices.join(", ")),
-    }
 }
 
 #[cfg(test)]

@@ -11,12 +11,9 @@ mod source;
 mod writer;
 
 pub use reader::{MAX_LINE_BYTES, Reader};
-pub use record::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer, shell_status};
+pub use record::{FORMAT, LatencyCount, PhaseMark, Record, RowId, Tick, Trailer, shell_status};
 pub use source::Source;
 pub(crate) use writer::LineWriter;
 pub use writer::Writer;
 
 pub use super::output::{create_private, create_private_dir};
-
-/// The format that this release writes, and the highest that it reads.
-pub const FORMAT: u32 = 1;

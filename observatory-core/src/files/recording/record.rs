@@ -10,6 +10,9 @@ use crate::model::{
     names::renewed, text::Text,
 };
 
+/// The format that this release writes, and the highest that it reads.
+pub const FORMAT: u32 = 1;
+
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -1,9 +1,8 @@
 //! Names for the kernel's numbers. Recordings store names, so that they read the same on any host.
 
-/// A [`Table`], from words such as `KVM_RUN=0xae80`.
-macro_rules! table {
-    ($($name:ident = $value:literal)*) => { &[$(($value, stringify!($name))),*] };
-}
+// First, so that the other modules see its macro.
+#[macro_use]
+mod table;
 
 mod call;
 mod constants;
@@ -16,15 +15,9 @@ mod syscall;
 
 pub use call::{Pointee, Signature, call, path_arguments, socket_address, string_list};
 pub use syscall::{syscall, syscall_number, syscalls};
+pub use table::{Table, lookup};
 
 use crate::model::text::Text;
-
-/// Values and their names. Where two names share a value, the first is used.
-pub type Table = &'static [(u64, &'static str)];
-
-pub fn lookup(table: Table, value: u64) -> Option<&'static str> {
-    table.iter().find(|(known, _)| *known == value).map(|(_, name)| *name)
-}
 
 /// `ENOENT`, or `errno_N`. The kernel's own restart codes have names too.
 pub fn errno(number: u16) -> Text {

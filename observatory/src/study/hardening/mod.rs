@@ -1,12 +1,14 @@
 //! The seven hardening layers: whether each is in force in a run, and what a trial of it showed.
 
 mod apparmor;
+mod layer;
 mod pids;
 mod seccomp;
 mod trial;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+pub use layer::{HeldRoles, Layer, LayerVerdict};
 use observatory_core::{
     analysis::{
         coverage::Coverage,
@@ -14,36 +16,12 @@ use observatory_core::{
         seccomp::{Access, Ceiling, explain_failure},
     },
     footprint::Run,
-    model::{Abi, Confinement, Namespace, Role, names, text::Text, vocabulary},
+    model::{Abi, Confinement, Namespace, names, text::Text},
     output::report::format::join,
 };
 pub use pids::limited_roles;
 use serde::Serialize;
 pub use trial::{Trial, host_lacks};
-
-vocabulary! {
-    Layer {
-        Seccomp = "seccomp",
-        AppArmor = "apparmor",
-        SeLinux = "selinux",
-        UserNamespace = "user-namespace",
-        Capabilities = "dropped-capabilities",
-        NoNewPrivs = "no_new_privs",
-        PidsMax = "pids.max",
-    }
-}
-
-vocabulary! {
-    LayerVerdict {
-        /// In force on every exposed role, with nothing added.
-        Default = "default",
-        /// Added, confirmed in force, and the workload passed.
-        Stacks = "stacks",
-        Breaks = "breaks",
-        /// This host lacks it, or the trial proved nothing.
-        Untestable = "untestable",
-    }
-}
 
 /// A thread with any of these can undo the other layers.
 const SWEEPING_CAPABILITIES: [&str; 6] = [
@@ -54,9 +32,6 @@ const SWEEPING_CAPABILITIES: [&str; 6] = [
     "CAP_NET_ADMIN",
     "CAP_BPF",
 ];
-
-/// For each exposed role, whether a layer holds all its threads.
-pub type HeldRoles = BTreeMap<Role, bool>;
 
 /// A run, and the one layer that a recording cannot tell: see [`limited_roles`].
 pub struct Evidence<'a> {

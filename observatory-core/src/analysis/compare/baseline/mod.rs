@@ -3,115 +3,16 @@
 mod entry;
 mod error;
 mod ignore;
+mod source;
 mod spelling;
 mod text_file;
 mod update;
 mod uses;
 mod words;
 
-use std::{
-    io::{Cursor, Read},
-    path::Path,
-};
-
-use self::text_file::TextFile;
 pub use self::{
     error::{BaselineError, LineError},
+    source::Baseline,
     update::{Updated, update},
     uses::AcceptedUses,
 };
-use super::{inventory::Inventory, value::Value};
-use crate::{
-    analysis::{coverage::BlindSpot, item::Item},
-    files::{self, input, recording::Reader},
-    footprint::Footprint,
-};
-
-/// The largest text baseline that is read.
-const MAX_TEXT_BYTES: u64 = 8 << 20;
-
-pub struct Baseline(Source);
-
-enum Source {
-    Recording(Footprint),
-    Text(Box<TextFile>),
-}
-
-impl Baseline {
-    /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
-    /// once, since it may be a pipe from `git show`.
-    pub fn load(path: &Path) -> Result<Self, BaselineError> {
-        let origin = input::name(path);
-        let cannot_read = |source| files::Error::Read { file: origin.clone(), source };
-        let file = input::open(path).map_err(BaselineError::Open)?;
-        let size = file.metadata().map_err(cannot_read)?.len();
-        let mut start = Vec::new();
-        (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).map_err(cannot_read)?;
-        let line = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start();
-        if line.starts_with(b"{") || start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
-        {
-            let reader = Reader::new(Cursor::new(start).chain(file), size, origin.to_string());
-            let footprint = reader.and_then(Footprint::read);
-            return footprint
-                .map(Self::from)
-                .map_err(|error| BaselineError::Recording(error.into()));
-        }
-        if start.len() as u64 > MAX_TEXT_BYTES {
-            return Err(BaselineError::TooLarge { origin, limit_mib: MAX_TEXT_BYTES >> 20 });
-        }
-        match input::decode(&start) {
-            Ok(text) => Self::from_text(&text, &origin),
-            Err(source) => Err(BaselineError::Encoding { origin, source: source.into() }),
-        }
-    }
-
-    /// Reads a text baseline that errors will call `origin`.
-    pub fn from_text(text: &str, origin: &str) -> Result<Self, BaselineError> {
-        TextFile::parse(text, origin).map(|file| Self(Source::Text(Box::new(file))))
-    }
-
-    /// [`load`](Self::load), with the error type of the first release.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::load(path)?)
-    }
-
-    /// [`from_text`](Self::from_text), with the error type of the first release.
-    pub fn parse(text: &str, origin: &str) -> anyhow::Result<Self> {
-        Ok(Self::from_text(text, origin)?)
-    }
-
-    /// Whether it says nothing at all, as a file that was emptied by mistake does.
-    pub fn is_blank(&self) -> bool {
-        matches!(&self.0, Source::Text(file) if file.lines.is_empty())
-    }
-
-    pub(super) fn recording(&self) -> Option<&Footprint> {
-        match &self.0 {
-            Source::Recording(footprint) => Some(footprint),
-            Source::Text(_) => None,
-        }
-    }
-
-    /// A text file that does not say what it observed is taken to match the recording `now`.
-    pub(super) fn inventory(&self, now: &Inventory) -> Inventory {
-        match &self.0 {
-            Source::Recording(footprint) => Inventory::of(footprint),
-            Source::Text(file) => file.inventory(now),
-        }
-    }
-
-    pub(super) fn ignores(&self, item: &Item, value: &Value) -> bool {
-        matches!(&self.0, Source::Text(file) if file.rules.iter().any(|rule| rule.covers(item, value)))
-    }
-
-    /// Whether everything that could hide in this spot is ignored anyway.
-    pub(super) fn ignores_all(&self, spot: &BlindSpot) -> bool {
-        matches!(&self.0, Source::Text(file) if file.rules.iter().any(|rule| rule.covers_all(spot)))
-    }
-}
-
-impl From<Footprint> for Baseline {
-    fn from(footprint: Footprint) -> Self {
-        Self(Source::Recording(footprint))
-    }
-}

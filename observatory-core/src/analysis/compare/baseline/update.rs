@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Result, bail};
 
 use super::{
-    Baseline, Source,
     entry::{self, LIST},
+    source::{Baseline, Source},
     text_file::{FORMAT, IGNORE, Line, RECORDED, TextFile},
     words,
 };

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::{
-    Baseline, Source, entry,
+    entry,
     ignore::IgnoreRule,
+    source::{Baseline, Source},
     text_file::{FORMAT, IGNORE, RECORDED},
     words,
 };

@@ -3,12 +3,14 @@
 mod address;
 mod flags;
 mod signature;
+mod string;
 
-use self::signature::Type;
 pub use self::{
     address::socket_address,
     signature::{Pointee, Signature},
+    string::string_list,
 };
+use self::{signature::Type, string::quoted};
 use super::detail;
 use crate::model::{Abi, Arch, text::Text};
 
@@ -45,17 +47,6 @@ pub fn call(abi: Abi, syscall: &str, args: [u64; 6], pointees: &[(usize, Text)])
     };
     let shown: Vec<String> = types.iter().enumerate().filter_map(show).collect();
     format!("{syscall}({})", shown.join(", ")).into()
-}
-
-/// As in `["ls", "-l"]`.
-pub fn string_list(strings: &[Text], is_cut: bool) -> Text {
-    let items: Vec<_> =
-        strings.iter().map(quoted).chain(is_cut.then(|| "...".to_owned())).collect();
-    format!("[{}]", items.join(", ")).into()
-}
-
-fn quoted(text: &Text) -> String {
-    format!("\"{}\"", text.replace('"', "\\\""))
 }
 
 /// The upper half of a register is noise where the argument is an `int`.

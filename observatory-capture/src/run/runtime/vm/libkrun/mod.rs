@@ -13,12 +13,13 @@ use library::Library;
 use observatory_core::model::text::Text;
 
 use super::{
-    Ending, GUEST_ENVIRONMENT, MEMORY_MIB, PATIENCE, VCPUS,
+    Ending, MEMORY_MIB, PATIENCE, VCPUS,
     kernel::{self, Kernel},
     monitor_command, nested_kvm_setting, root,
 };
 use crate::run::runtime::{
-    AGENT_PATH, Driver, Engine, Launch, Line, Plan, RunDir, Settings, Unavailable,
+    AGENT_PATH, Driver, Engine, GUEST_ENVIRONMENT, Launch, Line, Plan, RunDir, Settings,
+    Unavailable,
 };
 
 const SONAME: &str = "libkrun.so.1";

@@ -1,0 +1,75 @@
+//! What is wrong with a plan, before it runs and after.
+
+use anyhow::{Result, ensure};
+use observatory_core::{footprint::Run, model::text::Text};
+
+use super::{Plan, oci, program};
+use crate::run::scenario::{Activity, Profile, Runtime};
+
+/// With any of these, root in a container has ways to become root on the host.
+const HOST_CAPABILITIES: [&str; 6] = [
+    "ALL",
+    "CAP_SYS_ADMIN",
+    "CAP_SYS_MODULE",
+    "CAP_SYS_RAWIO",
+    "CAP_SYS_BOOT",
+    "CAP_DAC_READ_SEARCH",
+];
+
+impl Plan {
+    /// Finds the mistakes that can be found without starting anything.
+    pub fn check(&self) -> Result<()> {
+        let Self { runtime, scenario, settings } = self;
+        ensure!(
+            scenario.image.is_none() || scenario.rootfs.is_some(),
+            "the scenario's image is not unpacked; call `Image::unpack_for` first"
+        );
+        let may_take_over = !scenario.runs_commands() || settings.allow_privileged_command;
+        ensure!(
+            settings.profile != Profile::Privileged || may_take_over,
+            "a command in a privileged container can take over this host; choose another profile, \
+             or pass --allow-privileged-command if you trust it"
+        );
+        let mut added = scenario.process.cap_add.iter().map(|capability| capability.name());
+        if let Some(name) = added.find(|name| HOST_CAPABILITIES.contains(name)) {
+            ensure!(
+                *runtime != Runtime::Runc || may_take_over,
+                "with {name}, a command in runc can take over this host; leave that out, or pass \
+                 --allow-privileged-command if you trust it"
+            );
+        }
+        program::identity(self)?;
+        for step in &scenario.steps {
+            if let Activity::Command(words) = &step.activity {
+                program::program(self, words)?;
+            }
+        }
+        if !runtime.is_microvm() {
+            let seccomp = oci::Confines::of(&settings.profile, &scenario.process)?.seccomp;
+            ensure!(
+                seccomp.is_some() || !settings.log_refusals,
+                "the profile {} has no seccomp filter, so there is nothing to log",
+                settings.profile
+            );
+        }
+        Ok(())
+    }
+
+    /// What became of the user's own seccomp profile in a run of this plan, where that is not
+    /// what the profile says.
+    pub fn profile_warnings(&self, run: &Run) -> Vec<String> {
+        let Profile::Seccomp(_) = self.settings.profile else { return Vec::new() };
+        let Ok(Some(profile)) = oci::seccomp(self) else { return Vec::new() };
+        let mut warnings = profile.differences_from_installed(run);
+        if let Some(last) = warnings.last_mut() {
+            *last +=
+                ". runc drops the rules for calls that its libseccomp does not know; update that";
+        }
+        let unknown = profile.unknown_syscalls();
+        if !unknown.is_empty() {
+            let names = Text::from(unknown.join("`, `"));
+            warnings.push(format!("a runtime ignores names that are no x86 syscall: `{names}`"));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,52 @@
+//! The guest that firecracker and cloud-hypervisor boot.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{
+    disk, initramfs,
+    kernel::{self, Kernel},
+    monitor::Ending,
+    root,
+};
+use crate::run::runtime::{
+    AGENT_PATH, Engine, GUEST_ENVIRONMENT, Plan, RunDir, Settings, Unavailable,
+};
+
+/// The files of a guest that boots an initramfs and then moves onto a virtio disk.
+pub struct DiskGuest {
+    pub kernel: Kernel,
+    pub initramfs: PathBuf,
+    pub disk: PathBuf,
+}
+
+impl DiskGuest {
+    /// The monitor `name`, if it and all that such a guest needs are here.
+    pub fn find_monitor(name: &str, settings: &Settings, fix: &str) -> Result<Engine, Unavailable> {
+        let engine = Engine::locate(name, settings, fix)?;
+        Unavailable::of_kvm()?;
+        disk::find_formatter()?;
+        kernel::choose(settings)?;
+        Ok(engine)
+    }
+
+    pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Self> {
+        let kernel = Kernel::open(&kernel::choose(&plan.settings)?)?;
+        let (initramfs, disk) = (run_dir.path("initramfs"), run_dir.path("disk"));
+        initramfs::write(&initramfs, &kernel)?;
+        disk::write(&disk, &root::build(plan, run_dir)?)?;
+        Ok(Self { kernel, initramfs, disk })
+    }
+
+    /// `extra` holds the monitor's own kernel parameters.
+    pub fn command_line(extra: &str, ending: Ending) -> String {
+        // The timer check and the crypto self-tests fail or crawl on a busy or nested host.
+        format!(
+            "console=ttyS0 quiet oops=panic no_timer_check cryptomgr.notests {extra} {} \
+             -- boot {AGENT_PATH} {}",
+            GUEST_ENVIRONMENT.join(" "),
+            ending.agent_arguments().join(" ")
+        )
+    }
+}

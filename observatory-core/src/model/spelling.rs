@@ -1,0 +1,19 @@
+//! Gives the values of an enum their names.
+
+/// Declares an enum that has one spelling in JSON, in text and on the command line.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! vocabulary {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+        #[strum(ascii_case_insensitive)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] #[strum(serialize = $word)] $variant,)*
+        }
+    };
+}
+#[doc(hidden)]
+pub use vocabulary;
