@@ -92,7 +92,8 @@ fn diff_names_the_change_in_every_format() {
     scratch.run(&["diff", "ioctl.obs", "base.obs"]).exits(1).prints("- ioctl FIONREAD");
     let diff =
         |format| scratch.run(&["diff", "base.obs", "ioctl.obs", "--format", format]).exits(1);
-    diff("markdown").prints("| added | `ioctl FIONREAD` |");
+    let markdown = diff("markdown").prints("| added | `ioctl FIONREAD` |").stdout;
+    assert!(!markdown.contains(",`"), "a comma is inside a code span:\n{markdown}");
     let document = diff("json").json();
     let [change] = &document["changes"].as_array().unwrap()[..] else { panic!("{document}") };
     let found = ["change", "certainty", "name", "detail", "after"].map(|field| &change[field]);

@@ -7,7 +7,8 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     compare::refuse,
-    support::{Scratch, Subject, Trial, subject},
+    released::with_fixtures,
+    support::{Output, Scratch, Subject, Trial, subject},
 };
 
 pub const SUBJECTS: &[Subject] = &[("shown", shown), ("shown-killed", killed)];
@@ -21,6 +22,9 @@ pub fn tests() -> Vec<Trial> {
         a_cut_file_is_shown_as_incomplete,
         a_hostile_name_stays_text,
         a_failed_runtime_gets_no_figures,
+        what_was_not_observed_takes_one_line_unless_asked_for,
+        a_filter_that_has_no_effect_is_named,
+        colour_is_only_for_people_who_want_it,
     ]
 }
 
@@ -166,4 +170,34 @@ fn a_failed_runtime_gets_no_figures() {
     assert_eq!(line(&text, "recording"), ["recording", "complete", "FAILED", "FAILED"]);
     let figures = line(&text, "in workload");
     assert!(figures[2].parse::<u32>().unwrap() > 0 && figures[3..] == ["failed"; 2], "{text}");
+}
+
+fn what_was_not_observed_takes_one_line_unless_asked_for() {
+    let scratch = recorded(&["--surfaces", "syscall"]);
+    let show = |flags: &[&str]| scratch.run(&[&["show", "out.obs"], flags].concat()).exits(0);
+    let header = scratch.open("out.obs").header;
+    let why = &header.unobserved.iter().find(|it| it.surface.to_string() == "path").unwrap().why;
+    let why = why.get(..40).unwrap_or(why);
+    let brief = show(&[]).stdout;
+    assert!(brief.lines().next().unwrap().ends_with("reached the host kernel."), "{brief}");
+    assert!(line(&brief, "not observed").ends_with(&["(-v", "says", "why)"]), "{brief}");
+    assert!(!brief.contains(why), "{brief}");
+    show(&["-v"]).prints("What was not observed, and why");
+    show(&["--surface", "path"]).prints(why);
+}
+
+fn a_filter_that_has_no_effect_is_named() {
+    let output = with_fixtures().run(&["show", "format-1.obs", "--primitives", "--phase", "setup"]);
+    output.exits(0).complains("`--phase` has no effect with `--primitives`");
+}
+
+fn colour_is_only_for_people_who_want_it() {
+    let scratch = with_fixtures();
+    let has_colour = |format, no_colour| {
+        let mut show = scratch.command(&["show", "format-1.obs", "--format", format]);
+        show.env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_colour);
+        Output::of(&mut show).exits(0).stdout.contains('\x1b')
+    };
+    assert!(has_colour("text", ""));
+    assert!(!has_colour("text", "1") && !has_colour("json", "") && !has_colour("csv", ""));
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Millis, Role, SandboxId, text::Text, vocabulary};
 
 vocabulary! {
-    /// Where a sandbox's phases came from. Unlike sources are compared without phase.
+    /// Where a sandbox's phases came from. `run` and `record` decide differently where set-up
+    /// ends, so a diff between the two ignores phases.
     PhaseSource {
         /// Set by the driver of `run`.
         Marked = "marked",

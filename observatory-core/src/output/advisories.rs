@@ -170,7 +170,7 @@ pub fn text(assessment: &Assessment, catalog: &Edition) -> String {
     let mut text = format!("{} as of {}\n\n{figures}", subject(assessment), assessment.as_of);
 
     let words = ["advisory", "published", "class", "status", "fix"].map(|name| (name, Align::Left));
-    let mut list = Table::new(words.into_iter().chain([("lag", Align::Right)]));
+    let mut list = Table::new(words.into_iter().chain([("time to fix", Align::Right)]));
     let mut details = Table::labelled().indented(2);
     for status in &assessment.advisories {
         let advisory = &status.advisory;

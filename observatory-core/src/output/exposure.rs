@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use super::report::{Align, Table, escape::markdown as escaped, paragraph, sections, wrap};
 use crate::{
-    analysis::exposure::{Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
+    analysis::{
+        exposure::{Call, Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
+        seccomp::{Access, SyscallRule},
+    },
     footprint::Footprint,
     model::{
         phrase::{join, plural, some_of},
@@ -15,7 +18,7 @@ use crate::{
 };
 
 const CAN_UNDO: &str =
-    "It has CAP_SYS_ADMIN on the host and may mount, so it can open a closed gate again.";
+    "It has CAP_SYS_ADMIN on the host and may mount, so it can undo what closes an interface.";
 const TAKEOVER: &str = "\"After takeover\": the guest's calls do not reach the host kernel, so it would \
     first have to take over the sentry or the VMM, or have it make the call.";
 
@@ -47,6 +50,23 @@ pub(super) fn describe(reach: &Reach) -> Value {
         "image": sandbox.and_then(|it| it.image.as_ref()),
         "labels": sandbox.map_or(&BTreeMap::<Text, Text>::new(), |it| &it.labels),
     })
+}
+
+/// The interfaces that a syscall may lead to, as far as its seccomp rule alone tells. One that needs
+/// a certain argument, as af_packet needs `socket(AF_PACKET)`, is named only if the rule passes it.
+pub fn interfaces_behind(syscall: &str, rule: &SyscallRule) -> Vec<&'static str> {
+    let passes = |call: &Call| match (rule.access, call.parts().flatten().next(), rule.details()) {
+        (Access::Refused, ..) => false,
+        (Access::Conditional, Some(argument), Some(passing)) => {
+            passing.iter().any(|detail| detail.split(['/', '|']).any(|part| part == argument))
+        }
+        _ => true,
+    };
+    let is_behind = |interface: &&Interface| {
+        interface.has_own_calls()
+            && interface.calls.iter().any(|call| call.name == syscall && passes(call))
+    };
+    Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
 }
 
 /// A table in Markdown. Each cell stays text.
@@ -136,7 +156,7 @@ impl Report {
             n => format!("{n} sandboxes"),
         };
         let Some((_, first)) = self.sandboxes.first() else {
-            return "No sandbox with a guest was found, so there is nothing to judge.".to_owned();
+            return "No sandbox with a guest was found, so there is nothing to report.".to_owned();
         };
         if !self.is_named {
             let is_reached = |at: &usize| {

@@ -10,19 +10,26 @@ use observatory_core::{
 };
 use serde::Serialize;
 
+const EXAMPLES: &str = "Examples:
+  observatory advisories runc                    the installed version
+  observatory advisories runc --version 1.1.5
+  observatory advisories --product e2b           the version that a product ships";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// runc, runsc, firecracker, cloud-hypervisor or libkrun
     #[arg(required_unless_present = "product")]
     engine: Option<String>,
-    /// Judge this version, in any of the engine's spellings [default: the installed one]
+    /// Check this version [default: the installed one]
     #[arg(long, value_name = "V")]
     version: Option<String>,
-    /// Judge what a product pins: e2b, arrakis, microsandbox, gvisor, daytona, or your own FILE.toml
+    /// Check the version that a product ships: e2b, arrakis, microsandbox, gvisor, daytona, or your own FILE.toml
     #[arg(long, value_name = "NAME", conflicts_with = "version")]
     product: Option<String>,
     #[command(flatten)]
     catalog: CatalogArgs,
+    /// How to print the result
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -89,7 +96,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         (None, None) => {
             let subject = installed(engine).inspect_err(|error| {
-                log::warn!("no version is judged: {error:#}; name one with --version");
+                log::warn!("no version was checked: {error:#}; name one with --version");
             });
             Assessment::new(engine, subject.ok().as_ref(), as_of)
         }
@@ -113,7 +120,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             serde_json::to_string_pretty(&answer)? + "\n"
         }
     };
-    super::print(&text)?;
+    match args.format {
+        Format::Text => super::print_report(&text)?,
+        Format::Json => super::print(&text)?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 

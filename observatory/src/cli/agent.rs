@@ -18,7 +18,12 @@ use serde::Serialize;
 
 use super::advisories::Format;
 
+const EXAMPLES: &str = "Examples:
+  observatory agent write probe       then run ./probe > results.txt inside your sandbox
+  observatory agent read results.txt";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -27,14 +32,20 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Write the agent, a static program; run it in your sandbox and save what it prints
-    Write { file: PathBuf },
+    #[command(after_help = "Example:\n  observatory agent write probe")]
+    Write {
+        /// Where to write it
+        file: PathBuf,
+    },
     /// Report on what the agent printed; do it on the host that ran the sandbox
+    #[command(after_help = "Example:\n  observatory agent read results.txt")]
     Read {
         /// The agent's output, or - for standard input
         file: PathBuf,
         /// Also show what the guest read, though it may be the host's value
         #[arg(long)]
         keep_leaked_values: bool,
+        /// How to print the result
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         format: Format,
     },
@@ -53,12 +64,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Read { file, keep_leaked_values, format } => {
             let survey = read(&file, keep_leaked_values)
                 .with_context(|| format!("cannot read {}", file.display()))?;
-            super::print(&match format {
-                Format::Text => text(&survey),
+            match format {
+                Format::Text => super::print_report(&text(&survey))?,
                 Format::Json => {
-                    serde_json::to_string_pretty(&Answer { format: 1, survey: &survey })? + "\n"
+                    let answer = Answer { format: 1, survey: &survey };
+                    super::print(&(serde_json::to_string_pretty(&answer)? + "\n"))?;
                 }
-            })?;
+            }
             if !survey.complete {
                 log::warn!("the agent's output is cut or damaged, so some results are missing");
             }
@@ -101,7 +113,7 @@ fn text(survey: &Survey) -> String {
     }
     let working = survey.primitives.iter().filter(|result| result.works).count();
     format!(
-        "Primitives: {working} of {} work in the guest. Nothing watched whether they reach the host.\n{table}\n{}",
+        "Primitives: {working} of {} work in the guest. Whether they reach the host was not observed.\n{table}\n{}",
         survey.primitives.len(),
         report::leaks::listing(&survey.leaks)
     )

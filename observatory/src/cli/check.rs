@@ -17,7 +17,14 @@ use super::{
 /// With fewer runs than this, a baseline is likely to lack calls that come and go.
 const STEADY_RUNS: usize = 5;
 
+const EXAMPLES: &str = "Examples:
+  observatory check app.obs --baseline app.baseline --update    accept what this recording has
+  observatory check new.obs --baseline app.baseline             fail if a later one has more
+
+The exit status is 1 if the footprint grew, and 3 if too little was observed to tell.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The recording to check, or - for standard input
     file: PathBuf,
@@ -29,7 +36,7 @@ pub struct Args {
     /// Write the baseline from the recording, keeping its comments and ignore rules
     #[arg(long, conflicts_with_all = ["format", "all", "strict"])]
     update: bool,
-    /// With --update: only add, and keep the lines that the recording does not need
+    /// With --update: add to the baseline, and remove nothing from it
     #[arg(long, requires = "update")]
     keep: bool,
     #[command(flatten)]
@@ -59,7 +66,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let [added, removed] = [added, removed].map(|count| number(count as u64));
     let entries = plural(entries, "item");
     if !files::is_standard_stream(&args.baseline) {
-        super::print(&format!("Wrote {shown}: {entries}, {added} added, {removed} removed.\n"))?;
+        let next = format!("`observatory check FILE --baseline {shown}` checks a later recording");
+        super::print_report(&format!(
+            "Wrote {shown}: {entries}, {added} added, {removed} removed.\n{}",
+            super::next_step(&next)
+        ))?;
     }
     Ok(ExitCode::SUCCESS)
 }

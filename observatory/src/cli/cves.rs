@@ -19,7 +19,7 @@ use observatory_core::{
 use super::{args::SandboxArgs, exposure::load_all};
 
 const EXAMPLES: &str = "Examples:
-  observatory cves app.obs --feed vulns/cve                        what is open, and within whose reach
+  observatory cves app.obs --feed vulns/cve                        unfixed CVEs, and who can reach them
   observatory cves app.obs --feed vulns/cve --id CVE-2025-21756    one CVE, and what closes it
 
 With --id, the exit status is 1 if one is within reach of a sandbox, and 3 if none is but one is unknown.";
@@ -30,13 +30,13 @@ pub struct Args {
     /// Recordings made on one kernel; several stand side by side
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The kernel CNA's records, or cvelistV5: a folder, a zip or a tar archive
+    /// The CVE records, from the kernel's vulns.git or from cvelistV5: a folder, a zip or a tar archive
     #[arg(long, value_name = "PATH")]
     feed: PathBuf,
-    /// A map from `kernel-map`; it adds what is not built and, with --kfuncs, what was entered
+    /// A map from `kernel-map`, to rule out code that is not built, and to find code that ran under --kfuncs
     #[arg(long, value_name = "FILE")]
     map: Option<PathBuf>,
-    /// Judge this upstream version, as 6.1.176 [default: the recorded kernel's]
+    /// Assume this upstream kernel version, as 6.1.176 [default: the recorded kernel's]
     #[arg(long, value_name = "V")]
     kernel_version: Option<KernelVersion>,
     /// The distribution's changelog, or a list of the CVEs that it has fixed [default: the installed changelog]
@@ -50,6 +50,7 @@ pub struct Args {
     fail_if_stale: bool,
     #[command(flatten)]
     sandboxes: SandboxArgs,
+    /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
 }
@@ -92,12 +93,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if triage.is_stale() && matches!(args.format, Format::Json | Format::Openvex) {
         log::warn!("the feed is stale: it is older than the kernel, {version}; get a newer one");
     }
-    super::print(&match args.format {
-        Format::Text => wording::text(&triage),
-        Format::Markdown => wording::markdown(&triage),
-        Format::Json => wording::json(&triage)?,
-        Format::Openvex => wording::openvex(&triage)?,
-    })?;
+    match args.format {
+        Format::Text => super::print_report(&wording::text(&triage)),
+        Format::Markdown => super::print(&wording::markdown(&triage)),
+        Format::Json => super::print(&wording::json(&triage)?),
+        Format::Openvex => super::print(&wording::openvex(&triage)?),
+    }?;
     feed.broken.iter().for_each(|broken| log::warn!("skipped {broken}"));
     if !feed.rejected.is_empty() && ids.is_empty() {
         log::warn!(

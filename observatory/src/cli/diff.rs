@@ -4,16 +4,26 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use observatory_core::{
-    analysis::compare::{self, Comparison, Kind, Scope},
+    analysis::compare::{self, Comparison, Kind, Scope, Verdict},
     footprint::Footprint,
     model::{Phase, Surface},
-    output::report::{Pattern, Selection},
+    output::report::{Pattern, Selection, sections},
 };
 
 use super::args::{SandboxArgs, word};
 use crate::tui;
 
+const ACCEPT: &str =
+    "if this is intended, `observatory check FILE --baseline BASELINE --update` accepts it";
+
+const EXAMPLES: &str = "Examples:
+  observatory diff old.obs new.obs
+  observatory diff old.obs new.obs --phase workload --format markdown
+
+The exit status is 1 if they differ, and 3 if too little was observed to tell.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The recording from before
     #[arg(value_name = "A")]
@@ -26,7 +36,7 @@ pub struct Args {
     /// Also report counts that changed by this factor or more
     #[arg(long, value_name = "FACTOR", num_args = 0..=1, require_equals = true, default_missing_value = "2", value_parser = factor)]
     counts: Option<f64>,
-    /// Compare without these columns
+    /// Ignore which role made a call, or in which phase
     #[arg(long, value_name = "COLUMN", value_enum, value_delimiter = ',', ignore_case = true)]
     without: Vec<Pooled>,
     /// Browse the changes on a screen
@@ -51,9 +61,10 @@ fn factor(text: &str) -> Result<f64, &'static str> {
 /// How `diff` and `check` print their result.
 #[derive(clap::Args)]
 pub(super) struct OutputArgs {
+    /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
-    /// Also list the changes that are unstable, uncertain or rare
+    /// Also list the changes that may be noise: unstable, uncertain or rare ones
     #[arg(long)]
     all: bool,
 }
@@ -69,11 +80,15 @@ enum Format {
 
 impl OutputArgs {
     pub(super) fn print(&self, comparison: &Comparison) -> Result<ExitCode> {
-        super::print(&match self.format {
-            Format::Text => comparison.text(self.all),
-            Format::Json => comparison.to_json()?,
-            Format::Markdown => comparison.markdown(self.all),
-        })?;
+        match self.format {
+            Format::Text => {
+                let next = (comparison.verdict == Verdict::Grew).then(|| super::next_step(ACCEPT));
+                let parts = [comparison.text(self.all), next.unwrap_or_default()];
+                super::print_report(&sections(parts))
+            }
+            Format::Json => super::print(&comparison.to_json()?),
+            Format::Markdown => super::print(&comparison.markdown(self.all)),
+        }?;
         Ok(comparison.verdict.exit_status().into())
     }
 }
@@ -88,13 +103,13 @@ pub(super) struct ScopeArgs {
     /// Only these roles; * stands for any text
     #[arg(long, value_delimiter = ',')]
     role: Vec<Pattern>,
-    /// Only use in these phases
+    /// Only what was used in these phases
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Phase>())]
     phase: Vec<Phase>,
-    /// Only use of these surfaces
+    /// Only these kinds of event
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Surface>())]
     surface: Vec<Surface>,
-    /// Do not excuse the rare calls of a runtime's own scheduler and allocator
+    /// Also count the calls that a runtime's scheduler and allocator make only now and then
     #[arg(long)]
     strict: bool,
 }

@@ -10,7 +10,7 @@ use observatory_capture::{
 };
 use observatory_core::{
     model::{AttachMode, Header, Host, Surface, Unobserved, text::Text},
-    output::report::{Table, format, sections},
+    output::report::{Table, format, paragraph, sections},
 };
 use serde::Serialize;
 use strum::VariantArray;
@@ -25,8 +25,14 @@ enum Format {
     Json,
 }
 
+const EXAMPLES: &str = "Examples:
+  sudo observatory doctor
+  sudo observatory doctor --format json";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
 }
@@ -63,10 +69,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log::set_max_level(log::LevelFilter::Error);
     }
     let findings = examine();
-    super::print(&match args.format {
-        Format::Text => text(&findings),
-        Format::Json => serde_json::to_string_pretty(&findings)? + "\n",
-    })?;
+    match args.format {
+        Format::Text => super::print_report(&text(&findings)),
+        Format::Json => super::print(&(serde_json::to_string_pretty(&findings)? + "\n")),
+    }?;
     Ok(if findings.can_observe { ExitCode::SUCCESS } else { super::USAGE_OR_ENVIRONMENT.into() })
 }
 
@@ -123,14 +129,16 @@ fn text(findings: &Findings) -> String {
     if let Some(mode) = findings.attach_mode {
         let meaning = match mode {
             AttachMode::Fast => "exact as long as the kernel does not preempt",
-            AttachMode::PreemptSafe => "for a kernel that may preempt our programs",
+            AttachMode::PreemptSafe => "exact even if the kernel preempts an eBPF program",
         };
         host.row(["attach mode", &format!("{mode}: {meaning}")]);
     }
     if let Some(warning) = findings.warning {
         host.row(["warning", warning]);
     }
-    host.row(["privileges", PRIVILEGES]);
+    if !findings.can_observe || log::log_enabled!(log::Level::Info) {
+        host.row(["privileges", PRIVILEGES]);
+    }
 
     let mut surfaces = Table::labelled().indented(2);
     if let Some(why) = &findings.why {
@@ -160,9 +168,23 @@ fn text(findings: &Findings) -> String {
         };
         runtimes.row([&runtime.name, &answer]);
     }
+    let usable = Vec::from_iter(findings.runtimes.iter().filter(|it| it.usable).map(|it| &it.name));
+    let (answer, next) = match (findings.can_observe, format::join(usable, ", ").as_str()) {
+        (false, _) => ("Nothing can be observed here. The reason is below.".to_owned(), None),
+        (true, "") => (
+            "This host can be observed, but no runtime works here.".to_owned(),
+            Some("`sudo observatory record -- COMMAND` records any command"),
+        ),
+        (true, names) => (
+            format!("This host can be observed, and can run {names}."),
+            Some("`sudo observatory run` runs a small workload in each runtime"),
+        ),
+    };
     sections([
+        paragraph("", &answer),
         host.to_string(),
-        format!("Surfaces that can be observed\n{surfaces}"),
+        format!("Kinds of event (surfaces) that can be observed\n{surfaces}"),
         format!("Runtimes that can be run\n{runtimes}"),
+        next.map(super::next_step).unwrap_or_default(),
     ])
 }

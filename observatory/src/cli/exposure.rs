@@ -24,11 +24,12 @@ pub struct Args {
     /// Interfaces to ask about, such as io_uring, userns or nf_tables [default: all]
     #[arg(value_name = "INTERFACE", value_delimiter = ',')]
     interfaces: Vec<String>,
-    /// Judge these recordings, and not a running target
+    /// Answer from these recordings, instead of from a running target
     #[arg(long, value_name = "FILE", num_args = 1..)]
     from: Vec<PathBuf>,
     #[command(flatten)]
     sandboxes: SandboxArgs,
+    /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
     #[cfg(feature = "capture")]
@@ -51,11 +52,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     named.retain(|interface| seen.insert(&interface.name));
 
     let report = Report::new(&footprint(&args)?, &named);
-    super::print(&match args.format {
-        Format::Text => report.text(),
-        Format::Markdown => report.markdown(),
-        Format::Json => serde_json::to_string_pretty(&report.json())? + "\n",
-    })?;
+    match args.format {
+        Format::Text => super::print_report(&report.text()),
+        Format::Markdown => super::print(&report.markdown()),
+        Format::Json => super::print(&(serde_json::to_string_pretty(&report.json())? + "\n")),
+    }?;
     Ok(ExitCode::from(match report.widest() {
         _ if named.is_empty() => 0,
         Some(State::Touched | State::Open) => 1,
@@ -73,7 +74,7 @@ fn footprint(args: &Args) -> Result<Footprint> {
     }
     ensure!(
         !args.from.is_empty(),
-        "name what to judge: a recording with --from FILE, or a target such as --container ID"
+        "name what to examine: a recording with --from FILE, or a target such as --container ID"
     );
     load_all(&args.from, &args.sandboxes)
 }
@@ -113,7 +114,7 @@ mod live {
     #[derive(clap::Args)]
     #[group(skip)]
     pub struct Args {
-        /// Watch for this many seconds, to see what is in use [default: 1; a command, to its end]
+        /// Watch for this many seconds, to see what is in use [default: 1, or until a command ends]
         #[arg(long, value_name = "TIME", value_parser = parse_duration)]
         duration: Option<Duration>,
         #[command(flatten)]

@@ -25,7 +25,7 @@ pub struct Args {
     /// Where to write the map
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// This kernel's source tree, or a list of its files: it tells "not built" from "moved" for every file
+    /// This kernel's source tree, or a list of its files: with it, a file that was not built can be told from one that has moved
     #[arg(long, value_name = "DIR|FILE")]
     source: Option<PathBuf>,
 }
@@ -33,20 +33,21 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (map, notes) = KernelMap::build(&args.debug_info, args.source.as_deref())?;
     for note in notes {
-        log::warn!("{note}; so this map will call no file of this kernel's source not built");
+        log::warn!("{note}; so this map cannot tell which source files were left out of the build");
     }
     let mut bytes = Vec::new();
     map.write(&mut bytes)?;
     output::replace(&args.output, Access::Private, &bytes)?;
     if !files::is_standard_stream(&args.output) {
         let [modules, files, functions] = map.sizes();
-        super::print(&format!(
-            "Wrote {}: {} in {}, from the image and {}.\nBuild id: {}\n",
-            output::name(&args.output),
+        let name = output::name(&args.output);
+        super::print_report(&format!(
+            "Wrote {name}: {} in {}, from the image and {}.\nBuild id: {}\n{}",
             plural(functions, "function"),
             plural(files, "file"),
             plural(modules, "module"),
             map.build_id().map_or("none, so no recording will match it", |id| id),
+            super::next_step(&format!("`observatory cves FILE --feed PATH --map {name}` uses it")),
         ))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -1,10 +1,6 @@
 //! `observatory merge`: joins recordings into one.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use observatory_core::{
@@ -12,7 +8,13 @@ use observatory_core::{
     output::report::{self, format::plural},
 };
 
+const EXAMPLES: &str = "Examples:
+  observatory merge monday.obs tuesday.obs -o both.obs
+
+The result keeps each run, so `show` and `diff` can say in how many runs a call appeared.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The recordings, in any order; - is standard input
     #[arg(value_name = "FILE", required = true)]
@@ -28,6 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log::warn!("left out {} given more than once: a run counts once", plural(repeats, "run"));
     }
     // The recording itself may be going to standard output.
-    let _ = io::stderr().write_all(report::status(&footprint).as_bytes());
+    let parts = [report::status(&footprint), super::verbose_part([&footprint])];
+    super::print_report_on_stderr(&report::sections(parts));
     Ok(ExitCode::SUCCESS)
 }

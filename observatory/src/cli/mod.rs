@@ -6,6 +6,7 @@ mod advisories;
 mod agent;
 mod args;
 mod check;
+mod colour;
 mod cves;
 mod diff;
 #[cfg(feature = "capture")]
@@ -26,6 +27,8 @@ mod service;
 mod show;
 #[cfg(feature = "capture")]
 mod study;
+#[cfg(test)]
+mod tests;
 mod top;
 #[cfg(feature = "capture")]
 mod trace;
@@ -39,18 +42,31 @@ use std::{
 };
 
 use clap::{ArgAction, Parser, Subcommand};
-use observatory_core::model::text::Text;
+use observatory_core::{footprint::Footprint, model::text::Text, output::report};
 
 const USAGE_OR_ENVIRONMENT: u8 = 2;
 /// Commands that pass on a child's status need one of their own for their failures.
 const OUR_FAILURE: u8 = 125;
 
+const EXAMPLES: &str = "Examples:
+  sudo observatory run -o out                     compare the sandboxes that are installed here
+  observatory show out/runc.obs                   read what one of them did in the host kernel
+  observatory exposure --from out/runc.obs        see what else it could reach
+
+Words:
+  guest      the untrusted code inside a sandbox
+  footprint  all that a sandbox did in the host kernel; a recording (.obs) holds one
+  role       the job of a thread, such as guest, runtime or vcpu
+  phase      setup, workload or teardown
+  surface    a kind of event, such as syscalls or LSM hooks
+  ceiling    the syscalls that a role's seccomp filters allow, used or not";
+
 /// Shows what a sandbox lets untrusted code touch in the host kernel
 #[derive(Parser)]
-#[command(name = "observatory", version, max_term_width = 100)]
+#[command(name = "observatory", version, max_term_width = 100, after_help = EXAMPLES)]
 pub struct Cli {
-    /// Say more on standard error; twice adds the kernel programs' own lines
-    #[arg(short, long, global = true, action = ArgAction::Count)]
+    /// Say more, such as why something was not observed; -vv adds the eBPF programs' log
+    #[arg(short, long, global = true, display_order = 900, action = ArgAction::Count)]
     verbose: u8,
     #[command(subcommand)]
     command: Command,
@@ -58,30 +74,30 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say what this host can observe and run, and how to fix each lack
+    /// Say what this host can observe and run, and how to fix what is missing
     #[cfg(feature = "capture")]
     Doctor(doctor::Args),
-    /// Lead a guest through a scenario in real sandboxes, and record their footprints
+    /// Run a workload in one or more sandboxes, and compare what they do in the host kernel
     #[cfg(feature = "capture")]
     Run(run::Args),
-    /// Record the footprint of a command, or of something already running
+    /// Record what a command, or a running sandbox, does in the host kernel
     #[cfg(feature = "capture")]
     Record(record::Args),
-    /// Watch live, or replay a recording
+    /// Show sandboxes live on a full screen, or replay a recording
     Top(top::Args),
     /// Watch sandboxes all day, and report what is new
     #[cfg(feature = "capture")]
     Watch(service::Args),
-    /// Print single events as they happen
+    /// Print each syscall or other event as it happens
     #[cfg(feature = "capture")]
     Trace(trace::Args),
-    /// Print a recording
+    /// Print a report on a recording
     Show(show::Args),
     /// Say what changed between two recordings
     Diff(diff::Args),
-    /// Join recordings into one that knows in how many runs each item appeared
+    /// Combine several recordings into one file
     Merge(merge::Args),
-    /// Fail if a recording has grown beyond a baseline
+    /// Fail if a recording has anything that its baseline does not accept
     Check(check::Args),
     /// Turn a recording into a seccomp profile or a timeline
     Export(export::Args),
@@ -91,12 +107,12 @@ enum Command {
     Cves(cves::Args),
     /// Turn a kernel's debug information into a map for `cves`
     KernelMap(kernel_map::Args),
-    /// List an engine's advisories, and those open in a version
+    /// List a runtime's security advisories, and which of them affect a version
     Advisories(advisories::Args),
-    /// Run the six-axis study on this host
+    /// Compare the security of the runtimes on this host, and write a report
     #[cfg(feature = "capture")]
     Study(study::Args),
-    /// Probe your own sandbox with the guest agent
+    /// Test any other sandbox from the inside, with a program that you run in it
     #[cfg(feature = "capture")]
     Agent(agent::Args),
     /// Host a libkrun guest; `run` starts this
@@ -177,6 +193,29 @@ fn print(text: &str) -> anyhow::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Prints a report for people, in colour if standard output is a terminal.
+fn print_report(text: &str) -> anyhow::Result<()> {
+    print(&colour::for_stream(text, &io::stdout()))
+}
+
+/// The same on standard error, for a command whose standard output is taken.
+fn print_report_on_stderr(text: &str) {
+    let _ = io::stderr().write_all(colour::for_stream(text, &io::stderr()).as_bytes());
+}
+
+/// The part of a report that `-v` adds.
+fn verbose_part<'a>(footprints: impl IntoIterator<Item = &'a Footprint>) -> String {
+    match log::log_enabled!(log::Level::Info) {
+        true => report::why_unobserved(footprints.into_iter().flat_map(Footprint::unobserved)),
+        false => String::new(),
+    }
+}
+
+/// The last line of a report, which suggests what to run next.
+fn next_step(advice: &str) -> String {
+    format!("Next: {advice}.\n")
 }
 
 /// Writes to standard error. Whatever built the message, nothing in it can act on the terminal.

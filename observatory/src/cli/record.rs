@@ -1,10 +1,6 @@
 //! `observatory record`.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use observatory_capture::{
@@ -19,7 +15,12 @@ use observatory_core::{
 
 use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
 
+const EXAMPLES: &str = "Examples:
+  sudo observatory record -o app.obs -- runc run app
+  sudo observatory record -o web.obs --container web --duration 30s";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Where to write the recording, or - for standard output; a name that ends in .zst is compressed
     #[arg(short, long, value_name = "FILE", default_value = "observatory.obs")]
@@ -53,12 +54,12 @@ fn record(args: &Args) -> Result<Option<Trailer>> {
     let run = watch.finish()?;
     let trailer = run.trailer.clone();
     // Standard output belongs to the command.
-    let summary = report::summary(&run.into());
-    let _ = writeln!(
-        io::stderr(),
-        "\n{}\n\nRecorded in {}",
-        summary.trim_end(),
-        files::output::name(&args.output)
-    );
+    let (footprint, name) = (run.into(), files::output::name(&args.output));
+    let mut ending = format!("Recorded in {name}\n");
+    if !files::is_standard_stream(&args.output) {
+        ending += &super::next_step(&format!("`observatory show {name}` lists every call"));
+    }
+    let parts = [report::summary(&footprint), super::verbose_part([&footprint]), ending];
+    super::print_report_on_stderr(&format!("\n{}", report::sections(parts)));
     Ok(trailer)
 }

@@ -22,9 +22,12 @@ use observatory_capture::{
 };
 use observatory_core::{
     analysis::seccomp::explain_failure,
-    files::recording::{create_private_dir, shell_status},
+    files::{
+        printable,
+        recording::{create_private_dir, shell_status},
+    },
     footprint::Footprint,
-    output::report::{self, Contender, format::join},
+    output::report::{self, Contender},
 };
 use progress::Progress;
 use strum::VariantArray;
@@ -36,7 +39,8 @@ const SANDBOX_FAILED: u8 = 1;
 /// What came of all the runs of one runtime.
 struct Attempt {
     runtime: Runtime,
-    /// An error is ours or the user's. A sandbox that failed is a gap in the footprint.
+    /// An error means that nothing could be recorded. If the sandbox itself failed, this is a
+    /// footprint with a gap.
     result: Result<Footprint, String>,
     /// The status of a job's command that failed, as a shell gives it.
     job_status: Option<u8>,
@@ -95,8 +99,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for attempt in &attempts {
         attempt.warnings.iter().for_each(|it| log::warn!("{}: {it}", attempt.runtime));
     }
-    if recorded {
-        say_where(args.output.as_deref());
+    if let Some(first) = attempts.iter().find(|attempt| attempt.result.is_ok()) {
+        suggest_next(args.output.as_deref(), first.runtime);
     }
     let cut_short = attempts.len() < plans.len() || !attempts.iter().all(|it| it.made(args.runs));
     Ok(ExitCode::from(match interrupt::received() {
@@ -107,7 +111,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }))
 }
 
-/// A runtime that was asked for must be there. Otherwise those that are not are only named.
+/// A missing runtime is an error if the user asked for it, and otherwise only a warning.
 fn plans(args: &Args, scenario: &Scenario) -> Result<Vec<Plan>> {
     let asked = args.runtimes()?;
     let (mut plans, mut left_out) = (Vec::new(), Vec::new());
@@ -172,16 +176,21 @@ fn print(attempts: &[Attempt]) -> Result<()> {
         report::side_by_side(&contenders),
         report::primitives::side_by_side(&recorded),
         report::leaks::side_by_side(&recorded),
+        super::verbose_part(recorded.iter().map(|&(_, footprint)| footprint)),
     ];
-    super::print(&join(parts.iter().filter(|part| !part.is_empty()), "\n"))
+    super::print_report(&report::sections(parts))
 }
 
-fn say_where(output: Option<&Path>) {
-    match output {
-        Some(folder) => log::warn!(
-            "the recordings are in {}; open one with `observatory show`",
-            folder.display()
-        ),
-        None => log::warn!("add -o DIR to keep the recordings, for `show`, `diff` and `check`"),
-    }
+fn suggest_next(output: Option<&Path>, runtime: Runtime) {
+    let advice = match output {
+        Some(folder) => {
+            let file = printable(&folder.join(format!("{runtime}.obs")));
+            format!(
+                "the recordings are in {}; `observatory show {file}` opens one",
+                printable(folder)
+            )
+        }
+        None => "add -o DIR to keep the recordings, for `show`, `diff` and `check`".to_owned(),
+    };
+    super::print_report_on_stderr(&format!("\n{}", super::next_step(&advice)));
 }

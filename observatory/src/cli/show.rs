@@ -11,12 +11,19 @@ use observatory_core::{
 
 use super::args::{SandboxArgs, word};
 
+const EXAMPLES: &str = "Examples:
+  observatory show app.obs --summary
+  observatory show app.obs --role guest --phase workload    what the untrusted code itself did
+  observatory show app.obs --ceiling                        what seccomp would have allowed";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A recording, or - for standard input
     file: PathBuf,
     #[command(flatten)]
     sandboxes: SandboxArgs,
+    /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     format: Format,
     /// A table for each value of these columns; in JSON and CSV, the order of the rows
@@ -43,7 +50,7 @@ struct Views {
     /// What each role's seccomp filters allow, beside what it used, and its privileges
     #[arg(long)]
     ceiling: bool,
-    /// Which kernel primitives reach the host
+    /// Which kernel features, such as io_uring, reach the host from the guest
     #[arg(long)]
     primitives: bool,
     /// What the guest can learn about the host
@@ -62,22 +69,22 @@ enum Format {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (each takes a list, as a,b; * stands for any text)")]
 struct Filters {
-    /// Who: guest, sentry, vcpu…
+    /// Who made the call: guest, sentry, vcpu…
     #[arg(long, value_delimiter = ',')]
     role: Vec<Pattern>,
-    /// When
+    /// When it was made
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Phase>())]
     phase: Vec<Phase>,
     /// A step of the scenario
     #[arg(long, value_delimiter = ',')]
     step: Vec<Pattern>,
-    /// The kind of contact with the kernel
+    /// The kind of event
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Surface>())]
     surface: Vec<Surface>,
     /// A syscall, hook, capability, path or function
     #[arg(long, visible_alias = "syscall", value_delimiter = ',')]
     name: Vec<Pattern>,
-    /// The argument that picks the kernel code, as 'KVM_*'
+    /// A call's main argument, such as an ioctl's command: 'KVM_*'
     #[arg(long, value_delimiter = ',')]
     detail: Vec<Pattern>,
     /// The calling convention
@@ -116,52 +123,68 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let footprint = args.sandboxes.load(&args.file)?;
     let selection = Selection::from(*args.filters);
     selection.misses(&footprint).iter().for_each(|advice| log::warn!("{advice}"));
-    let output = match args.format {
-        Format::Json => report::json(&footprint, &selection, &args.by)?,
+    match args.format {
+        Format::Json => super::print(&report::json(&footprint, &selection, &args.by)?)?,
         Format::Csv => {
             ensure!(args.views == Views::default(), "CSV holds only rows; use --format json");
-            // A table of rows has no place for what is missing from it.
+            // CSV has no place for gaps, so they go to standard error.
             for gap in footprint.gaps() {
                 log::warn!("the recording is incomplete: {}", report::describe::gap(gap));
             }
-            report::csv(&footprint, &selection, &args.by)?
+            super::print(&report::csv(&footprint, &selection, &args.by)?)?;
         }
-        Format::Text if args.summary => report::summary(&footprint),
-        Format::Text if args.views != Views::default() => args.views.text(&footprint, &selection),
         Format::Text => {
-            let mut parts = vec![report::summary(&footprint)];
-            if selection == Selection::default()
-                && footprint.runs().any(|run| !run.probes.is_empty())
-            {
-                parts.push(report::primitives::text(&footprint));
-            }
-            parts.extend(
-                (selection == Selection::default()).then(|| report::leaks::text(&footprint)),
-            );
-            let layout = Layout { by: args.by, order: args.sort, top: args.top };
-            parts.push(report::listing(&footprint, &selection, &layout));
-            report::sections(parts)
+            let answer = if args.summary {
+                report::summary(&footprint)
+            } else if args.views == Views::default() {
+                let layout = Layout { by: args.by, order: args.sort, top: args.top };
+                rows(&footprint, &selection, &layout)
+            } else {
+                args.views.text(&footprint, &selection)
+            };
+            let next =
+                args.views.next_step(&footprint).filter(|_| selection == Selection::default());
+            super::print_report(&report::sections([
+                answer,
+                why_unobserved(&footprint, &selection),
+                next.map(super::next_step).unwrap_or_default(),
+            ]))?;
         }
-    };
-    super::print(&output)?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn rows(footprint: &Footprint, selection: &Selection, layout: &Layout) -> String {
+    let mut parts = vec![report::summary(footprint)];
+    if *selection == Selection::default() {
+        parts.extend(has_probes(footprint).then(|| report::primitives::text(footprint)));
+        parts.push(report::leaks::text(footprint));
+    }
+    parts.push(report::listing(footprint, selection, layout));
+    report::sections(parts)
+}
+
+fn has_probes(footprint: &Footprint) -> bool {
+    footprint.runs().any(|run| !run.probes.is_empty())
+}
+
+/// Every reason under `-v`, and otherwise only those about the surfaces that the user asked for.
+fn why_unobserved(footprint: &Footprint, selection: &Selection) -> String {
+    let all = super::verbose_part([footprint]);
+    let asked =
+        footprint.unobserved().into_iter().filter(|it| selection.surfaces.contains(&it.surface));
+    if all.is_empty() { report::why_unobserved(asked) } else { all }
 }
 
 impl Views {
     fn text(&self, footprint: &Footprint, selection: &Selection) -> String {
-        let roles = if self.ceiling { selection.roles.clone() } else { Vec::new() };
-        if *selection != (Selection { roles, ..Selection::default() }) {
-            log::warn!(
-                "filters choose rows; of --ceiling, --primitives and --leaks, only the first takes one, --role"
-            );
-        }
-        let has_probes = footprint.runs().any(|run| !run.probes.is_empty());
+        self.warn_of_unused_filters(selection);
         let mut parts = vec![report::status(footprint)];
         if self.ceiling {
             parts.push(report::ceiling::text(footprint, &selection.roles));
         }
         // Without probes, what is known of the primitives comes from the ceiling.
-        if self.primitives || (self.ceiling && !has_probes) {
+        if self.primitives || (self.ceiling && !has_probes(footprint)) {
             parts.push(report::primitives::text(footprint));
         }
         if self.leaks {
@@ -170,5 +193,38 @@ impl Views {
             parts.push(leaks.unwrap_or_else(|| absent.to_owned()));
         }
         report::sections(parts)
+    }
+
+    fn warn_of_unused_filters(&self, selection: &Selection) {
+        let views =
+            [("ceiling", self.ceiling), ("primitives", self.primitives), ("leaks", self.leaks)];
+        let Some((view, _)) = views.into_iter().find(|&(_, is_given)| is_given) else { return };
+        let filters = [
+            ("role", self.ceiling || selection.roles.is_empty()),
+            ("phase", selection.phases.is_empty()),
+            ("step", selection.steps.is_empty()),
+            ("surface", selection.surfaces.is_empty()),
+            ("name", selection.names.is_empty()),
+            ("detail", selection.details.is_empty()),
+            ("abi", selection.abis.is_empty()),
+            ("outcome", selection.outcomes.is_empty()),
+            ("errno", selection.errnos.is_empty()),
+            ("run", selection.runs.is_empty()),
+        ];
+        for (filter, _) in filters.into_iter().filter(|&(_, is_fine)| !is_fine) {
+            log::warn!("`--{filter}` has no effect with `--{view}`");
+        }
+    }
+
+    /// Each suggestion is about a sandbox, so a recording of a plain command gets none.
+    fn next_step(&self, footprint: &Footprint) -> Option<&'static str> {
+        let advice = if self.ceiling {
+            "`observatory export FILE --to oci-seccomp` writes a profile of only what was used"
+        } else if *self == Self::default() {
+            "`observatory show FILE --ceiling` shows what seccomp would have allowed"
+        } else {
+            "`observatory exposure --from FILE` says what is within reach, and how to close it"
+        };
+        footprint.runs().any(|run| !run.sandboxes.is_empty()).then_some(advice)
     }
 }

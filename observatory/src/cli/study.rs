@@ -55,7 +55,7 @@ pub struct Args {
     /// Run nothing, and report on the recordings in this folder; needs no root
     #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "scenario", "EngineArgs", "WorkloadArgs"])]
     from: Option<PathBuf>,
-    /// Your own rules for the matrix
+    /// Your own rules for rating each sandbox
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
     /// Print the built-in rules, to start your own from
@@ -65,7 +65,7 @@ pub struct Args {
     catalog: CatalogArgs,
     #[command(flatten)]
     engines: EngineArgs,
-    /// What to print
+    /// How to print the result
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
     #[command(flatten)]
@@ -89,7 +89,7 @@ struct EngineArgs {
     /// runsc's platform: ptrace, systrap or kvm
     #[arg(long, value_parser = Platform::named)]
     platform: Option<Platform>,
-    /// The longest that a start, a step or an end may take, as 30s or 5m
+    /// Give up if starting, a step or stopping takes longer than this, as in 30s or 5m
     #[arg(long, value_name = "TIME")]
     timeout: Option<Timeout>,
     /// Run your commands even in a privileged container, which does not confine them
@@ -152,7 +152,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let as_of = args.catalog.as_of.or(measured_on).unwrap_or_else(Day::today);
     catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
     let study = Study::new(&measured, &catalog, rules, as_of)?;
-    super::print(&args.format.render(&study)?)?;
+    match args.format {
+        Format::Text => super::print_report(&page::text(&study))?,
+        other => super::print(&other.render(&study)?)?,
+    }
     if let Some(folder) = &args.output {
         write_reports(&study, folder)?;
     }
@@ -181,7 +184,7 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
     let engines = Runtime::VARIANTS.iter().copied().filter(is_wanted);
     let mut all: Vec<_> = engines.map(|runtime| Subject { runtime, product: None }).collect();
     all.extend(products);
-    ensure!(!all.is_empty(), "no runtime works here; `observatory doctor` says what each lacks");
+    ensure!(!all.is_empty(), "no runtime works here; `observatory doctor` says what is missing");
     for (runtime, _) in args.engines.binary.iter().chain(&args.engines.flag) {
         let is_run = all.iter().any(|subject| subject.runtime == *runtime);
         ensure!(is_run, "--binary or --flag names {runtime}, which is not being run");

@@ -9,7 +9,13 @@ use anyhow::Result;
 
 use crate::tui::{self, Replay};
 
+const EXAMPLES: &str = "Examples:
+  sudo observatory top                    every sandbox on this host, live
+  sudo observatory top --container web    one of them
+  observatory top runc.obs runsc.obs      replay two recordings side by side";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Recordings to replay; several are shown side by side
     #[arg(value_name = "FILE")]

@@ -79,6 +79,7 @@ pub struct Args {
     /// Add the functions of the program that led to each event
     #[arg(long)]
     user_stack: bool,
+    /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
     /// Also record the footprint, to this file
@@ -102,7 +103,7 @@ fn trace(args: &Args) -> Result<Run> {
     let sandboxes = args.sandboxes.filter();
     let mut options = Options { output: args.output.clone(), ..args.watch.options() };
     if options.mode == Mode::Lean && !filter.outcomes.is_empty() {
-        bail!("--lean sees no outcomes; leave out one of --lean and --outcome");
+        bail!("--lean does not record how calls end; leave out one of --lean and --outcome");
     }
     options.scope.traceable = true;
     if args.output.is_none() {
@@ -250,7 +251,7 @@ fn parse_outcome(text: &str) -> Result<Outcome, &'static str> {
     text.trim().parse().map_err(|_| "choose from ok, error, refused, intercepted and unfinished")
 }
 
-/// Silence must mean that nothing happened, so what cannot be seen is refused.
+/// Refuses to trace what cannot be observed here, since no output would read as "nothing happened".
 fn check_observed(filter: &TraceFilter, header: &Header) -> Result<()> {
     // A kernel function gets a probe of its own, which fails by itself if it cannot be had.
     for (surface, names) in filter.surfaces.iter().filter(|(surface, _)| *surface != Surface::Kfunc)

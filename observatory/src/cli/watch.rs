@@ -23,7 +23,7 @@ use observatory_core::{
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "What to observe")]
 pub struct WatchArgs {
-    /// Count calls at entry only: cheaper, but blind to outcomes and refusals
+    /// Cost less, by not recording how calls ended or which ones seccomp refused
     #[arg(long, conflicts_with = "latency")]
     lean: bool,
     /// Also time each call
@@ -160,7 +160,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// Waits until the target ends, the time is up, the user interrupts, or `go_on` says no.
 pub fn follow(watch: &mut Watch, limit: TimeLimit, mut go_on: impl FnMut() -> bool) {
-    /// Tasks that outlive the command by less than this are not worth a word.
+    /// No message is printed about tasks that outlive the command by less than this.
     const BRIEF: Duration = Duration::from_millis(300);
     let (start, mut lingering_since, mut said) = (Instant::now(), None, false);
     match watch.poll() {

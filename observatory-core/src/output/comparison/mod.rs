@@ -30,10 +30,12 @@ impl Comparison {
         let mut caveats = Table::labelled();
         self.notes.iter().for_each(|note| caveats.row(["note", note]));
         self.blind_spots.iter().for_each(|spot| caveats.row(["UNSEEN", spot]));
-        let mut parts = vec![paragraph("", &self.title) + &caveats.to_string()];
+        let mut parts = vec![
+            paragraph("", &self.conclusion()),
+            paragraph("", &self.title) + &caveats.to_string(),
+        ];
         parts.extend(self.sections(all).iter().map(text_section));
         parts.push(self.footer(all).iter().map(|line| paragraph("", line)).collect());
-        parts.push(paragraph("", &self.conclusion()));
         sections(parts)
     }
 

@@ -44,7 +44,8 @@ impl Comparison {
                 format!("The footprint grew: {items} beyond the baseline.")
             }
             Verdict::Inconclusive => {
-                "Inconclusive: nothing certain was found, but not everything was seen.".to_owned()
+                "Inconclusive: no certain change was found, but part of the run was not observed."
+                    .to_owned()
             }
         }
     }
@@ -95,8 +96,12 @@ impl Comparison {
     pub fn footer(&self, all: bool) -> Vec<String> {
         let mut lines = Vec::new();
         let folded = [
-            (Certainty::Uncertain, "change", "that a gap or an unobserved surface could explain"),
-            (Certainty::Unstable, "unstable item", "that identical runs can differ in"),
+            (
+                Certainty::Uncertain,
+                "change",
+                "that may only be due to something that was not observed",
+            ),
+            (Certainty::Unstable, "unstable item", "that may come and go between identical runs"),
         ];
         for (certainty, noun, why) in folded.into_iter().filter(|_| !all) {
             if let count @ 1.. = self.count(certainty) {
@@ -107,7 +112,8 @@ impl Comparison {
             let excused = self.with(Certainty::Rare).map(|change| change.item.to_string());
             let excused = join(excused.collect::<BTreeSet<_>>(), ", ");
             lines.push(format!(
-                "Excused as rare (--all says where, --strict counts them): {excused}."
+                "Ignored, since the runtime makes these calls only now and then (--all says where, \
+                 --strict counts them): {excused}."
             ));
         }
         for list in &self.rare_lists {
@@ -116,7 +122,7 @@ impl Comparison {
             let is_excused =
                 |call| self.with(Certainty::Rare).any(|it| is_listed_as(&it.item, call));
             for (call, echoes) in list.echoes.iter().filter(|(call, _)| is_excused(call.as_str())) {
-                lines.push(format!("  only beside an excused {call}: {}", join(echoes, ", ")));
+                lines.push(format!("  ignored only together with {call}: {}", join(echoes, ", ")));
             }
         }
         lines

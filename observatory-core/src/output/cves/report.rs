@@ -196,7 +196,7 @@ fn tiers(groups: &[Group]) -> Block {
             rows.push(row("(of these, after takeover)", &is_distant));
         }
     }
-    side_by_side("By tier", "tier", groups, rows)
+    side_by_side("Open CVEs, by how close each sandbox can get to them", "tier", groups, rows)
 }
 
 fn gates(groups: &[Group]) -> Block {
@@ -296,15 +296,15 @@ fn notes(triage: &Triage) -> Vec<String> {
     let any = |test: fn(&SandboxTriage) -> bool| triage.sandboxes.iter().any(test);
     let fixes = match inputs.fixes {
         Some(fixes) => format!("Left out: {} that {} lists as fixed.", plural(triage.backported.len(), "CVE"), fixes.source),
-        None => "What is open is an upper bound: it goes by the upstream version, and a distribution may \
-                 have fixed more. --fixes takes its changelog."
+        None => "These figures are an upper bound: they go by the upstream version, and your distribution \
+                 may have fixed more. Give its changelog with --fixes."
             .to_owned(),
     };
     let entered = match inputs.map {
-        None => {
-            "With a map from `observatory kernel-map`, more is known of what is built and loaded."
+        None => "A map from `observatory kernel-map` (--map) rules out code that is not built.",
+        Some(_) if any(|it| !it.is_traced) => {
+            "To see whose code has run (\"entered\"), record with --kfuncs."
         }
-        Some(_) if any(|it| !it.is_traced) => "To see what is entered, record with --kfuncs.",
         Some(_) if any(|it| !it.is_trace_whole) => {
             "The trace has gaps, so more may have been entered."
         }

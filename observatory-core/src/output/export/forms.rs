@@ -92,7 +92,7 @@ impl Draft {
         }
         if !lost.is_empty() {
             notes.push(format!(
-                "systemd cannot repeat the profile's answer to: {}",
+                "systemd cannot return what the profile returns for: {}",
                 join(lost, ", ")
             ));
         }

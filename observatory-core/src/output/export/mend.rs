@@ -64,7 +64,7 @@ impl Draft {
             0,
             match join(added.collect::<BTreeSet<_>>(), ", ") {
                 none if none.is_empty() => {
-                    "the base profile lacks no call of the recording".to_owned()
+                    "the base profile already allows every recorded call".to_owned()
                 }
                 calls => format!("added to the base profile: {calls}"),
             },

@@ -173,7 +173,8 @@ impl<'a> Source<'a> {
         let added: BTreeSet<&str> =
             unseen.iter().flat_map(|list| policy.allow_unseen(list)).collect();
         if !added.is_empty() {
-            self.notes.push(format!("{whose} also allows, unrecorded: {}", join(added, " ")));
+            self.notes
+                .push(format!("{whose} also allows these unrecorded calls: {}", join(added, " ")));
         }
         if !policy.unnamed.is_empty() {
             let unnamed = some_of(&policy.unnamed, 5);

@@ -53,7 +53,9 @@ fn rows_under_the_filter<'a>(source: &mut Source<'a>, role: &str) -> Vec<&'a Row
         source.notes.push(format!("{role} made i386 or x32 calls, which this format cannot allow"));
     }
     if rows.is_empty() {
-        source.notes.push(format!("{role} was not recorded, so its policy lets it do no work"));
+        source
+            .notes
+            .push(format!("{role} was not recorded, so its policy allows none of its work"));
     } else if has_set_up {
         source.notes.push(format!(
             "{role} had no filter, so its policy includes its set-up; record it under a filter for a \

@@ -23,18 +23,20 @@ use crate::{
 /// A longer list of refused calls is given as a count. JSON has them all.
 const MOST_REFUSED: usize = 40;
 const MOST_PRIVILEGES: usize = 6;
+const HEADING: &str =
+    "How many syscalls each role used, and how many its seccomp filters allow (its ceiling)";
 
 /// With no `wanted` patterns, it shows every role.
 pub fn text(footprint: &Footprint, wanted: &[Pattern]) -> String {
     let mut roles = seccomp::roles(footprint.runs());
     if roles.is_empty() {
-        return "The recording holds no thread's filters or privileges.\n".into();
+        return "The recording has no seccomp filters or privileges to show.\n".into();
     }
     roles.retain(|group| wanted.is_empty() || wanted.iter().any(|role| role.matches(&group.role)));
     if roles.is_empty() {
-        return "No thread ended in, or now has, a role that was asked for.\n".into();
+        return "No thread had that role when it was last seen. Leave out --role to list them all.\n".into();
     }
-    let mut parts = vec![overview(&roles) + &caveats(footprint)];
+    let mut parts = vec![format!("{HEADING}\n{}{}", overview(&roles), caveats(footprint))];
     parts.extend(roles.iter().enumerate().map(|(at, group)| section(group, &roles, &roles[..at])));
     parts.join("\n")
 }
@@ -74,7 +76,7 @@ fn overview(roles: &[RoleCeiling]) -> String {
         ("threads", Align::Right),
         ("used", Align::Right),
         ("ceiling", Align::Right),
-        ("", Align::Left),
+        ("remarks", Align::Left),
     ]);
     for group in roles {
         let (used, open) = match (group.used_of_open(), &group.filter) {
@@ -173,7 +175,7 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
         whereabouts(group, all),
         plural(group.threads, "thread"),
         names.map(|names| format!(" ({names})")).unwrap_or_default(),
-        if shares_role { "; use is that of the whole role" } else { "" },
+        if shares_role { "; \"used\" covers all threads of the role" } else { "" },
     );
     let conditions = match conditions.is_empty() {
         true => String::new(),
@@ -194,7 +196,7 @@ fn whereabouts(group: &RoleCeiling, all: &[RoleCeiling]) -> String {
     }
 }
 
-/// `2 stacked; open: 69 calls on x86_64, 0 on i386, 0 on x32`.
+/// `2 programs; open syscalls: 69 on x86_64, 0 on i386, 0 on x32`.
 fn extent(ceiling: &Ceiling) -> String {
     let open = |abi: &Abi| format!("{} on {abi}", ceiling.open(*abi).count());
     let open = join(Abi::VARIANTS.iter().map(open), ", ");
@@ -210,7 +212,7 @@ fn refusals(ceiling: &Ceiling, native: Abi, table: &mut Table) {
         let listed = (names.len() <= MOST_REFUSED).then(|| format!(": {}", join(&names, " ")));
         table.row([format!("refused ({})", names.len()), way + &listed.unwrap_or_default()]);
     }
-    table.row(["unnamed numbers", &fate(ceiling.other_numbers(native))]);
+    table.row(["unknown syscalls", &fate(ceiling.other_numbers(native))]);
 }
 
 fn fate(verdicts: Verdicts) -> String {

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{call, join};
+use super::format::{call, join, some_of};
 pub use crate::analysis::sandbox::subject;
 use crate::{
     footprint::Footprint,
     model::{Action, Gap, GapKind, Refusal, Row, Unobserved, text::Text},
 };
+
+/// More than this would not fit on one line.
+const MOST_SURFACES: usize = 5;
 
 /// Why the work was not all done, if in any run it was not.
 pub fn failure(footprint: &Footprint) -> Option<&Text> {
@@ -35,6 +38,21 @@ pub fn unobserved<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> Vec<Stri
         format!("{}: {why}", join(what, ", "))
     };
     groups.into_iter().map(line).collect()
+}
+
+/// The surfaces alone, for one line: `lsm, path, part of io_uring`.
+pub fn unobserved_briefly<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> Option<String> {
+    let mut is_whole = BTreeMap::<_, bool>::new();
+    for Unobserved { surface, part, .. } in all {
+        *is_whole.entry(surface).or_default() |= part.is_none();
+    }
+    let mut is_whole = Vec::from_iter(is_whole);
+    is_whole.sort_by_key(|&(_, is_whole)| !is_whole);
+    let names = is_whole.iter().map(|(surface, is_whole)| match is_whole {
+        true => surface.to_string(),
+        false => format!("part of {surface}"),
+    });
+    (!is_whole.is_empty()).then(|| some_of(names, MOST_SURFACES))
 }
 
 /// A row's name, foreign ABI and detail.

@@ -31,7 +31,7 @@ pub fn side_by_side(footprints: &[(&str, &Footprint)]) -> String {
     match columns[..] {
         [] => String::new(),
         [(_, only)] => text(only),
-        _ => format!("Leaks: each read in the guest, against the same read on the host\n{table}"),
+        _ => format!("Leaks: whether the guest reads the host's own value\n{table}"),
     }
 }
 

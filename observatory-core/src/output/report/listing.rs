@@ -88,15 +88,12 @@ fn title(surface: Surface, intercepted: bool, rows: &Rows) -> String {
     };
     let events = plural(rows().map(|(_, count)| count).fold(0, u64::saturating_add), event);
     let (all, reached) = (names(|_| true), names(Outcome::reached_kernel));
+    let named = plural(all, noun);
     match all - reached {
-        _ if intercepted => {
-            format!(
-                "intercepted, so no part of the host footprint: {}, {events}",
-                plural(all, noun)
-            )
-        }
-        0 => format!("{}, {events}", plural(all, noun)),
-        refused => format!("{} and {refused} always refused, {events}", plural(reached, noun)),
+        _ if intercepted => format!("{events} to {named}, all handled by the runtime itself"),
+        0 => format!("{named}, {events}"),
+        _ if reached == 0 => format!("{events} to {named}, all refused by seccomp"),
+        refused => format!("{events} to {named}; seccomp refused every call to {refused} of them"),
     }
 }
 
@@ -151,7 +148,7 @@ fn trouble(row: &Row) -> Option<String> {
     }
 }
 
-/// The columns that say something about one table's rows.
+/// Which columns a table has. One that would be the same in every line is left out.
 struct Shape {
     /// Empty where one column holds the total.
     phases: Vec<Phase>,
@@ -180,7 +177,7 @@ impl Shape {
         Table::new(columns).indented(2)
     }
 
-    /// A line whose details follow it leaves the words to them.
+    /// Without `with_words`, roles and outcomes are left out, since the lines below give them.
     fn cells(&self, label: String, line: &Line, with_words: bool) -> Vec<String> {
         let count = |phase| line.by_phase.get(phase).map_or("-".to_owned(), |&n| number(n));
         let mut cells = vec![label];

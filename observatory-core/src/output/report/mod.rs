@@ -19,7 +19,7 @@ pub use data::{ReportError, csv, json};
 pub use listing::{Layout, Order, listing};
 pub use selection::{Column, Selection};
 pub use side_by_side::{Contender, side_by_side};
-pub use summary::{status, summary};
+pub use summary::{status, summary, why_unobserved};
 pub use table::{Align, Table, WIDTH, packed, paragraph, sections, wrap};
 
 pub use crate::model::{Pattern, phrase::shorten};

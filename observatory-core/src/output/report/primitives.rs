@@ -51,7 +51,7 @@ fn meaning(verdict: PrimitiveVerdict) -> &'static str {
         PrimitiveVerdict::Relayed => "the host served that kind of call on the guest's behalf",
         PrimitiveVerdict::Contained => "works, and the host saw no such call",
         PrimitiveVerdict::Absent => "fails, and the host saw no such call",
-        PrimitiveVerdict::Unknown => "the evidence has a gap",
+        PrimitiveVerdict::Unknown => "the recording missed events that would decide it",
         PrimitiveVerdict::Skipped => "not run: it could load a host module (--allow-module-load)",
     }
 }
@@ -85,7 +85,7 @@ pub fn side_by_side(footprints: &[(&str, &Footprint)]) -> String {
     }
     add("", &|_| String::new());
     let share = |results: &Results, count| format!("{count} of {}", results.0.len());
-    add("work in guest", &|it| share(it, it.count(|primitive| primitive.result.works)));
+    add("succeed in the guest", &|it| share(it, it.count(|primitive| primitive.result.works)));
     add("reach the host", &|it| {
         use PrimitiveVerdict::{Direct, HostRefused, Relayed, Skipped, Unknown};
         let reached = it.count(|it| matches!(it.verdict, Direct | HostRefused | Relayed));
@@ -99,8 +99,8 @@ pub fn side_by_side(footprints: &[(&str, &Footprint)]) -> String {
             legend.row([verdict.into(), meaning(verdict)]);
         }
     }
-    let parts = if roomy { "the verdict, and the guest's result" } else { "the verdict" };
-    format!("Primitives: {parts}\n{table}\n{legend}")
+    let result = if roomy { ", and the result that the guest got" } else { "" };
+    format!("Primitives: whether each kernel feature reaches the host{result}\n{table}\n{legend}")
 }
 
 /// Each probe with the host's evidence or, with no probes, what the sandbox left open.
@@ -125,7 +125,7 @@ pub fn text(footprint: &Footprint) -> String {
             join([join(evidence, "; ")].into_iter().chain(notes), " ").trim().to_owned(),
         ]);
     }
-    format!("Primitives\n{table}")
+    format!("Primitives: kernel features that the guest tried, and what the host saw\n{table}")
 }
 
 fn ending(row: &crate::model::Row) -> String {
@@ -147,8 +147,7 @@ fn without_agent(footprint: &Footprint) -> String {
     let mut tables = Vec::from_iter(tables);
     tables.sort_by(|(_, a), (_, b)| a.cmp(b));
     let is_one = matches!(&tables[..], [(_, sandboxes)] if sandboxes.len() == 1);
-    let heading = "Primitives, with no probes: touched after set-up, open under the seccomp \
-                   ceiling, or filtered";
+    let heading = "Primitives: kernel features that were used (touched), are allowed (open) or are refused (filtered)";
     let mut text = paragraph("", heading);
     for (table, sandboxes) in tables {
         if !is_one {

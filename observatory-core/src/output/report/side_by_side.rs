@@ -7,8 +7,10 @@ use strum::VariantArray;
 use super::{
     Align, Table, describe,
     format::{call, duration, join, number},
+    paragraph,
     reach::{ByPhase, heading, reached},
     shorten,
+    summary::unobserved_line,
 };
 use crate::{
     analysis::{
@@ -35,8 +37,23 @@ pub fn side_by_side(contenders: &[Contender]) -> String {
         })
         .collect();
     let worked: Vec<_> = judged.iter().filter_map(|&(name, run)| Some((name, run.ok()?))).collect();
-    let parts = [totals(&judged), roles(&worked), workloads(&worked), caveats(contenders)];
+    let parts =
+        [answer(&worked), totals(&judged), roles(&worked), workloads(&worked), caveats(contenders)];
     super::sections(parts)
+}
+
+/// The main figure of each runtime that finished, in a sentence.
+fn answer(worked: &[(&str, &Footprint)]) -> String {
+    let figures = worked.iter().map(|&(name, footprint)| {
+        let distinct = ByPhase::of(footprint, Surface::Syscall).distinct(WORKLOAD);
+        format!("{} under {name}", figure(footprint, Surface::Syscall, WORKLOAD, distinct))
+    });
+    match join(figures, ", ").as_str() {
+        "" => String::new(),
+        figures => {
+            paragraph("", &format!("Distinct host syscalls during the workload: {figures}."))
+        }
+    }
 }
 
 /// A figure that says so if it is only a lower bound, or was not measured.
@@ -91,7 +108,7 @@ fn totals(contenders: &[Contender]) -> String {
             figure(run, Surface::Syscall, None, ioctls(run))
         });
     }
-    add("calls in one workload", "failed", &|footprint| {
+    add("calls in the workload, per run", "failed", &|footprint| {
         let calls = ByPhase::of(footprint, Surface::Syscall).events(WORKLOAD);
         figure(footprint, Surface::Syscall, WORKLOAD, calls / footprint.runs().len().max(1) as u64)
     });
@@ -201,7 +218,11 @@ fn workloads(worked: &[(&str, &Footprint)]) -> String {
         let label = if common.is_empty() { name.to_string() } else { format!("{name} adds") };
         table.row([label, join(set.difference(&common), " ")]);
     }
-    if table.is_empty() { String::new() } else { format!("Reached during the workload\n{table}") }
+    if table.is_empty() {
+        String::new()
+    } else {
+        format!("Host syscalls made during the workload\n{table}")
+    }
 }
 
 fn caveats(contenders: &[Contender]) -> String {
@@ -223,8 +244,8 @@ fn caveats(contenders: &[Contender]) -> String {
             }
         }
     }
-    for (index, line) in describe::unobserved(unobserved).iter().enumerate() {
-        table.row([if index == 0 { "not observed" } else { "" }, line]);
+    if let Some(surfaces) = unobserved_line(unobserved) {
+        table.row(["not observed", &surfaces]);
     }
     table.to_string()
 }

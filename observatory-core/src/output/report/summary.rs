@@ -1,4 +1,5 @@
-//! The first screen of a footprint: can it be trusted, and who reached the kernel when.
+//! The opening of a report: how much reached the kernel, whether any event was missed, and which
+//! role made the calls in which phase.
 
 use std::{
     cmp::Reverse,
@@ -10,13 +11,13 @@ use strum::VariantArray;
 use super::{
     Align, Table, describe,
     format::{compact, duration, join, number, plural, some_of},
-    packed,
+    packed, paragraph,
     reach::{ByPhase, guests, nouns},
 };
 use crate::{
     analysis::seccomp::refusals_before_failure,
     footprint::{Footprint, Run},
-    model::{Action, Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Surface},
+    model::{Action, Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Surface, Unobserved},
 };
 
 /// A build or a shell script has a role for each program; `show --by role` lists them all.
@@ -25,8 +26,35 @@ const MOST_LINES: usize = 8;
 
 /// What `record` prints at its end, and how `show` opens.
 pub fn summary(footprint: &Footprint) -> String {
-    let parts = [status(footprint), roles(footprint), beside_the_table(footprint)];
+    let parts =
+        [answer(footprint), status(footprint), roles(footprint), beside_the_table(footprint)];
     super::sections(parts)
+}
+
+/// The main figure, in a sentence. A run that failed has none, since it would look too small.
+fn answer(footprint: &Footprint) -> String {
+    let reach = ByPhase::of(footprint, Surface::Syscall);
+    let (all, workload) = (reach.distinct(None), reach.distinct(Some(Phase::Workload)));
+    if all == 0 || describe::failure(footprint).is_some() {
+        return String::new();
+    }
+    let bound = if footprint.is_complete() { "" } else { "At least " };
+    let share = match all == workload {
+        true => String::new(),
+        false => format!(", {} of them during the workload", number(workload)),
+    };
+    let syscalls = plural(all, "distinct syscall");
+    paragraph("", &format!("{bound}{syscalls} reached the host kernel{share}."))
+}
+
+pub(super) fn unobserved_line<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> Option<String> {
+    describe::unobserved_briefly(all).map(|surfaces| format!("{surfaces} (-v says why)"))
+}
+
+/// The reasons behind the line `not observed`. It is empty if everything was observed.
+pub fn why_unobserved<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> String {
+    let reasons: String = describe::unobserved(all).iter().map(|it| paragraph("  ", it)).collect();
+    if reasons.is_empty() { reasons } else { format!("What was not observed, and why\n{reasons}") }
 }
 
 /// What was recorded, whether it is complete, and whom seccomp killed.
@@ -41,7 +69,7 @@ pub fn status(footprint: &Footprint) -> String {
             table.row(["", &format!("and {more} more; `show --format json` has them all")]);
         }
     };
-    // Coming to a sandbox that already runs, and leaving while it still does, loses no event.
+    // Attaching late or detaching early shortens the recording, but loses no event within it.
     let is_loss = |gap: &Gap| {
         !matches!(
             (gap.kind, gap.phase),
@@ -62,11 +90,14 @@ pub fn status(footprint: &Footprint) -> String {
             let warning = "incomplete: this is not the whole footprint".to_owned();
             list("FAILED", refused.into_iter().chain([warning]).collect());
         }
-        (_, None) => list("INCOMPLETE", vec!["figures that a gap touches are lower bounds".into()]),
+        (_, None) => list(
+            "INCOMPLETE",
+            vec!["some events were missed, so the true figures may be higher".into()],
+        ),
     }
     list("gap", gaps(footprint));
     list("SECCOMP", stopped_threads(footprint));
-    list("not observed", describe::unobserved(footprint.unobserved()));
+    list("not observed", Vec::from_iter(unobserved_line(footprint.unobserved())));
     list("inferred", inferences(footprint));
     headline(footprint) + &table.to_string()
 }
@@ -131,7 +162,9 @@ fn inferences(footprint: &Footprint) -> Vec<String> {
     let phases = sandboxes().any(|sandbox| sandbox.phases == PhaseSource::Inferred);
     let roles = sandboxes().any(|sandbox| sandbox.roles_inferred);
     [
-        phases.then_some("phases, by the runtime's rules; a guest's boot counts as workload"),
+        phases.then_some(
+            "where set-up ends, from the runtime's calls; a guest's boot counts as workload",
+        ),
         roles.then_some("roles, from namespaces and names, since the sandbox was already running"),
     ]
     .into_iter()
@@ -171,7 +204,7 @@ fn roles(footprint: &Footprint) -> String {
     if roles.len() > 1 {
         add("all roles", &all);
     }
-    let mut text = String::from("Distinct syscalls that reached the host kernel, and their calls");
+    let mut text = String::from("Distinct syscalls and number of calls, by role and phase");
     if footprint.runs().len() > 1 {
         text += ", over all runs";
     }
@@ -180,7 +213,10 @@ fn roles(footprint: &Footprint) -> String {
     }
     text += &format!("\n{table}");
     if left_out > 0 {
-        text += &format!("  `show --by role` also has {}\n", plural(left_out, "quieter role"));
+        text += &format!(
+            "  and {}; `show --by role` lists them all\n",
+            plural(left_out, "quieter role")
+        );
     }
     text
 }
@@ -197,7 +233,7 @@ fn beside_the_table(footprint: &Footprint) -> String {
         table.row(["refused", &format!("{} stopped by seccomp: {names}", plural(count, "call"))]);
     }
     if let count @ 1.. = calls(Outcome::Intercepted) {
-        let fate = "caught for the runtime to serve; no part of the host footprint";
+        let fate = "handled by the runtime itself, and never run by the host kernel";
         table.row(["intercepted", &format!("{} {fate}", plural(count, "call"))]);
     }
     for &surface in Surface::VARIANTS {

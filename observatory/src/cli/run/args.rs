@@ -20,7 +20,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// idle, light, heavy, primitives, leaks, or a TOML file of your own [default: light]
+    /// The workload: idle, light, heavy, primitives, leaks, or a TOML file of your own [default: light]
     pub scenario: Option<PathBuf>,
     /// runc, runsc, firecracker, cloud-hypervisor or libkrun [default: all that work here]
     #[arg(long, value_name = "R[,R…]", value_delimiter = ',', value_parser = Runtime::named)]
@@ -34,7 +34,7 @@ pub struct Args {
     /// Watch the runs side by side, in the screens of `top`
     #[arg(long)]
     pub tui: bool,
-    /// The longest that a start, a step or an end may take, as 30s or 5m
+    /// Give up if starting, a step or stopping takes longer than this, as in 30s or 5m
     #[arg(long, value_name = "TIME")]
     timeout: Option<Timeout>,
     #[command(flatten)]
@@ -63,11 +63,11 @@ pub struct Args {
     /// The kernel that a microVM boots
     #[arg(long, value_name = "FILE", help_heading = "Runtimes")]
     kernel: Option<PathBuf>,
-    /// Offer a microVM's guest KVM of its own
+    /// Let a microVM's guest use KVM itself
     #[arg(long, help_heading = "Runtimes")]
     nested_kvm: bool,
 
-    /// Also make the probes that could load a module into the host's kernel
+    /// Also run the probes that could load a module into the host's kernel
     #[arg(long, help_heading = "Consent")]
     allow_module_load: bool,
     /// Run a scenario's commands even in a privileged container, which does not confine them
@@ -87,7 +87,7 @@ pub fn for_runtime(text: &str) -> Result<(Runtime, String), String> {
 }
 
 impl Args {
-    /// Those that were asked for, each once. A flag that none of them would heed is an error.
+    /// The runtimes that were asked for, each once. A flag that applies to none of them is an error.
     pub fn runtimes(&self) -> Result<Vec<Runtime>> {
         let mut asked = Vec::new();
         for &runtime in &self.runtime {

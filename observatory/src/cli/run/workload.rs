@@ -20,7 +20,7 @@ pub struct WorkloadArgs {
     /// Run as this user of the guest, by name or number
     #[arg(long, value_name = "USER[:GROUP]")]
     user: Option<String>,
-    /// Set a variable; a name alone passes on ours
+    /// Set an environment variable; a name alone copies its value from this shell
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<String>,
     /// Start in this folder of the guest
