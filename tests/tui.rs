@@ -23,20 +23,21 @@ use crate::support::{
 
 pub fn tests() -> Vec<Trial> {
     trials![
-                a_command_is_watched_marked_and_recorded if needs_tmux,
-                a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
-                one_key_streams_a_row_with_the_function_that_made_the_call if needs_tmux,
-    the_host_list_finds_a_container_and_leaves_it_running if needs_discovery,
-    a_hang_up_ends_the_recording if needs_tmux,
-                a_panic_is_printed_on_a_restored_terminal if needs_tmux,
-                the_window_may_shrink_to_nothing if needs_tmux,
-                a_terminal_of_no_size_is_taken_as_80_by_24 if needs_tmux,
+        a_command_is_watched_marked_and_recorded if needs_tmux,
+        a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
+        one_key_streams_a_row_with_the_function_that_made_the_call if needs_tmux,
+        the_host_list_finds_a_container_and_leaves_it_running if needs_discovery,
+        a_hang_up_ends_the_recording if needs_tmux,
+        a_panic_is_printed_on_a_restored_terminal if needs_tmux,
+        the_window_may_shrink_to_nothing if needs_tmux,
+        a_terminal_of_no_size_is_taken_as_80_by_24 if needs_tmux,
         a_failed_command_stays_on_screen_as_failed if needs_tmux,
-                a_replay_needs_no_root_and_no_colour if needs_tmux,
-                a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
-                two_runtimes_run_side_by_side if needs_runtimes,
-                without_a_terminal_nothing_is_started,
-            ]
+        a_replay_needs_no_root_and_no_colour if needs_tmux,
+        a_diff_is_browsed_and_keeps_its_exit_status if needs_tmux,
+        two_runtimes_run_side_by_side if needs_runtimes,
+        a_run_is_traced_and_recorded_from_its_screen if needs_runtimes,
+        without_a_terminal_nothing_is_started,
+    ]
 }
 
 fn needs_tmux() -> Need {
@@ -296,6 +297,24 @@ fn two_runtimes_run_side_by_side() {
             .iter()
             .all(|name| scratch.open(&format!("runs/{name}.obs")).is_complete())
     );
+}
+
+fn a_run_is_traced_and_recorded_from_its_screen() {
+    let scratch = Scratch::new();
+    let job = ["--rootfs", "/", "--", "sh", "-c", "while uname; do sleep 0.1; done"];
+    let run = [observatory(), "run", "--runtime", "runc", "--tui"];
+    let screen = Screen::of(&scratch, &[&run[..], &job].concat());
+    let tmux = &screen.tmux;
+    tmux.shows(&["Overview"]);
+    tmux.press(&["2", "/", "guest uname", "Enter"]).shows(&["matches 1 of"]);
+    tmux.press(&["t"]).shows(&["uname("]);
+    tmux.press(&["Escape"]).shows(&["matches 1 of"]);
+    tmux.press(&["r"]).shows(&["recording to observatory-1.obs"]);
+    tmux.press(&["r"]).shows(&["stopped recording"]);
+    assert!(calls(&scratch.open("observatory-1.obs"), "uname") > 0);
+    // Quitting interrupts the job, which would never end.
+    tmux.press(&["q"]);
+    screen.exits(130);
 }
 
 fn without_a_terminal_nothing_is_started() {

@@ -145,7 +145,10 @@ impl<'a> App<'a> {
 
     /// The current view of a pane, filtered and sorted.
     pub fn panels(&self, pane: &Pane) -> Panels {
-        let mut panels = self.view.panels(pane, self.lens);
+        // A filter searches the folded rows too.
+        let lens =
+            Lens { unfolded: self.lens.unfolded || !self.filter.text.is_empty(), ..self.lens };
+        let mut panels = self.view.panels(pane, lens);
         self.filter.apply(&mut panels.list);
         self.order().apply(&mut panels.list);
         panels
@@ -171,12 +174,12 @@ impl<'a> App<'a> {
         self.cursor().selected(&list).cloned()
     }
 
-    /// An error here is an answer to the user, not a reason to leave.
+    /// An error is shown in the status line, and does not close the screen.
     fn perform(&mut self, action: Action) -> Result<()> {
         if self.shows_host_list() && self.overlay.is_none() && self.perform_in_list(action) {
             return Ok(());
         }
-        // A second sandbox must not take away a view that the user is working in.
+        // Once the user works in a view, a second sandbox must not switch the screen to the list.
         let is_work =
             matches!(action, Action::View(_) | Action::Open | Action::Filter(_) | Action::Trace);
         if is_work && matches!(self.level, Level::Host) && !self.has_host_list() {
@@ -197,6 +200,7 @@ impl<'a> App<'a> {
             Action::NextSort | Action::ReverseSort => self.sort(action),
             Action::NextPhase => self.lens.next_phase(),
             Action::OnlyNew => self.lens.only_new ^= true,
+            Action::ShowAll => self.lens.unfolded ^= true,
             Action::Mark => {
                 self.panes.iter_mut().for_each(Pane::set_mark);
                 self.say("marked: what appears from now on stands out; M removes the mark");
@@ -228,7 +232,7 @@ impl<'a> App<'a> {
                 let output = self.feed()?.output().context("no command was started here")?.clone();
                 self.overlay = Some((Overlay::Output(output), Scroll::following()));
             }
-            Action::Quit | Action::Redraw | Action::ShowAll => {}
+            Action::Quit | Action::Redraw => {}
         }
         Ok(())
     }

@@ -1,4 +1,6 @@
-//! The lines above and below a view. Whether anything was missed has first claim on their width.
+//! The lines above and below a view. However narrow they get, they still say if events were lost.
+
+use std::collections::BTreeSet;
 
 use observatory_core::{
     model::{Gap, GapKind, Phase, Surface, text::Text},
@@ -32,7 +34,7 @@ pub type Hint = (&'static str, &'static str);
 /// The least that is left for a title, before the header gives up its lesser facts.
 const TITLE_WIDTH: usize = 20;
 
-/// Coming to a sandbox that already runs, and leaving while it still does, loses no event.
+/// Attaching late or detaching early shortens the recording, but loses no event within it.
 pub fn is_loss(gap: &Gap) -> bool {
     !matches!(
         (gap.kind, gap.phase),
@@ -79,9 +81,10 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
     {
         right.push(Span::styled(" ● rec", theme::ALARM));
     }
-    let unobserved = app.panes.iter().map(|pane| pane.unobserved.len()).max();
+    let surfaces = |pane: &Pane| BTreeSet::from_iter(pane.unobserved.iter().map(|it| it.surface));
+    let unobserved = app.panes.iter().map(|pane| surfaces(pane).len()).max();
     if let Some(count @ 1..) = unobserved.filter(|_| usize::from(area.width) >= 3 * TITLE_WIDTH) {
-        right.insert(1, Span::styled(format!(" · {count} unobserved"), theme::QUIET));
+        right.insert(1, Span::styled(format!(" · {count} not observed"), theme::QUIET));
     }
     match &app.panes[..] {
         [] => split_line("observatory", &[], right, area, buffer),
@@ -229,6 +232,7 @@ pub fn keys(app: &App, width: u16) -> Line<'static> {
             (true, space),
             (true, ("/", "filter")),
             (true, ("s", "sort")),
+            (matches!(app.view, View::Ceiling | View::Tree | View::Events), ("a", "all")),
             (counts, ("p", "phase")),
             (counts, ("m", "mark")),
             (counts && steerable, ("t", "trace")),

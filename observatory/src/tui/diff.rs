@@ -49,7 +49,7 @@ impl<'a> Diff<'a> {
     fn sheet(&self) -> Sheet<String> {
         const COLUMNS: [Column; 4] = [
             Column::prose("where"),
-            Column::word(""),
+            Column::word("±"),
             Column::prose("item"),
             Column::prose("evidence").spare(1),
         ];

@@ -34,7 +34,7 @@ const COLUMNS: [Column; 8] = [
     Column::word("runtime").spare(1),
     Column::prose("image").spare(3),
     Column::number("age").spare(4),
-    Column::graph("").spare(5),
+    Column::graph("activity").spare(5),
     Column::number("calls/s"),
     Column::number("used/allowed").spare(2),
     Column::prose("new"),
@@ -114,7 +114,7 @@ impl HostList {
         }
     }
 
-    /// Of all the roles that the guest can reach, together.
+    /// Syscalls used and allowed, over all the roles that the guest can reach.
     fn use_of_ceiling(&mut self, run: &Run, tally: &Tally) -> Cell {
         let used = tally.used.len();
         let stacks: Option<BTreeSet<_>> = tally.groups.iter().map(|group| group.stack).collect();
@@ -209,7 +209,7 @@ fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
             tally.recent.push(seen);
         }
     }
-    // Another outcome of a call that it has long made is not a new call.
+    // A familiar call that now ends differently has a new row, but is not a new call.
     for tally in tallies.values_mut().filter(|tally| !tally.recent.is_empty()) {
         let oldest = tally.recent.iter().map(|seen| seen.first_seen).min().unwrap_or_default();
         let all = tally.syscall_rows.iter().map(|&index| &run.sightings()[index]);
@@ -233,7 +233,7 @@ fn name(id: SandboxId, sandbox: Option<&Sandbox>) -> Cell {
         .map_or_else(|| Cell::new(format!("sandbox {id}"), style), |it| Cell::new(it, style))
 }
 
-/// One that was found running is older than we know.
+/// A sandbox that was already running gets a `>`, since its start was not seen.
 fn age(sandbox: &Sandbox, now: Millis) -> Cell {
     let age = now.0.saturating_sub(sandbox.started.unwrap_or_default().0);
     let older = if sandbox.roles_inferred { ">" } else { "" };

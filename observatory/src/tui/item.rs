@@ -24,7 +24,7 @@ pub struct Index {
 struct Group {
     /// Indices into [`Run::sightings`].
     members: Vec<usize>,
-    /// Percentiles are dear, so they are kept until the phase asked for or the count changes.
+    /// Percentiles are slow to compute, so they are kept until the phase asked for or the count changes.
     latency: Cell<Option<(Question, Percentiles)>>,
 }
 
@@ -80,7 +80,7 @@ pub struct Item<'a> {
     pub id: ItemId,
     /// One of its rows, for the role, surface, name, ABI and detail that they share.
     pub row: &'a Row,
-    /// The sighting that made it new, if it is new.
+    /// The row that made it new, if it is new.
     pub novelty: Option<&'a RowStats>,
     group: &'a Group,
     all: &'a [RowStats],
@@ -119,8 +119,8 @@ impl<'a> Item<'a> {
         percentiles
     }
 
-    /// A first refusal is news, and so is a first call that gets through, whatever came before of
-    /// the other kind. An intercepted call never touches the host, so it is neither.
+    /// An item is new the first time it is refused, and the first time it reaches the kernel, even if
+    /// the other has happened before. An intercepted call never touches the host, so it is never new.
     fn find_novelty(&self, since: Since) -> Option<&'a RowStats> {
         let is_old = |index: usize| match since {
             Since::Nothing => true,

@@ -114,7 +114,7 @@ impl<S: Clone + PartialEq> Cursor<S> {
     pub fn travel(&mut self, motion: Motion, sheet: &Sheet<S>) {
         self.selected(sheet);
         self.index = motion.apply(self.index, sheet.entries.len().saturating_sub(1), self.page);
-        // At the top it holds nothing, so that the list shows whatever comes first.
+        // On the first row it follows no entry, so that new entries come into view.
         let entry = sheet.entries.get(self.index).filter(|_| self.index > 0);
         self.held = entry.map(|entry| entry.subject.clone());
     }

@@ -29,7 +29,7 @@ pub struct LiveRuns(Mutex<State>);
 #[derive(Default)]
 struct State {
     runs: Vec<(String, Live)>,
-    /// That of the run which is going on.
+    /// The session of the run that is going on.
     session: Weak<Session>,
     files: Recordings,
     words: Text,

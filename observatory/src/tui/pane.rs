@@ -132,6 +132,12 @@ impl Pane {
         sources.filter(|&source| source != PhaseSource::None).collect()
     }
 
+    /// When start-up was over. Without phases, that is taken to be after the first second.
+    pub fn workload_start(&self) -> Millis {
+        let mark = self.run.phases.iter().find(|mark| mark.phase == Phase::Workload);
+        mark.map_or(Millis(1000), |mark| mark.at)
+    }
+
     pub fn ceilings(&self) -> &[RoleCeiling] {
         self.derived.ceilings.get_or_init(|| seccomp::roles([&self.run]))
     }

@@ -112,17 +112,23 @@ impl Rates {
         events.saturating_mul(1000).div_ceil(now.saturating_sub(*then).max(1))
     }
 
-    /// A role's syscalls over time, scaled to its own peak. A blank is a time with none.
-    pub fn sparkline(&self, role: &Role) -> String {
+    /// A role's syscalls over time. A blank is a time with none.
+    ///
+    /// The scale is the role's peak since `workload_start`, and higher bars are cut off. Start-up
+    /// is often far busier than the workload, and would flatten all that follows it.
+    pub fn sparkline(&self, role: &Role, workload_start: Millis) -> String {
         let Some(((first, _), (now, _))) = self.roles.front().zip(self.roles.back()) else {
             return String::new();
         };
         let span = now.saturating_sub(*first);
         let step = (span / BARS).clamp(SHORTEST_BAR, WINDOW);
         let edges = (0..=span.div_ceil(step).min(BARS)).rev();
-        let totals: Vec<u64> =
-            edges.map(|bar| self.total_at(role, now.saturating_sub(bar * step))).collect();
-        bars(totals.windows(2).map(|pair| pair[1].saturating_sub(pair[0])))
+        let edges = Vec::from_iter(edges.map(|bar| now.saturating_sub(bar * step)));
+        let calls =
+            |bar: &[u64]| self.total_at(role, bar[1]).saturating_sub(self.total_at(role, bar[0]));
+        let working = edges.windows(2).filter(|bar| bar[0] >= workload_start.0);
+        let peak = working.map(calls).max().filter(|&peak| peak > 0).unwrap_or(u64::MAX);
+        bars(edges.windows(2).map(|bar| calls(bar).min(peak)))
     }
 
     /// Ticks come at uneven times, so a total between two of them is interpolated.
@@ -149,7 +155,8 @@ pub fn scale(value: u64, part: u64, whole: u64) -> u64 {
     u64::try_from(scaled).unwrap_or(value).min(value)
 }
 
-/// Ticks crowd together at phase marks; one sample a moment is enough, and bounds the memory.
+/// Removes the last sample if it is very close to the one before. Each change of phase adds a tick,
+/// and keeping them all would let memory grow without bound.
 fn pop_crowded<T>(series: &mut Series<T>, now: u64) -> Option<T> {
     let (before_last, _) = series.get(series.len().checked_sub(2)?)?;
     let is_crowded = now.saturating_sub(*before_last) < SHORTEST_BAR / 2;
@@ -196,6 +203,12 @@ mod tests {
     #[test]
     fn a_sparkline_spreads_a_long_tick_and_leaves_idle_time_blank() {
         let rates = after(&[(250, 700), (500, 0), (1000, 600), (1250, 1)]);
-        assert_eq!(rates.sparkline(&"vmm".into()), "▇ ▃▃▁");
+        assert_eq!(rates.sparkline(&"vmm".into(), Millis(0)), "▇ ▃▃▁");
+    }
+
+    #[test]
+    fn a_busy_start_does_not_flatten_a_sparkline() {
+        let rates = after(&[(250, 90_000), (500, 10), (750, 60), (1000, 30)]);
+        assert_eq!(rates.sparkline(&"vmm".into(), Millis(250)), "▇▂▇▄");
     }
 }

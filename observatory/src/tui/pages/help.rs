@@ -11,6 +11,7 @@ const KEYS: &[(&str, &str)] = &[
     ("p", "phase: all, setup, workload, teardown"),
     ("m M", "set a mark, after which new items stand out; remove it"),
     ("n", "list only what is new"),
+    ("a", "show the runtime's rows that views 4, 6 and 7 fold away"),
     ("Space", "pause the screen; counting and recording go on"),
     ("t", "the selected row's live events, with kernel stacks"),
     ("r o", "start or stop recording; show the command's output"),
@@ -22,7 +23,7 @@ const KEYS: &[(&str, &str)] = &[
 const QUESTIONS: &[(&str, &str)] = &[
     ("1, or 2 n", "What does the guest's work reach, apart from start-up?"),
     ("2 Enter", "Which threads do it, and what would their filter allow?"),
-    ("4", "Which allowances are never used?"),
+    ("4", "Which syscalls are allowed, but never used?"),
     ("5", "This works in the guest: does it reach my kernel?"),
     ("7", "Which call killed my VMM?"),
     ("3 t", "Which kernel path led to this hook?"),

@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod host;
+mod priority;
 mod replay;
 pub mod sample;
 mod screens;

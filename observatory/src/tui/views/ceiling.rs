@@ -5,28 +5,37 @@ use std::collections::{BTreeSet, HashMap};
 use observatory_core::{
     analysis::seccomp::{Access, RoleCeiling},
     model::{Privileges, Role, text::Text},
-    output::report::format::join,
+    output::{
+        exposure::interfaces_behind,
+        report::format::{join, some_of},
+    },
 };
 use ratatui::text::Line;
 
-use super::{Panels, Subject, cells};
+use super::{Lens, Panels, Subject, cells, rank::Rank};
 use crate::tui::{
     pane::Pane,
     sheet::{Cell, Column, Entry, Sheet},
     theme,
 };
 
-pub fn panels(pane: &Pane) -> Panels {
-    let groups = pane.ceilings();
-    Panels { summaries: vec![confinement(groups)], list: allowances(pane, groups) }
+pub fn panels(pane: &Pane, lens: Lens) -> Panels {
+    let mut groups = Vec::from_iter(pane.ceilings());
+    groups.sort_by_cached_key(|group| (rank(pane, group), group.ceiling().is_none()));
+    Panels { summaries: vec![confinement(&groups)], list: allowances(pane, lens, &groups) }
 }
 
-fn confinement(groups: &[RoleCeiling]) -> Sheet<()> {
+fn rank(pane: &Pane, group: &RoleCeiling) -> Rank {
+    let ranks = group.sandboxes.iter().map(|&sandbox| Rank::of(pane, sandbox, &group.role));
+    ranks.min().unwrap_or(Rank::Runtime)
+}
+
+fn confinement(groups: &[&RoleCeiling]) -> Sheet<()> {
     const COLUMNS: [Column; 8] = [
         Column::prose("role"),
         Column::number("threads").spare(4),
         Column::number("used/ceiling"),
-        Column::word("").spare(5),
+        Column::word("share used").spare(5),
         Column::word("uid").spare(2),
         Column::word("caps").spare(1),
         Column::word("no_new_privs").spare(3),
@@ -53,8 +62,6 @@ fn confinement(groups: &[RoleCeiling]) -> Sheet<()> {
         ];
         Entry::new((), cells)
     };
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|group| group.ceiling().is_none());
     let weaknesses = groups.iter().flat_map(|group| {
         let all = group.ceiling().into_iter().flat_map(|ceiling| ceiling.weaknesses());
         all.map(|weakness| Line::styled(format!("! {}: {weakness}", group.role), theme::BAD))
@@ -67,17 +74,19 @@ fn confinement(groups: &[RoleCeiling]) -> Sheet<()> {
 /// In the order in which they are listed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
+    Refused,
     Never,
     Used,
-    Refused,
 }
 
-fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
-    const COLUMNS: [Column; 5] = [
+/// The calls that seccomp refused, or that lead to a risky kernel interface, come first.
+fn allowances(pane: &Pane, lens: Lens, groups: &[&RoleCeiling]) -> Sheet<Subject> {
+    const COLUMNS: [Column; 6] = [
         Column::prose("role"),
         Column::prose("syscall"),
         Column::word("use"),
-        Column::number("calls").spare(2),
+        Column::prose("leads to").spare(2),
+        Column::number("calls").spare(3),
         Column::prose("allowed").spare(1),
     ];
     let native = pane.run.header.host.arch.native_abi();
@@ -93,7 +102,8 @@ fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
         own.map(|&(_, count)| count).reduce(u64::saturating_add)
     };
     let mut entries = Vec::new();
-    for (group, ceiling) in groups.iter().filter_map(|group| Some((group, group.ceiling()?))) {
+    for (group, ceiling) in groups.iter().filter_map(|group| Some((*group, group.ceiling()?))) {
+        let rank = rank(pane, group);
         for (name, rule) in ceiling.calls(native) {
             let (used, words, style) =
                 match (group.refused.contains(name), group.used.contains(name)) {
@@ -106,10 +116,12 @@ fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
                     (_, false) => (Use::Never, "never used", theme::ACCENT),
                     (_, true) => (Use::Used, "used", theme::PLAIN),
                 };
+            let interfaces = interfaces_behind(name, rule);
             let cells = [
                 Cell::plain(&group.role),
                 Cell::plain(name),
                 Cell::new(words, style),
+                Cell::new(some_of(&interfaces, 2), theme::BAD),
                 calls_by(group, name).map(cells::count).unwrap_or_default(),
                 match rule.access {
                     Access::Allowed => Cell::quiet("always"),
@@ -118,17 +130,24 @@ fn allowances(pane: &Pane, groups: &[RoleCeiling]) -> Sheet<Subject> {
                 },
             ];
             let subject = Subject::Allowance(group.role.clone(), name.clone());
-            entries.push((used, Entry::new(subject, cells)));
+            let is_notable = group.refused.contains(name) || !interfaces.is_empty();
+            entries.push(((!is_notable, rank, used), Entry::new(subject, cells)));
         }
     }
-    entries.sort_by_key(|(used, _)| *used);
-    let never = entries.iter().filter(|(used, _)| *used == Use::Never).count();
+    entries.sort_by_key(|(order, _)| *order);
+    // runc's init has the guest's filter, and would list every call a second time.
+    let (all, is_runtime) = (entries.len(), |rank| rank == Rank::Runtime);
+    if !lens.unfolded && !entries.iter().all(|((_, rank, _), _)| is_runtime(*rank)) {
+        entries.retain(|((_, rank, _), _)| !is_runtime(*rank));
+    }
+    let folded = cells::folded(all - entries.len(), "row");
+    let never = entries.iter().filter(|((.., used), _)| *used == Use::Never).count();
     let title = match entries.len() {
-        0 => "Allowances".to_owned(),
-        _ => format!("Allowances · {never} never used"),
+        0 => "Allowed syscalls".to_owned(),
+        _ => format!("Allowed syscalls · {never} never used"),
     };
     let tighten = "a profile of only what was used: observatory export FILE --to oci-seccomp";
     Sheet::new(title, &COLUMNS, entries.into_iter().map(|(_, entry)| entry))
         .when_empty("No seccomp filter is known. A thread without one may make any call.")
-        .with_notes([Line::styled(tighten, theme::QUIET)])
+        .with_notes(folded.into_iter().chain([Line::styled(tighten, theme::QUIET)]))
 }

@@ -7,7 +7,7 @@ use observatory_core::{
     model::{Action, Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface, text::Text},
     output::report::{
         describe,
-        format::{compact, duration, join, number},
+        format::{compact, duration, join, number, plural},
     },
 };
 use ratatui::{style::Style, text::Line};
@@ -130,9 +130,15 @@ pub fn verdict(verdict: PrimitiveVerdict) -> Cell {
     Cell::new(verdict, style)
 }
 
-/// One note for each reason that the `wanted` surfaces, or parts of them, were not observed.
-pub fn unobserved(pane: &Pane, wanted: impl Fn(Surface) -> bool) -> Vec<Line<'static>> {
+/// Says what a view has left out, and how to see it.
+pub fn folded(count: usize, noun: &str) -> Option<Line<'static>> {
+    let words = format!("{} of the runtime folded; press a to show all", plural(count, noun));
+    (count > 0).then(|| Line::styled(words, theme::QUIET))
+}
+
+/// Names those of the `wanted` surfaces that were not observed, in whole or in part.
+pub fn unobserved(pane: &Pane, wanted: impl Fn(Surface) -> bool) -> Option<Line<'static>> {
     let missing = pane.unobserved.iter().filter(|missing| wanted(missing.surface));
-    let note = |words| Line::styled(format!("not observed: {words}"), theme::ACCENT);
-    describe::unobserved(missing).into_iter().map(note).collect()
+    let surfaces = describe::unobserved_briefly(missing)?;
+    Some(Line::styled(format!("not observed: {surfaces} (view 8 says why)"), theme::ACCENT))
 }

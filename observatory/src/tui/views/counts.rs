@@ -8,7 +8,7 @@ use observatory_core::{
     output::report::{describe, format::nanos},
 };
 
-use super::{Lens, Subject, cells};
+use super::{Lens, Subject, cells, rank::Rank};
 use crate::tui::{
     item::Item,
     pane::Pane,
@@ -17,12 +17,12 @@ use crate::tui::{
 };
 
 const COLUMNS: [Column; 10] = [
-    Column::word(""),
+    Column::word("new"),
     Column::prose("role"),
     Column::word("surface"),
     Column::prose("name"),
     Column::number("count"),
-    Column::number("/s").spare(3),
+    Column::number("per s").spare(3),
     Column::number("p50").spare(4),
     Column::number("p99").spare(2),
     Column::number("max").spare(5),
@@ -40,7 +40,8 @@ pub fn other_surfaces(pane: &Pane, lens: Lens) -> Sheet<Subject> {
 fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sheet<Subject> {
     let mut items: Vec<Item> = lens.items(pane).filter(|item| wanted(item.row.surface)).collect();
     items.sort_by_cached_key(|item| {
-        (item.row.surface, includes_accounting(&pane.run, item.row), Reverse(item.count()))
+        let rank = Rank::of(pane, item.row.sandbox, &item.row.role);
+        (includes_accounting(&pane.run, item.row), rank, item.row.surface, Reverse(item.count()))
     });
     let new = items.iter().filter(|item| item.novelty.is_some()).count();
     let title = match (cells::since(pane), lens.only_new) {

@@ -9,7 +9,7 @@ use observatory_core::{
 };
 use ratatui::style::Style;
 
-use super::{Subject, cells};
+use super::{Lens, Subject, cells, rank::Rank};
 use crate::tui::{
     pane::Pane,
     sheet::{Cell, Column, Entry, Sheet},
@@ -23,25 +23,34 @@ const COLUMNS: [Column; 4] = [
     Column::prose("what"),
 ];
 
-pub fn sheet(pane: &Pane) -> Sheet<Subject> {
+pub fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
     let run = &pane.run;
     let phases = run.phases.iter().map(|mark| {
         event(mark.at, ("phase", theme::ACCENT), None, cells::stage(mark.phase, mark.step.as_ref()))
     });
-    let mut entries: Vec<_> = (phases.chain(run.task_events.iter().map(task)))
+    let (folded, tasks): (Vec<_>, Vec<_>) =
+        run.task_events.iter().partition(|task| !lens.unfolded && is_routine(pane, task));
+    let mut entries: Vec<_> = (phases.chain(tasks.into_iter().map(task)))
         .chain(run.steps.iter().filter_map(failed_step))
         .chain(run.refusals.iter().enumerate().map(refusal))
         .chain(run.trailer.iter().map(end))
         .collect();
     entries.reverse();
-    // A kill is followed by a crowd of exits, and is the thing that the reader came for.
+    // Kills go first, or the exits that follow one would push it off the screen.
     let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if cells::kills(run.refusals[index].action));
     entries.sort_by_key(|entry| (!is_kill(entry), Reverse(entry.cells[0].value)));
     let title = match run.refusals.len() {
         0 => "Events".to_owned(),
         refusals => format!("Events · {}", plural(refusals, "refusal")),
     };
-    Sheet::new(title, &COLUMNS, entries)
+    Sheet::new(title, &COLUMNS, entries).with_notes(cells::folded(folded.len(), "thread event"))
+}
+
+/// A runtime starts, renames and ends dozens of threads, which would bury what the guest does.
+fn is_routine(pane: &Pane, task: &TaskEvent) -> bool {
+    let changes_process =
+        task.tid == task.pid && matches!(task.change, TaskChange::Exec | TaskChange::Filter);
+    Rank::of(pane, task.sandbox, &task.role) != Rank::Guest && !changes_process
 }
 
 fn event(

@@ -27,7 +27,7 @@ pub fn panels(pane: &Pane) -> Panels {
 }
 
 fn setting(pane: &Pane) -> Sheet<()> {
-    const COLUMNS: [Column; 2] = [Column::word(""), Column::prose("")];
+    const COLUMNS: [Column; 2] = [Column::word("setting"), Column::prose("value")];
     let Header { target, host, mode, observed, .. } = &pane.run.header;
     let facts = [
         ("target", target.to_string()),
@@ -58,6 +58,6 @@ fn unobserved(Unobserved { surface, part, why }: &Unobserved) -> Entry<Subject> 
         None => why.to_string(),
     };
     let subject = Subject::Words(format!("Not observed on the surface {surface}: {why}"));
-    let kind = Cell::new("unobserved", theme::ACCENT);
+    let kind = Cell::new("not observed", theme::ACCENT);
     Entry::new(subject, [kind, Cell::plain(surface), Cell::plain(why)])
 }

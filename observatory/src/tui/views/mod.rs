@@ -8,6 +8,7 @@ mod gaps;
 mod overview;
 mod panels;
 mod primitives;
+mod rank;
 mod tree;
 
 use strum::VariantArray;
@@ -38,10 +39,10 @@ impl View {
             Self::Overview => overview::panels(pane, lens),
             Self::Syscalls => counts::syscalls(pane, lens).into(),
             Self::Hooks => counts::other_surfaces(pane, lens).into(),
-            Self::Ceiling => ceiling::panels(pane),
+            Self::Ceiling => ceiling::panels(pane, lens),
             Self::Primitives => primitives::sheet(pane).into(),
-            Self::Tree => tree::sheet(pane).into(),
-            Self::Events => events::sheet(pane).into(),
+            Self::Tree => tree::sheet(pane, lens).into(),
+            Self::Events => events::sheet(pane, lens).into(),
             Self::Gaps => gaps::panels(pane),
         }
     }

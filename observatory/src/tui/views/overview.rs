@@ -13,7 +13,7 @@ use observatory_core::{
 };
 use strum::VariantArray;
 
-use super::{Lens, Panels, Subject, cells, primitives};
+use super::{Lens, Panels, Subject, cells, primitives, rank::Rank};
 use crate::tui::{
     item::Item,
     pane::Pane,
@@ -24,14 +24,18 @@ use crate::tui::{
 pub fn panels(pane: &Pane, lens: Lens) -> Panels {
     let items: Vec<Item> = pane.items(lens.phase).collect();
     let summaries = [roles(pane, lens, &items)].into_iter().chain(primitives::summary(pane));
-    let summaries = summaries.chain([busiest(pane, &items), surfaces(pane, &items)]).collect();
+    let summaries = summaries.chain([surfaces(pane, &items), busiest(pane, &items)]).collect();
     Panels { summaries, list: news(pane, lens, &items) }
 }
 
-/// How many different things reached the kernel, as `show` counts them: details apart.
+/// How many different names reached the kernel. As in `show`, `ioctl` counts once for all its commands.
 fn distinct<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> usize {
     let reached = items.filter(|item| item.reached_kernel());
     reached.map(|item| (&item.row.name, item.row.abi)).collect::<BTreeSet<_>>().len()
+}
+
+fn rank(pane: &Pane, item: &Item) -> Rank {
+    Rank::of(pane, item.row.sandbox, &item.row.role)
 }
 
 fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
@@ -41,9 +45,9 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
         Column::number("syscalls").spare(1),
         Column::number("in workload").spare(4),
         Column::number("used/ceiling").spare(2),
-        Column::word("").spare(5),
+        Column::word("share used").spare(5),
         Column::number("calls").spare(6),
-        Column::number("/s"),
+        Column::number("per s"),
         Column::graph("activity").spare(3),
     ];
     let mut by_role = BTreeMap::<&Role, Vec<&Item>>::new();
@@ -59,9 +63,13 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
     let has_phases = lens.phase.is_none() && !pane.phase_sources().is_empty();
 
     let mut by_role = Vec::from_iter(by_role);
-    // If some do not fit, those that have gone, or only ever set up, are the ones to lose.
+    // The last may not fit, so those that have ended, or only ever set up, go there.
     by_role.sort_by_cached_key(|(role, items)| {
-        (!alive.contains_key(role), !items.iter().any(|item| item.novelty.is_some()))
+        (
+            Rank::in_any_sandbox(pane, role),
+            !alive.contains_key(role),
+            !items.iter().any(|item| item.novelty.is_some()),
+        )
     });
     let entries = by_role.into_iter().map(|(role, items)| {
         let threads = alive.get(role).copied().unwrap_or(0);
@@ -79,7 +87,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
             bar,
             cells::count(items.iter().map(|item| item.count()).fold(0, u64::saturating_add)),
             cells::rate(pane.rate(items.iter().flat_map(|item| item.indices()))),
-            Cell::new(pane.rates.sparkline(role), theme::ACCENT),
+            Cell::new(pane.rates.sparkline(role, pane.workload_start()), theme::ACCENT),
         ];
         Entry::new((), cells)
     });
@@ -92,19 +100,21 @@ fn loosest<'a>(groups: &'a [RoleCeiling], role: &Role) -> Option<&'a RoleCeiling
     of_role.max_by_key(|group| group.used_of_open().map_or(usize::MAX, |(_, open)| open))
 }
 
-/// By rate while the run goes on, and by count after it.
+/// By rate while the run goes on, and by count after it. The runtime's own calls come last.
 fn busiest(pane: &Pane, items: &[Item]) -> Sheet<()> {
-    const LISTED: usize = 8;
+    const LISTED: usize = 40;
     const COLUMNS: [Column; 4] = [
         Column::prose("role"),
         Column::prose("syscall"),
         Column::number("calls").spare(1),
-        Column::number("/s"),
+        Column::number("per s"),
     ];
     let syscalls = items.iter().filter(|item| item.row.surface == Surface::Syscall);
     let mut ranked: Vec<_> =
         syscalls.map(|item| (pane.rate(item.indices()), item.count(), item)).collect();
-    ranked.sort_by_key(|&(rate, count, _)| Reverse((rate, count)));
+    ranked.sort_by_key(|&(rate, count, item)| {
+        (rank(pane, item) == Rank::Runtime, Reverse((rate, count)))
+    });
     let entries = ranked.into_iter().take(LISTED).map(|(rate, count, item)| {
         let style = if item.reached_kernel() { theme::PLAIN } else { theme::QUIET };
         let name = Cell::new(describe::row(item.row), style);
@@ -116,13 +126,11 @@ fn busiest(pane: &Pane, items: &[Item]) -> Sheet<()> {
 fn surfaces(pane: &Pane, items: &[Item]) -> Sheet<()> {
     const COLUMNS: [Column; 2] = [Column::word("surface"), Column::number("distinct")];
     let entry = |&surface: &Surface| {
-        let seen = match pane.run.observes(surface) {
-            true => cells::tally(distinct(items.iter().filter(|item| item.row.surface == surface))),
-            false => Cell::quiet("not observed"),
-        };
+        let seen = cells::tally(distinct(items.iter().filter(|item| item.row.surface == surface)));
         Entry::new((), [Cell::plain(surface), seen])
     };
-    Sheet::new("Surfaces", &COLUMNS, Surface::VARIANTS.iter().map(entry))
+    let observed = Surface::VARIANTS.iter().filter(|&&surface| pane.run.observes(surface));
+    Sheet::new("Surfaces observed", &COLUMNS, observed.map(entry))
 }
 
 fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
@@ -130,7 +138,7 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
         Column::number("time").spare(3),
         Column::prose("role"),
         Column::prose("what"),
-        Column::word(""),
+        Column::word("outcome"),
         Column::number("count").spare(2),
         Column::prose("step").spare(1),
     ];
@@ -151,8 +159,8 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
         .collect();
     news.reverse();
     // A call that killed its thread stays at the top.
-    news.sort_by_key(|(_, seen)| {
-        (!seen.row.action.is_some_and(cells::kills), Reverse(seen.first_seen))
+    news.sort_by_key(|(item, seen)| {
+        (!seen.row.action.is_some_and(cells::kills), rank(pane, item), Reverse(seen.first_seen))
     });
     let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
     let entries = news.iter().map(|(item, RowStats { row, first_seen, .. })| {

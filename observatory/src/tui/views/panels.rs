@@ -36,11 +36,13 @@ pub enum Subject {
     Words(String),
 }
 
-/// Which part of the counts the user has asked to see.
+/// Which part of a run the user has asked to see.
 #[derive(Clone, Copy, Default)]
 pub struct Lens {
     pub phase: Option<Phase>,
     pub only_new: bool,
+    /// Whether to list the runtime's own threads one by one.
+    pub unfolded: bool,
 }
 
 impl Lens {
