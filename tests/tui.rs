@@ -154,7 +154,9 @@ fn the_host_list_finds_a_container_and_leaves_it_running() {
     std::os::unix::fs::symlink("/bin/cat", scratch.path("toy")).unwrap();
     let mut toy = scratch.program(scratch.path("toy")).stdin(Stdio::piped()).spawn().unwrap();
     let screen = Screen::of(&scratch, &[observatory(), "top", "--rules", "rules"]);
-    screen.tmux.shows(&["2 sandboxes running", "runc", "toy", "used/allowed"]);
+    for words in ["2 sandboxes running", "runc", "toy", "used/allowed"] {
+        screen.tmux.shows(&[words]);
+    }
     toy.wait().unwrap();
     screen.tmux.press(&["/", "runc", "Enter"]).shows(&["matches 1 of"]);
     let inside = screen.tmux.press(&["Enter"]).shows(&["guest", "■"]);

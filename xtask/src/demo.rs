@@ -8,7 +8,8 @@ use crate::{process::as_root, tools, workspace};
 
 pub fn run() -> Result<ExitCode> {
     tools::require(&[("runc", "runc"), ("runsc", "runsc")])?;
-    let observatory = workspace::build_release()?;
+    // Unoptimised, since that builds in half the time and gives the same footprints.
+    let observatory = workspace::build(&["build", "--bin", "observatory"], "observatory")?;
     eprintln!("Running as root: {} run light --runtime runc,runsc", observatory.display());
     let status = as_root(observatory).args(["run", "light", "--runtime", "runc,runsc"]).status();
     let success = status.context("cannot start sudo; run this as root")?.success();
