@@ -128,8 +128,11 @@ fn a_module_is_loaded_only_with_consent() {
         let verdict = by_name(&in_runc(&scratch, "one.toml", &flags))["af_alg"].verdict;
         (verdict, std::path::Path::new("/sys/module/af_alg").exists())
     };
+    // An earlier test in the same VM may have loaded it.
+    let modules = ["--remove", "algif_hash", "algif_skcipher", "af_alg"];
+    Output::of(scratch.program("modprobe").args(modules)).exits(0);
     assert_eq!(probe(&[]), (Skipped, false));
     assert_eq!(probe(&["--allow-module-load"]), (Direct, true));
     assert_eq!(probe(&[]), (Direct, true));
-    Output::of(scratch.program("modprobe").args(["--remove", "af_alg"])).exits(0);
+    Output::of(scratch.program("modprobe").args(modules)).exits(0);
 }

@@ -46,7 +46,10 @@ const CLIPPY: &str =
 const LINTS: [(&str, &str); 4] = [
     ("rustfmt", "fmt --all --check"),
     ("clippy", CLIPPY),
-    ("clippy-no-capture", "clippy --locked --profile=ci -p observatory --no-default-features -- -D warnings"),
+    (
+        "clippy-no-capture",
+        "clippy --locked --profile=ci -p observatory --no-default-features -- -D warnings",
+    ),
     ("clippy-ebpf", "clippy --locked -p observatory-ebpf --features program -- -D warnings"),
 ];
 

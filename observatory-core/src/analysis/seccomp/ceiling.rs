@@ -192,6 +192,12 @@ impl Ceiling {
         native == i386
     }
 
+    /// Equal for stacks that do the same, however they are written. runc writes one profile in
+    /// several ways, since it tests the architectures in a random order.
+    pub(super) fn meaning(&self) -> impl Ord + use<> {
+        (self.filters, self.malformed.clone(), self.diagram.canonical(self.root))
+    }
+
     /// Whether both allow the same, whatever pids and descriptors they name.
     pub(super) fn has_outline_of(&self, other: &Self) -> bool {
         fn outline((name, rule): (&Text, &SyscallRule)) -> impl PartialEq + use<> {

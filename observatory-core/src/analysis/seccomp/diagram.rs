@@ -63,7 +63,7 @@ pub const FALSE: Id = Id(0);
 pub const TRUE: Id = Id(1);
 
 /// A test of one bit. A leaf keeps its [`Return`] in the place of the two branches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Node {
     pub var: Var,
     pub clear: Id,
@@ -118,6 +118,29 @@ impl Index<Id> for Diagram {
 }
 
 impl Diagram {
+    /// The nodes that `root` leads to, in an order that depends only on the function. So two
+    /// diagrams give the same list just if they give every call the same result.
+    pub fn canonical(&self, root: Id) -> Vec<Node> {
+        let mut nodes = Vec::new();
+        self.copy_into(&mut nodes, root, &mut vec![None; self.0.len()]);
+        nodes
+    }
+
+    /// It recurses no deeper than a call has bits.
+    fn copy_into(&self, nodes: &mut Vec<Node>, id: Id, copies: &mut [Option<Id>]) -> Id {
+        if let Some(copy) = copies[id.0 as usize] {
+            return copy;
+        }
+        let mut node = self[id];
+        if node.var != Var::LEAF {
+            node.clear = self.copy_into(nodes, node.clear, copies);
+            node.set = self.copy_into(nodes, node.set, copies);
+        }
+        let copy = Id(nodes.len().try_into().expect("there are no more copies than ids"));
+        nodes.push(node);
+        *copies[id.0 as usize].insert(copy)
+    }
+
     /// The function when `var` is clear and when it is set. It must test nothing earlier.
     pub fn branches(&self, id: Id, var: Var) -> (Id, Id) {
         let node = self.0[id.0 as usize];

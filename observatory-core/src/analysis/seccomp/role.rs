@@ -69,24 +69,27 @@ pub fn roles<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<RoleCeiling> {
 
 /// The ceilings of some sandboxes of one run. Those with equal filters share an entry.
 pub fn roles_in<'a>(sandboxes: impl IntoIterator<Item = &'a SandboxView<'a>>) -> Vec<RoleCeiling> {
-    // Two ids may name equal stacks, as when many sandboxes load one profile.
-    let mut first_ids = BTreeMap::new();
+    // Two ids may name stacks that do the same, as when many sandboxes load one profile.
+    let (mut by_stack, mut by_meaning) = (BTreeMap::new(), BTreeMap::new());
     let mut groups: BTreeMap<(&Role, Option<StackId>, Option<&Text>), RoleCeiling> =
         BTreeMap::new();
     for sandbox in sandboxes {
         let mut stacks_of = BTreeMap::<&Role, BTreeSet<_>>::new();
         for threads in &sandbox.confinement {
-            let stack = threads.stack.map(|id| (id, sandbox.run.stacks.get(&id)));
-            let id = stack.map(|(id, stack)| *first_ids.entry(stack).or_insert(id));
-            stacks_of.entry(&threads.role).or_default().insert(id);
-            let group = groups.entry((&threads.role, id, sandbox.runtime())).or_insert_with(|| {
-                let filter = match stack {
-                    None => Filter::None,
-                    Some((_, None)) => Filter::Lost,
-                    Some((_, Some(stack))) => Filter::Known(Ceiling::of(stack)),
-                };
-                RoleCeiling::new(sandbox, &threads.role, filter)
+            let (id, filter) = threads.stack.map_or((None, Filter::None), |id| {
+                let stack = sandbox.run.stacks.get(&id);
+                let first = by_stack.entry(stack).or_insert_with(|| {
+                    let ceiling = stack.map(Ceiling::of);
+                    let meaning = ceiling.as_deref().map(Ceiling::meaning);
+                    let own = (Some(id), ceiling.map_or(Filter::Lost, Filter::Known));
+                    by_meaning.entry(meaning).or_insert(own).clone()
+                });
+                first.clone()
             });
+            stacks_of.entry(&threads.role).or_default().insert(id);
+            let group = groups
+                .entry((&threads.role, id, sandbox.runtime()))
+                .or_insert_with(|| RoleCeiling::new(sandbox, &threads.role, filter));
             group.sandboxes.insert(sandbox.id);
             group.threads = group.threads.saturating_add(threads.threads);
             group.names.extend(threads.names.iter().cloned());

@@ -109,6 +109,17 @@ fn conditions_read_as_they_were_written() {
 }
 
 #[test]
+fn filters_mean_the_same_just_if_they_do_the_same() {
+    let refusing = |first: &str, second: &str, result: u32| {
+        let filter = [for_call(first, &[ret(result)]), deny_list(second, &[ret(result)])].concat();
+        analyse(&[filter]).meaning()
+    };
+    assert!(refusing("bpf", "keyctl", EPERM) == refusing("keyctl", "bpf", EPERM));
+    assert!(refusing("bpf", "keyctl", EPERM) != refusing("bpf", "mount", EPERM));
+    assert!(refusing("bpf", "keyctl", EPERM) != refusing("bpf", "keyctl", EPERM + 1));
+}
+
+#[test]
 fn a_bare_deny_list_is_open_by_other_ways() {
     let ceiling = analyse(&[deny_list("connect", &[ret(EPERM)])]);
     assert_eq!(kinds(&ceiling), ["no_arch_guard", "no_x32_guard", "io_uring", "multiplexer"]);
