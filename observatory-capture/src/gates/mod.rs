@@ -106,7 +106,7 @@ impl Drop for Recorder {
 
 fn spawn(work: impl FnOnce() + Send + 'static) {
     if let Err(error) = thread::Builder::new().name("gates".into()).spawn(work) {
-        log::warn!("`exposure` will not know this recording's gates: {error}");
+        log::warn!("`exposure` will lack the host's settings for this recording: {error}");
     }
 }
 

@@ -111,7 +111,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(path) => output::replace(path, Access::Private, text.as_bytes())?,
         None => super::print(&text)?,
     }
+    if let Some(advice) = output.and_then(|path| next_step(format, path)) {
+        super::print_report_on_stderr(&super::next_step(&advice));
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn next_step(format: Format, written: &Path) -> Option<String> {
+    let name = files::printable(written);
+    match format {
+        Format::OciSeccomp | Format::Kubernetes => Some(format!(
+            "try it, by adding `--profile {name}` to `observatory run --runtime runc`"
+        )),
+        Format::Perfetto => Some(format!("open {name} at https://ui.perfetto.dev")),
+        Format::Systemd | Format::Seccompiler => None,
+    }
 }
 
 impl Args {

@@ -5,6 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use observatory_core::{
     analysis::compare::{self, Merged},
+    files,
     output::report::{self, format::plural},
 };
 
@@ -30,7 +31,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log::warn!("left out {} given more than once: a run counts once", plural(repeats, "run"));
     }
     // The recording itself may be going to standard output.
-    let parts = [report::status(&footprint), super::verbose_part([&footprint])];
+    let next = (!files::is_standard_stream(&args.output)).then(|| {
+        let name = files::printable(&args.output);
+        super::next_step(&format!("`observatory show {name}` says how many runs made each call"))
+    });
+    let parts =
+        [report::status(&footprint), super::verbose_part([&footprint]), next.unwrap_or_default()];
     super::print_report_on_stderr(&report::sections(parts));
     Ok(ExitCode::SUCCESS)
 }

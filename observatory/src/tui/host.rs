@@ -12,7 +12,7 @@ use ratatui::{
     buffer::Buffer,
     layout::{
         Constraint::{Fill, Length},
-        Layout,
+        Layout, Rect,
     },
     text::Line,
 };
@@ -24,9 +24,9 @@ use super::{
     pane::Pane,
     rates::bars,
     sheet::{Cell, Column, Entry, Sheet},
-    table::put_line,
+    table::{self, Window, put_line},
     theme,
-    views::cells,
+    views::{self, cells},
 };
 
 const COLUMNS: [Column; 8] = [
@@ -159,18 +159,27 @@ impl HostList {
         let banner = chrome::first_gap(panes).filter(|_| pane.gaps.iter().any(chrome::is_loss));
         let rows = [Length(1), Length(banner.is_some().into()), Fill(1), Length(1), Length(1)];
         let [header, gap, body, state, keys] = Layout::vertical(rows).areas(buffer.area);
-        let title = format!(
-            "{} {} running",
-            self.running,
-            if self.running == 1 { "sandbox" } else { "sandboxes" }
-        );
+        let (count, state_word) = match pane.has_ended() {
+            true => (pane.run.sandboxes.len(), "recorded"),
+            false => (self.running, "running"),
+        };
+        let title =
+            format!("{count} {} {state_word}", if count == 1 { "sandbox" } else { "sandboxes" });
         let rate = self.calls_per_second.map(|rate| format!("{} calls/s", compact(rate)));
         let facts = Vec::from_iter(
             rate.into_iter().chain([format!("Linux {}", pane.run.header.host.kernel)]),
         );
         chrome::split_line(&title, &facts, vec![chrome::completeness(panes)], header, buffer);
         put_line(&banner.unwrap_or_default(), gap, buffer);
-        self.list.draw(self.sheet(), body, buffer);
+        let (list, spare) = table::split_spare(&self.sheet(), body, buffer.area);
+        self.list.draw(self.sheet(), list, buffer);
+        if !spare.is_empty()
+            && let Some(id) = self.selected()
+        {
+            let calls = views::busiest_in(pane, id);
+            let height = table::height(&calls).max(table::MIN_BOX_HEIGHT).min(spare.height);
+            table::draw(&calls, Window::default(), Rect { height, ..spare }, buffer);
+        }
         put_line(status, state, buffer);
         let hints = [("enter", "open"), ("/", "filter"), ("s", "sort"), ("1", "all together")];
         let last = [("?", "help"), ("q", "quit")];

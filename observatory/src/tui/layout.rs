@@ -35,7 +35,7 @@ use super::{
     pages,
     screen::Screen,
     sheet::Sheet,
-    table::{self, Window},
+    table::{self, MIN_BOX_HEIGHT, Window},
 };
 
 impl Screen for App<'_> {
@@ -69,11 +69,7 @@ impl Screen for App<'_> {
 const MIN_PANE_WIDTH: u16 = 40;
 /// From this width on, every summary but the first stands in a column to the right.
 const WIDE: u16 = 110;
-/// From this height on, a list that is short is followed by the detail of its selected row.
-const TALL: u16 = 30;
 const ASIDE_WIDTH: u16 = 44;
-/// A box with its titles and two entries.
-const MIN_BOX_HEIGHT: u16 = 5;
 
 fn draw(app: &mut App, buffer: &mut Buffer) {
     let banner = chrome::first_gap(&app.panes);
@@ -123,7 +119,7 @@ fn panes(app: &mut App, body: Rect, buffer: &mut Buffer) {
         let list_height = if is_one_of_many { u16::MAX } else { table::height(&panels.list) };
         let rest = summaries(&panels.summaries, list_height, rest, buffer);
         let cursor = app.cursors.entry((index, app.view)).or_default();
-        let (list, spare) = split_spare(table::height(&panels.list), rest, buffer.area);
+        let (list, spare) = table::split_spare(&panels.list, rest, buffer.area);
         cursor.draw(&panels.list, order, focused, list, buffer);
         if let Some(subject) = cursor.selected(&panels.list).filter(|_| !spare.is_empty()) {
             let page = pages::detail(pane, subject);
@@ -131,16 +127,6 @@ fn panes(app: &mut App, body: Rect, buffer: &mut Buffer) {
             Scroll::default().draw(&page, Rect { height, ..spare }, buffer);
         }
     }
-}
-
-/// The area of the list, and the room that it can spare for the detail of its selected row.
-fn split_spare(list_height: u16, area: Rect, window: Rect) -> (Rect, Rect) {
-    let height = list_height.max(MIN_BOX_HEIGHT);
-    if window.height < TALL || area.height.saturating_sub(height) < MIN_BOX_HEIGHT {
-        return (area, Rect::default());
-    }
-    let [list, spare] = Layout::vertical([Length(height), Fill(1)]).areas(area);
-    (list, spare)
 }
 
 /// Draws as many summaries as fit, and returns the room that is left for the list.

@@ -16,6 +16,10 @@ use super::{
 
 /// What the borders and their padding take from a box's width.
 pub const FRAME_WIDTH: u16 = 4;
+/// A box with its titles and two entries.
+pub const MIN_BOX_HEIGHT: u16 = 5;
+/// In a window of this height or more, a short list leaves room for the detail of its selected row.
+const TALL: u16 = 30;
 const GUTTER: usize = 2;
 /// Prose and graphs shrink to these widths before any column is dropped.
 const READABLE: usize = 20;
@@ -44,6 +48,16 @@ pub fn frame(title: &str) -> Block<'static> {
 pub fn height<S>(sheet: &Sheet<S>) -> u16 {
     let lines = 3 + sheet.entries.len() + sheet.notes.len();
     u16::try_from(lines).unwrap_or(u16::MAX)
+}
+
+/// The part of `area` that a list takes, and the part that it can spare, which may be empty.
+pub fn split_spare<S>(list: &Sheet<S>, area: Rect, window: Rect) -> (Rect, Rect) {
+    let height = height(list).max(MIN_BOX_HEIGHT);
+    let spare = area.height.saturating_sub(height);
+    if window.height < TALL || spare < MIN_BOX_HEIGHT {
+        return (area, Rect::default());
+    }
+    (Rect { height, ..area }, Rect { y: area.y + height, height: spare, ..area })
 }
 
 /// How many entries fit in a box of this height.

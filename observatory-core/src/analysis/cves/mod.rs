@@ -80,7 +80,7 @@ pub fn one_kernel(footprint: &Footprint) -> Result<&Run> {
         let (a, b) = (&first.header.host.kernel, &run.header.host.kernel);
         ensure!(
             a == b && build(run).is_none_or(|it| Some(it) == build(first)),
-            "the recordings are of different kernels, {a} and {}; judge each kernel on its own",
+            "the recordings are of different kernels, {a} and {}; run `cves` once for each kernel",
             if a == b { "another build of it" } else { b }
         );
     }

@@ -86,7 +86,7 @@ impl Draft {
         let mut notes = vec!["systemd also allows its own set, which `systemd-analyze syscall-filter @default` lists".to_owned()];
         if !tested.is_empty() {
             notes.push(format!(
-                "systemd tests no arguments, so it allows any for: {}",
+                "systemd tests no arguments, so these calls may take any: {}",
                 join(tested, ", ")
             ));
         }

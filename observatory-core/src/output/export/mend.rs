@@ -70,10 +70,7 @@ impl Draft {
             },
         );
         let remarks = [
-            (
-                lifted,
-                "the base profile refused these by a rule of their own, which no longer names them",
-            ),
+            (lifted, "these calls were taken out of the base profile's rules that refused them"),
             (
                 elsewhere,
                 "the base profile allows these, so another filter refused them, or the runtime dropped their rules",

@@ -126,7 +126,8 @@ pub(super) fn caveats(policy: &Policy, native: Abi, rows: &[&Row]) -> Vec<String
     }
     if rows.iter().any(|row| row.outcome == Outcome::Entered && row.filtered) {
         notes.push(
-            "a --lean recording shows no refused call, so each of them now gets EPERM".into(),
+            "a --lean recording does not show which calls were refused, so they all get EPERM"
+                .into(),
         );
     }
     notes

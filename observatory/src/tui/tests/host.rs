@@ -6,8 +6,9 @@ use observatory_core::{
 };
 
 use super::{
-    after,
+    after, paint, press,
     sample::{self, Script},
+    text,
 };
 use crate::tui::app::{App, Source};
 
@@ -59,4 +60,17 @@ fn a_late_attach_is_said_and_is_not_a_loss() {
         assert!(screen.contains("attached late") && !screen.contains("INCOMPLETE"), "{screen}");
     }
     assert!(after(&mut app, "").contains("attached late: set-up not seen"));
+}
+
+#[test]
+fn a_tall_window_shows_the_calls_of_the_selected_sandbox() {
+    let mut app = two_containers(GapKind::LateAttach);
+    for (keys, shown, hidden) in
+        [("⇥", "epoll_wait", "io_uring_setup"), ("j", "io_uring_setup", "epoll_wait")]
+    {
+        press(&mut app, keys);
+        let screen = text(&paint(&mut app, 120, 36));
+        assert!(screen.contains(shown) && !screen.contains(hidden), "{screen}");
+        assert!(screen.starts_with(" 2 sandboxes recorded"), "{screen}");
+    }
 }

@@ -9,11 +9,15 @@ mod overview;
 mod panels;
 mod primitives;
 mod rank;
+mod sandbox;
 mod tree;
 
 use strum::VariantArray;
 
-pub use self::panels::{Lens, Panels, Subject};
+pub use self::{
+    panels::{Lens, Panels, Subject},
+    sandbox::busiest_in,
+};
 use super::pane::Pane;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, VariantArray)]
