@@ -10,11 +10,13 @@ mod advisories;
 mod ceiling;
 mod compare;
 mod counting;
+mod docs;
 mod doctor;
 mod export;
 mod exposure;
 mod faults;
 mod files;
+mod guides;
 mod host;
 mod kfuncs;
 mod leaks;
@@ -46,6 +48,6 @@ fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
         run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
-        released, verdicts, host, workload, exposure
+        released, verdicts, host, workload, exposure, docs, guides
     ]
 }

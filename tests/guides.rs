@@ -1,0 +1,122 @@
+//! Follows the guides in docs/guides, as a reader would.
+//!
+//! Every `$` line of a `console` block is run, in order. It must succeed, unless the guide goes on to
+//! show another status with `echo $?`. Commands that need Docker, a network or the whole host stand
+//! in `sh` blocks, which are not run.
+
+use std::{env, fs, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    docs::root,
+    support::{Need, Output, Scratch, Subject, Trial, needs_program, observatory},
+};
+
+pub const SUBJECTS: &[Subject] = &[];
+
+pub fn tests() -> Vec<Trial> {
+    trials![
+        choose_a_sandbox if needs_both_runtimes,
+        coding_agent if || needs_program("bwrap"),
+        tighten_a_profile if || needs_program("runc"),
+        gate_ci if || needs_program("runc"),
+        respond_to_a_cve if needs_both_runtimes,
+        find_a_caller if || needs_program("bwrap"),
+    ]
+}
+
+fn needs_both_runtimes() -> Need {
+    needs_program("runc").and(needs_program("runsc"))
+}
+
+/// A command, and what the guide shows of its result.
+struct Step {
+    command: String,
+    shown: String,
+    status: i32,
+}
+
+fn steps(guide: &str) -> Vec<Step> {
+    let text = fs::read_to_string(root().join("docs/guides").join(guide)).unwrap();
+    let blocks = text.split("```console\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let joined = format!("\n{}", String::from_iter(blocks)).replace("\\\n", "");
+    let mut steps = Vec::<Step>::new();
+    for step in joined.split("\n$ ").skip(1) {
+        match step.split_once('\n').unwrap_or((step, "")) {
+            ("echo $?", status) => {
+                steps.last_mut().unwrap().status = status.trim().parse().unwrap()
+            }
+            (command, shown) => {
+                steps.push(Step { command: command.into(), shown: shown.into(), status: 0 });
+            }
+        }
+    }
+    steps
+}
+
+/// Runs a guide. Each key phrase must be shown in it, and be printed by every command that shows it.
+/// The rest of the output varies with the machine.
+fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
+    let shows =
+        |text: &str, phrase| Vec::from_iter(text.split_whitespace()).join(" ").contains(phrase);
+    let steps = steps(guide);
+    for &phrase in key_phrases {
+        assert!(steps.iter().any(|step| shows(&step.shown, phrase)), "{guide} lacks {phrase:?}");
+    }
+    let folder = Path::new(observatory()).parent().unwrap();
+    let path = format!("{}:{}", folder.display(), env::var("PATH").unwrap());
+    for Step { command, shown, status } in &steps {
+        // The tests are root already, and the machine may have no sudo.
+        let script = format!("exec 2>&1; {}", command.trim_start_matches("sudo "));
+        let output = Output::of(scratch.program("sh").args(["-c", &script]).env("PATH", &path));
+        assert_eq!(output.status, *status, "`{command}` printed:\n{}", output.stdout);
+        for &phrase in key_phrases.iter().filter(|phrase| shows(shown, phrase)) {
+            let printed = &output.stdout;
+            assert!(shows(printed, phrase), "`{command}` did not print {phrase:?}:\n{printed}");
+        }
+    }
+}
+
+fn choose_a_sandbox() {
+    let scratch = Scratch::new();
+    follow(&scratch, "choose-a-sandbox.md", &["time of the workload", "sentry", "not directly"]);
+    assert!(fs::read_to_string(scratch.path("study/study.html")).unwrap().contains("job.sh"));
+}
+
+fn coding_agent() {
+    let phrases = ["guest", "it has no seccomp filter", r#""detail":"CLONE_NEWUSER""#];
+    follow(&Scratch::new(), "coding-agent.md", &phrases);
+}
+
+fn tighten_a_profile() {
+    let phrases = ["ceiling", "seccomp refused", "added to the base profile", "mkdir"];
+    follow(&Scratch::new(), "tighten-a-profile.md", &phrases);
+}
+
+fn gate_ci() {
+    follow(
+        &Scratch::new(),
+        "gate-ci.md",
+        &["Wrote job.baseline", "Within the baseline", "+ mkdir"],
+    );
+}
+
+fn respond_to_a_cve() {
+    let scratch = Scratch::new();
+    // In place of the feed that the guide clones: a record of our own, with the same file and fix.
+    let versions = json!([
+        {"version": "6.1.148", "lessThanOrEqual": "6.1.*", "status": "unaffected", "versionType": "semver"},
+    ]);
+    let affected = json!({"product": "Linux", "vendor": "Linux", "defaultStatus": "affected", "programFiles": ["net/packet/af_packet.c"], "versions": versions});
+    let record = json!({
+        "cveMetadata": {"cveId": "CVE-2025-38617", "state": "PUBLISHED", "assignerOrgId": "f4215fc3-5b6b-47ff-a258-f7189bd81038"},
+        "containers": {"cna": {"title": "A stand-in", "affected": [affected]}},
+    });
+    scratch.write("vulns/cve/published/2025/CVE-2025-38617.json", record.to_string());
+    follow(&scratch, "respond-to-a-cve.md", &["6.1.148", "drop CAP_NET_RAW", "gated"]);
+}
+
+fn find_a_caller() {
+    follow(&Scratch::new(), "find-a-caller.md", &["connect", "/var/run/nscd/socket", "getpwnam"]);
+}
