@@ -1,10 +1,9 @@
 //! The time and memory that `cves` needs for a whole feed, and whether it finds the right CVEs open.
 //!
-//! `CVE_FEED` names an unpacked feed. `CVE_EXPECTED` names a table of what is open in it: a column of
-//! ids, and one for each version, with 1 for open, 0 for not, and anything else for either. Without them,
-//! the feed is made up, at the size of the real one.
+//! `--expected` is a table with a column of ids, and one for each version: 1 for open, 0 for not,
+//! and anything else for either. Without `--feed`, the feed is made up, at the size of the real one.
 
-use std::{collections::BTreeSet, env, fs};
+use std::{collections::BTreeSet, fs};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -27,11 +26,9 @@ pub fn measure(bench: &Bench) -> Result<()> {
         &bench.command(&bench.observatory, &["run", "light", "--runtime=runc", "-o."]),
     )?;
     fs::rename(bench.path("runc.obs"), bench.path(RECORDING))?;
-    let (feed, expected) = match env::var("CVE_FEED") {
-        Ok(feed) => {
-            (feed, fs::read_to_string(env::var("CVE_EXPECTED").context("set CVE_EXPECTED too")?)?)
-        }
-        Err(_) => ("feed".to_owned(), make_up_feed(bench)?),
+    let (feed, expected) = match (&bench.feed, &bench.expected) {
+        (Some(feed), Some(table)) => (feed.display().to_string(), fs::read_to_string(table)?),
+        _ => ("feed".to_owned(), make_up_feed(bench)?),
     };
     let table = Vec::from_iter(expected.lines().map(|line| Vec::from_iter(line.split('\t'))));
     let (versions, rows) = table.split_first().context("the table is empty")?;

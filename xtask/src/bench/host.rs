@@ -184,13 +184,6 @@ fn many_at_once(bench: &Bench) -> Result<(f64, f64)> {
     Ok((peak, share))
 }
 
-fn resident_bytes(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("/proc has changed")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
-}
-
 struct Soak {
     /// Of resident memory, in bytes, from the middle to the end.
     growth: f64,
@@ -214,7 +207,7 @@ fn soak(bench: &Bench) -> Result<Soak> {
     for sample in 1..=SOAK_SAMPLES {
         thread::sleep(Duration::from_secs(seconds));
         let pid = watcher.child.id();
-        let figures = [resident_bytes(pid)? / MB, usage::cpu_seconds(pid)?];
+        let figures = [usage::resident_bytes(pid)? / MB, usage::cpu_seconds(pid)?];
         resident.push(figures[0] * MB);
         output::row(&(sample * seconds).to_string(), &figures.map(|figure| format!("{figure:.1}")));
     }

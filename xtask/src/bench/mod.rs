@@ -65,6 +65,12 @@ pub struct Args {
     /// In `calls`, also measure this other build of observatory
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
+    /// In `cves`, read this unpacked feed in place of a made-up one
+    #[arg(long, value_name = "DIR", requires = "expected")]
+    feed: Option<PathBuf>,
+    /// The table of the CVEs that are open in that feed
+    #[arg(long, value_name = "FILE", requires = "feed")]
+    expected: Option<PathBuf>,
     /// We are root already, in the right mount namespace or in the lab
     #[arg(long, hide = true, requires = "built")]
     in_place: bool,
@@ -126,6 +132,8 @@ struct Bench {
     observatory: PathBuf,
     helper: PathBuf,
     against: Option<PathBuf>,
+    feed: Option<PathBuf>,
+    expected: Option<PathBuf>,
     rounds: u32,
     percent: u64,
     scratch: TempDir,
@@ -149,11 +157,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         if args.sections.is_empty() { Section::value_variants() } else { &args.sections };
     let built = args.built.as_deref().map_or_else(build, |folder| Ok(folder.canonicalize()?))?;
     if args.in_place {
+        let absolute = |path: &Option<PathBuf>| path.as_deref().map(Path::canonicalize).transpose();
         for section in sections {
             let bench = Bench {
                 observatory: built.join("observatory"),
                 helper: built.join("examples").join(HELPER),
-                against: args.against.as_deref().map(Path::canonicalize).transpose()?,
+                against: absolute(&args.against)?,
+                feed: absolute(&args.feed)?,
+                expected: absolute(&args.expected)?,
                 rounds: args.rounds,
                 percent: args.percent,
                 scratch: TempDir::with_prefix_in("bench-", "/dev/shm")?,
@@ -169,7 +180,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         again.extend([section.name(), "--in-place".into(), format!("--rounds={}", args.rounds)]);
         again.push(format!("--percent={}", args.percent));
         again.push(format!("--built={}", built.display()));
-        again.extend(args.against.iter().map(|other| format!("--against={}", other.display())));
+        for (flag, path) in
+            [("against", &args.against), ("feed", &args.feed), ("expected", &args.expected)]
+        {
+            again.extend(path.iter().map(|path| format!("--{flag}={}", path.display())));
+        }
         let succeeded = if section == Section::Hooks {
             Lab::prepare(Boot::DEFAULT)?.run(&again, &[], &mut io::stdout())? == 0
         } else {

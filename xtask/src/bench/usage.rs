@@ -23,6 +23,10 @@ pub fn parent(pid: u32) -> Result<u32> {
     Ok(status(pid, "PPid:")?.to_string().parse()?)
 }
 
+pub fn resident_bytes(pid: u32) -> Result<f64> {
+    Ok(status(pid, "VmRSS:")? * 1024.0)
+}
+
 pub fn peak_resident_bytes(pid: u32) -> Result<f64> {
     Ok(status(pid, "VmHWM:")? * 1024.0)
 }
