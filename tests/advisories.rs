@@ -5,13 +5,13 @@ use std::{fs::File, io::Write};
 use serde_json::{Value, json};
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use crate::support::{Output, Scratch, Subject, Trial, needs_program};
+use crate::support::{Output, Scratch, Subject, Trial, needs_runc};
 
 pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        finds_the_installed_version if || needs_program("runc"),
+        finds_the_installed_version if needs_runc,
         gives_the_figures_of_a_products_pin,
         bad_input_names_its_fix,
         a_stale_catalog_warns,

@@ -5,7 +5,9 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use serde_json::json;
 
-use crate::support::{Output, Scratch, Subject, Trial, needs_program, observatory, subject};
+use crate::support::{
+    Output, Scratch, Subject, Trial, needs_runc, needs_runsc, observatory, subject,
+};
 
 pub const SUBJECTS: &[Subject] = &[("planted", planted)];
 
@@ -17,9 +19,9 @@ pub fn tests() -> Vec<Trial> {
         a_baseline_reads_the_same_however_it_was_saved,
         bad_files_are_refused_and_nothing_is_lost,
         merging_counts_each_run_once,
-        runc_holds_its_baseline_until_it_is_loosened if || needs_program("runc"),
-        runsc_holds_its_baseline_until_it_is_loosened if || needs_program("runsc"),
-        the_timeline_has_phases_steps_and_rates if || needs_program("runc"),
+        runc_holds_its_baseline_until_it_is_loosened if needs_runc,
+        runsc_holds_its_baseline_until_it_is_loosened if needs_runsc,
+        the_timeline_has_phases_steps_and_rates if needs_runc,
     ]
 }
 

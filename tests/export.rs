@@ -5,14 +5,16 @@ use std::{env, fs};
 use observatory::model::{Action, Outcome};
 use serde_json::{Value, json};
 
-use crate::support::{Need, Output, Scratch, Subject, Trial, needs_lab, needs_program, subject};
+use crate::support::{
+    Need, Output, Scratch, Subject, Trial, needs_lab, needs_program, needs_runc, subject,
+};
 
 pub const SUBJECTS: &[Subject] = &[("export-workload", workload)];
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        runc_passes_the_scenario_under_its_export if || needs_program("runc"),
-        a_call_or_a_command_outside_the_profile_is_refused if || needs_program("runc"),
+        runc_passes_the_scenario_under_its_export if needs_runc,
+        a_call_or_a_command_outside_the_profile_is_refused if needs_runc,
         the_seccompiler_crate_compiles_the_export,
         a_recording_that_lost_events_needs_force,
         bad_requests_are_named_and_lose_nothing,

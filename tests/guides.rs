@@ -10,7 +10,9 @@ use serde_json::json;
 
 use crate::{
     docs::root,
-    support::{Need, Output, Scratch, Subject, Trial, needs_program, observatory},
+    support::{
+        Need, Output, Scratch, Subject, Trial, needs_bwrap, needs_runc, needs_runsc, observatory,
+    },
 };
 
 pub const SUBJECTS: &[Subject] = &[];
@@ -18,16 +20,16 @@ pub const SUBJECTS: &[Subject] = &[];
 pub fn tests() -> Vec<Trial> {
     trials![
         choose_a_sandbox if needs_both_runtimes,
-        coding_agent if || needs_program("bwrap"),
-        tighten_a_profile if || needs_program("runc"),
-        gate_ci if || needs_program("runc"),
+        coding_agent if needs_bwrap,
+        tighten_a_profile if needs_runc,
+        gate_ci if needs_runc,
         respond_to_a_cve if needs_both_runtimes,
-        find_a_caller if || needs_program("bwrap"),
+        find_a_caller if needs_bwrap,
     ]
 }
 
 fn needs_both_runtimes() -> Need {
-    needs_program("runc").and(needs_program("runsc"))
+    needs_runc().and(needs_runsc())
 }
 
 /// A command, and what the guide shows of its result.

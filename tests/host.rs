@@ -4,7 +4,7 @@ mod finding;
 mod service;
 pub mod watcher;
 
-use crate::support::{Need, Subject, Trial, needs_lab, needs_program};
+use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc};
 
 pub const SUBJECTS: &[Subject] =
     &[("landlocked", finding::restrict_a_child), ("killed-at", service::be_killed)];
@@ -27,12 +27,4 @@ pub fn tests() -> Vec<Trial> {
         slow_and_oversized_requests_do_not_keep_a_scrape_out if needs_bwrap,
         bad_options_are_refused_before_anything_starts,
     ]
-}
-
-fn needs_bwrap() -> Need {
-    needs_program("bwrap")
-}
-
-fn needs_runc() -> Need {
-    needs_program("runc")
 }

@@ -17,7 +17,7 @@ use observatory::{
 };
 
 use crate::support::{
-    Output, Scratch, Subject, Trial, needs_lab, needs_program, observatory, subject, wait_until,
+    Output, Scratch, Subject, Trial, needs_lab, needs_runc, observatory, subject, wait_until,
 };
 
 pub const SUBJECTS: &[Subject] =
@@ -27,7 +27,7 @@ pub fn tests() -> Vec<Trial> {
     trials![
         unobserved_without_the_flag_and_in_a_pid_namespace,
         known_calls_enter_known_functions_and_nobody_elses_count if needs_lab,
-        a_container_has_the_roles_and_phases_of_its_syscalls if || needs_lab().and(needs_program("runc")),
+        a_container_has_the_roles_and_phases_of_its_syscalls if || needs_lab().and(needs_runc()),
         a_rings_worker_is_followed_late_and_says_so if needs_lab,
         an_overflow_is_a_gap_and_a_killed_recorder_is_cleared if needs_lab,
     ]

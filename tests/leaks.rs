@@ -5,14 +5,16 @@ use std::fs;
 use observatory::{footprint::Run, model::LeakVerdict};
 use serde_json::Value;
 
-use crate::support::{Output, Scratch, Subject, Trial, needs_lab, needs_program};
+use crate::support::{
+    Output, Scratch, Subject, Trial, needs_lab, needs_program, needs_runc, needs_runsc,
+};
 
 pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        runc_leaks_the_kernels_identity_and_runsc_does_not if || needs_program("runc").and(needs_program("runsc")),
-        a_planted_host_file_turns_its_verdict if || needs_program("runsc"),
+        runc_leaks_the_kernels_identity_and_runsc_does_not if || needs_runc().and(needs_runsc()),
+        a_planted_host_file_turns_its_verdict if needs_runsc,
         a_microvm_has_its_own_boot_and_memory if needs_lab,
         the_agent_alone_sees_the_namespace_that_it_is_in if || needs_program("unshare"),
         cut_or_foreign_output_is_never_a_clean_result,

@@ -14,7 +14,7 @@ use crate::{
         raw,
     },
     rules::runc_bundle,
-    support::{Need, Output, Scratch, Subject, Trial, needs_lab, needs_program, subject},
+    support::{Output, Scratch, Subject, Trial, needs_full_speed, needs_runc, subject},
 };
 
 pub const SUBJECTS: &[Subject] = &[
@@ -31,14 +31,6 @@ pub fn tests() -> Vec<Trial> {
         thousands_of_programs_with_filters_leave_a_small_file_that_opens if needs_full_speed,
         a_short_early_filter_does_not_start_the_guest,
     ]
-}
-
-fn needs_runc() -> Need {
-    needs_program("runc")
-}
-
-fn needs_full_speed() -> Need {
-    if needs_lab().is_ok() { Err("takes minutes under emulation".to_owned()) } else { Ok(()) }
 }
 
 fn a_container_has_its_name_its_times_and_its_roles() {

@@ -14,7 +14,7 @@ use observatory::{
 };
 use serde_json::json;
 
-use crate::support::{Output, Scratch, Subject, Trial, needs_lab};
+use crate::support::{Output, Scratch, Subject, Trial, in_lab, needs_lab};
 
 pub const SUBJECTS: &[Subject] = &[];
 
@@ -53,7 +53,7 @@ fn all_but(scratch: &Scratch, syscall: &str, action: &str) -> [&'static str; 2] 
 fn runc_lets_ptrace_through_and_runsc_nothing_in_every_run() {
     let scratch = Scratch::new();
     // Emulated, a run takes ten times as long.
-    let times = if needs_lab().is_ok() { "1" } else { "5" };
+    let times = if in_lab() { "1" } else { "5" };
     let args = ["run", "primitives", "--runtime", "runc,runsc", "--runs", times, "-o", "."];
     let table = scratch.run(&args).exits(0).stdout;
     let ptrace = table.lines().find(|line| line.trim_start().starts_with("ptrace  ")).unwrap();

@@ -11,9 +11,8 @@ use std::{
     process::Command,
 };
 
-use crate::support::{Output, Scratch, Subject, Trial, observatory};
+use crate::support::{NOBODY, Output, Scratch, Subject, Trial, observatory};
 
-const NOBODY: u32 = 65534;
 const OUR_FAILURE: i32 = 125;
 
 pub const SUBJECTS: &[Subject] = &[];

@@ -11,16 +11,16 @@ use std::{
 
 use observatory::{
     footprint::Run,
-    model::{GapKind, Mode, Outcome, Phase, PhaseSource, Row},
+    model::{GapKind, Mode, Outcome, Phase, PhaseSource},
 };
 use serde_json::json;
 
 use crate::{
     counting::{
-        expect::{assert_by, assert_gaps, flags, syscalls},
+        expect::{assert_by, assert_gaps, flags, syscalls, who_and_when},
         raw,
     },
-    support::{Need, Output, Scratch, Subject, Trial, needs_program, subject},
+    support::{Output, Scratch, Subject, Trial, needs_runc, needs_runsc, subject},
 };
 
 /// The names by which the built-in rules know parts of a runtime.
@@ -39,18 +39,6 @@ pub fn tests() -> Vec<Trial> {
         a_users_rules_apply_however_the_file_was_saved,
         wrong_rules_are_named_by_file_and_line,
     ]
-}
-
-fn needs_runc() -> Need {
-    needs_program("runc")
-}
-
-fn needs_runsc() -> Need {
-    needs_program("runsc")
-}
-
-fn who_and_when(row: &Row) -> String {
-    format!("{} {} {}", row.sandbox, row.role, row.phase)
 }
 
 fn phases_of(run: &Run, role: &str) -> Vec<Phase> {

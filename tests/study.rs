@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use crate::{
     advisories::osv_record,
-    support::{Output, Scratch, Subject, Trial, needs_lab, needs_program, observatory, wait_until},
+    support::{
+        NOBODY, Output, Scratch, Subject, Trial, needs_lab, needs_program, needs_runc, needs_runsc,
+        observatory, wait_until,
+    },
 };
 
 pub const SUBJECTS: &[Subject] = &[];
@@ -15,10 +18,10 @@ const PROFILES: &str = "/sys/kernel/security/apparmor/profiles";
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        measures_an_engine_and_judges_a_product_by_its_pin if || needs_program("runc"),
+        measures_an_engine_and_judges_a_product_by_its_pin if needs_runc,
         tells_a_products_defaults_from_its_engine if needs_lab,
-        a_runtime_that_fails_costs_only_its_row if || needs_program("runsc"),
-        a_layer_that_breaks_or_is_ignored_does_not_stack if || needs_program("runc"),
+        a_runtime_that_fails_costs_only_its_row if needs_runsc,
+        a_layer_that_breaks_or_is_ignored_does_not_stack if needs_runc,
         every_layer_goes_around_a_vmm_and_is_removed if needs_lab,
         the_next_run_unloads_a_killed_trials_profile if needs_lab,
         bad_input_is_refused_before_anything_runs,
@@ -93,7 +96,6 @@ fn measures_an_engine_and_judges_a_product_by_its_pin() {
 }
 
 fn rebuilds_without_root(scratch: &Scratch, original: &str) {
-    const NOBODY: u32 = 65_534;
     // The build folder may be closed to other users.
     fs::copy(observatory(), scratch.path("observatory")).unwrap();
     Output::of(scratch.program("chmod").args(["-R", "a+rX", "."])).exits(0);

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     export::{needs_firecracker, run_firecracker_under},
-    support::{Need, Output, Scratch, Trial, needs_program},
+    support::{Need, Output, Scratch, Trial, needs_runc, needs_runsc},
 };
 
 const GVISOR: &str = include_str!("../fixtures/ceiling/gvisor.toml");
@@ -22,7 +22,7 @@ const FIRECRACKER_POLICY: &str = "OBSERVATORY_FIRECRACKER_POLICY";
 pub fn tests() -> Vec<Trial> {
     trials![
         runsc_has_the_ceilings_of_its_source if || gvisor_policy().map(drop),
-        runc_has_the_ceiling_of_its_profile if || needs_program("runc"),
+        runc_has_the_ceiling_of_its_profile if needs_runc,
         firecracker_has_the_ceilings_of_its_policy if needs_firecracker_policy,
     ]
 }
@@ -40,7 +40,7 @@ fn with_access(ceiling: &Ceiling, access: Access) -> BTreeSet<&str> {
 
 /// The lists for the installed release.
 fn gvisor_policy() -> Result<toml::Value, String> {
-    needs_program("runsc")?;
+    needs_runsc()?;
     let version = Output::of(Command::new("runsc").arg("--version")).stdout;
     let mut releases = GVISOR.parse::<toml::Table>().unwrap().into_iter();
     let release = releases.find(|(release, _)| version.contains(release));

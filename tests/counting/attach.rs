@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     rules::runc_bundle,
-    support::{Need, Scratch, Trial, needs_lab, needs_program, subject, wait_until},
+    support::{Need, Scratch, Trial, needs_lab, needs_runc, subject, wait_until},
     targets::{Recorder, cgroup_root},
 };
 
@@ -33,7 +33,7 @@ pub fn tests() -> Vec<Trial> {
 
 /// `--container` looks through every process of the host.
 fn needs_runc_in_the_lab() -> Need {
-    needs_lab().and(needs_program("runc"))
+    needs_lab().and(needs_runc())
 }
 
 /// Starts a command, and waits for it to say that it is ready.

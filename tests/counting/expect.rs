@@ -7,7 +7,7 @@ use observatory::{
     model::{Abi, GapKind, Mode, Row, Surface},
 };
 
-use crate::support::{Output, Scratch, needs_lab};
+use crate::support::{Output, Scratch, in_lab};
 
 pub const MODES: [Mode; 3] = [Mode::Lean, Mode::Default, Mode::Latency];
 
@@ -22,7 +22,7 @@ pub fn flags(mode: Mode) -> &'static [&'static str] {
 
 /// A twentieth of `amount` in the lab, where emulation would make the whole take minutes.
 pub fn scaled(amount: u64) -> u64 {
-    if needs_lab().is_ok() { amount / 20 } else { amount }
+    if in_lab() { amount / 20 } else { amount }
 }
 
 /// Records a command that must succeed, with nothing lost.
@@ -82,4 +82,9 @@ pub fn assert_gaps(run: &Run, expected: &[GapKind]) {
     let has_all = expected.iter().all(|kind| gaps.iter().any(|gap| gap.kind == *kind));
     let has_no_other = gaps.iter().all(|gap| expected.contains(&gap.kind));
     assert!(has_all && has_no_other, "expected {expected:?}, and found {gaps:#?}");
+}
+
+/// The sandbox, the role and the phase: `1 guest workload`.
+pub fn who_and_when(row: &Row) -> String {
+    format!("{} {} {}", row.sandbox, row.role, row.phase)
 }

@@ -22,7 +22,7 @@ use super::{
     raw::{self, address, call},
 };
 use crate::{
-    support::{Scratch, Trial, needs_lab, subject},
+    support::{Scratch, Trial, in_lab, subject},
     targets::Recorder,
 };
 
@@ -37,7 +37,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn seeds() -> impl Iterator<Item = u64> {
-    let usual = if needs_lab().is_ok() { 1 } else { 2 };
+    let usual = if in_lab() { 1 } else { 2 };
     1..=env::var(SEEDS).map_or(usual, |count| count.parse().expect(SEEDS))
 }
 

@@ -18,7 +18,7 @@ use observatory_core::{analysis::primitive::verdicts, output::closing};
 use serde_json::{Value, json};
 
 use super::guest::{SHARED, WAYS};
-use crate::support::{Scratch, Trial, needs_lab, needs_program};
+use crate::support::{Scratch, Trial, in_lab, needs_bwrap, needs_lab};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -28,7 +28,7 @@ pub fn tests() -> Vec<Trial> {
         containers_in_a_user_namespace,
         privileged_and_unprivileged_containers,
         devices_and_sockets_that_were_passed_in_and_their_changes,
-        bubblewrap if || needs_program("bwrap"),
+        bubblewrap if needs_bwrap,
         the_profiles_of_run_and_runsc,
         the_hosts_settings_close_what_they_are_said_to if needs_lab,
     ]
@@ -45,10 +45,6 @@ fn by_interface(json: &Value) -> Answer {
 fn is_open(entry: &Value) -> bool {
     assert_ne!(entry["state"], "unknown", "{entry:#}");
     entry["state"] != "closed"
-}
-
-fn in_lab() -> bool {
-    needs_lab().is_ok()
 }
 
 /// A test may load modules only into a kernel that is thrown away afterwards.

@@ -10,7 +10,7 @@ use crate::{
         expect::{assert_by, assert_calls, assert_gaps, syscalls, total},
         work::Recorder,
     },
-    support::{Need, Output, Scratch, Trial, needs_lab, subject},
+    support::{Output, Scratch, Trial, needs_full_speed, subject},
 };
 
 const LIMITS: &str = "OBSERVATORY_LIMITS";
@@ -26,10 +26,6 @@ pub fn tests() -> Vec<Trial> {
         a_wrong_limit_is_named,
         floods_leave_memory_and_file_bounded_and_hide_no_call if needs_full_speed,
     ]
-}
-
-fn needs_full_speed() -> Need {
-    if needs_lab().is_ok() { Err("takes minutes under emulation".to_owned()) } else { Ok(()) }
 }
 
 /// Carries out the orders while the recorder is stopped, so that nothing is drained in between.

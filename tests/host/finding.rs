@@ -16,17 +16,13 @@ use serde_json::{Value, json};
 use super::watcher::{Watcher, in_bwrap};
 use crate::{
     counting::{
-        expect::{assert_by, assert_gaps, syscalls},
+        expect::{assert_by, assert_gaps, syscalls, who_and_when},
         raw,
     },
     rules::runc_bundle,
     support::{Need, Output, Scratch, subject, wait_until},
     targets::{Recorder, cgroup_root},
 };
-
-fn who_and_when(row: &observatory::model::Row) -> String {
-    format!("{} {} {}", row.sandbox, row.role, row.phase)
-}
 
 fn edit_spec(scratch: &Scratch, from: &str, to: &str, edit: impl FnOnce(&mut Value)) {
     let mut spec = serde_json::from_slice(&fs::read(scratch.path(from)).unwrap()).unwrap();

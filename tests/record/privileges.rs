@@ -5,10 +5,10 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use super::{NOBODY, OUR_FAILURE};
+use super::OUR_FAILURE;
 use crate::{
     counting::expect::{assert_gaps, total},
-    support::{Output, Scratch, Trial, observatory},
+    support::{NOBODY, Output, Scratch, Trial, observatory},
 };
 
 pub fn tests() -> Vec<Trial> {

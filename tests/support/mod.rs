@@ -1,12 +1,14 @@
 //! What the end-to-end tests share: the harness, and ways to run the binary.
 
 mod command;
+mod needs;
 
 use std::{env, process::ExitCode};
 
 pub use command::{Output, Scratch, observatory, wait_until};
 pub use libtest_mimic::Trial;
 use libtest_mimic::{Arguments, Completion};
+pub use needs::*;
 
 /// A program with a known footprint: its name, and its `main`, which gets the arguments.
 pub type Subject = (&'static str, fn(&[String]));
@@ -22,8 +24,8 @@ macro_rules! trials {
     };
 }
 
-/// `Err` holds why a test cannot run here.
-pub type Need = Result<(), String>;
+/// The user with no privileges.
+pub const NOBODY: u32 = 65534;
 
 pub fn trial(path: &str, test: fn(), need: fn() -> Need) -> Trial {
     Trial::ignorable_test(path.trim_start_matches("e2e::"), move || {
@@ -59,14 +61,4 @@ pub fn main(subjects: &[&[Subject]], tests: fn() -> Vec<Trial>) -> ExitCode {
 pub fn subject(name: &str, args: &[&str]) -> Vec<String> {
     let this = env::current_exe().unwrap().display().to_string();
     [this.as_str(), "subject", name].iter().chain(args).map(|&word| word.to_owned()).collect()
-}
-
-/// Needs a program on PATH.
-pub fn needs_program(name: &str) -> Need {
-    which::which(name).map(drop).map_err(|_| format!("{name} is not on PATH"))
-}
-
-/// Needs the lab VM, which has KVM and takes fexit programs.
-pub fn needs_lab() -> Need {
-    env::var_os("OBSERVATORY_LAB").map(drop).ok_or_else(|| "runs in the lab".to_owned())
 }

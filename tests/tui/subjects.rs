@@ -18,13 +18,12 @@ use observatory::{
     tui::{self, Feed},
 };
 
-use crate::support::Subject;
+use crate::support::{NOBODY, Subject};
 
 pub const SUBJECTS: &[Subject] =
     &[("unruly", unruly), ("as-nobody", as_nobody), ("panicking-screen", panicking_screen)];
 
 pub const OPENING_CALLS: u64 = 1234;
-const NOBODY: u32 = 65534;
 
 /// Takes a hostile name, writes wherever it can, and makes [`OPENING_CALLS`] calls of `getppid`. Once
 /// the file `go` exists it keeps calling `getpgrp`. It ends when its folder is removed.

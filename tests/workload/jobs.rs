@@ -5,7 +5,7 @@ use serde_json::json;
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
 use crate::{
     run::{assert_nothing_is_left, syscalls},
-    support::{Output, Scratch, Trial, needs_lab, needs_program, trial},
+    support::{Output, Scratch, Trial, needs_lab, needs_program, needs_runc, needs_runsc, trial},
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -22,8 +22,8 @@ pub fn tests() -> Vec<Trial> {
             all.push(trial(name, || an_image_runs_as_it_says($runtime), $need));
         };
     }
-    in_runtime!("runc", || needs_program("runc"));
-    in_runtime!("runsc", || needs_program("runsc"));
+    in_runtime!("runc", needs_runc);
+    in_runtime!("runsc", needs_runsc);
     in_runtime!("firecracker", || needs_lab().and(needs_program("firecracker")));
     in_runtime!("cloud-hypervisor", || needs_lab().and(needs_program("cloud-hypervisor")));
     in_runtime!("libkrun", needs_lab);
