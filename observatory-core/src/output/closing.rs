@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::{
-    analysis::exposure::{Call, Interface, UnknownInterface, io_uring_can, multiplexer},
+    analysis::{
+        exposure::{Call, Interface, UnknownInterface, io_uring_can, multiplexer},
+        seccomp::profile::ENOSYS,
+    },
     model::{names::detail, phrase::join},
 };
 
 const ALLOW: &str = "SCMP_ACT_ALLOW";
 const MASKED_EQ: &str = "SCMP_CMP_MASKED_EQ";
-const ENOSYS: i32 = 38;
 /// A number is told from others by these bits alone. That keeps the rules few, and leaves no high
 /// bit with which to slip past them. Every family, level and protocol in use differs within them.
 const LOW_BITS: u64 = 0x1ff;

@@ -32,10 +32,8 @@ pub fn privilege_names() -> Vec<String> {
 
 pub fn privileges(role: &Role, privileges: &Privileges, filtered: bool) -> Vec<(Item, Value)> {
     let item = |name: Text| Item::new(Kind::Privilege, Some(role), name);
-    let capabilities = (0..u64::BITS).filter(|bit| privileges.capabilities >> bit & 1 == 1);
     let namespaces = Namespace::VARIANTS.iter().filter(|ns| !privileges.namespaces.contains(ns));
-    let held = capabilities
-        .map(names::capability)
+    let held = names::capabilities_in(privileges.capabilities)
         .chain(namespaces.map(|&namespace| shared(namespace).into()))
         .chain((!filtered).then(|| NO_SECCOMP.into()))
         .chain((!privileges.no_new_privs).then(|| NEW_PRIVS.into()));

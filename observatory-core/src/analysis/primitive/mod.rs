@@ -13,14 +13,6 @@ pub use verdict::verdicts;
 use self::verdict::{SKIPPED, TIMEOUT};
 use crate::model::{GuestResult, names, text::Text};
 
-/// Linux's signals, from number 1.
-const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
-    CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-
-fn signal_name(number: i32) -> Option<&'static str> {
-    SIGNALS.split(' ').nth(usize::try_from(number).ok()?.checked_sub(1)?)
-}
-
 /// The guest's side of a probe, in the words of a recording.
 pub fn guest_result(name: &str, result: &ProbeResult) -> GuestResult {
     let (guest, note): (Text, Option<String>) = match result {
@@ -29,7 +21,7 @@ pub fn guest_result(name: &str, result: &ProbeResult) -> GuestResult {
             (names::errno(u16::try_from(*errno).unwrap_or(u16::MAX)), None)
         }
         ProbeResult::Killed { signal } => {
-            ("killed".into(), signal_name(*signal).map(|name| format!("by SIG{name}")))
+            ("killed".into(), names::signal(*signal).map(|name| format!("by {name}")))
         }
         ProbeResult::Timeout => (TIMEOUT.into(), None),
         ProbeResult::Skipped => {

@@ -10,8 +10,6 @@ use linux_raw_sys::ptrace::{
 
 use crate::model::{Action, names, vocabulary};
 
-const MAX_ERRNO: u16 = 4095;
-
 /// A filter's return value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Return {
@@ -55,7 +53,7 @@ impl Return {
         match self.value & SECCOMP_RET_ACTION_FULL {
             SECCOMP_RET_ALLOW | SECCOMP_RET_LOG => Verdict::Allowed,
             SECCOMP_RET_ERRNO => {
-                Verdict::Errno(((self.value & SECCOMP_RET_DATA) as u16).min(MAX_ERRNO))
+                Verdict::Errno(((self.value & SECCOMP_RET_DATA) as u16).min(names::MAX_ERRNO))
             }
             SECCOMP_RET_KILL_THREAD => Verdict::Refused(Action::KillThread),
             SECCOMP_RET_TRAP => Verdict::Refused(Action::Trap),

@@ -1,5 +1,5 @@
-//! Names of the values that syscall arguments take. The kernel's headers leave those of sockets to
-//! the C library, so these tables are written by hand, with Linux's numbers.
+//! Names of the values that syscall arguments take. Most are generated from the kernel's headers.
+//! Those of sockets, which the headers leave to the C library, and of signals are written by hand.
 
 use super::Table;
 pub use super::generated::constants::*;
@@ -20,4 +20,11 @@ pub const SOCKET_TYPES: Table = table! {
 pub const SOCKET_LEVELS: Table = table! {
     SOL_IP=0 SOL_SOCKET=1 SOL_TCP=6 SOL_UDP=17 SOL_IPV6=41 SOL_ICMPV6=58 SOL_RAW=255 SOL_PACKET=263
     SOL_NETLINK=270 SOL_ALG=279 SOL_TLS=282 SOL_XDP=283
+};
+
+pub const SIGNALS: Table = table! {
+    SIGHUP=1 SIGINT=2 SIGQUIT=3 SIGILL=4 SIGTRAP=5 SIGABRT=6 SIGBUS=7 SIGFPE=8 SIGKILL=9 SIGUSR1=10
+    SIGSEGV=11 SIGUSR2=12 SIGPIPE=13 SIGALRM=14 SIGTERM=15 SIGSTKFLT=16 SIGCHLD=17 SIGCONT=18
+    SIGSTOP=19 SIGTSTP=20 SIGTTIN=21 SIGTTOU=22 SIGURG=23 SIGXCPU=24 SIGXFSZ=25 SIGVTALRM=26
+    SIGPROF=27 SIGWINCH=28 SIGIO=29 SIGPWR=30 SIGSYS=31
 };

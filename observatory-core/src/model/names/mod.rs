@@ -19,6 +19,9 @@ pub use table::{Table, lookup};
 
 use crate::model::text::Text;
 
+/// The highest errno that a syscall can return.
+pub(crate) const MAX_ERRNO: u16 = 4095;
+
 /// `ENOENT`, or `errno_N`. The kernel's own restart codes have names too.
 pub fn errno(number: u16) -> Text {
     syscalls::Errno::new(number.into())
@@ -35,6 +38,16 @@ pub fn capability(number: u32) -> Text {
 /// The names of all capabilities, in the order of their numbers.
 pub fn capabilities() -> impl Iterator<Item = &'static str> {
     constants::CAPABILITIES.iter().map(|(_, name)| *name)
+}
+
+/// The names of the capabilities in a set, where bit N is capability N.
+pub fn capabilities_in(set: u64) -> impl Iterator<Item = Text> {
+    (0..u64::BITS).filter(move |bit| set >> bit & 1 == 1).map(capability)
+}
+
+/// As in `SIGKILL`. `None` for a real-time signal, and for a number that is no signal.
+pub(crate) fn signal(number: i32) -> Option<&'static str> {
+    lookup(constants::SIGNALS, u64::try_from(number).ok()?)
 }
 
 /// `IORING_OP_OPENAT`, or `io_uring_op_N`.

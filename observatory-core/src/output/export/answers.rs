@@ -9,7 +9,6 @@ use crate::{
     model::{Abi, Action, Row, names, phrase::some_of},
 };
 
-const MAX_ERRNO: u16 = 4095;
 const MOST_NAMED: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +26,7 @@ impl Answer {
         match (row.action?, &row.errno) {
             (Action::Errno, None) => Some(Self::Errno(0)),
             (Action::Errno, Some(name)) => {
-                (1..=MAX_ERRNO).find(|&errno| names::errno(errno) == *name).map(Self::Errno)
+                (1..=names::MAX_ERRNO).find(|&errno| names::errno(errno) == *name).map(Self::Errno)
             }
             (Action::Trap, _) => Some(Self::Trap),
             _ => None,

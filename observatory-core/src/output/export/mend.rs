@@ -107,8 +107,7 @@ fn capabilities(source: &Source) -> Vec<String> {
         sandbox.confinement.iter().filter(|group| sandbox.traits(&group.role).untrusted)
     });
     let held = groups.fold(0, |held, group| held | group.privileges.capabilities);
-    let bits = (0..u64::BITS).filter(|bit| held >> bit & 1 == 1);
-    bits.map(|bit| names::capability(bit).to_string()).collect()
+    names::capabilities_in(held).map(|name| name.to_string()).collect()
 }
 
 /// Takes each call out of the rules that refuse it, since those would win over a new rule.

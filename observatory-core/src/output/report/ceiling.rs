@@ -67,7 +67,7 @@ pub fn privileges(privileges: &Privileges) -> String {
 }
 
 fn capabilities(privileges: &Privileges) -> Vec<Text> {
-    (0..64).filter(|bit| privileges.capabilities >> bit & 1 == 1).map(names::capability).collect()
+    names::capabilities_in(privileges.capabilities).collect()
 }
 
 fn overview(roles: &[RoleCeiling]) -> String {

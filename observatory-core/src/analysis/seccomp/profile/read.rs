@@ -14,7 +14,8 @@ use super::{
 use crate::{
     files::input,
     model::{
-        Abi, names,
+        Abi,
+        names::{self, MAX_ERRNO},
         text::{Text, nearest},
     },
 };
@@ -22,7 +23,6 @@ use crate::{
 const MAX_BYTES: u64 = 1 << 20;
 /// The YAML scanner takes quadratic time over nested brackets.
 const MAX_YAML_BRACKETS: usize = 5000;
-const MAX_ERRNO: u16 = 4095;
 
 const KEYS: &str = "defaultAction defaultErrnoRet defaultErrno architectures archMap flags \
     listenerPath listenerMetadata syscalls architecture subArchitectures names name action errnoRet \

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::quoted;
+use super::string::quoted;
 use crate::model::{names::detail, text::Text};
 
 const UNIX: u16 = 1;

@@ -1,6 +1,6 @@
 //! Names for the flags and choices in syscall arguments, on x86.
 
-use crate::model::names::{Table, constants::SOCKET_TYPES, lookup};
+use crate::model::names::{self, Table, constants::SOCKET_TYPES, lookup};
 
 pub(super) struct FlagSet {
     /// The bits that hold one of `choices`, rather than flags.
@@ -76,19 +76,13 @@ pub(super) fn mode(bits: u64) -> String {
 pub(super) fn signal(number: i32) -> String {
     const FIRST_REAL_TIME: i32 = 32;
     const LAST: i32 = 64;
-    match (number, lookup(SIGNALS, number.cast_unsigned().into())) {
+    match (number, names::signal(number)) {
         (_, Some(name)) => name.to_owned(),
+        (FIRST_REAL_TIME, _) => "SIGRTMIN".to_owned(),
         (FIRST_REAL_TIME..=LAST, _) => format!("SIGRT_{}", number - FIRST_REAL_TIME),
         _ => number.to_string(),
     }
 }
-
-const SIGNALS: Table = table! {
-    SIGHUP=1 SIGINT=2 SIGQUIT=3 SIGILL=4 SIGTRAP=5 SIGABRT=6 SIGBUS=7 SIGFPE=8 SIGKILL=9 SIGUSR1=10
-    SIGSEGV=11 SIGUSR2=12 SIGPIPE=13 SIGALRM=14 SIGTERM=15 SIGSTKFLT=16 SIGCHLD=17 SIGCONT=18
-    SIGSTOP=19 SIGTSTP=20 SIGTTIN=21 SIGTTOU=22 SIGURG=23 SIGXCPU=24 SIGXFSZ=25 SIGVTALRM=26
-    SIGPROF=27 SIGWINCH=28 SIGIO=29 SIGPWR=30 SIGSYS=31 SIGRTMIN=32
-};
 
 const CLONE: Table = table! {
     CLONE_NEWTIME=0x80 CLONE_VM=0x100 CLONE_FS=0x200 CLONE_FILES=0x400 CLONE_SIGHAND=0x800
