@@ -10,6 +10,7 @@ use crate::{
     },
     model::{
         Sandbox, SandboxId,
+        phrase::some_of,
         text::{Text, nearest},
     },
 };
@@ -111,16 +112,14 @@ fn hint(word: &str, runs: &[BTreeMap<SandboxId, Names>]) -> String {
         return format!("did you mean {near}?");
     }
     let known: BTreeSet<_> = all().map(|(id, names)| (id, &names.name)).collect();
-    let listed = known.iter().take(LISTED_IN_A_HINT).map(|(id, name)| match name {
+    let listed = known.iter().map(|(id, name)| match name {
         Some(name) => format!("{id} ({name})"),
         None => id.to_string(),
     });
-    let listed = Vec::from_iter(listed).join(", ");
-    match known.len().saturating_sub(LISTED_IN_A_HINT) {
-        _ if known.is_empty() => "it holds no sandbox at all, so leave out --sandbox".to_owned(),
-        0 => format!("it has {listed}"),
-        more => format!("it has {listed} and {more} more"),
+    if known.is_empty() {
+        return "it holds no sandbox at all, so leave out --sandbox".to_owned();
     }
+    format!("it has {}", some_of(listed, LISTED_IN_A_HINT))
 }
 
 /// Makes one run's records read as if only the chosen sandboxes had been recorded.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{RowStats, Run};
-use crate::model::{Action, Confinement, Gap, GapKind, Row, Sandbox, SandboxId};
+use crate::model::{Confinement, Gap, GapKind, Row, Sandbox, SandboxId};
 
 /// At least this many of the ended sandboxes stay whole, and at most twice as many.
 const KEPT_WHOLE: usize = 32;
@@ -115,10 +115,7 @@ impl Run {
         let mut stops = 0;
         for mut refusal in std::mem::take(&mut self.refusals) {
             if let Some(&stand_in) = moves.get(&refusal.sandbox) {
-                if !matches!(
-                    refusal.action,
-                    Action::KillProcess | Action::KillThread | Action::Trap
-                ) {
+                if !refusal.action.stops_thread() {
                     continue;
                 }
                 refusal.sandbox = stand_in;

@@ -146,6 +146,13 @@ vocabulary! {
     }
 }
 
+impl Action {
+    /// Whether the thread is killed or sent SIGSYS, and does not simply see its call fail.
+    pub fn stops_thread(self) -> bool {
+        matches!(self, Self::KillProcess | Self::KillThread | Self::Trap)
+    }
+}
+
 /// Everything that tells one row from another. Each event is in exactly one row of its surface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Row {

@@ -109,9 +109,7 @@ impl Inventory {
         let origin = self.add_origin(Origin { run, runtime, sandboxes: vec![sandbox.label()] });
         for &(row, count) in &sandbox.rows {
             if row.outcome != Outcome::Intercepted {
-                let errno = row.errno.clone().filter(|_| row.outcome == Outcome::Error);
-                let value = Value::Ended(row.outcome, errno);
-                self.add_from(origin, Item::of(row), value, count).by_guest |=
+                self.add_from(origin, Item::of(row), Value::of(row), count).by_guest |=
                     sandbox.traits(&row.role).untrusted;
             }
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{
     analysis::item::{Item, Kind},
-    model::{LeakVerdict, Outcome, PrimitiveVerdict, Surface, phrase::join, text::Text},
+    model::{LeakVerdict, Outcome, PrimitiveVerdict, Row, Surface, phrase::join, text::Text},
 };
 
 /// The gist of a condition that names no value.
@@ -28,6 +28,11 @@ pub enum Value {
 }
 
 impl Value {
+    /// How the row's events ended. The errno that seccomp gave a refused call is left out.
+    pub fn of(row: &Row) -> Self {
+        Self::Ended(row.outcome, row.errno.clone().filter(|_| row.outcome == Outcome::Error))
+    }
+
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Ended(Outcome::Refused, _))
     }

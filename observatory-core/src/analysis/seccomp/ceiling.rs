@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::{
     diagram::{Diagram, Id, Partial, Slot},
     execute::{Execution, execute},
-    rule::{SyscallRule, testable_detail},
+    rule::SyscallRule,
     verdict::{Access, Verdict, Verdicts},
     weakness::Weakness,
 };
@@ -155,7 +155,7 @@ impl Ceiling {
             Access::Conditional | Access::Undecided => {}
         }
         let mut call = numbered(abi, names::syscall_number(abi, name)?, 0);
-        if let Some((text, detail)) = detail.zip(testable_detail(abi, name)) {
+        if let Some((text, detail)) = detail.zip(names::detail::testable(abi, name)) {
             let first_part = || detail.fields[0].known(0).find(|(_, known)| *known == text);
             let values = detail.values(Some(text)).or_else(|| Some(vec![first_part()?.0]))?;
             for (field, value) in detail.fields.iter().zip(values) {

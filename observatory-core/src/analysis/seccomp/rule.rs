@@ -32,11 +32,6 @@ pub struct SyscallRule {
     pub(super) fooled_by_upper_half: bool,
 }
 
-/// The detail of a syscall, if it is in registers, where a filter can test it.
-pub(super) fn testable_detail(abi: Abi, name: &str) -> Option<&'static Detail> {
-    detail::on(abi, name).filter(|detail| !detail.indirect)
-}
-
 impl SyscallRule {
     /// `root` is the diagram for this syscall alone, and `verdicts` are those at its leaves.
     pub(super) fn new(
@@ -59,7 +54,7 @@ impl SyscallRule {
         }) else {
             return rule;
         };
-        let detail = testable_detail(abi, name);
+        let detail = detail::testable(abi, name);
         let fields = detail.map_or(&[][..], |detail| detail.fields);
         let words = builder.attempt(|builder| {
             let (mut cases, mut terms) = (Vec::new(), BTreeSet::new());

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::text::Text;
+use crate::model::{phrase::some_of, text::Text};
 
 /// The most calls that a sentence names.
 const NAMED: usize = 6;
@@ -58,11 +58,6 @@ impl Weakness {
 impl fmt::Display for Weakness {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (_, problem, calls) = self.parts();
-        let named: Vec<&str> = calls.iter().take(NAMED).map(Text::as_str).collect();
-        write!(f, "{problem} {}", named.join(", "))?;
-        match calls.len() - named.len() {
-            0 => Ok(()),
-            more => write!(f, " and {more} more"),
-        }
+        write!(f, "{problem} {}", some_of(calls, NAMED))
     }
 }

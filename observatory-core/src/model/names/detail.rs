@@ -106,6 +106,11 @@ pub fn on(abi: Abi, syscall: &str) -> Option<&'static Detail> {
     of(syscall).filter(|_| (abi, syscall) != (Abi::I386, "mmap"))
 }
 
+/// As [`on`], but only if the detail is in registers, where a seccomp filter can test it.
+pub fn testable(abi: Abi, syscall: &str) -> Option<&'static Detail> {
+    on(abi, syscall).filter(|detail| !detail.indirect)
+}
+
 fn protocols(family: u64) -> &'static [Table] {
     match lookup(FAMILIES, family) {
         Some("AF_INET" | "AF_INET6") => &[IP_PROTOCOLS],

@@ -70,7 +70,7 @@ impl Alternative {
 
     /// `None` if no filter can test for this detail.
     pub fn of_detail(abi: Abi, name: &str, text: Option<&str>) -> Option<Self> {
-        let detail = detail::on(abi, name).filter(|detail| !detail.indirect)?;
+        let detail = detail::testable(abi, name)?;
         Some(Self::new(detail, &detail.values(text)?))
     }
 
@@ -129,7 +129,7 @@ impl Policy {
             return;
         }
         self.abis.insert(abi);
-        let testable = detail::on(abi, name).filter(|detail| !detail.indirect);
+        let testable = detail::testable(abi, name);
         let arguments = self.calls.entry(name.into()).or_insert(Arguments::Only(BTreeSet::new()));
         match (testable.and_then(|spec| spec.values(detail)), &mut *arguments) {
             (Some(values), Arguments::Only(seen)) => drop(seen.insert(values)),

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     analysis::seccomp::refusals_before_failure,
     footprint::{Footprint, Run},
-    model::{Action, Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Surface, Unobserved},
+    model::{Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Surface, Unobserved},
 };
 
 /// A build or a shell script has a role for each program; `show --by role` lists them all.
@@ -145,7 +145,7 @@ fn gaps(footprint: &Footprint) -> Vec<String> {
 fn stopped_threads(footprint: &Footprint) -> Vec<String> {
     let mut alike = BTreeMap::new();
     for refusal in footprint.runs().flat_map(|run| &run.refusals) {
-        if matches!(refusal.action, Action::KillProcess | Action::KillThread | Action::Trap) {
+        if refusal.action.stops_thread() {
             let call = (&refusal.syscall, refusal.abi, &refusal.detail);
             alike.entry((refusal.action, &refusal.thread, call)).or_insert((refusal, 0)).1 += 1;
         }

@@ -22,7 +22,9 @@ pub const FORMAT: u32 = 1;
 /// Starts a line that says how the baseline was recorded.
 pub const RECORDED: &str = "recorded";
 pub const IGNORE: &str = "ignore";
-/// Each rule is held against each item.
+/// How many names a `recorded hooks` line is written with.
+pub const HOOKS_A_LINE: usize = 4;
+/// Every ignore rule is tried on every item, so their number is limited.
 const MAX_RULES: usize = 1000;
 const FACTS: [&str; 11] = [
     "format", "subject", "runtime", "settings", "scenario", "kernel", "mode", "phases", "surfaces",

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use super::{
     entry::{self, LIST},
     source::{Baseline, Source},
-    text_file::{FORMAT, IGNORE, Line, RECORDED, TextFile},
+    text_file::{FORMAT, HOOKS_A_LINE, IGNORE, Line, RECORDED, TextFile},
     words,
 };
 use crate::{
@@ -33,7 +33,6 @@ use crate::{
 const PREFACE: &str = "\
 # What `observatory check` accepts. `check --update` rewrites it, and keeps comments and ignore rules.
 # To leave something out, write `ignore` and the start of its line: ignore use * teardown";
-const HOOKS_A_LINE: usize = 4;
 
 /// How many accepted states the new file has, and how that differs from the old.
 pub struct Updated {

@@ -6,7 +6,7 @@ use super::{
     entry,
     ignore::IgnoreRule,
     source::{Baseline, Source},
-    text_file::{FORMAT, IGNORE, RECORDED},
+    text_file::{FORMAT, HOOKS_A_LINE, IGNORE, RECORDED},
     words,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         item::{Item, Kind},
     },
     footprint::Run,
-    model::{Header, Outcome, Phase, Row, Sandbox, phrase::join},
+    model::{Header, Outcome, Phase, PhaseSource, Row, Sandbox, phrase::join},
 };
 
 /// It judges by `check`'s rules, but only what the guest can bring about: the workload of the roles that
@@ -46,7 +46,7 @@ impl AcceptedUses {
             baseline.inventory(&Inventory::new(Setting::default(), Self::none(now).coverage));
         let mut values = HashMap::<_, Vec<_>>::new();
         // `run` ends set-up later than the rules do, so its phases say nothing about ours.
-        let is_marked = inventory.setting.phases.contains(&crate::model::PhaseSource::Marked);
+        let is_marked = inventory.setting.phases.contains(&PhaseSource::Marked);
         for (item, presence) in inventory.items {
             if item.kind == Kind::Use && (is_marked || item.phase == Some(Phase::Workload)) {
                 let item = Item { phase: Some(Phase::Workload), ..folded(&item) };
@@ -75,7 +75,7 @@ impl AcceptedUses {
 
     /// Whether the row goes beyond the baseline.
     pub fn is_new(&self, row: &Row, sandbox: Option<&Sandbox>) -> bool {
-        let (item, value) = state(row);
+        let (item, value) = (Item::of(row), Value::of(row));
         let is_rare = |sandbox: &Sandbox| {
             !sandbox.traits(&row.role).untrusted && RareList::has(&sandbox.runtime, &item)
         };
@@ -87,7 +87,7 @@ impl AcceptedUses {
 
     /// Accepts the row from now on. Returns the line that says so in a text baseline, if it needs one.
     pub fn learn(&mut self, row: &Row, sandbox: Option<&Sandbox>) -> Option<String> {
-        let (item, value) = state(row);
+        let (item, value) = (Item::of(row), Value::of(row));
         if !Self::judges(row, sandbox) || self.has(&item, &value) {
             return None;
         }
@@ -111,7 +111,9 @@ impl AcceptedUses {
             fact("denials", join(&coverage.denials, " ")),
         ];
         lines.extend(
-            Vec::from_iter(&coverage.hooks).chunks(4).map(|it| fact("hooks", join(it, " "))),
+            Vec::from_iter(&coverage.hooks)
+                .chunks(HOOKS_A_LINE)
+                .map(|it| fact("hooks", join(it, " "))),
         );
         lines.push(String::new());
         let mut ignored =
@@ -133,9 +135,4 @@ impl AcceptedUses {
             || covers(&key, &known, value)
             || self.ignored.iter().any(|rule| rule.covers(item, value))
     }
-}
-
-fn state(row: &Row) -> (Item, Value) {
-    let errno = row.errno.clone().filter(|_| row.outcome == Outcome::Error);
-    (Item::of(row), Value::Ended(row.outcome, errno))
 }

@@ -13,7 +13,7 @@ pub struct KnownBits([(u64, u64); 6]);
 impl KnownBits {
     pub fn of(abi: Abi, syscall: &str, text: Option<&str>) -> Self {
         let mut known = Self::default();
-        let testable = detail::on(abi, syscall).filter(|detail| !detail.indirect);
+        let testable = detail::testable(abi, syscall);
         if let Some((detail, values)) = testable.and_then(|it| Some((it, it.values(text)?))) {
             for (field, value) in detail.fields.iter().zip(values) {
                 // A whole `int` below 2^31 has nothing in the upper half of its register.
