@@ -157,7 +157,7 @@ pub fn create_private_dir(path: &Path) -> anyhow::Result<()> {
 
 /// A folder that only we can enter, and that is removed when this is dropped.
 pub fn temporary() -> Result<tempfile::TempDir, Error> {
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let private = Permissions::from_mode(0o700);
     tempfile::Builder::new()
         .prefix("observatory-")
         .permissions(private)

@@ -196,6 +196,18 @@ impl Run {
         self.sandbox().map_or(PhaseSource::None, |sandbox| sandbox.phases)
     }
 
+    /// From the start of the runtime to the guest's first step, in a run that `run` made.
+    pub fn time_to_start(&self) -> Option<Millis> {
+        let first_step = self.phases.iter().find(|mark| mark.step.is_some())?;
+        Some(Millis(first_step.at.0.saturating_sub(self.phases.first()?.at.0)))
+    }
+
+    /// From the start of the guest's first step to the end of its last.
+    pub fn time_of_steps(&self) -> Option<Millis> {
+        let first_step = self.phases.iter().find(|mark| mark.step.is_some())?;
+        Some(Millis(self.steps.last()?.at.0.saturating_sub(first_step.at.0)))
+    }
+
     /// How many records were folded in: it grows whenever anything changes.
     pub fn records(&self) -> u64 {
         self.records

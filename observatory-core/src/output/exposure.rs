@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::report::{Align, Table, escape::markdown as escaped, paragraph, sections, wrap};
+use super::report::{
+    Align, Table,
+    escape::{markdown as escaped, markdown_table},
+    paragraph, sections, wrap,
+};
 use crate::{
     analysis::{
         exposure::{Call, Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
@@ -67,14 +71,6 @@ pub fn interfaces_behind(syscall: &str, rule: &SyscallRule) -> Vec<&'static str>
             && interface.calls.iter().any(|call| call.name == syscall && passes(call))
     };
     Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
-}
-
-/// A table in Markdown. Each cell stays text.
-pub(super) fn markdown_table(headings: &[String], rows: &[Vec<String>]) -> String {
-    let line =
-        |cells: &[String]| format!("| {} |\n", join(cells.iter().map(|it| escaped(it)), " | "));
-    let body: String = rows.iter().map(|row| line(row)).collect();
-    format!("{}|{}\n{body}", line(headings), "---|".repeat(headings.len()))
 }
 
 impl Report {

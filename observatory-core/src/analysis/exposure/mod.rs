@@ -24,10 +24,7 @@ pub use reach::{Reach, Verdict};
 use serde::Serialize;
 
 use super::sandbox::SandboxLabel;
-use crate::{
-    footprint::Run,
-    model::{Role, phrase::some_of},
-};
+use crate::{footprint::Run, model::Role};
 
 /// One sandbox and one interface.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -60,15 +57,6 @@ impl Exposure {
         match self.state {
             State::Open if self.after_takeover => "open after takeover",
             state => state.into(),
-        }
-    }
-}
-
-impl Verdict {
-    pub fn why(&self) -> String {
-        match self.after_takeover {
-            true => format!("for {}: {}", some_of(&self.roles, 3), self.answer.why()),
-            false => self.answer.why(),
         }
     }
 }

@@ -33,6 +33,16 @@ pub struct Verdict {
     pub roles: BTreeSet<Role>,
 }
 
+impl Verdict {
+    pub fn why(&self) -> String {
+        match self.after_takeover {
+            true => format!("for {}: {}", some_of(&self.roles, 3), self.answer.why()),
+            false => self.answer.why(),
+        }
+    }
+}
+
+/// One sandbox, prepared for questions about the interfaces that it can reach.
 pub struct Reach<'a> {
     pub sandbox: SandboxView<'a>,
     /// The roles that run the guest's code or serve it.

@@ -133,10 +133,6 @@ impl KernelMap {
         self.summary.is_whole
     }
 
-    pub fn has_source(&self) -> bool {
-        !self.summary.not_built.is_empty()
-    }
-
     /// How many modules, source files and functions it has.
     pub fn sizes(&self) -> [usize; 3] {
         [self.summary.modules, self.summary.files.len(), self.functions.lines().count()]

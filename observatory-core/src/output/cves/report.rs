@@ -10,9 +10,10 @@ use crate::{
         phrase::{join, number, plural, shorten, some_of},
         text::Text,
     },
-    output::{
-        exposure::markdown_table,
-        report::{Align, Table, escape, paragraph, sections},
+    output::report::{
+        Align, Table,
+        escape::{self, markdown_table},
+        paragraph, sections,
     },
 };
 

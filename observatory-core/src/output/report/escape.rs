@@ -2,6 +2,8 @@
 //!
 //! The input has no control characters: [`Text`](crate::model::text::Text) has spelt them out.
 
+use crate::model::phrase::join;
+
 /// Plain words in a paragraph or a table cell. Nothing in them becomes markup, a link or a mention.
 pub fn markdown(text: &str) -> String {
     // Forges find mentions, references and links after unescaping, so only a code span stops them.
@@ -34,6 +36,14 @@ pub fn markdown_code(text: &str) -> String {
     // A backslash before the bar would cancel the bar's own.
     let text = text.replace("\\|", "\\ |").replace('|', "\\|");
     format!("{fence}{padding}{text}{padding}{fence}")
+}
+
+/// A table in Markdown. Each cell stays text.
+pub(crate) fn markdown_table(headings: &[String], rows: &[Vec<String>]) -> String {
+    let line =
+        |cells: &[String]| format!("| {} |\n", join(cells.iter().map(|it| markdown(it)), " | "));
+    let body: String = rows.iter().map(|row| line(row)).collect();
+    format!("{}|{}\n{body}", line(headings), "---|".repeat(headings.len()))
 }
 
 /// A cell that no spreadsheet takes for a formula. The `csv` crate still has to quote it.

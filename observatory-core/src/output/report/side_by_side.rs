@@ -133,20 +133,6 @@ fn median(footprint: &Footprint, time: fn(&Run) -> Option<Millis>) -> String {
     times.get(times.len() / 2).map_or("unknown".to_owned(), |&time| duration(time))
 }
 
-impl Run {
-    /// From the start of the runtime to the guest's first step, in a run that `run` made.
-    pub fn time_to_start(&self) -> Option<Millis> {
-        let first_step = self.phases.iter().find(|mark| mark.step.is_some())?;
-        Some(Millis(first_step.at.0.saturating_sub(self.phases.first()?.at.0)))
-    }
-
-    /// From the start of the guest's first step to the end of its last.
-    pub fn time_of_steps(&self) -> Option<Millis> {
-        let first_step = self.phases.iter().find(|mark| mark.step.is_some())?;
-        Some(Millis(self.steps.last()?.at.0.saturating_sub(first_step.at.0)))
-    }
-}
-
 /// The most that the filters of any of the role's threads allow.
 fn ceiling(groups: &[RoleCeiling], role: &str) -> String {
     let groups = || groups.iter().filter(|group| *group.role == *role);
