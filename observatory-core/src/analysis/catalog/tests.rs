@@ -210,3 +210,10 @@ fn a_distributions_record_does_not_speak_for_upstream() {
     let (_, import) = imported(&[debian]);
     assert_eq!((import.added, import.unrelated), (0, 1));
 }
+
+#[test]
+fn an_unreadable_path_is_escaped_in_the_error() {
+    let mut catalog = Catalog::load(None).unwrap();
+    let error = osv::import(&mut catalog, &["/no\x1bsuch"]).unwrap_err().to_string();
+    assert!(error.contains(r"/no\x1bsuch"), "{error:?}");
+}

@@ -9,6 +9,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use zip::ZipArchive;
 
+use crate::files::printable;
+
 const MIB: u64 = 1 << 20;
 const MAX_DOCUMENT_BYTES: u64 = 4 * MIB;
 const MAX_TOTAL_BYTES: u64 = 256 * MIB;
@@ -26,7 +28,7 @@ pub fn for_each(path: &Path, mut visit: impl FnMut(&str, Result<Vec<u8>>)) -> Re
     } else {
         read_file(path).map(|bytes| visit(&path.to_string_lossy(), Ok(bytes)))
     };
-    result.with_context(|| format!("cannot read OSV records from {}", path.display()))
+    result.with_context(|| format!("cannot read OSV records from {}", printable(path)))
 }
 
 fn is_zip(path: &Path) -> bool {
@@ -73,7 +75,7 @@ fn in_folder(root: &Path, visit: &mut impl FnMut(&str, Result<Vec<u8>>)) -> Resu
     let mut folders = vec![(root.to_owned(), 0)];
     while let Some((folder, depth)) = folders.pop() {
         ensure!(depth <= MAX_FOLDER_DEPTH, "folders nest past the limit of {MAX_FOLDER_DEPTH}");
-        for entry in fs::read_dir(&folder).with_context(|| folder.display().to_string())? {
+        for entry in fs::read_dir(&folder).with_context(|| printable(&folder).to_string())? {
             let entry = entry?;
             let path = entry.path();
             // Links to folders are not followed, and a pipe would never end.
