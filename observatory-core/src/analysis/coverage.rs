@@ -49,7 +49,8 @@ impl LaterAddition {
 }
 
 /// Whether the row's count includes the kernel's memory accounting, which asks for `CAP_SYS_ADMIN`
-/// whenever a task's memory grows and minds no refusal. Only the `cap_capable` tracepoint sees that.
+/// whenever a task's memory grows, and carries on if that is denied. Only the `cap_capable`
+/// tracepoint sees those checks.
 pub fn includes_accounting(run: &Run, row: &Row) -> bool {
     let is_from_tracepoint =
         |lack: &Unobserved| lack.part.as_deref() == Some(Unobserved::DENIALS_BY_LSMS);

@@ -1,4 +1,5 @@
-//! The one table. Records are folded into it, live or from a file, and every view reads it.
+//! The footprint: a table of what each role touched, and how often. Records are folded into it,
+//! live or from a file, and every view reads it.
 
 mod filter;
 mod latency;

@@ -17,7 +17,7 @@ const MAX_POOLED_ROWS: usize = 40_000;
 const MAX_POOLED_STOPS: usize = 10_000;
 const MAX_POOLED_GROUPS: usize = 1_000;
 
-/// The stand-in for each sandbox that is being pooled, and for each stand-in, itself.
+/// Maps each sandbox that is being pooled to its stand-in. A stand-in maps to itself.
 type Moves = BTreeMap<SandboxId, SandboxId>;
 
 impl Run {

@@ -1,4 +1,4 @@
-//! What holds a role in: its seccomp filters and its privileges.
+//! What confines a role: its seccomp filters and its privileges.
 
 use std::collections::BTreeSet;
 
@@ -91,12 +91,12 @@ pub struct Privileges {
     pub landlock: bool,
 }
 
-/// Threads of one role that ended, or stand now, with the same filters and privileges.
+/// Threads of one role that have the same filters and privileges, or had them when they ended.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Confinement {
     pub sandbox: SandboxId,
     pub role: Role,
-    /// `None` is a finding: these threads have no filter.
+    /// `None` means that these threads have no filter. A lost filter is [`StackId::UNKNOWN`].
     pub stack: Option<StackId>,
     pub privileges: Privileges,
     pub threads: u64,

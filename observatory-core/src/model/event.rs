@@ -1,4 +1,4 @@
-//! Single happenings, as opposed to counts.
+//! Events that are reported one by one, as opposed to counted.
 
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ pub struct TaskEvent {
     pub command: Option<Text>,
 }
 
-/// A call that seccomp refused: every kill, and a thread's first sight of other refusals.
+/// A call that seccomp refused: every kill, and other refusals the first time a thread meets them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub at: Millis,

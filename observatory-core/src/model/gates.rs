@@ -52,7 +52,8 @@ vocabulary! {
     }
 }
 
-/// What the threads of one role find around them. A role may have several, if its threads differ.
+/// The devices, files and mounts that the threads of one role have access to. A role has several
+/// of these if its threads differ.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gates {

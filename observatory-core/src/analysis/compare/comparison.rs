@@ -159,6 +159,8 @@ impl Comparison {
         self
     }
 
+    /// An echo is a check, such as an LSM hook, that the kernel makes inside a call. Where the call
+    /// is excused as rare, so are its echoes.
     fn excuse_echoes(&mut self) {
         // With roles pooled, an echo could be the guest's.
         let rare = self.with(Certainty::Rare).filter(|call| call.item.role.is_some());

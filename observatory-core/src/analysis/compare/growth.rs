@@ -20,7 +20,7 @@ use crate::{
 /// How many of a baseline's unused lines are searched for the misspelling of each new item.
 const MOST_SUSPECTS: usize = 500;
 
-/// People edit baselines, so letter case does not matter in them, but in a path.
+/// People edit baselines, so letter case is ignored in everything except paths.
 fn fold_case(item: &mut Item) {
     let lower = |text: &mut Text| *text = text.to_lowercase().into();
     item.role.iter_mut().map(|role| &mut role.0).chain(&mut item.detail).for_each(lower);

@@ -88,7 +88,8 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// How far to believe that `here` has, in `runs`, `values` that `there` never has.
+    /// How certain a difference is: the item has `values` in `runs` of the side `here`, and never on
+    /// the side `there`.
     fn certainty(
         &self,
         presence: &Presence,
@@ -206,7 +207,8 @@ fn what_changed(kind: Kind, was: &Presence, now: &Presence) -> String {
     }
 }
 
-/// The values worth comparing. That a call had not returned tells only when the recording ended.
+/// The values worth comparing. Calls with no known outcome are left out: that one had not returned
+/// only shows when the recording ended.
 fn telling(presence: &Presence) -> impl Iterator<Item = (&Value, &BTreeSet<RunIndex>)> {
     let is_open =
         |value: &Value| matches!(value, Value::Ended(Outcome::Unfinished | Outcome::Entered, _));

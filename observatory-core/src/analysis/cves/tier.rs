@@ -107,7 +107,7 @@ impl<'a> Place<'a> {
     }
 }
 
-/// One sandbox, as it would be after some changes.
+/// Gives CVEs their tiers in one sandbox, as it would be after `changes`.
 pub(super) struct Judge<'a> {
     reach: &'a Reach<'a>,
     entered: &'a BTreeMap<&'a str, String>,

@@ -77,14 +77,14 @@ impl Answer {
         if self.state == State::Closed { Self::closed("") } else { self }
     }
 
-    /// Gates in a row: the narrowest decides.
+    /// Gates that must all be passed: the most closed one decides.
     pub(super) fn all(answers: impl IntoIterator<Item = Self>) -> Self {
         let answers = Vec::from_iter(answers);
         let state = answers.iter().map(|answer| answer.state).max().unwrap_or(State::Open);
         Self::joined(state, answers)
     }
 
-    /// Gates side by side: the widest decides, and of several open ones the most direct.
+    /// Alternative gates: the most open one decides, and of several, the one with fewest detours.
     pub(crate) fn any(answers: impl IntoIterator<Item = Self>) -> Self {
         let answers = Vec::from_iter(answers);
         match answers.iter().min_by_key(|answer| (answer.state, answer.detours.len())) {

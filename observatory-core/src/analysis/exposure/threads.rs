@@ -209,7 +209,7 @@ impl Attempt<'_> {
         self.may_call(&["unshare", "clone", "clone3"].map(with_flag))
     }
 
-    /// The widest answer of the places that were looked at for this role.
+    /// The most open answer from any of the [`Gates`] that were recorded for this role.
     fn around(&self, judge: impl Fn(&Gates) -> Answer) -> Answer {
         match &self.threads.gates[..] {
             [] => Answer::unknown(NO_GATES),

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub enum Filter {
-    /// A finding: the threads may make any call.
+    /// The threads have no filter, and may make any call.
     None,
     /// The threads are filtered, but the recording does not hold their filters.
     Lost,
@@ -142,7 +142,7 @@ impl RoleCeiling {
         }
     }
 
-    /// How many native syscalls the ceiling leaves open, and before that, how many of them were used.
+    /// `(used, open)`: of the native syscalls that the ceiling leaves open, how many were used.
     pub fn used_of_open(&self) -> Option<(usize, usize)> {
         let open = self.ceiling()?.open(self.native).count();
         Some((open - self.never_used().len(), open))

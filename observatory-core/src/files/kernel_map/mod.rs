@@ -43,7 +43,7 @@ struct Summary {
 #[derive(Debug)]
 pub struct KernelMap {
     summary: Summary,
-    /// Kept as text, since a recording enters a few of the half a million.
+    /// One line a function. It is left unparsed, since a recording needs few of the half a million.
     functions: String,
 }
 
@@ -54,7 +54,7 @@ pub enum Built<'a> {
     NotFound,
 }
 
-/// One of the functions that have a name.
+/// Where a function is defined. Several functions may share one name.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Definition<'a> {
     pub module: Option<&'a str>,

@@ -14,7 +14,7 @@ const RECORD_END: &[u8] = b"}}";
 pub struct Checksum(Hasher);
 
 impl Checksum {
-    /// Counts a line in. A header starts the sum again.
+    /// Adds a line to the sum. A header starts the sum again.
     fn add(&mut self, line: &[u8]) {
         if line.starts_with(b"{\"header\"") {
             self.0.reset();
@@ -26,7 +26,8 @@ impl Checksum {
         format!("{:08x}", self.0.clone().finalize())
     }
 
-    /// Counts a line in, and adds the sum to it if it is of a kind that carries one. Says if it was.
+    /// Adds a line to the sum. If its kind of record carries a checksum, writes the sum into the line
+    /// and returns true.
     pub fn seal(&mut self, line: &mut Vec<u8>) -> bool {
         self.add(line);
         let carries =
@@ -38,7 +39,7 @@ impl Checksum {
         carries
     }
 
-    /// Counts a line in. If it carries a sum, that is checked and removed.
+    /// Adds a line to the sum. If it carries a checksum, that is checked and removed.
     pub fn verify(&mut self, line: &mut Vec<u8>) -> Result<(), Damage> {
         let carried = || {
             let (start, digits) = line.strip_suffix(AFTER)?.split_last_chunk::<DIGITS>()?;

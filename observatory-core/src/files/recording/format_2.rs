@@ -11,7 +11,7 @@ use crate::model::{Header, Surface};
 /// A reader of format 1 takes it for a newer header, and refuses the file by its format's number.
 pub const MARKER: &[u8] = br#"{"header":{"format":2}}"#;
 
-/// The records that say what this header does.
+/// Splits a header into one that format 1 can read and, if needed, a record of the newer surfaces.
 pub fn split(header: &Header) -> Vec<Record> {
     let mut header = header.clone();
     let observed = header.observed.extract_if(.., |it| !it.is_in_format_1()).collect();
@@ -34,7 +34,7 @@ impl MarkerDue {
         Self { fields: later.map(|it| format!(r#""surface":"{it}""#)).collect(), is_written: false }
     }
 
-    /// Call it for every line, in order.
+    /// Whether the marker must be written before this line. Call it for every line, in order.
     pub fn before(&mut self, line: &[u8]) -> bool {
         let is_due = !self.is_written
             && matches!(line::kind(line), Some(b"row" | b"gap"))

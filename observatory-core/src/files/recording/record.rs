@@ -10,7 +10,8 @@ use crate::model::{
     names::renewed, text::Text,
 };
 
-/// The format that this release writes, and the highest that it reads.
+/// The format in the headers that this release writes, and the highest that it reads in one.
+/// `format_2.rs` explains the marker line that makes older readers refuse newer surfaces.
 pub const FORMAT: u32 = 1;
 
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.

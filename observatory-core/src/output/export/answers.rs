@@ -75,7 +75,7 @@ pub fn rules(policy: &Policy, native: Abi, rows: &[&Row], notes: &mut Vec<String
         if let Some(&answer) =
             answers.first().filter(|_| answers.len() == 1 && !policy.allows(name))
         {
-            // Naming a call also keeps it out of reach of runc's ENOSYS.
+            // A call above the highest allowed one needs a rule even for EPERM, or runc gives ENOSYS.
             if answer != Answer::DEFAULT || number(name) > highest_allowed {
                 by_answer.entry(answer).or_default().push(name);
             }

@@ -54,7 +54,8 @@ impl Draft {
         let mut notes = source.notes;
         let lifted = lift_refusals(&mut base, &container, &lacking, native);
         add_rules(&mut base, &policy);
-        // A higher call than before would take clone3 out of reach of runc's own ENOSYS.
+        // runc answers ENOSYS only above the highest call that a profile names. An added call may be
+        // higher than clone3, which then needs a rule of its own.
         if !lacking.is_empty() {
             base.keep_clone3_unimplemented();
         }

@@ -59,7 +59,8 @@ impl Draft {
     }
 
     fn allowing(mut source: Source, rows: &[&Row], unseen: &[&[String]]) -> Self {
-        // The runtime got by with what the container's own filter answered, and so will again.
+        // If the recorded filter answered an unseen call with something other than EPERM, the runtime
+        // coped with that. The profile repeats that answer, and need not allow the call.
         let had_profile = rows.iter().any(|row| source.loads_filter(row));
         let is_answered = |entry: &&String| {
             let name = entry.split(' ').next().unwrap_or_default();
@@ -70,7 +71,8 @@ impl Draft {
         };
         let unseen = unseen.iter().copied().flatten().filter(|entry| !is_answered(entry));
         let mut policy = source.policy("the profile", rows, &[&Vec::from_iter(unseen.cloned())]);
-        // On an ABI that is not open a call kills, where the recording has an errno.
+        // A call on an ABI that the profile does not list kills the thread. So list each ABI on which
+        // the recorded filter gave an answer.
         policy
             .abis
             .extend(rows.iter().filter(|row| Answer::of(row).is_some()).filter_map(|row| row.abi));

@@ -25,8 +25,8 @@ use crate::{
     model::{Header, Outcome, Phase, PhaseSource, Row, Sandbox, phrase::join},
 };
 
-/// It judges by `check`'s rules, but only what the guest can bring about: the workload of the roles that
-/// run guest code or can be reached by it.
+/// The uses that a baseline accepts. Rows are judged by `check`'s rules, but only those that the
+/// guest can cause: the workload of the roles that run guest code or can be reached by it.
 pub struct AcceptedUses {
     values: HashMap<Item, Vec<Value>>,
     ignored: Vec<IgnoreRule>,
@@ -53,7 +53,7 @@ impl AcceptedUses {
                 values.entry(item).or_default().extend(presence.values.into_keys());
             }
         }
-        // A gap in the baseline must not turn into silence about everything.
+        // The baseline's gaps are ignored. Otherwise one gap could stop any row from counting as new.
         let without_gaps = |coverage| Coverage { gaps: Vec::new(), ..coverage };
         let ignored = match &baseline.0 {
             Source::Text(file) => file.rules.clone(),
