@@ -23,6 +23,7 @@ pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, Ste
 pub use pattern::Pattern;
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};
 pub use sandbox::{PhaseSource, RoleTraits, Sandbox};
+pub(crate) use setting::kernel_version;
 pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId};
 #[doc(hidden)]
 pub use spelling::vocabulary;

@@ -48,6 +48,12 @@ pub struct Host {
     pub arch: Arch,
 }
 
+/// The first two numbers of a release.
+pub(crate) fn kernel_version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    numbers.next()?.ok().zip(numbers.next()?.ok())
+}
+
 vocabulary! {
     /// The host's processor architecture. Recordings that name none were made on x86-64.
     #[derive(Default)]

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::{
-        exposure::{Call, Interface, UnknownInterface, io_uring_can, multiplexer},
-        seccomp::profile::ENOSYS,
+        exposure::{Call, Interface, UnknownInterface, multiplexer},
+        seccomp::{io_uring_can, profile::ENOSYS},
     },
     model::{names::detail, phrase::join},
 };
@@ -34,6 +34,8 @@ pub enum CloseError {
 type Tests = BTreeMap<u64, (u64, u64)>;
 
 /// Makes the profile refuse the interfaces, and returns what its user should know.
+///
+/// It must be a plain OCI profile: resolve the conditions of one from Docker or Podman first.
 pub fn close(profile: &mut Value, interfaces: &[String]) -> Result<Vec<String>, CloseError> {
     let mut notes = Vec::new();
     for name in interfaces {

@@ -6,10 +6,13 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::{
-    filter::{io_uring_can, multiplexer},
+    filter::multiplexer,
     interface::{Interface, Setting},
 };
-use crate::model::phrase::{join, some_of};
+use crate::{
+    analysis::seccomp::io_uring_can,
+    model::phrase::{join, some_of},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {

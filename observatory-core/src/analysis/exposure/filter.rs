@@ -38,11 +38,6 @@ pub(crate) fn multiplexer(name: &str) -> Option<(&'static str, String)> {
     }
 }
 
-/// Whether an io_uring operation does this call's work, unseen by any filter.
-pub(crate) fn io_uring_can(name: &str) -> bool {
-    matches!(name, "socket" | "setsockopt" | "splice" | "openat")
-}
-
 /// A ceiling, and what it was found to do with each call so far.
 pub(super) struct Filter {
     ceiling: Arc<Ceiling>,

@@ -5,12 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     answer::{Answer, Detour, State},
     change::{Change, Device},
-    filter::{Filter, io_uring_can},
+    filter::Filter,
     interface::{Bound, Call, Interface, Scope, Way},
 };
-use crate::model::{
-    Gates, Header, Kernel, Namespace, Presence, Privileges, Role, names,
-    phrase::{join, some_of},
+use crate::{
+    analysis::seccomp::io_uring_can,
+    model::{
+        Gates, Header, Kernel, Namespace, Presence, Privileges, Role, kernel_version, names,
+        phrase::{join, some_of},
+    },
 };
 
 const NO_KERNEL: &str = "the recording lacks the kernel's modules and settings";
@@ -122,9 +125,8 @@ impl Attempt<'_> {
     }
 
     fn way(&self, way: &Way) -> Answer {
-        let mut numbers = self.header.host.kernel.split(|c: char| !c.is_ascii_digit());
-        let mut number = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(u32::MAX);
-        if way.since.is_some_and(|since| (number(), number()) < since) {
+        let version = kernel_version(&self.header.host.kernel);
+        if version.zip(way.since).is_some_and(|(version, since)| version < since) {
             return Answer::closed("");
         }
         let distribution = (!way.except_on.is_empty()).then(|| match self.kernel {

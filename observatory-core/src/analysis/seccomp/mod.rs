@@ -29,3 +29,4 @@ pub use role::{Filter, RoleCeiling, roles, roles_in};
 pub use rule::SyscallRule;
 pub use verdict::{Access, Verdict, Verdicts};
 pub use weakness::Weakness;
+pub(crate) use weakness_search::io_uring_can;

@@ -16,6 +16,11 @@ const IO_URING_CAN: &str = "accept accept4 bind close connect epoll_ctl epoll_wa
 /// i386's calls that stand for several others, whose arguments they take from memory.
 const MULTIPLEXERS: [&str; 2] = ["socketcall", "ipc"];
 
+/// Whether an io_uring operation does this call's work, unseen by any filter.
+pub(crate) fn io_uring_can(name: &str) -> bool {
+    IO_URING_CAN.split_whitespace().any(|call| call == name)
+}
+
 impl Ceiling {
     pub fn weaknesses(&self) -> &[Weakness] {
         self.weaknesses.get_or_init(|| find(self))
@@ -54,9 +59,7 @@ fn find(ceiling: &Ceiling) -> Vec<Weakness> {
             false => Weakness::WiderOnI386(wider_on(Abi::I386)),
         },
         Weakness::NoX32Guard(wider_on(Abi::X32)),
-        Weakness::IoUring(restricted(&|name, _| {
-            has_io_uring && IO_URING_CAN.split_whitespace().any(|call| call == name)
-        })),
+        Weakness::IoUring(restricted(&|name, _| has_io_uring && io_uring_can(name))),
         Weakness::Multiplexer(restricted(&|name, _| multiplexed.iter().any(|call| call == name))),
         Weakness::UpperHalf(restricted(&|_, rule| rule.fooled_by_upper_half)),
         Weakness::Delegated(restricted(&|_, rule| rule.verdicts.some_delegated)),

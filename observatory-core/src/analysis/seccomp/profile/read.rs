@@ -7,14 +7,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use strum::VariantArray;
 
-use super::{
-    resolve::kernel_version,
-    types::{Profile, Rule},
-};
+use super::types::{Profile, Rule};
 use crate::{
     files::input,
     model::{
-        Abi,
+        Abi, kernel_version,
         names::{self, MAX_ERRNO},
         text::{Text, nearest},
     },

@@ -2,7 +2,7 @@
 //! hand a profile to the runtime.
 
 use super::types::{Condition, Profile, Rule, architecture};
-use crate::model::{Abi, Arch};
+use crate::model::{Abi, Arch, kernel_version};
 
 /// What the conditions ask about.
 #[derive(Clone, Copy, Debug)]
@@ -70,12 +70,6 @@ impl Condition {
         let held = self.caps.iter().map(|name| container.capabilities.contains(name));
         held.chain(on_arch).chain(new_enough).collect()
     }
-}
-
-/// The first two numbers of a release.
-pub(super) fn kernel_version(release: &str) -> Option<(u32, u32)> {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-    numbers.next()?.ok().zip(numbers.next()?.ok())
 }
 
 #[cfg(test)]
