@@ -24,7 +24,7 @@ use observatory_core::{
 use super::args::SandboxArgs;
 
 const EXAMPLES: &str = "Examples:
-  observatory export out/runc.obs --to oci-seccomp -o profile.json
+  observatory export out/runc.obs -o profile.json
   observatory export out/runc.obs --to kubernetes --log -o profile.yaml
   observatory export logged/runc.obs --base profile.json -o mended.json";
 
@@ -38,7 +38,6 @@ pub struct Args {
     sandboxes: SandboxArgs,
     /// What to make of it [default: oci-seccomp]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
-    #[arg(required_unless_present_any = ["base", "log", "close"])]
     to: Option<Format>,
     /// Write here, not to standard output
     #[arg(short, long, value_name = "FILE")]
