@@ -29,7 +29,7 @@ use ratatui::{
 
 use super::{
     app::{App, Overlay},
-    chrome,
+    bars, chrome,
     keys::Action,
     page::{Page, Scroll},
     pages,
@@ -55,7 +55,7 @@ impl Screen for App<'_> {
     fn draw(&mut self, buffer: &mut Buffer) {
         self.mark_drawn();
         if self.shows_host_list() && self.overlay.is_none() {
-            let status = chrome::status(self, buffer.area.width);
+            let status = bars::status(self, buffer.area.width);
             return self.host.draw(&self.panes[0], &status, buffer);
         }
         draw(self, buffer);
@@ -76,11 +76,11 @@ fn draw(app: &mut App, buffer: &mut Buffer) {
     let rows =
         [Length(1), Length(banner.is_some().into()), Length(1), Fill(1), Length(1), Length(1)];
     let [header, gap, tabs, body, status, keys] = Layout::vertical(rows).areas(buffer.area);
-    chrome::header(app, header, buffer);
+    bars::header(app, header, buffer);
     table::put_line(&banner.unwrap_or_default(), gap, buffer);
-    table::put_line(&chrome::tabs(app.view, tabs.width), tabs, buffer);
-    table::put_line(&chrome::status(app, status.width), status, buffer);
-    table::put_line(&chrome::keys(app, keys.width), keys, buffer);
+    table::put_line(&bars::tabs(app.view, tabs.width), tabs, buffer);
+    table::put_line(&bars::status(app, status.width), status, buffer);
+    table::put_line(&bars::keys(app, keys.width), keys, buffer);
     match (&mut app.overlay, app.panes.get(app.focus)) {
         (Some((Overlay::Help, scroll)), _) => scroll.draw(&pages::help(), body, buffer),
         (Some((Overlay::Output(output), scroll)), _) => {
@@ -113,7 +113,7 @@ fn panes(app: &mut App, body: Rect, buffer: &mut Buffer) {
         let is_one_of_many = app.panes.len() > 1;
         let [title, rest] =
             Layout::vertical([Length(is_one_of_many.into()), Fill(1)]).areas(column);
-        chrome::pane_header(pane, focused, title, buffer);
+        bars::pane_header(pane, focused, title, buffer);
         let (panels, order) = (app.panels(pane), app.order());
         // Beside others, a list keeps its half even if it is short, so that the boxes line up.
         let list_height = if is_one_of_many { u16::MAX } else { table::height(&panels.list) };

@@ -6,6 +6,7 @@
 //! `steering` acts on a session.
 
 mod app;
+mod bars;
 mod chrome;
 mod diff;
 mod feed;
