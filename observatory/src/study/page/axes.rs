@@ -11,7 +11,7 @@ use observatory_core::{
 };
 use strum::VariantArray;
 
-use super::{Block, Cell, Chart, Section, Table, Tone};
+use super::document::{Block, Cell, Chart, Section, Table, Tone};
 use crate::study::{
     Entry, Study,
     entry::{RoleFilter, Syscalls},

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use observatory_core::output::report::format::join;
 
-use super::{Block, Cell, Chart, NOT_MEASURED, Section, TITLE, Table};
+use super::document::{Block, Cell, Chart, NOT_MEASURED, Section, TITLE, Table};
 
 /// A second fence, should any text ever slip through as markup.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";

@@ -2,7 +2,7 @@
 
 use observatory_core::output::report::{self, Align, escape, format::join, paragraph};
 
-use super::{Block, Cell, Section, TITLE, Table};
+use super::document::{Block, Cell, Section, TITLE, Table};
 
 pub fn text(sections: &[Section]) -> String {
     let block = |block: &Block| match block {

@@ -11,7 +11,7 @@ use observatory_core::{
 };
 use strum::VariantArray;
 
-use super::{Block, Cell, Section, Table, Tone};
+use super::document::{Block, Cell, Section, Table, Tone};
 use crate::study::{
     Entry, Study,
     answer::sentence,
