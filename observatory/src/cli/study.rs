@@ -65,9 +65,9 @@ pub struct Args {
     catalog: CatalogArgs,
     #[command(flatten)]
     engines: EngineArgs,
-    /// How to print the result
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
+    /// Print the full report in this format [default: text, or with -o only its summary]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
     #[command(flatten)]
     workload: WorkloadArgs,
 }
@@ -117,9 +117,8 @@ impl EngineArgs {
     }
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    #[default]
     Text,
     Json,
     Markdown,
@@ -153,8 +152,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
     let study = Study::new(&measured, &catalog, rules, as_of)?;
     match args.format {
-        Format::Text => super::print_report(&page::text(&study))?,
-        other => super::print(&other.render(&study)?)?,
+        None if args.output.is_some() => super::print_report(&page::short_text(&study))?,
+        None | Some(Format::Text) => super::print_report(&page::text(&study))?,
+        Some(other) => super::print(&other.render(&study)?)?,
     }
     if let Some(folder) = &args.output {
         write_reports(&study, folder)?;
@@ -235,6 +235,7 @@ fn write_reports(study: &Study, folder: &Path) -> Result<()> {
     {
         output::replace(&folder.join(name), Access::Private, format.render(study)?.as_bytes())?;
     }
-    let _ = writeln!(io::stderr(), "The report is in {}", folder.join("study.html").display());
+    let _ =
+        writeln!(io::stderr(), "\nThe full report is in {}", folder.join("study.html").display());
     Ok(())
 }

@@ -13,6 +13,11 @@ pub fn text(study: &Study) -> String {
     plain::text(&compose(study))
 }
 
+/// Only the summary and the matrix.
+pub fn short_text(study: &Study) -> String {
+    plain::text(&[summary::in_short(study), summary::matrix_alone(study)])
+}
+
 pub fn markdown(study: &Study) -> String {
     plain::markdown(&compose(study))
 }

@@ -19,6 +19,10 @@ use crate::study::{
     matrix::{Question, Verdict},
 };
 
+const MATRIX: &str = "The matrix";
+const ABOUT_PRODUCTS: &str = "A product's row is a profile, not the product: the installed engine ran \
+    with the product's defaults, and patches are judged by the product's pin.";
+
 /// What a reader who stops here should know.
 pub fn in_short(study: &Study) -> Section {
     let describe =
@@ -43,7 +47,7 @@ pub fn in_short(study: &Study) -> Section {
             None if entry.failures.is_empty() => {
                 "the recording of the workload has gaps.".to_owned()
             }
-            None => "a run failed, as the scope below explains.".to_owned(),
+            None => "a run failed; the full report says why, under its scope.".to_owned(),
         };
         let which = Some(describe(entry)).filter(|_| workloads.len() > 1);
         let figures = [Figure::DirectPrimitives, Figure::OpenEscapes];
@@ -79,11 +83,7 @@ pub fn scope(study: &Study) -> Section {
         Block::Prose(Table::new(["sandbox", "class", "what ran"], study.entries().map(introduce))),
     ];
     if study.entries().any(|entry| entry.product.is_some()) {
-        blocks.push(Block::Paragraph(
-            "A product's row is a profile, not the product: the installed engine ran with the \
-             product's defaults, and patches are judged by the product's pin."
-                .into(),
-        ));
+        blocks.push(Block::Paragraph(ABOUT_PRODUCTS.into()));
         let defaults =
             study.entries().filter_map(|entry| entry.product.as_ref()).flat_map(|product| {
                 product.defaults.iter().map(|default| {
@@ -139,6 +139,21 @@ fn evidence_id(row: usize, question: Question) -> Option<String> {
 }
 
 pub fn matrix(study: &Study) -> Section {
+    let key = "The rules give each answer a verdict, which is the cell's colour on the HTML page. The \
+               last section lists the verdicts with their evidence.";
+    Section { title: MATRIX, blocks: vec![matrix_table(study), Block::Paragraph(key.into())] }
+}
+
+/// The matrix, for a reader who is not shown the sections that follow it.
+pub fn matrix_alone(study: &Study) -> Section {
+    let mut blocks = vec![matrix_table(study)];
+    if study.entries().any(|entry| entry.product.is_some()) {
+        blocks.push(Block::Paragraph(ABOUT_PRODUCTS.into()));
+    }
+    Section { title: MATRIX, blocks }
+}
+
+fn matrix_table(study: &Study) -> Block {
     let rows = study.sandboxes.iter().enumerate().map(|(row, sandbox)| {
         let cells = sandbox.matrix.iter().map(|(&question, it)| Cell {
             text: it.answer.to_owned(),
@@ -150,11 +165,7 @@ pub fn matrix(study: &Study) -> Section {
     });
     let questions = Question::VARIANTS.iter().map(|it| format!("{it}: {}", it.in_full()));
     let headings = ["sandbox".to_owned()].into_iter().chain(questions);
-    let key =
-        "A cell's colour is its verdict by the rules, which the last section gives with their evidence."
-            .into();
-    let blocks = vec![Block::Prose(Table::new(headings, rows)), Block::Paragraph(key)];
-    Section { title: "The matrix", blocks }
+    Block::Prose(Table::new(headings, rows))
 }
 
 pub fn findings(study: &Study) -> Section {
