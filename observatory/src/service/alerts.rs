@@ -76,6 +76,8 @@ struct Watched {
     /// When the lines that it has printed will have been paid for, at one in each [`LINE_INTERVAL`].
     paid_at: Option<Instant>,
     left_out: u64,
+    /// The time on the last finding that was printed.
+    last_finding: Option<Timestamp>,
 }
 
 impl Watched {
@@ -94,6 +96,12 @@ impl Watched {
             self.paid_at = Some(paid_at);
         }
         is_allowed
+    }
+
+    /// The time for the `ended` line. A finding has the time when it was noticed, which may be after
+    /// the last task exited, and no line may say that the sandbox ended before that.
+    fn end_time(&self, exited: Timestamp) -> Timestamp {
+        self.last_finding.map_or(exited, |noticed| noticed.max(exited))
     }
 }
 
@@ -226,6 +234,7 @@ impl Alerts {
     fn end(&mut self, id: SandboxId, time: Timestamp, living: &Living) {
         self.settle(id, living);
         let Some(watched) = self.sandboxes.remove(&id) else { return };
+        let time = watched.end_time(time);
         // One that never ran a guest, as `bwrap --version`, is not worth a line.
         let Some(judged) = watched.judged else { return };
         judged.metrics.sandboxes.dec();
@@ -321,7 +330,9 @@ impl Alerts {
         };
         if is_spared || watched.may_print() {
             let sandbox = Named::new(id, living.description(id));
-            return self.stream.print(&Line::new(&event, Timestamp::now(), Some(sandbox)));
+            let now = Timestamp::now();
+            watched.last_finding = Some(now);
+            return self.stream.print(&Line::new(&event, now, Some(sandbox)));
         }
         watched.left_out += 1;
         if watched.left_out == 1 {
@@ -330,5 +341,19 @@ impl Alerts {
             self.metrics.gaps.with_label_values(&[Trouble::LINES_LEFT_OUT]).inc();
             self.report(id, Finding::Gap(Trouble::new(Trouble::LINES_LEFT_OUT, why)), living);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sandbox_does_not_end_before_its_last_finding() {
+        let [early, late] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
+        let noticed = |last_finding| Watched { last_finding, ..Watched::default() };
+        assert_eq!(noticed(Some(late)).end_time(early), late);
+        assert_eq!(noticed(Some(early)).end_time(late), late);
+        assert_eq!(noticed(None).end_time(early), early);
     }
 }
