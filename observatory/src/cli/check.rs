@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !files::is_standard_stream(&args.baseline) {
         let next = format!("`observatory check FILE --baseline {shown}` checks a later recording");
         super::print_report(&format!(
-            "Wrote {shown}: {entries}, {added} added, {removed} removed.\n{}",
+            "Wrote {shown}: {entries}, {added} added, {removed} removed. One line can list many items.\n{}",
             super::next_step(&next)
         ))?;
     }
