@@ -109,7 +109,7 @@ mod live {
     };
     use observatory_core::{files::output::temporary, footprint::Footprint};
 
-    use crate::cli::{args::SandboxArgs, watch::TargetArgs};
+    use crate::cli::{args::SandboxArgs, observe::TargetArgs};
 
     #[derive(clap::Args)]
     #[group(skip)]

@@ -19,6 +19,8 @@ mod krun;
 mod manual;
 mod merge;
 #[cfg(feature = "capture")]
+mod observe;
+#[cfg(feature = "capture")]
 mod record;
 #[cfg(feature = "capture")]
 mod run;
@@ -32,8 +34,6 @@ mod tests;
 mod top;
 #[cfg(feature = "capture")]
 mod trace;
-#[cfg(feature = "capture")]
-mod watch;
 
 use std::{
     ffi::OsString,

@@ -13,7 +13,7 @@ use observatory_core::{
     output::report,
 };
 
-use super::watch::{self, TargetArgs, TimeLimit, WatchArgs};
+use super::observe::{self, TargetArgs, TimeLimit, WatchArgs};
 
 const EXAMPLES: &str = "Examples:
   sudo observatory record -o app.obs -- runc run app
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    watch::exit_status(record(&args))
+    observe::exit_status(record(&args))
 }
 
 fn record(args: &Args) -> Result<Option<Trailer>> {
@@ -50,7 +50,7 @@ fn record(args: &Args) -> Result<Option<Trailer>> {
         target,
         Options { output: Some(args.output.clone()), ..args.watch.options() },
     )?;
-    watch::follow(&mut watch, args.limit, || true);
+    observe::follow(&mut watch, args.limit, || true);
     let run = watch.finish()?;
     let trailer = run.trailer.clone();
     // Standard output belongs to the command.

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration}
 use anyhow::Result;
 use observatory_capture::targets::Target;
 
-use super::watch::{self, TargetArgs, TimeLimit, WatchArgs, parse_duration};
+use super::observe::{self, TargetArgs, TimeLimit, WatchArgs, parse_duration};
 use crate::service::{self, Retention, Settings};
 
 const EXAMPLES: &str = "\
@@ -50,7 +50,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut target = args.target.required()?;
-    watch::ensure_named_file(args.output.as_deref(), "the events")?;
+    observe::ensure_named_file(args.output.as_deref(), "the events")?;
     if let Target::Command(command) = &mut target {
         // What the command prints would land among the events, and could pass for one.
         command.stdout(io::stderr());
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         retention: Retention { rotate: args.rotate, keep: args.keep, max_bytes: args.max_size },
         duration: args.limit.duration,
     };
-    watch::exit_status(service::run(target, args.watch.options(), &settings))
+    observe::exit_status(service::run(target, args.watch.options(), &settings))
 }
 
 /// Never a host name, since looking that up would be an outgoing connection.

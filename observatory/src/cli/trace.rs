@@ -32,7 +32,7 @@ use strum::VariantArray;
 use self::chosen::Chosen;
 use super::{
     args::SandboxArgs,
-    watch::{self, TargetArgs, TimeLimit, WatchArgs},
+    observe::{self, TargetArgs, TimeLimit, WatchArgs},
 };
 
 /// The ring holds some 100,000 events, so this is soon enough for millions a second.
@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     function: Vec<String>,
     /// All events of these surfaces: syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, ioctl_target, path
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = watch::parse_surface)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = observe::parse_surface)]
     surface: Vec<Surface>,
     /// Only these roles
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -94,12 +94,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    watch::exit_status(trace(&args).map(|run| run.trailer))
+    observe::exit_status(trace(&args).map(|run| run.trailer))
 }
 
 fn trace(args: &Args) -> Result<Run> {
     let (filter, target) = (args.filter()?, args.target.required()?);
-    watch::ensure_named_file(args.output.as_deref(), "the events")?;
+    observe::ensure_named_file(args.output.as_deref(), "the events")?;
     let sandboxes = args.sandboxes.filter();
     let mut options = Options { output: args.output.clone(), ..args.watch.options() };
     if options.mode == Mode::Lean && !filter.outcomes.is_empty() {
@@ -122,7 +122,7 @@ fn trace(args: &Args) -> Result<Run> {
     let ended = AtomicBool::new(false);
     let (run, printed) = thread::scope(|scope| {
         let printer = scope.spawn(|| print_all(&mut tracer, chosen.as_mut(), args.format, &ended));
-        watch::follow(&mut watch, args.limit, || !printer.is_finished());
+        observe::follow(&mut watch, args.limit, || !printer.is_finished());
         let run = watch.finish();
         ended.store(true, SeqCst);
         (run, printer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -10,7 +10,7 @@ use observatory_capture::run::{
 };
 
 use super::workload::WorkloadArgs;
-use crate::cli::watch::WatchArgs;
+use crate::cli::observe::WatchArgs;
 
 const EXAMPLES: &str = "Examples:
   sudo observatory run heavy --runtime runc,runsc -o out

@@ -22,7 +22,7 @@ use observatory_core::{
 };
 
 use crate::{
-    cli::watch::{self, TargetArgs, WatchArgs},
+    cli::observe::{self, TargetArgs, WatchArgs},
     tui::{
         self, Feed, Output, Stream,
         steering::{self, Recordings},
@@ -44,7 +44,7 @@ pub struct LiveArgs {
 
 pub fn run(args: LiveArgs) -> Result<ExitCode> {
     let target = args.target.target()?.unwrap_or(Target::All);
-    watch::ensure_named_file(args.output.as_deref(), "the screen")?;
+    observe::ensure_named_file(args.output.as_deref(), "the screen")?;
     tui::ensure_terminal()?;
     interrupt::catch()?;
     let mut options = Options { output: args.output, ..args.watch.options() };

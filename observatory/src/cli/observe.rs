@@ -1,4 +1,4 @@
-//! The options that every command that watches has in common.
+//! What the commands that observe a running target share: their flags, and how they wait and exit.
 
 use std::{
     ffi::OsString,
