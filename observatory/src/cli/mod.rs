@@ -24,8 +24,6 @@ mod observe;
 mod record;
 #[cfg(feature = "capture")]
 mod run;
-#[cfg(feature = "capture")]
-mod service;
 mod show;
 #[cfg(feature = "capture")]
 mod study;
@@ -34,6 +32,8 @@ mod tests;
 mod top;
 #[cfg(feature = "capture")]
 mod trace;
+#[cfg(feature = "capture")]
+mod watch;
 
 use std::{
     ffi::OsString,
@@ -87,7 +87,7 @@ enum Command {
     Top(top::Args),
     /// Watch sandboxes all day, and report what is new
     #[cfg(feature = "capture")]
-    Watch(service::Args),
+    Watch(watch::Args),
     /// Print each syscall or other event as it happens
     #[cfg(feature = "capture")]
     Trace(trace::Args),
@@ -149,7 +149,7 @@ pub fn main() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Top(args) => top::run(args),
         #[cfg(feature = "capture")]
-        Command::Watch(args) => service::run(args),
+        Command::Watch(args) => watch::run(args),
         #[cfg(feature = "capture")]
         Command::Trace(args) => trace::run(args),
         Command::Show(args) => show::run(args),
