@@ -10,6 +10,8 @@ use observatory_core::{
 };
 use serde::Serialize;
 
+use super::args::Format;
+
 const EXAMPLES: &str = "Examples:
   observatory advisories runc                    the installed version
   observatory advisories runc --version 1.1.5
@@ -32,13 +34,6 @@ pub struct Args {
     /// How to print the result
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub(super) enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 /// The flags that choose which facts count.
@@ -102,11 +97,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     };
     let staleness = catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
-    let text = match args.format {
+    match args.format {
         Format::Text => {
             let title = product.map(|product| format!("{}: ", product.name)).unwrap_or_default();
             let imported = import.map(|import| wording::import(&import)).unwrap_or_default();
-            format!("{title}{}{imported}", wording::text(&assessment, &catalog.edition))
+            let report = wording::text(&assessment, &catalog.edition);
+            super::print_report(&format!("{title}{report}{imported}"))?;
         }
         Format::Json => {
             let answer = Answer {
@@ -117,12 +113,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 assessment: &assessment,
                 osv: import.as_ref(),
             };
-            serde_json::to_string_pretty(&answer)? + "\n"
+            super::print_json(&answer)?;
         }
-    };
-    match args.format {
-        Format::Text => super::print_report(&text)?,
-        Format::Json => super::print(&text)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -16,7 +16,7 @@ use observatory_core::{
 };
 use serde::Serialize;
 
-use super::advisories::Format;
+use super::args::Format;
 
 const EXAMPLES: &str = "Examples:
   observatory agent write probe       then run ./probe > results.txt inside your sandbox
@@ -66,10 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 .with_context(|| format!("cannot read {}", file.display()))?;
             match format {
                 Format::Text => super::print_report(&text(&survey))?,
-                Format::Json => {
-                    let answer = Answer { format: 1, survey: &survey };
-                    super::print(&(serde_json::to_string_pretty(&answer)? + "\n"))?;
-                }
+                Format::Json => super::print_json(&Answer { format: 1, survey: &survey })?,
             }
             if !survey.complete {
                 log::warn!("the agent's output is cut or damaged, so some results are missing");

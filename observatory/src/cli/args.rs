@@ -1,6 +1,9 @@
 //! Arguments that several commands share.
 
-use std::{path::Path, str::FromStr};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use observatory_core::{
@@ -25,6 +28,29 @@ impl SandboxArgs {
     pub(super) fn load(&self, path: &Path) -> Result<Footprint, files::Error> {
         Footprint::load(path, &self.filter())
     }
+
+    /// Reads several recordings as one. The chosen sandboxes need only be in some of them.
+    pub(super) fn load_all(&self, paths: &[PathBuf]) -> Result<Footprint, files::Error> {
+        let (mut all, mut missing) = (Footprint::default(), None);
+        for path in paths {
+            match self.load(path) {
+                Err(error @ files::Error::NoSuchSandbox { .. }) => missing = Some(error),
+                loaded => all = all.merge(loaded?),
+            }
+        }
+        match missing {
+            Some(error) if all.runs().len() == 0 => Err(error),
+            _ => Ok(all),
+        }
+    }
+}
+
+/// The values of `--format`, for a command that has no others.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
 }
 
 /// Parses a word of the model's vocabulary, and lists the choices in help and in errors.

@@ -16,7 +16,7 @@ use observatory_core::{
     },
 };
 
-use super::{args::SandboxArgs, exposure::load_all};
+use super::args::SandboxArgs;
 
 const EXAMPLES: &str = "Examples:
   observatory cves app.obs --feed vulns/cve                        unfixed CVEs, and who can reach them
@@ -69,7 +69,7 @@ fn parse_id(text: &str) -> Result<Text, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let footprint = load_all(&args.files, &args.sandboxes)?;
+    let footprint = args.sandboxes.load_all(&args.files)?;
     let run = one_kernel(&footprint)?;
     let (release, kernel) = (&run.header.host.kernel, run.kernel.as_ref());
     let version =

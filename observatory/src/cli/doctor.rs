@@ -15,15 +15,11 @@ use observatory_core::{
 use serde::Serialize;
 use strum::VariantArray;
 
+use super::args::Format;
+
 const PRIVILEGES: &str = "record, top and trace need CAP_BPF and CAP_PERFMON. Beyond those, kvm_exit \
     needs a readable tracefs, a running target CAP_SYS_PTRACE, --stack CAP_SYSLOG, and --user \
     CAP_SETUID, CAP_SETGID and CAP_KILL. run, study and --kfuncs need root. Reading a recording needs nothing.";
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
 
 const EXAMPLES: &str = "Examples:
   sudo observatory doctor
@@ -71,7 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let findings = examine();
     match args.format {
         Format::Text => super::print_report(&text(&findings)),
-        Format::Json => super::print(&(serde_json::to_string_pretty(&findings)? + "\n")),
+        Format::Json => super::print_json(&findings),
     }?;
     Ok(if findings.can_observe { ExitCode::SUCCESS } else { super::USAGE_OR_ENVIRONMENT.into() })
 }

@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use observatory_core::{
     analysis::exposure::{Interface, State},
-    files::Error,
     footprint::Footprint,
     output::exposure::Report,
 };
@@ -55,7 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.format {
         Format::Text => super::print_report(&report.text()),
         Format::Markdown => super::print(&report.markdown()),
-        Format::Json => super::print(&(serde_json::to_string_pretty(&report.json())? + "\n")),
+        Format::Json => super::print_json(&report.json()),
     }?;
     Ok(ExitCode::from(match report.widest() {
         _ if named.is_empty() => 0,
@@ -76,22 +75,7 @@ fn footprint(args: &Args) -> Result<Footprint> {
         !args.from.is_empty(),
         "name what to examine: a recording with --from FILE, or a target such as --container ID"
     );
-    load_all(&args.from, &args.sandboxes)
-}
-
-/// Several recordings as one. The sandboxes that were asked for need only be in some of them.
-pub(super) fn load_all(files: &[PathBuf], sandboxes: &SandboxArgs) -> Result<Footprint> {
-    let (mut all, mut missing) = (Footprint::default(), None);
-    for file in files {
-        match sandboxes.load(file) {
-            Err(error @ Error::NoSuchSandbox { .. }) => missing = Some(error),
-            loaded => all = all.merge(loaded?),
-        }
-    }
-    match missing {
-        Some(error) if all.runs().len() == 0 => Err(error.into()),
-        _ => Ok(all),
-    }
+    Ok(args.sandboxes.load_all(&args.from)?)
 }
 
 #[cfg(feature = "capture")]
@@ -109,7 +93,10 @@ mod live {
     };
     use observatory_core::{files::output::temporary, footprint::Footprint};
 
-    use crate::cli::{args::SandboxArgs, observe::TargetArgs};
+    use crate::cli::{
+        args::SandboxArgs,
+        observe::{TargetArgs, parse_duration},
+    };
 
     #[derive(clap::Args)]
     #[group(skip)]
@@ -119,13 +106,6 @@ mod live {
         duration: Option<Duration>,
         #[command(flatten)]
         pub target: TargetArgs,
-    }
-
-    /// Reads `30s`, `5m` or `1.5`, which is seconds.
-    fn parse_duration(text: &str) -> Result<Duration, String> {
-        let seconds = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-        let spelt = || text.trim().parse::<jiff::SignedDuration>().ok()?.try_into().ok();
-        seconds.or_else(spelt).ok_or_else(|| "write it as 30s, 5m or 1h30m".to_owned())
     }
 
     impl Args {

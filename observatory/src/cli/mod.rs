@@ -195,6 +195,10 @@ fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
 /// Prints a report for people, in colour if standard output is a terminal.
 fn print_report(text: &str) -> anyhow::Result<()> {
     print(&colour::for_stream(text, &io::stdout()))
