@@ -36,7 +36,7 @@ pub struct Args {
     format: Format,
 }
 
-/// The flags that choose which facts count.
+/// The flags that choose which advisories are used. `study` has them too.
 #[derive(clap::Args)]
 pub(super) struct CatalogArgs {
     /// Count only what was published by this day, as YYYY-MM-DD [default: today]
@@ -51,7 +51,7 @@ pub(super) struct CatalogArgs {
 }
 
 impl CatalogArgs {
-    /// The catalog with the user's records in it. What could not be taken is warned of.
+    /// The catalog with the user's OSV records added. It warns of records that it had to skip.
     pub fn load(&self) -> Result<(Catalog, Option<osv::Import>)> {
         let mut catalog = Catalog::load(self.catalog.as_deref())?;
         if self.osv.is_empty() {

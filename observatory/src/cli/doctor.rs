@@ -60,7 +60,7 @@ struct RuntimeFinding {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    // What would be a warning elsewhere is the result here.
+    // The report says what is missing, so warnings would only repeat it.
     if log::max_level() == log::LevelFilter::Warn {
         log::set_max_level(log::LevelFilter::Error);
     }

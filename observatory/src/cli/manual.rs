@@ -1,4 +1,4 @@
-//! `observatory manual`: what a package needs beside the binary.
+//! `observatory manual`: writes the man pages and shell completions, for a package.
 
 use std::{fs, path::PathBuf, process::ExitCode};
 
@@ -8,7 +8,7 @@ use clap_complete::Shell;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Gets the folders `man` and `completions`
+    /// Where to make the folders `man` and `completions`
     folder: PathBuf,
 }
 

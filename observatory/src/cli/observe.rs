@@ -139,7 +139,7 @@ pub fn ensure_named_file(output: Option<&Path>, taken_by: &str) -> Result<()> {
 
 pub fn parse_surface(text: &str) -> Result<Surface, String> {
     match text.trim().parse() {
-        Ok(Surface::Kfunc) => Err("that one has its own flag, --kfuncs".to_owned()),
+        Ok(Surface::Kfunc) => Err("kernel functions have a flag of their own, --kfuncs".to_owned()),
         Ok(surface) => Ok(surface),
         Err(_) => {
             Err("choose from syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, ioctl_target and path".to_owned())

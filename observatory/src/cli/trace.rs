@@ -35,7 +35,8 @@ use super::{
     observe::{self, TargetArgs, TimeLimit, WatchArgs},
 };
 
-/// The ring holds some 100,000 events, so this is soon enough for millions a second.
+/// How long to sleep when no event is waiting. The ring buffer holds some 100,000 events, so this
+/// keeps up with millions a second.
 const IDLE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, clap::ValueEnum)]

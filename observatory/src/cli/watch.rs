@@ -88,7 +88,7 @@ fn parse_size(text: &str) -> Result<u64, String> {
     match bytes.map(|(number, (power, _))| number * 1024_f64.powi(power)) {
         #[expect(
             clippy::cast_possible_truncation,
-            reason = "it saturates, and is no fraction that matters"
+            reason = "the cast saturates, and a fraction of a byte does not matter"
         )]
         Some(bytes) if bytes >= LEAST => Ok(bytes as u64),
         Some(_) => Err("it must be at least 64K".to_owned()),

@@ -25,12 +25,13 @@ use super::{
     stream::Stream,
 };
 
-/// How long a sandbox's findings wait for its image or program. A virtual machine has neither.
+/// How long a sandbox's findings wait for us to learn its image or program, which decides its
+/// baseline. A virtual machine has neither.
 const NAMING_TIME: Duration = Duration::from_secs(1);
 /// A sandbox may print this many lines at once, and then one in each [`LINE_INTERVAL`].
 const BURST: u64 = 100;
 const LINE_INTERVAL: Duration = Duration::from_secs(60);
-/// Beyond the limit, so that a flood does not hide them: its first kills.
+/// This many of a sandbox's kills are printed whatever that limit, so that a flood cannot hide them.
 const SPARE_KILLS: u64 = 10;
 /// Past this many findings of one sandbox, an old one may be counted again.
 const MAX_REMEMBERED: usize = 10_000;
@@ -73,8 +74,8 @@ struct Watched {
     refusals: u64,
     kills: u64,
     new_items: u64,
-    /// When the lines that it has printed will have been paid for, at one in each [`LINE_INTERVAL`].
-    paid_at: Option<Instant>,
+    /// When it may again print a full [`BURST`]. Each line puts this off by one [`LINE_INTERVAL`].
+    refilled_at: Option<Instant>,
     left_out: u64,
     /// The time on the last finding that was printed.
     last_finding: Option<Timestamp>,
@@ -90,10 +91,10 @@ impl Watched {
 
     fn may_print(&mut self) -> bool {
         let now = Instant::now();
-        let paid_at = self.paid_at.map_or(now, |at| at.max(now)) + LINE_INTERVAL;
-        let is_allowed = (paid_at - now).as_secs() <= BURST * LINE_INTERVAL.as_secs();
+        let refilled_at = self.refilled_at.map_or(now, |at| at.max(now)) + LINE_INTERVAL;
+        let is_allowed = (refilled_at - now).as_secs() <= BURST * LINE_INTERVAL.as_secs();
         if is_allowed {
-            self.paid_at = Some(paid_at);
+            self.refilled_at = Some(refilled_at);
         }
         is_allowed
     }
@@ -264,7 +265,7 @@ impl Alerts {
     }
 
     fn gap(&mut self, gap: &Gap, living: &Living) {
-        // Coming late and leaving early are what a service does, and no loss.
+        // A service often starts after a sandbox or stops before it. That loses no event.
         if matches!(gap.kind, GapKind::LateAttach | GapKind::Interrupted) {
             return;
         }

@@ -22,7 +22,8 @@ use super::{
 
 /// Starts the line of a learnt baseline that says when learning ends, so that a restart keeps to it.
 const LEARNING_UNTIL: &str = "# learning until ";
-/// Learning stops at this size, so that a sandbox cannot fill the memory. A baseline may be twice it.
+/// Learning stops at this size, so that a sandbox cannot fill the memory.
+/// A file of up to twice this size is still read.
 const MAX_LEARNT_BYTES: usize = 4 << 20;
 /// Past this many, kinds that no sandbox has now are dropped from memory.
 const MAX_KINDS: usize = 1000;

@@ -25,7 +25,8 @@ const PREFIX: &str = "watch-";
 const SUFFIX: &str = ".obs.zst";
 /// A recording has this name until its first records are in it, so that every recording opens.
 const NEXT: &str = ".next.zst";
-/// Locked while `watch` runs. Its time of change is when `watch` last ran, which needs no free space.
+/// Locked while `watch` runs. Its modification time says when `watch` last ran, since that can be set
+/// even on a full disk.
 const LOCK: &str = "watch.lock";
 const BASELINES: &str = "baselines";
 /// Any user can make up kinds of sandbox. Later ones are learnt, but not saved.
@@ -129,7 +130,7 @@ impl Folder {
         self.shared.bytes.load(Ordering::Relaxed)
     }
 
-    /// These three return false if the disk is too far behind to take more.
+    /// This, [`Self::rotate`] and [`Self::save_baseline`] return false if the disk is too far behind to take more.
     pub fn write(&self, records: Vec<Record>) -> bool {
         self.jobs.try_send(Job::Write(records)).is_ok()
     }
@@ -156,7 +157,7 @@ impl Folder {
         let started = Instant::now();
         while !self.thread.is_finished() {
             if started.elapsed() > PATIENCE {
-                return vec![Report::Failed(anyhow::anyhow!("the disk takes no data"))];
+                return vec![Report::Failed(anyhow::anyhow!("timed out waiting for the disk"))];
             }
             thread::sleep(Duration::from_millis(1));
         }

@@ -1,4 +1,4 @@
-//! Serves `/metrics` and `/healthz`. It only reads, and no client can keep it from another.
+//! Serves `/metrics` and `/healthz`. No request changes anything, and a slow client holds up no other.
 
 use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -22,12 +22,12 @@ use tokio::{
 
 use super::metrics::Metrics;
 
-/// With one more, the oldest is closed: that is never a scrape, which takes a moment.
+/// Past this many, the oldest connection is closed. A real scrape is too quick to be the oldest.
 const MAX_CONNECTIONS: usize = 64;
 /// For a whole connection, which serves one request.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// Counts are read four times a second.
+/// `/healthz` fails once the counts are this old. They are normally read four times a second.
 const STALE_SECONDS: i64 = 10;
 
 /// Call it inside the tokio runtime.

@@ -197,7 +197,7 @@ impl Service {
         }
     }
 
-    /// What is done by the clock.
+    /// The periodic work: what is due after some time, whether or not records have come.
     fn maintain(&mut self) {
         self.alerts.maintain(&self.living);
         if let Some(recordings) = &mut self.recordings {

@@ -2,7 +2,6 @@
 
 use observatory_capture::run::runtime::Runtime;
 use observatory_core::{
-    self,
     model::text::Text,
     output::{
         advisories as wording,

@@ -76,7 +76,7 @@ pub fn installed_build(runtime: Runtime, settings: &Settings) -> Result<String> 
     if runtime != Runtime::Runc {
         return Ok(version.to_string());
     }
-    // Only a later line has a distribution's patch level.
+    // A distribution's patch level is not on the first line of `runc --version`, so take them all.
     let banner = Command::new(engine.program).arg("--version").output()?.stdout;
     Ok(String::from_utf8_lossy(&banner).split_whitespace().collect::<Vec<_>>().join(" "))
 }
@@ -155,7 +155,7 @@ impl Bench<'_> {
         let (runtime, main) = (measurement.manifest.runtime, measurement.manifest.main_run());
         for name in measurement.manifest.plain_runs() {
             self.run(measurement, folder, (name, self.plan(runtime, name, own)?), None)?;
-            // What cannot do the least work would only time out again.
+            // A sandbox that fails `light` would only fail the other runs too, perhaps slowly.
             if measurement.passed(LIGHT).is_err() {
                 return Ok(());
             }

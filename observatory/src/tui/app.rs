@@ -139,7 +139,7 @@ impl<'a> App<'a> {
             one_sandbox::follow(&mut pane, &whole[0], *id);
             self.panes.extend(pane);
         } else if self.shows_host_list() {
-            self.host.take_stock(&self.panes[0]);
+            self.host.recompute(&self.panes[0]);
         }
     }
 
@@ -221,8 +221,8 @@ impl<'a> App<'a> {
             Action::Back => self.filter.edit(Edit::Cancel),
             Action::Pause => self.pause(),
             Action::Seek(seek) => self.seek(seek),
-            Action::Faster => self.replay()?.shift_gear(1),
-            Action::Slower => self.replay()?.shift_gear(-1),
+            Action::Faster => self.replay()?.change_speed(1),
+            Action::Slower => self.replay()?.change_speed(-1),
             Action::Record => {
                 let done = self.feed()?.toggle_recording()?;
                 self.say(&done);

@@ -128,7 +128,7 @@ impl Screen for Diff<'_> {
     fn draw(&mut self, buffer: &mut Buffer) {
         let [header, body, keys] =
             Layout::vertical([Length(1), Fill(1), Length(1)]).areas(buffer.area);
-        chrome::split_line(&self.comparison.title, &[], self.essence().spans, header, buffer);
+        chrome::split_line(&self.comparison.title, &[], self.headline().spans, header, buffer);
         let hints: &[_] = if let Some((page, scroll)) = &mut self.overlay {
             scroll.draw(page, body, buffer);
             &[("esc", "back"), ("↑↓", "scroll")]
@@ -145,7 +145,7 @@ impl Screen for Diff<'_> {
         table::put_line(&footer, keys, buffer);
     }
 
-    fn essence(&self) -> Line<'static> {
+    fn headline(&self) -> Line<'static> {
         let Comparison { verdict, blind_spots, .. } = self.comparison;
         let style = match verdict {
             Verdict::Same | Verdict::Within => theme::GOOD,

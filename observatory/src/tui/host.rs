@@ -73,7 +73,7 @@ pub struct HostList {
 
 impl HostList {
     /// Works the list out again. Call it when the pane has changed.
-    pub fn take_stock(&mut self, pane: &Pane) {
+    pub fn recompute(&mut self, pane: &Pane) {
         let (run, tallies) = (&pane.run, tally(&pane.run));
         if run.elapsed < self.sampled {
             self.history.clear();

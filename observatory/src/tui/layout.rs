@@ -61,7 +61,7 @@ impl Screen for App<'_> {
         draw(self, buffer);
     }
 
-    fn essence(&self) -> Line<'static> {
+    fn headline(&self) -> Line<'static> {
         chrome::completeness(&self.panes).into()
     }
 }

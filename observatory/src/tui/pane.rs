@@ -55,7 +55,7 @@ impl Pane {
         }
         let (rates, index, derived) = Default::default();
         let mut pane = Self { run, rates, gaps, unobserved, index, mark: None, derived };
-        pane.take_stock();
+        pane.recompute();
         pane
     }
 
@@ -71,7 +71,7 @@ impl Pane {
                 self.index = Index::default();
             }
             self.run.clone_from(run);
-            self.take_stock();
+            self.recompute();
         }
         moves || gaps_changed
     }
@@ -79,7 +79,7 @@ impl Pane {
     /// Goes on to a later copy of the run, which has the same rows in the same order, and maybe more.
     pub fn advance_to(&mut self, run: Run, gaps: Vec<Gap>) {
         (self.run, self.gaps) = (run, gaps);
-        self.take_stock();
+        self.recompute();
     }
 
     /// Folds in a record of a replay.
@@ -100,7 +100,7 @@ impl Pane {
         self.index.catch_up(&self.run);
     }
 
-    fn take_stock(&mut self) {
+    fn recompute(&mut self) {
         self.derived = Derived::default();
         self.rates.sample(&self.run);
         self.index.catch_up(&self.run);

@@ -1,4 +1,6 @@
 //! Lists the sandboxes that are running, and lets the user choose one.
+//!
+//! No command uses it, since `top` has its own list. It is part of the released library.
 
 use std::{ops::ControlFlow, time::Duration};
 

@@ -18,7 +18,7 @@ use observatory_core::{
 use super::{keys::Seek, pane::Pane, rates::Rates};
 
 /// Speeds are powers of two, up to this exponent either way.
-const MAX_GEAR: i32 = 6;
+const MAX_SPEED_EXPONENT: i32 = 6;
 /// One press of an arrow moves by this share of the recording, within [`STRIDE`].
 const STRIDES: u64 = 20;
 const STRIDE: (u64, u64) = (1, 30_000);
@@ -32,7 +32,7 @@ pub struct Replay {
     players: Vec<Player>,
     start: Millis,
     position: Duration,
-    gear: i32,
+    speed_exponent: i32,
 }
 
 /// One run, and how much of it is on show.
@@ -79,7 +79,7 @@ impl Replay {
         }
         let first_ticks = players.iter().filter_map(|player| player.steps.first().copied());
         let start = first_ticks.min().filter(|&at| at > LATE).unwrap_or_default();
-        Ok(Self { players, start, position: start.into(), gear: 0 })
+        Ok(Self { players, start, position: start.into(), speed_exponent: 0 })
     }
 
     pub(super) fn position(&self) -> Millis {
@@ -100,11 +100,12 @@ impl Replay {
     }
 
     pub(super) fn speed(&self) -> f64 {
-        2_f64.powi(self.gear)
+        2_f64.powi(self.speed_exponent)
     }
 
-    pub(super) fn shift_gear(&mut self, by: i32) {
-        self.gear = (self.gear + by).clamp(-MAX_GEAR, MAX_GEAR);
+    pub(super) fn change_speed(&mut self, by: i32) {
+        self.speed_exponent =
+            (self.speed_exponent + by).clamp(-MAX_SPEED_EXPONENT, MAX_SPEED_EXPONENT);
     }
 
     pub(super) fn play(&mut self, passed: Duration) {

@@ -35,7 +35,7 @@ pub trait Screen {
     fn draw(&mut self, buffer: &mut Buffer);
 
     /// The one thing to say in a window too small for anything else.
-    fn essence(&self) -> Line<'static> {
+    fn headline(&self) -> Line<'static> {
         Line::default()
     }
 }
@@ -46,7 +46,7 @@ pub fn paint(screen: &mut impl Screen, buffer: &mut Buffer) {
         return screen.draw(buffer);
     }
     let needs = format!("needs {MIN_WIDTH}x{MIN_HEIGHT}");
-    let lines = [screen.essence(), "window too small".into(), needs.into(), "q quits".into()];
+    let lines = [screen.headline(), "window too small".into(), needs.into(), "q quits".into()];
     ratatui::text::Text::from_iter(lines).render(buffer.area, buffer);
 }
 

@@ -97,7 +97,7 @@ impl Args {
         }
         let runs = |runtime| asked.is_empty() || asked.contains(&runtime);
         let runs_vm = asked.is_empty() || asked.iter().any(|runtime| runtime.is_microvm());
-        let unheeded = [
+        let flags = [
             ("--binary", self.binary.iter().any(|&(runtime, _)| !runs(runtime))),
             ("--flag", self.flag.iter().any(|&(runtime, _)| !runs(runtime))),
             ("--profile", self.profile.is_some() && !runs(Runtime::Runc)),
@@ -107,8 +107,11 @@ impl Args {
             ("--kernel", self.kernel.is_some() && !runs_vm),
             ("--nested-kvm", self.nested_kvm && !runs_vm),
         ];
-        for (flag, unheeded) in unheeded {
-            ensure!(!unheeded, "{flag} is for a runtime that --runtime leaves out; change either");
+        for (flag, has_no_effect) in flags {
+            ensure!(
+                !has_no_effect,
+                "{flag} is for a runtime that --runtime leaves out; add it there, or drop {flag}"
+            );
         }
         Ok(asked)
     }

@@ -33,7 +33,7 @@ const SWEEPING_CAPABILITIES: [&str; 6] = [
     "CAP_BPF",
 ];
 
-/// A run, and the one layer that a recording cannot tell: see [`limited_roles`].
+/// A run, and which roles had a `pids.max` limit. A recording lacks that: see [`limited_roles`].
 pub struct Evidence<'a> {
     pub run: &'a Run,
     pub pids: &'a HeldRoles,
@@ -105,7 +105,8 @@ fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
                 held.filter(|&bit| SWEEPING_CAPABILITIES.contains(&&*names::capability(bit)));
             match sweeping.count() {
                 0 => true,
-                // There they give no power over the host; but a full set has dropped nothing.
+                // In a user namespace they give no power over the host, so it is enough that some
+                // were dropped.
                 some => {
                     some < SWEEPING_CAPABILITIES.len() && holds(Layer::UserNamespace, group, run)
                 }

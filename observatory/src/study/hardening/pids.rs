@@ -39,7 +39,8 @@ pub fn create(run_dir: &RunDir) -> Result<CString> {
     Ok(CString::new(cgroup.join("cgroup.procs").into_os_string().into_vec())?)
 }
 
-/// Which roles of a live sandbox have a limit. One that also holds us is the session's, not theirs.
+/// Which roles of a live sandbox have a limit. A limit on a cgroup that we are in too belongs to the
+/// login session, and does not count.
 pub fn limited_roles(run: &Run) -> HeldRoles {
     let (root, ours) = (hierarchy(), cgroup_of("self").unwrap_or_default());
     let is_limited = |cgroup: &Path| {

@@ -62,7 +62,8 @@ fn selinux_label(runtime: Runtime) -> &'static str {
     }
 }
 
-/// All that it loads or creates is in the run_dir's ledger, and goes with the run.
+/// One layer to add to one runtime. What it loads or creates is listed in the run's ledger, and so is
+/// removed when the run ends.
 #[derive(Clone, Copy)]
 pub struct Trial {
     pub layer: Layer,

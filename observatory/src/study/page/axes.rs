@@ -19,7 +19,7 @@ use crate::study::{
     hardening::{Layer, LayerResult, LayerVerdict},
 };
 
-/// The probes after these are beyond the study's own list.
+/// The core primitives are the probes up to `kvm`. See docs/primitives.md.
 const CORE_PRIMITIVES: usize = 14;
 
 /// A table with a row for each sandbox.
@@ -133,13 +133,14 @@ pub fn surface(study: &Study) -> Section {
     });
     let key = format!(
         "Times are of one run, while it was being recorded. Syscalls are the distinct ones that \
-         reached the host, during the work/in the whole run; light is a little built-in file and \
-         memory work. A primitive is a kernel interface that escapes have been built on, and we \
-         probe each as root in an empty sandbox with the same settings. Successes are counted of \
-         the {CORE_PRIMITIVES} core primitives. Of all {}, one is direct if the guest's own call ran in \
-         the host's kernel, and relayed if the runtime made such a call for it. A role is a kind of \
-         thread, and its ceiling is how many syscalls its seccomp filters allow. \
-         A short list is not a small surface: one KVM_RUN enters much of KVM.",
+         reached the host: 12/60 is 12 during the workload, and 60 in the whole run. Light is a \
+         small built-in workload that uses files and memory. A primitive is a kernel interface \
+         that escapes have been built on, and we probe each as root in an empty sandbox with the \
+         same settings. Successes are counted of the {CORE_PRIMITIVES} core primitives. Of all {}, \
+         one is direct if the guest's own call ran in the host's kernel, and relayed if the \
+         runtime made such a call for it. A role is a kind of thread, and its ceiling is how many \
+         syscalls its seccomp filters allow. A short list is not a small surface: one KVM_RUN \
+         enters much of KVM.",
         protocol::PROBES.len()
     );
     let blocks = vec![

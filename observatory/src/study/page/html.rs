@@ -5,7 +5,7 @@ use observatory_core::output::report::format::join;
 
 use super::document::{Block, Cell, Chart, NOT_MEASURED, Section, TITLE, Table};
 
-/// A second fence, should any text ever slip through as markup.
+/// The Content-Security-Policy: a second defence, in case any text is ever left unescaped.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 pub fn page(sections: &[Section]) -> String {

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use observatory_core::{
-    self,
-    output::{
-        advisories as wording,
-        report::format::{duration, join, plural},
-    },
+use observatory_core::output::{
+    advisories as wording,
+    report::format::{duration, join, plural},
 };
 use strum::VariantArray;
 
