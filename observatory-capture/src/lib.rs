@@ -11,4 +11,5 @@ pub mod kernel;
 pub mod rules;
 pub mod run;
 pub mod session;
+mod sync;
 pub mod targets;

@@ -26,7 +26,7 @@ use observatory_core::{
 };
 
 use self::sandboxes::{News, Sandboxes};
-use crate::kernel::collect::lock;
+use crate::sync::lock;
 
 /// How often the kernel's settings are read again.
 const REFRESH: Duration = Duration::from_secs(10);

@@ -31,10 +31,11 @@ pub use self::subscription::{FellBehind, Subscription};
 use crate::{
     gates,
     kernel::{
-        collect::{self, Clock, Collector, Control, History, TraceFilter, lock, slot},
+        collect::{self, Clock, Collector, Control, History, TraceFilter, slot},
         kfunc::{Enroller, Tracer},
     },
     rules::Rules,
+    sync::lock,
 };
 
 #[derive(Clone, Debug, Default)]

@@ -26,7 +26,7 @@ use observatory_core::{
 };
 
 use super::{Subscription, file::FileThread, subscription::Publisher};
-use crate::kernel::collect::lock;
+use crate::sync::lock;
 
 const QUEUED_BATCHES: usize = 64;
 

@@ -7,7 +7,7 @@ use std::{
     path::Path,
     process::{Child, Command},
     sync::{
-        Mutex, MutexGuard, OnceLock, PoisonError,
+        Mutex, MutexGuard, OnceLock,
         atomic::Ordering::SeqCst,
         mpsc::{self, Receiver, SyncSender},
     },
@@ -36,7 +36,10 @@ use super::{
     scope::Scope,
     shared::SharedMemory,
 };
-use crate::rules::{self, Rules};
+use crate::{
+    rules::{self, Rules},
+    sync::lock,
+};
 
 /// An anchor that no process has: the guest has started, and we do not know with which.
 const UNKNOWN_ANCHOR: u32 = u32::MAX;
@@ -67,10 +70,6 @@ pub struct Control {
     steps: Mutex<Vec<Text>>,
     /// Held while a command is being started, since the kernel has room to expect only one.
     spawning: Mutex<()>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Control {

@@ -25,7 +25,7 @@ mod trace;
 pub use self::{
     clock::Clock,
     collector::Collector,
-    control::{Control, lock},
+    control::Control,
     floor::Floor,
     focus::Focus,
     load::preemption::exactness_warning,
@@ -34,3 +34,4 @@ pub use self::{
     trace::{TraceFilter, Tracer},
 };
 pub(crate) use self::{launch::Launch, running::MAX_PASSES, shared::slot};
+pub use crate::sync::lock;

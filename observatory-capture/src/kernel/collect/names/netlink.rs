@@ -1,16 +1,14 @@
 //! Names netlink messages, asking the running kernel for its generic families.
 
-use std::{
-    collections::HashMap,
-    os::fd::AsRawFd,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::HashMap, os::fd::AsRawFd, sync::Mutex};
 
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 use observatory_common::kernel::surface::NetlinkMessage;
 use observatory_core::model::{names::netlink, text::Text};
+
+use crate::sync::lock;
 
 /// The name of a row whose bytes were not a whole message.
 const MALFORMED: &str = "(malformed)";
@@ -33,7 +31,7 @@ impl NetlinkNames {
         if protocol != netlink::GENERIC || !FAMILY_IDS.contains(&number) {
             return netlink::message_type(protocol, number).map(Text::from);
         }
-        let mut families = self.families.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut families = lock(&self.families);
         let name = families.get(&number).cloned().or_else(|| ask_for_family(number))?;
         families.insert(number, name.clone());
         Some(name)

@@ -1,12 +1,12 @@
 //! Who each task was at each instant, for a surface that is counted elsewhere. Records will not do for
 //! that: their times are in milliseconds, and a flood of tasks is left out of them.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use observatory_common::kernel::{Change, TaskReport, Traits};
 use observatory_core::model::{Phase, Role, SandboxId, text::Text};
 
-use crate::kernel::collect::clock::Clock;
+use crate::{kernel::collect::clock::Clock, sync::lock};
 
 /// Something that changes which row an event belongs to.
 pub struct HistoryEntry {
@@ -43,7 +43,7 @@ pub struct History(Arc<OnceLock<Mutex<Vec<HistoryEntry>>>>);
 
 impl History {
     fn with<T>(&self, action: impl FnOnce(&mut Vec<HistoryEntry>) -> T) -> Option<T> {
-        Some(action(&mut self.0.get()?.lock().unwrap_or_else(PoisonError::into_inner)))
+        Some(action(&mut lock(self.0.get()?)))
     }
 
     pub(in crate::kernel::collect) fn keep(&self) {

@@ -18,12 +18,15 @@ use self::extras::Extras;
 pub use self::filter::TraceFilter;
 use super::{
     clock::Clock,
-    control::{Control, lock},
+    control::Control,
     decode::{self, Decoder},
     focus::{Focus, HeldBack},
     load::bpf,
 };
-use crate::kernel::{kallsyms::Kallsyms, symbols::Symboliser};
+use crate::{
+    kernel::{kallsyms::Kallsyms, symbols::Symboliser},
+    sync::lock,
+};
 
 const MAX_CACHED: usize = 4096;
 
