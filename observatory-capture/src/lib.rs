@@ -8,6 +8,7 @@
 pub mod gates;
 pub mod interrupt;
 pub mod kernel;
+mod procfs;
 pub mod rules;
 pub mod run;
 pub mod session;

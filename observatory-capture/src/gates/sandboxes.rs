@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
@@ -15,6 +14,7 @@ use observatory_core::{
 };
 
 use super::task::{Identity, Task};
+use crate::procfs;
 
 const MAX_LOOKS_PER_ROLE: usize = 8;
 const MAX_ROLES: usize = 16;
@@ -48,9 +48,7 @@ pub struct Sandboxes {
 
 impl Sandboxes {
     pub fn new(live: Live) -> Self {
-        let own = fs::read_link("/proc/self").unwrap_or_default();
-        let proc_is_ours = own.as_os_str() == std::process::id().to_string().as_str();
-        Self { live, seen: HashMap::new(), proc_is_ours, looking: Arc::new(()) }
+        Self { live, seen: HashMap::new(), proc_is_ours: procfs::is_ours(), looking: Arc::new(()) }
     }
 
     pub fn take(&mut self, news: News) -> Option<Record> {

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File, Metadata},
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -22,6 +22,7 @@ use super::{
     devices::{Device, KINDS, Kinds},
     mounts::{self, Mount},
 };
+use crate::procfs;
 
 /// The most entries that are read of /dev, and of the descriptor table.
 const MAX_ENTRIES: usize = 8192;
@@ -168,7 +169,8 @@ impl View<'_> {
         let is_mapped =
             self.uid_map.iter().any(|[_, first, n]| (*first..first + n).contains(&owner));
         let has_acl = || {
-            rustix::fs::getxattr(own_path(file), "system.posix_acl_access", &mut [0_u8; 0]).is_ok()
+            rustix::fs::getxattr(procfs::path_of(file), "system.posix_acl_access", &mut [0_u8; 0])
+                .is_ok()
         };
         uids.contains(&facts.uid())
             || is_mapped && permitted & OVER_FILES != 0
@@ -213,7 +215,7 @@ impl View<'_> {
             if let Some(device) = Device::of(&facts) {
                 devices.extend((!is_nodev && self.permits(&file, &facts, 0o6)).then_some(device));
             } else if facts.is_dir() && (depth == 0 || !is_nodev) && path != Path::new("/dev/shm") {
-                let entries = fs::read_dir(own_path(&file));
+                let entries = fs::read_dir(procfs::path_of(&file));
                 is_whole &= entries.is_ok() && depth < MAX_DEPTH;
                 for entry in
                     entries.into_iter().flatten().flatten().take_while(|_| depth < MAX_DEPTH)
@@ -228,8 +230,4 @@ impl View<'_> {
         }
         (devices, is_whole)
     }
-}
-
-fn own_path(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

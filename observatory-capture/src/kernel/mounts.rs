@@ -1,23 +1,16 @@
 //! Reaches the kernel's own file systems, whether or not the host has mounted them.
 
-use std::{
-    fs, io,
-    os::fd::{AsRawFd, OwnedFd},
-    path::PathBuf,
-};
+use std::{fs, io, os::fd::OwnedFd, path::PathBuf};
 
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use crate::procfs;
 
 /// The root of a file system, in a mount that appears in no namespace and goes with the descriptor.
 pub fn detached(file_system: &str) -> io::Result<OwnedFd> {
     let context = fsopen(file_system, FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_create(&context)?;
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
-}
-
-/// A path to the root of a detached mount, for as long as its descriptor is open.
-pub fn path_of(mount: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", mount.as_raw_fd()).into()
 }
 
 /// tracefs, for the descriptions of its events.
@@ -30,7 +23,8 @@ impl Tracefs {
     /// `None` if we may neither mount it nor read the host's mount.
     pub fn open() -> Option<Self> {
         let mount = detached("tracefs").ok();
-        let events = mount.as_ref().map_or("/sys/kernel/tracing".into(), path_of).join("events");
+        let events =
+            mount.as_ref().map_or("/sys/kernel/tracing".into(), procfs::path_of).join("events");
         let tracefs = Self { events, _mount: mount };
         tracefs.id("sched/sched_switch").is_ok().then_some(tracefs)
     }

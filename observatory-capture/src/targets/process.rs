@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 
+use crate::procfs;
+
 pub struct Process {
     pub pid: u32,
     pub parent: u32,
@@ -31,7 +33,7 @@ fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
 pub fn all() -> Result<BTreeMap<u32, Process>> {
     let own = std::process::id();
     ensure!(
-        fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own.to_string())),
+        procfs::is_ours(),
         "/proc belongs to another pid namespace; mount one for this namespace"
     );
     Ok(numbered("/proc")

@@ -20,6 +20,7 @@ use nix::unistd::gettid;
 
 use crate::{
     kernel::{collect::host, mounts},
+    procfs,
     run::ledger::{Ledger, Made},
 };
 
@@ -192,7 +193,7 @@ fn tracefs() -> Result<(PathBuf, Option<OwnedFd>)> {
         }
         _ => refusal("mount tracefs", &error),
     })?;
-    Ok((mounts::path_of(&mount), Some(mount)))
+    Ok((procfs::path_of(&mount), Some(mount)))
 }
 
 /// Lets a command into the trace before it has run at all. It does not keep the instance open.

@@ -4,13 +4,12 @@ use std::{
     fs::File,
     io::Read,
     ops::Range,
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
-    },
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
 };
 
 use observatory_core::model::text::Text;
+
+use crate::procfs;
 
 /// A process can make its list of mappings as long as it likes.
 const MAX_LIST_BYTES: u64 = 16 << 20;
@@ -81,6 +80,6 @@ fn open_regular(path: &str, inode: Option<u64>) -> Option<(FileId, File)> {
         .metadata()
         .ok()
         .filter(|it| it.is_file() && inode.is_none_or(|inode| inode == it.ino()))?;
-    let file = File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?;
+    let file = File::open(procfs::path_of(&handle)).ok()?;
     Some(((found.dev(), found.ino(), found.ctime(), found.ctime_nsec()), file))
 }

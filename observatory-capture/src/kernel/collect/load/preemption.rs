@@ -13,9 +13,12 @@ use std::{
 use anyhow::{Context, Result};
 use observatory_core::model::AttachMode;
 
-use crate::kernel::{
-    collect::host::{self, Release},
-    mounts::{self, Tracefs},
+use crate::{
+    kernel::{
+        collect::host::{self, Release},
+        mounts::{self, Tracefs},
+    },
+    procfs,
 };
 
 const VARIABLE: &str = "OBSERVATORY_ATTACH";
@@ -60,7 +63,7 @@ enum ModeSource {
 impl ModeSource {
     fn open() -> Option<Self> {
         let mount = mounts::detached("debugfs").ok();
-        let root = mount.as_ref().map_or("/sys/kernel/debug".into(), mounts::path_of);
+        let root = mount.as_ref().map_or("/sys/kernel/debug".into(), procfs::path_of);
         let log = || File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg");
         File::open(root.join("sched/preempt"))
             .map(Self::Debugfs)

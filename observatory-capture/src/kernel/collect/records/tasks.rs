@@ -15,7 +15,7 @@ use super::{
     output::{Allowance, Output},
     stacks::{self, Stacks},
 };
-use crate::kernel::collect::host;
+use crate::{kernel::collect::host, procfs};
 
 /// Task events of one sandbox: about 200 bytes each. Beyond this, new threads are counted but not listed.
 const EVENTS: Allowance = Allowance::new(50_000, 20);
@@ -56,14 +56,12 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn new() -> Self {
-        let proc_is_ours = fs::read_link("/proc/self")
-            .is_ok_and(|own| own.as_os_str() == std::process::id().to_string().as_str());
         Self {
             alive: HashMap::new(),
             stacks: Stacks::default(),
             confinements: Confinements::default(),
             own_namespaces: NAMESPACES.map(|(_, name)| host::namespace(name)),
-            has_labels: proc_is_ours && label(std::process::id()).is_some(),
+            has_labels: procfs::is_ours() && label(std::process::id()).is_some(),
             has_foreign_tasks: false,
             allowances: HashMap::new(),
             unlisted: 0,
