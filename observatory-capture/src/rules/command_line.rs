@@ -5,7 +5,7 @@ use observatory_core::model::text::Text;
 
 use super::{
     Rules,
-    file::{File, On, Transition},
+    file::{On, Transition},
 };
 
 /// The commands of runc, crun, youki and runsc. A container's id is their first argument that is no
@@ -85,10 +85,6 @@ impl<'a> OciCommand<'a> {
 }
 
 impl Rules {
-    fn file(&self, runtime: &str) -> Option<&File> {
-        self.files.iter().find(|file| file.runtime == runtime)
-    }
-
     pub(crate) fn is_oci(&self, runtime: &str) -> bool {
         self.file(runtime).is_some_and(|file| file.oci)
     }

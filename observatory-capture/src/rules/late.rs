@@ -50,7 +50,7 @@ impl Rules {
 
     /// The role of a thread in a sandbox of this runtime.
     pub fn guess(&self, runtime: &str, facts: &Facts) -> Option<RoleId> {
-        let rules = &self.files.iter().find(|file| file.runtime == runtime)?.late;
+        let rules = &self.file(runtime)?.late;
         self.id(runtime, &rules.iter().find(|rule| self.holds(rule, facts))?.role)
     }
 
@@ -61,13 +61,12 @@ impl Rules {
 
     /// Whether one sandbox of this runtime is several process trees, with its id as their last argument.
     pub fn is_joined_by_id(&self, runtime: &str) -> bool {
-        self.files.iter().any(|file| file.runtime == runtime && file.joined_by_id)
+        self.file(runtime).is_some_and(|file| file.joined_by_id)
     }
 
     /// Whether this command line, of a program that took this role, is one that starts a sandbox.
     pub fn may_start_sandbox(&self, role: RoleId, command: &str) -> bool {
-        let runtime = self.describe(role).map(|(runtime, _)| runtime.as_str());
-        let file = self.files.iter().find(|file| Some(file.runtime.as_str()) == runtime);
+        let file = self.describe(role).and_then(|(runtime, _)| self.file(runtime));
         let words = file.map_or(&[][..], |file| &file.start_words);
         words.is_empty()
             || command.split(' ').skip(1).any(|word| words.iter().any(|wanted| wanted == word))

@@ -71,7 +71,7 @@ impl Rules {
 
     /// The roles of a runtime that have any trait, as a recording keeps them.
     pub fn traits(&self, runtime: &str) -> BTreeMap<Role, RoleTraits> {
-        let file = self.files.iter().find(|file| file.runtime == runtime);
+        let file = self.file(runtime);
         let roles = self.states.iter().filter(|state| state.runtime == runtime);
         roles
             .filter_map(|state| Some((state.role.clone(), file?.traits(&state.role))))
@@ -81,7 +81,7 @@ impl Rules {
 
     /// The identity of the command that starts a sandbox of this runtime.
     pub fn start(&self, runtime: &str, sandbox: u16) -> Option<Identity> {
-        let file = self.files.iter().find(|file| file.runtime == runtime)?;
+        let file = self.file(runtime)?;
         Some(self.identity(self.id(runtime, &file.start)?, sandbox))
     }
 
@@ -97,6 +97,10 @@ impl Rules {
         Identity::new(sandbox, role, state.map_or(Traits::NONE, |state| state.traits))
     }
 
+    pub(super) fn file(&self, runtime: &str) -> Option<&File> {
+        self.files.iter().find(|file| file.runtime == runtime)
+    }
+
     pub(super) fn id(&self, runtime: &str, role: &str) -> Option<RoleId> {
         let mut states = (1..).map(RoleId).zip(&self.states);
         states.find(|(_, state)| state.runtime == runtime && &*state.role == role).map(|(id, _)| id)
@@ -104,7 +108,7 @@ impl Rules {
 
     fn add(&mut self, origin: &str, text: &str) -> Result<()> {
         let file: File = input::parse_toml(text, origin)?;
-        if self.files.iter().all(|other| other.runtime != file.runtime) {
+        if self.file(&file.runtime).is_none() {
             self.compile(&file).with_context(|| origin.to_owned())?;
             self.files.push(file);
         }

@@ -38,7 +38,6 @@ use crate::kernel::collect::{Collector, Observed};
 
 /// Past this, new rows keep only their function and phase.
 const MAX_ROWS: usize = 250_000;
-const POOLED_ROLE: &str = "(other)";
 
 /// Dropping it ends the tracing and removes the instance.
 pub struct Tracer {
@@ -124,7 +123,7 @@ impl Tracer {
         for Harvest { counts, losses } in self.harvests.try_iter() {
             for (mut row, count) in counts {
                 if self.ids.len() >= MAX_ROWS && !self.ids.contains_key(&row) {
-                    (row.sandbox, row.role) = (SandboxId::OUTSIDE, POOLED_ROLE.into());
+                    (row.sandbox, row.role) = (SandboxId::OUTSIDE, Row::OTHER.into());
                     (row.step, row.filtered) = (None, false);
                     collector.lose(Loss::Pooled.gap(), count);
                 }
