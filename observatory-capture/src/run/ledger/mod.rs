@@ -4,7 +4,7 @@
 //! `kill -9` the kernel frees the lock, and the next ledger to open clears that list. A list whose
 //! lock is held belongs to a live process, and is never touched.
 
-mod remove;
+mod made;
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -14,38 +14,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+
+pub use self::made::Made;
+use self::made::{PREFIX, kill_members, remove};
 
 /// It is emptied at boot, as is everything that a list can name.
 pub const FOLDER: &str = "/run/observatory";
 
-/// Every ledger's name starts so, and so must the name of whatever is listed.
-const PREFIX: &str = "observatory-";
 const EXTENSION: &str = "list";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Made {
-    /// An empty folder with a private mount on it. Removing it deletes no file, so it cannot
-    /// reach across a mount.
-    MountPoint(PathBuf),
-    /// Its members are killed, and the cgroups below it go too.
-    Cgroup(PathBuf),
-    TracingInstance(String),
-    AppArmorProfile(String),
-}
-
-impl Made {
-    /// Whether its name shows that it is ours: a slip must never remove somebody else's.
-    fn is_ours(&self) -> bool {
-        match self {
-            Self::MountPoint(path) | Self::Cgroup(path) => {
-                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
-            }
-            Self::TracingInstance(name) | Self::AppArmorProfile(name) => name.starts_with(PREFIX),
-        }
-    }
-}
 
 pub struct Ledger {
     name: String,
@@ -104,7 +80,7 @@ impl Ledger {
     pub fn kill_members(&self) {
         for made in self.listed() {
             if let Made::Cgroup(path) = made {
-                remove::kill_members(&path);
+                kill_members(&path);
             }
         }
     }
@@ -122,7 +98,7 @@ impl Drop for Ledger {
         self.kill_members();
         let mut cleared = true;
         for made in self.listed().iter().rev() {
-            if let Err(error) = remove::remove(made) {
+            if let Err(error) = remove(made) {
                 log::warn!("cannot remove {made:?}: {error}; the next run will try again");
                 cleared = false;
             }

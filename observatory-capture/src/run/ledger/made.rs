@@ -1,4 +1,4 @@
-//! How each kind of listed thing is removed. One that is already gone is no error.
+//! The kinds of thing that a ledger can list, and how each is removed.
 
 use std::{
     fs, io,
@@ -13,12 +13,39 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use serde::{Deserialize, Serialize};
 
-use super::Made;
+/// Every ledger's name starts so, and so must the name of whatever is listed.
+pub const PREFIX: &str = "observatory-";
 
 /// How long killed tasks may take to leave their cgroup.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Made {
+    /// An empty folder with a private mount on it. Removing it deletes no file, so it cannot
+    /// reach across a mount.
+    MountPoint(PathBuf),
+    /// Its members are killed, and the cgroups below it go too.
+    Cgroup(PathBuf),
+    TracingInstance(String),
+    AppArmorProfile(String),
+}
+
+impl Made {
+    /// Whether its name shows that it is ours: a mistake must never remove somebody else's.
+    pub(super) fn is_ours(&self) -> bool {
+        match self {
+            Self::MountPoint(path) | Self::Cgroup(path) => {
+                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+            }
+            Self::TracingInstance(name) | Self::AppArmorProfile(name) => name.starts_with(PREFIX),
+        }
+    }
+}
+
+/// It is not an error if the thing is already gone.
 pub fn remove(made: &Made) -> io::Result<()> {
     let result = match made {
         Made::MountPoint(path) => {
