@@ -186,7 +186,7 @@ impl Session {
 
     /// Adds to what the recording says of a sandbox, unless that has ended.
     pub(crate) fn amend_sandbox(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) {
-        if let Some(record) = self.control.amend(id, change) {
+        if let Some(record) = self.control.descriptions.amend(id, change) {
             self.note(record);
         }
     }

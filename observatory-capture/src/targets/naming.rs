@@ -31,17 +31,19 @@ fn name(control: &Control, launch: Launch) {
         Launch::Runtime { sandbox, runtime, pid, arguments } => {
             let arguments = arguments.unwrap_or_else(|| process::arguments(pid));
             let description = describe(&control.rules, &runtime, pid, &arguments);
-            control.revise(sandbox, |sandbox| description.apply_to(sandbox));
+            control.descriptions.revise(sandbox, |sandbox| description.apply_to(sandbox));
         }
         Launch::Guest { sandbox, runtime, pid, program } => {
             let mut is_unknown = false;
-            control.revise(sandbox, |sandbox| is_unknown = sandbox.container_id.is_none());
+            control
+                .descriptions
+                .revise(sandbox, |sandbox| is_unknown = sandbox.container_id.is_none());
             // Its runtime was not followed, as when only a cgroup is watched.
             let containers =
                 (is_unknown && control.rules.is_oci(&runtime)).then(Containers::running);
             let container = containers.as_ref().and_then(|all| all.holding(pid));
             let found = container.map(|it| Description::of_container(&it.id, it.bundle.as_deref()));
-            control.revise(sandbox, |sandbox| {
+            control.descriptions.revise(sandbox, |sandbox| {
                 found.unwrap_or_default().apply_to(sandbox);
                 set_program(sandbox, program);
             });

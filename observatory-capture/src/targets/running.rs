@@ -200,7 +200,7 @@ impl Late {
     }
 
     fn publish(&mut self, session: &Session) {
-        let description = session.control().take_withheld(self.id);
+        let description = session.control().descriptions.take_withheld(self.id);
         description
             .into_iter()
             .chain(self.records.drain(..))

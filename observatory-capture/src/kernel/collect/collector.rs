@@ -145,7 +145,7 @@ impl Collector {
     fn end(&mut self, ended: &[SandboxId], is_last: bool) {
         let Control { shared, clock, .. } = &*self.control;
         for &sandbox in ended {
-            if self.control.forget_description(sandbox) {
+            if self.control.descriptions.forget(sandbox) {
                 let at = clock.at(shared.state(sandbox).last_left_at.load(SeqCst));
                 self.reports.out.push(Record::SandboxEnd { at, sandbox });
             }

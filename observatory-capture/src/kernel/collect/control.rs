@@ -1,7 +1,6 @@
 //! What the host tells the running kernel programs: whom to follow, and which phase it is.
 
 use std::{
-    collections::{BTreeSet, HashMap},
     io,
     os::fd::OwnedFd,
     path::Path,
@@ -25,6 +24,7 @@ use observatory_core::{
 
 use super::{
     clock::Clock,
+    descriptions::Descriptions,
     focus::Focus,
     launch::Launch,
     load::{
@@ -49,6 +49,7 @@ const QUEUED_LAUNCHES: usize = 4096;
 /// Shared by the collector's thread and whoever drives the sandbox.
 pub struct Control {
     pub rules: Rules,
+    pub(crate) descriptions: Descriptions,
     pub(super) shared: SharedMemory,
     pub(super) names: EventNames,
     pub(super) clock: Clock,
@@ -58,12 +59,6 @@ pub struct Control {
     running: Option<Mutex<RunningTasks>>,
     /// Under `--next`, the sandbox that turned out to be the awaited one.
     chosen: OnceLock<SandboxId>,
-    /// What the recording says of each sandbox that has not ended.
-    descriptions: Mutex<HashMap<SandboxId, Sandbox>>,
-    /// The descriptions that have changed, and that the collector is to write again.
-    revised: Mutex<BTreeSet<SandboxId>>,
-    /// The descriptions that are written only once a task is seen in their sandbox.
-    withheld: Mutex<BTreeSet<SandboxId>>,
     launches: OnceLock<SyncSender<Launch>>,
     program_numbers: Mutex<maps::HashMap<MapData, Pod<Name>, u32>>,
     /// Step N is at index N - 1.
@@ -87,8 +82,6 @@ impl Control {
             }
         }
         Ok(Self {
-            revised: Mutex::default(),
-            withheld: Mutex::default(),
             launches: OnceLock::new(),
             shared: SharedMemory::new(programs, &rules)?,
             rules,
@@ -103,7 +96,7 @@ impl Control {
                 .then(|| programs.kprobe("function_entry"))
                 .transpose()?,
             chosen: OnceLock::new(),
-            descriptions: Mutex::default(),
+            descriptions: Descriptions::default(),
             program_numbers: Mutex::new(programs.map("PROGRAMS")?),
             steps: Mutex::default(),
             spawning: Mutex::default(),
@@ -162,46 +155,14 @@ impl Control {
         let opened_at = self.shared.state(sandbox.id).opened_at.load(SeqCst);
         let (roles, started) = (self.rules.traits(&sandbox.runtime), self.clock.at(opened_at));
         let sandbox = Sandbox { roles: Some(roles), started: Some(started), ..sandbox };
-        lock(&self.descriptions).insert(sandbox.id, sandbox.clone());
+        self.descriptions.insert(sandbox.clone());
         Record::Sandbox(sandbox)
     }
 
     /// As [`describe`](Self::describe), for a sandbox that may turn out to have no tasks.
     pub(crate) fn describe_later(&self, sandbox: Sandbox) {
-        lock(&self.withheld).insert(sandbox.id);
+        self.descriptions.withhold(sandbox.id);
         self.describe(sandbox);
-    }
-
-    /// The record that [`describe_later`](Self::describe_later) held back, for the first who asks.
-    pub(crate) fn take_withheld(&self, id: SandboxId) -> Option<Record> {
-        lock(&self.withheld).take(&id)?;
-        lock(&self.descriptions).get(&id).cloned().map(Record::Sandbox)
-    }
-
-    pub(super) fn is_described(&self, id: SandboxId) -> bool {
-        lock(&self.descriptions).contains_key(&id)
-    }
-
-    /// Adds to a sandbox's description. There is no record if that changes nothing, or it has ended.
-    pub(crate) fn amend(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) -> Option<Record> {
-        let mut descriptions = lock(&self.descriptions);
-        let sandbox = descriptions.get_mut(&id)?;
-        let before = sandbox.clone();
-        change(sandbox);
-        (*sandbox != before).then(|| Record::Sandbox(sandbox.clone()))
-    }
-
-    /// As [`amend`](Self::amend), but the collector writes the record, after any of its own.
-    pub(crate) fn revise(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) {
-        if self.amend(id, change).is_some() {
-            lock(&self.revised).insert(id);
-        }
-    }
-
-    pub(super) fn take_revised(&self) -> Vec<Record> {
-        let revised = std::mem::take(&mut *lock(&self.revised));
-        let descriptions = lock(&self.descriptions);
-        revised.iter().filter_map(|id| descriptions.get(id)).cloned().map(Record::Sandbox).collect()
     }
 
     /// Every launch from now on. Call it once.
@@ -234,16 +195,11 @@ impl Control {
     pub(crate) fn discard_if_unused(&self, id: SandboxId) -> bool {
         let is_unused = self.shared.state(id).joined.load(SeqCst) == 0;
         if is_unused {
-            self.take_withheld(id);
-            self.forget_description(id);
+            self.descriptions.take_withheld(id);
+            self.descriptions.forget(id);
             self.shared.free(id);
         }
         is_unused
-    }
-
-    /// Returns whether the recording knew of the sandbox.
-    pub(super) fn forget_description(&self, id: SandboxId) -> bool {
-        lock(&self.descriptions).remove(&id).is_some()
     }
 
     /// Every call that enters after this returns is counted under the new phase and step.

@@ -9,6 +9,7 @@ mod collector;
 mod control;
 mod counts;
 mod decode;
+mod descriptions;
 mod floor;
 mod focus;
 pub mod host;

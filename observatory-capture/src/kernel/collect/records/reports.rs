@@ -95,7 +95,11 @@ impl Reports {
                 _ => drop(self.dispatch(&bytes)),
             }
         }
-        self.control.take_revised().into_iter().for_each(|record| self.out.push(record));
+        self.control
+            .descriptions
+            .take_revised()
+            .into_iter()
+            .for_each(|record| self.out.push(record));
     }
 
     /// Keeps a candidate's report. It is the sandbox that we wait for once its command line is one
@@ -188,7 +192,8 @@ impl Reports {
         if !is_kill && listed.kinds.contains(&report.key) {
             return None;
         }
-        if if is_kill { &mut listed.kills } else { &mut listed.others }.spend(1, at) {
+        let allowance = if is_kill { &mut listed.kills } else { &mut listed.others };
+        if allowance.spend(1, at) {
             if listed.kinds.len() == MAX_REMEMBERED {
                 listed.kinds.clear();
             }
@@ -230,16 +235,16 @@ impl Reports {
             }
         };
         let runtime = rules.describe(role).filter(|_| self.announced.insert(id));
-        if let Some(record) = runtime.and_then(|_| self.control.take_withheld(id)) {
+        if let Some(record) = runtime.and_then(|_| self.control.descriptions.take_withheld(id)) {
             self.out.push(record);
         }
         let record = match runtime {
-            Some((runtime, _)) if !self.control.is_described(id) => {
+            Some((runtime, _)) if !self.control.descriptions.contains(id) => {
                 let mut sandbox = Sandbox::inferred(id, runtime.clone(), None);
                 name(&mut sandbox);
                 Some(self.control.describe(sandbox))
             }
-            _ if container.is_some() => self.control.amend(id, name),
+            _ if container.is_some() => self.control.descriptions.amend(id, name),
             _ => None,
         };
         record.into_iter().for_each(|record| self.out.push(record));
