@@ -20,7 +20,7 @@ use observatory_common::protocol::{Answer, Program, Stream};
 /// Even if every byte is escaped, a frame of this many stays below the host's limit.
 const CHUNK_BYTES: usize = 16 * 1024;
 /// How soon we notice the end of a command whose children keep its output open.
-const GLANCE_MILLIS: u8 = 50;
+const POLL_MILLIS: u8 = 50;
 /// All that a pipe can hold, in chunks, unless root has raised the limit.
 const CHUNKS_IN_A_PIPE: usize = (1 << 20) / CHUNK_BYTES;
 
@@ -89,7 +89,7 @@ impl Relay {
         send: &dyn Fn(Answer) -> io::Result<()>,
     ) -> io::Result<ExitStatus> {
         while !self.0.is_empty() && child.try_wait()?.is_none() {
-            self.pass_on(GLANCE_MILLIS, send)?;
+            self.pass_on(POLL_MILLIS, send)?;
         }
         // A bounded number of times, since a child of the command may write for ever.
         for _ in 0..CHUNKS_IN_A_PIPE {

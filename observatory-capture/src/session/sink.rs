@@ -1,11 +1,11 @@
 //! Where a run's records go: into its live footprint, and on to a file and other subscribers.
 //!
 //! ```text
-//! collector ─queue─▶ folding thread ─▶ Live ◀─ views
+//! collector ─queue─▶ worker thread ──▶ Live ◀─ views
 //!                          └─subscription─▶ writer thread, and any other subscriber
 //! ```
 //!
-//! The folding thread waits for no view, disk or subscriber, so the queue before it fills only when
+//! The worker thread waits for no view, disk or subscriber, so the queue before it fills only when
 //! the CPU is short. Then the collector waits, and what the kernel drops meanwhile becomes a gap.
 
 use std::{
@@ -30,16 +30,16 @@ use crate::sync::lock;
 
 const QUEUED_BATCHES: usize = 64;
 
-/// Work for the folding thread, which does it in the order given.
-type Job = Box<dyn FnOnce(&mut Folder) + Send>;
+/// Work for the worker thread, which does it in the order given.
+type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
 pub struct Sink {
     jobs: SyncSender<Job>,
     file: Mutex<Option<FileThread>>,
 }
 
-/// What the folding thread owns.
-struct Folder {
+/// What the worker thread owns.
+struct Worker {
     live: Live,
     file: Option<Publisher>,
     subscribers: Vec<Publisher>,
@@ -48,7 +48,7 @@ struct Folder {
     failure: Option<Error>,
 }
 
-impl Folder {
+impl Worker {
     fn take(&mut self, mut records: Vec<Record>) {
         self.file.take_if(|file| !file.send(&records));
         self.subscribers.retain(|subscriber| subscriber.send(&records));
@@ -74,23 +74,23 @@ impl Folder {
 impl Sink {
     pub fn start(live: Live) -> io::Result<Self> {
         let (jobs, queue) = mpsc::sync_channel::<Job>(QUEUED_BATCHES);
-        let mut folder =
-            Folder { live, file: None, subscribers: Vec::new(), keeps_counts: true, failure: None };
-        let work = move || queue.into_iter().for_each(|job| job(&mut folder));
-        thread::Builder::new().name("folder".into()).spawn(work)?;
+        let mut worker =
+            Worker { live, file: None, subscribers: Vec::new(), keeps_counts: true, failure: None };
+        let work = move || queue.into_iter().for_each(|job| job(&mut worker));
+        thread::Builder::new().name("sink".into()).spawn(work)?;
         Ok(Self { jobs, file: Mutex::default() })
     }
 
     /// Queues records, and returns at once.
     pub fn take(&self, records: Vec<Record>) {
         if !records.is_empty() {
-            self.tell(|folder| folder.take(records));
+            self.tell(|worker| worker.take(records));
         }
     }
 
     /// From now on, only subscribers get rows, counts, refusals, confinement and gates.
     pub fn leave_out_counts(&self) {
-        self.tell(|folder| folder.keeps_counts = false);
+        self.tell(|worker| worker.keeps_counts = false);
     }
 
     /// Returns once all that was taken shows in the live run.
@@ -100,13 +100,13 @@ impl Sink {
 
     /// Makes [`Self::finish`] fail.
     pub fn fail(&self, error: Error) {
-        self.tell(|folder| _ = folder.failure.get_or_insert(error));
+        self.tell(|worker| _ = worker.failure.get_or_insert(error));
     }
 
     pub fn subscribe(&self) -> Result<Subscription> {
-        self.ask(|folder| {
-            let (publisher, subscription) = folder.live.read(Publisher::start);
-            folder.subscribers.push(publisher);
+        self.ask(|worker| {
+            let (publisher, subscription) = worker.live.read(Publisher::start);
+            worker.subscribers.push(publisher);
             subscription
         })
     }
@@ -117,9 +117,9 @@ impl Sink {
         if let Err(earlier) = self.close(Vec::new()) {
             self.fail(earlier);
         }
-        let records = self.ask(|folder| {
-            let (publisher, subscription) = folder.live.read(Publisher::start);
-            folder.file = Some(publisher);
+        let records = self.ask(|worker| {
+            let (publisher, subscription) = worker.live.read(Publisher::start);
+            worker.file = Some(publisher);
             subscription
         })?;
         *lock(&self.file) = Some(FileThread::start(path, append, records)?);
@@ -138,32 +138,32 @@ impl Sink {
     }
 
     pub fn finish(&self, trailer: Trailer) -> Result<Run> {
-        let run = self.ask(|folder| {
-            folder.take(vec![Record::Trailer(trailer)]);
-            folder.subscribers.clear();
-            folder.failure.take().map_or_else(|| Ok(folder.live.read(Run::clone)), Err)
+        let run = self.ask(|worker| {
+            worker.take(vec![Record::Trailer(trailer)]);
+            worker.subscribers.clear();
+            worker.failure.take().map_or_else(|| Ok(worker.live.read(Run::clone)), Err)
         });
         self.close(Vec::new()).and(run?)
     }
 
     /// Ends the file, if there is one, with records that go nowhere else.
     fn close(&self, last: Vec<Record>) -> Result<()> {
-        self.tell(move |folder| _ = folder.file.take().map(|file| file.send(&last)));
+        self.tell(move |worker| _ = worker.file.take().map(|file| file.send(&last)));
         let file = lock(&self.file).take();
         file.map_or(Ok(()), FileThread::join)
     }
 
-    fn tell(&self, job: impl FnOnce(&mut Folder) + Send + 'static) {
+    fn tell(&self, job: impl FnOnce(&mut Worker) + Send + 'static) {
         // Only a panic ends the thread early, and `ask` reports that.
         let _ = self.jobs.send(Box::new(job));
     }
 
     fn ask<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Folder) -> T + Send + 'static,
+        job: impl FnOnce(&mut Worker) -> T + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = mpsc::channel();
-        self.tell(move |folder| _ = reply.send(job(folder)));
+        self.tell(move |worker| _ = reply.send(job(worker)));
         answer.recv().map_err(|_| anyhow!("the recorder crashed; please report the message above"))
     }
 }

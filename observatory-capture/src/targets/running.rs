@@ -109,7 +109,7 @@ impl Selection {
             placed.retain(|thread| !is_host || matches!(thread.place, Place::Sandbox(..)));
             for group in &survey.groups[sandboxes.len()..] {
                 let version = versions.of_process(&group.runtime, &group.roots);
-                sandboxes.push(Late::open(session, group, version)?);
+                sandboxes.push(FoundSandbox::open(session, group, version)?);
             }
             for (group, late) in survey.groups.iter().zip(&mut sandboxes) {
                 if group.anchor.is_some() && !control.has_started_guest(late.id) {
@@ -172,12 +172,12 @@ impl Selection {
 }
 
 /// A sandbox that was found running, and the records of it that have yet to be written.
-struct Late {
+struct FoundSandbox {
     id: SandboxId,
     records: Vec<Record>,
 }
 
-impl Late {
+impl FoundSandbox {
     fn open(session: &Session, group: &Group, version: Option<Text>) -> Result<Self> {
         let (control, runtime) = (session.control(), &group.runtime);
         let id = control.open_sandbox(false)?;

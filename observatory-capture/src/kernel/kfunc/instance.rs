@@ -54,7 +54,7 @@ impl Instance {
         );
         let (root, mount) = tracefs()?;
         let tracers = fs::read_to_string(root.join("available_tracers"))
-            .map_err(|error| refusal("read tracefs", &error))?;
+            .map_err(|error| tracefs_error("read tracefs", &error))?;
         ensure!(
             tracers.split_whitespace().any(|tracer| tracer == "function"),
             "this kernel has no function tracer; it needs CONFIG_FUNCTION_TRACER"
@@ -67,10 +67,12 @@ impl Instance {
         let ledger = Ledger::open()?;
         let folder = root.join("instances").join(ledger.name());
         ledger.add(Made::TracingInstance(ledger.name().to_owned()))?;
-        fs::create_dir(&folder).map_err(|error| refusal("make a tracing instance", &error))?;
+        fs::create_dir(&folder)
+            .map_err(|error| tracefs_error("make a tracing instance", &error))?;
         let pids = File::options().append(true).open(folder.join(PID_LIST));
-        let pids =
-            Arc::new(pids.map_err(|error| refusal("give the function tracer its tasks", &error))?);
+        let pids = Arc::new(
+            pids.map_err(|error| tracefs_error("give the function tracer its tasks", &error))?,
+        );
         Ok(Self { folder, pids, trial_tid: 0, _ledger: ledger, _mount: mount })
     }
 
@@ -111,7 +113,7 @@ impl Instance {
         let list: String = tids.iter().map(|tid| format!("{tid}\n")).collect();
         (&*self.pids)
             .write_all(list.as_bytes())
-            .map_err(|error| refusal("give the function tracer its tasks", &error))
+            .map_err(|error| tracefs_error("give the function tracer its tasks", &error))
     }
 
     pub fn followed(&self) -> Result<HashSet<u32>> {
@@ -126,7 +128,7 @@ impl Instance {
             File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
         };
         let pipes = self.cpus()?.iter().map(open).filter(|pipe| !is_offline(pipe)).collect();
-        io::Result::map_err(pipes, |error| refusal("read the trace", &error))
+        io::Result::map_err(pipes, |error| tracefs_error("read the trace", &error))
     }
 
     /// How many entries have found no room so far.
@@ -148,7 +150,7 @@ impl Instance {
 
     fn set(&self, file: &str, value: &str) -> Result<()> {
         fs::write(self.folder.join(file), value)
-            .map_err(|error| refusal(&format!("set the tracer's {file} to {value}"), &error))
+            .map_err(|error| tracefs_error(&format!("set the tracer's {file} to {value}"), &error))
     }
 }
 
@@ -172,7 +174,7 @@ fn lost_in(stats: &str) -> u64 {
         .sum()
 }
 
-fn refusal(what: &str, error: &io::Error) -> anyhow::Error {
+fn tracefs_error(what: &str, error: &io::Error) -> anyhow::Error {
     let hint = match error.kind() {
         io::ErrorKind::PermissionDenied => "; it needs root, and a kernel that allows it",
         io::ErrorKind::OutOfMemory => "; free some memory",
@@ -191,7 +193,7 @@ fn tracefs() -> Result<(PathBuf, Option<OwnedFd>)> {
         Some(libc::ENODEV) => {
             anyhow!("this kernel has no tracefs; it needs CONFIG_FUNCTION_TRACER")
         }
-        _ => refusal("mount tracefs", &error),
+        _ => tracefs_error("mount tracefs", &error),
     })?;
     Ok((procfs::path_of(&mount), Some(mount)))
 }

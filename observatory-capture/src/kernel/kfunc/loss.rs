@@ -6,10 +6,10 @@ use observatory_core::model::{Gap, GapKind, Surface};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
     Overflow,
-    Stranger,
+    UnknownTask,
     Untraced,
     Late,
-    Nameless,
+    UnknownFunction,
     Pooled,
 }
 
@@ -18,10 +18,12 @@ impl Loss {
         use GapKind::{LateAttach, LostAttribution, LostCounts};
         let (kind, why) = match self {
             Self::Overflow => (LostCounts, "functions were entered faster than they could be read"),
-            Self::Stranger => (LostCounts, "some traced functions matched no watched task"),
+            Self::UnknownTask => (LostCounts, "some traced functions matched no watched task"),
             Self::Untraced => (LostCounts, "the function tracer never followed some tasks"),
             Self::Late => (LateAttach, "some tasks ran before the function tracer followed them"),
-            Self::Nameless => (LostCounts, "some traced functions were not in /proc/kallsyms"),
+            Self::UnknownFunction => {
+                (LostCounts, "some traced functions were not in /proc/kallsyms")
+            }
             Self::Pooled => (LostAttribution, "there were too many rows to keep every role apart"),
         };
         Gap { surface: Some(Surface::Kfunc), ..Gap::new(kind, why) }

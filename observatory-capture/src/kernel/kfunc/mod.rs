@@ -6,10 +6,10 @@
 
 mod instance;
 mod loss;
+mod own_work;
 mod page;
 mod reader;
 mod rules;
-mod sieve;
 mod symbols;
 mod tally;
 mod timeline;

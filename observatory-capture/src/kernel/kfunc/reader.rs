@@ -15,8 +15,8 @@ use observatory_core::model::Row;
 use super::{
     instance::Instance,
     loss::Loss,
+    own_work::OwnWorkFilter,
     page::{Entry, Trace},
-    sieve::Sieve,
     symbols::Symbols,
     tally::Tally,
     timeline::Timeline,
@@ -42,7 +42,7 @@ pub struct Harvest {
 
 /// The traces must be closed before the instance goes, so the order of the fields matters.
 pub struct Reader {
-    cpus: Vec<(Trace<File>, Sieve)>,
+    cpus: Vec<(Trace<File>, OwnWorkFilter)>,
     instance: Instance,
     symbols: Symbols,
     /// Entries that the trace has not come to yet.
@@ -60,7 +60,7 @@ impl Reader {
     pub fn new(instance: Instance, symbols: Symbols) -> Result<Self> {
         let pipes = instance.pipes()?.into_iter();
         let mut reader = Self {
-            cpus: pipes.map(|pipe| (Trace::new(pipe), Sieve::default())).collect(),
+            cpus: pipes.map(|pipe| (Trace::new(pipe), OwnWorkFilter::default())).collect(),
             instance,
             symbols,
             history: Vec::new(),
@@ -165,7 +165,7 @@ impl Reader {
             if is_ours {
                 self.count(cpu, &entry);
             } else if entry.tid != self.instance.trial_tid() {
-                self.lose(Loss::Stranger, 1);
+                self.lose(Loss::UnknownTask, 1);
             }
             self.cpus[cpu].0.advance()?;
         }
@@ -180,7 +180,7 @@ impl Reader {
             self.timeline.held = None;
         }
         let Some(entered) = self.symbols.entered(entry.function) else {
-            return self.lose(Loss::Nameless, 1);
+            return self.lose(Loss::UnknownFunction, 1);
         };
         if self.cpus[cpu].1.is_own_work(entry.tid, entered, self.symbols.holding(entry.caller)) {
             self.tally.count(entered.function);

@@ -198,7 +198,7 @@ impl Lifecycle<'_> {
     }
 
     fn run_program(&mut self, program: Program) -> Result<(), Fault> {
-        let (id, name) = (unguessable()?, program.words.first().cloned().unwrap_or_default());
+        let (id, name) = (random_id()?, program.words.first().cloned().unwrap_or_default());
         let is_job = self.plan.scenario.is_job();
         let has_default = is_job && self.plan.settings.timeout.is_none();
         let deadline = Deadline::after(if has_default { JOB_PATIENCE } else { self.patience });
@@ -250,7 +250,7 @@ impl Lifecycle<'_> {
     }
 
     fn ask(&mut self, task: Task) -> Result<Answer, Fault> {
-        let id = unguessable()?;
+        let id = random_id()?;
         self.process.send(&Request { id, task });
         self.answer_to(id)
     }
@@ -285,7 +285,7 @@ impl Lifecycle<'_> {
 }
 
 /// From the kernel: a guest that has seen earlier ids could predict a seeded generator's next.
-fn unguessable() -> Result<u64> {
+fn random_id() -> Result<u64> {
     let mut bytes = [0; 8];
     // SAFETY: the length is that of `bytes`.
     let filled = unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) };

@@ -33,7 +33,7 @@ use super::{
 use crate::interrupt;
 
 /// How soon we notice Ctrl-C, or an exit that closed no stream.
-const GLANCE_MILLIS: u8 = 20;
+const POLL_MILLIS: u8 = 20;
 
 /// Why a sandbox did not do what it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -197,8 +197,8 @@ impl Process {
         let mut watched: Vec<_> =
             open.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)).collect();
         // With both streams closed, the exit is a moment away.
-        let glance = if watched.is_empty() { 1 } else { GLANCE_MILLIS };
-        let _ = poll(&mut watched, glance);
+        let millis = if watched.is_empty() { 1 } else { POLL_MILLIS };
+        let _ = poll(&mut watched, millis);
 
         let mut buffer = [0; 65536];
         let [output, errors] = &mut self.outputs;

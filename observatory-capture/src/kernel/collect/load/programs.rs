@@ -78,7 +78,7 @@ impl Loader {
     /// Checks the host, and also returns its BTF.
     pub fn new() -> Result<(Self, Vec<u8>)> {
         // aya's loader always parses a copy of its own, which we have no use for.
-        let (loader, btf) = at_once(
+        let (loader, btf) = in_parallel(
             || {
                 let mut loader = EbpfLoader::new();
                 loader.btf(None).allow_unsupported_maps();
@@ -90,7 +90,7 @@ impl Loader {
     }
 }
 
-fn at_once<A, B: Send>(here: impl FnOnce() -> A, beside: impl FnOnce() -> B + Send) -> (A, B) {
+fn in_parallel<A, B: Send>(here: impl FnOnce() -> A, beside: impl FnOnce() -> B + Send) -> (A, B) {
     thread::scope(|scope| {
         let other = scope.spawn(beside);
         (here(), other.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
@@ -153,7 +153,7 @@ impl Programs {
             .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
             .map_max_entries("FOUND", if scope.attaches { limits.tasks } else { 1 });
         let parse = || anyhow::Ok(aya::Btf::parse(&btf.attach_points()?, Endianness::default())?);
-        let (btf, ebpf) = at_once(parse, || loader.load(OBJECT));
+        let (btf, ebpf) = in_parallel(parse, || loader.load(OBJECT));
         let ebpf = ebpf.map_err(|error| host::refused("create the BPF maps", &error))?;
         Ok(Self { ebpf, btf: btf.context(UNREADABLE)?, cpus, limits })
     }
@@ -180,7 +180,7 @@ impl Programs {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
         let refused = |error| host::refused(&format!("attach to {tracepoint}"), &error);
         if program.fd().is_err() {
-            patiently(|| program.load(tracepoint, &self.btf)).map_err(refused)?;
+            retry_on_signal(|| program.load(tracepoint, &self.btf)).map_err(refused)?;
         }
         let link = program.attach().and_then(|id| program.take_link(id)).map_err(refused)?;
         log::debug!(
@@ -198,7 +198,7 @@ impl Programs {
         let (program, what): (&mut TracePoint, _) =
             (program(&mut self.ebpf, name)?, format!("attach {name}"));
         if program.fd().is_err() {
-            patiently(|| program.load()).map_err(|error| host::refused(&what, &error))?;
+            retry_on_signal(|| program.load()).map_err(|error| host::refused(&what, &error))?;
         }
         let program = copy(program.fd()?)?;
         let link = bpf::link_tracepoint(program.as_fd(), id, cookie)
@@ -210,7 +210,7 @@ impl Programs {
     pub fn attach_fexit(&mut self, name: &str, function: &str, cookie: u64) -> Result<Attached> {
         let (loaded, what): (&mut FExit, _) =
             (program(&mut self.ebpf, name)?, format!("attach to {function}"));
-        patiently(|| loaded.load(function, &self.btf))
+        retry_on_signal(|| loaded.load(function, &self.btf))
             .map_err(|error| host::refused(&what, &error))?;
         // Taken away from aya, which can then load it again for the next function.
         let program = copy(loaded.fd()?)?;
@@ -224,7 +224,7 @@ impl Programs {
     pub fn kprobe(&mut self, name: &str) -> Result<OwnedFd> {
         let program: &mut KProbe = program(&mut self.ebpf, name)?;
         if program.fd().is_err() {
-            patiently(|| program.load())
+            retry_on_signal(|| program.load())
                 .map_err(|error| host::refused(&format!("load {name}"), &error))?;
         }
         copy(program.fd()?)
@@ -251,7 +251,7 @@ impl Programs {
         let program: &mut Iter = program(&mut self.ebpf, name)?;
         let refused = |error| host::refused(LISTING, &error);
         if program.fd().is_err() {
-            patiently(|| program.load("task", &self.btf)).map_err(refused)?;
+            retry_on_signal(|| program.load("task", &self.btf)).map_err(refused)?;
         }
         let link = program.attach().and_then(|id| program.take_link(id)).map_err(refused)?;
         link.into_file().map(TaskList).map_err(|error| host::refused(LISTING, &error))
@@ -303,7 +303,7 @@ where
 }
 
 /// The verifier gives up when a signal comes, be it Ctrl-C or a stop.
-fn patiently(mut load: impl FnMut() -> Result<(), ProgramError>) -> Result<(), ProgramError> {
+fn retry_on_signal(mut load: impl FnMut() -> Result<(), ProgramError>) -> Result<(), ProgramError> {
     const RETRIES: usize = 20;
     for _ in 0..RETRIES {
         match load() {

@@ -23,7 +23,7 @@ const MAX_PER_ROLE: u32 = 16_384;
 /// Past this, all of a sandbox's new rows lose their detail.
 const MAX_DETAILED: usize = 100_000;
 /// Past this, they also lose their role.
-const MAX_APART: usize = 400_000;
+const MAX_WITH_ROLE: usize = 400_000;
 const MAX_CACHED: usize = 32_768;
 
 #[derive(Clone, Copy)]
@@ -104,7 +104,7 @@ impl Rows {
             if coarse != row {
                 (row, lost) = (coarse, Some(GapKind::LostDetail));
             }
-            if own.ids.len() >= MAX_APART && !own.ids.contains_key(&row) {
+            if own.ids.len() >= MAX_WITH_ROLE && !own.ids.contains_key(&row) {
                 let context =
                     Context::new(0, RoleId::ANY_PROGRAM, context.epoch(), context.is_filtered());
                 (row, lost) =

@@ -8,12 +8,12 @@ use super::{rules::Standing, symbols::Place};
 
 /// Follows the entries of one CPU.
 #[derive(Default)]
-pub struct Sieve {
+pub struct OwnWorkFilter {
     /// By function: the task in whose name an observer entered it, if that was its latest entry.
     borrowed: Vec<Option<u32>>,
 }
 
-impl Sieve {
+impl OwnWorkFilter {
     pub fn is_own_work(&mut self, tid: u32, entered: Place, caller: Option<Place>) -> bool {
         let is_observers = matches!(entered.standing, Standing::LeftOutWithCallees)
             || caller.is_some_and(|caller| {
@@ -34,11 +34,11 @@ mod tests {
         let names = ["sys_read", "kmalloc", "alloc_pages", "bpf_prog_0123_sys_enter\t[bpf]"];
         let list: String =
             (1..).zip(names).map(|(at, name)| format!("{:016x} t {name}\n", at << 8)).collect();
-        let (mut symbols, mut sieve) = (Symbols::parse(&list).unwrap(), Sieve::default());
+        let (mut symbols, mut filter) = (Symbols::parse(&list).unwrap(), OwnWorkFilter::default());
         let [read, kmalloc, pages, program] = [1, 2, 3, 4].map(|at| symbols.holding(at << 8));
         let calls = [(kmalloc, program), (pages, kmalloc), (kmalloc, read), (pages, kmalloc)];
         let verdicts =
-            calls.map(|(entered, caller)| sieve.is_own_work(7, entered.unwrap(), caller));
+            calls.map(|(entered, caller)| filter.is_own_work(7, entered.unwrap(), caller));
         assert_eq!(verdicts, [false, false, true, true]);
     }
 }
