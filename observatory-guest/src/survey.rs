@@ -1,4 +1,4 @@
-//! Makes every leak read and every probe with no host to lead it, and prints the results.
+//! Makes every leak read and every probe without a host that sends requests, and prints the results.
 
 use std::{
     io::{self, Write},

@@ -1,4 +1,5 @@
-//! Records the gates that the kernel programs cannot see: devices, mounts, sysctls and modules.
+//! Records the gates that the kernel programs cannot see: devices, mounts, sysctls and modules. A gate
+//! is anything that can stand between a sandbox and a kernel interface.
 //!
 //! It only reads /proc and /sys, and opens no device. A sandbox controls its own files and could make
 //! a read of them hang, so all of this happens on threads that nothing waits for without a limit.

@@ -18,7 +18,7 @@ use crate::procfs;
 
 const MAX_LOOKS_PER_ROLE: usize = 8;
 const MAX_ROLES: usize = 16;
-/// A look that takes longer is given up, and so is its sandbox.
+/// If reading a task takes longer than this, we give up, and read no other task of its sandbox.
 const LOOK_LIMIT: Duration = Duration::from_secs(5);
 const MAX_HUNG_LOOKS: usize = 64;
 
@@ -94,7 +94,7 @@ impl Sandboxes {
             return None;
         }
         let task = Task::read(tid)?;
-        // A sentry or a VMM opens its devices and shuts itself in, and then loads its filter.
+        // A sentry or a VMM loads its filter last, after it has opened its devices and confined itself.
         let is_settled = !is_guest && task.is_filtered;
         let looks = seen.looks.entry(role.clone()).or_default();
         let look = (task.identity.clone(), is_settled);

@@ -147,7 +147,8 @@ impl Selection {
             session.note(Record::Gap(gap.clone()));
         }
         if is_host {
-            // The kernel may have found it first, as it started, and then has all of its tasks.
+            // The kernel programs may have opened a sandbox of their own for one that was just
+            // starting. Ours then has no tasks, and is dropped.
             sandboxes.retain(|late| !control.discard_if_unused(late.id));
             for late in &mut sandboxes {
                 late.records.insert(0, Record::Gap(Gap { sandbox: Some(late.id), ..gap.clone() }));

@@ -228,7 +228,8 @@ impl Watch {
         self.session.finish(status)
     }
 
-    /// Why the footprint may be smaller than the target's work: a failure must never look lean.
+    /// Why the footprint may be smaller than the target's work: a failed run must not pass for a
+    /// small one.
     fn shortfall(&self, status: Option<u8>, stopped: bool) -> Option<Gap> {
         let control = self.session.control();
         let never_ran = self.session.live().read(|run| {

@@ -1,6 +1,7 @@
 //! The layout of the maps and events of the kernel programs.
 //!
-//! Every type here is `repr(C)`, has no padding, and is valid for any bit pattern.
+//! Every type that goes into a map or a report has a fixed layout with no hidden padding, and is valid
+//! for any bit pattern.
 
 mod code;
 mod detail;

@@ -66,7 +66,8 @@ pub struct SandboxState {
     pub host_sets_epoch: AtomicU32,
     /// Nonzero while the host may still put tasks in it, so that it does not end when it is empty.
     pub kept_open: AtomicU32,
-    /// How many tasks have joined and left. Both only grow, so that the host can tell a quiet spell.
+    /// How many tasks have joined and left. Both only grow, so that the host can tell that
+    /// none did between two reads.
     pub joined: AtomicU32,
     pub left: AtomicU32,
     /// What it has used of the tables that all sandboxes share, in each generation.

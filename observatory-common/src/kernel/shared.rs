@@ -89,7 +89,7 @@ pub struct Shared {
     pub unproven: AtomicU32,
     /// Nonzero to find opened paths from the descriptors that syscalls return, for want of a hook.
     pub paths_from_syscalls: AtomicU32,
-    /// Nonzero while single events are streamed.
+    /// The number of the stream of single events that is running, or 0.
     pub tracing: AtomicU32,
     /// Nonzero to follow the tasks in the watched cgroup, with the identity `adopted`.
     pub adopting: AtomicU32,

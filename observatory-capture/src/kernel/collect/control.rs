@@ -41,7 +41,8 @@ use crate::{
     sync::lock,
 };
 
-/// An anchor that no process has: the guest has started, and we do not know with which.
+/// A sandbox's anchor is the pid of the process that started its guest. This value says that the
+/// guest has started, but that we do not know its process.
 const UNKNOWN_ANCHOR: u32 = u32::MAX;
 /// Past this many, a sandbox keeps only the name that its command line gives it.
 const QUEUED_LAUNCHES: usize = 4096;
@@ -273,7 +274,7 @@ impl Control {
     }
 
     pub fn focus(&self) -> Focus {
-        // In this order, since `choose` sets the one before it clears the other.
+        // Read before `chosen`, since `choose` sets `chosen` first and clears `awaiting` after.
         let is_waiting = self.shared.awaiting.load(SeqCst) != 0;
         match self.chosen.get() {
             Some(&id) => Focus::On(id),

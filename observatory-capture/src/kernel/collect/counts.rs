@@ -66,7 +66,7 @@ impl Counts {
 
     /// All that was counted since the last call. A key may come more than once.
     ///
-    /// `may_be_preempted` says whether that can happen to any program that counts.
+    /// `may_be_preempted` says whether the kernel could preempt any program that counts.
     pub fn take(
         &mut self,
         shared: &SharedMemory,

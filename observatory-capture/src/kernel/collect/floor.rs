@@ -1,4 +1,4 @@
-//! The benchmark's baseline.
+//! Attaches programs that do nothing, so that the benchmark can measure what the hooks alone cost.
 
 use anyhow::{Context, Result};
 use observatory_core::model::Mode;

@@ -20,7 +20,7 @@ pub const MAX_PASSES: usize = 4;
 
 pub struct RunningTasks {
     found: maps::HashMap<MapData, u32, Pod<Found>>,
-    /// What `found` holds. A map operation can make the kernel skip our programs, so we save them.
+    /// What `found` holds. A map operation can make the kernel skip our programs, so we avoid repeats.
     told: HashMap<u32, Found>,
     cgroup: CgroupArray<MapData>,
     passes: Vec<TaskList>,

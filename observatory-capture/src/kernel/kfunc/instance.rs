@@ -26,7 +26,7 @@ use crate::{
 
 const USUAL_PLACE: &str = "/sys/kernel/tracing";
 const PID_LIST: &str = "set_ftrace_pid";
-/// The kernel fixes this inode.
+/// The inode of the initial pid namespace, which is a constant in the kernel.
 const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
 /// An entry takes 28 bytes.
 const KIB_PER_CPU: usize = 64 << 10;
@@ -76,7 +76,7 @@ impl Instance {
         Ok(Self { folder, pids, trial_tid: 0, _ledger: ledger, _mount: mount })
     }
 
-    /// Starts the tracer. So far it follows only a passing thread, which calls `getppid` once.
+    /// Starts the tracer. At first it follows only a short-lived thread that calls `getppid`, as a test.
     pub fn start(&mut self) -> Result<()> {
         let kib = buffer_kib(self.cpus()?.len())?;
         self.set("trace_clock", "mono")?;
@@ -207,7 +207,7 @@ impl Enroller {
     pub fn admit(&self, command: &mut Command) {
         let (pids, recorder) = (self.0.clone(), process::id());
         let enter = move || {
-            // In a pid namespace of its own, its id would name a stranger.
+            // In a pid namespace of its own, its id would be that of some other task on the host.
             if let Some(pids) = pids.upgrade()
                 && std::os::unix::process::parent_id() == recorder
             {

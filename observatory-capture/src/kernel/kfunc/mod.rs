@@ -36,7 +36,7 @@ use self::{
 };
 use crate::kernel::collect::{Collector, Observed};
 
-/// Past this, new rows keep only their function and phase.
+/// Past this many rows, new ones keep only their function and phase.
 const MAX_ROWS: usize = 250_000;
 
 /// Dropping it ends the tracing and removes the instance.

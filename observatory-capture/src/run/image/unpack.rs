@@ -1,4 +1,4 @@
-//! Unpacks a tar stream from a stranger: a layer, or the archive that holds the layers.
+//! Unpacks an untrusted tar stream: a layer, or the archive that holds the layers.
 
 use std::{
     collections::HashSet,

@@ -97,7 +97,7 @@ fn cgroup(path: &Path) -> io::Result<()> {
     }
 }
 
-/// The host may not have tracefs mounted, so a passing thread mounts it for itself.
+/// The host may not have tracefs mounted, so a short-lived thread mounts it in its own namespace.
 fn tracing_instance(name: &str) -> io::Result<()> {
     const TRACING: &str = "/sys/kernel/tracing";
     const NONE: Option<&str> = None;

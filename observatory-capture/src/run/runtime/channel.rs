@@ -7,7 +7,8 @@ const TAIL_BYTES: usize = 8192;
 const TAIL_LINES: usize = 12;
 const SHOWN_CHARS: usize = 300;
 const PANIC_BEGINS: &str = "Kernel panic - ";
-/// How the agent starts its last words. As process 1, its exit then makes the kernel panic.
+/// The start of the message with which the agent reports a fatal error. As process 1, its exit then
+/// makes the kernel panic.
 const AGENT_GIVES_UP: &str = "observatory agent: ";
 /// A kernel that halts on a panic says this last. Its monitor runs on.
 const PANIC_HALTS: &str = "---[ end Kernel panic";
@@ -57,7 +58,7 @@ pub struct Frames {
     pub noise: Tail,
     /// The line that gives a panic's cause. The stack and registers push it out of `noise`.
     pub panic: Option<Text>,
-    /// Why the agent gave up, which they would push out too.
+    /// The agent's fatal error, kept apart for the same reason.
     pub complaint: Option<Text>,
 }
 

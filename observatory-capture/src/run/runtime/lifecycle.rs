@@ -128,7 +128,7 @@ impl Lifecycle<'_> {
         if self.answer_to(GREETING_ID)? != Answer::Ready {
             return Err(Fault::OutOfTurn);
         }
-        // The first request also proves the way in, while a failure is still the set-up's.
+        // Checks that requests reach the agent, while a failure still counts as one of set-up.
         self.order(Task::Ping)?;
         // A guest may live for only a few milliseconds once its steps begin.
         gates::wait_for(&self.session.live(), self.sandbox);
@@ -210,7 +210,7 @@ impl Lifecycle<'_> {
                     let text = if stream == Stream::Output { &mut output } else { &mut errors };
                     let text = text.push(bytes.chars().filter_map(|c| u8::try_from(c).ok()));
                     self.show(stream, &text);
-                    // Waiting would look at the deadline, but a flood of output leaves no wait.
+                    // `receive` checks the deadline only when no frame is ready, as is rare in a flood.
                     deadline.check()?;
                 }
                 Answer::Exited(status) => break ExitStatus::from_raw(status),

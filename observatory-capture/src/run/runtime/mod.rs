@@ -1,4 +1,4 @@
-//! Starts a real sandbox around the guest agent, leads it through a scenario, and cleans up.
+//! Starts a real sandbox around the guest agent, runs a scenario in it, and cleans up.
 //!
 //! A [`Driver`] knows only how to find its runtime and which command starts it. [`run`] does the
 //! rest, the same way for all.

@@ -81,7 +81,7 @@ impl Deadline {
 
 /// Dropping it kills its process group.
 pub struct Process {
-    /// It is reaped only on drop, so that until then its id cannot pass to a stranger.
+    /// It is reaped only on drop, so that until then its id cannot be given to another process.
     child: Child,
     input: File,
     unsent: Vec<u8>,
@@ -166,7 +166,7 @@ impl Process {
         }
     }
 
-    /// Adds to its last words.
+    /// Keeps output for [`last_words`](Self::last_words), which explains a failure.
     pub fn remember(&mut self, output: &str) {
         self.errors.push(output.as_bytes());
     }

@@ -125,7 +125,8 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     Ok(info[26])
 }
 
-/// glibc keeps what was freed below anything that lives on, and parsed BTF is tens of megabytes.
+/// Gives freed heap back to the kernel. Parsed BTF takes tens of megabytes, and glibc would keep
+/// them for as long as any allocation above them is in use.
 pub fn return_freed_memory() {
     // SAFETY: it takes no pointer, and touches only free memory.
     unsafe { libc::malloc_trim(0) };
@@ -148,10 +149,10 @@ impl Barrier {
         Ok(Self { outer: create(ARRAY_OF_MAPS, number(&inner))?, inner })
     }
 
-    /// The kernel promises this of an update to a map of maps. But if we are preempted in the middle
-    /// of that, it skips all kprobes and classic tracepoints. `membarrier` has no such effect. It
-    /// returns at once on a host with one CPU, where only a preempted program could still be running,
-    /// and is refused on a tickless one.
+    /// There are two ways to wait. An update to a map of maps always works, but if we are preempted in
+    /// the middle of it, the kernel skips all kprobes and classic tracepoints on our CPU. So
+    /// `membarrier` is tried first. A tickless kernel refuses that call. On a host with one CPU it
+    /// returns at once, which is enough only if no program can have been preempted.
     pub fn wait(&self, may_be_preempted: bool) -> io::Result<()> {
         if !may_be_preempted && membarrier(MembarrierCommand::Global).is_ok() {
             return Ok(());

@@ -36,8 +36,8 @@ type Groups = BTreeMap<(Option<StackId>, Privileges), Members>;
 
 #[derive(Clone, Default)]
 struct RoleGroups {
-    /// Threads that ended during start-up. They speak for the role only if it had no others: a
-    /// sentry is not unfiltered because a thread of its ended before the filter went in.
+    /// Threads that ended during start-up. They are listed only if the role had no others, so that a
+    /// sentry does not look unfiltered because one thread ended before the filter was installed.
     early: Groups,
     late: Groups,
 }
@@ -76,7 +76,8 @@ impl SandboxGroups {
             {
                 let mut group =
                     Confinement { sandbox, role: role.clone(), stack, privileges, threads, names };
-                // Threads too brief for their label to be read sort just before their like.
+                // Some threads end before their LSM label can be read. Their group sorts just before
+                // the one that differs only in having a label, and is merged into it.
                 let unlabelled = Privileges { label: None, ..group.privileges.clone() };
                 let is_like = |other: &mut Confinement| {
                     (&other.role, other.stack, &other.privileges) == (&role, stack, &unlabelled)

@@ -8,7 +8,7 @@ use observatory_core::model::{Gap, GapKind, SandboxId, Surface};
 use super::output::Output;
 use crate::kernel::collect::{control::Control, focus::Focus, host, shared::slot};
 
-/// Those that kprobes serve.
+/// The surfaces that are taken from the `security_*` functions.
 const HOOK_SURFACES: [Surface; 5] =
     [Surface::Lsm, Surface::Capability, Surface::Path, Surface::Netlink, Surface::IoctlTarget];
 

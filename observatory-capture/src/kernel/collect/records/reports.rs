@@ -51,7 +51,7 @@ pub struct Reports {
     ring: RingBuf<MapData>,
     control: Arc<Control>,
     announced: HashSet<SandboxId>,
-    /// Those whose guest has run a program.
+    /// The sandboxes whose guest has run a program.
     entered: HashSet<SandboxId>,
     refusals: HashMap<SandboxId, ListedRefusals>,
     held: HeldBack<Vec<u8>>,

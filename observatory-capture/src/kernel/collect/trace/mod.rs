@@ -49,7 +49,7 @@ pub struct Tracer {
     symboliser: Symboliser,
     /// By task: what has come ahead of its next event.
     extras: HashMap<u64, Extras>,
-    /// By task: the arguments of the call that it is in, if that does away with them.
+    /// By task: the arguments of the call that it is in, if the call destroys them, as `execve` does.
     entries: HashMap<u64, Arguments>,
     held: HeldBack<Vec<u8>>,
     released: VecDeque<Vec<u8>>,
