@@ -49,7 +49,7 @@ impl Layout<'_> {
             (blob(manifest.config()), manifest.layers().iter().map(blob).collect())
         } else {
             bail!(
-                "it has neither index.json nor manifest.json, so it is no OCI layout or `docker \
+                "it has neither index.json nor manifest.json, so it is not an OCI layout or `docker \
                  save` archive; for a root file system, pass its folder as --rootfs"
             );
         };

@@ -53,7 +53,7 @@ impl<'a> Source<'a> {
     }
 
     fn from_engine(name: &str) -> Result<Self> {
-        ensure!(!name.is_empty() && !name.starts_with('-'), "that is no image's name");
+        ensure!(!name.is_empty() && !name.starts_with('-'), "that is not a valid image name");
         let mut answers = Vec::new();
         for engine in ENGINES {
             let Ok(program) = which::which(engine) else {
@@ -81,8 +81,8 @@ impl<'a> Source<'a> {
             answers.push(format!("{engine} says: {}", Text::from_bytes(said.trim_ascii())));
         }
         bail!(
-            "it is no OCI layout or archive here, and no local engine has it ({}); observatory \
-             pulls nothing, so pull it first. For a root file system, use --rootfs",
+            "it is not an OCI layout or archive on this host, and no local engine has it ({}); \
+             observatory pulls nothing, so pull it first. For a root file system, use --rootfs",
             answers.join("; ")
         )
     }

@@ -53,7 +53,7 @@ impl Limits {
             };
             let size = size.trim().parse().ok().filter(|size| (1..=1 << 30).contains(size));
             *limit = size.with_context(|| {
-                format!("{VARIABLE} needs a positive number, as in {name}=4096")
+                format!("{VARIABLE} needs a positive number up to 2^30, as in {name}=4096")
             })?;
         }
         Ok(limits)

@@ -21,7 +21,10 @@ pub fn find_formatter() -> Result<PathBuf, Unavailable> {
     which::which("mke2fs")
         .or_else(|_| which::which_in("mke2fs", Some("/usr/sbin:/sbin"), "/"))
         .map_err(|_| {
-            Unavailable::new("mke2fs, which makes its disk, is not on PATH", "install e2fsprogs")
+            Unavailable::new(
+                "mke2fs, which makes the guest's disk, is not on PATH",
+                "install e2fsprogs",
+            )
         })
 }
 

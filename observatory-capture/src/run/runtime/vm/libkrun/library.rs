@@ -55,7 +55,10 @@ impl Library {
         // whose strings live as long as the library is loaded.
         let name = unsafe {
             let address = self.symbol::<*const c_void>("krun_start_enter")?;
-            ensure!(libc::dladdr(address, info.as_mut_ptr()) != 0, "cannot tell its file");
+            ensure!(
+                libc::dladdr(address, info.as_mut_ptr()) != 0,
+                "cannot find the file that libkrun was loaded from"
+            );
             CStr::from_ptr(info.assume_init().dli_fname)
         };
         Ok(Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize()?)
