@@ -72,7 +72,8 @@ fn measures_an_engine_and_judges_a_product_by_its_pin() {
     let scratch = Scratch::new();
     let pin = "[[pin]]\nsince = 2026-01-01\nversion = '1.3.4'";
     scratch.write("ours.toml", format!("name = 'ours'\nengine = 'runc'\n{pin}"));
-    let args = ["study", "--product", "ours.toml", "--as-of", "2026-05-21", "-o", "out"];
+    let args =
+        ["study", "--product", "ours.toml", "--as-of", "2026-05-21", "-o", "out", "--format=text"];
     let output = scratch.run(&args).exits(0).complains("runc: with-pids.max");
     let output = output.prints("a profile, not the product");
     let study = serde_json::from_slice(&fs::read(scratch.path("out/study.json")).unwrap()).unwrap();

@@ -159,7 +159,7 @@ fn a_target_that_is_not_there_is_named() {
     };
     refuses(&["--pid", "4194305"], "there is no process 4194305");
     refuses(&["--cgroup", "/etc"], "/etc is not a cgroup");
-    refuses(&["--next", "ls"], "no rule knows ls as a runtime");
+    refuses(&["--next", "ls"], "ls is not a known runtime");
     refuses(&[], "name what to watch");
     if cgroup_root().ends_with("unified") {
         refuses(&["--cgroup", "/sys/fs/cgroup/pids"], "is a cgroup v1");

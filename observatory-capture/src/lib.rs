@@ -8,6 +8,8 @@
 pub mod gates;
 pub mod interrupt;
 pub mod kernel;
+pub mod ledger;
+pub mod mounts;
 mod procfs;
 pub mod rules;
 pub mod run;

@@ -4,8 +4,8 @@
 pub use observatory_capture::{
     interrupt,
     kernel::kallsyms,
-    rules,
-    run::{leak, ledger, scenario},
+    ledger, rules,
+    run::{leak, scenario},
     session, targets as target,
 };
 pub use observatory_core::{

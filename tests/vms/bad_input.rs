@@ -74,7 +74,7 @@ fn a_library_that_is_not_libkrun() {
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     let libc = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();
     for (file, complaint) in
-        [("gone.so", "gone.so"), ("notes.txt", "notes.txt"), (libc, "no libkrun")]
+        [("gone.so", "gone.so"), ("notes.txt", "notes.txt"), (libc, "is not libkrun")]
     {
         let binary = format!("libkrun={file}");
         let output = scratch.run(&["run", "--runtime", LIBKRUN, "--binary", &binary]);

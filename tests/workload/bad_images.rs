@@ -53,7 +53,7 @@ fn a_missing_damaged_or_foreign_image() {
         ("./none", "cannot use the image ./none: No such file"),
         ("./files", "pass its folder as --rootfs"),
         ("1.tar", "neither index.json nor manifest.json"),
-        ("notes.tar", "no tar archive"),
+        ("notes.tar", "not a tar archive"),
         ("cut.tar", "ends in the middle"),
         ("changed.tar", "layer 1 does not match its digest"),
         ("holed", "it lacks the file blobs/sha256/"),

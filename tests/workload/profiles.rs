@@ -77,7 +77,7 @@ fn dockers_form_is_resolved_for_the_containers_capabilities() {
 fn podmans_stock_profile_runs() {
     let scratch = Scratch::new();
     let output = run_under(&scratch, PODMANS, &["heavy"]).exits(0);
-    assert!(!output.stderr.contains("no x86 syscall"), "{output:?}");
+    assert!(!output.stderr.contains("not x86 syscalls"), "{output:?}");
     let ceiling = guest_ceiling(&scratch);
     assert_eq!(ceiling.calls(X86_64)["bpf"].to_string(), "errno EPERM");
     assert_eq!(ceiling.calls(X86_64)["io_uring_setup"].to_string(), "errno ENOSYS");

@@ -8,7 +8,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{devices::Device, mounts};
+use super::devices::Device;
+use crate::mounts;
 
 const MAX_PROGRAMS: usize = 64;
 const MAX_INSTRUCTIONS: usize = 16_384;

@@ -8,7 +8,7 @@ use observatory_core::{
     model::{Abi, Kernel, Modules, Presence, text::Text},
 };
 
-use super::mounts;
+use crate::mounts;
 
 /// A function that only a kernel with this calling convention has.
 const ABIS: [(Abi, &str); 2] =

@@ -7,7 +7,6 @@
 mod device_cgroup;
 mod devices;
 mod kernel;
-mod mounts;
 mod sandboxes;
 mod task;
 

@@ -2,7 +2,6 @@
 
 pub mod image;
 pub mod leak;
-pub mod ledger;
 pub mod modules;
 mod root_path;
 pub mod runtime;

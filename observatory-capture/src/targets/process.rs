@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::procfs;
+use crate::{mounts, procfs};
 
 pub struct Process {
     pub pid: u32,
@@ -79,7 +79,14 @@ pub fn cgroup_name(pid: u32) -> Option<String> {
 
 pub fn arguments(pid: u32) -> Vec<Vec<u8>> {
     let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    line.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(<[u8]>::to_vec).collect()
+    split_arguments(&line)
+}
+
+/// An empty word may be an option's value, so it is kept. Those at the end are padding, left by a
+/// program that has shortened its command line.
+fn split_arguments(line: &[u8]) -> Vec<Vec<u8>> {
+    let Some(last) = line.iter().rposition(|&byte| byte != 0) else { return Vec::new() };
+    line[..=last].split(|&byte| byte == 0).map(<[u8]>::to_vec).collect()
 }
 
 /// A path without its folders.
@@ -94,11 +101,8 @@ pub fn cgroup(pid: u32) -> Option<PathBuf> {
 
 /// Where cgroup v2 is mounted.
 pub fn cgroup_root() -> Option<PathBuf> {
-    let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
-    mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, folder, "cgroup2", ..] => Some(folder.into()),
-        _ => None,
-    })
+    let mut mounts = mounts::of("self")?.into_iter();
+    mounts.find(|mount| mount.kind == "cgroup2").map(|mount| mount.point)
 }
 
 /// The processes in a cgroup and in those below it.
@@ -143,5 +147,19 @@ impl Process {
 
     pub fn arguments(&self) -> Vec<Vec<u8>> {
         arguments(self.pid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_argument_keeps_its_place() {
+        assert_eq!(
+            split_arguments(b"runc\0--log\0\0run\0\0\0"),
+            [&b"runc"[..], b"--log", b"", b"run"]
+        );
+        assert!(split_arguments(b"").is_empty());
     }
 }

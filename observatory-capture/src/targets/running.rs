@@ -248,7 +248,7 @@ pub fn awaited(rules: &Rules, program: &Path) -> Result<Name> {
     let name = name_of(program);
     ensure!(
         rules.opened_by(&name).is_some(),
-        "no rule knows {} as a runtime; name one such as runc, runsc or firecracker, or add yours with --rules",
+        "{} is not a known runtime; name one such as runc, runsc or firecracker, or add yours with --rules",
         program.display()
     );
     Ok(name)

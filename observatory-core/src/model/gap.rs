@@ -52,6 +52,15 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// Attaching late or detaching early shortens the recording, but loses no event within it.
+    pub fn is_loss(&self) -> bool {
+        !matches!(
+            (self.kind, self.phase),
+            (GapKind::LateAttach, Some(Phase::Setup))
+                | (GapKind::Interrupted, Some(Phase::Teardown))
+        )
+    }
+
     /// A gap that may touch anything.
     pub fn new(kind: GapKind, why: impl Into<Text>) -> Self {
         Self {

@@ -147,9 +147,13 @@ vocabulary! {
 }
 
 impl Action {
+    pub fn kills(self) -> bool {
+        matches!(self, Self::KillProcess | Self::KillThread)
+    }
+
     /// Whether the thread is killed or sent SIGSYS, and does not simply see its call fail.
     pub fn stops_thread(self) -> bool {
-        matches!(self, Self::KillProcess | Self::KillThread | Self::Trap)
+        self.kills() || self == Self::Trap
     }
 }
 

@@ -146,7 +146,7 @@ impl Alerts {
                 self.program.get_or_insert_with(|| event.name.clone());
             }
             Record::Tick(tick) => self.count(tick, living),
-            Record::Refusal(refusal) if refusal.action <= Action::KillThread => {
+            Record::Refusal(refusal) if refusal.action.kills() => {
                 self.start_guest(refusal.sandbox, Timestamp::now());
                 self.find(refusal.sandbox, Finding::Kill(refusal.clone()), living);
             }

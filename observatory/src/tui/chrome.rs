@@ -19,21 +19,13 @@ pub type Hint = (&'static str, &'static str);
 /// The least that is left for a title, before the header gives up its lesser facts.
 pub const TITLE_WIDTH: usize = 20;
 
-/// Attaching late or detaching early shortens the recording, but loses no event within it.
-pub fn is_loss(gap: &Gap) -> bool {
-    !matches!(
-        (gap.kind, gap.phase),
-        (GapKind::LateAttach, Some(Phase::Setup)) | (GapKind::Interrupted, Some(Phase::Teardown))
-    )
-}
-
 pub fn completeness(panes: &[Pane]) -> Span<'static> {
     let gaps = || panes.iter().flat_map(|pane| &pane.gaps);
     match gaps().count() {
         _ if panes.is_empty() => Span::default(),
         0 => Span::styled("complete", theme::GOOD),
         _ if gaps().any(|gap| gap.kind == GapKind::Failed) => Span::styled("FAILED", theme::ALARM),
-        _ if !gaps().any(is_loss) => match gaps().any(|gap| gap.kind == GapKind::LateAttach) {
+        _ if !gaps().any(Gap::is_loss) => match gaps().any(|gap| gap.kind == GapKind::LateAttach) {
             true => Span::styled("attached late, nothing lost", theme::GOOD),
             false => Span::styled("left early, nothing lost", theme::GOOD),
         },
@@ -44,8 +36,8 @@ pub fn completeness(panes: &[Pane]) -> Span<'static> {
 pub fn first_gap(panes: &[Pane]) -> Option<Line<'static>> {
     let gaps = panes.iter().flat_map(|pane| pane.gaps.iter().map(move |gap| (pane, gap)));
     // A late attach is expected, and must not hide a loss.
-    let (pane, gap) = gaps.min_by_key(|(_, gap)| (gap.kind != GapKind::Failed, !is_loss(gap)))?;
-    if !is_loss(gap) {
+    let (pane, gap) = gaps.min_by_key(|(_, gap)| (gap.kind != GapKind::Failed, !gap.is_loss()))?;
+    if !gap.is_loss() {
         let is_late = gap.kind == GapKind::LateAttach;
         let words =
             if is_late { " attached late: set-up not seen" } else { " left early: end not seen" };

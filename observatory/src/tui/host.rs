@@ -156,7 +156,7 @@ impl HostList {
     pub fn draw(&mut self, pane: &Pane, status: &Line, buffer: &mut Buffer) {
         let panes = std::slice::from_ref(pane);
         // A late attach is the usual case here, and the top line has said it.
-        let banner = chrome::first_gap(panes).filter(|_| pane.gaps.iter().any(chrome::is_loss));
+        let banner = chrome::first_gap(panes).filter(|_| pane.gaps.iter().any(|gap| gap.is_loss()));
         let rows = [Length(1), Length(banner.is_some().into()), Fill(1), Length(1), Length(1)];
         let [header, gap, body, state, keys] = Layout::vertical(rows).areas(buffer.area);
         let (count, state_word) = match pane.has_ended() {

@@ -20,8 +20,8 @@ use nix::unistd::gettid;
 
 use crate::{
     kernel::{collect::host, mounts},
+    ledger::{Ledger, Made},
     procfs,
-    run::ledger::{Ledger, Made},
 };
 
 const USUAL_PLACE: &str = "/sys/kernel/tracing";

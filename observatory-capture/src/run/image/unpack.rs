@@ -190,7 +190,7 @@ fn unreadable(error: io::Error) -> anyhow::Error {
         Err(error) => {
             let why =
                 String::from_iter(error.to_string().chars().take_while(|&c| c != ':').take(80));
-            anyhow::anyhow!("it is damaged, or is no tar archive ({})", Text::from(why))
+            anyhow::anyhow!("it is damaged, or is not a tar archive ({})", Text::from(why))
         }
     }
 }

@@ -8,6 +8,8 @@ use std::{
 use observatory_common::leaks::{Likeness, MAX_VALUES, PROBES, Probe, Reading};
 use observatory_core::model::{Leak, LeakVerdict};
 
+use crate::mounts;
+
 /// What the comparison must know of the sandbox and the user's wishes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context {
@@ -36,10 +38,9 @@ pub fn judge(readings: &[Reading], context: Context) -> Vec<Leak> {
 /// The host's reading; for paths, the folders below which the guest's are looked up.
 fn host_side(probe: &Probe) -> Vec<String> {
     let mount_points = |wanted: fn(&str) -> bool| {
-        let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-        let mounts = table.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-        let chosen = mounts.filter(|mount| mount.get(2).is_some_and(|kind| wanted(kind)));
-        chosen.map(|mount| mount[1].to_owned()).collect()
+        let mounts = mounts::of("self").into_iter().flatten();
+        let chosen = mounts.filter(|mount| wanted(&mount.kind));
+        chosen.map(|mount| mount.point.display().to_string()).collect()
     };
     match probe.likeness {
         // A look into these would mount something, or wait for a server.

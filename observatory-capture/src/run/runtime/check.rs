@@ -68,7 +68,9 @@ impl Plan {
         let unknown = profile.unknown_syscalls();
         if !unknown.is_empty() {
             let names = Text::from(unknown.join("`, `"));
-            warnings.push(format!("a runtime ignores names that are no x86 syscall: `{names}`"));
+            warnings.push(format!(
+                "these names are not x86 syscalls, so the runtime ignores them: `{names}`"
+            ));
         }
         warnings
     }

@@ -14,10 +14,9 @@ use nix::{
 };
 
 use super::{AGENT, AGENT_PATH};
-use crate::run::{
+use crate::{
     ledger::{self, Ledger, Made},
-    root_path::resolve,
-    scenario::Scenario,
+    run::{root_path::resolve, scenario::Scenario},
 };
 
 const NONE: Option<&str> = None;

@@ -177,9 +177,11 @@ fn roles(worked: &[(&str, &Footprint)]) -> String {
     if table.is_empty() {
         String::new()
     } else {
-        format!(
-            "Distinct host syscalls by role; the ceiling is how many its seccomp filters allow\n{table}"
-        )
+        let title =
+            "Distinct host syscalls by role; the ceiling is how many its seccomp filters allow";
+        let note =
+            "A count can exceed its ceiling, since set-up begins before the filter is loaded.";
+        format!("{title}\n{table}  {note}\n")
     }
 }
 

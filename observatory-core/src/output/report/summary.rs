@@ -69,17 +69,9 @@ pub fn status(footprint: &Footprint) -> String {
             table.row(["", &format!("and {more} more; `show --format json` has them all")]);
         }
     };
-    // Attaching late or detaching early shortens the recording, but loses no event within it.
-    let is_loss = |gap: &Gap| {
-        !matches!(
-            (gap.kind, gap.phase),
-            (GapKind::LateAttach, Some(Phase::Setup))
-                | (GapKind::Interrupted, Some(Phase::Teardown))
-        )
-    };
     match (footprint.is_complete(), describe::failure(footprint)) {
         (true, _) => list("complete", vec!["no event was lost".into()]),
-        _ if !footprint.gaps().any(is_loss) => {
+        _ if !footprint.gaps().any(Gap::is_loss) => {
             let is_late = footprint.gaps().any(|gap| gap.kind == GapKind::LateAttach);
             let words =
                 if is_late { "attached late: set-up not seen" } else { "left early: end not seen" };
@@ -89,6 +81,16 @@ pub fn status(footprint: &Footprint) -> String {
             let refused = footprint.runs().find_map(refusals_before_failure);
             let warning = "incomplete: this is not the whole footprint".to_owned();
             list("FAILED", refused.into_iter().chain([warning]).collect());
+        }
+        _ if footprint
+            .gaps()
+            .filter(|gap| gap.is_loss())
+            .all(|gap| gap.kind == GapKind::CutFile) =>
+        {
+            list(
+                "INCOMPLETE",
+                vec!["the file is still being written, or its end is missing".into()],
+            );
         }
         (_, None) => list(
             "INCOMPLETE",

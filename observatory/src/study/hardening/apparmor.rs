@@ -3,9 +3,9 @@
 use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use observatory_capture::run::{
+use observatory_capture::{
     ledger::Made,
-    runtime::{RunDir, Runtime},
+    run::runtime::{RunDir, Runtime},
 };
 use observatory_core::model::text::Text;
 

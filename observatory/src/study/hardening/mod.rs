@@ -100,9 +100,8 @@ fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
         }),
         Layer::UserNamespace => privileges.namespaces.contains(&Namespace::User),
         Layer::Capabilities => {
-            let held = (0..u64::BITS).filter(|bit| privileges.capabilities >> bit & 1 == 1);
-            let sweeping =
-                held.filter(|&bit| SWEEPING_CAPABILITIES.contains(&&*names::capability(bit)));
+            let held = names::capabilities_in(privileges.capabilities);
+            let sweeping = held.filter(|name| SWEEPING_CAPABILITIES.contains(&&**name));
             match sweeping.count() {
                 0 => true,
                 // In a user namespace they give no power over the host, so it is enough that some

@@ -8,7 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use observatory_capture::run::{ledger::Made, runtime::RunDir};
+use observatory_capture::{
+    ledger::Made,
+    mounts::{self, Mount},
+    run::runtime::RunDir,
+};
 use observatory_core::{analysis::sandbox::traits, footprint::Run};
 
 use super::HeldRoles;
@@ -17,16 +21,14 @@ pub const LIMIT: u32 = 512;
 
 /// Where the `pids` controller is mounted, under cgroup v1 or v2.
 pub fn hierarchy() -> Option<PathBuf> {
-    let mounts = fs::read_to_string("/proc/thread-self/mounts").ok()?;
     let has_pids = |list: &str| list.split([',', ' ', '\n']).any(|name| name == "pids");
-    let delegates = |root| fs::read_to_string(format!("{root}/cgroup.subtree_control"));
-    mounts.lines().find_map(|mount| match mount.split(' ').collect::<Vec<_>>()[..] {
-        [_, root, "cgroup", options, ..] if has_pids(options) => Some(root.into()),
-        [_, root, "cgroup2", ..] if delegates(root).is_ok_and(|on| has_pids(&on)) => {
-            Some(root.into())
-        }
-        _ => None,
-    })
+    let limits_pids = |mount: &Mount| match mount.kind.as_str() {
+        "cgroup" => has_pids(&mount.options),
+        "cgroup2" => fs::read_to_string(mount.point.join("cgroup.subtree_control"))
+            .is_ok_and(|enabled| has_pids(&enabled)),
+        _ => false,
+    };
+    mounts::of("thread-self")?.into_iter().find(limits_pids).map(|mount| mount.point)
 }
 
 /// Makes a limited cgroup, and returns the file through which a process joins it.

@@ -66,10 +66,6 @@ pub fn ending(row: &Row) -> String {
     }
 }
 
-pub fn kills(action: Action) -> bool {
-    matches!(action, Action::KillProcess | Action::KillThread)
-}
-
 pub fn ending_style(outcome: Outcome) -> Style {
     match outcome {
         Outcome::Refused => theme::ALARM,

@@ -37,7 +37,7 @@ pub fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
         .collect();
     entries.reverse();
     // Kills go first, or the exits that follow one would push it off the screen.
-    let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if cells::kills(run.refusals[index].action));
+    let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if run.refusals[index].action.kills());
     entries.sort_by_key(|entry| (!is_kill(entry), Reverse(entry.cells[0].value)));
     let title = match run.refusals.len() {
         0 => "Events".to_owned(),
@@ -83,7 +83,7 @@ fn failed_step(step: &StepResult) -> Option<Entry<Subject>> {
 
 fn refusal((index, refusal): (usize, &Refusal)) -> Entry<Subject> {
     let Refusal { at, role, thread, action, .. } = refusal;
-    let kind = if cells::kills(*action) { "KILLED" } else { "REFUSED" };
+    let kind = if action.kills() { "KILLED" } else { "REFUSED" };
     let what =
         format!("{} by \"{thread}\": {action}", call(&refusal.call, Some(refusal.abi), None));
     Entry { subject: Subject::Refusal(index), ..event(*at, (kind, theme::ALARM), Some(role), what) }

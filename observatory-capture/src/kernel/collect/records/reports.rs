@@ -188,7 +188,7 @@ impl Reports {
             others: REFUSALS,
             kills: REFUSALS,
         });
-        let is_kill = refusal.action <= Action::KillThread;
+        let is_kill = refusal.action.kills();
         if !is_kill && listed.kinds.contains(&report.key) {
             return None;
         }

@@ -7,7 +7,10 @@ mod functions;
 use std::{
     collections::{HashMap, VecDeque},
     os::fd::OwnedFd,
-    sync::{Arc, atomic::Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
 };
 
 use anyhow::{Context, Result};
@@ -29,6 +32,9 @@ use crate::{
 };
 
 const MAX_CACHED: usize = 4096;
+
+/// No two streams share a number, so dropping an old one never stops a newer one.
+static NEXT_NUMBER: AtomicU32 = AtomicU32::new(1);
 
 /// The arguments of a call, as they were read.
 struct Arguments {
@@ -54,7 +60,6 @@ pub struct Tracer {
     held: HeldBack<Vec<u8>>,
     released: VecDeque<Vec<u8>>,
     overflowed: u64,
-    /// Which stream of the session this is.
     number: u32,
     _kprobes: Vec<OwnedFd>,
 }
@@ -66,7 +71,8 @@ impl Tracer {
         let mut ring = lock(control.traces.as_ref().context("this session cannot stream events")?);
         let kprobes =
             functions::attach(control.function_program.as_ref(), filter.kernel_functions())?;
-        let number = shared.tracing.swap(0, SeqCst) + 1;
+        let number = NEXT_NUMBER.fetch_add(1, SeqCst);
+        shared.tracing.store(0, SeqCst);
         while ring.next().is_some() {}
         drop(ring);
         filter.install(&control);

@@ -9,6 +9,8 @@ use std::{
 use anyhow::{Context, Result};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
+use crate::mounts::{self, Mount};
+
 const OWN: &str = "/proc/self/cgroup";
 
 fn read(path: &str) -> Result<String> {
@@ -32,18 +34,16 @@ pub fn path(name: &str) -> Result<PathBuf> {
 
 /// Every folder that a runtime may make for that path, so that it can be listed beforehand.
 pub fn candidates(name: &str) -> Result<BTreeSet<PathBuf>> {
-    Ok(candidates_from(&read("/proc/thread-self/mounts")?, &read(OWN)?, name))
+    let mounts = mounts::of("thread-self").context("cannot read the mount table")?;
+    Ok(candidates_from(&mounts, &read(OWN)?, name))
 }
 
 /// Runtimes differ on where a relative path starts: at our cgroup, or at one above it.
-fn candidates_from(mounts: &str, own: &str, name: &str) -> BTreeSet<PathBuf> {
+fn candidates_from(mounts: &[Mount], own: &str, name: &str) -> BTreeSet<PathBuf> {
     let mut found = BTreeSet::new();
-    for mount in mounts.lines() {
-        let [_, root, kind @ ("cgroup" | "cgroup2"), options, ..] =
-            mount.split(' ').collect::<Vec<_>>()[..]
-        else {
-            continue;
-        };
+    for Mount { point, kind, options, .. } in
+        mounts.iter().filter(|it| it.kind.starts_with("cgroup"))
+    {
         let mounted_here = |controllers: &str| match controllers.split(',').next() {
             Some("") | None => kind == "cgroup2",
             Some(first) => options.split(',').any(|option| option == first),
@@ -51,7 +51,7 @@ fn candidates_from(mounts: &str, own: &str, name: &str) -> BTreeSet<PathBuf> {
         let memberships = own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
         for (_, ours) in memberships.filter(|(controllers, _)| mounted_here(controllers)) {
             let above = Path::new(ours.trim_start_matches('/')).ancestors();
-            found.extend(above.map(|cgroup| Path::new(root).join(cgroup).join(name)));
+            found.extend(above.map(|cgroup| point.join(cgroup).join(name)));
         }
     }
     found
@@ -63,10 +63,14 @@ mod tests {
 
     #[test]
     fn covers_each_hierarchy_from_our_cgroup_up() {
-        let mounts = "tmpfs /c tmpfs rw 0 0\ncgroup /c/cpu cgroup rw,cpu,cpuacct 0 0\n\
-                      cgroup2 /c/v2 cgroup2 rw 0 0\n";
-        let found = candidates_from(mounts, "3:cpu,cpuacct:/\n2:pids:/p\n0::/a/b\n", "n");
-        let expected = ["/c/cpu/n", "/c/v2/a/b/n", "/c/v2/a/n", "/c/v2/n"].map(PathBuf::from);
+        let mounts = [
+            "1 0 0:1 / /c rw - tmpfs tmpfs rw",
+            "2 1 0:2 / /c/cpu rw - cgroup cgroup rw,cpu,cpuacct",
+            "3 1 0:3 / /c/v\\0402 rw - cgroup2 cgroup2 rw",
+        ];
+        let mounts = mounts.map(|line| mounts::parse(line).unwrap());
+        let found = candidates_from(&mounts, "3:cpu,cpuacct:/\n2:pids:/p\n0::/a/b\n", "n");
+        let expected = ["/c/cpu/n", "/c/v 2/a/b/n", "/c/v 2/a/n", "/c/v 2/n"].map(PathBuf::from);
         assert_eq!(found, BTreeSet::from(expected));
     }
 }

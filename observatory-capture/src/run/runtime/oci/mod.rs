@@ -13,7 +13,7 @@ use serde_json::Value;
 pub use spec::seccomp;
 
 use super::{Driver, Engine, Launch, Line, Plan, Platform, Profile, RunDir, Settings, Unavailable};
-use crate::run::ledger::Made;
+use crate::ledger::Made;
 
 const CONFIG: &str = "config.json";
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -87,7 +87,9 @@ impl Library {
     unsafe fn symbol<T: Copy>(&self, name: &str) -> Result<T> {
         // SAFETY: the caller's promise.
         let symbol = unsafe { self.0.get::<T>(name.as_bytes()) };
-        Ok(*symbol.with_context(|| format!("the library is no libkrun with {name}"))?)
+        Ok(*symbol.with_context(|| {
+            format!("the library lacks {name}, so it is not libkrun, or is too old")
+        })?)
     }
 }
 

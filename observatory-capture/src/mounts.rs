@@ -17,7 +17,7 @@ pub struct Mount {
     pub options: String,
 }
 
-/// `task` is a thread's id, or `self`.
+/// `task` is a thread's id, `self` or `thread-self`.
 pub fn of(task: &str) -> Option<Vec<Mount>> {
     let mut bytes = Vec::new();
     let file = File::open(format!("/proc/{task}/mountinfo")).ok()?;
@@ -26,7 +26,7 @@ pub fn of(task: &str) -> Option<Vec<Mount>> {
     ((length as u64) < MAX_BYTES).then(mounts)
 }
 
-fn parse(line: &str) -> Option<Mount> {
+pub(crate) fn parse(line: &str) -> Option<Mount> {
     let (mount, file_system) = line.split_once(" - ")?;
     let (mut mount, mut file_system) = (mount.split(' ').skip(3), file_system.split(' '));
     let path = |field: &str| {
