@@ -20,9 +20,11 @@ use observatory_core::{
 use super::{
     device_cgroup::DeviceCgroup,
     devices::{Device, KINDS, Kinds},
-    mounts::{self, Mount},
 };
-use crate::procfs;
+use crate::{
+    mounts::{self, Mount},
+    procfs,
+};
 
 /// The most entries that are read of /dev, and of the descriptor table.
 const MAX_ENTRIES: usize = 8192;

@@ -11,9 +11,7 @@ use jiff::Timestamp;
 use observatory_core::{
     analysis::{compare::AcceptedUses, exposure::interface_of, item::Item},
     files::recording::{Record, Tick},
-    model::{
-        Action, Gap, GapKind, Outcome, Phase, Refusal, Role, Row, SandboxId, Surface, text::Text,
-    },
+    model::{Gap, GapKind, Outcome, Phase, Refusal, Role, Row, SandboxId, Surface, text::Text},
 };
 
 use super::{

@@ -2,7 +2,7 @@
 //! still says if events were lost.
 
 use observatory_core::{
-    model::{Gap, GapKind, Phase},
+    model::{Gap, GapKind},
     output::report::{describe, format::plural, shorten},
 };
 use ratatui::{

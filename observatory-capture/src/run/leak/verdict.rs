@@ -1,9 +1,6 @@
 //! Decides whether a reading tells the guest something of the host.
 
-use std::{
-    fs,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
 use observatory_common::leaks::{Likeness, MAX_VALUES, PROBES, Probe, Reading};
 use observatory_core::model::{Leak, LeakVerdict};
@@ -144,7 +141,7 @@ mod tests {
     #[test]
     fn a_path_leaks_only_if_the_host_has_it() {
         let mount = tempfile::tempdir().unwrap();
-        fs::create_dir_all(mount.path().join("lib/box")).unwrap();
+        std::fs::create_dir_all(mount.path().join("lib/box")).unwrap();
         let host = [mount.path().to_str().unwrap()];
         assert_eq!(verdict("mount-paths", &["/lib/box"], &host, false), Leaked);
         assert_eq!(verdict("mount-paths", &["/lib/other", "/lib/.."], &host, false), Synthetic);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use observatory_core::{
     analysis::seccomp::{Filter, RoleCeiling},
-    model::{Action, Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface, text::Text},
+    model::{Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface, text::Text},
     output::report::{
         describe,
         format::{compact, duration, join, number, plural},

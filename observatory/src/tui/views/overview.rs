@@ -8,7 +8,7 @@ use std::{
 use observatory_core::{
     analysis::{coverage::includes_accounting, seccomp::RoleCeiling},
     footprint::RowStats,
-    model::{Outcome, Phase, Role, Surface},
+    model::{Action, Outcome, Phase, Role, Surface},
     output::report::describe,
 };
 use strum::VariantArray;
@@ -160,7 +160,7 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
     news.reverse();
     // A call that killed its thread stays at the top.
     news.sort_by_key(|(item, seen)| {
-        (!seen.row.action.is_some_and(cells::kills), rank(pane, item), Reverse(seen.first_seen))
+        (!seen.row.action.is_some_and(Action::kills), rank(pane, item), Reverse(seen.first_seen))
     });
     let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
     let entries = news.iter().map(|(item, RowStats { row, first_seen, .. })| {

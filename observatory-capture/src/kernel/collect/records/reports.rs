@@ -14,7 +14,7 @@ use observatory_common::kernel::{
 };
 use observatory_core::{
     files::recording::{PhaseMark, Record},
-    model::{Action, Gap, PhaseSource, Sandbox, SandboxId, text::Text},
+    model::{Gap, PhaseSource, Sandbox, SandboxId, text::Text},
 };
 
 use super::{
