@@ -188,7 +188,11 @@ impl Collector {
         // The program is loaded when first needed, which for a short command is never.
         let bytes = match self.control.alive() {
             0 => Vec::new(),
-            _ => self.probes.programs.task_list("snapshot")?.read()?,
+            _ => {
+                let tasks = self.probes.programs.task_list("snapshot")?;
+                self.probes.programs.free_loading_memory();
+                tasks.read()?
+            }
         };
         self.reports.read();
         let (focus, mut in_flight) = (self.control.focus(), BTreeMap::new());

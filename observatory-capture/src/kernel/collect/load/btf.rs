@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 
-pub const UNREADABLE: &str = "cannot read this kernel's BTF; upgrade observatory";
+const UNREADABLE: &str = "cannot read this kernel's BTF; upgrade observatory";
 const MAGIC: [u8; 2] = 0xeb9f_u16.to_le_bytes();
 const INTEGER: u32 = 1;
 const POINTER: u32 = 2;
@@ -112,30 +112,15 @@ impl<'a> Btf<'a> {
         })
     }
 
-    /// BTF in which the attach points keep their ids, and every other type is a bare pointer.
-    ///
-    /// aya takes an attach point's id only from BTF that it has parsed, and parsing all the kernel's
-    /// types takes a sixth of our start and of our memory.
-    pub fn attach_points(&self) -> Result<Vec<u8>> {
-        const HEADER_BYTES: u32 = 24;
-        const VERSION: u32 = 1;
-        let (mut types, mut strings) = (Vec::with_capacity(12 * self.starts.len()), vec![0]);
-        for &start in &self.starts {
+    pub fn attach_points(&self) -> AttachPoints {
+        let point = |(index, &start): (usize, &usize)| {
             let kind = self.kind_and_items(start).0;
             let is_it = |&(its_kind, prefix): &(u32, &[u8])| {
                 kind == its_kind && self.name(start).starts_with(prefix)
             };
-            let mut words = [0, POINTER << 24, 0];
-            if ATTACH_POINTS.iter().any(is_it) {
-                words = [strings.len().try_into()?, kind << 24, 0];
-                strings.extend(self.name(start).iter().chain(&[0]));
-            }
-            types.extend(words.map(u32::to_le_bytes).as_flattened());
-        }
-        let (types_bytes, strings_bytes) = (types.len().try_into()?, strings.len().try_into()?);
-        let magic = u32::from(u16::from_le_bytes(MAGIC)) | VERSION << 16;
-        let header = [magic, HEADER_BYTES, 0, types_bytes, types_bytes, strings_bytes];
-        Ok([header.map(u32::to_le_bytes).as_flattened(), &types, &strings].concat())
+            ATTACH_POINTS.iter().any(is_it).then(|| (index, kind, self.name(start).into()))
+        };
+        AttachPoints { points: self.starts.iter().enumerate().filter_map(point).collect() }
     }
 
     /// A member's offset in bits and its type, also from inside unnamed structs and unions.
@@ -173,5 +158,35 @@ impl<'a> Btf<'a> {
     fn name(&self, index: usize) -> &'a [u8] {
         let rest = self.strings.get(self.word(index) as usize..).unwrap_or_default();
         std::ffi::CStr::from_bytes_until_nul(rest).map_or(&[], |name| name.to_bytes())
+    }
+}
+
+/// The types that our programs attach to.
+///
+/// aya takes an attach point's id only from BTF that it has parsed, and parsing all the kernel's
+/// types takes a sixth of our start and of our memory.
+pub struct AttachPoints {
+    /// Each one's place among the kernel's types, its kind and its name, in the kernel's order.
+    points: Vec<(usize, u32, Box<[u8]>)>,
+}
+
+impl AttachPoints {
+    /// BTF in which they keep their ids, and every other type is a bare pointer.
+    pub fn parse(&self) -> Result<aya::Btf> {
+        const HEADER_BYTES: u32 = 24;
+        const VERSION: u32 = 1;
+        let (mut types, mut strings) = (Vec::new(), vec![0]);
+        for (index, kind, name) in &self.points {
+            types.resize(*index, [0, POINTER << 24, 0]);
+            types.push([strings.len().try_into()?, kind << 24, 0]);
+            strings.extend(name.iter().chain(&[0]));
+        }
+        let (types_bytes, strings_bytes) =
+            (size_of_val(&types[..]).try_into()?, strings.len().try_into()?);
+        let magic = u32::from(u16::from_le_bytes(MAGIC)) | VERSION << 16;
+        let header = [magic, HEADER_BYTES, 0, types_bytes, types_bytes, strings_bytes];
+        let words = header.into_iter().chain(types.into_iter().flatten());
+        let bytes = Vec::from_iter(words.flat_map(u32::to_le_bytes).chain(strings));
+        aya::Btf::parse(&bytes, aya::Endianness::default()).context(UNREADABLE)
     }
 }

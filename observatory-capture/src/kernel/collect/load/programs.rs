@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
-    Ebpf, EbpfLoader, Endianness,
+    Ebpf, EbpfLoader,
     maps::{Map, MapData},
     programs::{
         BtfTracePoint, FExit, Iter, KProbe, Program, ProgramError, TracePoint,
@@ -21,7 +21,7 @@ use observatory_core::model::Mode;
 
 use super::{
     bpf::{self, KprobeSource, Pod},
-    btf::{Btf, UNREADABLE},
+    btf::{AttachPoints, Btf},
     limits::Limits,
     preemption::AttachPlan,
 };
@@ -97,9 +97,22 @@ fn in_parallel<A, B: Send>(here: impl FnOnce() -> A, beside: impl FnOnce() -> B 
     })
 }
 
+/// aya's form of the attach points takes 6 MB, so it is kept only while programs are being loaded.
+struct LazyBtf {
+    points: AttachPoints,
+    parsed: Option<aya::Btf>,
+}
+
+impl LazyBtf {
+    fn get(&mut self) -> Result<&aya::Btf> {
+        let parsed = self.parsed.take().map_or_else(|| self.points.parse(), Ok)?;
+        Ok(self.parsed.insert(parsed))
+    }
+}
+
 pub struct Programs {
     ebpf: Ebpf,
-    btf: aya::Btf,
+    btf: LazyBtf,
     pub cpus: u32,
     pub limits: Limits,
 }
@@ -152,22 +165,31 @@ impl Programs {
             )
             .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
             .map_max_entries("FOUND", if scope.attaches { limits.tasks } else { 1 });
-        let parse = || anyhow::Ok(aya::Btf::parse(&btf.attach_points()?, Endianness::default())?);
+        let parse = || {
+            let points = btf.attach_points();
+            anyhow::Ok(LazyBtf { parsed: Some(points.parse()?), points })
+        };
         let (btf, ebpf) = in_parallel(parse, || loader.load(OBJECT));
         let ebpf = ebpf.map_err(|error| host::refused("create the BPF maps", &error))?;
-        Ok(Self { ebpf, btf: btf.context(UNREADABLE)?, cpus, limits })
+        Ok(Self { ebpf, btf: btf?, cpus, limits })
+    }
+
+    /// Frees what only loading needs. A later load makes it again.
+    pub fn free_loading_memory(&mut self) {
+        if self.btf.parsed.take().is_some() {
+            bpf::return_freed_memory();
+        }
     }
 
     /// Has the kernel verify these programs at once, each for its tracepoint. One that fails is tried
     /// again, and explained, when it is attached.
     pub fn verify_ahead(&mut self, wanted: &[(String, &str)]) {
+        let Ok(btf) = self.btf.get() else { return };
         thread::scope(|scope| {
             for (name, program) in self.ebpf.programs_mut() {
                 if let Some((_, tracepoint)) = wanted.iter().find(|(it, _)| it == name) {
                     let _ = thread::Builder::new().spawn_scoped(scope, || match program {
-                        Program::BtfTracePoint(program) => {
-                            drop(program.load(tracepoint, &self.btf))
-                        }
+                        Program::BtfTracePoint(program) => drop(program.load(tracepoint, btf)),
                         Program::TracePoint(program) => drop(program.load()),
                         _ => {}
                     });
@@ -180,7 +202,8 @@ impl Programs {
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
         let refused = |error| host::refused(&format!("attach to {tracepoint}"), &error);
         if program.fd().is_err() {
-            retry_on_signal(|| program.load(tracepoint, &self.btf)).map_err(refused)?;
+            let btf = self.btf.get()?;
+            retry_on_signal(|| program.load(tracepoint, btf)).map_err(refused)?;
         }
         let link = program.attach().and_then(|id| program.take_link(id)).map_err(refused)?;
         log::debug!(
@@ -210,7 +233,8 @@ impl Programs {
     pub fn attach_fexit(&mut self, name: &str, function: &str, cookie: u64) -> Result<Attached> {
         let (loaded, what): (&mut FExit, _) =
             (program(&mut self.ebpf, name)?, format!("attach to {function}"));
-        retry_on_signal(|| loaded.load(function, &self.btf))
+        let btf = self.btf.get()?;
+        retry_on_signal(|| loaded.load(function, btf))
             .map_err(|error| host::refused(&what, &error))?;
         // Taken away from aya, which can then load it again for the next function.
         let program = copy(loaded.fd()?)?;
@@ -251,7 +275,8 @@ impl Programs {
         let program: &mut Iter = program(&mut self.ebpf, name)?;
         let refused = |error| host::refused(LISTING, &error);
         if program.fd().is_err() {
-            retry_on_signal(|| program.load("task", &self.btf)).map_err(refused)?;
+            let btf = self.btf.get()?;
+            retry_on_signal(|| program.load("task", btf)).map_err(refused)?;
         }
         let link = program.attach().and_then(|id| program.take_link(id)).map_err(refused)?;
         link.into_file().map(TaskList).map_err(|error| host::refused(LISTING, &error))
