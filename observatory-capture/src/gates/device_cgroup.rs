@@ -4,15 +4,13 @@
 
 use std::{
     fs::{self, File},
-    os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    os::fd::AsFd,
     path::{Component, Path, PathBuf},
 };
 
 use super::devices::Device;
-use crate::mounts;
+use crate::{kernel::collect::device_programs, mounts};
 
-const MAX_PROGRAMS: usize = 64;
-const MAX_INSTRUCTIONS: usize = 16_384;
 /// `BPF_DEVCG_ACC_READ` and `BPF_DEVCG_ACC_WRITE`.
 const ACCESSES: [u64; 2] = [2, 4];
 
@@ -44,7 +42,9 @@ impl DeviceCgroup {
                 own.list = Some(fs::read_to_string(folder.join("devices.list")).ok()?);
             } else if controllers.is_empty() {
                 match folder(&|it| it.kind == "cgroup2") {
-                    Some(folder) => own.programs = programs(&File::open(folder).ok()?)?,
+                    Some(folder) => {
+                        own.programs = device_programs(File::open(folder).ok()?.as_fd())?
+                    }
                     // Where v2 is not mounted, nothing was attached to it.
                     None if path == "/" => {}
                     None => return None,
@@ -83,50 +83,6 @@ fn is_listed(list: &str, device: Device) -> bool {
         }
         _ => true,
     })
-}
-
-/// # Safety
-///
-/// Each address in `attributes` must point to as much writable memory as the command expects there.
-unsafe fn bpf(command: i64, attributes: &mut [u64]) -> Option<i32> {
-    let (start, length) = (attributes.as_mut_ptr(), size_of_val(attributes));
-    // SAFETY: the length is that of `attributes`, and the caller vouches for what it points to.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, start, length) };
-    i32::try_from(result).ok().filter(|&result| result >= 0)
-}
-
-/// The device programs that are in force in a cgroup, its ancestors' among them.
-fn programs(cgroup: &File) -> Option<Vec<Vec<[u8; 8]>>> {
-    const PROG_GET_FD_BY_ID: i64 = 13;
-    const OBJ_GET_INFO_BY_FD: i64 = 15;
-    const PROG_QUERY: i64 = 16;
-    const CGROUP_DEVICE: u64 = 6;
-    const EFFECTIVE: u64 = 1;
-    // The structures are written as 64-bit words, most of which hold two 32-bit fields.
-    let pair = |low: i32, high: u64| u64::from(low.cast_unsigned()) | high << 32;
-
-    let mut ids = [0_u32; MAX_PROGRAMS];
-    let mut query = [0; 8];
-    let (target, room) = (pair(cgroup.as_raw_fd(), CGROUP_DEVICE), MAX_PROGRAMS as u64);
-    query[..4].copy_from_slice(&[target, EFFECTIVE, ids.as_mut_ptr() as u64, room]);
-    // SAFETY: `ids` has the room that is stated.
-    unsafe { bpf(PROG_QUERY, &mut query) }?;
-    let read = |&id: &u32| {
-        // SAFETY: the command takes no address, and its new descriptor goes to one owner.
-        let program = unsafe { OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut [id.into()])?) };
-        let mut code = vec![[0_u8; 8]; MAX_INSTRUCTIONS];
-        let room = size_of_val(&code[..]) as u64;
-        // `bpf_prog_info`, as far as `xlated_prog_len` and `xlated_prog_insns`.
-        let mut info = [0, 0, pair(0, room), 0, code.as_mut_ptr() as u64];
-        let mut request =
-            [pair(program.as_raw_fd(), size_of_val(&info) as u64), info.as_mut_ptr() as u64];
-        // SAFETY: `info` and `code` have the room that is stated.
-        unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut request) }?;
-        // A kernel that hides the code leaves zeroes, which `run` refuses.
-        code.truncate(usize::try_from(info[2] >> 32).ok()? / 8);
-        Some(code)
-    };
-    ids.get(..usize::try_from(query[3] & 0xffff_ffff).ok()?)?.iter().map(read).collect()
 }
 
 /// Runs the straight-line comparisons that runc, crun and systemd generate. `None` for anything else.

@@ -1,5 +1,6 @@
 //! Questions that are answered from a footprint. Nothing here knows how an answer is shown.
 
+pub(crate) mod call;
 pub mod catalog;
 pub mod compare;
 pub mod coverage;

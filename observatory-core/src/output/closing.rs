@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::{
-        exposure::{Call, Interface, UnknownInterface, multiplexer},
+        call::Call,
+        exposure::{Interface, UnknownInterface, multiplexer},
         seccomp::{io_uring_can, profile::ENOSYS},
     },
     model::{names::detail, phrase::join},

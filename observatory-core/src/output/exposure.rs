@@ -11,7 +11,8 @@ use super::report::{
 };
 use crate::{
     analysis::{
-        exposure::{Call, Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
+        call::Call,
+        exposure::{Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
         seccomp::{Access, SyscallRule},
     },
     footprint::Footprint,

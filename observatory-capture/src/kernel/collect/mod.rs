@@ -34,5 +34,7 @@ pub use self::{
     scope::{Observed, Scope},
     trace::{TraceFilter, Tracer},
 };
-pub(crate) use self::{launch::Launch, running::MAX_PASSES, shared::slot};
+pub(crate) use self::{
+    launch::Launch, load::bpf::device_programs, running::MAX_PASSES, shared::slot,
+};
 pub use crate::sync::lock;

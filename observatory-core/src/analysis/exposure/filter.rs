@@ -7,12 +7,12 @@ use std::{
 
 use strum::VariantArray;
 
-use super::{
-    answer::{Answer, Detour},
-    interface::Call,
-};
+use super::answer::{Answer, Detour};
 use crate::{
-    analysis::seccomp::{Access, Ceiling},
+    analysis::{
+        call::Call,
+        seccomp::{Access, Ceiling},
+    },
     model::{Abi, FilterStack},
 };
 

@@ -1,13 +1,16 @@
 //! The table of interfaces, from scenarios/interfaces.toml, which explains the keys.
 
-use std::{collections::BTreeSet, fmt, sync::LazyLock};
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use serde::Deserialize;
 
-use crate::model::{
-    Pattern, Row, Surface,
-    phrase::join,
-    text::{Text, nearest},
+use crate::{
+    analysis::call::Call,
+    model::{
+        Pattern, Row, Surface,
+        phrase::join,
+        text::{Text, nearest},
+    },
 };
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -55,46 +58,6 @@ pub(super) enum Scope {
     User,
     Network,
     Mount,
-}
-
-/// A syscall, and the detail that picks the interface.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(from = "String")]
-pub(crate) struct Call {
-    pub name: String,
-    pub detail: Option<String>,
-}
-
-impl From<String> for Call {
-    fn from(text: String) -> Self {
-        let mut words = text.split(' ').map(String::from);
-        Self { name: words.next().unwrap_or_default(), detail: words.next() }
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.detail {
-            Some(_) => write!(f, "{}({})", self.name, join(self.parts().flatten(), ", ")),
-            None => f.write_str(&self.name),
-        }
-    }
-}
-
-impl Call {
-    /// The parts of the detail. A netlink socket's type picks nothing, and so is `None`.
-    pub fn parts(&self) -> impl Iterator<Item = Option<&str>> {
-        let detail = self.detail.as_deref().unwrap_or_default();
-        let picks = move |part: &&str| !(detail.starts_with("AF_NETLINK") && *part == "SOCK_RAW");
-        detail.split_terminator('/').map(move |part| Some(part).filter(picks))
-    }
-
-    pub(super) fn matches(&self, row: &Row) -> bool {
-        let seen = || row.detail.as_deref().unwrap_or_default().split(['/', '|']);
-        row.surface == Surface::Syscall
-            && row.name == self.name.as_str()
-            && self.parts().flatten().all(|part| seen().any(|seen| seen == part))
-    }
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]

@@ -18,7 +18,6 @@ use std::collections::BTreeSet;
 pub use answer::{Answer, Detour, State};
 pub use change::{Change, Fix};
 pub(crate) use filter::multiplexer;
-pub(crate) use interface::Call;
 pub use interface::{Interface, Setting, UnknownInterface, interface_of};
 pub use reach::{Reach, Verdict};
 use serde::Serialize;

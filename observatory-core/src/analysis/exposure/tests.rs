@@ -7,6 +7,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 use super::*;
 use crate::{
+    analysis::call::Call,
     files::recording::{Record, RowId, Tick},
     model::{
         Abi, Confinement, DeviceAccess, FilterStack, Gap, GapKind, Gates, Header, Host,

@@ -6,10 +6,10 @@ use super::{
     answer::{Answer, Detour, State},
     change::{Change, Device},
     filter::Filter,
-    interface::{Bound, Call, Interface, Scope, Way},
+    interface::{Bound, Interface, Scope, Way},
 };
 use crate::{
-    analysis::seccomp::io_uring_can,
+    analysis::{call::Call, seccomp::io_uring_can},
     model::{
         Gates, Header, Kernel, Namespace, Presence, Privileges, Role, kernel_version, names,
         phrase::{join, some_of},

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
 
+pub use crate::analysis::call::Call;
 use crate::model::{Role, RoleTraits, Row, Surface, text::Text};
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -28,37 +29,10 @@ pub struct Signature {
     pub nested: bool,
 }
 
-/// A syscall, and the detail that the probe gives it.
-#[derive(Deserialize)]
-#[serde(from = "String")]
-pub struct Call {
-    pub name: String,
-    pub detail: Option<String>,
-}
-
-impl From<String> for Call {
-    fn from(text: String) -> Self {
-        let mut words = text.split(' ').map(String::from);
-        Self { name: words.next().unwrap_or_default(), detail: words.next() }
-    }
-}
-
-impl Call {
-    fn matches(&self, row: &Row) -> bool {
-        let seen = row.detail.as_deref().unwrap_or_default().split(['/', '|']);
-        let wanted = self.detail.iter().flat_map(|detail| detail.split('/'));
-        row.surface == Surface::Syscall
-            && row.name == self.name.as_str()
-            && wanted
-                .filter(|part| !part.starts_with("SOCK_"))
-                .all(|part| seen.clone().any(|seen| seen == part))
-    }
-}
-
 impl Signature {
     /// Whether the row is the interface itself, whoever used it and whenever.
     pub fn is_interface(&self, row: &Row) -> bool {
-        self.calls.iter().any(|call| call.matches(row))
+        self.calls.iter().any(|call| call.matches_any_socket_type(row))
             || row.surface == Surface::Path && self.path.as_ref() == Some(&row.name)
     }
 
@@ -74,7 +48,7 @@ impl Signature {
         self.is_interface(row)
             || traits.untrusted
                 && !found_nothing
-                && self.own_calls.iter().any(|call| call.matches(row))
+                && self.own_calls.iter().any(|call| call.matches_any_socket_type(row))
     }
 }
 
@@ -91,7 +65,7 @@ pub fn behind(row: &Row) -> Option<&'static str> {
 /// Whether the runtime makes this call for its own ends.
 pub fn is_machinery(runtime: &str, row: &Row) -> bool {
     let calls = TABLE.machinery.get(runtime).and_then(|roles| roles.get(&row.role));
-    calls.into_iter().flatten().any(|call| call.matches(row))
+    calls.into_iter().flatten().any(|call| call.matches_any_socket_type(row))
 }
 
 pub fn symbols() -> impl Iterator<Item = &'static str> {

@@ -13,7 +13,9 @@ use rustix::thread::{MembarrierCommand, membarrier};
 
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
+const PROG_GET_FD_BY_ID: i32 = 13;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
+const PROG_QUERY: i32 = 16;
 const LINK_CREATE: i32 = 28;
 const TRACE_FEXIT: u64 = 25;
 const PERF_EVENT: u64 = 41;
@@ -123,6 +125,40 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     // SAFETY: these are the descriptor, and the size and address of `info`, whose pointers are null.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attributes) }?;
     Ok(info[26])
+}
+
+/// The device programs that are in force in a cgroup, its ancestors' among them.
+pub fn device_programs(cgroup: BorrowedFd) -> Option<Vec<Vec<[u8; 8]>>> {
+    const MAX_PROGRAMS: usize = 64;
+    const MAX_INSTRUCTIONS: usize = 16_384;
+    const CGROUP_DEVICE: u64 = 6;
+    const EFFECTIVE: u64 = 1;
+    // The structures are written as 64-bit words, most of which hold two 32-bit fields.
+    let pair = |low: i32, high: u64| u64::from(low.cast_unsigned()) | high << 32;
+
+    let mut ids = [0_u32; MAX_PROGRAMS];
+    let mut query = [0_u64; 8];
+    let (target, room) = (pair(cgroup.as_raw_fd(), CGROUP_DEVICE), MAX_PROGRAMS as u64);
+    query[..4].copy_from_slice(&[target, EFFECTIVE, ids.as_mut_ptr() as u64, room]);
+    // SAFETY: `ids` has the room that is stated.
+    unsafe { bpf(PROG_QUERY, &mut query) }.ok()?;
+    let read = |&id: &u32| {
+        // SAFETY: the command takes no address, and its new descriptor goes to one owner.
+        let program =
+            unsafe { OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut [u64::from(id)]).ok()?) };
+        let mut code = vec![[0_u8; 8]; MAX_INSTRUCTIONS];
+        let room = size_of_val(&code[..]) as u64;
+        // `bpf_prog_info`, as far as `xlated_prog_len` and `xlated_prog_insns`.
+        let mut info = [0, 0, pair(0, room), 0, code.as_mut_ptr() as u64];
+        let mut request =
+            [pair(program.as_raw_fd(), size_of_val(&info) as u64), info.as_mut_ptr() as u64];
+        // SAFETY: `info` and `code` have the room that is stated.
+        unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut request) }.ok()?;
+        // A kernel that hides the code leaves zeroes, which are no valid program.
+        code.truncate(usize::try_from(info[2] >> 32).ok()? / 8);
+        Some(code)
+    };
+    ids.get(..usize::try_from(query[3] & 0xffff_ffff).ok()?)?.iter().map(read).collect()
 }
 
 /// Gives freed heap back to the kernel. Parsed BTF takes tens of megabytes, and glibc would keep
