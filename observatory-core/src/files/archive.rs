@@ -11,21 +11,28 @@ use anyhow::{Result, bail, ensure};
 use zip::ZipArchive;
 
 const MIB: u64 = 1 << 20;
-const MAX_FILE_BYTES: u64 = 16 * MIB;
-const MAX_TOTAL_BYTES: u64 = 16_384 * MIB;
-const MAX_ENTRIES: u64 = 2_000_000;
 const MAX_DEPTH: usize = 16;
 /// An archive may unpack to this many times its own size, and to [`ALWAYS_FINE`] in any case.
 const MAX_RATIO: u64 = 200;
 const ALWAYS_FINE: u64 = 64 * MIB;
 const MAX_DECODER_BYTES: u64 = 256 * MIB;
 
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// A larger file is skipped.
+    pub file_mib: u64,
+    pub total_mib: u64,
+    /// Files and folders, wanted or not.
+    pub entries: usize,
+}
+
 type Visit<'a> = &'a mut dyn FnMut(&Path, Result<&[u8]>);
 
 struct Walk<'a> {
+    limits: Limits,
     is_wanted: &'a dyn Fn(&Path) -> bool,
     visit: Visit<'a>,
-    entries: u64,
+    entries: usize,
     bytes: u64,
     /// The size of the archive, if it is one.
     packed: Option<u64>,
@@ -35,11 +42,12 @@ struct Walk<'a> {
 /// Calls `visit` with each file's path within the whole, and its bytes or why they cannot be had.
 pub fn for_each_json<'a>(
     path: &Path,
+    limits: Limits,
     is_wanted: &'a dyn Fn(&Path) -> bool,
     visit: Visit<'a>,
 ) -> Result<()> {
     let mut walk =
-        Walk { is_wanted, visit, entries: 0, bytes: 0, packed: None, buffer: Vec::new() };
+        Walk { limits, is_wanted, visit, entries: 0, bytes: 0, packed: None, buffer: Vec::new() };
     if path.is_dir() {
         return walk.folder(path);
     }
@@ -63,7 +71,7 @@ pub fn for_each_json<'a>(
         _ => {
             // Its own folder may be all that says that a record was rejected.
             let folders = path.ancestors().nth(3).unwrap_or(Path::new(""));
-            walk.read(path.strip_prefix(folders).unwrap_or(path), Ok(file));
+            walk.read(path.strip_prefix(folders).unwrap_or(path), Ok(file), None);
             Ok(())
         }
     }
@@ -79,11 +87,12 @@ impl Walk<'_> {
 
     fn count(&mut self, bytes: u64) -> Result<()> {
         (self.entries, self.bytes) = (self.entries + 1, self.bytes.saturating_add(bytes));
-        ensure!(self.entries <= MAX_ENTRIES, "it has more than the limit of {MAX_ENTRIES} files");
+        let Limits { entries, total_mib, .. } = self.limits;
+        let advice = "give only the part that you need";
+        ensure!(self.entries <= entries, "it has more than the limit of {entries} files; {advice}");
         ensure!(
-            self.bytes <= MAX_TOTAL_BYTES,
-            "it holds more than the limit of {} GiB",
-            MAX_TOTAL_BYTES >> 30
+            self.bytes <= total_mib * MIB,
+            "it holds more than the limit of {total_mib} MiB; {advice}"
         );
         ensure!(
             self.packed.is_none_or(
@@ -95,16 +104,16 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn read(&mut self, name: &Path, source: io::Result<impl Read>) {
+    /// The totals have trusted the `declared` size, so the file is held to it.
+    fn read(&mut self, name: &Path, source: io::Result<impl Read>, declared: Option<u64>) {
         self.buffer.clear();
-        let read =
-            source.and_then(|source| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut self.buffer));
+        let (limit, declared) = (self.limits.file_mib, declared.unwrap_or(u64::MAX));
+        let most = declared.min(limit * MIB);
+        let read = source.and_then(|source| source.take(most + 1).read_to_end(&mut self.buffer));
         let bytes = read.map_err(anyhow::Error::from).and_then(|length| {
-            let limit = MAX_FILE_BYTES / MIB;
-            ensure!(
-                length as u64 <= MAX_FILE_BYTES,
-                "it is larger than the limit of {limit} MiB for one file"
-            );
+            let length = length as u64;
+            ensure!(length <= declared, "it unpacks to more than it declares");
+            ensure!(length <= most, "it is larger than the limit of {limit} MiB for one file");
             Ok(&self.buffer[..])
         });
         (self.visit)(name, bytes);
@@ -117,14 +126,17 @@ impl Walk<'_> {
                 folder.iter().count() <= MAX_DEPTH,
                 "folders nest past the limit of {MAX_DEPTH}"
             );
-            for entry in fs::read_dir(root.join(&folder))? {
-                let entry = entry?;
+            let entries = fs::read_dir(root.join(&folder))?.take(self.limits.entries + 1);
+            let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+            // So that the result does not depend on the file system's order.
+            entries.sort_by_cached_key(fs::DirEntry::file_name);
+            for entry in entries {
                 let (name, mut bytes) = (folder.join(entry.file_name()), 0);
                 // Links to folders are not followed, and a pipe would never end.
                 if entry.file_type()?.is_dir() {
                     folders.extend((entry.file_name() != ".git").then_some(name));
                 } else if self.wants(&name) && entry.path().is_file() {
-                    self.read(&name, File::open(entry.path()));
+                    self.read(&name, File::open(entry.path()), None);
                     bytes = self.buffer.len() as u64;
                 }
                 self.count(bytes)?;
@@ -135,16 +147,16 @@ impl Walk<'_> {
 
     fn tar(&mut self, source: impl Read) -> Result<()> {
         // The limit also holds for what is not an entry's content, such as a very long name.
-        let limit = self
-            .packed
-            .map_or(MAX_TOTAL_BYTES, |it| it.saturating_mul(2 * MAX_RATIO).max(2 * ALWAYS_FINE));
+        let limit = self.packed.map_or(self.limits.total_mib * MIB, |it| {
+            it.saturating_mul(2 * MAX_RATIO).max(2 * ALWAYS_FINE)
+        });
         let mut archive = tar::Archive::new(source.take(limit));
         for entry in archive.entries()? {
             let entry = entry?;
             self.count(entry.size())?;
             let name = entry.path()?.into_owned();
             if entry.header().entry_type().is_file() && self.wants(&name) {
-                self.read(&name, Ok(entry));
+                self.read(&name, Ok(entry), None);
             }
         }
         // Only at its end does a compressed stream show that it was whole.
@@ -167,12 +179,8 @@ impl Walk<'_> {
             entries.push((PathBuf::from(entry.name()), entry.size()));
         }
         for (index, (name, size)) in entries.into_iter().enumerate() {
-            // The totals trusted this size, so the entry is held to it.
             if self.wants(&name) {
-                self.read(
-                    &name,
-                    zip.by_index(index).map(|it| it.take(size)).map_err(io::Error::other),
-                );
+                self.read(&name, zip.by_index(index).map_err(io::Error::other), Some(size));
             } else if name.extension().is_some_and(|ending| ending == "zip") {
                 if !may_nest {
                     bail!("its zips nest past the limit of 2");

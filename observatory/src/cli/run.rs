@@ -2,6 +2,7 @@
 
 mod args;
 mod progress;
+pub(super) mod runtimes;
 pub(super) mod workload;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-pub use args::{Args, for_runtime};
+pub use args::Args;
 use observatory_capture::{
     interrupt,
     run::{

@@ -12,8 +12,8 @@ use indicatif::ProgressBar;
 use observatory_capture::{
     interrupt,
     run::{
-        runtime::{self, Platform, Profile, Runtime, Settings},
-        scenario::{Scenario, Timeout},
+        runtime::{self, Runtime},
+        scenario::Scenario,
     },
 };
 use observatory_core::{
@@ -25,7 +25,7 @@ use strum::VariantArray;
 use super::{
     advisories::CatalogArgs,
     run::{
-        for_runtime,
+        runtimes::RuntimeArgs,
         workload::{self, WorkloadArgs},
     },
 };
@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Run nothing, and report on the recordings in this folder; needs no root
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "scenario", "EngineArgs", "WorkloadArgs"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "scenario", "RuntimeArgs", "WorkloadArgs"])]
     from: Option<PathBuf>,
     /// Your own rules for rating each sandbox
     #[arg(long, value_name = "FILE")]
@@ -63,58 +63,13 @@ pub struct Args {
     print_rules: bool,
     #[command(flatten)]
     catalog: CatalogArgs,
-    #[command(flatten)]
-    engines: EngineArgs,
     /// Print the full report in this format [default: text, or with -o only its summary]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
+    setup: RuntimeArgs,
+    #[command(flatten)]
     workload: WorkloadArgs,
-}
-
-#[derive(clap::Args)]
-struct EngineArgs {
-    /// Use this program or library in place of the installed one
-    #[arg(long, value_name = "RUNTIME=PATH", value_parser = for_runtime)]
-    binary: Vec<(Runtime, String)>,
-    /// Pass one argument to a runtime, also under a product's profile
-    #[arg(long, value_name = "RUNTIME=FLAG", value_parser = for_runtime)]
-    flag: Vec<(Runtime, String)>,
-    /// The kernel that the microVMs boot
-    #[arg(long, value_name = "FILE")]
-    kernel: Option<PathBuf>,
-    /// runc's confinement: default, bare, privileged, or a seccomp profile's file
-    #[arg(long)]
-    profile: Option<Profile>,
-    /// runsc's platform: ptrace, systrap or kvm
-    #[arg(long, value_parser = Platform::named)]
-    platform: Option<Platform>,
-    /// Give up if starting, a step or stopping takes longer than this, as in 30s or 5m
-    #[arg(long, value_name = "TIME")]
-    timeout: Option<Timeout>,
-    /// Run your commands even in a privileged container, which does not confine them
-    #[arg(long)]
-    allow_privileged_command: bool,
-    /// Also run the probes that could make the host load a kernel module
-    #[arg(long)]
-    allow_module_load: bool,
-}
-
-impl EngineArgs {
-    fn settings(&self, runtime: Runtime) -> Settings {
-        let own = |(of, value): &(Runtime, String)| (*of == runtime).then(|| value.clone());
-        Settings {
-            binary: self.binary.iter().rev().find_map(own).map(PathBuf::from),
-            flags: self.flag.iter().filter_map(own).collect(),
-            kernel: self.kernel.clone().filter(|_| runtime.is_microvm()),
-            profile: self.profile.clone().filter(|_| runtime == Runtime::Runc).unwrap_or_default(),
-            platform: self.platform.filter(|_| runtime == Runtime::Runsc),
-            timeout: self.timeout,
-            allow_privileged_command: self.allow_privileged_command,
-            allow_module_load: self.allow_module_load,
-            ..Settings::default()
-        }
-    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -176,7 +131,7 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
     let is_wanted = |runtime: &Runtime| {
         let works = || {
             let warn = |lack: &_| log::warn!("{runtime} is left out: {lack}");
-            runtime.find(&args.engines.settings(*runtime)).inspect_err(warn).is_ok()
+            runtime.find(&args.setup.settings(*runtime)).inspect_err(warn).is_ok()
         };
         let is_implied = takes_all || products.iter().any(|product| product.runtime == *runtime);
         args.runtime.contains(runtime) || (is_implied && works())
@@ -185,18 +140,7 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
     let mut all: Vec<_> = engines.map(|runtime| Subject { runtime, product: None }).collect();
     all.extend(products);
     ensure!(!all.is_empty(), "no runtime works here; `observatory doctor` says what is missing");
-    for (runtime, _) in args.engines.binary.iter().chain(&args.engines.flag) {
-        let is_run = all.iter().any(|subject| subject.runtime == *runtime);
-        ensure!(is_run, "--binary or --flag names {runtime}, which is not being run");
-    }
-    let for_one = [
-        ("--profile", Runtime::Runc, args.engines.profile.is_some()),
-        ("--platform", Runtime::Runsc, args.engines.platform.is_some()),
-    ];
-    for (flag, runtime, _) in for_one.into_iter().filter(|&(.., is_given)| is_given) {
-        let is_run = all.iter().any(|subject| subject.runtime == runtime);
-        ensure!(is_run, "{flag} is for {runtime}, which is not being run");
-    }
+    args.setup.ensure_used(|runtime| all.iter().any(|subject| subject.runtime == runtime))?;
     Ok(all)
 }
 
@@ -220,7 +164,7 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
     let bench = Bench {
         folder: args.output.as_deref(),
         as_of: args.catalog.as_of.unwrap_or_else(Day::today),
-        settings: &|runtime| args.engines.settings(runtime),
+        settings: &|runtime| args.setup.settings(runtime),
         progress: &progress,
     };
     let measured = bench.check(subjects, own).and_then(|()| bench.measure_with(subjects, own));

@@ -9,10 +9,14 @@ use super::{
     version::KernelVersion,
 };
 use crate::{
-    files::{archive, input, printable},
+    files::{
+        archive::{self, Limits},
+        input, printable,
+    },
     model::text::Text,
 };
 
+const LIMITS: Limits = Limits { file_mib: 16, total_mib: 16_384, entries: 2_000_000 };
 /// The other folders of the CNA's tree, which hold drafts, tools and schemas.
 const NOT_RECORDS: [&str; 7] =
     ["testing", "reserved", "returned", "review", "schema", "tools", "scripts"];
@@ -40,7 +44,7 @@ impl Feed {
         let is_wanted = |name: &Path| {
             !name.iter().any(|part| NOT_RECORDS.iter().chain(&LOGS).any(|it| part == *it))
         };
-        archive::for_each_json(path, &is_wanted, &mut |name, bytes| feed.add(name, bytes))
+        archive::for_each_json(path, LIMITS, &is_wanted, &mut |name, bytes| feed.add(name, bytes))
             .with_context(|| format!("cannot read the feed {}", printable(path)))?;
         feed.finish();
         ensure!(

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{builder::BoolishValueParser, value_parser};
-use observatory_capture::run::{
-    runtime::{Plan, Platform, Profile, Runtime},
-    scenario::Timeout,
-};
+use observatory_capture::run::runtime::{Plan, Runtime};
 
-use super::workload::WorkloadArgs;
+use super::{
+    runtimes::{RuntimeArgs, ensure_each_used},
+    workload::WorkloadArgs,
+};
 use crate::cli::observe::WatchArgs;
 
 const EXAMPLES: &str = "Examples:
@@ -34,21 +34,11 @@ pub struct Args {
     /// Watch the runs side by side, in the screens of `top`
     #[arg(long)]
     pub tui: bool,
-    /// Give up if starting, a step or stopping takes longer than this, as in 30s or 5m
-    #[arg(long, value_name = "TIME")]
-    timeout: Option<Timeout>,
     #[command(flatten)]
     pub watch: WatchArgs,
 
-    /// Use this program or library in place of the installed one
-    #[arg(long, value_name = "RUNTIME=PATH", value_parser = for_runtime, help_heading = "Runtimes")]
-    binary: Vec<(Runtime, String)>,
-    /// Pass one argument to a runtime, as in runsc=--directfs=false
-    #[arg(long, value_name = "RUNTIME=FLAG", value_parser = for_runtime, help_heading = "Runtimes")]
-    flag: Vec<(Runtime, String)>,
-    /// runc's confinement: default, bare, privileged, or a seccomp profile (OCI, Docker, Podman or Kubernetes)
-    #[arg(long, help_heading = "Runtimes")]
-    profile: Option<Profile>,
+    #[command(flatten)]
+    setup: RuntimeArgs,
     /// Let through the calls that runc's profile refuses, to record them for `export --base`
     #[arg(long, help_heading = "Runtimes")]
     log: bool,
@@ -57,33 +47,16 @@ pub struct Args {
     #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new())]
     #[arg(help_heading = "Runtimes")]
     no_new_privileges: Option<bool>,
-    /// runsc's platform: ptrace, systrap or kvm
-    #[arg(long, value_parser = Platform::named, help_heading = "Runtimes")]
-    platform: Option<Platform>,
-    /// The kernel that a microVM boots
-    #[arg(long, value_name = "FILE", help_heading = "Runtimes")]
-    kernel: Option<PathBuf>,
     /// Let a microVM's guest use KVM itself
     #[arg(long, help_heading = "Runtimes")]
     nested_kvm: bool,
 
-    /// Also run the probes that could load a module into the host's kernel
-    #[arg(long, help_heading = "Consent")]
-    allow_module_load: bool,
-    /// Run a scenario's commands even in a privileged container, which does not confine them
-    #[arg(long, help_heading = "Consent")]
-    allow_privileged_command: bool,
     /// Keep what the guest read in the recording, though it may be the host's own values
     #[arg(long, help_heading = "Consent")]
     keep_leaked_values: bool,
 
     #[command(flatten)]
     pub workload: WorkloadArgs,
-}
-
-pub fn for_runtime(text: &str) -> Result<(Runtime, String), String> {
-    let (runtime, value) = text.split_once('=').ok_or("name the runtime first, as in runsc=…")?;
-    Ok((Runtime::named(runtime)?, value.to_owned()))
 }
 
 impl Args {
@@ -97,48 +70,23 @@ impl Args {
         }
         let runs = |runtime| asked.is_empty() || asked.contains(&runtime);
         let runs_vm = asked.is_empty() || asked.iter().any(|runtime| runtime.is_microvm());
-        let flags = [
-            ("--binary", self.binary.iter().any(|&(runtime, _)| !runs(runtime))),
-            ("--flag", self.flag.iter().any(|&(runtime, _)| !runs(runtime))),
-            ("--profile", self.profile.is_some() && !runs(Runtime::Runc)),
+        self.setup.ensure_used(runs)?;
+        ensure_each_used(&[
             ("--log", self.log && !runs(Runtime::Runc)),
             ("--no-new-privileges", self.no_new_privileges.is_some() && !runs(Runtime::Runc)),
-            ("--platform", self.platform.is_some() && !runs(Runtime::Runsc)),
-            ("--kernel", self.kernel.is_some() && !runs_vm),
+            ("--kernel", self.setup.kernel.is_some() && !runs_vm),
             ("--nested-kvm", self.nested_kvm && !runs_vm),
-        ];
-        for (flag, has_no_effect) in flags {
-            ensure!(
-                !has_no_effect,
-                "{flag} is for a runtime that --runtime leaves out; add it there, or drop {flag}"
-            );
-        }
+        ])?;
         Ok(asked)
     }
 
     pub fn adjust(&self, Plan { runtime, settings, .. }: &mut Plan) {
-        let its_own = |pairs: &[(Runtime, String)]| -> Vec<String> {
-            pairs.iter().filter(|(of, _)| of == runtime).map(|(_, value)| value.clone()).collect()
-        };
-        settings.binary = its_own(&self.binary).pop().map(PathBuf::from);
-        settings.flags.extend(its_own(&self.flag));
-        settings.timeout = self.timeout.or(settings.timeout);
-        settings.allow_module_load = self.allow_module_load;
-        settings.allow_privileged_command = self.allow_privileged_command;
+        self.setup.adjust(*runtime, settings);
         settings.keep_leaked_values = self.keep_leaked_values;
-        match runtime {
-            Runtime::Runc => {
-                if let Some(profile) = &self.profile {
-                    settings.profile = profile.clone();
-                }
-                settings.log_refusals = self.log;
-                settings.no_new_privileges = self.no_new_privileges.or(settings.no_new_privileges);
-            }
-            Runtime::Runsc => settings.platform = self.platform.or(settings.platform),
-            _ => {
-                settings.kernel = self.kernel.clone().or(settings.kernel.take());
-                settings.nested_kvm |= self.nested_kvm;
-            }
+        settings.nested_kvm |= self.nested_kvm && runtime.is_microvm();
+        if *runtime == Runtime::Runc {
+            settings.log_refusals = self.log;
+            settings.no_new_privileges = self.no_new_privileges.or(settings.no_new_privileges);
         }
     }
 }

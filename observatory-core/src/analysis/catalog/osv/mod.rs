@@ -1,18 +1,24 @@
 //! Adds OSV records to the catalog: merged by alias, and without those that were withdrawn.
 
-mod files;
 mod record;
 
 use std::{collections::BTreeSet, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use record::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Advisory, Catalog, CatalogError, Day, Engine, Impact};
-use crate::{files::input, model::text::Text};
+use crate::{
+    files::{
+        archive::{self, Limits},
+        input, printable,
+    },
+    model::text::Text,
+};
 
+const LIMITS: Limits = Limits { file_mib: 4, total_mib: 256, entries: 100_000 };
 /// Merging compares each with each; the busiest engine has a few dozen.
 const MAX_RECORDS_PER_ENGINE: usize = 1000;
 
@@ -38,11 +44,13 @@ impl Import {
     }
 }
 
-/// Reads files, folders and zips of records. A broken record is named, and the rest go on.
+/// Reads files, folders and archives of records. A broken record is named, and the rest go on.
 pub fn import(catalog: &mut Catalog, paths: &[impl AsRef<Path>]) -> Result<Import, CatalogError> {
     let mut importer = Importer::new(catalog);
-    for path in paths {
-        files::for_each(path.as_ref(), |name, bytes| importer.document(name, bytes))
+    for path in paths.iter().map(AsRef::as_ref) {
+        importer
+            .read(path)
+            .with_context(|| format!("cannot read OSV records from {}", printable(path)))
             .map_err(CatalogError::file)?;
     }
     // Going on would show the catalog's answer as if the records had agreed with it.
@@ -60,7 +68,7 @@ pub fn import_bytes(
     bytes: &[u8],
 ) -> Result<Import, CatalogError> {
     let mut importer = Importer::new(catalog);
-    importer.document(name, Ok(bytes.to_vec()));
+    importer.document(name, Ok(bytes));
     importer.finish()
 }
 
@@ -80,9 +88,26 @@ impl<'a> Importer<'a> {
         Self { catalog, found, withdrawn: BTreeSet::new(), records: 0, import: Import::default() }
     }
 
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let (is_folder, mut files) = (path.is_dir(), 0);
+        archive::for_each_json(path, LIMITS, &|_| true, &mut |name, bytes| {
+            files += 1;
+            let name = if is_folder {
+                path.join(name).display().to_string()
+            } else if path.ends_with(name) {
+                path.display().to_string()
+            } else {
+                format!("{}:{}", path.display(), name.display())
+            };
+            self.document(&name, bytes);
+        })?;
+        ensure!(files > 0, "it has no .json file");
+        Ok(())
+    }
+
     /// One record, an array of them, or the `vulns` of an answer from OSV's API.
-    fn document(&mut self, name: &str, bytes: Result<Vec<u8>>) {
-        let parsed = bytes.and_then(|bytes| Ok(serde_json::from_str(&input::decode(&bytes)?)?));
+    fn document(&mut self, name: &str, bytes: Result<&[u8]>) {
+        let parsed = bytes.and_then(|bytes| Ok(serde_json::from_str(&input::decode(bytes)?)?));
         let document: Value = match parsed {
             Ok(document) => document,
             Err(error) => return self.skip(name, &error),
