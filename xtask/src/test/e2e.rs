@@ -30,11 +30,12 @@ struct Plan {
     takes_the_rest: bool,
 }
 
-/// A test that has run natively runs again only if its result depends on the kernel.
+/// A test that has run natively runs again only if its result depends on the kernel. Emulation is
+/// most of CI's time, so only the two preempting kernels repeat whole areas.
 const PLANS: [Plan; 4] = [
     Plan {
         boot: Boot { kernel: Version::V6_1, ..Boot::DEFAULT },
-        areas: &[SURFACES, "rules::", "targets::a_", "trace::calls_"],
+        areas: &["rules::a_guest_", "targets::a_", "trace::calls_"],
         takes_the_rest: true,
     },
     Plan {
@@ -50,11 +51,12 @@ const PLANS: [Plan; 4] = [
     Plan {
         boot: Boot { kernel: Version::V6_12, no_bpf_lsm: true, ..Boot::DEFAULT },
         areas: &[
-            "counting::calls::",
-            "counting::refusals::",
-            "counting::stress::",
+            "counting::refusals::each_action_",
+            "counting::stress::a_random_tree_is_counted_",
             "counting::preemption::a_kernel_",
-            SURFACES,
+            "surfaces::every_surface_",
+            "surfaces::hooks_",
+            "surfaces::paths_",
         ],
         takes_the_rest: false,
     },
