@@ -8,7 +8,10 @@
 //! without its detail, one that a flood of details cannot fill. All are arrays that the host maps
 //! into its memory, because a map lookup from user space would make the kernel skip our programs.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::{
+    mem::offset_of,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE, helpers::generated::bpf_get_smp_processor_id, macros::map,
@@ -22,12 +25,69 @@ use crate::shared::{self, Step, config, lose, repeat, unknown_zero};
 /// beside a flood another's key finds none free once in four billion times.
 const TRIES: u32 = 32;
 
+/// A [`Slot`], as programs that may interrupt each other share it.
+#[repr(C)]
+struct AtomicSlot {
+    context: AtomicU64,
+    event: AtomicU64,
+    detail: AtomicU64,
+    count: AtomicU64,
+}
+
+const _: () = assert!(
+    size_of::<AtomicSlot>() == size_of::<Slot>()
+        && offset_of!(AtomicSlot, context) == offset_of!(Slot, key.context)
+        && offset_of!(AtomicSlot, event) == offset_of!(Slot, key.event)
+        && offset_of!(AtomicSlot, count) == offset_of!(Slot, count)
+);
+
+impl AtomicSlot {
+    #[inline(always)]
+    fn of(table: &Array<Self>, index: u32) -> Option<&'static Self> {
+        // SAFETY: an array's values live as long as the program, and every field is atomic.
+        table.get_ptr(index).map(|slot| unsafe { &*slot })
+    }
+
+    #[inline(always)]
+    fn is_free(&self) -> bool {
+        self.event.load(Relaxed) == Event::NONE.0
+    }
+
+    #[inline(always)]
+    fn holds(&self, key: &Key) -> bool {
+        self.event.load(Relaxed) == key.event.0
+            && self.context.load(Relaxed) == key.context.0
+            && self.detail.load(Relaxed) == key.detail
+    }
+
+    /// Takes the slot if it is free. Another program may be trying the same.
+    ///
+    /// The context goes in last, and is never 0, so a half-written key matches no other. Whoever meets
+    /// one moves on, and the host adds up the slots of a key.
+    #[inline(always)]
+    fn claim(&self, key: &Key) -> bool {
+        let is_ours = self.is_free()
+            && self.event.compare_exchange(Event::NONE.0, key.event.0, Relaxed, Relaxed).is_ok();
+        if is_ours {
+            self.detail.store(key.detail, Relaxed);
+            self.context.store(key.context.0, Relaxed);
+        }
+        is_ours
+    }
+
+    /// A plain load and store, for a slot in which no other program counts. See [`count`].
+    #[inline(always)]
+    fn count_alone(&self) {
+        self.count.store(self.count.load(Relaxed) + 1, Relaxed);
+    }
+}
+
 // The loader sets both sizes.
 #[map]
-static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static SLOTS: Array<AtomicSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// For each generation: the table with details, and then the one without.
 #[map]
-static SPILL: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static SPILL: Array<AtomicSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// Counts an event with no lock and no atomic instruction.
 ///
@@ -41,8 +101,8 @@ pub fn count(shared: &Shared, key: &Key) {
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let index = (cpu * 2 + (generation & 1)) * Slot::PER_TABLE
         + (key.hash() >> (64 - Slot::INDEX_BITS)) as u32;
-    match own_slot(index) {
-        Some(slot) if generation != Shared::STOPPED && holds(slot, key) => slot.count += 1,
+    match AtomicSlot::of(&SLOTS, index) {
+        Some(slot) if generation != Shared::STOPPED && slot.holds(key) => slot.count_alone(),
         _ => _ = count_elsewhere(key.context.0, key.event.0, key.detail, index, generation),
     }
 }
@@ -51,17 +111,6 @@ pub fn count(shared: &Shared, key: &Key) {
 #[inline(always)]
 pub fn shared_count(shared: &Shared, key: &Key) -> bool {
     spill(key.context.0, key.event.0, key.detail, shared.generation.load(Relaxed)) == NEW
-}
-
-#[inline(always)]
-fn own_slot(index: u32) -> Option<&'static mut Slot> {
-    // SAFETY: only this CPU uses the slot in this generation, and see `count`.
-    SLOTS.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
-}
-
-#[inline(always)]
-fn holds(slot: &Slot, key: &Key) -> bool {
-    slot.key.event == key.event && slot.key.context == key.context && slot.key.detail == key.detail
 }
 
 /// It is exported so that the verifier checks it once, rather than at each call.
@@ -84,33 +133,12 @@ extern "C" fn count_elsewhere(
 /// Counts in a slot that is free or already the key's.
 #[inline(always)]
 fn count_at(index: u32, key: &Key) -> bool {
-    let Some(slot) = own_slot(index) else { return false };
-    let is_ours = claim(slot, key) || holds(slot, key);
+    let Some(slot) = AtomicSlot::of(&SLOTS, index) else { return false };
+    let is_ours = slot.claim(key) || slot.holds(key);
     if is_ours {
-        slot.count += 1;
+        slot.count_alone();
     }
     is_ours
-}
-
-/// Takes a slot if it is free. Another program may be trying the same.
-///
-/// The context goes in last, and is never 0, so a half-written key matches no other. Whoever meets
-/// one moves on, and the host adds up the slots of a key.
-#[inline(always)]
-fn claim(slot: &mut Slot, key: &Key) -> bool {
-    let is_ours = slot.key.event == Event::NONE
-        && atomic(&mut slot.key.event.0).compare_exchange(0, key.event.0, Relaxed, Relaxed).is_ok();
-    if is_ours {
-        atomic(&mut slot.key.detail).store(key.detail, Relaxed);
-        atomic(&mut slot.key.context.0).store(key.context.0, Relaxed);
-    }
-    is_ours
-}
-
-#[inline(always)]
-fn atomic(word: &mut u64) -> &AtomicU64 {
-    // SAFETY: the word is aligned, and lives as long as the borrow.
-    unsafe { AtomicU64::from_ptr(word) }
 }
 
 const UNCOUNTED: u32 = 0;
@@ -170,18 +198,17 @@ impl Step for Search {
             .wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 29).wrapping_mul(0x94d0_49bb_1331_11eb);
         let index = self.first + (((mixed >> 32) * u64::from(self.length)) >> 32) as u32;
-        // SAFETY: other CPUs change the slot only as `claim` and the line below do.
-        let Some(slot) = SPILL.get_ptr_mut(index).map(|slot| unsafe { &mut *slot }) else {
+        let Some(slot) = AtomicSlot::of(&SPILL, index) else {
             return false;
         };
-        if self.may_claim != 0 && claim(slot, &self.key) {
+        if self.may_claim != 0 && slot.claim(&self.key) {
             self.result = NEW;
-        } else if holds(slot, &self.key) {
+        } else if slot.holds(&self.key) {
             self.result = KNOWN;
         } else {
-            return slot.key.event != Event::NONE;
+            return !slot.is_free();
         }
-        atomic(&mut slot.count).fetch_add(1, Relaxed);
+        slot.count.fetch_add(1, Relaxed);
         false
     }
 }

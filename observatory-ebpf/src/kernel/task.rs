@@ -1,10 +1,14 @@
-//! Safe views of the kernel's own structures.
+//! What the kernel knows of a task.
 
-use core::{ffi::c_void, mem::MaybeUninit};
+use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helpers;
 use observatory_common::kernel::{AbiCode, Credentials, Event, Field, Name};
 
+use super::{
+    address::{Address, Typed, UserAddress, offset},
+    registers::Registers,
+};
 use crate::shared::config;
 
 const TS_COMPAT: u32 = 2;
@@ -14,167 +18,6 @@ const PF_IO_OR_USER_WORKER: u32 = 0x10 | 0x4000;
 const SECCOMP_MODE_DEAD: u32 = 3;
 /// How many nested pid namespaces are searched for the recorder's.
 const PID_LEVELS: u32 = 8;
-
-#[unsafe(no_mangle)]
-static OFFSETS: [u32; Field::COUNT] = [0; Field::COUNT];
-
-#[inline(always)]
-fn offset(field: Field) -> u64 {
-    // SAFETY: the pointer is into a static. The read is volatile because the loader has changed it.
-    unsafe { (&raw const OFFSETS[field as usize]).read_volatile() }.into()
-}
-
-#[inline(always)]
-pub fn now() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { helpers::bpf_ktime_get_ns() }
-}
-
-/// A type for which all bit patterns are valid.
-pub trait Plain: Copy {}
-impl Plain for u8 {}
-impl Plain for u16 {}
-impl Plain for u32 {}
-impl Plain for i32 {}
-impl Plain for u64 {}
-impl Plain for Address {}
-
-/// A place in kernel memory. A read that faults gives zeros, so a null pointer leads to more nulls.
-#[repr(transparent)]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Address(pub u64);
-
-impl Address {
-    pub const NULL: Self = Self(0);
-
-    #[inline(always)]
-    pub fn plus(self, bytes: u64) -> Self {
-        Self(self.0.wrapping_add(bytes))
-    }
-
-    #[inline(always)]
-    pub fn read<T: Plain>(self) -> T {
-        let mut value = MaybeUninit::<T>::uninit();
-        // SAFETY: the helper fills all of `value`, with zeros on a fault, and `T` is plain.
-        unsafe {
-            helpers::bpf_probe_read_kernel(
-                value.as_mut_ptr().cast(),
-                size_of::<T>() as u32,
-                self.0 as _,
-            );
-            value.assume_init()
-        }
-    }
-
-    #[inline(always)]
-    pub fn field(self, field: Field) -> Self {
-        self.plus(offset(field))
-    }
-
-    /// The same address as a plain number to the verifier, whatever type it knew it to have.
-    #[inline(always)]
-    pub fn untyped(self) -> Self {
-        Self(&raw const self as u64).read()
-    }
-
-    /// The structure in which this is that field.
-    #[inline(always)]
-    pub fn container(self, field: Field) -> Self {
-        self.plus(offset(field).wrapping_neg())
-    }
-
-    #[inline(always)]
-    pub fn get<T: Plain>(self, field: Field) -> T {
-        self.field(field).read()
-    }
-
-    #[inline(always)]
-    pub fn follow(self, field: Field) -> Self {
-        self.get(field)
-    }
-
-    /// Returns whether all of it could be read.
-    #[inline(always)]
-    pub fn copy_to(self, buffer: &mut [u8]) -> bool {
-        // SAFETY: the helper writes `buffer` and nothing else.
-        unsafe {
-            helpers::bpf_probe_read_kernel(
-                buffer.as_mut_ptr().cast(),
-                buffer.len() as u32,
-                self.0 as _,
-            ) == 0
-        }
-    }
-
-    /// Copies a C string, cut to fit. Returns its length with the NUL, or 0 on a fault.
-    #[inline(always)]
-    pub fn copy_string_to(self, buffer: &mut [u8]) -> usize {
-        let (to, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
-        // SAFETY: the helper writes `buffer` and nothing else.
-        usize::try_from(unsafe { helpers::bpf_probe_read_kernel_str(to, size, self.0 as _) })
-            .unwrap_or(0)
-    }
-
-    #[inline(always)]
-    pub fn name(self) -> Name {
-        let mut name = Name::default();
-        // SAFETY: the helper writes at most the 16 bytes of `name`.
-        unsafe { helpers::bpf_probe_read_kernel_str((&raw mut name).cast(), 16, self.0 as _) };
-        name
-    }
-}
-
-/// A place in the current task's memory. A read fails if the page is not resident.
-#[derive(Clone, Copy)]
-pub struct UserAddress(pub u64);
-
-impl UserAddress {
-    /// Copies a C string, cut to fit. Returns its length with the NUL, or 0 on a fault.
-    #[inline(always)]
-    pub fn copy_string_to(self, buffer: &mut [u8]) -> u32 {
-        if self.0 == 0 {
-            return 0;
-        }
-        let (to, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
-        // SAFETY: the helper writes `buffer` and nothing else.
-        u32::try_from(unsafe { helpers::bpf_probe_read_user_str(to, size, self.0 as _) })
-            .unwrap_or(0)
-    }
-
-    /// Returns whether all of it could be read.
-    #[inline(always)]
-    pub fn copy_to(self, buffer: &mut [u8]) -> bool {
-        // SAFETY: the helper writes `buffer` and nothing else.
-        unsafe {
-            helpers::bpf_probe_read_user(
-                buffer.as_mut_ptr().cast(),
-                buffer.len() as u32,
-                self.0 as _,
-            ) == 0
-        }
-    }
-
-    #[inline(always)]
-    pub fn name(self) -> Name {
-        let mut name = Name::default();
-        // SAFETY: the helper writes at most the 16 bytes of `name`.
-        unsafe { helpers::bpf_probe_read_user_str((&raw mut name).cast(), 16, self.0 as _) };
-        name
-    }
-}
-
-/// A pointer whose type the verifier knows. It checks each load, which then costs one instruction.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-struct Typed(*const u8);
-
-impl Typed {
-    #[inline(always)]
-    fn load<T: Plain>(self, field: Field) -> T {
-        // SAFETY: the verifier refuses the program unless this is a field of the pointer's type.
-        unsafe { self.0.wrapping_add(offset(field) as usize).cast::<T>().read_volatile() }
-    }
-}
 
 /// A `struct task_struct`.
 ///
@@ -417,48 +260,6 @@ extern "C" fn visible_id(pid: u64) -> u32 {
         .map(|level| upid(pid, level))
         .find(|&upid| pid_namespace(upid) == config!(pid_namespace))
         .map_or(0, |upid| upid.get(Field::UpidNumber))
-}
-
-/// A `struct pt_regs`: the registers with which a task entered the kernel.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Registers(Typed);
-
-impl Registers {
-    #[inline(always)]
-    pub fn number(self) -> u32 {
-        self.0.load::<u64>(Field::RegsNumber) as u32
-    }
-
-    #[inline(always)]
-    pub fn instruction_pointer(self) -> u64 {
-        self.0.load(Field::RegsIp)
-    }
-
-    #[inline(always)]
-    pub fn stack_and_frame_pointer(self) -> (u64, u64) {
-        (self.0.load(Field::RegsSp), self.0.load(Field::RegsBp))
-    }
-
-    /// The argument at a position, as the call's ABI passes it.
-    #[inline(always)]
-    pub fn arg<const POSITION: usize>(self, abi: AbiCode) -> u64 {
-        use Field::{RegsBp, RegsBx, RegsCx, RegsDi, RegsDx, RegsR8, RegsR9, RegsR10, RegsSi};
-        // Both are loaded: the verifier wants a constant offset in each load.
-        let i386: u64 = self.0.load([RegsBx, RegsCx, RegsDx, RegsSi, RegsDi, RegsBp][POSITION]);
-        let native = self.0.load([RegsDi, RegsSi, RegsDx, RegsR10, RegsR8, RegsR9][POSITION]);
-        if abi == AbiCode::I386 { i386 & u64::from(u32::MAX) } else { native }
-    }
-
-    #[inline(always)]
-    pub fn args(self, abi: AbiCode, into: &mut [u64; 6]) {
-        into[0] = self.arg::<0>(abi);
-        into[1] = self.arg::<1>(abi);
-        into[2] = self.arg::<2>(abi);
-        into[3] = self.arg::<3>(abi);
-        into[4] = self.arg::<4>(abi);
-        into[5] = self.arg::<5>(abi);
-    }
 }
 
 /// The kernel's `struct bpf_iter__task`.

@@ -1,0 +1,16 @@
+//! Safe views of the kernel's own structures.
+
+mod address;
+mod registers;
+mod task;
+
+pub use address::{Address, Plain, UserAddress};
+use aya_ebpf::helpers::generated as helpers;
+pub use registers::Registers;
+pub use task::{Task, TaskIteration};
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
