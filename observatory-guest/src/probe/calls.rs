@@ -14,7 +14,7 @@ use nix::{
     unistd::{ForkResult, close, fork, pause, pipe, write},
 };
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 const NULL: *const u8 = null();
 

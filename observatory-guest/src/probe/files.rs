@@ -16,7 +16,7 @@ use nix::{
     unistd::{AccessFlags, access},
 };
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 pub const KVM: &str = "/dev/kvm";
 pub const FUSE: &str = "/dev/fuse";

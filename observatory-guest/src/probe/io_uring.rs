@@ -7,7 +7,7 @@ use nix::{
     sys::mman::{MapFlags, ProtFlags, mmap},
 };
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 const IORING_OFF_SQ_RING: i64 = 0;
 const IORING_ENTER_GETEVENTS: u32 = 1;

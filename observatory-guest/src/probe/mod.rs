@@ -12,6 +12,7 @@ macro_rules! syscall {
 mod calls;
 mod files;
 mod io_uring;
+mod outcome;
 mod sockets;
 
 use std::{
@@ -31,9 +32,7 @@ use nix::{
     unistd::{ForkResult, Pid, fork, setpgid},
 };
 use observatory_common::protocol::ProbeResult;
-
-/// A probe that worked may add a remark.
-type Outcome = nix::Result<Option<&'static str>>;
+use outcome::Outcome;
 
 /// When a probe could make the kernel load a module.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use nix::{
     sys::socket::{MsgFlags, recv, send},
 };
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 fn open(family: i32, kind: i32, protocol: i32) -> nix::Result<OwnedFd> {
     // SAFETY: the call takes no pointer, and the new descriptor goes to one owner.
