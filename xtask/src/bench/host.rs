@@ -246,10 +246,10 @@ fn kills(bench: &Bench) -> Result<f64> {
         fs::write(bench.path("stop"), "")?;
         watcher.child.wait()?;
         thread::sleep(Duration::from_millis(200));
-        let rows = rows(bench, &folder, &["--name=exit_group"])?;
+        let rows = rows(bench, &folder, &["--surface=syscall"])?;
         let recorded: u64 = rows
             .iter()
-            .filter(|row| row["role"] == "date")
+            .filter(|row| row["role"] == "date" && row["name"] == "exit_group")
             .filter_map(|row| row["count"].as_u64())
             .sum();
         let steps = fs::read_to_string(bench.path("steps"))?;

@@ -12,6 +12,7 @@ mod load;
 mod output;
 mod scale;
 mod screen;
+mod setup;
 mod startup;
 mod stream;
 mod tool;
@@ -21,16 +22,17 @@ mod workload;
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
-    process::{Command, ExitCode},
+    process::ExitCode,
 };
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use setup::Bench;
 use tempfile::TempDir;
 
 use crate::{
     lab::{Boot, Lab},
-    process::{as_root, command},
+    process::as_root,
     tools::{self, Tool},
     workspace,
 };
@@ -124,31 +126,6 @@ impl Section {
 
     fn name(self) -> String {
         self.to_possible_value().expect("no section is hidden").get_name().to_owned()
-    }
-}
-
-/// What a section works with. Its commands run in a scratch folder in memory.
-struct Bench {
-    observatory: PathBuf,
-    helper: PathBuf,
-    against: Option<PathBuf>,
-    feed: Option<PathBuf>,
-    expected: Option<PathBuf>,
-    rounds: u32,
-    percent: u64,
-    scratch: TempDir,
-}
-
-impl Bench {
-    fn path(&self, name: &str) -> PathBuf {
-        self.scratch.path().join(name)
-    }
-
-    fn command(&self, program: impl AsRef<Path>, args: &[&str]) -> Command {
-        let mut command = command(program.as_ref());
-        // The targets are for the default surfaces.
-        command.args(args).current_dir(&self.scratch).env_remove("OBSERVATORY_SURFACES");
-        command
     }
 }
 

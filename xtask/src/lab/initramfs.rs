@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use cpio::NewcBuilder;
 
-use super::{Lab, Share};
+use super::parts::{Lab, Share};
 use crate::process::search_path;
 
 const BOOT_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay", "kvm_amd"];

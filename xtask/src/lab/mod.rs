@@ -5,31 +5,16 @@ mod boot;
 mod emulator;
 mod initramfs;
 mod kernel;
+mod parts;
 mod qemu;
 mod runtimes;
 
-use std::{
-    ffi::{OsStr, OsString},
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{ffi::OsString, io, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use boot::{Boot, Preempt};
-use emulator::Emulator;
-use kernel::Kernel;
 pub use kernel::Version;
-use runtimes::Runtimes;
-
-use crate::{
-    debian::{self, Suite},
-    tools::{self, Tool},
-    workspace,
-};
-
-const TOOLS: &[Tool] =
-    &[("modprobe", "kmod"), ("xz", "xz-utils"), ("apparmor_parser", "apparmor"), ("runc", "runc")];
+pub use parts::Lab;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,58 +26,6 @@ pub struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-/// A host folder that the lab may write to.
-struct Share {
-    tag: String,
-    folder: PathBuf,
-}
-
-impl Share {
-    fn words(&self) -> [&OsStr; 2] {
-        [self.tag.as_ref(), self.folder.as_ref()]
-    }
-}
-
-/// Everything that a boot needs, fetched.
-pub struct Lab {
-    pub boot: Boot,
-    emulator: Emulator,
-    kernel: Kernel,
-    runtimes: Runtimes,
-    busybox: PathBuf,
-}
-
-impl Lab {
-    pub fn prepare(boot: Boot) -> Result<Self> {
-        tools::require(&[debian::TOOLS, TOOLS].concat())?;
-        Ok(Self {
-            boot,
-            emulator: Emulator::fetch()?,
-            kernel: Kernel::fetch(boot.kernel)?,
-            runtimes: Runtimes::fetch()?,
-            busybox: runtimes::package("busybox-static", Suite::Bookworm)?.join("bin/busybox"),
-        })
-    }
-
-    /// Boots, runs `command` in the current folder, and returns its exit status.
-    pub fn run(
-        &self,
-        command: &[impl AsRef<OsStr>],
-        writable: &[PathBuf],
-        stdout: &mut dyn Write,
-    ) -> Result<u8> {
-        let mut folders = vec![workspace::root().to_owned()];
-        folders.extend_from_slice(writable);
-        let share = |(index, folder): (usize, PathBuf)| {
-            let real = folder.canonicalize();
-            let folder = real.with_context(|| format!("cannot share {}", folder.display()))?;
-            Ok(Share { tag: format!("share{index}"), folder })
-        };
-        let shares = folders.into_iter().enumerate().map(share).collect::<Result<Vec<_>>>()?;
-        qemu::run(self, &shares, command, stdout)
-    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {

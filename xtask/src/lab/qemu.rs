@@ -4,7 +4,7 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::{
         Arc, LazyLock,
@@ -17,15 +17,38 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::{Lab, Share, initramfs};
+use super::{
+    initramfs,
+    parts::{Lab, Share},
+};
+use crate::workspace;
 
 /// The files behind ttyS0 to ttyS3.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
 
 const CONSOLE_TAIL_LINES: usize = 40;
 
-/// Returns the command's exit status.
-pub fn run(
+impl Lab {
+    /// Boots, runs `command` in the current folder, and returns its exit status.
+    pub fn run(
+        &self,
+        command: &[impl AsRef<OsStr>],
+        writable: &[PathBuf],
+        stdout: &mut dyn Write,
+    ) -> Result<u8> {
+        let mut folders = vec![workspace::root().to_owned()];
+        folders.extend_from_slice(writable);
+        let share = |(index, folder): (usize, PathBuf)| {
+            let real = folder.canonicalize();
+            let folder = real.with_context(|| format!("cannot share {}", folder.display()))?;
+            Ok(Share { tag: format!("share{index}"), folder })
+        };
+        let shares = folders.into_iter().enumerate().map(share).collect::<Result<Vec<_>>>()?;
+        run(self, &shares, command, stdout)
+    }
+}
+
+fn run(
     lab: &Lab,
     shares: &[Share],
     words: &[impl AsRef<OsStr>],

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, sync::Mutex, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{
     progress::Progress,
@@ -122,6 +122,11 @@ impl Suite {
 
     /// Deals the tests out to VMs, and runs one VM on each processor.
     pub fn run_in_lab(&self, so_far: &Tally) -> Result<Vec<Check>> {
+        // Without this, a renamed test would drop out of its plan unnoticed.
+        for name in PLANS.iter().flat_map(|plan| plan.areas).chain([&SLOWEST]) {
+            let exists = self.tests.iter().any(|test| test.starts_with(name));
+            ensure!(exists || !self.filter.is_empty(), "a lab plan names {name}, but no test does");
+        }
         let mut batches = Vec::new();
         for plan in &PLANS {
             for tests in self.deal(plan, so_far) {
