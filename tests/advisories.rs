@@ -1,11 +1,14 @@
 //! `advisories`, on the installed engines and on OSV records of our own making.
 
-use std::{fs::File, io::Write};
+use std::io::Write;
 
 use serde_json::{Value, json};
-use zip::{ZipWriter, write::SimpleFileOptions};
 
-use crate::support::{Output, Scratch, Subject, Trial, needs_runc};
+use crate::support::{
+    Output, Scratch, Subject, Trial,
+    archive::{declaring, zipped},
+    needs_runc,
+};
 
 pub const SUBJECTS: &[Subject] = &[];
 
@@ -45,15 +48,6 @@ fn affected(answer: &Value) -> Vec<&str> {
     all.filter(|it| it["affected"] == true).map(|it| it["id"].as_str().unwrap()).collect()
 }
 
-fn zip(scratch: &Scratch, name: &str, entries: &[(&str, &[u8])]) {
-    let mut zip = ZipWriter::new(File::create(scratch.path(name)).unwrap());
-    for (name, bytes) in entries {
-        zip.start_file(*name, SimpleFileOptions::default()).unwrap();
-        zip.write_all(bytes).unwrap();
-    }
-    zip.finish().unwrap();
-}
-
 fn finds_the_installed_version() {
     let scratch = Scratch::new();
     let answer = scratch.run(&["advisories", "RunC", "--format", "json"]).exits(0).json();
@@ -91,7 +85,7 @@ fn a_file_a_folder_and_a_zip_import_alike() {
     let scratch = Scratch::new();
     let record = osv_record("TEST-1", "A made-up fault");
     scratch.write("records/2026/one.JSON", format!("\u{feff}{record}\r\n"));
-    zip(&scratch, "all.zip", &[("one.json", record.as_bytes()), ("README", b"no record")]);
+    scratch.write("all.zip", zipped(&[("one.json", record.as_bytes()), ("README", b"no record")]));
     for path in ["records/2026/one.JSON", "records", "all.zip"] {
         let output = with_osv(&scratch, path).exits(0);
         assert_eq!((affected(&output.json()), &*output.stderr), (vec!["TEST-1"], ""));
@@ -112,16 +106,13 @@ fn a_broken_record_is_named_and_the_rest_go_on() {
 
 fn a_zip_bomb_is_refused() {
     let scratch = Scratch::new();
-    zip(&scratch, "small.zip", &[("a.json", &[b' '; 100_000])]);
-    let whole = std::fs::read(scratch.path("small.zip")).unwrap();
-    let declaring = |size: u32| {
-        // The unpacked size is 24 bytes into the entry's central header.
-        let at = whole.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap() + 24;
-        scratch.write("bomb.zip", [&whole[..at], &size.to_le_bytes(), &whole[at + 4..]].concat());
+    let zip = zipped(&[("a.json", &[b' '; 100_000])]);
+    let import = |size| {
+        scratch.write("bomb.zip", declaring(&zip, size));
         with_osv(&scratch, "bomb.zip")
     };
-    declaring(1 << 30).exits(2).complains("limit of 256 MiB");
-    declaring(10).exits(2).complains("more than it declares");
+    import(1 << 30).exits(2).complains("limit of 256 MiB");
+    import(10).exits(2).complains("more than it declares");
 }
 
 fn judge(engine: &str, version: &str) -> Output {

@@ -2,11 +2,11 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+use seccompiler::SeccompAction;
 use serde_json::json;
 
 use crate::support::{
-    Output, Scratch, Subject, Trial, needs_runc, needs_runsc, observatory, subject,
+    Output, Scratch, Subject, Trial, needs_runc, needs_runsc, observatory, raw::refuse, subject,
 };
 
 pub const SUBJECTS: &[Subject] = &[("planted", planted)];
@@ -23,13 +23,6 @@ pub fn tests() -> Vec<Trial> {
         runsc_holds_its_baseline_until_it_is_loosened if needs_runsc,
         the_timeline_has_phases_steps_and_rates if needs_runc,
     ]
-}
-
-/// Puts this thread under a filter that allows all but `calls`.
-pub fn refuse(calls: &[i64], action: SeccompAction) {
-    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::x86_64);
-    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
 
 /// Does the same every time, but for the one thing that its argument names.
@@ -82,6 +75,18 @@ fn the_gate_catches_each_plant_and_nothing_else() {
     }
     check(&scratch, "same.obs", "syscall.obs").exits(0);
     scratch.run(&["check", "syscall.obs", "--baseline", "base.txt", "--kind", "allow"]).exits(0);
+    let advised =
+        scratch.run(&["check", "syscall.obs", "--baseline", "base.txt", "--role", "e2e*"]);
+    let advised =
+        advised.exits(1).prints("check syscall.obs --role 'e2e*' --baseline base.txt --update");
+    // Each kind of baseline accepts the growth once its advice has been followed.
+    for (output, baseline) in
+        [(advised, "base.txt"), (check(&scratch, "syscall.obs", "base.obs"), "base.obs")]
+    {
+        let advice = output.stdout.rsplit('`').nth(1).unwrap().replacen("observatory", "\"$0\"", 1);
+        Output::of(scratch.program("sh").args(["-c", &advice, observatory()])).exits(0);
+        check(&scratch, "syscall.obs", baseline).exits(0);
+    }
     let misspelt =
         scratch.run(&["check", "same.obs", "--baseline", "base.txt", "--role", "nobody"]);
     misspelt.exits(2).complains("no row has the role nobody");

@@ -3,17 +3,14 @@
 mod attach;
 mod calls;
 mod details;
-pub mod expect;
 mod legacy;
 mod preemption;
-pub mod raw;
 mod refusals;
 mod skips;
 mod stress;
 mod tasks;
-pub mod work;
 
-use crate::support::{Subject, Trial};
+use crate::support::{Subject, Trial, work};
 
 pub const SUBJECTS: &[Subject] = &[
     ("work", work::obey),

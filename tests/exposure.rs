@@ -1,7 +1,7 @@
 //! `exposure`, `cves` and `kernel-map`.
 
 mod commands;
-mod cves;
+pub mod cves;
 mod guest;
 mod kernel_map;
 mod matrix;

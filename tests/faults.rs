@@ -11,13 +11,11 @@ use nix::sys::signal::Signal;
 use observatory::model::GapKind;
 
 use self::leftovers::KernelObjects;
-use crate::{
-    counting::{
-        expect::{assert_calls, assert_gaps, total},
-        work::Recorder,
-    },
-    record::mounts,
-    support::{Scratch, Subject, Trial, observatory, subject, wait_until},
+use crate::support::{
+    Scratch, Subject, Trial,
+    expect::{assert_calls, assert_gaps, total},
+    mounts, observatory, subject, wait_until,
+    work::Recorder,
 };
 
 pub const SUBJECTS: &[Subject] = &[];

@@ -18,13 +18,12 @@ use nix::{
 };
 use observatory::{footprint::Footprint, model::GapKind, recording::Reader};
 
-use crate::{
-    counting::{
-        expect::{assert_calls, assert_gaps},
-        work::Recorder,
-    },
-    record::mounts,
-    support::{Output, Scratch, Subject, Trial, wait_until},
+use crate::support::{
+    Output, Scratch, Subject, Trial,
+    expect::{assert_calls, assert_gaps},
+    fixtures::with_fixtures,
+    mounts, wait_until,
+    work::Recorder,
 };
 
 pub const SUBJECTS: &[Subject] = &[];
@@ -42,13 +41,6 @@ pub fn tests() -> Vec<Trial> {
         a_file_name_cannot_reach_the_terminal,
     ];
     own.into_iter().chain(sandboxes::tests()).collect()
-}
-
-/// Holds `old.obs`, a recording by the first release.
-fn with_fixture() -> Scratch {
-    let scratch = Scratch::new();
-    scratch.write("old.obs", include_bytes!("fixtures/format-1.obs"));
-    scratch
 }
 
 /// Runs `observatory ARGS…` at the end of a pipe.
@@ -96,15 +88,15 @@ fn checksums_survive_an_editor_and_can_be_removed() {
 }
 
 fn a_full_disk_leaves_the_old_file_as_it_was() {
-    let scratch = with_fixture();
+    let scratch = with_fixtures();
     let disk = scratch.path("disk");
     fs::create_dir(&disk).unwrap();
     mounts::with_tmpfs(&disk, "size=4k", || {
         let old = scratch.write("disk/old", "# kept\n");
         for command in [
-            "export old.obs --to oci-seccomp -o disk/old",
-            "merge old.obs -o disk/old",
-            "check old.obs --update --baseline disk/old",
+            "export format-1.obs --to oci-seccomp -o disk/old",
+            "merge format-1.obs -o disk/old",
+            "check format-1.obs --update --baseline disk/old",
         ] {
             let output = scratch.run(&Vec::from_iter(command.split(' ')));
             output.exits(2).complains("No space left").complains("unchanged");
@@ -115,12 +107,15 @@ fn a_full_disk_leaves_the_old_file_as_it_was() {
 }
 
 fn a_file_that_is_being_recorded_is_refused_to_other_writers() {
-    let scratch = with_fixture();
+    let scratch = with_fixtures();
     let mut first = Recorder::start(&scratch, "out.obs");
     first.order("getppid 7");
     let second = scratch.run(&["record", "--surfaces=syscall", "-o", "out.obs", "--", "true"]);
     second.exits(125).complains("another observatory is writing out.obs");
-    scratch.run(&["merge", "old.obs", "-o", "out.obs"]).exits(2).complains("another observatory");
+    scratch
+        .run(&["merge", "format-1.obs", "-o", "out.obs"])
+        .exits(2)
+        .complains("another observatory");
     first.finish().exits(0);
     let run = scratch.open("out.obs");
     assert_calls(&run, "getppid", &[("ok", 7)]);
@@ -193,14 +188,14 @@ fn a_large_compressed_recording_opens_from_a_pipe() {
 }
 
 fn a_file_name_cannot_reach_the_terminal() {
-    let (scratch, name) = (with_fixture(), "absent/\x1b[2J");
+    let (scratch, name) = (with_fixtures(), "absent/\x1b[2J");
     for command in [
         "show FILE",
-        "show old.obs FILE",
+        "show format-1.obs FILE",
         "top FILE",
-        "merge old.obs -o FILE",
-        "check old.obs --baseline FILE",
-        "export old.obs --to perfetto -o FILE",
+        "merge format-1.obs -o FILE",
+        "check format-1.obs --baseline FILE",
+        "export format-1.obs --to perfetto -o FILE",
         "advisories runc --osv FILE",
     ] {
         let args = command.split(' ').map(|word| if word == "FILE" { name } else { word });

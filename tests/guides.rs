@@ -6,10 +6,9 @@
 
 use std::{env, fs, path::Path};
 
-use serde_json::json;
-
 use crate::{
     docs::root,
+    exposure::cves,
     support::{
         Need, Output, Scratch, Subject, Trial, needs_bwrap, needs_runc, needs_runsc, observatory,
     },
@@ -57,8 +56,20 @@ fn steps(guide: &str) -> Vec<Step> {
     steps
 }
 
+/// The words of a text, without the figures and versions, which vary with the machine.
+fn words(text: &str) -> String {
+    let words =
+        text.split_whitespace().filter(|word| !word.contains(|it: char| it.is_ascii_digit()));
+    Vec::from_iter(words).join(" ")
+}
+
+/// The lines that are ours to word: a report's sentences and titles, but not the rows of its tables.
+fn sentences(shown: &str) -> impl Iterator<Item = &str> {
+    shown.lines().filter(|line| line.starts_with(char::is_uppercase) && !line.contains('…'))
+}
+
 /// Runs a guide. Each key phrase must be shown in it, and be printed by every command that shows it.
-/// The rest of the output varies with the machine.
+/// So must its sentences. The rest of the output varies with the machine.
 fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
     let shows =
         |text: &str, phrase| Vec::from_iter(text.split_whitespace()).join(" ").contains(phrase);
@@ -73,9 +84,13 @@ fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
         let script = format!("exec 2>&1; {}", command.trim_start_matches("sudo "));
         let output = Output::of(scratch.program("sh").args(["-c", &script]).env("PATH", &path));
         assert_eq!(output.status, *status, "`{command}` printed:\n{}", output.stdout);
+        let printed = &output.stdout;
         for &phrase in key_phrases.iter().filter(|phrase| shows(shown, phrase)) {
-            let printed = &output.stdout;
             assert!(shows(printed, phrase), "`{command}` did not print {phrase:?}:\n{printed}");
+        }
+        for line in sentences(shown) {
+            let is_printed = words(printed).contains(&words(line));
+            assert!(is_printed, "{guide} is stale: `{command}` did not print {line:?}:\n{printed}");
         }
     }
 }
@@ -107,15 +122,9 @@ fn gate_ci() {
 fn respond_to_a_cve() {
     let scratch = Scratch::new();
     // In place of the feed that the guide clones: a record of our own, with the same file and fix.
-    let versions = json!([
-        {"version": "6.1.148", "lessThanOrEqual": "6.1.*", "status": "unaffected", "versionType": "semver"},
-    ]);
-    let affected = json!({"product": "Linux", "vendor": "Linux", "defaultStatus": "affected", "programFiles": ["net/packet/af_packet.c"], "versions": versions});
-    let record = json!({
-        "cveMetadata": {"cveId": "CVE-2025-38617", "state": "PUBLISHED", "assignerOrgId": "f4215fc3-5b6b-47ff-a258-f7189bd81038"},
-        "containers": {"cna": {"title": "A stand-in", "affected": [affected]}},
-    });
-    scratch.write("vulns/cve/published/2025/CVE-2025-38617.json", record.to_string());
+    let record = cves::record(1, "net/packet/af_packet.c").to_string();
+    let record = record.replace("2099-1", "2025-38617").replace("6.1.180", "6.1.148");
+    scratch.write("vulns/cve/published/2025/CVE-2025-38617.json", record);
     follow(&scratch, "respond-to-a-cve.md", &["6.1.148", "drop CAP_NET_RAW", "gated"]);
 }
 

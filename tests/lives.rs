@@ -8,13 +8,11 @@ use observatory::{
 };
 use observatory_common::kernel::Shared;
 
-use crate::{
-    counting::{
-        expect::{assert_by, assert_gaps, total},
-        raw,
-    },
-    rules::runc_bundle,
-    support::{Output, Scratch, Subject, Trial, needs_full_speed, needs_runc, subject},
+use crate::support::{
+    Output, Scratch, Subject, Trial,
+    bundle::runc_bundle,
+    expect::{assert_by, assert_gaps, total},
+    needs_full_speed, needs_runc, raw, subject,
 };
 
 pub const SUBJECTS: &[Subject] = &[
@@ -73,7 +71,7 @@ fn enter_a_sandbox(args: &[String]) {
             for path in fs::read_dir("/proc/sys/kernel").unwrap().take(orders[0].parse().unwrap()) {
                 let _ = fs::File::open(path.unwrap().path());
             }
-            crate::counting::work::obey(&orders[1..]);
+            crate::support::work::obey(&orders[1..]);
         }));
     }
 }

@@ -2,18 +2,16 @@
 
 mod child;
 mod file;
-pub mod mounts;
 mod privileges;
+mod refused;
 
 use std::{
     fs::File,
     os::{fd::AsRawFd, unix::process::CommandExt},
-    process::Command,
 };
 
-use crate::support::{NOBODY, Output, Scratch, Subject, Trial, observatory};
-
-const OUR_FAILURE: i32 = 125;
+use self::refused::{OUR_FAILURE, assert_refused, attempt};
+use crate::support::{NOBODY, Output, Scratch, Subject, Trial, mounts, observatory};
 
 pub const SUBJECTS: &[Subject] = &[];
 
@@ -24,19 +22,6 @@ pub fn tests() -> Vec<Trial> {
         a_usage_error_is_our_failure_and_not_the_commands,
     ];
     [own, child::tests(), file::tests(), privileges::tests()].into_iter().flatten().collect()
-}
-
-/// A `record` whose command would leave a trace.
-fn attempt(scratch: &Scratch, output: &str) -> Command {
-    scratch.command(&["record", "--surfaces=syscall", "-o", output, "--", "touch", "ran"])
-}
-
-/// It must fail with one line that says this, before the command has run.
-#[track_caller]
-fn assert_refused(scratch: &Scratch, command: &mut Command, says: &str) {
-    let output = Output::of(command).exits(OUR_FAILURE).complains(says);
-    assert_eq!((output.stderr.lines().count(), &*output.stdout), (1, ""), "{output:?}");
-    assert!(!scratch.path("ran").exists());
 }
 
 fn without_root_it_says_to_use_sudo_and_still_reads_files() {

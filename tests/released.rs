@@ -8,23 +8,11 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{Scratch, Subject, Trial};
+use crate::support::{Subject, Trial, fixtures::with_fixtures};
 
 pub const SUBJECTS: &[Subject] = &[];
 
 const OUTPUTS: &[u8] = include_bytes!("fixtures/released/outputs.jsonl.zst");
-
-macro_rules! embedded {
-    ($($path:literal),* $(,)?) => { &[$(($path, include_bytes!(concat!("fixtures/", $path)))),*] };
-}
-
-const FIXTURES: &[(&str, &[u8])] = embedded![
-    "format-1.obs",
-    "vms/cloud-hypervisor.obs.zst",
-    "vms/firecracker.obs.zst",
-    "released/three-containers.baseline",
-    "released/three-containers.obs.zst",
-];
 
 /// Results that the release got wrong: the command, and a JSON pointer to the part that differs.
 const CORRECTED: &[(&str, &str)] = &[
@@ -61,15 +49,6 @@ pub fn tests() -> Vec<Trial> {
         })
     };
     snapshots.map(Result::unwrap).map(trial).collect()
-}
-
-/// A folder with a copy of each fixture, under its file name.
-pub fn with_fixtures() -> Scratch {
-    let scratch = Scratch::new();
-    for (path, bytes) in FIXTURES {
-        scratch.write(path.rsplit('/').next().unwrap(), bytes);
-    }
-    scratch
 }
 
 fn holds(snapshot: &Snapshot) {

@@ -2,9 +2,8 @@
 
 use std::{
     collections::BTreeSet,
-    env, fs,
+    env,
     os::unix::{fs::symlink, process::CommandExt},
-    path::Path,
     process::Command,
     thread,
 };
@@ -13,14 +12,12 @@ use observatory::{
     footprint::Run,
     model::{GapKind, Mode, Outcome, Phase, PhaseSource},
 };
-use serde_json::json;
 
-use crate::{
-    counting::{
-        expect::{assert_by, assert_gaps, flags, syscalls, who_and_when},
-        raw,
-    },
-    support::{Output, Scratch, Subject, Trial, needs_runc, needs_runsc, subject},
+use crate::support::{
+    Output, Scratch, Subject, Trial,
+    bundle::runc_bundle,
+    expect::{assert_by, assert_gaps, flags, syscalls, who_and_when},
+    needs_runc, needs_runsc, raw,
 };
 
 /// The names by which the built-in rules know parts of a runtime.
@@ -44,27 +41,6 @@ pub fn tests() -> Vec<Trial> {
 fn phases_of(run: &Run, role: &str) -> Vec<Phase> {
     let rows = syscalls(run).filter(|(row, _)| &*row.role == role);
     rows.map(|(row, _)| row.phase).collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-/// Makes the folder a bundle that runs a subject, and returns a shell's words to run it.
-pub fn runc_bundle(scratch: &Scratch, name: &str, args: &[&str]) -> String {
-    Output::of(scratch.program("runc").arg("spec")).exits(0);
-    let mut spec: serde_json::Value =
-        serde_json::from_slice(&fs::read(scratch.path("config.json")).unwrap()).unwrap();
-    let mut command = subject(name, args);
-    let program = std::mem::replace(&mut command[0], "/e2e".into());
-    let libraries = ["/lib", "/lib64", "/usr"].into_iter().filter(|path| Path::new(path).exists());
-    let mounts = spec["mounts"].as_array_mut().unwrap();
-    for (source, destination) in libraries.map(|path| (path, path)).chain([(&*program, "/e2e")]) {
-        mounts.push(
-            json!({"source": source, "destination": destination, "options": ["rbind", "ro"]}),
-        );
-    }
-    spec["process"]["args"] = json!(command);
-    spec["process"]["terminal"] = json!(false);
-    scratch.write("config.json", spec.to_string());
-    fs::create_dir(scratch.path("rootfs")).unwrap();
-    format!("runc --root state run e2e-{:x}", fastrand::u64(..))
 }
 
 fn record_words(scratch: &Scratch, words: &str) -> (Output, Run) {

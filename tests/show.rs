@@ -5,10 +5,8 @@ use std::{collections::BTreeMap, fs, thread};
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
-use crate::{
-    compare::refuse,
-    released::with_fixtures,
-    support::{Output, Scratch, Subject, Trial, subject},
+use crate::support::{
+    Output, Scratch, Subject, Trial, fixtures::with_fixtures, raw::refuse, subject,
 };
 
 pub const SUBJECTS: &[Subject] = &[("shown", shown), ("shown-killed", killed)];

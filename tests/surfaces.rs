@@ -2,6 +2,7 @@
 
 mod kvm;
 mod netlink;
+mod rows;
 
 use std::{
     ffi::CString,
@@ -14,13 +15,14 @@ use linux_raw_sys::io_uring::{
     IORING_ENTER_GETEVENTS, IORING_ENTER_SQ_WAKEUP, IORING_OFF_SQES, IORING_SETUP_SQPOLL,
     io_uring_op, io_uring_params, io_uring_sqe, io_uring_sqe_flags_bit::IOSQE_ASYNC_BIT,
 };
-use observatory::{
-    footprint::Run,
-    model::{Outcome, Row, Surface},
-};
+use observatory::model::{Outcome, Row, Surface};
 
-use self::{kvm::*, netlink::*};
-use crate::support::{Output, Scratch, Subject, Trial, needs_lab, subject};
+use self::{
+    kvm::*,
+    netlink::*,
+    rows::{ROUNDS, any, detail, ended, record, total},
+};
+use crate::support::{Output, Scratch, Subject, Trial, needs_lab, raw::map, subject};
 
 pub const SUBJECTS: &[Subject] = &[
     ("touch", touch),
@@ -54,32 +56,6 @@ pub fn tests() -> Vec<Trial> {
 
 const ALL: [&str; 2] =
     ["--surfaces", "lsm,capability,io_uring,kvm_exit,path,netlink,kvm_request,ioctl_target"];
-const ROUNDS: u64 = 50;
-
-fn total(run: &Run, surface: Surface, name: &str, wanted: impl Fn(&Row) -> bool) -> u64 {
-    let rows =
-        run.rows().filter(|(row, _)| row.surface == surface && row.name == name && wanted(row));
-    rows.map(|(_, count)| count).sum()
-}
-
-fn detail(wanted: &str) -> impl Fn(&Row) -> bool {
-    move |row| row.detail.as_deref() == Some(wanted)
-}
-
-fn ended(outcome: Outcome) -> impl Fn(&Row) -> bool {
-    move |row| row.outcome == outcome
-}
-
-fn any(_: &Row) -> bool {
-    true
-}
-
-fn record(flags: &[&str], name: &str, args: &[&str]) -> Run {
-    let (output, run) = Scratch::new().record(flags, &subject(name, args));
-    output.exits(0);
-    assert!(run.is_complete(), "{:?}", run.gaps().collect::<Vec<_>>());
-    run
-}
 
 /// Each round makes four opens, one socket, and one check each of a capability held and one dropped.
 fn touch(args: &[String]) {
@@ -153,23 +129,6 @@ fn an_apparmor_denial_is_a_denial() {
         |row: &Row| row.outcome == Outcome::Error && row.errno.as_deref() == Some("EACCES");
     assert_eq!(total(&run, Surface::Lsm, "file_open", denied), 3);
     assert_eq!(total(&run, Surface::Path, "/proc/version", denied), 3);
-}
-
-fn map(fd: i32, bytes: usize, offset: u32) -> *mut u8 {
-    let flags = libc::MAP_SHARED | if fd < 0 { libc::MAP_ANONYMOUS } else { 0 };
-    // SAFETY: the kernel picks a free address.
-    let start = unsafe {
-        libc::mmap(
-            std::ptr::null_mut(),
-            bytes,
-            libc::PROT_READ | libc::PROT_WRITE,
-            flags,
-            fd,
-            offset.into(),
-        )
-    };
-    assert_ne!(start, libc::MAP_FAILED);
-    start.cast()
 }
 
 /// Opens /dev/zero through a ring: five times from a worker, then twice through an SQPOLL thread.

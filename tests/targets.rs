@@ -4,28 +4,20 @@ mod docker;
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Read, Write},
+    io::{Read, Write},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
     thread,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
-use observatory::{
-    footprint::Run,
-    model::{GapKind, Phase},
-};
+use observatory::model::{GapKind, Phase};
 
-use crate::{
-    counting::{
-        expect::{assert_gaps, syscalls, total},
-        raw,
-    },
-    support::{Output, Scratch, Subject, Trial, needs_lab, subject, wait_until},
+use crate::support::{
+    Scratch, Subject, Trial,
+    attached::{Attached, cgroup_root},
+    expect::{assert_gaps, syscalls, total},
+    needs_lab, raw, subject_command, wait_until,
 };
 
 pub const SUBJECTS: &[Subject] = &[("crowd", crowd)];
@@ -40,33 +32,6 @@ pub fn tests() -> Vec<Trial> {
         docker_containers_are_recorded_with_their_execs_and_filters if needs_lab,
         running_sandboxes_are_found_and_attached_by_id if needs_lab,
     ]
-}
-
-/// A recorder that has attached.
-pub struct Recorder {
-    child: Child,
-    file: &'static str,
-}
-
-impl Recorder {
-    pub fn attach(scratch: &Scratch, file: &'static str, target: &[&str]) -> Self {
-        let mut record = scratch.command(&["record", "--surfaces", "syscall", "-o", file]);
-        let mut child = record.args(target).stderr(Stdio::piped()).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-        assert!(line.contains("Ctrl-C stops"), "{line}");
-        Self { child, file }
-    }
-
-    pub fn wait(self, scratch: &Scratch) -> Run {
-        Output::from(self.child.wait_with_output().unwrap()).exits(0);
-        scratch.open(self.file)
-    }
-
-    fn stop(self, scratch: &Scratch) -> Run {
-        kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGINT).unwrap();
-        self.wait(scratch)
-    }
 }
 
 /// Filters itself, makes a thread and a child, and says so. When its input ends, each of the three
@@ -85,9 +50,8 @@ fn crowd(_: &[String]) {
 }
 
 fn start_crowd(prepare: impl FnOnce(&mut Command)) -> Child {
-    let words = subject("crowd", &[]);
-    let mut command = Command::new(&words[0]);
-    prepare(command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()));
+    let mut command = subject_command("crowd", &[]);
+    prepare(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
     let mut child = command.spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0; "ready\n".len()]).unwrap();
     child
@@ -96,7 +60,7 @@ fn start_crowd(prepare: impl FnOnce(&mut Command)) -> Child {
 fn a_pid_brings_its_threads_descendants_and_filters() {
     let (scratch, mut target) = (Scratch::new(), start_crowd(|_| {}));
     let mut bystander = start_crowd(|_| {});
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]);
+    let recorder = Attached::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]);
     assert!(bystander.wait().unwrap().success() && target.wait().unwrap().success());
     let run = recorder.wait(&scratch);
     assert_eq!(total(&run, "getppid"), 400);
@@ -113,15 +77,10 @@ fn a_pid_brings_its_threads_descendants_and_filters() {
 fn leaving_does_not_disturb_the_target() {
     let (scratch, mut target) = (Scratch::new(), start_crowd(|_| {}));
     let run =
-        Recorder::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]).stop(&scratch);
+        Attached::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]).stop(&scratch);
     assert_gaps(&run, &[GapKind::LateAttach, GapKind::Interrupted]);
     assert_eq!(run.tree.alive().count(), 3);
     assert!(target.try_wait().unwrap().is_none() && target.wait().unwrap().success());
-}
-
-pub fn cgroup_root() -> PathBuf {
-    let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
-    roots.into_iter().find(|root| root.join("cgroup.controllers").exists()).unwrap()
 }
 
 fn a_cgroup_takes_in_tasks_that_join_later() {
@@ -136,7 +95,7 @@ fn a_cgroup_takes_in_tasks_that_join_later() {
         }
     };
     let early = start_crowd(join(folder.clone()));
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--cgroup", folder.to_str().unwrap()]);
+    let recorder = Attached::attach(&scratch, "out.obs", &["--cgroup", folder.to_str().unwrap()]);
     for mut crowd in [early, start_crowd(join(folder.join("below"))), start_crowd(|_| {})] {
         assert!(crowd.wait().unwrap().success());
     }

@@ -8,12 +8,10 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use self::{decoding::*, stacks::*};
-use crate::{
-    counting::raw,
-    support::{Output, Scratch, Subject, Trial, needs_lab, subject},
-};
+use crate::support::{Output, Scratch, Subject, Trial, needs_lab, raw, subject};
 
-pub const SUBJECTS: &[Subject] = &[("traced", traced), ("every-call", every_call)];
+pub const SUBJECTS: &[Subject] =
+    &[("traced", traced), ("every-call", every_call), ("key-socket", open_a_key_socket)];
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -25,6 +23,7 @@ pub fn tests() -> Vec<Trial> {
         a_wrong_name_is_refused_with_the_near_one,
         a_hook_outside_the_default_set_is_traced_inside_its_call if needs_lab,
         a_kernel_function_leads_back_to_its_call if needs_lab,
+        a_module_that_is_loaded_meanwhile_is_named if needs_lab,
         flags_addresses_and_paths_read_as_in_strace,
         the_table_has_every_call_of_the_runtimes,
         a_bad_pointer_is_shown_as_an_address,
@@ -145,10 +144,23 @@ fn a_kernel_function_leads_back_to_its_call() {
     let entries = events("--function set_fs_root --user-stack");
     assert_eq!(entries.len(), 1);
     assert_eq!([&entries[0]["name"], &entries[0]["call"]], ["set_fs_root", "chroot(\"/\")"]);
+    assert!(entries[0]["stack"][0].to_string().contains("set_fs_root+"), "{}", entries[0]);
     assert!(entries[0]["stack"].to_string().contains("sys_chroot"), "{}", entries[0]);
     assert!(entries[0]["user_stack"][0].to_string().contains("chroot"), "{}", entries[0]);
     let output = trace("--function set_fs_rooot", &["true".into()]);
     output.exits(125).complains("did you mean `set_fs_root`?");
+}
+
+/// No other test makes the kernel load this family's module, which checks a capability.
+fn open_a_key_socket(_: &[String]) {
+    const PF_KEY_V2: i64 = 2;
+    raw::call(libc::SYS_socket, &[libc::AF_KEY.into(), libc::SOCK_RAW.into(), PF_KEY_V2]);
+}
+
+fn a_module_that_is_loaded_meanwhile_is_named() {
+    assert!(!std::fs::exists("/sys/module/af_key").unwrap());
+    let output = trace("--surface capability --stack", &subject("key-socket", &[])).exits(0);
+    output.prints("pfkey_create+0x").prints("[af_key]");
 }
 
 fn a_bad_pointer_is_shown_as_an_address() {

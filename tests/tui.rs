@@ -13,12 +13,12 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::{footprint::Run, model::GapKind};
+use observatory::model::GapKind;
 
 pub use self::subjects::SUBJECTS;
 use self::{subjects::OPENING_CALLS, tmux::Tmux};
 use crate::support::{
-    Need, Scratch, Trial, needs_lab, needs_program, observatory, subject, wait_until,
+    Need, Scratch, Trial, expect::total, needs_lab, needs_program, observatory, subject, wait_until,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -101,10 +101,6 @@ fn words(command: &[String]) -> impl Iterator<Item = &str> {
     command.iter().map(String::as_str)
 }
 
-fn calls(run: &Run, name: &str) -> u64 {
-    run.rows().filter(|(row, _)| row.name == name).map(|(_, count)| count).sum()
-}
-
 fn a_command_is_watched_marked_and_recorded() {
     let scratch = Scratch::new();
     let screen = Screen::of_unruly(&scratch);
@@ -121,12 +117,12 @@ fn a_command_is_watched_marked_and_recorded() {
 
     scratch.write("observatory-1.obs", "someone's file");
     tmux.press(&["r"]).shows(&["stopped recording"]);
-    assert_eq!(calls(&scratch.open("out.obs"), "getppid"), OPENING_CALLS);
+    assert_eq!(total(&scratch.open("out.obs"), "getppid"), OPENING_CALLS);
     tmux.press(&["r"]).shows(&["recording to observatory-2.obs"]);
     tmux.press(&["q"]);
     let left = screen.exits(0);
     assert!(left.contains(r"\x1b[2Jscribble") && left.contains(" frames: median "), "{left}");
-    assert_eq!(calls(&scratch.open("observatory-2.obs"), "getppid"), OPENING_CALLS);
+    assert_eq!(total(&scratch.open("observatory-2.obs"), "getppid"), OPENING_CALLS);
     assert_eq!(screen.file("observatory-1.obs"), "someone's file");
 }
 
@@ -172,7 +168,7 @@ fn the_host_list_finds_a_container_and_leaves_it_running() {
 #[track_caller]
 fn assert_ended_in_order(scratch: &Scratch) {
     let run = scratch.open("out.obs");
-    assert_eq!(calls(&run, "getppid"), OPENING_CALLS);
+    assert_eq!(total(&run, "getppid"), OPENING_CALLS);
     assert_eq!(Vec::from_iter(run.gaps().map(|gap| gap.kind)), [GapKind::Interrupted]);
     assert_eq!(run.tree.alive().count(), 0);
 }
@@ -202,7 +198,7 @@ fn a_panic_is_printed_on_a_restored_terminal() {
     screen.tmux.press(&["r"]);
     let left = screen.exits(101);
     assert!(left.contains("an earlier warning") && left.contains("a planted fault"), "{left}");
-    assert!(calls(&scratch.open("out.obs"), "execve") > 0);
+    assert!(total(&scratch.open("out.obs"), "execve") > 0);
 }
 
 fn the_window_may_shrink_to_nothing() {
@@ -313,7 +309,7 @@ fn a_run_is_traced_and_recorded_from_its_screen() {
     tmux.press(&["Escape"]).shows(&["matches 1 of"]);
     tmux.press(&["r"]).shows(&["recording to observatory-1.obs"]);
     tmux.press(&["r"]).shows(&["stopped recording"]);
-    assert!(calls(&scratch.open("observatory-1.obs"), "uname") > 0);
+    assert!(total(&scratch.open("observatory-1.obs"), "uname") > 0);
     // Quitting interrupts the job, which would never end.
     tmux.press(&["q"]);
     screen.exits(130);

@@ -4,10 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{
-    released::with_fixtures,
-    support::{Scratch, Subject, Trial},
-};
+use crate::support::{Scratch, Subject, Trial, fixtures::with_fixtures};
 
 pub const SUBJECTS: &[Subject] = &[];
 

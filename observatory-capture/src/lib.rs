@@ -16,3 +16,4 @@ pub mod run;
 pub mod session;
 mod sync;
 pub mod targets;
+mod tracefs;

@@ -1,8 +1,15 @@
-//! Reads a task's mount table.
+//! Mounts: a task's table of them, and ones that only we can see.
 
-use std::{collections::BTreeSet, fs::File, io::Read, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Read},
+    os::fd::OwnedFd,
+    path::PathBuf,
+};
 
 use observatory_core::model::text::Text;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 /// A sandbox can make a longer table. What it has mounted is then unknown.
 const MAX_BYTES: u64 = 4 << 20;
@@ -45,4 +52,11 @@ pub(crate) fn parse(line: &str) -> Option<Mount> {
 
 pub fn types(mounts: &[Mount]) -> BTreeSet<Text> {
     mounts.iter().map(|mount| mount.kind.as_str().into()).collect()
+}
+
+/// The root of a file system, in a mount that appears in no namespace and goes with the descriptor.
+pub(crate) fn detached(file_system: &str) -> io::Result<OwnedFd> {
+    let context = fsopen(file_system, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
 }

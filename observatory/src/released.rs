@@ -120,10 +120,3 @@ pub mod seccomp {
     #[deprecated(note = "renamed to `SyscallRule`")]
     pub type Rule = SyscallRule;
 }
-
-/// Re-exported by [`crate::tui`], where it was released.
-#[cfg(feature = "capture")]
-pub(crate) mod tui_names {
-    #[deprecated(note = "renamed to `LiveRuns`")]
-    pub type Wall = crate::tui::LiveRuns;
-}

@@ -1,31 +1,24 @@
 //! What `show` makes of filters that a known program installs.
 
-use std::{collections::BTreeMap, thread};
+use std::thread;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+use seccompiler::SeccompAction;
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, Trial, subject};
+use crate::support::{Scratch, Trial, raw::refuse, subject};
 
 pub fn tests() -> Vec<Trial> {
     trials![threads_that_differ_are_shown_apart]
-}
-
-fn refuse(syscall: i64) {
-    let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(1));
-    let rules = BTreeMap::from([(syscall, Vec::new())]);
-    let filter = SeccompFilter::new(rules, allow, refuse, TargetArch::x86_64).unwrap();
-    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
 }
 
 /// The main thread has no filter, its child has one, and that one's child a second on top.
 pub fn uneven_threads(_: &[String]) {
     let child = thread::spawn(|| {
         nix::unistd::getsid(None).unwrap();
-        refuse(libc::SYS_getpgid);
+        refuse(&[libc::SYS_getpgid], SeccompAction::Errno(1));
         nix::unistd::getpgid(None).unwrap_err();
         nix::unistd::getppid();
-        thread::spawn(|| refuse(libc::SYS_connect)).join().unwrap();
+        thread::spawn(|| refuse(&[libc::SYS_connect], SeccompAction::Errno(1))).join().unwrap();
     });
     child.join().unwrap();
 }

@@ -12,14 +12,14 @@ use std::{
 use libc::*;
 use observatory::model::{GapKind, Phase};
 
-use super::{
+use crate::support::{
+    Need, Scratch, Trial,
+    attached::{Attached, cgroup_root},
+    bundle::runc_bundle,
     expect::{assert_by, assert_calls, assert_gaps},
-    raw::{self, address, call},
-};
-use crate::{
-    rules::runc_bundle,
-    support::{Need, Scratch, Trial, needs_lab, needs_runc, subject, wait_until},
-    targets::{Recorder, cgroup_root},
+    needs_lab, needs_runc, raw,
+    raw::{address, call},
+    subject_command, wait_until,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -45,13 +45,6 @@ fn start(mut command: Command) -> Child {
     child
 }
 
-fn start_subject(name: &str) -> Child {
-    let words = subject(name, &[]);
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    start(command)
-}
-
 /// Each process forks its successor and exits, until the input ends. The last makes 1,000 calls.
 pub fn relay(_: &[String]) {
     call(SYS_prctl, &[PR_SET_CHILD_SUBREAPER.into(), 1]);
@@ -69,8 +62,8 @@ pub fn relay(_: &[String]) {
 }
 
 fn a_chain_of_forks_is_followed_from_the_middle() {
-    let (scratch, mut target) = (Scratch::new(), start_subject("relay"));
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]);
+    let (scratch, mut target) = (Scratch::new(), start(subject_command("relay", &[])));
+    let recorder = Attached::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]);
     assert!(target.wait().unwrap().success());
     let run = recorder.wait(&scratch);
     assert_calls(&run, "getppid", &[("ok", 1000)]);
@@ -84,7 +77,7 @@ fn a_chain_of_forks_in_a_container_is_the_guest() {
     let mut runc = scratch.program("runc");
     runc.args(["run", id]);
     let mut target = start(runc);
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--container", id]);
+    let recorder = Attached::attach(&scratch, "out.obs", &["--container", id]);
     assert!(target.wait().unwrap().success());
     let run = recorder.wait(&scratch);
     let role_and_phase = |row: &observatory::model::Row| format!("{} {}", row.role, row.phase);
@@ -113,11 +106,8 @@ fn fd(file: &fs::File) -> i64 {
 fn a_refusal_is_counted_when_it_is_the_first_call_after_the_attach() {
     let scratch = Scratch::new();
     let flag = scratch.write("flag", [0]);
-    let words = subject("spin", &[flag.to_str().unwrap()]);
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    let mut target = start(command);
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]);
+    let mut target = start(subject_command("spin", &[flag.to_str().unwrap()]));
+    let recorder = Attached::attach(&scratch, "out.obs", &["--pid", &target.id().to_string()]);
     let flag = fs::File::options().write(true).open(flag).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&flag, &[1], 0).unwrap();
     assert!(target.wait().unwrap().success());
@@ -139,9 +129,8 @@ fn refusals_are_counted_when_they_are_all_that_a_task_does_in_the_cgroup() {
     let (scratch, folder) =
         (Scratch::new(), cgroup_root().join(format!("e2e-{:x}", fastrand::u64(..))));
     fs::create_dir(&folder).unwrap();
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--cgroup", folder.to_str().unwrap()]);
-    let words = subject("join", &[folder.to_str().unwrap()]);
-    assert!(scratch.program(&words[0]).args(&words[1..]).status().unwrap().success());
+    let recorder = Attached::attach(&scratch, "out.obs", &["--cgroup", folder.to_str().unwrap()]);
+    assert!(subject_command("join", &[folder.to_str().unwrap()]).status().unwrap().success());
     wait_until("the cgroup is empty", || fs::remove_dir(&folder).is_ok());
     let run = recorder.wait(&scratch);
     assert_calls(&run, "getpgrp", &[("refused errno EPERM", 1000)]);

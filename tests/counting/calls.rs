@@ -12,11 +12,13 @@ use libc::*;
 use nix::sys::signal::{SigSet, Signal, raise};
 use observatory::model::Mode;
 
-use super::{
+use crate::support::{
+    Scratch, Trial,
     expect::{MODES, assert_calls, ending, record, scaled, seen_as, syscalls},
-    raw::{self, NOISE, call, fails},
+    raw,
+    raw::{NOISE, call, fails},
+    subject,
 };
-use crate::support::{Scratch, Trial, subject};
 
 const X32: i64 = 1 << 30;
 const I386_GETPID: i64 = 20;

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use libc::*;
 use observatory::model::{Abi, GapKind, Mode, Outcome};
 
-use super::{
+use crate::support::{
+    Scratch, Trial,
     expect::{MODES, assert_calls, assert_gaps, flags, record, scaled, seen_as, syscalls, total},
-    raw::{self, NOISE, call},
+    raw,
+    raw::{NOISE, call},
+    subject,
 };
-use crate::support::{Scratch, Trial, subject};
 
 const I386_IOCTL: i64 = 54;
 const KVM_RUN: i64 = 0xae80;

@@ -5,11 +5,13 @@ use std::{fs, os::fd::AsRawFd};
 use libc::*;
 use observatory::model::{Action, Mode};
 
-use super::{
+use crate::support::{
+    Need, Scratch, Trial,
     expect::{MODES, assert_calls, flags, record},
-    raw::{self, call, call_i386},
+    needs_lab, raw,
+    raw::{call, call_i386},
+    subject,
 };
-use crate::support::{Need, Scratch, Trial, needs_lab, subject};
 
 const TIME_IN_THE_VSYSCALL_PAGE: usize = 0xffff_ffff_ff60_0400;
 

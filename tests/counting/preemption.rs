@@ -8,12 +8,14 @@ use observatory::{
     model::{AttachMode, Surface},
 };
 
-use super::{
+use crate::support::{
+    Need, Output, Scratch, Trial,
     expect::{assert_calls, assert_gaps, scaled},
-    raw::{self, call},
+    needs_lab, raw,
+    raw::call,
+    subject,
     work::Recorder,
 };
-use crate::support::{Need, Output, Scratch, Trial, needs_lab, subject};
 
 const VARIABLE: &str = "OBSERVATORY_ATTACH";
 const MODE_FILE: &str = "/sys/kernel/debug/sched/preempt";
@@ -26,19 +28,6 @@ pub fn tests() -> Vec<Trial> {
         a_thread_is_renamed_by_another,
         a_kernel_that_begins_to_preempt_is_followed if needs_voluntary_preemption_in_the_lab,
     ]
-}
-
-/// Four processes, each with this many rounds of ten calls and one open.
-pub fn keep_busy(rounds: u64) {
-    let work = || {
-        for _ in 0..rounds {
-            raw::getppid(10);
-            fs::File::open("/dev/null").unwrap();
-        }
-    };
-    for child in [(); 4].map(|()| raw::child(work)) {
-        assert_eq!(raw::wait(child), 0);
-    }
 }
 
 #[track_caller]

@@ -9,11 +9,13 @@ use std::{
 use libc::*;
 use observatory::model::{Action, FilterStack, Instruction, Mode};
 
-use super::{
+use crate::support::{
+    Scratch, Trial,
     expect::{assert_calls, flags, record},
-    raw::{self, call, errno, fails},
+    raw,
+    raw::{call, errno, fails},
+    subject, wait_until,
 };
-use crate::support::{Scratch, Trial, subject, wait_until};
 
 const I386_GETPGRP: i64 = 65;
 const VICTIMS_ARGS: [i64; 6] = [11, 22, 33, 44, 55, 66];

@@ -12,11 +12,13 @@ use libc::*;
 use nix::sys::wait::waitpid;
 use observatory::model::Mode;
 
-use super::{
+use crate::support::{
+    Trial,
     expect::{assert_calls, record, syscalls},
-    raw::{self, address, call, fails},
+    raw,
+    raw::{address, call, fails},
+    subject,
 };
-use crate::support::{Trial, subject};
 
 const NOTIF_RECV: i64 = 0xc050_2100;
 const NOTIF_SEND: i64 = 0xc018_2101;

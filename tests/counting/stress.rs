@@ -17,13 +17,13 @@ use observatory::{
     model::{GapKind, Mode},
 };
 
-use super::{
+use crate::support::{
+    Scratch, Trial,
+    attached::Attached,
     expect::{assert_gaps, ending, flags, syscalls, total},
-    raw::{self, address, call},
-};
-use crate::{
-    support::{Scratch, Trial, in_lab, subject},
-    targets::Recorder,
+    in_lab, raw,
+    raw::{address, call},
+    subject, subject_command,
 };
 
 /// Set this to a number to try that many seeds.
@@ -177,10 +177,7 @@ fn branches(seed: u64) -> [Branch; BRANCHES] {
 }
 
 fn command(name: &str, seed: u64, depth: u8) -> Command {
-    let words = subject(name, &[&seed.to_string(), &depth.to_string()]);
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    command
+    subject_command(name, &[&seed.to_string(), &depth.to_string()])
 }
 
 fn exec(name: &str, seed: u64, depth: u8, from_a_thread: bool) {
@@ -241,7 +238,7 @@ fn a_random_tree_is_followed_whole_from_any_moment() {
         let mut tree = tree.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         tree.stdout.as_mut().unwrap().read_exact(&mut [0; "ready\n".len()]).unwrap();
         thread::sleep(Duration::from_micros(Rng::with_seed(seed).u64(..20_000)));
-        let recorder = Recorder::attach(&scratch, "out.obs", &["--pid", &tree.id().to_string()]);
+        let recorder = Attached::attach(&scratch, "out.obs", &["--pid", &tree.id().to_string()]);
         // Waiting closes its input, upon which the counted work starts.
         assert!(tree.wait().unwrap().success());
         let run = recorder.wait(&scratch);

@@ -13,11 +13,13 @@ use std::{
 use libc::*;
 use observatory::model::Mode;
 
-use super::{
+use crate::support::{
+    Output, Scratch, Trial,
     expect::{assert_calls, assert_gaps, flags, record, scaled, seen_as, total},
-    raw::{self, call},
+    observatory, raw,
+    raw::call,
+    subject, subject_command, wait_until,
 };
-use crate::support::{Output, Scratch, Trial, observatory, subject, wait_until};
 
 const HOSTILE_NAME: &[u8] = b"\x1b[2J\xff\n\x07,\"x";
 const ESCAPED_NAME: &str = r#"\x1b[2J\xff\x0a\x07,"x"#;
@@ -33,10 +35,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn work(order: &str) -> Command {
-    let words = subject("work", &[order]);
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    command
+    subject_command("work", &[order])
 }
 
 /// The child calls `getppid` and exits.

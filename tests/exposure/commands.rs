@@ -2,10 +2,7 @@
 
 use std::fs;
 
-use crate::{
-    released::with_fixtures,
-    support::{Scratch, Trial},
-};
+use crate::support::{Scratch, Trial, fixtures::with_fixtures};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -28,7 +25,7 @@ fn the_status_says_open_unknown_or_closed() {
     let scratch = recorded("splice");
     let ask = |names: &str| scratch.run(&["exposure", names, "--from", "runc.obs"]);
     ask("IO-uring,kvm").exits(0).prints("io_uring is closed in 1 of 1 sandbox.");
-    ask("kvm,vsock").exits(1).prints("socketcall").prints("--close af_vsock");
+    ask("kvm,vsock").exits(1).prints("socketcall").prints("export runc.obs --close af_vsock");
     ask("splice").exits(1).prints("touched");
     scratch
         .run(&["exposure", "--from", "runc.obs", "--format", "markdown"])
@@ -74,7 +71,8 @@ fn bad_input_names_its_fix() {
     scratch
         .run(&["exposure", "iouring", "--from", "format-1.obs"])
         .exits(2)
-        .complains("did you mean io_uring?");
+        .complains("try `io_uring`");
+    scratch.run(&["exposure", "format-1.obs"]).exits(2).complains("write --from format-1.obs");
     scratch.run(&["exposure", "bpf"]).exits(2).complains("--from FILE");
     scratch
         .run(&["exposure", "--from", "format-1.obs", "--pid", "1"])

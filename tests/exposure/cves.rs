@@ -3,12 +3,12 @@
 use std::{fs, io::Write};
 
 use serde_json::{Value, json};
-use zip::{ZipWriter, write::SimpleFileOptions};
 
 use super::commands::recorded;
-use crate::{
-    released::with_fixtures,
-    support::{Output, Scratch, Trial},
+use crate::support::{
+    Output, Scratch, Trial,
+    archive::{declaring, zipped},
+    fixtures::with_fixtures,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -98,15 +98,6 @@ fn each_cve_gets_its_tier_in_every_format() {
         .prints("is not open");
 }
 
-fn zipped(entries: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut zip = ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    for (name, bytes) in entries {
-        zip.start_file(*name, SimpleFileOptions::default()).unwrap();
-        zip.write_all(bytes).unwrap();
-    }
-    zip.finish().unwrap().into_inner()
-}
-
 fn every_packing_of_a_feed_reads_alike() {
     let scratch = with_fixtures();
     let text = format!("\u{feff}{:#}", record(1000, "mm/gup.c")).replace('\n', "\r\n");
@@ -140,9 +131,7 @@ fn every_packing_of_a_feed_reads_alike() {
     let packed = fs::read(scratch.path("feed.tgz")).unwrap();
     scratch.write("cut.tgz", &packed[..packed.len() - 6]);
     cves(&scratch, "format-1.obs", &["--feed", "cut.tgz"]).exits(2).complains("cut.tgz");
-    // The unpacked size is 24 bytes into the entry's central header.
-    let at = zip.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap() + 24;
-    scratch.write("bomb.zip", [&zip[..at], &(1_u32 << 30).to_le_bytes(), &zip[at + 4..]].concat());
+    scratch.write("bomb.zip", declaring(&zip, 1 << 30));
     cves(&scratch, "format-1.obs", &["--feed", "bomb.zip"])
         .exits(2)
         .complains("200 times its size");
@@ -238,6 +227,7 @@ fn a_distributions_fixes_count_up_to_the_package_that_runs() {
 
 fn bad_input_names_its_fix() {
     let scratch = with_fixtures();
+    scratch.run(&["cves", "format-1.obs"]).exits(2).complains("git clone");
     scratch.write("feed/README", "");
     cves(&scratch, "format-1.obs", &[]).exits(2).complains("no usable record");
     feed(&scratch, &["mm/gup.c"]);

@@ -2,7 +2,6 @@
 //! sandbox could widen its reach. What works in any of them is the truth that `exposure` is held to.
 
 use std::{
-    arch::asm,
     fs::{self, File},
     io,
     os::{fd::AsRawFd, unix::process::CommandExt},
@@ -14,6 +13,8 @@ use nix::{
     sched::{CloneFlags, unshare},
     sys::stat::{Mode, SFlag, makedev, mknod},
 };
+
+use crate::support::raw;
 
 pub const WAYS: [&str; 5] = ["plain", "socketcall", "user-namespace", "mount", "mknod"];
 /// The folder that the sandbox shares with the test. It holds the agent, and takes the results.
@@ -122,10 +123,8 @@ fn by_socketcall(may_load_modules: bool) {
         ("af_vsock", [libc::AF_VSOCK, libc::SOCK_STREAM, 0]),
     ];
     for (name, arguments) in sockets.into_iter().take(if may_load_modules { 5 } else { 1 }) {
-        let result: i64;
-        // SAFETY: the new page holds the three arguments, at an address that a 32-bit call can take.
-        // The compiler keeps rbx for itself, so it is swapped in and back.
-        unsafe {
+        // SAFETY: the new page has room for the three arguments. A 32-bit call can take its address.
+        let page = unsafe {
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
             let page = libc::mmap(
                 std::ptr::null_mut(),
@@ -136,13 +135,9 @@ fn by_socketcall(may_load_modules: bool) {
                 0,
             );
             page.cast::<[i32; 3]>().write(arguments);
-            asm!(
-                "xchg rbx, {call}", "int 0x80", "xchg rbx, {call}",
-                call = inout(reg) SYS_SOCKET => _, inlateout("rax") SOCKETCALL => result, in("rcx") page,
-                out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-            );
-        }
-        if result >= 0 {
+            page
+        };
+        if raw::call_i386(SOCKETCALL, [SYS_SOCKET, raw::address(page), 0]) >= 0 {
             println!("works {name}");
         }
     }

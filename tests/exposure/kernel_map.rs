@@ -5,10 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::cves::{column, cves, feed, on_kernel};
-use crate::{
-    released::with_fixtures,
-    support::{Output, Scratch, Trial, needs_program},
-};
+use crate::support::{Output, Scratch, Trial, fixtures::with_fixtures, needs_program};
 
 pub fn tests() -> Vec<Trial> {
     trials![

@@ -239,7 +239,10 @@ impl Container {
         Some(match step["kind"].as_str()? {
             "seccomp" => {
                 let interface = step["interface"].as_str()?.to_owned();
-                closing::close(&mut self.0["linux"]["seccomp"], &[interface]).unwrap();
+                let seccomp = &mut self.0["linux"]["seccomp"];
+                let mut profile = serde_json::from_value(seccomp.take()).unwrap();
+                closing::close(&mut profile, &[interface]).unwrap();
+                *seccomp = json!(profile);
                 self
             }
             "capability" => self.capabilities(|all| all.retain(|name| !has("capabilities", name))),

@@ -5,12 +5,11 @@ use std::fs;
 use nix::sys::signal::Signal;
 use observatory::{footprint::Run, model::GapKind};
 
-use crate::{
-    counting::{
-        expect::{assert_by, assert_calls, assert_gaps, syscalls, total},
-        work::Recorder,
-    },
-    support::{Output, Scratch, Trial, needs_full_speed, subject},
+use crate::support::{
+    Output, Scratch, Trial,
+    expect::{assert_by, assert_calls, assert_gaps, syscalls, total},
+    needs_full_speed, subject,
+    work::Recorder,
 };
 
 const LIMITS: &str = "OBSERVATORY_LIMITS";

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use nix::unistd::Pid;
 
-use crate::{counting::raw, support::wait_until};
+use crate::support::{raw, wait_until};
 
 /// A key in a descriptor's `fdinfo`, and the `bpf` command that gives the next id of that kind.
 const KINDS: [(&str, i64); 3] = [("prog_id:", 11), ("map_id:", 12), ("link_id:", 31)];

@@ -11,10 +11,7 @@ use nix::unistd::Pid;
 use observatory::model::GapKind;
 use observatory_common::kernel::Shared;
 
-use crate::{
-    counting::{expect::assert_gaps, raw::call, work::Recorder},
-    support::{Output, Scratch, Trial},
-};
+use crate::support::{Output, Scratch, Trial, expect::assert_gaps, raw::call, work::Recorder};
 
 pub fn tests() -> Vec<Trial> {
     trials![a_collector_that_dies_ends_the_command_and_says_why, a_missed_exit_is_noticed_and_named]

@@ -9,7 +9,7 @@ use observatory::{
 };
 use serde_json::json;
 
-use crate::support::{Scratch, Trial};
+use crate::support::{Scratch, Trial, fixtures::with_fixtures};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -132,8 +132,8 @@ fn merge_keeps_a_file_that_was_begun_later() {
 }
 
 fn merge_keeps_what_a_later_release_wrote() {
-    let scratch = super::with_fixture();
-    let old = fs::read_to_string(scratch.path("old.obs")).unwrap();
+    let scratch = with_fixtures();
+    let old = fs::read_to_string(scratch.path("format-1.obs")).unwrap();
     let additions = "{\"novel\":{\"a\":1}}\n{\"unlisted\":{\"threads\":1,\"novel\":2}}\n";
     scratch.write("newer.obs", old.replace("{\"trailer\"", &format!("{additions}{{\"trailer\"")));
     let merged = scratch.run(&["merge", "newer.obs", "-o", "-"]).exits(0).prints(additions);

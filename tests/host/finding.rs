@@ -14,21 +14,13 @@ use observatory::{
 use serde_json::{Value, json};
 
 use super::watcher::{Watcher, in_bwrap};
-use crate::{
-    counting::{
-        expect::{assert_by, assert_gaps, syscalls, who_and_when},
-        raw,
-    },
-    rules::runc_bundle,
-    support::{Need, Output, Scratch, subject, wait_until},
-    targets::{Recorder, cgroup_root},
+use crate::support::{
+    Need, Output, Scratch,
+    attached::{Attached, cgroup_root},
+    bundle::{busybox_bundle, edit_spec, runc_bundle},
+    expect::{assert_by, assert_gaps, syscalls, who_and_when},
+    raw, subject, wait_until,
 };
-
-fn edit_spec(scratch: &Scratch, from: &str, to: &str, edit: impl FnOnce(&mut Value)) {
-    let mut spec = serde_json::from_slice(&fs::read(scratch.path(from)).unwrap()).unwrap();
-    edit(&mut spec);
-    scratch.write(to, spec.to_string());
-}
 
 fn only_recording(scratch: &Scratch) -> Run {
     let mut names = fs::read_dir(scratch.path("out")).unwrap().map(|entry| entry.unwrap().path());
@@ -95,7 +87,7 @@ pub fn a_runtime_that_moves_its_child_into_a_watched_cgroup_is_known() {
     });
     let folder = cgroup_root().join(&name);
     fs::create_dir(&folder).unwrap();
-    let recorder = Recorder::attach(&scratch, "out.obs", &["--cgroup", folder.to_str().unwrap()]);
+    let recorder = Attached::attach(&scratch, "out.obs", &["--cgroup", folder.to_str().unwrap()]);
     Output::of(scratch.program("sh").args(["-c", &runc])).exits(0);
     // With cgroup v1, runc has made one in every hierarchy.
     let hierarchies = fs::read_dir("/sys/fs/cgroup").unwrap().map(|entry| entry.unwrap().path());
@@ -142,8 +134,6 @@ pub fn landlock_is_among_a_roles_privileges() {
 fn start_container(scratch: &Scratch, runtime: &str, id: &str, pid_namespace: Option<Value>) {
     edit_spec(scratch, "config.json", &format!("{id}/config.json"), |spec| {
         spec["root"]["path"] = json!(scratch.path("rootfs"));
-        spec["process"]["args"] = json!(["/busybox", "sleep", "3600"]);
-        spec["process"]["terminal"] = false.into();
         let namespaces = spec["linux"]["namespaces"].as_array_mut().unwrap();
         namespaces.retain(|namespace| namespace["type"] != "pid");
         namespaces.extend(pid_namespace);
@@ -166,9 +156,7 @@ fn start_container(scratch: &Scratch, runtime: &str, id: &str, pid_namespace: Op
 pub fn running_containers_are_told_apart_whatever_they_share() {
     const RUNSC: &str = "runsc --network=none";
     let scratch = Scratch::new();
-    fs::create_dir(scratch.path("rootfs")).unwrap();
-    fs::copy(which::which("busybox").unwrap(), scratch.path("rootfs/busybox")).unwrap();
-    Output::of(scratch.program("runc").arg("spec")).exits(0);
+    busybox_bundle(&scratch, &["sleep", "3600"]);
     let own = || Some(json!({"type": "pid"}));
     start_container(&scratch, "runc", "first", own());
     let first = format!("/proc/{}/ns/pid", fs::read_to_string(scratch.path("first.pid")).unwrap());
@@ -182,7 +170,7 @@ pub fn running_containers_are_told_apart_whatever_they_share() {
     let shell = |script: &str| Output::of(scratch.program("sh").args(["-c", script])).exits(0);
 
     let two =
-        Recorder::attach(&scratch, "two.obs", &["--container", "joined", "--container", "by-crun"]);
+        Attached::attach(&scratch, "two.obs", &["--container", "joined", "--container", "by-crun"]);
     let mut watcher = Watcher::start(&scratch, "--all -o out");
     start_container(&scratch, "crun", "later", own());
     shell(

@@ -16,16 +16,13 @@ use observatory::footprint::Footprint;
 use serde_json::json;
 
 use super::watcher::{Watcher, in_bwrap};
-use crate::{
-    counting::raw,
-    support::{Scratch, wait_until},
-};
+use crate::support::{Scratch, raw, wait_until};
 
 const IO_URING_SETUP: &str = "syscall 425";
 
 /// Floods, and then makes a call at which its own filter kills it.
 pub fn be_killed(orders: &[String]) {
-    crate::counting::work::obey(orders);
+    crate::support::work::obey(orders);
     raw::confine(&[(libc::SYS_getpgid, libc::SECCOMP_RET_KILL_PROCESS)]);
     raw::call(libc::SYS_getpgid, &[0]);
 }

@@ -5,12 +5,10 @@ use std::fs::File;
 use nix::sys::signal::{Signal, killpg};
 use observatory::model::{GapKind, Mode};
 
-use crate::{
-    counting::{
-        expect::{assert_calls, assert_gaps, flags},
-        work::Recorder,
-    },
-    support::{Output, Scratch, Trial},
+use crate::support::{
+    Output, Scratch, Trial,
+    expect::{assert_calls, assert_gaps, flags},
+    work::Recorder,
 };
 
 pub fn tests() -> Vec<Trial> {

@@ -7,10 +7,11 @@ use std::{
 
 use observatory::model::{GapKind, Mode};
 
-use super::{assert_refused, attempt};
-use crate::{
-    counting::expect::{assert_calls, assert_gaps, flags},
-    support::{Output, Scratch, Trial, subject},
+use super::refused::{assert_refused, attempt};
+use crate::support::{
+    Output, Scratch, Trial,
+    expect::{assert_calls, assert_gaps, flags},
+    subject,
 };
 
 pub fn tests() -> Vec<Trial> {

@@ -5,10 +5,11 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use super::OUR_FAILURE;
-use crate::{
-    counting::expect::{assert_gaps, total},
-    support::{NOBODY, Output, Scratch, Trial, observatory},
+use super::refused::OUR_FAILURE;
+use crate::support::{
+    NOBODY, Output, Scratch, Trial,
+    expect::{assert_gaps, total},
+    observatory,
 };
 
 pub fn tests() -> Vec<Trial> {

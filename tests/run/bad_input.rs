@@ -4,8 +4,8 @@ use std::os::unix::{fs::symlink, process::CommandExt};
 
 use observatory::model::GapKind;
 
-use super::{assert_nothing_is_left, shell_scenario, with_fake_runtime};
-use crate::support::{Output, Scratch, Trial};
+use super::scripts::{shell_scenario, with_fake_runtime};
+use crate::support::{Output, Scratch, Trial, leftovers::assert_nothing_is_left};
 
 pub fn tests() -> Vec<Trial> {
     trials![

@@ -18,8 +18,12 @@ use observatory::{
 };
 use serde_json::{Value, json};
 
-use super::{assert_nothing_is_left, leftovers, shell_scenario};
-use crate::support::{Output, Scratch, Trial, wait_until};
+use super::scripts::shell_scenario;
+use crate::support::{
+    Output, Scratch, Trial,
+    leftovers::{assert_nothing_is_left, leftovers},
+    wait_until,
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![

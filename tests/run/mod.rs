@@ -3,15 +3,16 @@
 mod bad_input;
 mod faults;
 pub mod oracles;
+mod scripts;
 
 use std::{collections::BTreeSet, fs, os::unix::process::CommandExt, path::Path, process::Command};
 
-use observatory::{
-    footprint::{Footprint, Run},
-    model::{Phase, Row, Surface},
-};
+use observatory::{footprint::Footprint, model::Phase};
 
-use crate::support::{Output, Scratch, Subject, Trial};
+use self::scripts::{shell_scenario, with_fake_runtime};
+use crate::support::{
+    Output, Scratch, Subject, Trial, expect::syscall_names, leftovers::assert_nothing_is_left,
+};
 
 pub const SUBJECTS: &[Subject] = &[("false-init", impostor)];
 
@@ -27,57 +28,6 @@ pub fn tests() -> Vec<Trial> {
     [own, bad_input::tests(), faults::tests(), oracles::tests()].into_iter().flatten().collect()
 }
 
-/// A scenario that runs a shell script in a copy-on-write view of this host's root.
-fn shell_scenario(scratch: &Scratch, script: &str) -> &'static str {
-    let text = format!("rootfs = '/'\n[[step]]\ncommand = ['/bin/sh', '-c', '''{script}''']\n");
-    scratch.write("shell.toml", text);
-    "shell.toml"
-}
-
-/// Runs a scenario with a shell script in place of runc.
-fn with_fake_runtime(scratch: &Scratch, script: &str, flags: &[&str]) -> Output {
-    let banner = "[ \"$1\" = --version ] && exec echo fake 1.0";
-    scratch.write("fake.txt", format!("#!/bin/sh\n{banner}\n{script}\n"));
-    // Written here, it could still be open in another test's child, and so not executable.
-    Output::of(scratch.program("install").args(["fake.txt", "fake"])).exits(0);
-    let run = ["run", "--runtime", "runc", "--binary", "runc=./fake", "-o", "."];
-    scratch.run(&[&run, flags].concat())
-}
-
-pub fn syscalls(run: &Run, wanted: impl Fn(&Row) -> bool) -> BTreeSet<String> {
-    let rows = run.rows().map(|(row, _)| row).filter(|row| row.surface == Surface::Syscall);
-    rows.filter(|row| wanted(row)).map(|row| row.name.to_string()).collect()
-}
-
-/// The folders, cgroups and processes that still bear the name of this run.
-fn leftovers(run: &Run) -> Vec<String> {
-    let mut commands = run.tree.threads().filter_map(|thread| thread.command.as_deref());
-    let name = commands
-        .find_map(|command| command.split('/').find(|word| word.starts_with("observatory-")));
-    let name = name.expect("the runtime's command line has the run's name");
-
-    let mut find = Command::new("find");
-    find.args(["/run/observatory", "/sys/fs/cgroup", "-name", &format!("{name}*")]);
-    let mut left: Vec<_> = Output::of(&mut find).stdout.lines().map(String::from).collect();
-    for process in fs::read_dir("/proc").unwrap().flatten() {
-        let marked = |file| {
-            let text = fs::read(process.path().join(file)).unwrap_or_default();
-            String::from_utf8_lossy(&text).contains(name)
-        };
-        // A zombie has no root, and is for its new parent to reap.
-        let alive = process.path().join("root").exists();
-        if alive && marked("cgroup") {
-            left.push(process.path().display().to_string());
-        }
-    }
-    left
-}
-
-#[track_caller]
-pub fn assert_nothing_is_left(run: &Run) {
-    assert_eq!(leftovers(run), [""; 0]);
-}
-
 fn both_containers_give_complete_footprints() {
     let scratch = Scratch::new();
     let output =
@@ -89,16 +39,16 @@ fn both_containers_give_complete_footprints() {
     for run in [&runc, &runsc] {
         assert!(run.is_complete(), "{:?}", run.gaps().collect::<Vec<_>>());
         assert_eq!(run.steps.iter().filter(|step| step.error.is_none()).count(), 10);
-        assert!(syscalls(run, |row| row.phase == Phase::Setup).contains("pivot_root"));
-        assert!(!syscalls(run, |row| row.phase == Phase::Workload).contains("pivot_root"));
+        assert!(syscall_names(run, |row| row.phase == Phase::Setup).contains("pivot_root"));
+        assert!(!syscall_names(run, |row| row.phase == Phase::Workload).contains("pivot_root"));
         assert_nothing_is_left(run);
     }
     // The scenario renames one file in each of its hundred rounds, and nowhere else.
     let renames = runc.rows().filter(|(row, _)| row.role.is_guest() && row.name == "rename");
     let renames: Vec<_> = renames.map(|(row, count)| (row.step.as_deref(), count)).collect();
     assert_eq!(renames, [(Some("files"), 100)]);
-    assert!(syscalls(&runsc, |row| row.role.is_guest()).is_empty());
-    assert!(!syscalls(&runsc, |row| &*row.role == "sentry" && row.step.is_some()).is_empty());
+    assert!(syscall_names(&runsc, |row| row.role.is_guest()).is_empty());
+    assert!(!syscall_names(&runsc, |row| &*row.role == "sentry" && row.step.is_some()).is_empty());
 }
 
 fn many_runs_share_one_recording() {

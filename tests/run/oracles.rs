@@ -19,10 +19,7 @@ use observatory::{
     names,
 };
 
-use crate::{
-    counting::expect::syscalls,
-    support::{Output, Scratch, Trial, needs_program, observatory},
-};
+use crate::support::{Output, Scratch, Trial, expect::syscalls, needs_program, observatory};
 
 pub fn tests() -> Vec<Trial> {
     trials![

@@ -1,6 +1,7 @@
 //! Runs the real binary in a scratch folder.
 
 use std::{
+    env,
     ffi::OsStr,
     fs,
     os::unix::process::ExitStatusExt,
@@ -131,4 +132,18 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// The command line that runs a subject.
+pub fn subject(name: &str, args: &[&str]) -> Vec<String> {
+    let this = env::current_exe().unwrap().display().to_string();
+    [this.as_str(), "subject", name].iter().chain(args).map(|&word| word.to_owned()).collect()
+}
+
+/// The same, ready to be started.
+pub fn subject_command(name: &str, args: &[&str]) -> Command {
+    let words = subject(name, args);
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
 }

@@ -1,11 +1,20 @@
-//! What the end-to-end tests share: the harness, and ways to run the binary.
+//! What the end-to-end tests share: the harness, ways to run the binary, and what subjects are made of.
 
+pub mod archive;
+pub mod attached;
+pub mod bundle;
 mod command;
+pub mod expect;
+pub mod fixtures;
+pub mod leftovers;
+pub mod mounts;
 mod needs;
+pub mod raw;
+pub mod work;
 
 use std::{env, process::ExitCode};
 
-pub use command::{Output, Scratch, observatory, wait_until};
+pub use command::{Output, Scratch, observatory, subject, subject_command, wait_until};
 pub use libtest_mimic::Trial;
 use libtest_mimic::{Arguments, Completion};
 pub use needs::*;
@@ -55,10 +64,4 @@ pub fn main(subjects: &[&[Subject]], tests: fn() -> Vec<Trial>) -> ExitCode {
         unsafe { libc::signal(ignored, libc::SIG_DFL) };
     }
     libtest_mimic::run(&Arguments::from_args(), tests()).exit_code()
-}
-
-/// The command line that runs a subject.
-pub fn subject(name: &str, args: &[&str]) -> Vec<String> {
-    let this = env::current_exe().unwrap().display().to_string();
-    [this.as_str(), "subject", name].iter().chain(args).map(|&word| word.to_owned()).collect()
 }

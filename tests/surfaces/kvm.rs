@@ -4,8 +4,8 @@ use std::{fs::File, os::fd::AsRawFd};
 
 use observatory::model::{GapKind, Surface};
 
-use super::{ROUNDS, any, detail, map, record, total};
-use crate::support::{Output, Scratch, observatory, subject};
+use super::rows::{ROUNDS, any, detail, record, total};
+use crate::support::{Output, Scratch, observatory, raw::map, subject};
 
 const KVM: [&str; 2] = ["--surfaces", "kvm_exit,kvm_request,ioctl_target"];
 const FLOODED_PORTS: u64 = 3000;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs};
 use nix::sched::{CloneFlags, unshare};
 use observatory::model::{GapKind, Surface};
 
-use super::{any, detail, record, total};
+use super::rows::{any, detail, record, total};
 use crate::support::{Scratch, subject};
 
 const NETLINK: [&str; 2] = ["--surfaces", "netlink"];

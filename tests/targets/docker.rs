@@ -15,10 +15,12 @@ use observatory::{
     target::discover,
 };
 
-use super::Recorder;
-use crate::{
-    counting::expect::{assert_gaps, syscalls},
-    support::{Output, Scratch, wait_until},
+use crate::support::{
+    Output, Scratch,
+    attached::Attached,
+    bundle::busybox_bundle,
+    expect::{assert_gaps, syscalls},
+    wait_until,
 };
 
 /// A Docker daemon of the test's own, with no network, and one image made from busybox.
@@ -43,7 +45,7 @@ impl<'a> Docker<'a> {
             scratch.path("docker").display()
         );
         docker.start_daemon(&dockerd, "API listen on");
-        busybox_root(scratch);
+        busybox_bundle(scratch, &[]);
         Output::of(scratch.program("tar").args(["-cf", "image.tar", "-C", "rootfs", "."])).exits(0);
         docker.run("import image.tar box");
         docker
@@ -77,11 +79,6 @@ impl Drop for Docker<'_> {
     }
 }
 
-fn busybox_root(scratch: &Scratch) {
-    fs::create_dir(scratch.path("rootfs")).unwrap();
-    fs::copy(which::which("busybox").unwrap(), scratch.path("rootfs/busybox")).unwrap();
-}
-
 fn guest_calls(run: &Run, name: &str) -> u64 {
     let rows = syscalls(run)
         .filter(|(row, _)| row.role.is_guest() && row.phase == Phase::Workload && row.name == name);
@@ -107,15 +104,15 @@ fn guest_ceiling(scratch: &Scratch, file: &str) -> (bool, Vec<String>) {
 pub fn docker_containers_are_recorded_with_their_execs_and_filters() {
     let scratch = Scratch::new();
     let docker = Docker::start(&scratch);
-    let next = Recorder::attach(&scratch, "next.obs", &["--next", "runc"]);
+    let next = Attached::attach(&scratch, "next.obs", &["--next", "runc"]);
     Output::of(scratch.program("runc").arg("--version")).exits(0);
     docker.run("run --detach --network=none --name plain box /busybox sleep 3600");
     assert!(discover().unwrap().iter().any(|running| running.name == "plain"));
-    let late = Recorder::attach(&scratch, "late.obs", &["--container", "plain"]);
+    let late = Attached::attach(&scratch, "late.obs", &["--container", "plain"]);
     docker.run("exec plain /busybox sync");
     docker.run("run --detach --network=none --privileged --name wide box /busybox sleep 3600");
     docker.run("exec wide /busybox sync");
-    let wide = Recorder::attach(&scratch, "wide.obs", &["--container", "wide"]);
+    let wide = Attached::attach(&scratch, "wide.obs", &["--container", "wide"]);
     docker.run("kill plain wide");
 
     let (next, late, wide) = (next.wait(&scratch), late.wait(&scratch), wide.wait(&scratch));
@@ -145,13 +142,7 @@ pub fn docker_containers_are_recorded_with_their_execs_and_filters() {
 
 pub fn running_sandboxes_are_found_and_attached_by_id() {
     let scratch = Scratch::new();
-    busybox_root(&scratch);
-    Output::of(scratch.program("runc").arg("spec")).exits(0);
-    let mut spec: serde_json::Value =
-        serde_json::from_slice(&fs::read(scratch.path("config.json")).unwrap()).unwrap();
-    spec["process"]["args"] = serde_json::json!(["/busybox", "cat"]);
-    spec["process"]["terminal"] = false.into();
-    scratch.write("config.json", spec.to_string());
+    busybox_bundle(&scratch, &["cat"]);
 
     for (runtime, flags, roles) in [
         ("runc", &[][..], &["guest"][..]),
@@ -169,7 +160,7 @@ pub fn running_sandboxes_are_found_and_attached_by_id() {
         assert_eq!((&*found.runtime, found.filtered_threads > 0), (runtime, runtime == "runsc"));
         assert!(found.version.is_some());
 
-        let recorder = Recorder::attach(&scratch, "out.obs", &["--container", &id[..id.len() - 1]]);
+        let recorder = Attached::attach(&scratch, "out.obs", &["--container", &id[..id.len() - 1]]);
         assert!(launcher.wait().unwrap().success());
         let run = recorder.wait(&scratch);
         assert_eq!(run.sandboxes.len(), 1);

@@ -10,11 +10,7 @@ use observatory::{
     model::{Abi, Surface, names},
 };
 
-use crate::{
-    counting::raw,
-    released::with_fixtures,
-    support::{Output, Scratch, subject},
-};
+use crate::support::{Output, Scratch, fixtures::with_fixtures, raw, subject};
 
 const TABLE: &str = include_str!("../../observatory-core/src/model/names/call/signatures.txt");
 

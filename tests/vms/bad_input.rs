@@ -8,10 +8,11 @@ use nix::{
 };
 use observatory::footprint::{Footprint, Run};
 
-use super::{FIRECRACKER, LIBKRUN, busybox_scenario, for_each_monitor, needs_monitor, run};
-use crate::{
-    run::assert_nothing_is_left,
-    support::{Output, Scratch, Trial, needs_lab, observatory, wait_until},
+use super::monitors::{
+    FIRECRACKER, LIBKRUN, busybox_scenario, for_each_monitor, needs_monitor, run,
+};
+use crate::support::{
+    Output, Scratch, Trial, leftovers::assert_nothing_is_left, needs_lab, observatory, wait_until,
 };
 
 pub fn tests() -> Vec<Trial> {

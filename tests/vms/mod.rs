@@ -1,50 +1,28 @@
 //! The microVM monitors, runsc's platforms, and the other runtimes that need the lab.
 
 mod bad_input;
+mod monitors;
 mod roles;
 
 use std::{collections::BTreeSet, fs};
 
-use observatory::{
-    footprint::Run,
-    model::{Phase, Row, Surface},
-};
+use observatory::model::{Phase, Row, Surface};
 
+use self::monitors::{
+    CLOUD_HYPERVISOR, LIBKRUN, assert_complete, busybox_scenario, for_each_monitor, roles_that_ask,
+    rows, run,
+};
 use crate::{
-    run::{
-        assert_nothing_is_left,
-        oracles::{assert_counts_equal_straces, strace_run},
-        syscalls,
+    run::oracles::{assert_counts_equal_straces, strace_run},
+    support::{
+        Scratch, Subject, Trial, expect::syscall_names, leftovers::assert_nothing_is_left,
+        needs_lab,
     },
-    support::{Need, Output, Scratch, Subject, Trial, needs_lab, needs_program},
 };
 
 pub const SUBJECTS: &[Subject] = &[];
 
-const FIRECRACKER: &str = "firecracker";
-const CLOUD_HYPERVISOR: &str = "cloud-hypervisor";
-const LIBKRUN: &str = "libkrun";
-
 const ALL_SURFACES: [&str; 2] = ["--surfaces", "lsm,capability,io_uring,kvm_exit,path"];
-
-/// Runs each check with each monitor, as `check::monitor`.
-macro_rules! for_each_monitor {
-    ($($check:ident),* $(,)?) => {
-        vec![$(
-            for_each_monitor!($check, "firecracker"),
-            for_each_monitor!($check, "cloud-hypervisor"),
-            for_each_monitor!($check, "libkrun"),
-        )*]
-    };
-    ($check:ident, $monitor:literal) => {
-        $crate::support::trial(
-            concat!(module_path!(), "::", stringify!($check), "::", $monitor),
-            || $check($monitor),
-            || $crate::vms::needs_monitor($monitor),
-        )
-    };
-}
-use for_each_monitor;
 
 pub fn tests() -> Vec<Trial> {
     let monitors = for_each_monitor![
@@ -55,44 +33,6 @@ pub fn tests() -> Vec<Trial> {
     ];
     let others = trials![runsc_runs_on_each_platform if needs_lab];
     [monitors, others, bad_input::tests(), roles::tests()].into_iter().flatten().collect()
-}
-
-fn needs_monitor(monitor: &str) -> Need {
-    needs_lab()?;
-    if monitor == LIBKRUN { Ok(()) } else { needs_program(monitor) }
-}
-
-/// `observatory run SCENARIO --runtime RUNTIME -o . FLAGS…`, and its recording.
-fn run(scratch: &Scratch, scenario: &str, runtime: &str, flags: &[&str]) -> (Output, Run) {
-    let output =
-        scratch.run(&[&["run", scenario, "--runtime", runtime, "-o", "."], flags].concat());
-    let recording = format!("{runtime}.obs");
-    assert!(scratch.path(&recording).exists(), "no recording was made: {output:?}");
-    (output, scratch.open(&recording))
-}
-
-/// A scenario that runs a script in a root that holds only busybox.
-fn busybox_scenario(scratch: &Scratch, script: &str, more: &str) -> &'static str {
-    fs::create_dir_all(scratch.path("root/bin")).unwrap();
-    fs::copy(which::which("busybox").unwrap(), scratch.path("root/bin/busybox")).unwrap();
-    let step = format!("[[step]]\ncommand = ['busybox', 'sh', '-ec', '''{script}''']");
-    scratch.write("own.toml", format!("rootfs = 'root'\n{step}\n{more}"));
-    "own.toml"
-}
-
-fn rows(run: &Run, wanted: impl Fn(&Row) -> bool) -> Vec<&Row> {
-    run.rows().map(|(row, _)| row).filter(|row| wanted(row)).collect()
-}
-
-/// The roles that gave this ioctl command.
-fn roles_that_ask<'a>(run: &'a Run, command: &str) -> BTreeSet<&'a str> {
-    let asks = |row: &Row| row.name == "ioctl" && row.detail.as_deref() == Some(command);
-    rows(run, asks).into_iter().map(|row| &*row.role).collect()
-}
-
-#[track_caller]
-fn assert_complete(run: &Run) {
-    assert!(run.is_complete(), "{:?}", run.gaps().collect::<Vec<_>>());
 }
 
 fn a_footprint_has_every_surface(monitor: &str) {
@@ -113,7 +53,7 @@ fn a_footprint_has_every_surface(monitor: &str) {
 
     // The guest's files reach the host through its disk or share, and its memory does not.
     let writes_in = |step: &str| {
-        let calls = syscalls(&run, |row| row.step.as_deref() == Some(step));
+        let calls = syscall_names(&run, |row| row.step.as_deref() == Some(step));
         ["lseek", "pwritev", "io_uring_enter", "io_submit"].iter().any(|call| calls.contains(*call))
     };
     assert!(writes_in("files") && !writes_in("memory"));
@@ -160,7 +100,7 @@ fn a_users_command_runs_in_their_root(monitor: &str) {
     assert_complete(&run);
     assert!(!scratch.path("root/bin/new").exists());
     assert_eq!(fs::read_to_string(scratch.path("data/greeting")).unwrap(), "hello");
-    assert!(!syscalls(&run, |row| row.step.as_deref() == Some("sockets")).contains("socket"));
+    assert!(!syscall_names(&run, |row| row.step.as_deref() == Some("sockets")).contains("socket"));
 }
 
 fn runsc_runs_on_each_platform() {
@@ -170,7 +110,7 @@ fn runsc_runs_on_each_platform() {
         assert_complete(&run);
         let at_work = |row: &Row| row.phase == Phase::Workload;
         let on_kvm = platform == "kvm";
-        assert_eq!(syscalls(&run, at_work).contains("ptrace"), platform == "ptrace");
+        assert_eq!(syscall_names(&run, at_work).contains("ptrace"), platform == "ptrace");
         assert_eq!(rows(&run, |row| at_work(row) && &*row.role == "stub").is_empty(), on_kvm);
         assert_eq!(roles_that_ask(&run, "KVM_RUN").contains("sentry"), on_kvm);
         assert_eq!(rows(&run, |row| row.surface == Surface::KvmExit).is_empty(), !on_kvm);

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     path::Path,
 };
 
@@ -12,12 +11,12 @@ use observatory::{
     rules::Rules,
 };
 use observatory_common::kernel::{Name, RoleId, Trigger};
-use serde_json::{Value, json};
 
-use super::{CLOUD_HYPERVISOR, FIRECRACKER, assert_complete, needs_monitor, roles_that_ask, rows};
-use crate::{
-    run::syscalls,
-    support::{Output, Scratch, Trial, needs_lab, needs_program},
+use super::monitors::{
+    CLOUD_HYPERVISOR, FIRECRACKER, assert_complete, needs_monitor, roles_that_ask, rows,
+};
+use crate::support::{
+    Scratch, Trial, bundle::busybox_bundle, expect::syscall_names, needs_lab, needs_program,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -108,20 +107,13 @@ fn qemu() {
 
 fn crun() {
     let scratch = Scratch::new();
-    fs::create_dir(scratch.path("rootfs")).unwrap();
-    fs::copy(which::which("busybox").unwrap(), scratch.path("rootfs/busybox")).unwrap();
-    Output::of(scratch.program("crun").arg("spec")).exits(0);
-    let mut spec: Value =
-        serde_json::from_slice(&fs::read(scratch.path("config.json")).unwrap()).unwrap();
-    spec["process"]["terminal"] = json!(false);
-    spec["process"]["args"] = json!(["/busybox", "sync"]);
-    scratch.write("config.json", spec.to_string());
+    busybox_bundle(&scratch, &["sync"]);
 
     let (output, run) = scratch.record(&[], &["crun", "--root", "state", "run", "e2e-crun"]);
     output.exits(0);
     assert_complete(&run);
     assert_recognised(&run, "crun");
-    let calls = |role, phase| syscalls(&run, |row| &*row.role == role && row.phase == phase);
+    let calls = |role, phase| syscall_names(&run, |row| &*row.role == role && row.phase == phase);
     assert!(calls("init", Phase::Setup).contains("pivot_root"));
     assert!(calls("guest", Phase::Workload).contains("sync"));
     assert!(calls("guest", Phase::Setup).is_empty());
@@ -138,7 +130,7 @@ fn jailer() {
     // A build against glibc does not start in the empty jail, which changes nothing before that.
     let (_, run) = scratch.record(&[], &command.split(' ').collect::<Vec<_>>());
     assert_recognised(&run, FIRECRACKER);
-    let calls = syscalls(&run, |row| &*row.role == "jailer" && row.phase == Phase::Setup);
+    let calls = syscall_names(&run, |row| &*row.role == "jailer" && row.phase == Phase::Setup);
     assert!(
         ["pivot_root", "setuid", "execve"].iter().all(|call| calls.contains(*call)),
         "{calls:?}"

@@ -50,7 +50,7 @@ fn a_missing_damaged_or_foreign_image() {
          rm holed/blobs/sha256/*",
     );
     let cases = [
-        ("./none", "cannot use the image ./none: No such file"),
+        ("./none", "cannot use the image ./none: there is no such file; `docker save"),
         ("./files", "pass its folder as --rootfs"),
         ("1.tar", "neither index.json nor manifest.json"),
         ("notes.tar", "not a tar archive"),

@@ -10,7 +10,7 @@ use observatory::{
 use serde_json::{Value, json};
 
 use super::profiles::{deny_list, guest_ceiling};
-use crate::support::{Output, Scratch, Trial, needs_program, subject};
+use crate::support::{Output, Scratch, Trial, needs_program, raw, subject};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -62,7 +62,8 @@ pub fn make_calls(calls: &[String]) {
         let name = words.next().unwrap();
         let args: Vec<u64> = words.map(|word| word.parse().unwrap()).chain([0; 3]).collect();
         let result = match name {
-            "i386-mmap" => i386_mmap(),
+            // The old call, whose one argument points at the others. It is null, so the call fails.
+            "i386-mmap" => raw::call_i386(90, [0; 3]),
             "supervised" => supervised_getsid(),
             // SAFETY: the tests pass no pointer but null.
             _ => unsafe {
@@ -79,32 +80,14 @@ pub fn make_calls(calls: &[String]) {
     }
 }
 
-/// The old call, whose one argument points at the others. It is null, so the call fails.
-fn i386_mmap() -> i64 {
-    let mut result = 90;
-    // SAFETY: the call changes no memory, and rbx is put back.
-    unsafe {
-        std::arch::asm!("xchg rbx, {0}", "int 0x80", "xchg rbx, {0}", inout(reg) 0_u64 => _,
-            inout("rax") result, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
-    }
-    result
-}
-
 /// A thread hands its `getsid` to this one, which answers 0.
 fn supervised_getsid() -> i64 {
-    let op = |code, k, jf| libc::sock_filter { code, jt: 0, jf, k };
-    let mut filter = [
-        op(0x20, 0, 0),
-        op(0x15, libc::SYS_getsid.try_into().unwrap(), 1),
-        op(0x06, libc::SECCOMP_RET_USER_NOTIF, 0),
-        op(0x06, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
     nix::sys::prctl::set_no_new_privs().unwrap();
+    let filter = raw::filter(&[(libc::SYS_getsid, libc::SECCOMP_RET_USER_NOTIF)]);
+    let listener =
+        raw::install(&filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).try_into().unwrap();
     // SAFETY: each pointer is to a live value of the type that its call takes.
     unsafe {
-        let (mode, flag) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
-        let listener = libc::syscall(libc::SYS_seccomp, mode, flag, &program).try_into().unwrap();
         let caller = std::thread::spawn(|| libc::syscall(libc::SYS_getsid, 0));
         let mut request: libc::seccomp_notif = std::mem::zeroed();
         assert_eq!(libc::ioctl(listener, 0xc050_2100, &mut request), 0);
@@ -261,7 +244,7 @@ fn one_logged_run_and_one_export_mend_a_profile() {
     let grown = "mkdir /new; rmdir /new; echo mended";
     let failed = run(&["--profile", "tight.json"], grown);
     assert!(failed.status != 0 && !failed.stdout.contains("mended"), "{failed:?}");
-    failed.complains("seccomp refused ");
+    failed.complains("seccomp refused ").complains("export logged/runc.obs --base tight.json");
 
     // Both ways to a logged run.
     scratch.run(&["export", "--base", "tight.json", "--log", "-o", "log.json"]).exits(0);

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
-use crate::{
-    run::{assert_nothing_is_left, syscalls},
-    support::{Output, Scratch, Trial, needs_lab, needs_program, needs_runc, needs_runsc, trial},
+use crate::support::{
+    Output, Scratch, Trial, expect::syscall_names, leftovers::assert_nothing_is_left, needs_lab,
+    needs_program, needs_runc, needs_runsc, trial,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -151,7 +151,9 @@ fn times_and_ceilings_stand_side_by_side() {
     let seconds = line("time of the workload").split_whitespace().filter_map(|it| it.parse().ok());
     assert_eq!(seconds.filter(|&seconds: &f64| seconds >= 1.0).count(), 2, "{output:?}");
     // The agent's own way of starting a command must not widen a profile made from the job.
-    assert!(!syscalls(&scratch.open("runc.obs"), |row| row.role.is_guest()).contains("socketpair"));
+    assert!(
+        !syscall_names(&scratch.open("runc.obs"), |row| row.role.is_guest()).contains("socketpair")
+    );
     for (file, role) in [("runc.obs", " guest "), ("runsc.obs", " sentry ")] {
         let groups = observatory::seccomp::roles([&scratch.open(file)]);
         let group = groups.iter().find(|group| *group.role == *role.trim()).unwrap();

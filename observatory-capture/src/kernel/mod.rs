@@ -3,5 +3,4 @@
 pub mod collect;
 pub mod kallsyms;
 pub mod kfunc;
-mod mounts;
 mod symbols;

@@ -8,12 +8,13 @@ use std::{
 };
 
 use nix::{
-    mount::{MntFlags, MsFlags, mount, umount2},
-    sched::{CloneFlags, unshare},
+    mount::{MntFlags, umount2},
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::tracefs::Tracefs;
 
 /// Every ledger's name starts so, and so must the name of whatever is listed.
 pub const PREFIX: &str = "observatory-";
@@ -54,7 +55,9 @@ pub fn remove(made: &Made) -> io::Result<()> {
             fs::remove_dir(path)
         }
         Made::Cgroup(path) => cgroup(path),
-        Made::TracingInstance(name) => tracing_instance(name),
+        Made::TracingInstance(name) => {
+            fs::remove_dir(Tracefs::mount()?.root().join("instances").join(name))
+        }
         Made::AppArmorProfile(name) => fs::write("/sys/kernel/security/apparmor/.remove", name),
     };
     result
@@ -95,21 +98,4 @@ fn cgroup(path: &Path) -> io::Result<()> {
             result => return result,
         }
     }
-}
-
-/// The host may not have tracefs mounted, so a short-lived thread mounts it in its own namespace.
-fn tracing_instance(name: &str) -> io::Result<()> {
-    const TRACING: &str = "/sys/kernel/tracing";
-    const NONE: Option<&str> = None;
-    let instances = Path::new(TRACING).join("instances");
-    let instance = instances.join(name);
-    let remove = move || {
-        if !instances.exists() {
-            unshare(CloneFlags::CLONE_NEWNS)?;
-            mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
-            mount(Some("tracefs"), TRACING, Some("tracefs"), MsFlags::empty(), NONE)?;
-        }
-        fs::remove_dir(instance)
-    };
-    thread::spawn(remove).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -91,13 +91,17 @@ impl SandboxLabel {
             name: sandbox.and_then(|sandbox| sandbox.name.clone()),
         }
     }
+
+    /// Its own name, or else its runtime's.
+    pub fn name(&self) -> &str {
+        self.name.as_deref().or(self.runtime.as_deref()).unwrap_or("outside any sandbox")
+    }
 }
 
 /// `2 (web)`, or `2 (runc)` if it has no name.
 impl fmt::Display for SandboxLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name.as_deref().or(self.runtime.as_deref());
-        write!(f, "{} ({})", self.id, name.unwrap_or("outside any sandbox"))
+        write!(f, "{} ({})", self.id, self.name())
     }
 }
 

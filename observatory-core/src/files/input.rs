@@ -6,6 +6,7 @@ use std::{
     os::fd::AsFd,
     path::Path,
     sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -64,6 +65,17 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
             format!("{} (at `{}`)", error.message().trim().replace('\n', "; "), line.trim());
         Error::Syntax { file: origin.into(), line: number, problem: problem.into() }.into()
     })
+}
+
+/// Reads `30s`, `5m`, `1h 30m`, `7d` or `1.5`, which is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let seconds =
+        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let spelt = || {
+        let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
+    seconds.or_else(spelt).ok_or_else(|| "write it as 30s, 5m or 1h30m".to_owned())
 }
 
 #[cfg(test)]

@@ -61,12 +61,6 @@ impl Numbering {
 
     /// Gives a tick the new ids, and takes the rows that were left out from it.
     pub fn renumber(&self, tick: &mut Tick) {
-        let update = |id: &mut RowId| {
-            let position = self.position(*id).and_then(|position| position.try_into().ok());
-            position.map(|position| *id = RowId(position)).is_some()
-        };
-        tick.counts.retain_mut(|(id, _)| update(id));
-        tick.latencies.retain_mut(|latency| update(&mut latency.0));
-        tick.in_flight.iter_mut().for_each(|calls| calls.retain_mut(|(id, _)| update(id)));
+        tick.renumber(|id| Some(RowId(self.position(id)?.try_into().ok()?)));
     }
 }

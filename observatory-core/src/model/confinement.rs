@@ -33,6 +33,13 @@ impl Instruction {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FilterStack(pub Vec<Vec<Instruction>>);
 
+impl FilterStack {
+    /// The length of all its filters together.
+    pub fn instructions(&self) -> usize {
+        self.0.iter().map(Vec::len).sum()
+    }
+}
+
 impl Serialize for FilterStack {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.iter().map(|program| {

@@ -23,7 +23,6 @@ pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, Ste
 pub use pattern::Pattern;
 pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};
 pub use sandbox::{PhaseSource, RoleTraits, Sandbox};
-pub(crate) use setting::kernel_version;
-pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId};
+pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId, kernel_version};
 #[doc(hidden)]
 pub use spelling::vocabulary;

@@ -49,7 +49,7 @@ pub struct Host {
 }
 
 /// The first two numbers of a release.
-pub(crate) fn kernel_version(release: &str) -> Option<(u32, u32)> {
+pub fn kernel_version(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
     numbers.next()?.ok().zip(numbers.next()?.ok())
 }

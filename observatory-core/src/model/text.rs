@@ -110,6 +110,14 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// Advice for a word that is none of `known`: the near one, or else all of them.
+pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    match nearest(word, known.clone()) {
+        Some(near) => format!("try `{near}`"),
+        None => format!("choose from {}", Vec::from_iter(known).join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

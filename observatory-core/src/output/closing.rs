@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-
 use crate::{
     analysis::{
         call::Call,
         exposure::{Interface, UnknownInterface, multiplexer},
-        seccomp::{io_uring_can, profile::ENOSYS},
+        seccomp::{
+            Verdict, io_uring_can,
+            profile::{Argument, Comparison, ENOSYS, Profile, Rule, RuleAction, architecture},
+        },
     },
-    model::{names::detail, phrase::join},
+    model::{Abi, names::detail, phrase::join},
 };
 
-const ALLOW: &str = "SCMP_ACT_ALLOW";
-const MASKED_EQ: &str = "SCMP_CMP_MASKED_EQ";
 /// A number is told from others by these bits alone. That keeps the rules few, and leaves no high
 /// bit with which to slip past them. Every family, level and protocol in use differs within them.
 const LOW_BITS: u64 = 0x1ff;
@@ -32,19 +31,19 @@ pub enum CloseError {
 }
 
 /// For each argument that is tested, a mask and the value of the masked bits.
-type Tests = BTreeMap<u64, (u64, u64)>;
+type Tests = BTreeMap<u8, (u64, u64)>;
 
 /// Makes the profile refuse the interfaces, and returns what its user should know.
 ///
 /// It must be a plain OCI profile: resolve the conditions of one from Docker or Podman first.
-pub fn close(profile: &mut Value, interfaces: &[String]) -> Result<Vec<String>, CloseError> {
+pub fn close(profile: &mut Profile, interfaces: &[String]) -> Result<Vec<String>, CloseError> {
     let mut notes = Vec::new();
     for name in interfaces {
         let interface = Interface::named(name)?;
         if !interface.has_own_calls() {
             return Err(CloseError::NoRule(&interface.name));
         }
-        if [ALLOW, "SCMP_ACT_LOG"].iter().any(|action| profile["defaultAction"] == *action) {
+        if profile.default_verdict() == Verdict::Allowed {
             return Err(CloseError::NotAnAllowList);
         }
         let mut removed = Vec::new();
@@ -56,11 +55,11 @@ pub fn close(profile: &mut Value, interfaces: &[String]) -> Result<Vec<String>, 
             removed.extend(refuse(profile, call).then(|| call.to_string()));
         }
         // libseccomp turns a rule for `socket` into one for `socketcall`, which hides the arguments.
+        let i386 = architecture(Abi::I386);
         if let Some((multiplexer, _)) = calls.iter().find_map(|call| multiplexer(&call.name))
-            && let Some(abis) = profile.get_mut("architectures").and_then(Value::as_array_mut)
-            && abis.contains(&"SCMP_ARCH_X86".into())
+            && profile.architectures.iter().any(|abi| abi == i386)
         {
-            abis.retain(|abi| abi != "SCMP_ARCH_X86");
+            profile.architectures.retain(|abi| abi != i386);
             removed
                 .push(format!("every 32-bit call, since {multiplexer} would get round the rule"));
         }
@@ -76,36 +75,34 @@ pub fn close(profile: &mut Value, interfaces: &[String]) -> Result<Vec<String>, 
 }
 
 /// Returns whether any rule allowed the call.
-fn refuse(profile: &mut Value, call: &Call) -> bool {
-    let Some(rules) = profile.get_mut("syscalls").and_then(Value::as_array_mut) else {
-        return false;
-    };
-    let (refused, name) = (tests_of_call(call), Value::from(call.name.as_str()));
+fn refuse(profile: &mut Profile, call: &Call) -> bool {
+    let (refused, name) = (tests_of_call(call), &call.name);
     let (mut narrowed, mut was_allowed) = (Vec::new(), false);
-    for rule in rules.iter_mut().filter(|rule| rule["action"] == ALLOW) {
+    let allows = |rule: &&mut Rule| rule.action == RuleAction::Allow && rule.is_about(name);
+    for rule in profile.syscalls.iter_mut().filter(allows) {
         let allowed = tests_of_rule(rule);
         if allowed.as_ref().is_some_and(|allowed| are_disjoint(allowed, &refused)) {
             continue;
         }
-        let Some(names) = rule["names"].as_array_mut().filter(|it| it.contains(&name)) else {
-            continue;
-        };
-        names.retain(|other| *other != name);
+        rule.names.retain(|other| other != name);
         was_allowed = true;
         for tests in allowed.into_iter().flat_map(|allowed| subtract(allowed, &refused)) {
-            let args = tests.iter().map(|(index, (mask, value))| {
-                json!({"index": index, "op": MASKED_EQ, "value": mask, "valueTwo": value})
-            });
-            let (comment, args) = (format!("not {call}"), Vec::from_iter(args));
-            narrowed
-                .push(json!({"names": [name], "action": ALLOW, "comment": comment, "args": args}));
+            let mut rule = Rule::new([name], RuleAction::Allow);
+            rule.comment = Some(format!("not {call}"));
+            rule.args.extend(tests.into_iter().map(|(index, (value, value_two))| Argument {
+                index,
+                op: Comparison::MaskedEqual,
+                value,
+                value_two,
+            }));
+            narrowed.push(rule);
         }
     }
-    rules.retain(|rule| rule["names"].as_array().is_none_or(|names| !names.is_empty()));
-    rules.extend(narrowed);
-    if was_allowed && call.name == "clone3" {
+    profile.syscalls.retain(|rule| !rule.names.is_empty());
+    profile.syscalls.extend(narrowed);
+    if was_allowed && name == "clone3" {
         // With this error, a C library falls back to `clone`.
-        rules.push(json!({"names": [name], "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS}));
+        profile.syscalls.push(Rule::errno([name], ENOSYS));
     }
     was_allowed
 }
@@ -124,22 +121,19 @@ fn tests_of_call(call: &Call) -> Tests {
         let value = value.expect("a test reads every call of the table");
         first.get_or_insert(value);
         let mask = if field.is_flags() { value } else { field.mask & LOW_BITS };
-        tests.insert(field.arg.into(), (mask, value));
+        tests.insert(field.arg, (mask, value));
     }
     tests
 }
 
 /// `None` for a rule with a comparison that is no mask. Such a rule is dropped whole.
-fn tests_of_rule(rule: &Value) -> Option<Tests> {
-    let test = |arg: &Value| {
-        let (index, value) = (arg["index"].as_u64()?, arg["value"].as_u64()?);
-        match arg["op"].as_str()? {
-            MASKED_EQ => Some((index, (value, arg["valueTwo"].as_u64().unwrap_or(0)))),
-            "SCMP_CMP_EQ" => Some((index, (u64::MAX, value))),
-            _ => None,
-        }
+fn tests_of_rule(rule: &Rule) -> Option<Tests> {
+    let test = |arg: &Argument| match arg.op {
+        Comparison::MaskedEqual => Some((arg.index, (arg.value, arg.value_two))),
+        Comparison::Equal => Some((arg.index, (u64::MAX, arg.value))),
+        _ => None,
     };
-    rule["args"].as_array().into_iter().flatten().map(test).collect()
+    rule.args.iter().map(test).collect()
 }
 
 fn are_disjoint(a: &Tests, b: &Tests) -> bool {
@@ -172,23 +166,19 @@ fn subtract(mut allowed: Tests, refused: &Tests) -> Vec<Tests> {
 mod tests {
     use super::*;
 
-    fn allows(profile: &Value, name: &str, args: [u64; 3]) -> bool {
-        profile["syscalls"].as_array().unwrap().iter().any(|rule| {
-            let holds = |(&index, (mask, value)): (&u64, &(u64, u64))| {
-                args[usize::try_from(index).unwrap()] & mask == *value
+    fn allows(profile: &Profile, name: &str, args: [u64; 3]) -> bool {
+        profile.syscalls.iter().any(|rule| {
+            let holds = |(&index, (mask, value)): (&u8, &(u64, u64))| {
+                args[usize::from(index)] & mask == *value
             };
-            rule["action"] == ALLOW
-                && rule["names"].as_array().unwrap().contains(&name.into())
+            rule.action == RuleAction::Allow
+                && rule.is_about(name)
                 && tests_of_rule(rule).unwrap().iter().all(holds)
         })
     }
 
-    fn allowing(names: &[&str]) -> Value {
-        json!({
-            "defaultAction": "SCMP_ACT_ERRNO",
-            "architectures": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"],
-            "syscalls": [{"names": names, "action": ALLOW}],
-        })
+    fn allowing(names: &[&str]) -> Profile {
+        Profile::allow_list([Abi::X86_64, Abi::I386], vec![Rule::new(names, RuleAction::Allow)])
     }
 
     #[test]
@@ -202,7 +192,7 @@ mod tests {
             }
         }
         assert!(allows(&profile, "read", [0; 3]) && !allows(&profile, "io_uring_setup", [0; 3]));
-        assert_eq!(profile["architectures"], json!(["SCMP_ARCH_X86_64"]));
+        assert_eq!(profile.architectures, ["SCMP_ARCH_X86_64"]);
         assert!(notes[0].contains("socket(AF_VSOCK), io_uring_setup, every 32-bit"), "{notes:?}");
     }
 

@@ -10,11 +10,7 @@ use super::report::{
     paragraph, sections, wrap,
 };
 use crate::{
-    analysis::{
-        call::Call,
-        exposure::{Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
-        seccomp::{Access, SyscallRule},
-    },
+    analysis::exposure::{Change, Exposure, Fix, Interface, Reach, SandboxExposure, State},
     footprint::Footprint,
     model::{
         phrase::{join, plural, some_of},
@@ -57,23 +53,6 @@ pub(super) fn describe(reach: &Reach) -> Value {
     })
 }
 
-/// The interfaces that a syscall may lead to, as far as its seccomp rule alone tells. One that needs
-/// a certain argument, as af_packet needs `socket(AF_PACKET)`, is named only if the rule passes it.
-pub fn interfaces_behind(syscall: &str, rule: &SyscallRule) -> Vec<&'static str> {
-    let passes = |call: &Call| match (rule.access, call.parts().flatten().next(), rule.details()) {
-        (Access::Refused, ..) => false,
-        (Access::Conditional, Some(argument), Some(passing)) => {
-            passing.iter().any(|detail| detail.split(['/', '|']).any(|part| part == argument))
-        }
-        _ => true,
-    };
-    let is_behind = |interface: &&Interface| {
-        interface.has_own_calls()
-            && interface.calls.iter().any(|call| call.name == syscall && passes(call))
-    };
-    Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
-}
-
 impl Report {
     /// With no interfaces named, it is about all.
     pub fn new(footprint: &Footprint, named: &[&'static Interface]) -> Self {
@@ -91,7 +70,17 @@ impl Report {
 
     /// The widest state of any interface in any sandbox. `None` if there is no sandbox.
     pub fn widest(&self) -> Option<State> {
-        self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces).map(|it| it.state).min()
+        self.exposures().map(|it| it.state).min()
+    }
+
+    /// The first interface that is within reach, and that a seccomp rule would help to close.
+    pub fn closable_by_seccomp(&self) -> Option<&'static str> {
+        let mut changes =
+            self.exposures().flat_map(|it| &it.close_with).flat_map(|fix| &fix.changes);
+        changes.find_map(|change| match change {
+            Change::Refuse(interface) => Some(interface.name.as_str()),
+            _ => None,
+        })
     }
 
     pub fn json(&self) -> Value {
@@ -123,7 +112,7 @@ impl Report {
             let warning = exposure.can_undo_gates.then(|| paragraph("  ", CAN_UNDO));
             parts.push(format!("{}{}{table}", paragraph("", &title), warning.unwrap_or_default()));
         }
-        parts.extend(self.footnotes().iter().map(|note| paragraph("", note)));
+        parts.extend(self.footnote().map(|note| paragraph("", note)));
         sections(parts)
     }
 
@@ -138,7 +127,7 @@ impl Report {
             parts.extend(exposure.can_undo_gates.then(|| escaped(CAN_UNDO) + "\n"));
             parts.push(markdown_table(&headings, &rows));
         }
-        parts.extend(self.footnotes().iter().map(|note| escaped(note) + "\n"));
+        parts.extend(self.footnote().map(|note| escaped(note) + "\n"));
         sections(parts)
     }
 
@@ -223,18 +212,11 @@ impl Report {
         lines
     }
 
-    fn footnotes(&self) -> Vec<String> {
-        let all = || self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces);
-        let mut changes = all().flat_map(|it| &it.close_with).flat_map(|fix| &fix.changes);
-        let refused = changes.find_map(|change| match change {
-            Change::Refuse(interface) => Some(&interface.name),
-            _ => None,
-        });
-        let export = refused.map(|name| {
-            let name = if self.is_named { name } else { "INTERFACE" };
-            format!("To write a seccomp profile: observatory export FILE --to oci-seccomp --close {name}")
-        });
-        let takeover = all().any(|it| it.after_takeover).then(|| TAKEOVER.to_owned());
-        takeover.into_iter().chain(export).collect()
+    fn exposures(&self) -> impl Iterator<Item = &Exposure> {
+        self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces)
+    }
+
+    fn footnote(&self) -> Option<&'static str> {
+        self.exposures().any(|it| it.after_takeover).then_some(TAKEOVER)
     }
 }

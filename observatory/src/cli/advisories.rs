@@ -1,16 +1,19 @@
 //! `observatory advisories`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use observatory_core::{
-    analysis::catalog::{Assessment, Catalog, Day, Edition, Engine, Origin, Product, Subject, osv},
+    analysis::catalog::{Assessment, Day, Edition, Engine, Origin, Product, Subject, osv},
     model::text::Text,
     output::advisories as wording,
 };
 use serde::Serialize;
 
-use super::args::Format;
+use super::{
+    args::{CatalogArgs, Format},
+    print::{print_json, print_report},
+};
 
 const EXAMPLES: &str = "Examples:
   observatory advisories runc                    the installed version
@@ -34,33 +37,6 @@ pub struct Args {
     /// How to print the result
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
-}
-
-/// The flags that choose which advisories are used. `study` has them too.
-#[derive(clap::Args)]
-pub(super) struct CatalogArgs {
-    /// Count only what was published by this day, as YYYY-MM-DD [default: today]
-    #[arg(long, value_name = "DATE")]
-    pub as_of: Option<Day>,
-    /// Add OSV records from a file, a folder or a zip; may be repeated
-    #[arg(long, value_name = "PATH")]
-    osv: Vec<PathBuf>,
-    /// A folder whose files replace those of the built-in catalog
-    #[arg(long, value_name = "DIR")]
-    catalog: Option<PathBuf>,
-}
-
-impl CatalogArgs {
-    /// The catalog with the user's OSV records added. It warns of records that it had to skip.
-    pub fn load(&self) -> Result<(Catalog, Option<osv::Import>)> {
-        let mut catalog = Catalog::load(self.catalog.as_deref())?;
-        if self.osv.is_empty() {
-            return Ok((catalog, None));
-        }
-        let import = osv::import(&mut catalog, &self.osv)?;
-        import.warnings().for_each(|warning| log::warn!("{warning}"));
-        Ok((catalog, Some(import)))
-    }
 }
 
 #[derive(Serialize)]
@@ -102,7 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let title = product.map(|product| format!("{}: ", product.name)).unwrap_or_default();
             let imported = import.map(|import| wording::import(&import)).unwrap_or_default();
             let report = wording::text(&assessment, &catalog.edition);
-            super::print_report(&format!("{title}{report}{imported}"))?;
+            print_report(&format!("{title}{report}{imported}"))?;
         }
         Format::Json => {
             let answer = Answer {
@@ -113,7 +89,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 assessment: &assessment,
                 osv: import.as_ref(),
             };
-            super::print_json(&answer)?;
+            print_json(&answer)?;
         }
     }
     Ok(ExitCode::SUCCESS)

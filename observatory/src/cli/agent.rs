@@ -16,7 +16,10 @@ use observatory_core::{
 };
 use serde::Serialize;
 
-use super::args::Format;
+use super::{
+    args::Format,
+    print::{print_json, print_report},
+};
 
 const EXAMPLES: &str = "Examples:
   observatory agent write probe       then run ./probe > results.txt inside your sandbox
@@ -65,8 +68,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let survey = read(&file, keep_leaked_values)
                 .with_context(|| format!("cannot read {}", file.display()))?;
             match format {
-                Format::Text => super::print_report(&text(&survey))?,
-                Format::Json => super::print_json(&Answer { format: 1, survey: &survey })?,
+                Format::Text => print_report(&text(&survey))?,
+                Format::Json => print_json(&Answer { format: 1, survey: &survey })?,
             }
             if !survey.complete {
                 log::warn!("the agent's output is cut or damaged, so some results are missing");

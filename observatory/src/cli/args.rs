@@ -7,10 +7,13 @@ use std::{
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use observatory_core::{
+    analysis::catalog::{Catalog, Day, osv},
     files,
     footprint::{Footprint, SandboxFilter},
 };
 use strum::VariantArray;
+
+use super::print::shell_word;
 
 #[derive(clap::Args)]
 pub(super) struct SandboxArgs {
@@ -22,6 +25,11 @@ pub(super) struct SandboxArgs {
 impl SandboxArgs {
     pub(super) fn filter(&self) -> SandboxFilter {
         SandboxFilter::new(&self.sandbox)
+    }
+
+    /// The flags that choose the same sandboxes again.
+    pub(super) fn flags(&self) -> String {
+        repeat_flag("sandbox", &self.sandbox)
     }
 
     /// Reads a recording as if it held only the chosen sandboxes.
@@ -45,6 +53,33 @@ impl SandboxArgs {
     }
 }
 
+/// The flags that choose which advisories are used. `study` has them too.
+#[derive(clap::Args)]
+pub(super) struct CatalogArgs {
+    /// Count only what was published by this day, as YYYY-MM-DD [default: today]
+    #[arg(long, value_name = "DATE")]
+    pub as_of: Option<Day>,
+    /// Add OSV records from a file, a folder or a zip; may be repeated
+    #[arg(long, value_name = "PATH")]
+    osv: Vec<PathBuf>,
+    /// A folder whose files replace those of the built-in catalog
+    #[arg(long, value_name = "DIR")]
+    catalog: Option<PathBuf>,
+}
+
+impl CatalogArgs {
+    /// The catalog with the user's OSV records added. It warns of records that it had to skip.
+    pub fn load(&self) -> anyhow::Result<(Catalog, Option<osv::Import>)> {
+        let mut catalog = Catalog::load(self.catalog.as_deref())?;
+        if self.osv.is_empty() {
+            return Ok((catalog, None));
+        }
+        let import = osv::import(&mut catalog, &self.osv)?;
+        import.warnings().for_each(|warning| log::warn!("{warning}"));
+        Ok((catalog, Some(import)))
+    }
+}
+
 /// The values of `--format`, for a command that has no others.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(super) enum Format {
@@ -60,4 +95,9 @@ where
 {
     let words = T::VARIANTS.iter().map(|&variant| -> &'static str { variant.into() });
     PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
+}
+
+/// ` --flag VALUE` for each value, for a suggested command.
+pub(super) fn repeat_flag(flag: &str, values: impl IntoIterator<Item = impl ToString>) -> String {
+    values.into_iter().map(|it| format!(" --{flag} {}", shell_word(&it.to_string()))).collect()
 }

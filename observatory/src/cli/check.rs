@@ -4,14 +4,15 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use observatory_core::{
-    analysis::compare::{self, Baseline, Updated},
+    analysis::compare::{self, Baseline, Updated, Verdict},
     files,
     output::report::format::{number, plural},
 };
 
 use super::{
     args::SandboxArgs,
-    diff::{OutputArgs, ScopeArgs},
+    comparison::{OutputArgs, ScopeArgs},
+    print::{next_step, print_report, shell_path},
 };
 
 /// With fewer runs than this, a baseline is likely to lack calls that come and go.
@@ -47,12 +48,23 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let footprint = args.sandboxes.load(&args.file)?;
+    // A suggested command without these would compare, or accept, something else.
+    let flags = args.sandboxes.flags() + &args.scope.flags();
+    let (file, baseline_file) = (shell_path(&args.file), shell_path(&args.baseline));
+    let check = |file: &str| format!("observatory check {file}{flags} --baseline {baseline_file}");
     let scope = args.scope.scope(&[&footprint])?;
     let shown = files::printable(&args.baseline);
     if !args.update {
         let baseline = Baseline::load(&args.baseline)?;
         ensure!(!baseline.is_blank(), "{shown} is empty; `check --update` fills it");
-        return args.output.print(&compare::check(&footprint, &baseline, &scope));
+        let comparison = compare::check(&footprint, &baseline, &scope);
+        let accept = match baseline.is_recording() {
+            true => format!("observatory merge {baseline_file} {file} -o {baseline_file}"),
+            false => check(&file) + " --update --keep",
+        };
+        let next = (comparison.verdict == Verdict::Grew && args.baseline.is_file())
+            .then(|| format!("if this is intended, `{accept}` accepts it"));
+        return args.output.print(&comparison, next);
     }
     let Updated { entries, added, removed } =
         compare::update(&args.baseline, &footprint, &scope, args.keep)?;
@@ -66,10 +78,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let [added, removed] = [added, removed].map(|count| number(count as u64));
     let entries = plural(entries, "item");
     if !files::is_standard_stream(&args.baseline) {
-        let next = format!("`observatory check FILE --baseline {shown}` checks a later recording");
-        super::print_report(&format!(
+        let next = format!("`{}` checks a later recording", check("NEW.obs"));
+        print_report(&format!(
             "Wrote {shown}: {entries}, {added} added, {removed} removed. One line can list many items.\n{}",
-            super::next_step(&next)
+            next_step(&next)
         ))?;
     }
     Ok(ExitCode::SUCCESS)

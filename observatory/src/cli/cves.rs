@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use observatory_core::{
     analysis::cves::{
         DistributionFixes, Feed, Inputs, KernelVersion, Tier, Triage, cve_id, one_kernel,
@@ -16,7 +16,10 @@ use observatory_core::{
     },
 };
 
-use super::args::SandboxArgs;
+use super::{
+    args::SandboxArgs,
+    print::{print, print_report},
+};
 
 const EXAMPLES: &str = "Examples:
   observatory cves app.obs --feed vulns/cve                        unfixed CVEs, and who can reach them
@@ -30,9 +33,9 @@ pub struct Args {
     /// Recordings made on one kernel; several stand side by side
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// The CVE records, from the kernel's vulns.git or from cvelistV5: a folder, a zip or a tar archive
+    /// Required: the CVE records, from the kernel's vulns.git or from cvelistV5: a folder, a zip or a tar archive
     #[arg(long, value_name = "PATH")]
-    feed: PathBuf,
+    feed: Option<PathBuf>,
     /// A map from `kernel-map`, to rule out code that is not built, and to find code that ran under --kfuncs
     #[arg(long, value_name = "FILE")]
     map: Option<PathBuf>,
@@ -69,6 +72,10 @@ fn parse_id(text: &str) -> Result<Text, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let feed = args.feed.as_deref().context(
+        "name the CVE records with --feed. To get them, run `git clone --depth 1 \
+         https://git.kernel.org/pub/scm/linux/security/vulns.git`, and pass --feed vulns/cve",
+    )?;
     let footprint = args.sandboxes.load_all(&args.files)?;
     let run = one_kernel(&footprint)?;
     let (release, kernel) = (&run.header.host.kernel, run.kernel.as_ref());
@@ -85,7 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let map = args.map.as_deref().map(KernelMap::open).transpose()?;
     map.iter().try_for_each(|map| map.check_kernel(release, kernel))?;
-    let (feed, ids) = (Feed::read(&args.feed)?, args.id.iter().cloned().collect());
+    let (feed, ids) = (Feed::read(feed)?, args.id.iter().cloned().collect());
     let (fixes, map) = (fixes.as_ref(), map.as_ref());
     let triage =
         Triage::new(Inputs { footprint: &footprint, version, feed: &feed, fixes, map, ids: &ids })?;
@@ -94,10 +101,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log::warn!("the feed is stale: it is older than the kernel, {version}; get a newer one");
     }
     match args.format {
-        Format::Text => super::print_report(&wording::text(&triage)),
-        Format::Markdown => super::print(&wording::markdown(&triage)),
-        Format::Json => super::print(&wording::json(&triage)?),
-        Format::Openvex => super::print(&wording::openvex(&triage)?),
+        Format::Text => print_report(&wording::text(&triage)),
+        Format::Markdown => print(&wording::markdown(&triage)),
+        Format::Json => print(&wording::json(&triage)?),
+        Format::Openvex => print(&wording::openvex(&triage)?),
     }?;
     feed.broken.iter().for_each(|broken| log::warn!("skipped {broken}"));
     if !feed.rejected.is_empty() && ids.is_empty() {

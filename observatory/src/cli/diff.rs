@@ -2,19 +2,14 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, ensure};
-use observatory_core::{
-    analysis::compare::{self, Comparison, Kind, Scope, Verdict},
-    footprint::Footprint,
-    model::{Phase, Surface},
-    output::report::{Pattern, Selection, sections},
+use anyhow::Result;
+use observatory_core::analysis::compare;
+
+use super::{
+    args::SandboxArgs,
+    comparison::{OutputArgs, ScopeArgs},
 };
-
-use super::args::{SandboxArgs, word};
 use crate::tui;
-
-const ACCEPT: &str =
-    "if this is intended, `observatory check FILE --baseline BASELINE --update` accepts it";
 
 const EXAMPLES: &str = "Examples:
   observatory diff old.obs new.obs
@@ -58,76 +53,6 @@ fn factor(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|factor| *factor > 1.0).ok_or("give a number above 1, such as 1.5")
 }
 
-/// How `diff` and `check` print their result.
-#[derive(clap::Args)]
-pub(super) struct OutputArgs {
-    /// How to print the result
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    format: Format,
-    /// Also list the changes that may be noise: unstable, uncertain or rare ones
-    #[arg(long)]
-    all: bool,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    #[value(alias = "md")]
-    Markdown,
-}
-
-impl OutputArgs {
-    pub(super) fn print(&self, comparison: &Comparison) -> Result<ExitCode> {
-        match self.format {
-            Format::Text => {
-                let next = (comparison.verdict == Verdict::Grew).then(|| super::next_step(ACCEPT));
-                let parts = [comparison.text(self.all), next.unwrap_or_default()];
-                super::print_report(&sections(parts))
-            }
-            Format::Json => super::print(&comparison.to_json()?),
-            Format::Markdown => super::print(&comparison.markdown(self.all)),
-        }?;
-        Ok(comparison.verdict.exit_status().into())
-    }
-}
-
-/// What `diff` and `check` compare.
-#[derive(clap::Args)]
-#[command(next_help_heading = "What to compare (each takes a list, as a,b)")]
-pub(super) struct ScopeArgs {
-    /// Only these kinds of item; `allow` is the seccomp ceiling
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Kind>())]
-    kind: Vec<Kind>,
-    /// Only these roles; * stands for any text
-    #[arg(long, value_delimiter = ',')]
-    role: Vec<Pattern>,
-    /// Only what was used in these phases
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Phase>())]
-    phase: Vec<Phase>,
-    /// Only these kinds of event
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = word::<Surface>())]
-    surface: Vec<Surface>,
-    /// Also count the calls that a runtime's scheduler and allocator make only now and then
-    #[arg(long)]
-    strict: bool,
-}
-
-impl ScopeArgs {
-    /// Refuses a role that none of `footprints` has: it would compare nothing, and pass.
-    pub(super) fn scope(self, footprints: &[&Footprint]) -> Result<Scope> {
-        for role in &self.role {
-            let selection = Selection { roles: vec![role.clone()], ..Selection::default() };
-            let misses: Vec<_> =
-                footprints.iter().flat_map(|side| selection.misses(side)).collect();
-            ensure!(misses.len() < footprints.len(), "{}", misses[0]);
-        }
-        let Self { kind, role, phase, surface, strict } = self;
-        Ok(Scope { kinds: kind, roles: role, phases: phase, surfaces: surface, strict })
-    }
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let (before, after) = (args.sandboxes.load(&args.before)?, args.sandboxes.load(&args.after)?);
     let options = compare::Options {
@@ -141,5 +66,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tui::diff(&comparison, args.output.all)?;
         return Ok(comparison.verdict.exit_status().into());
     }
-    args.output.print(&comparison)
+    args.output.print(&comparison, None)
 }

@@ -15,7 +15,11 @@ use observatory_core::{
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::args::Format;
+use super::{
+    args::Format,
+    print::{next_step, print_json, print_report},
+    status::USAGE_OR_ENVIRONMENT,
+};
 
 const PRIVILEGES: &str = "record, top and trace need CAP_BPF and CAP_PERFMON. Beyond those, kvm_exit \
     needs a readable tracefs, a running target CAP_SYS_PTRACE, --stack CAP_SYSLOG, and --user \
@@ -66,10 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let findings = examine();
     match args.format {
-        Format::Text => super::print_report(&text(&findings)),
-        Format::Json => super::print_json(&findings),
+        Format::Text => print_report(&text(&findings)),
+        Format::Json => print_json(&findings),
     }?;
-    Ok(if findings.can_observe { ExitCode::SUCCESS } else { super::USAGE_OR_ENVIRONMENT.into() })
+    Ok(if findings.can_observe { ExitCode::SUCCESS } else { USAGE_OR_ENVIRONMENT.into() })
 }
 
 fn examine() -> Findings {
@@ -137,10 +141,7 @@ fn text(findings: &Findings) -> String {
     }
 
     let mut surfaces = Table::labelled().indented(2);
-    if let Some(why) = &findings.why {
-        surfaces.row(["all", &format!("no: {why}")]);
-    }
-    for &surface in Surface::VARIANTS.iter().filter(|_| findings.can_observe) {
+    for &surface in Surface::VARIANTS {
         let lacks =
             findings.unobserved.iter().filter(|lack| lack.surface == surface).map(
                 |lack| match &lack.part {
@@ -165,22 +166,25 @@ fn text(findings: &Findings) -> String {
         runtimes.row([&runtime.name, &answer]);
     }
     let usable = Vec::from_iter(findings.runtimes.iter().filter(|it| it.usable).map(|it| &it.name));
-    let (answer, next) = match (findings.can_observe, format::join(usable, ", ").as_str()) {
-        (false, _) => ("Nothing can be observed here. The reason is below.".to_owned(), None),
-        (true, "") => (
+    let (answer, next) = match (&findings.why, format::join(usable, ", ").as_str()) {
+        (Some(why), _) => (format!("Nothing can be observed here: {why}."), None),
+        (None, "") => (
             "This host can be observed, but no runtime works here.".to_owned(),
             Some("`sudo observatory record -- COMMAND` records any command"),
         ),
-        (true, names) => (
+        (None, names) => (
             format!("This host can be observed, and can run {names}."),
             Some("`sudo observatory run` runs a small workload in each runtime"),
         ),
     };
+    let surfaces = findings
+        .can_observe
+        .then(|| format!("Kinds of event (surfaces) that can be observed\n{surfaces}"));
     sections([
         paragraph("", &answer),
         host.to_string(),
-        format!("Kinds of event (surfaces) that can be observed\n{surfaces}"),
+        surfaces.unwrap_or_default(),
         format!("Runtimes that can be run\n{runtimes}"),
-        next.map(super::next_step).unwrap_or_default(),
+        next.map(next_step).unwrap_or_default(),
     ])
 }

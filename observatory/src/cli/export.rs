@@ -21,7 +21,10 @@ use observatory_core::{
     },
 };
 
-use super::args::SandboxArgs;
+use super::{
+    args::SandboxArgs,
+    print::{next_step, print, print_report_on_stderr, shell_path},
+};
 
 const EXAMPLES: &str = "Examples:
   observatory export out/runc.obs -o profile.json
@@ -108,16 +111,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     notes.iter().for_each(|note| log::warn!("{note}"));
     match output {
         Some(path) => output::replace(path, Access::Private, text.as_bytes())?,
-        None => super::print(&text)?,
+        None => print(&text)?,
     }
-    if let Some(advice) = output.and_then(|path| next_step(format, path)) {
-        super::print_report_on_stderr(&super::next_step(&advice));
+    if let Some(advice) = output.and_then(|path| advice(format, path)) {
+        print_report_on_stderr(&next_step(&advice));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn next_step(format: Format, written: &Path) -> Option<String> {
-    let name = files::printable(written);
+fn advice(format: Format, written: &Path) -> Option<String> {
+    let name = shell_path(written);
     match format {
         Format::OciSeccomp | Format::Kubernetes => Some(format!(
             "try it, by adding `--profile {name}` to `observatory run --runtime runc`"
@@ -155,11 +158,7 @@ fn profile(args: &Args, format: Format) -> Result<(String, Vec<String>)> {
         None if format == Format::Systemd => Draft::for_service(&args.footprint()?, options)?,
         None => Draft::for_container(&args.footprint()?, options)?,
     };
-    if !args.close.is_empty() {
-        let mut json = draft.json();
-        draft.notes.extend(closing::close(&mut json, &args.close)?);
-        draft.profile = serde_json::from_value(json)?;
-    }
+    draft.notes.extend(closing::close(&mut draft.profile, &args.close)?);
     if args.log {
         draft.profile.log_refusals();
         draft

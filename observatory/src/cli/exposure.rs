@@ -1,15 +1,25 @@
 //! `observatory exposure`.
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
+#[cfg(feature = "capture")]
+mod live;
 
-use anyhow::{Result, ensure};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Result, bail, ensure};
 use observatory_core::{
     analysis::exposure::{Interface, State},
     footprint::Footprint,
-    output::exposure::Report,
+    output::{exposure::Report, report::sections},
 };
 
-use super::args::SandboxArgs;
+use super::{
+    args::SandboxArgs,
+    print::{next_step, print, print_json, print_report, shell_path, shell_word},
+};
 
 const EXAMPLES: &str = "Examples:
   observatory exposure --from app.obs          every interface, for each sandbox of a recording
@@ -45,16 +55,16 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let named = args.interfaces.iter().map(|name| Interface::named(name));
-    let mut named = named.collect::<Result<Vec<_>, _>>()?;
+    let mut named =
+        args.interfaces.iter().map(|name| interface(name)).collect::<Result<Vec<_>>>()?;
     let mut seen = BTreeSet::new();
     named.retain(|interface| seen.insert(&interface.name));
 
     let report = Report::new(&footprint(&args)?, &named);
     match args.format {
-        Format::Text => super::print_report(&report.text()),
-        Format::Markdown => super::print(&report.markdown()),
-        Format::Json => super::print_json(&report.json()),
+        Format::Text => print_report(&sections([report.text(), advice(&args, &report)])),
+        Format::Markdown => print(&report.markdown()),
+        Format::Json => print_json(&report.json()),
     }?;
     Ok(ExitCode::from(match report.widest() {
         _ if named.is_empty() => 0,
@@ -63,6 +73,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(State::Unknown) | None => 3,
         Some(State::Closed) => 0,
     }))
+}
+
+/// Most commands take a recording in this place, so people give one here too.
+fn interface(name: &str) -> Result<&'static Interface> {
+    match Interface::named(name) {
+        Err(_) if Path::new(name).is_file() => {
+            bail!("to answer from a recording, write --from {}", shell_word(name))
+        }
+        found => Ok(found?),
+    }
+}
+
+fn advice(args: &Args, report: &Report) -> String {
+    let Some(name) = report.closable_by_seccomp() else { return String::new() };
+    let (first, file) = match &args.from[..] {
+        [file] => ("", shell_path(file) + &args.sandboxes.flags()),
+        [] => ("record the sandbox with `observatory record`; then ", "FILE".to_owned()),
+        _ => ("", "FILE".to_owned()),
+    };
+    next_step(&format!(
+        "{first}`observatory export {file} --close {name}` writes a seccomp profile that refuses it"
+    ))
 }
 
 fn footprint(args: &Args) -> Result<Footprint> {
@@ -76,62 +108,4 @@ fn footprint(args: &Args) -> Result<Footprint> {
         "name what to examine: a recording with --from FILE, or a target such as --container ID"
     );
     Ok(args.sandboxes.load_all(&args.from)?)
-}
-
-#[cfg(feature = "capture")]
-mod live {
-    use std::{
-        io, thread,
-        time::{Duration, Instant},
-    };
-
-    use anyhow::Result;
-    use observatory_capture::{
-        interrupt,
-        session::Options,
-        targets::{POLL_INTERVAL, Progress, Target, Watch},
-    };
-    use observatory_core::{files::output::temporary, footprint::Footprint};
-
-    use crate::cli::{
-        args::SandboxArgs,
-        observe::{TargetArgs, parse_duration},
-    };
-
-    #[derive(clap::Args)]
-    #[group(skip)]
-    pub struct Args {
-        /// Watch for this many seconds, to see what is in use [default: 1, or until a command ends]
-        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-        duration: Option<Duration>,
-        #[command(flatten)]
-        pub target: TargetArgs,
-    }
-
-    impl Args {
-        /// Records the target for a while, and leaves it as it is.
-        pub fn look(&self, mut target: Target, sandboxes: &SandboxArgs) -> Result<Footprint> {
-            let ends_by_itself = matches!(target, Target::Command(_) | Target::Next(_));
-            if let Target::Command(command) = &mut target {
-                // Standard output is for the answer.
-                command.stdout(io::stderr());
-            }
-            let limit = self.duration.or((!ends_by_itself).then_some(Duration::from_secs(1)));
-            // A live run adds up the sandboxes that have ended. A file keeps each one.
-            let file = temporary()?;
-            interrupt::catch()?;
-            let options =
-                Options { output: Some(file.path().join("exposure.obs")), ..Options::default() };
-            let mut watch = Watch::start(target, options)?;
-            let start = Instant::now();
-            while watch.poll() != Progress::Ended
-                && interrupt::received().is_none()
-                && limit.is_none_or(|limit| start.elapsed() < limit)
-            {
-                thread::sleep(4 * POLL_INTERVAL);
-            }
-            watch.finish()?;
-            Ok(sandboxes.load(&file.path().join("exposure.obs"))?)
-        }
-    }
 }

@@ -12,6 +12,8 @@ use observatory_core::{
     output::report::format::plural,
 };
 
+use super::print::{next_step, print_report};
+
 const EXAMPLE: &str = "Example:
   dpkg-deb -x linux-image-$(uname -r)-dbg_*.deb debug
   observatory kernel-map debug -o kernel.map";
@@ -37,17 +39,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut bytes = Vec::new();
     map.write(&mut bytes)?;
-    output::replace(&args.output, Access::Private, &bytes)?;
+    output::replace(&args.output, Access::Shared, &bytes)?;
     if !files::is_standard_stream(&args.output) {
         let [modules, files, functions] = map.sizes();
         let name = output::name(&args.output);
-        super::print_report(&format!(
+        print_report(&format!(
             "Wrote {name}: {} in {}, from the image and {}.\nBuild id: {}\n{}",
             plural(functions, "function"),
             plural(files, "file"),
             plural(modules, "module"),
             map.build_id().map_or("none, so no recording will match it", |id| id),
-            super::next_step(&format!("`observatory cves FILE --feed PATH --map {name}` uses it")),
+            next_step(&format!("`observatory cves FILE --feed PATH --map {name}` uses it")),
         ))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 
 #[derive(clap::Args)]
@@ -12,20 +12,15 @@ pub struct Args {
     folder: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args, cli: Command) -> Result<ExitCode> {
     let write = || {
         let (man, completions) = (args.folder.join("man"), args.folder.join("completions"));
         fs::create_dir_all(&man)?;
         fs::create_dir_all(&completions)?;
-        clap_mangen::generate_to(super::Cli::command().disable_help_subcommand(true), man)?;
+        clap_mangen::generate_to(cli.clone().disable_help_subcommand(true), man)?;
         [Shell::Bash, Shell::Fish, Shell::Zsh].into_iter().try_for_each(|shell| {
-            clap_complete::generate_to(
-                shell,
-                &mut super::Cli::command(),
-                "observatory",
-                &completions,
-            )
-            .map(drop)
+            clap_complete::generate_to(shell, &mut cli.clone(), "observatory", &completions)
+                .map(drop)
         })
     };
     write().with_context(|| format!("cannot write to {}", args.folder.display()))?;

@@ -9,6 +9,8 @@ use observatory_core::{
     output::report::{self, format::plural},
 };
 
+use super::print::{next_step, print_report_on_stderr, verbose_part};
+
 const EXAMPLES: &str = "Examples:
   observatory merge monday.obs tuesday.obs -o both.obs
 
@@ -33,10 +35,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The recording itself may be going to standard output.
     let next = (!files::is_standard_stream(&args.output)).then(|| {
         let name = files::printable(&args.output);
-        super::next_step(&format!("`observatory show {name}` says how many runs made each call"))
+        next_step(&format!("`observatory show {name}` says how many runs made each call"))
     });
-    let parts =
-        [report::status(&footprint), super::verbose_part([&footprint]), next.unwrap_or_default()];
-    super::print_report_on_stderr(&report::sections(parts));
+    let parts = [report::status(&footprint), verbose_part([&footprint]), next.unwrap_or_default()];
+    print_report_on_stderr(&report::sections(parts));
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ mod agent;
 mod args;
 mod check;
 mod colour;
+mod comparison;
 mod cves;
 mod diff;
 #[cfg(feature = "capture")]
@@ -20,11 +21,13 @@ mod manual;
 mod merge;
 #[cfg(feature = "capture")]
 mod observe;
+mod print;
 #[cfg(feature = "capture")]
 mod record;
 #[cfg(feature = "capture")]
 mod run;
 mod show;
+mod status;
 #[cfg(feature = "capture")]
 mod study;
 #[cfg(test)]
@@ -35,18 +38,10 @@ mod trace;
 #[cfg(feature = "capture")]
 mod watch;
 
-use std::{
-    ffi::OsString,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{ffi::OsString, process::ExitCode};
 
-use clap::{ArgAction, Parser, Subcommand};
-use observatory_core::{footprint::Footprint, model::text::Text, output::report};
-
-const USAGE_OR_ENVIRONMENT: u8 = 2;
-/// Commands that pass on a child's status need one of their own for their failures.
-const OUR_FAILURE: u8 = 125;
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
+use print::{complain, log_to_stderr};
 
 const EXAMPLES: &str = "Examples:
   sudo observatory run -o out                     compare the sandboxes that are installed here
@@ -135,7 +130,7 @@ pub fn main() -> ExitCode {
             } else {
                 complain(&error.to_string());
             }
-            return failure_status();
+            return status::of_failure();
         }
         Err(help) => help.exit(),
     };
@@ -165,89 +160,12 @@ pub fn main() -> ExitCode {
         Command::Study(args) => study::run(args),
         #[cfg(feature = "capture")]
         Command::Agent(args) => agent::run(args),
-        Command::Manual(args) => manual::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
         #[cfg(feature = "capture")]
         Command::Krun(args) => krun::run(args),
     };
     result.unwrap_or_else(|error| {
         complain(&format!("observatory: {error:#}"));
-        failure_status()
+        status::of_failure()
     })
-}
-
-/// From the raw arguments, since it is also needed when they do not parse.
-fn failure_status() -> ExitCode {
-    let subcommand =
-        std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"));
-    let passes_on_status = subcommand.is_some_and(|name| name == "record" || name == "trace");
-    ExitCode::from(if passes_on_status { OUR_FAILURE } else { USAGE_OR_ENVIRONMENT })
-}
-
-/// Prints a result. A reader that has gone away, as `head` does, is no error, and does not change
-/// the exit status.
-fn print(text: &str) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write to standard output"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
-}
-
-/// Prints a report for people, in colour if standard output is a terminal.
-fn print_report(text: &str) -> anyhow::Result<()> {
-    print(&colour::for_stream(text, &io::stdout()))
-}
-
-/// The same on standard error, for a command whose standard output is taken.
-fn print_report_on_stderr(text: &str) {
-    let _ = io::stderr().write_all(colour::for_stream(text, &io::stderr()).as_bytes());
-}
-
-/// The part of a report that `-v` adds.
-fn verbose_part<'a>(footprints: impl IntoIterator<Item = &'a Footprint>) -> String {
-    match log::log_enabled!(log::Level::Info) {
-        true => report::why_unobserved(footprints.into_iter().flat_map(Footprint::unobserved)),
-        false => String::new(),
-    }
-}
-
-/// The last line of a report, which suggests what to run next.
-fn next_step(advice: &str) -> String {
-    format!("Next: {advice}.\n")
-}
-
-/// Writes to standard error. Whatever built the message, nothing in it can act on the terminal.
-fn complain(message: &str) {
-    let lines = message.lines().map(|line| format!("{}\n", Text::from(line)));
-    let _ = io::stderr().write_all(lines.collect::<String>().as_bytes());
-}
-
-fn log_to_stderr(verbosity: u8) {
-    struct Stderr;
-    impl log::Log for Stderr {
-        fn enabled(&self, metadata: &log::Metadata) -> bool {
-            // The libraries' warnings are about things that we report in our own words.
-            metadata.target().starts_with("observatory")
-        }
-
-        fn log(&self, record: &log::Record) {
-            if self.enabled(record.metadata()) {
-                complain(&format!("observatory: {}", record.args()));
-            }
-        }
-
-        fn flush(&self) {}
-    }
-    let _ = log::set_logger(&Stderr);
-    log::set_max_level(match verbosity {
-        0 => log::LevelFilter::Warn,
-        1 => log::LevelFilter::Info,
-        _ => log::LevelFilter::Debug,
-    });
 }

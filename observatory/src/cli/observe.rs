@@ -16,7 +16,7 @@ use observatory_capture::{
     targets::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
 };
 use observatory_core::{
-    files::{self, recording::Trailer},
+    files::{self, input::parse_duration, recording::Trailer},
     model::{Mode, Surface},
 };
 
@@ -145,17 +145,6 @@ pub fn parse_surface(text: &str) -> Result<Surface, String> {
             Err("choose from syscall, lsm, capability, io_uring, kvm_exit, kvm_request, netlink, ioctl_target and path".to_owned())
         }
     }
-}
-
-/// Reads `30s`, `5m`, `1h 30m`, `7d` or `1.5`, which is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds =
-        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let spelt = || {
-        let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
-        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
-    };
-    seconds.or_else(spelt).ok_or_else(|| "write it as 30s, 5m or 1h30m".to_owned())
 }
 
 /// Waits until the target ends, the time is up, the user interrupts, or `go_on` says no.

@@ -13,7 +13,10 @@ use observatory_core::{
     output::report,
 };
 
-use super::observe::{self, TargetArgs, TimeLimit, WatchArgs};
+use super::{
+    observe::{self, TargetArgs, TimeLimit, WatchArgs},
+    print::{next_step, print_report_on_stderr, verbose_part},
+};
 
 const EXAMPLES: &str = "Examples:
   sudo observatory record -o app.obs -- runc run app
@@ -57,9 +60,9 @@ fn record(args: &Args) -> Result<Option<Trailer>> {
     let (footprint, name) = (run.into(), files::output::name(&args.output));
     let mut ending = format!("Recorded in {name}\n");
     if !files::is_standard_stream(&args.output) {
-        ending += &super::next_step(&format!("`observatory show {name}` lists every call"));
+        ending += &next_step(&format!("`observatory show {name}` lists every call"));
     }
-    let parts = [report::summary(&footprint), super::verbose_part([&footprint]), ending];
-    super::print_report_on_stderr(&format!("\n{}", report::sections(parts)));
+    let parts = [report::summary(&footprint), verbose_part([&footprint]), ending];
+    print_report_on_stderr(&format!("\n{}", report::sections(parts)));
     Ok(trailer)
 }

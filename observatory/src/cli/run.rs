@@ -16,13 +16,13 @@ pub use args::Args;
 use observatory_capture::{
     interrupt,
     run::{
-        runtime::{self, Plan, Runtime},
+        runtime::{self, Plan, Profile, Runtime},
         scenario::Scenario,
     },
     session::Options,
 };
 use observatory_core::{
-    analysis::seccomp::explain_failure,
+    analysis::seccomp::{explain_failure, refusals_before_failure},
     files::{
         printable,
         recording::{create_private_dir, shell_status},
@@ -33,6 +33,10 @@ use observatory_core::{
 use progress::Progress;
 use strum::VariantArray;
 
+use super::{
+    print::{next_step, print_report, print_report_on_stderr, shell_path, verbose_part},
+    status::USAGE_OR_ENVIRONMENT,
+};
 use crate::tui;
 
 const SANDBOX_FAILED: u8 = 1;
@@ -100,13 +104,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for attempt in &attempts {
         attempt.warnings.iter().for_each(|it| log::warn!("{}: {it}", attempt.runtime));
     }
-    if let Some(first) = attempts.iter().find(|attempt| attempt.result.is_ok()) {
-        suggest_next(args.output.as_deref(), first.runtime);
+    let mend = plans.iter().zip(&attempts).find_map(|(plan, attempt)| how_to_mend(plan, attempt));
+    let first = attempts.iter().find(|attempt| attempt.result.is_ok());
+    if let Some(advice) = mend.or(first.map(|it| how_to_read(args.output.as_deref(), it.runtime))) {
+        print_report_on_stderr(&format!("\n{}", next_step(&advice)));
     }
     let cut_short = attempts.len() < plans.len() || !attempts.iter().all(|it| it.made(args.runs));
     Ok(ExitCode::from(match interrupt::received() {
         Some(signal) if cut_short => 128 + signal as u8,
-        _ if attempts.iter().any(|attempt| attempt.result.is_err()) => super::USAGE_OR_ENVIRONMENT,
+        _ if attempts.iter().any(|attempt| attempt.result.is_err()) => USAGE_OR_ENVIRONMENT,
         _ if cut_short => attempts.iter().find_map(|it| it.job_status).unwrap_or(SANDBOX_FAILED),
         _ => 0,
     }))
@@ -177,21 +183,27 @@ fn print(attempts: &[Attempt]) -> Result<()> {
         report::side_by_side(&contenders),
         report::primitives::side_by_side(&recorded),
         report::leaks::side_by_side(&recorded),
-        super::verbose_part(recorded.iter().map(|&(_, footprint)| footprint)),
+        verbose_part(recorded.iter().map(|&(_, footprint)| footprint)),
     ];
-    super::print_report(&report::sections(parts))
+    print_report(&report::sections(parts))
 }
 
-fn suggest_next(output: Option<&Path>, runtime: Runtime) {
-    let advice = match output {
-        Some(folder) => {
-            let file = printable(&folder.join(format!("{runtime}.obs")));
-            format!(
-                "the recordings are in {}; `observatory show {file}` opens one",
-                printable(folder)
-            )
-        }
-        None => "add -o DIR to keep the recordings, for `show`, `diff` and `check`".to_owned(),
+/// For a job that failed under the user's own profile, after that had refused it a call.
+fn how_to_mend(plan: &Plan, attempt: &Attempt) -> Option<String> {
+    let Profile::Seccomp(profile) = &plan.settings.profile else { return None };
+    attempt.result.as_ref().ok()?.runs().find_map(refusals_before_failure)?;
+    Some(format!(
+        "run it again with `--log -o logged`; then `observatory export logged/{}.obs --base {}` \
+         adds what the profile lacks",
+        plan.runtime,
+        shell_path(profile)
+    ))
+}
+
+fn how_to_read(output: Option<&Path>, runtime: Runtime) -> String {
+    let Some(folder) = output else {
+        return "add -o DIR to keep the recordings, for `show`, `diff` and `check`".to_owned();
     };
-    super::print_report_on_stderr(&format!("\n{}", super::next_step(&advice)));
+    let file = shell_path(&folder.join(format!("{runtime}.obs")));
+    format!("the recordings are in {}; `observatory show {file}` opens one", printable(folder))
 }

@@ -9,7 +9,10 @@ use observatory_core::{
     output::report::{self, Column, Layout, Order, Pattern, Selection},
 };
 
-use super::args::{SandboxArgs, word};
+use super::{
+    args::{SandboxArgs, word},
+    print::{next_step, print, print_report, shell_path, verbose_part},
+};
 
 const EXAMPLES: &str = "Examples:
   observatory show app.obs --summary
@@ -124,14 +127,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let selection = Selection::from(*args.filters);
     selection.misses(&footprint).iter().for_each(|advice| log::warn!("{advice}"));
     match args.format {
-        Format::Json => super::print(&report::json(&footprint, &selection, &args.by)?)?,
+        Format::Json => print(&report::json(&footprint, &selection, &args.by)?)?,
         Format::Csv => {
             ensure!(args.views == Views::default(), "CSV holds only rows; use --format json");
             // CSV has no place for gaps, so they go to standard error.
             for gap in footprint.gaps() {
                 log::warn!("the recording is incomplete: {}", report::describe::gap(gap));
             }
-            super::print(&report::csv(&footprint, &selection, &args.by)?)?;
+            print(&report::csv(&footprint, &selection, &args.by)?)?;
         }
         Format::Text => {
             let answer = if args.summary {
@@ -142,12 +145,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
             } else {
                 args.views.text(&footprint, &selection)
             };
-            let next =
-                args.views.next_step(&footprint).filter(|_| selection == Selection::default());
-            super::print_report(&report::sections([
+            let file = shell_path(&args.file) + &args.sandboxes.flags();
+            let next = args
+                .views
+                .next_step(&footprint, &file)
+                .filter(|_| selection == Selection::default());
+            print_report(&report::sections([
                 answer,
                 why_unobserved(&footprint, &selection),
-                next.map(super::next_step).unwrap_or_default(),
+                next.as_deref().map(next_step).unwrap_or_default(),
             ]))?;
         }
     }
@@ -155,13 +161,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn rows(footprint: &Footprint, selection: &Selection, layout: &Layout) -> String {
-    let mut parts = vec![report::summary(footprint)];
-    if *selection == Selection::default() {
-        parts.extend(has_probes(footprint).then(|| report::primitives::text(footprint)));
-        parts.push(report::leaks::text(footprint));
+    let listing = report::listing(footprint, selection, layout);
+    // The summary is about all rows, so it would only stand between a filter and its answer.
+    if *selection != Selection::default() {
+        return report::sections([report::status(footprint), listing]);
     }
-    parts.push(report::listing(footprint, selection, layout));
-    report::sections(parts)
+    let primitives = has_probes(footprint).then(|| report::primitives::text(footprint));
+    let (summary, leaks) = (report::summary(footprint), report::leaks::text(footprint));
+    report::sections([summary, primitives.unwrap_or_default(), leaks, listing])
 }
 
 fn has_probes(footprint: &Footprint) -> bool {
@@ -170,7 +177,7 @@ fn has_probes(footprint: &Footprint) -> bool {
 
 /// Every reason under `-v`, and otherwise only those about the surfaces that the user asked for.
 fn why_unobserved(footprint: &Footprint, selection: &Selection) -> String {
-    let all = super::verbose_part([footprint]);
+    let all = verbose_part([footprint]);
     let asked =
         footprint.unobserved().into_iter().filter(|it| selection.surfaces.contains(&it.surface));
     if all.is_empty() { report::why_unobserved(asked) } else { all }
@@ -217,13 +224,17 @@ impl Views {
     }
 
     /// Each suggestion is about a sandbox, so a recording of a plain command gets none.
-    fn next_step(&self, footprint: &Footprint) -> Option<&'static str> {
+    fn next_step(&self, footprint: &Footprint, file: &str) -> Option<String> {
         let advice = if self.ceiling {
-            "`observatory export FILE --to oci-seccomp` writes a profile of only what was used"
+            format!(
+                "`observatory export {file} -o profile.json` writes a profile of only what was used"
+            )
         } else if *self == Self::default() {
-            "`observatory show FILE --ceiling` shows what seccomp would have allowed"
+            format!("`observatory show {file} --ceiling` shows what seccomp would have allowed")
         } else {
-            "`observatory exposure --from FILE` says what is within reach, and how to close it"
+            format!(
+                "`observatory exposure --from {file}` says what is within reach, and how to close it"
+            )
         };
         footprint.runs().any(|run| !run.sandboxes.is_empty()).then_some(advice)
     }

@@ -23,7 +23,8 @@ use observatory_core::{
 use strum::VariantArray;
 
 use super::{
-    advisories::CatalogArgs,
+    args::CatalogArgs,
+    print::{print, print_report},
     run::{
         runtimes::RuntimeArgs,
         workload::{self, WorkloadArgs},
@@ -93,7 +94,7 @@ impl Format {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.print_rules {
-        return super::print(DEFAULT_RULES).map(|()| ExitCode::SUCCESS);
+        return print(DEFAULT_RULES).map(|()| ExitCode::SUCCESS);
     }
     // All that the user typed is checked before the slow part.
     let rules = Rules::load(args.rules.as_deref())?;
@@ -107,9 +108,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
     let study = Study::new(&measured, &catalog, rules, as_of)?;
     match args.format {
-        None if args.output.is_some() => super::print_report(&page::short_text(&study))?,
-        None | Some(Format::Text) => super::print_report(&page::text(&study))?,
-        Some(other) => super::print(&other.render(&study)?)?,
+        None if args.output.is_some() => print_report(&page::short_text(&study))?,
+        None | Some(Format::Text) => print_report(&page::text(&study))?,
+        Some(other) => print(&other.render(&study)?)?,
     }
     if let Some(folder) = &args.output {
         write_reports(&study, folder)?;

@@ -4,8 +4,9 @@ use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration}
 
 use anyhow::Result;
 use observatory_capture::targets::Target;
+use observatory_core::files::input::parse_duration;
 
-use super::observe::{self, TargetArgs, TimeLimit, WatchArgs, parse_duration};
+use super::observe::{self, TargetArgs, TimeLimit, WatchArgs};
 use crate::service::{self, Retention, Settings};
 
 const EXAMPLES: &str = "\

@@ -184,9 +184,8 @@ impl Living {
         let in_use = self.sandboxes.values().flat_map(|sandbox| stacks_of(&sandbox.latest));
         self.touch_stacks(in_use.collect());
         let unused = self.stacks.iter().filter(|(_, (_, used))| *used < self.ends);
-        let size = |stack: &FilterStack| stack.0.iter().map(Vec::len).sum::<usize>();
         let mut unused =
-            Vec::from_iter(unused.map(|(&id, (stack, used))| (*used, id, size(stack))));
+            Vec::from_iter(unused.map(|(&id, (stack, used))| (*used, id, stack.instructions())));
         unused.sort_unstable();
         let mut kept = 0;
         for (_, id, size) in unused.into_iter().rev() {

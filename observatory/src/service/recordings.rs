@@ -215,10 +215,7 @@ impl Recording {
 
     fn renumber(&mut self, tick: &mut Tick, living: &Living) {
         tick.at = self.since(tick.at);
-        let mut update = |id: &mut RowId| self.own_id(*id, living).map(|own| *id = own).is_some();
-        tick.counts.retain_mut(|(id, _)| update(id));
-        tick.latencies.retain_mut(|latency| update(&mut latency.0));
-        tick.in_flight.iter_mut().for_each(|calls| calls.retain_mut(|(id, _)| update(id)));
+        tick.renumber(|id| self.own_id(id, living));
     }
 
     fn own_id(&mut self, id: RowId, living: &Living) -> Option<RowId> {

@@ -1,4 +1,4 @@
-//! The full-screen views: live, replayed, side by side, a diff, and the picker. See docs/tui.md.
+//! The full-screen views: live, replayed, side by side, and a diff. See docs/tui.md.
 //!
 //! A [`Feed`] or a [`Replay`] keeps one `pane` per run up to date. Each of the `views` turns a pane
 //! into `sheet`s, which are plain data; `list` filters and sorts them, and `table` draws them. `keys`
@@ -50,8 +50,8 @@ use terminal::Terminal;
 pub use terminal::ensure_terminal;
 
 #[cfg(feature = "capture")]
-#[allow(deprecated)]
-pub use crate::released::tui_names::Wall;
+#[deprecated(note = "renamed to `LiveRuns`")]
+pub type Wall = LiveRuns;
 
 /// Shows a live feed until the user quits or a signal comes.
 pub fn watch(feed: &mut dyn Feed) -> Result<()> {

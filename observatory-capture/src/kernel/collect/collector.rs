@@ -19,8 +19,9 @@ use super::{
     counts::Counts,
     focus::HeldBack,
     load::{
-        bpf,
+        btf,
         btf::Btf,
+        memory,
         preemption::AttachPlan,
         programs::{Loader, Programs},
     },
@@ -71,7 +72,7 @@ impl Collector {
         let (mut probes, observed) = Probes::attach(programs, plan, &control, &btf, mode, scope)?;
         drop(btf);
         drop(raw_btf);
-        bpf::return_freed_memory();
+        btf::return_freed_memory();
         // Only now, since mapped tables are resident, and would add to the peak of the start.
         let (counts, reports) =
             (Counts::new(&probes.programs)?, Reports::new(&probes.programs, control.clone())?);
@@ -196,7 +197,7 @@ impl Collector {
         };
         self.reports.read();
         let (focus, mut in_flight) = (self.control.focus(), BTreeMap::new());
-        for task in bytes.chunks(size_of::<TaskReport>()).filter_map(bpf::read::<TaskReport>) {
+        for task in bytes.chunks(size_of::<TaskReport>()).filter_map(memory::read::<TaskReport>) {
             self.liveness.saw(task.identity.sandbox);
             if task.is_held != 0 || !focus.takes(task.identity.sandbox) {
                 continue;

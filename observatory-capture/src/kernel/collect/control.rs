@@ -27,10 +27,7 @@ use super::{
     descriptions::Descriptions,
     focus::Focus,
     launch::Launch,
-    load::{
-        bpf::{KprobeSource, Pod},
-        programs::Programs,
-    },
+    load::{bpf::KprobeSource, memory::Pod, programs::Programs},
     names::EventNames,
     running::RunningTasks,
     scope::Scope,

@@ -7,10 +7,7 @@ use observatory_common::kernel::{Event, Key, Shared, Slot};
 
 use super::{
     host,
-    load::{
-        bpf::{Barrier, Mapping},
-        programs::Programs,
-    },
+    load::{bpf::Barrier, memory::Mapping, programs::Programs},
     shared::SharedMemory,
 };
 

@@ -3,7 +3,7 @@
 use std::{error::Error, fs, io, os::unix::fs::MetadataExt};
 
 use anyhow::{Result, anyhow, bail};
-use observatory_core::model::{Arch, Host, text::Text};
+use observatory_core::model::{Arch, Host, kernel_version, text::Text};
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const OLDEST_KERNEL: Release = (6, 1);
@@ -28,14 +28,8 @@ fn release() -> String {
         .unwrap_or_default()
 }
 
-fn numbers(release: &str) -> Release {
-    let mut numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
-}
-
 pub(super) fn release_numbers() -> Release {
-    numbers(&release())
+    kernel_version(&release()).unwrap_or_default()
 }
 
 /// What `uname -v` prints.
@@ -84,7 +78,7 @@ pub fn check() -> Result<Vec<u8>> {
 
 fn check_release(release: &str) -> Result<()> {
     let (major, minor) = OLDEST_KERNEL;
-    if numbers(release) < OLDEST_KERNEL {
+    if kernel_version(release).unwrap_or_default() < OLDEST_KERNEL {
         bail!("Linux {release} is too old; boot {major}.{minor} or later")
     }
     Ok(())

@@ -9,7 +9,7 @@ use observatory_common::kernel::{Found, Identity, Shared};
 use super::{
     host,
     load::{
-        bpf::Pod,
+        memory::Pod,
         programs::{Programs, TaskList},
     },
 };

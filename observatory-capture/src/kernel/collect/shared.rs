@@ -8,7 +8,7 @@ use observatory_common::kernel::{
 };
 use observatory_core::model::{Abi, SandboxId, names};
 
-use super::load::{bpf::Mapping, programs::Programs};
+use super::load::{memory::Mapping, programs::Programs};
 use crate::rules::Rules;
 
 pub const ABIS: [(AbiCode, Abi); 3] =

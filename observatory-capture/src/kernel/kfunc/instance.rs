@@ -5,11 +5,8 @@ use std::{
     env,
     fs::{self, File},
     io::{self, Write},
-    os::{
-        fd::OwnedFd,
-        unix::{fs::OpenOptionsExt, process::CommandExt},
-    },
-    path::{Path, PathBuf},
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    path::PathBuf,
     process::{self, Command},
     sync::{Arc, Weak},
     thread,
@@ -19,12 +16,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::gettid;
 
 use crate::{
-    kernel::{collect::host, mounts},
+    kernel::collect::host,
     ledger::{Ledger, Made},
-    procfs,
+    tracefs::Tracefs,
 };
 
-const USUAL_PLACE: &str = "/sys/kernel/tracing";
 const PID_LIST: &str = "set_ftrace_pid";
 /// The inode of the initial pid namespace, which is a constant in the kernel.
 const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
@@ -42,7 +38,7 @@ pub struct Instance {
     /// The thread that [`start`](Self::start) traced as a trial.
     trial_tid: u32,
     _ledger: Ledger,
-    _mount: Option<OwnedFd>,
+    _tracefs: Tracefs,
 }
 
 impl Instance {
@@ -52,7 +48,13 @@ impl Instance {
             host::namespace("pid") == Some(FIRST_PID_NAMESPACE),
             "the function tracer knows tasks by ids that this pid namespace hides; run on the host"
         );
-        let (root, mount) = tracefs()?;
+        let tracefs = Tracefs::mount().map_err(|error| match error.raw_os_error() {
+            Some(libc::ENODEV) => {
+                anyhow!("this kernel has no tracefs; it needs CONFIG_FUNCTION_TRACER")
+            }
+            _ => tracefs_error("mount tracefs", &error),
+        })?;
+        let root = tracefs.root();
         let tracers = fs::read_to_string(root.join("available_tracers"))
             .map_err(|error| tracefs_error("read tracefs", &error))?;
         ensure!(
@@ -73,7 +75,7 @@ impl Instance {
         let pids = Arc::new(
             pids.map_err(|error| tracefs_error("give the function tracer its tasks", &error))?,
         );
-        Ok(Self { folder, pids, trial_tid: 0, _ledger: ledger, _mount: mount })
+        Ok(Self { folder, pids, trial_tid: 0, _ledger: ledger, _tracefs: tracefs })
     }
 
     /// Starts the tracer. At first it follows only a short-lived thread that calls `getppid`, as a test.
@@ -181,21 +183,6 @@ fn tracefs_error(what: &str, error: &io::Error) -> anyhow::Error {
         _ => "",
     };
     anyhow!("cannot {what}: {error}{hint}")
-}
-
-/// The root of tracefs. If the host has not mounted it, it is on a mount that is attached nowhere,
-/// and that lasts as long as the descriptor.
-fn tracefs() -> Result<(PathBuf, Option<OwnedFd>)> {
-    if Path::new(USUAL_PLACE).join("instances").exists() {
-        return Ok((USUAL_PLACE.into(), None));
-    }
-    let mount = mounts::detached("tracefs").map_err(|error| match error.raw_os_error() {
-        Some(libc::ENODEV) => {
-            anyhow!("this kernel has no tracefs; it needs CONFIG_FUNCTION_TRACER")
-        }
-        _ => tracefs_error("mount tracefs", &error),
-    })?;
-    Ok((procfs::path_of(&mount), Some(mount)))
 }
 
 /// Lets a command into the trace before it has run at all. It does not keep the instance open.

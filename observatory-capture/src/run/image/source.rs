@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{Read, Seek},
+    io::{ErrorKind, Read, Seek},
     path::PathBuf,
     process::{Command, Stdio},
 };
@@ -36,7 +36,12 @@ impl<'a> Source<'a> {
             None if is_path => (reference, None),
             None => return Self::from_engine(reference),
         };
-        let file = File::open(path)?;
+        let file = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("there is no such file; `docker save -o FILE IMAGE` makes one")
+            }
+            other => other?,
+        };
         let metadata = file.metadata()?;
         if metadata.is_dir() {
             return Ok(Self { folder: fs::canonicalize(path)?, tag, _copy: None });

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use observatory_core::{footprint::Run, model::text::Text};
 
-use super::{Plan, oci, program};
+use super::{Plan, oci, program, user};
 use crate::run::scenario::{Activity, Profile, Runtime};
 
 /// With any of these, root in a container has ways to become root on the host.
@@ -38,7 +38,7 @@ impl Plan {
                  --allow-privileged-command if you trust it"
             );
         }
-        program::identity(self)?;
+        user::identity(self)?;
         for step in &scenario.steps {
             if let Activity::Command(words) = &step.activity {
                 program::program(self, words)?;

@@ -1,7 +1,6 @@
 //! Finds a runtime's program and its version, or says what is lacking.
 
 use std::{
-    env,
     fs::File,
     io::{Read, Seek},
     path::{self, PathBuf},
@@ -17,6 +16,11 @@ use super::Settings;
 /// sudo and cron often leave these off PATH.
 const USUAL_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const VERSION_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Looks on PATH, and then where system programs usually are.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    which::which(name).or_else(|_| which::which_in(name, Some(USUAL_FOLDERS), "/")).ok()
+}
 
 /// An installed runtime.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,9 +62,8 @@ impl Engine {
             Some(path) => path::absolute(path).ok().and_then(|path| which::which(path).ok()).ok_or(
                 Unavailable::new(format!("{} is not a program", path.display()), "check --binary"),
             ),
-            None => which::which(name)
-                .or_else(|_| which::which_in(name, Some(USUAL_FOLDERS), env::temp_dir()))
-                .map_err(|_| Unavailable::new(format!("{name} is not on PATH"), fix)),
+            None => find_program(name)
+                .ok_or_else(|| Unavailable::new(format!("{name} is not on PATH"), fix)),
         }?;
         let program = path::absolute(&found).unwrap_or(found);
         let banner = first_output(Command::new(&program).arg("--version")).map_err(|error| {

@@ -25,7 +25,7 @@ use agent::GUEST_ENVIRONMENT;
 pub use agent::{AGENT, AGENT_PATH};
 pub use channel::Frames;
 pub use driver::{Driver, Launch, Line};
-pub use engine::{Engine, Unavailable};
+pub use engine::{Engine, Unavailable, find_program};
 pub use hooks::Hooks;
 pub use lifecycle::{Finished, run};
 pub use observatory_common::protocol::Stream;

@@ -6,18 +6,11 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use observatory_common::protocol::{Identity, Program};
+use observatory_common::protocol::Program;
 use observatory_core::model::names;
 
 use super::{GUEST_ENVIRONMENT, Plan, Profile, oci::Confines, user};
 use crate::run::{root_path::resolve, scenario::ProcessSettings};
-
-/// The user of the guest's commands, if the scenario or its image names one.
-pub fn identity(plan: &Plan) -> Result<Option<Identity>> {
-    let root = plan.scenario.rootfs.as_deref();
-    let named = plan.scenario.process.user.as_deref();
-    named.map(|name| Ok(user::look_up(root, name)?.0)).transpose()
-}
 
 /// `None` for a command with no settings, which inherits all from the agent.
 pub fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> {
@@ -42,7 +35,7 @@ pub fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> {
     ensure!(program.folder.starts_with('/'), "the folder {} must start with /", program.folder);
     // A container's runtime has given both to the agent itself.
     if plan.runtime.is_microvm() {
-        program.user = identity(plan)?;
+        program.user = user::identity(plan)?;
         if process.changes_capabilities() {
             let held = Confines::of(&Profile::Default, process)?.capabilities;
             let bits =

@@ -7,8 +7,9 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::{
+    errno::Errno,
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
 };
@@ -33,8 +34,12 @@ pub fn isolate_mounts() -> Result<()> {
     if current().is_ok_and(|namespace| namespace == OURS.load(Ordering::Relaxed)) {
         return Ok(());
     }
-    unshare(CloneFlags::CLONE_NEWNS)
-        .context("starting a sandbox needs root (CAP_SYS_ADMIN); run it again with sudo")?;
+    match unshare(CloneFlags::CLONE_NEWNS) {
+        Err(Errno::EPERM) => {
+            bail!("starting a sandbox needs root (CAP_SYS_ADMIN); run it again with sudo")
+        }
+        other => other.context("cannot make a mount namespace")?,
+    }
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)
         .context("cannot make our mounts private; in a chroot, bind the root onto itself first")?;
     OURS.store(current()?, Ordering::Relaxed);

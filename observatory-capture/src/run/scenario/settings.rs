@@ -7,8 +7,7 @@ use std::{
     time::Duration,
 };
 
-use jiff::SignedDuration;
-use observatory_core::model::vocabulary;
+use observatory_core::{files::input::parse_duration, model::vocabulary};
 use serde::{Deserialize, Deserializer, de::Error};
 use strum::VariantArray;
 
@@ -121,12 +120,8 @@ impl FromStr for Timeout {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
-        let text = text.trim().to_lowercase();
-        let duration = match text.parse() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => text.parse::<SignedDuration>().ok().and_then(|span| span.try_into().ok()),
-        };
-        let sensible = duration.filter(|duration| !duration.is_zero() && *duration <= WEEK);
+        let sensible =
+            parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration <= WEEK);
         sensible
             .map(Self)
             .ok_or("a time-out must be above 0 and at most a week, as 30s or 5m".into())

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use crate::model::text::{Text, nearest};
+use crate::model::text::Text;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -35,10 +35,3 @@ impl CatalogError {
 }
 
 pub(super) type Result<T, E = CatalogError> = std::result::Result<T, E>;
-
-pub(super) fn did_you_mean<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    match nearest(word, known.clone()) {
-        Some(near) => format!("try `{near}`"),
-        None => format!("choose from {}", known.collect::<Vec<_>>().join(", ")),
-    }
-}

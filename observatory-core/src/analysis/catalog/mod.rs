@@ -18,13 +18,16 @@ pub use assessment::{AdvisoryStatus, Assessment, Downstream, HISTORY_MONTHS, Ori
 pub use day::Day;
 pub use engine::{Advisory, Engine, Excluded, Fuzzing, Impact, Isolation, Range};
 pub use error::CatalogError;
-use error::{Result, did_you_mean};
+use error::Result;
 use file::read_toml;
 pub use product::{Pin, Product, ProductSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use version::{Scheme, Version};
 
-use crate::{files::input, model::text::Text};
+use crate::{
+    files::input,
+    model::text::{Text, suggest},
+};
 
 /// The engines publish an advisory about this often.
 const STALE_AFTER_DAYS: i64 = 60;
@@ -77,7 +80,7 @@ impl Catalog {
         };
         self.engines.iter().find(is_called).ok_or_else(|| {
             let known = self.engines.iter().map(|engine| engine.name.as_str());
-            CatalogError::UnknownEngine { name: name.into(), hint: did_you_mean(name, known) }
+            CatalogError::UnknownEngine { name: name.into(), hint: suggest(name, known) }
         })
     }
 

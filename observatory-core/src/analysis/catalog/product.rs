@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Day, Engine, Version,
-    error::{CatalogError, Result, did_you_mean},
+    error::{CatalogError, Result},
     file::read_toml,
 };
-use crate::{files::input, model::text::Text};
+use crate::{
+    files::input,
+    model::text::{Text, suggest},
+};
 
 const BUILT_IN: [(&str, &str); 5] = [
     ("e2b", include_str!("../../../../scenarios/products/e2b.toml")),
@@ -81,7 +84,7 @@ impl Product {
             None if name.contains(['/', '.']) => read_toml(Path::new(name)),
             None => Err(CatalogError::UnknownProduct {
                 name: name.into(),
-                hint: did_you_mean(name, Self::built_in_names()),
+                hint: suggest(name, Self::built_in_names()),
             }),
         }
     }

@@ -5,11 +5,13 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use serde::Deserialize;
 
 use crate::{
-    analysis::call::Call,
+    analysis::{
+        call::Call,
+        seccomp::{Access, SyscallRule},
+    },
     model::{
         Pattern, Row, Surface,
-        phrase::join,
-        text::{Text, nearest},
+        text::{Text, suggest},
     },
 };
 
@@ -128,11 +130,7 @@ impl Interface {
         let wanted = word.trim().to_lowercase().replace('-', "_");
         let is_it = |it: &&Self| it.name == wanted || it.name.strip_prefix("af_") == Some(&wanted);
         Self::all().iter().find(is_it).ok_or_else(|| {
-            let names = || Self::all().iter().map(|it| it.name.as_str());
-            let hint = nearest(&wanted, names()).map_or_else(
-                || format!("choose from {}", join(names(), ", ")),
-                |near| format!("did you mean {near}?"),
-            );
+            let hint = suggest(&wanted, Self::all().iter().map(|it| it.name.as_str()));
             UnknownInterface { name: word.into(), hint }
         })
     }
@@ -168,4 +166,21 @@ impl Interface {
 /// The interface that this row is a use of, if any.
 pub fn interface_of(row: &Row) -> Option<&'static str> {
     Interface::all().iter().find(|it| it.is_touched_by(row)).map(|it| it.name.as_str())
+}
+
+/// The interfaces that a syscall may lead to, as far as its seccomp rule alone tells. One that needs
+/// a certain argument, as af_packet needs `socket(AF_PACKET)`, is named only if the rule passes it.
+pub fn interfaces_behind(syscall: &str, rule: &SyscallRule) -> Vec<&'static str> {
+    let passes = |call: &Call| match (rule.access, call.parts().flatten().next(), rule.details()) {
+        (Access::Refused, ..) => false,
+        (Access::Conditional, Some(argument), Some(passing)) => {
+            passing.iter().any(|detail| detail.split(['/', '|']).any(|part| part == argument))
+        }
+        _ => true,
+    };
+    let is_behind = |interface: &&Interface| {
+        interface.has_own_calls()
+            && interface.calls.iter().any(|call| call.name == syscall && passes(call))
+    };
+    Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
 }

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 pub use answer::{Answer, Detour, State};
 pub use change::{Change, Fix};
 pub(crate) use filter::multiplexer;
-pub use interface::{Interface, Setting, UnknownInterface, interface_of};
+pub use interface::{Interface, Setting, UnknownInterface, interface_of, interfaces_behind};
 pub use reach::{Reach, Verdict};
 use serde::Serialize;
 

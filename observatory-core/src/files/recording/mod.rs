@@ -10,6 +10,7 @@ mod record;
 mod source;
 mod writer;
 
+pub(crate) use reader::could_be_one;
 pub use reader::{MAX_LINE_BYTES, Reader};
 pub use record::{FORMAT, LatencyCount, PhaseMark, Record, RowId, Tick, Trailer, shell_status};
 pub use source::Source;

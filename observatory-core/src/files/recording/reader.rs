@@ -30,6 +30,15 @@ const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const BUFFER_BYTES: usize = 1 << 16;
 
+/// Whether a file that starts with these bytes may be a recording, plain or compressed.
+pub(crate) fn could_be_one(start: &[u8]) -> bool {
+    start.starts_with(&ZSTD_MAGIC) || without_margin(start).starts_with(b"{")
+}
+
+fn without_margin(line: &[u8]) -> &[u8] {
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start()
+}
+
 /// An iterator over the records of a file. It skips kinds that it does not know, and ends quietly
 /// where the file was cut: the missing trailer tells the rest.
 pub struct Reader {
@@ -180,7 +189,7 @@ impl Reader {
 
     fn trim_line(&mut self) {
         self.line.truncate(self.line.trim_ascii_end().len());
-        let text = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii_start();
+        let text = without_margin(&self.line);
         self.line.drain(..self.line.len() - text.len());
     }
 

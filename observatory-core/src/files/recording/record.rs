@@ -107,6 +107,16 @@ pub struct Tick {
     pub in_flight: Option<Vec<(RowId, u64)>>,
 }
 
+impl Tick {
+    /// Gives each row its new id, and drops those that have none.
+    pub fn renumber(&mut self, mut new_id: impl FnMut(RowId) -> Option<RowId>) {
+        let mut update = |id: &mut RowId| new_id(*id).map(|new| *id = new).is_some();
+        self.counts.retain_mut(|(id, _)| update(id));
+        self.latencies.retain_mut(|latency| update(&mut latency.0));
+        self.in_flight.iter_mut().for_each(|calls| calls.retain_mut(|(id, _)| update(id)));
+    }
+}
+
 /// A row, the upper edge of a histogram bucket in nanoseconds, and how many calls fell in it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LatencyCount(pub RowId, pub u64, pub u64);

@@ -1,11 +1,17 @@
 //! The answer of `cves` for people, as text or Markdown.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use strum::VariantArray;
 
 use crate::{
-    analysis::cves::{Cve, Finding, SandboxTriage, Tier, Triage},
+    analysis::{
+        cves::{Cve, Finding, SandboxTriage, Tier, Triage},
+        sandbox::SandboxLabel,
+    },
     model::{
         phrase::{join, number, plural, shorten, some_of},
         text::Text,
@@ -122,18 +128,24 @@ fn blocks(triage: &Triage) -> Vec<Block> {
                 .map(|at| one(triage, &groups, at)),
         );
     }
-    blocks.extend(notes(triage).into_iter().map(Block::Paragraph));
+    blocks.extend(notes(triage).map(Block::Paragraph));
     blocks
 }
 
 fn groups<'a>(triage: &'a Triage) -> Vec<Group<'a>> {
+    let labels = BTreeSet::from_iter(triage.sandboxes.iter().map(|it| it.reach.sandbox.label()));
+    // Every recording counts its sandboxes from 1, so a number is shown only where it tells them apart.
+    let name = |label: &SandboxLabel| {
+        let is_unique = labels.iter().filter(|other| other.name() == label.name()).count() == 1;
+        if is_unique { label.name().to_owned() } else { label.to_string() }
+    };
     let mut groups: Vec<(Vec<String>, &SandboxTriage)> = Vec::new();
     for sandbox in &triage.sandboxes {
         let is_alike = |other: &SandboxTriage| {
             other.reach.sandbox.runtime() == sandbox.reach.sandbox.runtime()
                 && (&other.findings, &other.closings) == (&sandbox.findings, &sandbox.closings)
         };
-        let label = sandbox.reach.sandbox.label().to_string();
+        let label = name(&sandbox.reach.sandbox.label());
         match groups.iter_mut().find(|(_, other)| is_alike(other)) {
             Some((labels, _)) if labels.contains(&label) => {}
             Some((labels, _)) => labels.push(label),
@@ -292,7 +304,7 @@ fn one(triage: &Triage, groups: &[Group], at: usize) -> Block {
     }
 }
 
-fn notes(triage: &Triage) -> Vec<String> {
+fn notes(triage: &Triage) -> Option<String> {
     let inputs = &triage.inputs;
     let any = |test: fn(&SandboxTriage) -> bool| triage.sandboxes.iter().any(test);
     let fixes = match inputs.fixes {
@@ -318,6 +330,9 @@ fn notes(triage: &Triage) -> Vec<String> {
     let broken = broken.map(|n| {
         format!("{} of the feed could not be read, and may hide more.", plural(n, "file"))
     });
-    let sentences = [Some(fixes.as_str()), broken.as_deref(), Some(entered), takeover];
-    vec![join(sentences.into_iter().flatten(), " ")]
+    // The advice is about open CVEs, and means nothing beside one that is fixed or unknown.
+    let is_moot = !inputs.ids.is_empty() && triage.open.is_empty();
+    let [fixes, entered] = [fixes.as_str(), entered].map(|it| (!is_moot).then_some(it));
+    let sentences = [fixes, broken.as_deref(), entered, takeover];
+    Some(join(sentences.into_iter().flatten(), " ")).filter(|text| !text.is_empty())
 }

@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use super::{
     ProfileError,
     oci::{Draft, caveats, rows_under_the_filter},
-    policy::Policy,
     profile::{Options, Source},
 };
 use crate::{
     analysis::seccomp::{
         Verdict,
-        profile::{Container, ENOSYS, KnownBits, Profile, Rule, RuleAction},
+        profile::{Container, ENOSYS, KnownBits, Profile},
     },
     footprint::Footprint,
     model::{Abi, Action, Outcome, Row, names, phrase::join},
@@ -53,7 +52,9 @@ impl Draft {
 
         let mut notes = source.notes;
         let lifted = lift_refusals(&mut base, &container, &lacking, native);
-        add_rules(&mut base, &policy);
+        if base.default_verdict() != Verdict::Allowed {
+            base.syscalls.extend(policy.rules());
+        }
         // runc answers ENOSYS only above the highest call that a profile names. An added call may be
         // higher than clone3, which then needs a rule of its own.
         if !lacking.is_empty() {
@@ -132,18 +133,4 @@ fn lift_refusals(
         !rule.names.is_empty()
     });
     lifted
-}
-
-fn add_rules(base: &mut Profile, policy: &Policy) {
-    if base.default_verdict() == Verdict::Allowed {
-        return;
-    }
-    let (free, held): (Vec<_>, Vec<_>) = policy.calls().partition(|(_, ways)| ways.is_empty());
-    if !free.is_empty() {
-        base.syscalls.push(Rule::new(free.iter().map(|(name, _)| name), RuleAction::Allow));
-    }
-    for (name, alternatives) in held {
-        let rules = alternatives.iter().map(|it| it.narrow(Rule::new([name], RuleAction::Allow)));
-        base.syscalls.extend(rules);
-    }
 }

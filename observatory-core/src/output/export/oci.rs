@@ -11,7 +11,7 @@ use super::{
 use crate::{
     analysis::{
         sandbox::SandboxView,
-        seccomp::profile::{self as seccomp, Rule, RuleAction},
+        seccomp::profile::{self as seccomp},
     },
     footprint::Footprint,
     model::{
@@ -79,13 +79,7 @@ impl Draft {
         let mut notes = source.notes;
         notes.extend(caveats(&policy, source.native, rows));
 
-        let (free, held): (Vec<_>, Vec<_>) = policy.calls().partition(|(_, ways)| ways.is_empty());
-        let mut rules = vec![Rule::new(free.iter().map(|(name, _)| name), RuleAction::Allow)];
-        for (name, alternatives) in held {
-            rules.extend(
-                alternatives.iter().map(|it| it.narrow(Rule::new([name], RuleAction::Allow))),
-            );
-        }
+        let mut rules = policy.rules();
         rules.extend(answers::rules(&policy, source.native, rows, &mut notes));
         Self { profile: seccomp::Profile::allow_list(policy.abis, rules), notes }
     }

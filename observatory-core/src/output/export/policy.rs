@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
-    analysis::seccomp::profile::{Argument, Comparison, Rule},
+    analysis::seccomp::profile::{Argument, Comparison, Rule, RuleAction},
     files::input,
     model::{
         Abi, Row,
@@ -155,6 +155,19 @@ impl Policy {
     /// Each call with its alternatives. One that has none is allowed with any arguments.
     pub fn calls(&self) -> impl Iterator<Item = (&Text, Vec<Alternative>)> {
         self.calls.iter().map(|(name, arguments)| (name, alternatives(name, arguments)))
+    }
+
+    /// The rules of an OCI profile: one for all calls with any arguments, and one for each alternative.
+    pub fn rules(&self) -> Vec<Rule> {
+        let (free, held): (Vec<_>, Vec<_>) = self.calls().partition(|(_, ways)| ways.is_empty());
+        let mut rules = vec![Rule::new(free.iter().map(|(name, _)| name), RuleAction::Allow)];
+        rules.retain(|rule| !rule.names.is_empty());
+        for (name, alternatives) in held {
+            rules.extend(
+                alternatives.iter().map(|it| it.narrow(Rule::new([name], RuleAction::Allow))),
+            );
+        }
+        rules
     }
 }
 

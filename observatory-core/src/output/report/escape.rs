@@ -39,7 +39,7 @@ pub fn markdown_code(text: &str) -> String {
 }
 
 /// A table in Markdown. Each cell stays text.
-pub(crate) fn markdown_table(headings: &[String], rows: &[Vec<String>]) -> String {
+pub fn markdown_table(headings: &[String], rows: &[Vec<String>]) -> String {
     let line =
         |cells: &[String]| format!("| {} |\n", join(cells.iter().map(|it| markdown(it)), " | "));
     let body: String = rows.iter().map(|row| line(row)).collect();

@@ -11,8 +11,8 @@ use super::{
     Align, Column, Selection, Table, describe,
     format::{call, join, nanos, number, plural, some_of},
     paragraph,
-    reach::nouns,
     selection::{Group, group},
+    totals::nouns,
 };
 use crate::{
     analysis::coverage::includes_accounting,

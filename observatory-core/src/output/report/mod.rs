@@ -8,11 +8,11 @@ pub mod format;
 pub mod leaks;
 mod listing;
 pub mod primitives;
-mod reach;
 mod selection;
 mod side_by_side;
 mod summary;
 mod table;
+mod totals;
 pub mod trace;
 
 pub use data::{ReportError, csv, json};

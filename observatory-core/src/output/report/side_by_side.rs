@@ -7,10 +7,9 @@ use strum::VariantArray;
 use super::{
     Align, Table, describe,
     format::{call, duration, join, number},
-    paragraph,
-    reach::{ByPhase, heading, reached},
-    shorten,
+    paragraph, shorten,
     summary::unobserved_line,
+    totals::{ByPhase, heading, reached},
 };
 use crate::{
     analysis::{

@@ -12,7 +12,7 @@ use super::{
     Align, Table, describe,
     format::{compact, duration, join, number, plural, some_of},
     packed, paragraph,
-    reach::{ByPhase, guests, nouns},
+    totals::{ByPhase, guests, nouns},
 };
 use crate::{
     analysis::seccomp::refusals_before_failure,

@@ -1,11 +1,11 @@
 //! The trial's AppArmor layer: a profile that keeps a sandbox from the host's kernel settings.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use observatory_capture::{
     ledger::Made,
-    run::runtime::{RunDir, Runtime},
+    run::runtime::{RunDir, Runtime, find_program},
 };
 use observatory_core::model::text::Text;
 
@@ -17,10 +17,7 @@ const RULES: &str = "
 ";
 
 pub fn parser() -> Option<PathBuf> {
-    let name = "apparmor_parser";
-    which::which(name)
-        .or_else(|_| which::which_in(name, Some("/usr/sbin:/sbin"), env::temp_dir()))
-        .ok()
+    find_program("apparmor_parser")
 }
 
 /// Loads the profile in enforce mode, and returns its name.

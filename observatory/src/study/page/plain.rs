@@ -47,13 +47,7 @@ fn markdown_block(block: &Block) -> Option<String> {
 }
 
 fn markdown_table(table: &Table) -> Option<String> {
-    fn line<'a>(cells: impl Iterator<Item = &'a String>) -> String {
-        format!("| {} |\n", join(cells.map(|text| escape::markdown(text)), " | "))
-    }
-    let rule = format!("|{}\n", "---|".repeat(table.headings.len()));
-    let rows = table.rows.iter().map(|row| {
-        let whole = |cell: &Cell| join([&cell.text].into_iter().chain(&cell.note), ". ");
-        line(Vec::from_iter(row.iter().map(whole)).iter())
-    });
-    (!table.rows.is_empty()).then(|| line(table.headings.iter()) + &rule + &join(rows, ""))
+    let whole = |cell: &Cell| join([&cell.text].into_iter().chain(&cell.note), ". ");
+    let rows = Vec::from_iter(table.rows.iter().map(|row| row.iter().map(whole).collect()));
+    (!rows.is_empty()).then(|| escape::markdown_table(&table.headings, &rows))
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use observatory_core::{
-    analysis::seccomp::{Access, RoleCeiling},
-    model::{Privileges, Role, text::Text},
-    output::{
+    analysis::{
         exposure::interfaces_behind,
-        report::format::{join, some_of},
+        seccomp::{Access, RoleCeiling},
     },
+    model::{Privileges, Role, text::Text},
+    output::report::format::{join, some_of},
 };
 use ratatui::text::Line;
 

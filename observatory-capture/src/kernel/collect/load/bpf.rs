@@ -3,12 +3,9 @@
 use std::{
     ffi::CString,
     fs, io,
-    num::NonZeroUsize,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
-    ptr::NonNull,
 };
 
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 const MAP_CREATE: i32 = 0;
@@ -161,13 +158,6 @@ pub fn device_programs(cgroup: BorrowedFd) -> Option<Vec<Vec<[u8; 8]>>> {
     ids.get(..usize::try_from(query[3] & 0xffff_ffff).ok()?)?.iter().map(read).collect()
 }
 
-/// Gives freed heap back to the kernel. Parsed BTF takes tens of megabytes, and glibc would keep
-/// them for as long as any allocation above them is in use.
-pub fn return_freed_memory() {
-    // SAFETY: it takes no pointer, and touches only free memory.
-    unsafe { libc::malloc_trim(0) };
-}
-
 /// Waits until every BPF program that is running now has returned.
 pub struct Barrier {
     outer: OwnedFd,
@@ -199,51 +189,4 @@ impl Barrier {
         // SAFETY: these are the map, key, value and flags; this map's keys and values have 4 bytes.
         unsafe { bpf(MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
     }
-}
-
-/// The values of an array map, in our own address space.
-pub struct Mapping<T> {
-    start: NonNull<T>,
-    length: usize,
-}
-
-// SAFETY: it only hands out a raw pointer; whoever follows that answers for the access.
-unsafe impl<T> Send for Mapping<T> {}
-// SAFETY: as above.
-unsafe impl<T> Sync for Mapping<T> {}
-
-impl<T> Mapping<T> {
-    pub fn new(map: BorrowedFd, length: usize) -> io::Result<Self> {
-        let bytes =
-            NonZeroUsize::new(length * size_of::<T>()).ok_or(io::ErrorKind::InvalidInput)?;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel picks a free address, so no memory of ours is replaced.
-        let start = unsafe { mmap(None, bytes, access, MapFlags::MAP_SHARED, map, 0) }?;
-        Ok(Self { start: start.cast(), length })
-    }
-
-    /// Valid for `length` values, for as long as `self` lives.
-    pub fn as_ptr(&self) -> *mut T {
-        self.start.as_ptr()
-    }
-}
-
-impl<T> Drop for Mapping<T> {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping made in `new`, and every borrow of it has ended.
-        let _ = unsafe { munmap(self.start.cast(), self.length * size_of::<T>()) };
-    }
-}
-
-/// One of the kernel programs' types, marked so that aya will copy it.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Pod<T>(pub T);
-
-// SAFETY: both traits promise that the type has no padding, and is valid for any bits.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Pod<T> {}
-
-/// Reads a value from the start of `bytes`, if there are enough.
-pub fn read<T: bytemuck::Pod>(bytes: &[u8]) -> Option<T> {
-    bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }

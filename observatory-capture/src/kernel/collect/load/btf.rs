@@ -190,3 +190,10 @@ impl AttachPoints {
         aya::Btf::parse(&bytes, aya::Endianness::default()).context(UNREADABLE)
     }
 }
+
+/// Gives freed heap back to the kernel. Parsed BTF takes tens of megabytes, and glibc would keep
+/// them for as long as any allocation above them is in use.
+pub fn return_freed_memory() {
+    // SAFETY: it takes no pointer, and touches only free memory.
+    unsafe { libc::malloc_trim(0) };
+}

@@ -3,5 +3,6 @@
 pub mod bpf;
 pub mod btf;
 pub mod limits;
+pub mod memory;
 pub mod preemption;
 pub mod programs;

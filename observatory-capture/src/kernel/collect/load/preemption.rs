@@ -14,11 +14,9 @@ use anyhow::{Context, Result};
 use observatory_core::model::AttachMode;
 
 use crate::{
-    kernel::{
-        collect::host::{self, Release},
-        mounts::{self, Tracefs},
-    },
-    procfs,
+    kernel::collect::host::{self, Release},
+    mounts, procfs,
+    tracefs::Tracefs,
 };
 
 const VARIABLE: &str = "OBSERVATORY_ATTACH";

@@ -20,9 +20,12 @@ use observatory_common::kernel::{Config, Field, Slot, surface::StringLimit};
 use observatory_core::model::Mode;
 
 use super::{
-    bpf::{self, KprobeSource, Pod},
+    bpf,
+    bpf::KprobeSource,
+    btf,
     btf::{AttachPoints, Btf},
     limits::Limits,
+    memory::{self, Pod},
     preemption::AttachPlan,
 };
 use crate::kernel::collect::{host, scope::Scope};
@@ -177,7 +180,7 @@ impl Programs {
     /// Frees what only loading needs. A later load makes it again.
     pub fn free_loading_memory(&mut self) {
         if self.btf.parsed.take().is_some() {
-            bpf::return_freed_memory();
+            btf::return_freed_memory();
         }
     }
 
@@ -297,8 +300,8 @@ impl Programs {
         Ok(M::try_from(Map::from_map_data(data)?)?)
     }
 
-    pub fn mapping<T>(&self, name: &str, length: u32) -> Result<bpf::Mapping<T>> {
-        bpf::Mapping::new(self.map_data(name)?.fd().as_fd(), length as usize)
+    pub fn mapping<T>(&self, name: &str, length: u32) -> Result<memory::Mapping<T>> {
+        memory::Mapping::new(self.map_data(name)?.fd().as_fd(), length as usize)
             .map_err(|error| host::refused("map the kernel's counts", &error))
     }
 

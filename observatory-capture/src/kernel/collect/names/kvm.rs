@@ -8,7 +8,7 @@ use observatory_common::kernel::surface::{
 };
 use observatory_core::model::text::Text;
 
-use crate::kernel::mounts::Tracefs;
+use crate::tracefs::Tracefs;
 
 pub struct ExitReasons {
     /// By the number of the event.

@@ -23,7 +23,7 @@ use observatory_core::model::{
 pub use self::netlink::ask_for_family;
 use self::{hooks::Hook, kvm::ExitReasons, netlink::NetlinkNames};
 use super::{load::btf::Btf, scope::Scope, shared::SharedMemory};
-use crate::kernel::mounts::Tracefs;
+use crate::tracefs::Tracefs;
 
 const PSEUDO_TERMINALS: std::ops::RangeInclusive<u64> = 136..=143;
 

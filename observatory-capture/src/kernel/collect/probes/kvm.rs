@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use observatory_common::kernel::kvm::{KvmEvent, KvmSource};
 
-use crate::kernel::mounts::Tracefs;
+use crate::tracefs::Tracefs;
 
 /// Each tracepoint, with its field for what is asked, and the one that tells a read from a write.
 /// Those that end a request come first, so that none is seen without its end.

@@ -28,7 +28,7 @@ use crate::kernel::collect::{
     decode::{self, Decoder},
     focus::{Focus, HeldBack},
     launch::Launch,
-    load::{bpf, programs::Programs},
+    load::{memory, programs::Programs},
 };
 
 /// Listed refusals of one sandbox. Their rows are counted whether or not they are listed.
@@ -106,15 +106,15 @@ impl Reports {
     /// that starts a sandbox, and a task of its has taken a second role.
     fn hold(&mut self, sandbox: u16, bytes: &[u8]) {
         self.held.pass(Focus::Waiting, sandbox, bytes.to_vec());
-        let is_task = |bytes: &[u8]| bpf::read(bytes) == Some(ReportKind::TASK);
+        let is_task = |bytes: &[u8]| memory::read(bytes) == Some(ReportKind::TASK);
         let start = self
             .held
             .held(sandbox)
             .iter()
             .filter(|held| is_task(held))
-            .find_map(|held| bpf::read::<ExecReport>(held));
+            .find_map(|held| memory::read::<ExecReport>(held));
         if let Some((start, now)) =
-            start.zip(bpf::read::<TaskReport>(bytes).filter(|_| is_task(bytes)))
+            start.zip(memory::read::<TaskReport>(bytes).filter(|_| is_task(bytes)))
             && now.identity.role != start.task.identity.role
             && self.control.rules.may_start_sandbox(
                 start.task.identity.role,
@@ -139,13 +139,13 @@ impl Reports {
     }
 
     fn dispatch(&mut self, bytes: &[u8]) -> Option<()> {
-        match bpf::read(bytes)? {
-            ReportKind::TASK => self.task(&bpf::read(bytes)?, bpf::read(bytes).as_ref()),
-            ReportKind::FILTER => self.tasks.add_filter(&bpf::read(bytes)?),
-            ReportKind::REFUSAL => self.refusal(&bpf::read(bytes)?)?,
-            ReportKind::LAUNCH => self.launch(&bpf::read(bytes)?)?,
+        match memory::read(bytes)? {
+            ReportKind::TASK => self.task(&memory::read(bytes)?, memory::read(bytes).as_ref()),
+            ReportKind::FILTER => self.tasks.add_filter(&memory::read(bytes)?),
+            ReportKind::REFUSAL => self.refusal(&memory::read(bytes)?)?,
+            ReportKind::LAUNCH => self.launch(&memory::read(bytes)?)?,
             ReportKind::PHASE => {
-                let PhaseReport { epoch, time, sandbox, .. } = bpf::read(bytes)?;
+                let PhaseReport { epoch, time, sandbox, .. } = memory::read(bytes)?;
                 let (at, phase) = (self.control.clock.at(time), decode::phase(epoch.phase()));
                 let sandbox = self.decoder.sandbox(sandbox);
                 self.history.phase(Some(time), sandbox, phase, None);
@@ -258,11 +258,11 @@ fn whole_arguments(command: &[u8], length: u64) -> Option<Vec<&[u8]>> {
 }
 
 fn sandbox_of(report: &[u8]) -> Option<u16> {
-    match bpf::read(report)? {
-        ReportKind::TASK => Some(bpf::read::<TaskReport>(report)?.identity.sandbox),
-        ReportKind::REFUSAL => Some(bpf::read::<RefusalReport>(report)?.key.context.sandbox()),
-        ReportKind::LAUNCH => Some(bpf::read::<LaunchReport>(report)?.identity.sandbox),
-        ReportKind::PHASE => Some(bpf::read::<PhaseReport>(report)?.sandbox),
+    match memory::read(report)? {
+        ReportKind::TASK => Some(memory::read::<TaskReport>(report)?.identity.sandbox),
+        ReportKind::REFUSAL => Some(memory::read::<RefusalReport>(report)?.key.context.sandbox()),
+        ReportKind::LAUNCH => Some(memory::read::<LaunchReport>(report)?.identity.sandbox),
+        ReportKind::PHASE => Some(memory::read::<PhaseReport>(report)?.sandbox),
         _ => None,
     }
 }

@@ -20,10 +20,6 @@ const MAX_STACKS: usize = 4096;
 /// Only one stack for each CPU is ever on its way, unless pieces were lost.
 const MAX_PARTIAL: usize = 1024;
 
-fn instructions(stack: &FilterStack) -> usize {
-    stack.0.iter().map(Vec::len).sum()
-}
-
 #[derive(Default)]
 struct SandboxStacks {
     /// From [`Stacks::written`].
@@ -77,12 +73,12 @@ impl Stacks {
         if own.stacks.contains(&stack) {
             return self.written.get(&stack).copied();
         }
-        if own.instructions + instructions(&stack) > MAX_INSTRUCTIONS
+        if own.instructions + stack.instructions() > MAX_INSTRUCTIONS
             || own.stacks.len() == MAX_STACKS
         {
             return None;
         }
-        own.instructions += instructions(&stack);
+        own.instructions += stack.instructions();
         let known = self.written.get_key_value(&stack).map(|(stack, &id)| (stack.clone(), id));
         let (stack, id) = known.unwrap_or_else(|| {
             self.last_id += 1;
@@ -101,7 +97,7 @@ impl Stacks {
         }
         let is_in_use = |stack: &Arc<FilterStack>| Arc::strong_count(stack) > 1;
         let unused = self.written.keys().filter(|stack| !is_in_use(stack));
-        if unused.map(|stack| instructions(stack)).sum::<usize>() > MAX_INSTRUCTIONS {
+        if unused.map(|stack| stack.instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
             self.written.retain(|stack, _| is_in_use(stack));
         }
     }

@@ -7,29 +7,13 @@ use observatory_common::kernel::{
 use observatory_core::model::{names, text::Text};
 
 use crate::kernel::{
-    collect::load::bpf,
-    kallsyms::Kallsyms,
+    collect::load::memory,
     symbols::{Mapping, Snapshot, Symboliser},
 };
 
 const PIPE_MAGIC: u32 = 0x5049_5045;
 const SOCKET_MAGIC: u32 = 0x534f_434b;
 const PAGE_BYTES: u64 = 4096;
-
-/// The starts of the names of the functions between an event and our program.
-const OUR_FRAMES: [&str; 11] = [
-    "__bpf_trace_",
-    "arch_rethook_",
-    "bpf_prog_",
-    "bpf_trace_run",
-    "bpf_trampoline",
-    "kprobe_",
-    "kretprobe_",
-    "perf_trace_",
-    "rethook_",
-    "trace_call_bpf",
-    "ftrace_trampoline",
-];
 
 #[derive(Default)]
 pub struct Extras {
@@ -39,7 +23,7 @@ pub struct Extras {
     pub pointees: Vec<(usize, Text)>,
     pub returned_file: Option<Text>,
     mappings: Vec<Mapping>,
-    kernel_stack: Vec<u64>,
+    pub kernel_stack: Vec<u64>,
     user_stack: Option<Box<UserStackReport>>,
 }
 
@@ -50,14 +34,14 @@ impl Extras {
         }
         match header.kind {
             TraceKind::KERNEL_STACK => {
-                self.kernel_stack = bpf::read::<KernelStackReport>(bytes)?
+                self.kernel_stack = memory::read::<KernelStackReport>(bytes)?
                     .frames
                     .get(..header.length as usize)?
                     .to_vec();
             }
-            TraceKind::USER_STACK => self.user_stack = bpf::read(bytes).map(Box::new),
+            TraceKind::USER_STACK => self.user_stack = memory::read(bytes).map(Box::new),
             _ => {
-                let report: PointeeReport = bpf::read(bytes)?;
+                let report: PointeeReport = memory::read(bytes)?;
                 let text = pointee(&report)?;
                 match header.position {
                     ReadPlan::RESULT => self.returned_file = Some(text),
@@ -72,15 +56,6 @@ impl Extras {
             }
         }
         Some(())
-    }
-
-    /// Innermost first, without the frames of our own program.
-    pub fn kernel_frames(&self, symbols: &Kallsyms) -> Vec<Text> {
-        let frames: Vec<Text> =
-            self.kernel_stack.iter().map(|&address| symbols.frame(address)).collect();
-        let is_ours = |frame: &Text| OUR_FRAMES.iter().any(|ours| frame.starts_with(ours));
-        let first = frames.iter().rposition(is_ours).map_or(0, |last| last + 1);
-        frames[first..].to_vec()
     }
 
     pub fn user_frames(&self, pid: u32, symboliser: &mut Symboliser) -> Vec<Text> {

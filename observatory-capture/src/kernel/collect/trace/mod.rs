@@ -3,6 +3,7 @@
 mod extras;
 mod filter;
 mod functions;
+mod kernel_stacks;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -17,19 +18,16 @@ use anyhow::{Context, Result};
 use observatory_common::kernel::{Event, Key, SurfaceCode, TraceHeader, TraceKind, TraceReport};
 use observatory_core::model::{Occurrence, Outcome, Row, Surface, names, text::Text};
 
-use self::extras::Extras;
 pub use self::filter::TraceFilter;
+use self::{extras::Extras, kernel_stacks::KernelStacks};
 use super::{
     clock::Clock,
     control::Control,
     decode::{self, Decoder},
     focus::{Focus, HeldBack},
-    load::bpf,
+    load::memory,
 };
-use crate::{
-    kernel::{kallsyms::Kallsyms, symbols::Symboliser},
-    sync::lock,
-};
+use crate::{kernel::symbols::Symboliser, sync::lock};
 
 const MAX_CACHED: usize = 4096;
 
@@ -51,7 +49,7 @@ pub struct Tracer {
     decoder: Decoder,
     /// `None` for a key that the filter leaves out.
     rows: HashMap<Key, Option<Row>>,
-    kernel_symbols: Option<Kallsyms>,
+    kernel_stacks: Option<KernelStacks>,
     symboliser: Symboliser,
     /// By task: what has come ahead of its next event.
     extras: HashMap<u64, Extras>,
@@ -66,11 +64,11 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn start(control: Arc<Control>, clock: Clock, filter: TraceFilter) -> Result<Self> {
-        let kernel_symbols = filter.with_stacks.then(Kallsyms::read).transpose()?;
         let shared = &control.shared;
         let mut ring = lock(control.traces.as_ref().context("this session cannot stream events")?);
         let kprobes =
             functions::attach(control.function_program.as_ref(), filter.kernel_functions())?;
+        let kernel_stacks = filter.with_stacks.then(KernelStacks::read).transpose()?;
         let number = NEXT_NUMBER.fetch_add(1, SeqCst);
         shared.tracing.store(0, SeqCst);
         while ring.next().is_some() {}
@@ -85,7 +83,7 @@ impl Tracer {
             clock,
             filter,
             rows,
-            kernel_symbols,
+            kernel_stacks,
             symboliser,
             extras,
             entries,
@@ -122,7 +120,7 @@ impl Tracer {
         }
         let mut ring = lock(self.control.traces.as_ref()?);
         while let Some(bytes) = ring.next() {
-            let sandbox = bpf::read::<TraceHeader>(&bytes)?.sandbox;
+            let sandbox = memory::read::<TraceHeader>(&bytes)?.sandbox;
             if let Some(bytes) = self.held.pass(focus, sandbox, bytes.to_vec()) {
                 return Some(bytes);
             }
@@ -138,12 +136,12 @@ impl Tracer {
         if self.rows.len().max(self.entries.len()).max(self.extras.len()) >= MAX_CACHED {
             (self.rows, self.entries, self.extras) = Default::default();
         }
-        let header: TraceHeader = bpf::read(bytes)?;
+        let header: TraceHeader = memory::read(bytes)?;
         if header.kind != TraceKind::EVENT && header.kind != TraceKind::ENTRY {
             self.extras.entry(header.serial).or_default().add(&header, bytes);
             return None;
         }
-        let report: TraceReport = bpf::read(bytes)?;
+        let report: TraceReport = memory::read(bytes)?;
         let mut extras = self
             .extras
             .remove(&header.serial)
@@ -199,9 +197,9 @@ impl Tracer {
             result: returned.then_some(report.result),
             duration_ns: report.key.event.nanos(),
             stack: self
-                .kernel_symbols
-                .as_ref()
-                .map(|it| extras.kernel_frames(it))
+                .kernel_stacks
+                .as_mut()
+                .map(|it| it.frames(&extras.kernel_stack))
                 .unwrap_or_default(),
             user_stack: extras.user_frames(report.pid, &mut self.symboliser),
             returned_file: extras.returned_file,

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use super::{cgroups, profile::Confines};
 use crate::run::runtime::{
-    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, RunDir, program, run_dir::SCRATCH_PATH,
+    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, RunDir, run_dir::SCRATCH_PATH, user,
 };
 
 pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let settings = &plan.settings;
     let confines = Confines::of(&settings.profile, &plan.scenario.process)?;
-    let user = program::identity(plan)?.unwrap_or_default();
+    let user = user::identity(plan)?.unwrap_or_default();
     // As under Docker, another user holds none, but a setuid program may still gain them.
     let held = if user.uid == 0 { confines.capabilities.as_slice() } else { &[] };
     let privileged = settings.profile == Profile::Privileged;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
 use observatory_core::model::text::Text;
 
-use crate::run::runtime::Unavailable;
+use crate::run::runtime::{Unavailable, find_program};
 
 const BLOCK: u64 = 4096;
 
@@ -18,14 +18,12 @@ const BLOCK: u64 = 4096;
 const SPARE: Usage = Usage { bytes: 512 << 20, files: 16_384 };
 
 pub fn find_formatter() -> Result<PathBuf, Unavailable> {
-    which::which("mke2fs")
-        .or_else(|_| which::which_in("mke2fs", Some("/usr/sbin:/sbin"), "/"))
-        .map_err(|_| {
-            Unavailable::new(
-                "mke2fs, which makes the guest's disk, is not on PATH",
-                "install e2fsprogs",
-            )
-        })
+    find_program("mke2fs").ok_or_else(|| {
+        Unavailable::new(
+            "mke2fs, which makes the guest's disk, is not on PATH",
+            "install e2fsprogs",
+        )
+    })
 }
 
 pub fn write(image: &Path, root: &Path) -> Result<()> {

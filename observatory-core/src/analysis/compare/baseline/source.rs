@@ -12,7 +12,10 @@ use crate::{
         coverage::BlindSpot,
         item::Item,
     },
-    files::{self, input, recording::Reader},
+    files::{
+        self, input,
+        recording::{self, Reader},
+    },
     footprint::Footprint,
 };
 
@@ -36,9 +39,7 @@ impl Baseline {
         let size = file.metadata().map_err(cannot_read)?.len();
         let mut start = Vec::new();
         (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).map_err(cannot_read)?;
-        let line = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&start).trim_ascii_start();
-        if line.starts_with(b"{") || start.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
-        {
+        if recording::could_be_one(&start) {
             let reader = Reader::new(Cursor::new(start).chain(file), size, origin.to_string());
             let footprint = reader.and_then(Footprint::read);
             return footprint
@@ -67,6 +68,10 @@ impl Baseline {
     /// [`from_text`](Self::from_text), with the error type of the first release.
     pub fn parse(text: &str, origin: &str) -> anyhow::Result<Self> {
         Ok(Self::from_text(text, origin)?)
+    }
+
+    pub fn is_recording(&self) -> bool {
+        matches!(self.0, Source::Recording(_))
     }
 
     /// Whether it says nothing at all, as a file that was emptied by mistake does.

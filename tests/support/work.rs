@@ -15,8 +15,10 @@ use nix::{
     unistd::Pid,
 };
 
-use super::raw;
-use crate::support::{Output, Scratch, subject, wait_until};
+use super::{
+    command::{Output, Scratch, subject, wait_until},
+    raw,
+};
 
 /// Carries out each argument, such as `getppid 1000`. With none, it takes its orders from standard
 /// input, and answers each with a line when it is done.
@@ -43,7 +45,7 @@ fn carry_out(order: &str, last: &mut i64) {
     };
     match what {
         "getppid" => raw::getppid(amount),
-        "busy" => super::preemption::keep_busy(amount),
+        "busy" => keep_busy(amount),
         "long-filter" => flood(install_a_long_filter),
         "syscall" => drop(raw::call(amount.cast_signed(), &[])),
         "four-threads" => thread::scope(|scope| {
@@ -56,6 +58,19 @@ fn carry_out(order: &str, last: &mut i64) {
         "forks" => flood(|_| _ = raw::wait(raw::child(|| raw::getppid(1)))),
         "filters" => flood(|n| _ = raw::wait(raw::child(|| install_a_long_filter(n)))),
         _ => panic!("there is no order {order}"),
+    }
+}
+
+/// Four processes, each with this many rounds of ten calls and one open.
+fn keep_busy(rounds: u64) {
+    let work = || {
+        for _ in 0..rounds {
+            raw::getppid(10);
+            fs::File::open("/dev/null").unwrap();
+        }
+    };
+    for child in [(); 4].map(|()| raw::child(work)) {
+        assert_eq!(raw::wait(child), 0);
     }
 }
 

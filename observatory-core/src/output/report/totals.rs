@@ -10,20 +10,20 @@ use crate::{
 
 /// The distinct names among some rows, and their number of events.
 #[derive(Default)]
-pub(super) struct Reach<'a> {
+pub(super) struct Totals<'a> {
     pub names: BTreeSet<(&'a Text, Option<Abi>)>,
     pub events: u64,
 }
 
-/// A [`Reach`] for each phase, and under `None` for the whole run.
+/// The [`Totals`] for each phase, and under `None` for the whole run.
 #[derive(Default)]
-pub(super) struct ByPhase<'a>(BTreeMap<Option<Phase>, Reach<'a>>);
+pub(super) struct ByPhase<'a>(BTreeMap<Option<Phase>, Totals<'a>>);
 
 impl<'a> ByPhase<'a> {
     pub fn of(footprint: &'a Footprint, surface: Surface) -> Self {
-        let mut reach = Self::default();
-        reached(footprint, surface).for_each(|(row, count)| reach.add(row, count));
-        reach
+        let mut totals = Self::default();
+        reached(footprint, surface).for_each(|(row, count)| totals.add(row, count));
+        totals
     }
 
     /// Each role's syscalls, with the roles in the order of the phases in which they begin.
@@ -34,28 +34,28 @@ impl<'a> ByPhase<'a> {
         }
         let mut roles = Vec::from_iter(roles);
         let guests = guests(footprint);
-        roles.sort_by_key(|(role, reach)| (guests.contains(role), reach.phases().next()));
+        roles.sort_by_key(|(role, totals)| (guests.contains(role), totals.phases().next()));
         roles
     }
 
     fn add(&mut self, row: &'a Row, count: u64) {
         for phase in [Some(row.phase), None] {
-            let reach = self.0.entry(phase).or_default();
-            reach.names.insert((&row.name, row.abi));
-            reach.events = reach.events.saturating_add(count);
+            let totals = self.0.entry(phase).or_default();
+            totals.names.insert((&row.name, row.abi));
+            totals.events = totals.events.saturating_add(count);
         }
     }
 
-    pub fn get(&self, phase: Option<Phase>) -> Option<&Reach<'a>> {
+    pub fn get(&self, phase: Option<Phase>) -> Option<&Totals<'a>> {
         self.0.get(&phase)
     }
 
     pub fn distinct(&self, phase: Option<Phase>) -> u64 {
-        self.get(phase).map_or(0, |reach| reach.names.len() as u64)
+        self.get(phase).map_or(0, |totals| totals.names.len() as u64)
     }
 
     pub fn events(&self, phase: Option<Phase>) -> u64 {
-        self.get(phase).map_or(0, |reach| reach.events)
+        self.get(phase).map_or(0, |totals| totals.events)
     }
 
     pub fn phases(&self) -> impl Iterator<Item = Phase> {

@@ -8,6 +8,7 @@ use nix::{
     unistd::{ForkResult, Pid, fork},
 };
 use observatory::model::Instruction;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 /// For the upper half of a register whose argument has 32 bits.
 pub const NOISE: i64 = 0x5a5a_5a5a << 32;
@@ -49,6 +50,24 @@ pub fn fails(errno: c_int) -> i64 {
 
 pub fn address<T: ?Sized>(pointer: *const T) -> i64 {
     pointer.cast::<u8>().expose_provenance().try_into().unwrap()
+}
+
+/// Maps a file for reading and writing, or with a negative `fd` fresh memory.
+pub fn map(fd: i32, bytes: usize, offset: u32) -> *mut u8 {
+    let flags = libc::MAP_SHARED | if fd < 0 { libc::MAP_ANONYMOUS } else { 0 };
+    // SAFETY: the kernel picks a free address.
+    let start = unsafe {
+        libc::mmap(
+            std::ptr::null_mut(),
+            bytes,
+            libc::PROT_READ | libc::PROT_WRITE,
+            flags,
+            fd,
+            offset.into(),
+        )
+    };
+    assert_ne!(start, libc::MAP_FAILED);
+    start.cast()
 }
 
 /// The marker of most tests: neither libc nor Rust makes this call unasked.
@@ -102,6 +121,13 @@ pub fn install(program: &[Instruction], flags: c_ulong) -> i64 {
 
 pub fn confine(rules: &[(i64, u32)]) {
     install(&filter(rules), 0);
+}
+
+/// Refuses `calls` with a filter as real programs make it: it checks the ABI, and sets no_new_privs.
+pub fn refuse(calls: &[i64], action: SeccompAction) {
+    let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::x86_64);
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
 
 /// Runs `work` in a new process, which makes no call before it, and only `exit_group` after it.

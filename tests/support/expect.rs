@@ -1,13 +1,19 @@
 //! Records a subject, and sets a recording's rows beside the expected ones.
 
-use std::{collections::BTreeMap, ffi::OsStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+};
 
 use observatory::{
     footprint::Run,
     model::{Abi, GapKind, Mode, Row, Surface},
 };
 
-use crate::support::{Output, Scratch, in_lab};
+use super::{
+    command::{Output, Scratch},
+    needs::in_lab,
+};
 
 pub const MODES: [Mode; 3] = [Mode::Lean, Mode::Default, Mode::Latency];
 
@@ -41,6 +47,11 @@ pub fn seen_as(mode: Mode, outcome: &str) -> &str {
 
 pub fn syscalls(run: &Run) -> impl Iterator<Item = (&Row, u64)> {
     run.rows().filter(|(row, _)| row.surface == Surface::Syscall)
+}
+
+pub fn syscall_names(run: &Run, wanted: impl Fn(&Row) -> bool) -> BTreeSet<String> {
+    let rows = run.rows().map(|(row, _)| row).filter(|row| row.surface == Surface::Syscall);
+    rows.filter(|row| wanted(row)).map(|row| row.name.to_string()).collect()
 }
 
 pub fn total(run: &Run, name: &str) -> u64 {
