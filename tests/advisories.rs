@@ -1,7 +1,5 @@
 //! `advisories`, on the installed engines and on OSV records of our own making.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 
 use crate::support::{

@@ -1,6 +1,6 @@
 //! `cves`, on records of our own making and a real recording.
 
-use std::{fs, io::Write};
+use std::fs;
 
 use serde_json::{Value, json};
 

@@ -4,9 +4,8 @@ mod address;
 mod registers;
 mod task;
 
-pub use address::{Address, Plain, UserAddress};
+pub use address::{Address, UserAddress};
 use aya_ebpf::helpers::generated as helpers;
-pub use registers::Registers;
 pub use task::{Task, TaskIteration};
 
 #[inline(always)]
