@@ -126,14 +126,14 @@ fn a_baseline_reads_the_same_however_it_was_saved() {
     let text = fs::read_to_string(scratch.path("base.txt")).unwrap();
     let windows = format!("\u{feff}{}", text.replace('\n', " \r\n\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let expected = check(&scratch, "ioctl.obs", "base.txt").exits(1).stdout;
+    let expected = check(&scratch, "ioctl.obs", "base.txt").exits(1);
     for saved in [windows.as_bytes(), &utf16, text.replace("use ", "USE\t").as_bytes()] {
         scratch.write("saved.txt", saved);
-        assert_eq!(check(&scratch, "ioctl.obs", "saved.txt").exits(1).stdout, expected);
+        assert_eq!(check(&scratch, "ioctl.obs", "saved.txt").exits(1).answer(), expected.answer());
     }
     let piped = r#"cat base.txt | "$0" check ioctl.obs --baseline /dev/stdin"#;
     let piped = Output::of(scratch.program("sh").args(["-c", piped, observatory()]));
-    assert_eq!(piped.exits(1).stdout, expected);
+    assert_eq!(piped.exits(1).answer(), expected.answer());
     scratch.write("misspelt.txt", text.replace("syscall ioctl", "syscall iotcl"));
     check(&scratch, "base.obs", "misspelt.txt").exits(2).complains(", line ").complains("ioctl?");
 }

@@ -153,9 +153,10 @@ fn a_dash_is_a_standard_stream() {
         let with = |file| {
             Vec::from_iter(command.split(' ').map(|word| if word == "FILE" { file } else { word }))
         };
-        let expected = scratch.run(&with("a.obs")).exits(0).stdout;
-        assert!(!expected.is_empty(), "{command}");
-        assert_eq!(piped(&scratch, &bytes, &with("-")).exits(0).stdout, expected, "{command}");
+        let expected = scratch.run(&with("a.obs")).exits(0);
+        assert!(!expected.answer().is_empty(), "{command}");
+        let output = piped(&scratch, &bytes, &with("-")).exits(0);
+        assert_eq!(output.answer(), expected.answer(), "{command}");
     }
     piped(&scratch, &bytes, &["diff", "-", "-"]).exits(2).complains("only once");
     scratch

@@ -82,10 +82,10 @@ fn one_is_chosen_by_number_name_or_container_id() {
         );
     }
     let both = scratch.run(&["show", "a.obs", "--sandbox=1", "--sandbox=web"]).exits(0);
-    assert_eq!(both.stdout, scratch.run(&["show", "a.obs"]).stdout);
+    assert_eq!(both.answer(), scratch.run(&["show", "a.obs"]).answer());
     let primitives =
         |word| scratch.run(&["show", "a.obs", "--primitives", "--sandbox", word]).exits(0);
-    assert_ne!(primitives("db").stdout, primitives("web").stdout);
+    assert_ne!(primitives("db").answer(), primitives("web").answer());
 }
 
 fn an_unknown_one_is_refused_with_those_that_there_are() {

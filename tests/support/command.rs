@@ -63,6 +63,11 @@ impl Output {
         self
     }
 
+    /// A report without the command that it suggests, which names the files that were given.
+    pub fn answer(&self) -> &str {
+        self.stdout.split_once("\nNext: ").map_or(&self.stdout, |(answer, _)| answer)
+    }
+
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:?}"))
