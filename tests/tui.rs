@@ -143,7 +143,9 @@ fn the_host_list_finds_a_container_and_leaves_it_running() {
     let scratch = Scratch::new();
     scratch.write("wait.toml", "rootfs = '/'\n[[step]]\nname = 'wait'\ncommand = ['sh', '-c', 'while sleep 2; do :; done']\n");
     let run = ["run", "wait.toml", "--runtime", "runc", "--timeout", "10m"];
-    let mut container = scratch.command(&run).stderr(Stdio::null()).spawn().unwrap();
+    // The run is ended by a signal, and its report of that would read like a failed test in the log.
+    let mut command = scratch.command(&run);
+    let mut container = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let rules = "runtime = 'toy'\nstart = 'guest'\n[[rule]]\non = 'exec'\nnames = ['toy']\nto = 'guest'\n\
         [[late]]\nrole = 'guest'\nprocesses = ['toy']";
     scratch.write("rules/toy.toml", rules);
