@@ -84,7 +84,7 @@ fn print(results: &[(Tool, Best)]) {
     output::targets();
     let compare = |ours: Tool, other: Tool, limit| {
         let what = format!("added by {} ÷ {}", ours.name(), other.name());
-        output::at_most(&what, added(ours) / added(other), limit, "×");
+        output::added_at_most(&what, added(ours), added(other), limit);
     };
     compare(LEAN, Tool::Syscount(&[]), 0.75);
     compare(DEFAULT, Tool::Bpftrace(Script::Both), 0.5);

@@ -25,6 +25,19 @@ pub fn at_least(what: &str, measured: f64, limit: f64, unit: &str) {
     target(what, "≥", measured, limit, unit, measured >= limit);
 }
 
+/// Compares two costs, each the difference from a run with nothing attached.
+pub fn added_at_most(what: &str, ours: f64, theirs: f64, limit: f64) {
+    match ratio_of_added(ours, theirs) {
+        Some(ratio) => at_most(what, ratio, limit, "×"),
+        None => println!("| {what} | | | **too noisy**: run it again on an idle machine |"),
+    }
+}
+
+/// No tool speeds the work up. Where one seems to, noise has swamped it, and any limit would be met.
+fn ratio_of_added(ours: f64, theirs: f64) -> Option<f64> {
+    (ours > 0.0 && theirs > 0.0).then(|| ours / theirs)
+}
+
 fn target(what: &str, sign: &str, measured: f64, limit: f64, unit: &str, is_met: bool) {
     let verdict = if is_met { "met" } else { "**missed**" };
     let limit = (limit * 100.0).round() / 100.0;
@@ -68,6 +81,14 @@ impl Accuracy {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cost_that_noise_has_swamped_gives_no_ratio() {
+        assert_eq!(ratio_of_added(120.0, 240.0), Some(0.5));
+        for (ours, theirs) in [(120.0, -28.0), (-5.0, 240.0), (-5.0, -28.0), (120.0, 0.0)] {
+            assert_eq!(ratio_of_added(ours, theirs), None);
+        }
+    }
 
     #[test]
     fn errors_in_both_directions_do_not_cancel() {

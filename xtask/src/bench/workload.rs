@@ -53,7 +53,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
     }
     output::targets();
     let best_peer = slowed[2..].iter().copied().fold(f64::INFINITY, f64::min);
-    output::at_most("our slowdown ÷ the best peer's", slowed[1] / best_peer, 1.0, "×");
+    output::added_at_most("our slowdown ÷ the best peer's", slowed[1], best_peer, 1.0);
     Ok(())
 }
 
