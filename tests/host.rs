@@ -1,16 +1,25 @@
 //! Finding every sandbox on a host, and `watch`.
 
 mod finding;
+mod losses;
+mod neighbours;
+mod restarts;
 mod service;
 pub mod watcher;
 
 use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc};
 
-pub const SUBJECTS: &[Subject] =
-    &[("landlocked", finding::restrict_a_child), ("killed-at", service::be_killed)];
+pub const SUBJECTS: &[Subject] = &[
+    ("landlocked", finding::restrict_a_child),
+    ("killed-at", service::be_killed),
+    ("random-names", neighbours::take_random_names),
+];
 
 pub fn tests() -> Vec<Trial> {
     use finding::*;
+    use losses::*;
+    use neighbours::*;
+    use restarts::*;
     use service::*;
     trials![
         bubblewrap_is_set_up_and_then_runs_its_guest if needs_bwrap,
@@ -26,5 +35,20 @@ pub fn tests() -> Vec<Trial> {
         a_full_disk_pauses_only_the_recording if needs_bwrap,
         slow_and_oversized_requests_do_not_keep_a_scrape_out if needs_bwrap,
         bad_options_are_refused_before_anything_starts,
+        a_reader_that_pauses_at_the_end_gets_every_line if needs_bwrap,
+        the_lines_that_a_stalled_reader_leaves_are_counted if needs_bwrap,
+        the_lines_after_a_reader_has_gone_are_counted if needs_bwrap,
+        a_limit_on_file_size_tears_no_line_and_kills_nothing if needs_bwrap,
+        lines_wait_for_a_full_disk_or_are_counted if needs_bwrap,
+        baselines_wait_for_a_full_disk_or_are_counted if needs_bwrap,
+        an_edit_of_a_baseline_survives_further_learning if needs_bwrap,
+        a_flood_of_any_shared_resource_spares_a_hundred_neighbours if needs_bwrap,
+        without_a_folder_many_kinds_do_not_make_it_forget_one if needs_bwrap,
+        a_sandbox_whose_name_was_lost_is_judged_and_is_no_new_kind if needs_bwrap,
+        a_service_manager_is_told_of_each_state,
+        the_gap_of_a_restart_lasts_until_the_programs_are_attached,
+        a_cgroup_is_followed_when_it_is_emptied_or_made_again,
+        recordings_from_a_clock_that_was_ahead_are_the_oldest,
+        a_clock_that_was_ahead_does_not_prolong_learning if needs_bwrap,
     ]
 }

@@ -8,51 +8,18 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use nix::{
-    mount::{MntFlags, MsFlags, mount, umount2},
-    sys::signal::Signal,
-};
+use nix::sys::signal::Signal;
 use observatory::footprint::Footprint;
 use serde_json::json;
 
-use super::watcher::{Watcher, in_bwrap};
+use super::watcher::{IO_URING_SETUP, SmallDisk, Watcher, files_in, in_bwrap, learn, work};
 use crate::support::{Scratch, raw, wait_until};
-
-const IO_URING_SETUP: &str = "syscall 425";
 
 /// Floods, and then makes a call at which its own filter kills it.
 pub fn be_killed(orders: &[String]) {
     crate::support::work::obey(orders);
     raw::confine(&[(libc::SYS_getpgid, libc::SECCOMP_RET_KILL_PROCESS)]);
     raw::call(libc::SYS_getpgid, &[0]);
-}
-
-fn work(orders: &[&str]) -> String {
-    in_bwrap("work", &[&["getppid 1"], orders].concat())
-}
-
-fn files_in(scratch: &Scratch, folder: &str, start: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(scratch.path(folder)).unwrap().map(Result::unwrap);
-    let wanted = entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(start));
-    let mut paths = Vec::from_iter(wanted.map(|entry| entry.path()));
-    paths.sort();
-    paths
-}
-
-/// Has `watch` learn what [`work`] does with no orders, and returns the baseline that it wrote.
-fn learn(scratch: &Scratch) -> PathBuf {
-    let mut watcher = Watcher::of_shell(scratch, "-o state --learn 1h");
-    watcher.run(&work(&[]));
-    assert_eq!(watcher.finish(), Some(0));
-    assert_eq!(watcher.events("started")[0]["learning"], true);
-    assert_eq!(watcher.new_names(), [""; 0]);
-    let path = scratch
-        .path("state/baselines")
-        .join(watcher.events("started")[0]["baseline"].as_str().unwrap());
-    // As if the hour were over.
-    let text = fs::read_to_string(&path).unwrap();
-    fs::write(&path, text.replace("# learning until 2", "# learning until 1")).unwrap();
-    path
 }
 
 pub fn what_is_beyond_the_learnt_baseline_is_printed_once_and_kept_over_a_restart() {
@@ -182,22 +149,12 @@ pub fn old_recordings_are_deleted_and_nothing_else_is() {
     assert!(left.len() == 3 && !left[2].starts_with("watch-2020"), "{left:?}");
 }
 
-struct SmallDisk(PathBuf);
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = umount2(&self.0, MntFlags::MNT_DETACH);
-    }
-}
-
 pub fn a_full_disk_pauses_only_the_recording() {
     let scratch = Scratch::new();
-    let disk = SmallDisk(scratch.path("disk"));
-    fs::create_dir(&disk.0).unwrap();
-    mount(Some("tmpfs"), &disk.0, Some("tmpfs"), MsFlags::empty(), Some("size=1m")).unwrap();
+    let disk = SmallDisk::mount(&scratch, "disk");
     let mut watcher =
         Watcher::of_shell(&scratch, "-o disk --rotate 1s --learn 0 --listen 127.0.0.1:0");
-    fs::write(disk.0.join("filler"), vec![0; 2 << 20]).unwrap_err();
+    disk.fill();
     let why = watcher.wait_for("gap", 1)[0]["why"].to_string();
     assert!(why.contains("paused") && why.contains("No space"), "{why}");
     assert_eq!(watcher.metric("observatory_recording_paused", ""), 1.0);
@@ -205,10 +162,10 @@ pub fn a_full_disk_pauses_only_the_recording() {
     watcher.wait_for("ended", 1);
     assert!(watcher.new_names().contains(&"io_uring_setup".into()));
 
-    fs::remove_file(disk.0.join("filler")).unwrap();
+    disk.free();
     wait_until("it records again", || watcher.metric("observatory_recording_paused", "") == 0.0);
     watcher.run(&work(&["getppid 41"]));
-    watcher.finish();
+    assert_eq!(watcher.finish(), Some(3));
     assert_eq!(calls_in_each(&scratch, "disk").iter().sum::<u64>(), 42);
     assert!(
         watcher

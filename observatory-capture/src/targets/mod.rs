@@ -1,5 +1,6 @@
 //! What to watch: a command of ours, something already running, or something about to start.
 
+mod cgroup;
 mod command;
 mod containers;
 mod discover;

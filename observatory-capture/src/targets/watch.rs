@@ -1,7 +1,6 @@
 //! A session on a target, and how each kind of target begins and ends.
 
 use std::{
-    path::PathBuf,
     thread,
     time::{Duration, Instant},
 };
@@ -16,6 +15,7 @@ use observatory_core::{
 
 use super::{
     Target,
+    cgroup::WatchedCgroup,
     command::{NotStarted, Started},
     naming,
     process::Process,
@@ -47,7 +47,9 @@ pub struct Watch {
     session: Session,
     command: Option<Started>,
     /// A cgroup that is the target: tasks may join it for as long as it exists.
-    cgroup: Option<PathBuf>,
+    cgroup: Option<WatchedCgroup>,
+    /// Why the target can be followed no longer.
+    failure: Option<anyhow::Error>,
     /// The awaited sandbox has yet to be looked at from the outside.
     is_unvisited: bool,
     /// The target is the whole host, which has no end.
@@ -73,7 +75,7 @@ fn prepare(target: Target, rules: &Rules) -> Result<Begin> {
         Target::Cgroup(path) => {
             let selection = Selection::cgroup(&path)?;
             Box::new(move |watch| {
-                watch.cgroup.clone_from(&selection.cgroup);
+                watch.cgroup = selection.cgroup.clone().map(WatchedCgroup::new);
                 selection.attach(&watch.session)
             })
         }
@@ -115,6 +117,7 @@ impl Watch {
             session: Session::start_with(rules, options)?,
             command: None,
             cgroup: None,
+            failure: None,
             is_unvisited: false,
             is_host,
         };
@@ -140,8 +143,13 @@ impl Watch {
         self.command.is_none()
     }
 
+    /// If the target is a cgroup, its removal is no end: the next one of its name is followed.
+    pub fn outlast_cgroup(&mut self) {
+        self.cgroup.iter_mut().for_each(|cgroup| cgroup.is_awaited = true);
+    }
+
     pub fn poll(&mut self) -> Progress {
-        if self.session.has_failed() {
+        if self.session.has_failed() || self.failure.is_some() {
             return Progress::Ended;
         }
         self.progress()
@@ -157,12 +165,18 @@ impl Watch {
         if self.is_unvisited {
             self.is_unvisited = self.visit().is_none();
         }
+        match self.cgroup.as_mut().map(|cgroup| cgroup.poll(&self.session)) {
+            Some(Ok(true)) => return Progress::Running,
+            Some(Ok(false)) | None => {}
+            Some(Err(error)) => {
+                self.session.note(Record::Gap(Gap::new(GapKind::LostTasks, format!("{error:#}"))));
+                self.failure = Some(error);
+                return Progress::Ended;
+            }
+        }
         let status = self.command.as_mut().map(Started::status);
         match (status, self.session.alive()) {
             (Some(None), _) | (None, 1..) => Progress::Running,
-            (None, 0) if self.cgroup.as_ref().is_some_and(|cgroup| cgroup.exists()) => {
-                Progress::Running
-            }
             (_, 0) => Progress::Ended,
             (Some(Some(_)), tasks) => Progress::Lingering(tasks),
         }
@@ -225,7 +239,8 @@ impl Watch {
         if let Some(gap) = self.shortfall(status, stopped || interrupt::received().is_some()) {
             self.session.note(Record::Gap(gap));
         }
-        self.session.finish(status)
+        let run = self.session.finish(status);
+        self.failure.map_or(run, Err)
     }
 
     /// Why the footprint may be smaller than the target's work: a failed run must not pass for a

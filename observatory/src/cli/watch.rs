@@ -7,7 +7,10 @@ use observatory_capture::targets::Target;
 use observatory_core::files::input::parse_duration;
 
 use super::observe::{self, TargetArgs, TimeLimit, WatchArgs};
-use crate::service::{self, Retention, Settings};
+use crate::service::{self, NOTIFY_SOCKET, Retention, Settings};
+
+/// The exit status when events, baselines or recordings were lost.
+const INCOMPLETE: u8 = 3;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,7 +21,8 @@ Examples:
     observatory watch --container web --baseline web.baseline";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+// The last of a repeated option wins, so that a user's options can follow those of a unit file.
+#[command(after_help = EXAMPLES, args_override_self = true)]
 pub struct Args {
     /// A folder for the recordings, and for the baselines that are learnt
     #[arg(short, long, value_name = "DIR")]
@@ -55,6 +59,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Target::Command(command) = &mut target {
         // What the command prints would land among the events, and could pass for one.
         command.stdout(io::stderr());
+        // The socket is ours, and a runtime would pass it on to its guest.
+        command.env_remove(NOTIFY_SOCKET);
     }
     let settings = Settings {
         folder: args.output,
@@ -64,7 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         retention: Retention { rotate: args.rotate, keep: args.keep, max_bytes: args.max_size },
         duration: args.limit.duration,
     };
-    observe::exit_status(service::run(target, args.watch.options(), &settings))
+    match service::run(target, args.watch.options(), &settings) {
+        Ok(ending) if ending.has_losses => Ok(INCOMPLETE.into()),
+        result => observe::exit_status(result.map(|ending| ending.trailer)),
+    }
 }
 
 /// Never a host name, since looking that up would be an outgoing connection.

@@ -13,38 +13,37 @@ pub struct Line<'a> {
     event: &'static str,
     time: String,
     /// `None` for a gap of the whole host.
-    sandbox: Option<Named<'a>>,
+    sandbox: Option<Named>,
     #[serde(flatten)]
     body: &'a Event,
 }
 
 impl<'a> Line<'a> {
-    pub fn new(body: &'a Event, time: Timestamp, sandbox: Option<Named<'a>>) -> Self {
+    pub fn new(body: &'a Event, time: Timestamp, sandbox: Option<Named>) -> Self {
         Self { event: body.into(), time: format!("{time:.3}"), sandbox, body }
     }
 }
 
 #[derive(Serialize)]
-pub struct Named<'a> {
-    id: SandboxId,
-    runtime: Option<&'a Text>,
-    name: Option<&'a Text>,
-    container_id: Option<&'a Text>,
-    image: Option<&'a Text>,
-    labels: &'a BTreeMap<Text, Text>,
+pub struct Named {
+    pub id: SandboxId,
+    runtime: Option<Text>,
+    name: Option<Text>,
+    container_id: Option<Text>,
+    image: Option<Text>,
+    labels: BTreeMap<Text, Text>,
 }
 
-impl<'a> Named<'a> {
+impl Named {
     /// `sandbox` is `None` for the tasks outside any.
-    pub fn new(id: SandboxId, sandbox: Option<&'a Sandbox>) -> Self {
-        static NO_LABELS: BTreeMap<Text, Text> = BTreeMap::new();
+    pub fn new(id: SandboxId, sandbox: Option<&Sandbox>) -> Self {
         Self {
             id,
-            runtime: sandbox.map(|it| &it.runtime),
-            name: sandbox.and_then(|it| it.name.as_ref()),
-            container_id: sandbox.and_then(|it| it.container_id.as_ref()),
-            image: sandbox.and_then(|it| it.image.as_ref()),
-            labels: sandbox.map_or(&NO_LABELS, |it| &it.labels),
+            runtime: sandbox.map(|it| it.runtime.clone()),
+            name: sandbox.and_then(|it| it.name.clone()),
+            container_id: sandbox.and_then(|it| it.container_id.clone()),
+            image: sandbox.and_then(|it| it.image.clone()),
+            labels: sandbox.map(|it| it.labels.clone()).unwrap_or_default(),
         }
     }
 }
@@ -55,8 +54,8 @@ impl<'a> Named<'a> {
 pub enum Event {
     Started {
         kind: String,
-        /// The name of the file that holds, or would hold, its kind's baseline.
-        baseline: String,
+        /// The name of the file that holds, or would hold, its kind's baseline. `None` if its kind is unknown.
+        baseline: Option<String>,
         learning: bool,
         attached_late: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,8 +119,18 @@ impl Trouble {
     pub const NOT_RECORDED: &str = "not_recorded";
     pub const LINES_LEFT_OUT: &str = "lines_left_out";
     pub const BROKEN_BASELINE: &str = "broken_baseline";
-    pub const KINDS: [&str; 4] =
-        [Self::NOT_RUNNING, Self::NOT_RECORDED, Self::LINES_LEFT_OUT, Self::BROKEN_BASELINE];
+    pub const UNKNOWN_KIND: &str = "unknown_kind";
+    pub const NOT_LEARNT: &str = "not_learnt";
+    pub const NOT_SAVED: &str = "not_saved";
+    pub const KINDS: [&str; 7] = [
+        Self::NOT_RUNNING,
+        Self::NOT_RECORDED,
+        Self::LINES_LEFT_OUT,
+        Self::BROKEN_BASELINE,
+        Self::UNKNOWN_KIND,
+        Self::NOT_LEARNT,
+        Self::NOT_SAVED,
+    ];
 
     pub fn new(kind: &'static str, why: impl Into<Text>) -> Self {
         Self { kind, why: why.into(), surface: None, count: None, from: None, to: None }
@@ -136,6 +145,13 @@ impl Trouble {
     }
 
     pub fn not_running(from: Timestamp, to: Timestamp) -> Self {
+        if from > to {
+            let why = format!(
+                "watch was not running until {to:.0}, and cannot tell since when: it last ran at \
+                 {from:.0}, so the clock has been set back"
+            );
+            return Self { from: None, ..Self::new(Self::NOT_RUNNING, why).between(from, to) };
+        }
         let why = format!(
             "watch was not running from {from:.0} to {to:.0}, and saw nothing of that time"
         );

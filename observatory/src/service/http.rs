@@ -13,7 +13,6 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use jiff::Timestamp;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinHandle,
@@ -28,7 +27,7 @@ const MAX_CONNECTIONS: usize = 64;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// `/healthz` fails once the counts are this old. They are normally read four times a second.
-const STALE_SECONDS: i64 = 10;
+const STALE_SECONDS: u64 = 10;
 
 /// Call it inside the tokio runtime.
 pub fn bind(address: SocketAddr) -> Result<TcpListener> {
@@ -88,7 +87,7 @@ fn answer(request: &Request<Incoming>, metrics: &Metrics) -> Response<Full<Bytes
 
 /// A full disk is no reason to fail: a restart would not cure it, and alerts still work.
 fn health(metrics: &Metrics) -> (StatusCode, String) {
-    match Timestamp::now().as_second() - metrics.last_tick.get() {
+    match metrics.since_tick().as_secs() {
         age if age > STALE_SECONDS => {
             (StatusCode::SERVICE_UNAVAILABLE, format!("no counts have been read for {age} s\n"))
         }

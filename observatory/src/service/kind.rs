@@ -8,6 +8,8 @@ use observatory_core::model::{Sandbox, text::Text};
 pub const EXTENSION: &str = "baseline";
 /// Stands in for the runtime of the tasks outside any sandbox.
 const PLAIN: &str = "plain";
+/// Stands in for an image or program that we did not learn.
+const UNKNOWN: &str = "(unknown)";
 /// File systems take names of 255 bytes.
 const MAX_NAME_BYTES: usize = 200;
 
@@ -26,6 +28,11 @@ impl Kind {
 
     pub fn plain(program: Option<Text>) -> Self {
         Self { runtime: PLAIN.into(), subject: program }
+    }
+
+    pub fn unknown(sandbox: Option<&Sandbox>) -> Self {
+        let runtime = sandbox.map_or_else(|| UNKNOWN.into(), |it| it.runtime.clone());
+        Self { runtime, subject: Some(UNKNOWN.into()) }
     }
 
     /// The name of its baseline. Whatever an image is called, this is one harmless file name.

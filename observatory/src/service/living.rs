@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     mem::discriminant,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -13,11 +14,15 @@ use observatory_core::{
     model::{FilterStack, Header, Millis, Row, Sandbox, SandboxId, StackId, TaskChange, TaskEvent},
 };
 
+use super::event::Named;
+
 /// Filters that no sandbox has are kept up to this size, since the collector sends each only once. It
 /// forgets them itself at a quarter of this.
 const MAX_UNUSED_INSTRUCTIONS: usize = 2 << 20;
 /// Filters that no sandbox has any more are looked for when this many sandboxes have ended.
 const ENDS_PER_SWEEP: u64 = 64;
+/// The host's clock counts as set when it differs from ours by this much.
+const CLOCK_STEP: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct LivingSandbox {
@@ -31,6 +36,8 @@ pub struct LivingSandbox {
 
 pub struct Living {
     pub header: Header,
+    /// When the run began, on a clock that cannot be set.
+    began: Instant,
     /// As [`LivingSandbox::latest`], for the run as a whole.
     pub latest: Vec<Record>,
     pub sandboxes: BTreeMap<SandboxId, LivingSandbox>,
@@ -50,29 +57,41 @@ pub struct Living {
 }
 
 impl Living {
-    pub fn new(header: Header) -> Self {
-        let (latest, sandboxes, elapsed, in_flight, rows, shared, stacks) = Default::default();
+    pub fn new(header: Header, began: Instant) -> Self {
         Self {
             header,
-            latest,
-            sandboxes,
-            elapsed,
-            in_flight,
-            rows,
-            shared,
+            began,
+            latest: Vec::new(),
+            sandboxes: BTreeMap::new(),
+            elapsed: Millis::default(),
+            in_flight: Vec::new(),
+            rows: Vec::new(),
             ended_rows: 0,
+            shared: HashSet::new(),
             next_row: 0,
-            stacks,
+            stacks: HashMap::new(),
             ends: 0,
         }
     }
 
     pub fn time(&self, at: Millis) -> Timestamp {
-        self.header.started.checked_add(std::time::Duration::from(at)).unwrap_or(Timestamp::MAX)
+        self.header.started.checked_add(Duration::from(at)).unwrap_or(Timestamp::MAX)
+    }
+
+    /// Keeps [`Self::time`] on the host's clock after that was set, or the host has slept.
+    pub fn follow_clock(&mut self) {
+        let Ok(started) = Timestamp::now().checked_sub(self.began.elapsed()) else { return };
+        if started.duration_since(self.header.started).unsigned_abs() > CLOCK_STEP {
+            self.header.started = started;
+        }
     }
 
     pub fn description(&self, id: SandboxId) -> Option<&Sandbox> {
         self.sandboxes.get(&id)?.description.as_ref()
+    }
+
+    pub fn named(&self, id: SandboxId) -> Named {
+        Named::new(id, self.description(id))
     }
 
     /// A row's sandbox, and the rest of it.

@@ -1,7 +1,12 @@
 //! What `/metrics` says. No sandbox has a series of its own, and the kinds that do are limited, so the
 //! number of series is bounded whatever runs on the host.
 
-use std::{collections::HashSet, fs, sync::Mutex};
+use std::{
+    collections::HashSet,
+    fs,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use nix::{
     sys::{
@@ -36,9 +41,12 @@ pub struct Metrics {
     kills: IntCounterVec,
     pub gaps: IntCounterVec,
     pub dropped_lines: IntCounter,
+    pub waiting_lines: IntGauge,
     pub learning: IntGauge,
     pub recording_paused: IntGauge,
-    pub last_tick: IntGauge,
+    last_tick: IntGauge,
+    /// The same moment, on a clock that cannot be set.
+    ticked: Mutex<Instant>,
     cpu_seconds: Counter,
     resident_bytes: IntGauge,
 }
@@ -80,9 +88,11 @@ impl Metrics {
             kills: by_kind("kills_total", "Threads and processes that seccomp killed.")?,
             gaps: add(&registry, IntCounterVec::new(gaps, &["cause"]))?,
             dropped_lines: add(&registry, IntCounter::with_opts(dropped))?,
+            waiting_lines: gauge("waiting_lines", "Events that standard output has yet to take.")?,
             learning: gauge("kinds_learning", "Kinds of sandbox whose baseline is being learnt.")?,
             recording_paused: gauge("recording_paused", "1 while recordings cannot be written.")?,
             last_tick: gauge("last_tick_timestamp_seconds", "When the counts were last read.")?,
+            ticked: Mutex::new(Instant::now()),
             cpu_seconds: add(&registry, Counter::with_opts(cpu))?,
             resident_bytes: gauge("resident_memory_bytes", "Resident memory of this process.")?,
             registry,
@@ -91,8 +101,18 @@ impl Metrics {
         for cause in GapKind::VARIANTS.iter().map(<&str>::from).chain(Trouble::KINDS) {
             metrics.gaps.with_label_values(&[cause]);
         }
-        metrics.last_tick.set(jiff::Timestamp::now().as_second());
+        metrics.tick();
         Ok(metrics)
+    }
+
+    /// Notes that the counts have just been read.
+    pub fn tick(&self) {
+        self.last_tick.set(jiff::Timestamp::now().as_second());
+        *lock(&self.ticked) = Instant::now();
+    }
+
+    pub fn since_tick(&self) -> Duration {
+        lock(&self.ticked).elapsed()
     }
 
     pub fn of(&self, kind: &Kind) -> KindMetrics {

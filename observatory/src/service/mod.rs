@@ -1,27 +1,29 @@
 //! `observatory watch`: reads a session's records all day. docs/watch.md is its manual.
 //!
 //! ```text
-//!                            ┌─► alerts ◄─► baselines
+//!                            ┌─► alerts ◄─► baselines ──► store, a thread for their files
 //! session ─records─► living ─┤      ├─► stream ──► thread for standard output
 //!                            │      └─► metrics ◄── http
-//!                            └─► recordings ──► folder, a thread for the disk
+//!                            └─► recordings ──► folder, a thread for their files
 //! ```
 //!
-//! All but the two threads runs on one tokio thread, which waits for no reader, disk or client.
+//! All but those three threads runs on one tokio thread, which waits for no reader, writer or client.
 
 mod alerts;
 mod baselines;
 mod event;
-mod folder;
 mod http;
 mod kind;
 mod living;
 mod metrics;
+mod notify;
+mod patience;
 mod recordings;
 mod stream;
 
 use std::{
     net::SocketAddr,
+    panic::{self, AssertUnwindSafe},
     path::PathBuf,
     sync::{
         Arc,
@@ -30,31 +32,38 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use observatory_capture::{
     interrupt,
     session::{Options, Session, Subscription},
     targets::{Progress, Target, Watch},
 };
-use observatory_core::files::recording::{Record, Trailer};
+use observatory_core::{
+    files::recording::{Record, Trailer},
+    model::Millis,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::folder::Retention;
 use self::{
     alerts::Alerts,
-    baselines::{Baselines, Reviewed},
+    baselines::{Baselines, ReviewedFiles},
     event::Trouble,
-    folder::Folder,
     living::Living,
     metrics::Metrics,
-    recordings::Recordings,
+    notify::{State, notify},
+    patience::{Patience, warn},
+    recordings::{Folder, Recordings},
     stream::Stream,
 };
+pub use self::{notify::NOTIFY_SOCKET, recordings::Retention};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A backlog is worked off in turns of this length, so that requests are answered between them.
 const TURN: Duration = Duration::from_millis(100);
+/// With the stream's patience, it ends within the 10 s that `docker stop` gives.
+const DISK_PATIENCE: Patience =
+    Patience { stalled: Duration::from_secs(20), signalled: Duration::from_secs(6) };
 
 pub struct Settings {
     pub folder: Option<PathBuf>,
@@ -65,12 +74,18 @@ pub struct Settings {
     pub duration: Option<Duration>,
 }
 
+pub struct Ending {
+    pub trailer: Option<Trailer>,
+    /// Some events, baselines or recordings did not reach their output. Standard error has said which.
+    pub has_losses: bool,
+}
+
 /// Watches until the target ends, the time is up, or a signal asks it to.
-pub fn run(target: Target, mut options: Options, settings: &Settings) -> Result<Option<Trailer>> {
+pub fn run(target: Target, mut options: Options, settings: &Settings) -> Result<Ending> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _inside = runtime.enter();
     // All that can be wrong with the options shows before anything is started.
-    let reviewed = Reviewed::load(settings.baseline.as_deref())?;
+    let reviewed = ReviewedFiles::load(settings.baseline.as_deref())?;
     let listener = settings.listen.map(http::bind).transpose()?;
     let folder = settings.folder.as_deref().map(|path| Folder::open(path, settings.retention));
     let folder = folder.transpose()?;
@@ -78,40 +93,31 @@ pub fn run(target: Target, mut options: Options, settings: &Settings) -> Result<
 
     (options.streams_only, options.scope.joins_commands) = (true, true);
     let (mut watch, mut records) = Watch::start_with(target, options, Session::subscribe)?;
-    let mut service = Service::new(&mut records, reviewed, folder, settings)?;
+    watch.outlast_cgroup();
+    let mut service = Service::new(watch.session(), &mut records, reviewed, folder, settings)?;
     if let Some(listener) = listener {
-        log::warn!("serving http://{}/metrics", listener.local_addr()?);
+        warn(format!("serving http://{}/metrics", listener.local_addr()?));
         runtime.spawn(http::serve(listener, service.metrics.clone()));
     }
-    log::warn!("watching (Ctrl-C stops)");
+    notify(State::Ready);
+    warn("watching (Ctrl-C stops)".to_owned());
 
-    let started = Instant::now();
-    let has_other_outputs = settings.folder.is_some() || settings.listen.is_some();
-    let outcome = runtime.block_on(async {
-        while interrupt::received().is_none()
-            && settings.duration.is_none_or(|limit| started.elapsed() < limit)
-            && (has_other_outputs || !service.alerts.stream.is_closed())
-            && watch.poll() != Progress::Ended
-        {
-            if must_reload.swap(false, Ordering::Relaxed) {
-                service.alerts.reload();
-            }
-            let is_behind = service.take(&mut records)?;
-            service.maintain();
-            if service.living.is_out_of_ids() {
-                bail!("watch has counted as many rows as one run can hold; start it again");
-            }
-            tokio::time::sleep(if is_behind { Duration::ZERO } else { POLL_INTERVAL }).await;
-        }
-        anyhow::Ok(())
+    // However the work ends, what waits is still written, or counted as lost.
+    let followed = surviving_a_panic(|| {
+        runtime.block_on(service.follow(&mut watch, &mut records, &must_reload, settings))
     });
-    let run = watch.finish();
-    let outcome = outcome.and_then(|()| {
-        while service.take(&mut records)? {}
-        Ok(())
-    });
-    service.finish();
-    outcome.and(run).map(|run| run.trailer)
+    notify(State::Stopping);
+    let run = surviving_a_panic(|| watch.finish());
+    let drained = surviving_a_panic(|| service.drain(&mut records));
+    let losses = runtime.block_on(service.finish());
+    let has_losses = !losses.is_empty();
+    losses.into_iter().for_each(warn);
+    followed.and(drained).and(run).map(|run| Ending { trailer: run.trailer, has_losses })
+}
+
+fn surviving_a_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(anyhow!("watch crashed; please report the message above")))
 }
 
 /// SIGINT and SIGTERM end the run. SIGHUP sets the flag that is returned.
@@ -123,6 +129,9 @@ fn catch_signals() -> Result<Arc<AtomicBool>> {
             interrupt::request();
         });
     }
+    // A file that reaches its size limit then gives an error, and does not kill us. Unlike an ignored
+    // signal, a caught one is not passed on to a watched command.
+    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let (mut hang_ups, flag) = (signal(SignalKind::hangup())?, Arc::<AtomicBool>::default());
     let must_reload = flag.clone();
     tokio::spawn(async move {
@@ -141,28 +150,67 @@ struct Service {
 }
 
 impl Service {
+    /// Call it once the target is attached.
     fn new(
+        session: &Session,
         records: &mut Subscription,
-        reviewed: Reviewed,
+        reviewed: ReviewedFiles,
         folder: Option<Folder>,
         settings: &Settings,
     ) -> Result<Self> {
+        let (attached, began) = (Timestamp::now(), Instant::now() - Duration::from(session.now()));
         let mut first = records.next().context("the recorder gave no header")??.into_iter();
         let Some(Record::Header(header)) = first.next() else {
             bail!("the recorder gave no header");
         };
         let metrics = Arc::new(Metrics::new()?);
         let learnt = folder.as_ref().map(Folder::baselines);
-        let baselines = Baselines::new(header.clone(), reviewed, learnt, settings.learn);
+        let baselines = Baselines::new(header.clone(), reviewed, learnt, settings.learn)?;
         let mut alerts = Alerts::new(baselines, Stream::start(metrics.clone())?, metrics.clone());
         if let Some(since) = folder.as_ref().and_then(Folder::last_seen) {
-            alerts.trouble(Trouble::not_running(since, header.started));
+            alerts.trouble(Trouble::not_running(since, attached), None);
         }
         let recordings = folder.map(|folder| Recordings::new(folder, metrics.clone()));
-        let mut service = Self { living: Living::new(header), alerts, recordings, metrics };
+        let mut service = Self { living: Living::new(header, began), alerts, recordings, metrics };
         service.maintain();
         first.for_each(|record| service.handle(record));
         Ok(service)
+    }
+
+    async fn follow(
+        &mut self,
+        watch: &mut Watch,
+        records: &mut Subscription,
+        must_reload: &AtomicBool,
+        settings: &Settings,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let has_other_outputs = settings.folder.is_some() || settings.listen.is_some();
+        while interrupt::received().is_none()
+            && settings.duration.is_none_or(|limit| started.elapsed() < limit)
+            && (has_other_outputs || !self.alerts.stream.is_closed())
+            && watch.poll() != Progress::Ended
+        {
+            if must_reload.swap(false, Ordering::Relaxed) {
+                notify(State::Reloading);
+                self.alerts.baselines.reload();
+                notify(State::Ready);
+                warn("read the baselines again".to_owned());
+            }
+            let is_behind = self.take(records)?;
+            self.maintain();
+            ensure!(
+                !self.living.is_out_of_ids(),
+                "watch has counted as many rows as one run can hold; start it again"
+            );
+            tokio::time::sleep(if is_behind { Duration::ZERO } else { POLL_INTERVAL }).await;
+        }
+        Ok(())
+    }
+
+    fn drain(&mut self, records: &mut Subscription) -> Result<()> {
+        while self.take(records)? {}
+        Ok(())
     }
 
     /// Handles the records that are waiting. Returns whether it had to leave some for the next turn.
@@ -184,7 +232,7 @@ impl Service {
         let ended = match record {
             Record::SandboxEnd { sandbox, .. } => Some(sandbox),
             Record::Tick(_) => {
-                self.metrics.last_tick.set(Timestamp::now().as_second());
+                self.metrics.tick();
                 None
             }
             _ => None,
@@ -193,25 +241,47 @@ impl Service {
             recordings.write(record, &self.living);
         }
         if let Some(sandbox) = ended {
+            self.print_recording_troubles();
+            self.recordings.iter_mut().for_each(|recordings| recordings.forget(sandbox));
             self.living.forget(sandbox);
         }
     }
 
     /// The periodic work: what is due after some time, whether or not records have come.
     fn maintain(&mut self) {
+        self.living.follow_clock();
         self.alerts.maintain(&self.living);
         if let Some(recordings) = &mut self.recordings {
-            recordings.maintain(&self.living).into_iter().for_each(|it| self.alerts.trouble(it));
-            self.alerts.baselines.save(&recordings.folder, false);
+            recordings.maintain(&self.living);
+            // If we are killed, the next run's `not_running` gap then covers the lines that waited.
+            if self.living.elapsed > Millis(0) && !self.alerts.stream.is_behind() {
+                recordings.folder.set_last_seen(self.living.time(self.living.elapsed));
+            }
+        }
+        self.print_recording_troubles();
+    }
+
+    fn print_recording_troubles(&mut self) {
+        for (trouble, sandbox) in self.recordings.iter_mut().flat_map(Recordings::take_troubles) {
+            self.alerts.trouble(trouble, sandbox.map(|id| self.living.named(id)));
         }
     }
 
-    fn finish(mut self) {
-        self.alerts.settle_all(&self.living);
-        if let Some(recordings) = self.recordings {
-            self.alerts.baselines.save(&recordings.folder, true);
-            recordings.finish().into_iter().for_each(|it| self.alerts.trouble(it));
+    /// Writes all that waits. Returns a sentence for each output that lacks something.
+    async fn finish(mut self) -> Vec<String> {
+        let mut losses = Vec::new();
+        self.alerts.close(&self.living);
+        if let Some(recordings) = &mut self.recordings {
+            let baselines = &mut self.alerts.baselines;
+            recordings.folder.set_last_seen(self.living.time(self.living.elapsed));
+            recordings.close(&self.living);
+            baselines.save_all();
+            DISK_PATIENCE.wait(|| recordings.folder.pending() + baselines.pending()).await;
+            losses.extend(recordings.loss(&self.living).into_iter().chain(baselines.loss()));
         }
-        self.alerts.stream.finish();
+        self.print_recording_troubles();
+        self.alerts.print_held(true);
+        losses.extend(self.alerts.stream.finish().await);
+        losses
     }
 }

@@ -259,7 +259,8 @@ impl Control {
         self.running()?.enrol(&self.shared, threads)
     }
 
-    /// Follows every task in this cgroup, or that joins it, from its next syscall on. Call it once.
+    /// Follows every task in this cgroup, or that joins it, from its next syscall on. A later call
+    /// replaces the cgroup.
     pub fn adopt(&self, cgroup: &Path, identity: Identity) -> Result<()> {
         self.running()?.adopt(&self.shared, cgroup, identity)
     }

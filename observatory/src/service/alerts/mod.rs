@@ -1,108 +1,38 @@
 //! Decides what is worth a line: the first time that a sandbox goes beyond its baseline, is killed by
 //! seccomp, or has a gap.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+mod host;
+mod watched;
+
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use observatory_core::{
     analysis::{compare::AcceptedUses, exposure::interface_of, item::Item},
     files::recording::{Record, Tick},
-    model::{Gap, GapKind, Outcome, Phase, Refusal, Role, Row, SandboxId, Surface, text::Text},
+    model::{
+        Gap, GapKind, Millis, Outcome, Phase, SandboxId, Surface, TaskChange, TaskEvent, text::Text,
+    },
 };
 
+use self::{
+    host::HostGaps,
+    watched::{Finding, Judged, Naming, Repeat, Watched},
+};
 use super::{
-    baselines::Baselines,
-    event::{Event, Line, Named, Trouble},
+    baselines::{Baselines, Stage, Verdict},
+    event::{Event, Named, Trouble},
     kind::Kind,
     living::Living,
-    metrics::{KindMetrics, Metrics},
+    metrics::Metrics,
     stream::Stream,
 };
 
 /// How long a sandbox's findings wait for us to learn its image or program, which decides its
 /// baseline. A virtual machine has neither.
-const NAMING_TIME: Duration = Duration::from_secs(1);
-/// A sandbox may print this many lines at once, and then one in each [`LINE_INTERVAL`].
-const BURST: u64 = 100;
-const LINE_INTERVAL: Duration = Duration::from_secs(60);
-/// This many of a sandbox's kills are printed whatever that limit, so that a flood cannot hide them.
+const NAMING_TIME: Millis = Millis(1000);
+/// This many of a sandbox's kills are printed whatever its limit, so that a flood cannot hide them.
 const SPARE_KILLS: u64 = 10;
-/// Past this many findings of one sandbox, an old one may be counted again.
-const MAX_REMEMBERED: usize = 10_000;
-/// A gap of the whole host is printed again after this long.
-const HOST_GAP_INTERVAL: Duration = Duration::from_secs(60);
-
-enum Finding {
-    /// A row that may be new.
-    Row(Row),
-    Kill(Refusal),
-    Gap(Trouble),
-}
-
-/// What makes two findings the same, so that only the first is printed.
-#[derive(PartialEq, Eq, Hash)]
-enum Repeat {
-    /// With whether it was refused, and whether it was denied: a call that gets further is news again.
-    Item(Item, bool, bool),
-    Interface(&'static str, bool),
-    Kill(Role, Text),
-    Gap(&'static str, Option<Surface>),
-}
-
-/// A sandbox whose kind is known.
-struct Judged {
-    kind: Kind,
-    file: String,
-    metrics: KindMetrics,
-}
-
-#[derive(Default)]
-struct Watched {
-    judged: Option<Judged>,
-    /// When we learnt that its guest runs, and when that began.
-    guest: Option<(Instant, Timestamp)>,
-    /// The findings from before its kind was known.
-    waiting: Vec<Finding>,
-    seen: HashSet<Repeat>,
-    calls: u64,
-    refusals: u64,
-    kills: u64,
-    new_items: u64,
-    /// When it may again print a full [`BURST`]. Each line puts this off by one [`LINE_INTERVAL`].
-    refilled_at: Option<Instant>,
-    left_out: u64,
-    /// The time on the last finding that was printed.
-    last_finding: Option<Timestamp>,
-}
-
-impl Watched {
-    fn is_first(&mut self, repeat: Repeat) -> bool {
-        if self.seen.len() == MAX_REMEMBERED {
-            self.seen.retain(|repeat| !matches!(repeat, Repeat::Item(..)));
-        }
-        self.seen.insert(repeat)
-    }
-
-    fn may_print(&mut self) -> bool {
-        let now = Instant::now();
-        let refilled_at = self.refilled_at.map_or(now, |at| at.max(now)) + LINE_INTERVAL;
-        let is_allowed = (refilled_at - now).as_secs() <= BURST * LINE_INTERVAL.as_secs();
-        if is_allowed {
-            self.refilled_at = Some(refilled_at);
-        }
-        is_allowed
-    }
-
-    /// The time for the `ended` line. A finding has the time when it was noticed, which may be after
-    /// the last task exited, and no line may say that the sandbox ended before that.
-    fn end_time(&self, exited: Timestamp) -> Timestamp {
-        self.last_finding.map_or(exited, |noticed| noticed.max(exited))
-    }
-}
 
 pub struct Alerts {
     pub baselines: Baselines,
@@ -113,23 +43,30 @@ pub struct Alerts {
     unsettled: Vec<SandboxId>,
     /// The first program outside any sandbox.
     program: Option<Text>,
-    host_gaps: HashMap<(GapKind, Option<Surface>), Instant>,
+    host_gaps: HostGaps,
 }
 
 impl Alerts {
     pub fn new(baselines: Baselines, stream: Stream, metrics: Arc<Metrics>) -> Self {
-        let (sandboxes, unsettled, host_gaps) = Default::default();
-        Self { baselines, stream, metrics, sandboxes, unsettled, program: None, host_gaps }
+        Self {
+            baselines,
+            stream,
+            metrics,
+            sandboxes: HashMap::new(),
+            unsettled: Vec::new(),
+            program: None,
+            host_gaps: HostGaps::default(),
+        }
     }
 
     /// `living` has taken the record in already.
     pub fn notice(&mut self, record: &Record, living: &Living) {
         match record {
             Record::Phase(mark) if mark.phase != Phase::Setup => {
-                self.start_guest(mark.sandbox, living.time(mark.at));
+                self.start_guest(mark.sandbox, living.time(mark.at), living);
             }
             Record::Row(row) if row.phase == Phase::Workload => {
-                self.start_guest(row.sandbox, Timestamp::now());
+                self.start_guest(row.sandbox, Timestamp::now(), living);
                 if row.sandbox == SandboxId::OUTSIDE {
                     self.program.get_or_insert_with(|| row.role.0.clone());
                 }
@@ -143,9 +80,10 @@ impl Alerts {
             {
                 self.program.get_or_insert_with(|| event.name.clone());
             }
+            Record::Task(event) if event.change == TaskChange::Exec => self.exec(event, living),
             Record::Tick(tick) => self.count(tick, living),
             Record::Refusal(refusal) if refusal.action.kills() => {
-                self.start_guest(refusal.sandbox, Timestamp::now());
+                self.start_guest(refusal.sandbox, Timestamp::now(), living);
                 self.find(refusal.sandbox, Finding::Kill(refusal.clone()), living);
             }
             Record::Gap(gap) => self.gap(gap, living),
@@ -155,15 +93,9 @@ impl Alerts {
     }
 
     /// Prints a gap of the service's own.
-    pub fn trouble(&mut self, trouble: Trouble) {
+    pub fn trouble(&mut self, trouble: Trouble, sandbox: Option<Named>) {
         self.metrics.gaps.with_label_values(&[trouble.kind]).inc();
-        self.stream.print(&Line::new(&Event::Gap(trouble), Timestamp::now(), None));
-    }
-
-    pub fn reload(&mut self) {
-        self.baselines.reload();
-        self.report_broken_baselines("what it said before stays in force");
-        log::warn!("read the baselines again");
+        self.stream.print(&Event::Gap(trouble), Timestamp::now(), sandbox);
     }
 
     pub fn maintain(&mut self, living: &Living) {
@@ -171,34 +103,52 @@ impl Alerts {
             let Some((since, _)) = self.sandboxes.get(&id).and_then(|it| it.guest) else {
                 continue;
             };
-            let is_named = match living.description(id) {
-                Some(sandbox) => {
-                    Kind::of(sandbox).subject.is_some() || since.elapsed() > NAMING_TIME
-                }
-                None => id == SandboxId::OUTSIDE,
-            };
-            if is_named { self.settle(id, living) } else { self.unsettled.push(id) }
+            let has_subject =
+                living.description(id).is_some_and(|it| Kind::of(it).subject.is_some());
+            // Only the next tick says whether any of its reports were lost.
+            let waited = Millis(living.elapsed.0.saturating_sub(since.0));
+            let is_ready = id == SandboxId::OUTSIDE
+                || waited > if has_subject { Millis(0) } else { NAMING_TIME };
+            if is_ready { self.settle(id, living) } else { self.unsettled.push(id) }
         }
-        self.report_broken_baselines("its kind is learnt again, and the file is left as it is");
-        self.stream.report_dropped();
+        let in_use = self.sandboxes.values().filter_map(|it| it.judged.as_ref()?.file.as_deref());
+        self.baselines.maintain(in_use);
+        self.print_held(false);
+        self.stream.maintain();
         self.metrics.learning.set(self.baselines.learning().try_into().unwrap_or(i64::MAX));
     }
 
-    pub fn settle_all(&mut self, living: &Living) {
+    /// Judges all that still waits, and says how many lines each running sandbox had left out.
+    pub fn close(&mut self, living: &Living) {
         std::mem::take(&mut self.unsettled).into_iter().for_each(|id| self.settle(id, living));
-    }
-
-    fn report_broken_baselines(&mut self, consequence: &str) {
-        for error in self.baselines.take_errors() {
-            let why = format!("a baseline cannot be read, so {consequence}: {error:#}");
-            self.trouble(Trouble::new(Trouble::BROKEN_BASELINE, why));
+        for (&id, watched) in self.sandboxes.iter().filter(|(_, it)| it.left_out > 0) {
+            let why = "this sandbox had too many findings to print each";
+            let gap = Trouble::new(Trouble::LINES_LEFT_OUT, why).counted(watched.left_out);
+            self.stream.print(&Event::Gap(gap), Timestamp::now(), Some(living.named(id)));
         }
     }
 
-    fn start_guest(&mut self, id: SandboxId, time: Timestamp) {
+    /// Prints the baselines' troubles, and those of the host's gaps that are due, or `all` of them.
+    pub fn print_held(&mut self, all: bool) {
+        for trouble in self.baselines.take_troubles() {
+            self.trouble(trouble, None);
+        }
+        for gap in self.host_gaps.release(all) {
+            self.stream.print(&Event::Gap(gap), Timestamp::now(), None);
+        }
+    }
+
+    fn exec(&mut self, event: &TaskEvent, living: &Living) {
+        if living.description(event.sandbox).is_some_and(|it| it.traits(&event.role).untrusted) {
+            let watched = self.sandboxes.entry(event.sandbox).or_default();
+            watched.program.get_or_insert_with(|| event.name.clone());
+        }
+    }
+
+    fn start_guest(&mut self, id: SandboxId, time: Timestamp, living: &Living) {
         let watched = self.sandboxes.entry(id).or_default();
         if watched.guest.is_none() {
-            watched.guest = Some((Instant::now(), time));
+            watched.guest = Some((living.elapsed, time));
             self.unsettled.push(id);
         }
     }
@@ -210,24 +160,37 @@ impl Alerts {
         };
         let Some((_, time)) = watched.guest else { return };
         let sandbox = living.description(id);
-        let kind = sandbox.map_or_else(|| Kind::plain(self.program.clone()), Kind::of);
-        let (file, metrics) = (kind.file_name(), self.metrics.of(&kind));
+        let kind = match sandbox.map(|sandbox| watched.naming(sandbox)) {
+            Some(Naming::Sure(kind)) => Some(kind),
+            Some(Naming::Doubtful(kind)) => self.baselines.has(&kind.file_name()).then_some(kind),
+            Some(Naming::Lost) => None,
+            None => (id == SandboxId::OUTSIDE).then(|| Kind::plain(self.program.clone())),
+        };
+        let file = kind.as_ref().map(Kind::file_name);
+        let kind = kind.unwrap_or_else(|| Kind::unknown(sandbox));
+        let metrics = self.metrics.of(&kind);
         metrics.calls.inc_by(watched.calls);
         metrics.refusals.inc_by(watched.refusals);
-        let learning = self.baselines.is_learning(&file, &kind, sandbox);
+        let stage = self.baselines.stage(file.as_deref(), &kind, sandbox);
         if id != SandboxId::OUTSIDE {
             metrics.started.inc();
             metrics.sandboxes.inc();
             let attached_late = sandbox.is_some_and(|it| it.roles_inferred);
-            let note = attached_late.then_some("attached late: set-up not seen");
-            let (kind, baseline) = (kind.to_string(), file.clone());
-            let event = Event::Started { kind, baseline, learning, attached_late, note };
-            self.stream.print(&Line::new(&event, time, Some(Named::new(id, sandbox))));
+            let event = Event::Started {
+                kind: kind.to_string(),
+                baseline: file.clone(),
+                learning: stage == Stage::Learning,
+                attached_late,
+                note: attached_late.then_some("attached late: set-up not seen"),
+            };
+            self.stream.print(&event, time, Some(living.named(id)));
         }
         watched.judged = Some(Judged { kind, file, metrics });
-        for finding in std::mem::take(&mut watched.waiting) {
-            self.find(id, finding, living);
+        let waiting = std::mem::take(&mut watched.waiting);
+        if let Some(trouble) = stage.trouble() {
+            self.report_trouble(id, trouble, living);
         }
+        waiting.into_iter().for_each(|finding| self.find(id, finding, living));
     }
 
     fn end(&mut self, id: SandboxId, time: Timestamp, living: &Living) {
@@ -239,11 +202,7 @@ impl Alerts {
         judged.metrics.sandboxes.dec();
         let Watched { calls, new_items, left_out: lines_left_out, .. } = watched;
         let event = Event::Ended { calls, new_items, lines_left_out };
-        self.stream.print(&Line::new(&event, time, Some(Named::new(id, living.description(id)))));
-        let files =
-            || self.sandboxes.values().filter_map(|it| Some(it.judged.as_ref()?.file.as_str()));
-        let in_use = std::cell::LazyCell::new(|| HashSet::<&str>::from_iter(files()));
-        self.baselines.trim(|file| in_use.contains(file));
+        self.stream.print(&event, time, Some(living.named(id)));
     }
 
     fn count(&mut self, tick: &Tick, living: &Living) {
@@ -269,13 +228,18 @@ impl Alerts {
         }
         let trouble = Trouble::from(gap);
         self.metrics.gaps.with_label_values(&[trouble.kind]).inc();
-        match gap.sandbox.filter(|&id| living.description(id).is_some()) {
-            Some(id) => self.report(id, Finding::Gap(trouble), living),
+        match gap.sandbox.filter(|&id| id != SandboxId::OUTSIDE) {
+            Some(id) if living.sandboxes.contains_key(&id) => {
+                self.sandboxes.entry(id).or_default().has_lost_reports |=
+                    gap.kind == GapKind::LostEvents && gap.surface.is_none();
+                self.report(id, Finding::Gap(trouble), living);
+            }
+            Some(id) => {
+                self.stream.print(&Event::Gap(trouble), Timestamp::now(), Some(living.named(id)));
+            }
             None => {
-                let key = (gap.kind, gap.surface);
-                if self.host_gaps.get(&key).is_none_or(|last| last.elapsed() > HOST_GAP_INTERVAL) {
-                    self.host_gaps.insert(key, Instant::now());
-                    self.stream.print(&Line::new(&Event::Gap(trouble), Timestamp::now(), None));
+                if let Some(trouble) = self.host_gaps.pass(trouble) {
+                    self.stream.print(&Event::Gap(trouble), Timestamp::now(), None);
                 }
             }
         }
@@ -286,12 +250,25 @@ impl Alerts {
         let Some(Judged { kind, file, .. }) = &watched.judged else {
             return watched.waiting.push(finding);
         };
-        let is_news = match &finding {
-            Finding::Row(row) => self.baselines.is_new(file, kind, row, living.description(id)),
-            Finding::Kill(_) | Finding::Gap(_) => true,
-        };
-        if is_news {
-            self.report(id, finding, living);
+        if let Finding::Row(row) = &finding {
+            let (file, sandbox) = (file.as_deref(), living.description(id));
+            match self.baselines.judge(file, kind, row, sandbox, &mut watched.learnt_bytes) {
+                Verdict::Accepted => return,
+                Verdict::New => {}
+                Verdict::NoRoom => {
+                    let why = "its baseline has no room to learn more from this sandbox, so its \
+                        further items count as new";
+                    self.report_trouble(id, Trouble::new(Trouble::NOT_LEARNT, why), living);
+                }
+            }
+        }
+        self.report(id, finding, living);
+    }
+
+    /// Prints a gap of the service's own that is about one sandbox, unless it is a repeat.
+    fn report_trouble(&mut self, id: SandboxId, trouble: Trouble, living: &Living) {
+        if self.sandboxes.entry(id).or_default().is_first(Repeat::Gap(trouble.kind, None)) {
+            self.trouble(trouble, Some(living.named(id)));
         }
     }
 
@@ -328,31 +305,12 @@ impl Alerts {
             Finding::Gap(_) => return,
         };
         if is_spared || watched.may_print() {
-            let sandbox = Named::new(id, living.description(id));
             let now = Timestamp::now();
             watched.last_finding = Some(now);
-            return self.stream.print(&Line::new(&event, now, Some(sandbox)));
+            return self.stream.print(&event, now, Some(living.named(id)));
         }
         watched.left_out += 1;
-        if watched.left_out == 1 {
-            let why =
-                "this sandbox has too many findings to print each; its recording has them all";
-            self.metrics.gaps.with_label_values(&[Trouble::LINES_LEFT_OUT]).inc();
-            self.report(id, Finding::Gap(Trouble::new(Trouble::LINES_LEFT_OUT, why)), living);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sandbox_does_not_end_before_its_last_finding() {
-        let [early, late] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
-        let noticed = |last_finding| Watched { last_finding, ..Watched::default() };
-        assert_eq!(noticed(Some(late)).end_time(early), late);
-        assert_eq!(noticed(Some(early)).end_time(late), late);
-        assert_eq!(noticed(None).end_time(early), early);
+        let why = "this sandbox has too many findings to print each; look in its recording";
+        self.report_trouble(id, Trouble::new(Trouble::LINES_LEFT_OUT, why), living);
     }
 }
