@@ -10,7 +10,7 @@ mod skips;
 mod stress;
 mod tasks;
 
-use crate::support::{Subject, Trial, work};
+use crate::support::{Place, Subject, Trial, work};
 
 pub const SUBJECTS: &[Subject] = &[
     ("work", work::obey),
@@ -56,5 +56,6 @@ pub fn tests() -> Vec<Trial> {
     ]
     .into_iter()
     .flatten()
+    .map(|trial| trial.always(&[Place::PreemptSafe]).full(&[Place::Newest, Place::Preempting]))
     .collect()
 }

@@ -26,6 +26,7 @@ pub const SUBJECTS: &[Subject] =
 pub fn tests() -> Vec<Trial> {
     trials![
         unobserved_without_the_flag_and_in_a_pid_namespace,
+        #[always(Lab)]
         known_calls_enter_known_functions_and_nobody_elses_count if needs_lab,
         a_container_has_the_roles_and_phases_of_its_syscalls if || needs_lab().and(needs_runc()),
         a_rings_worker_is_followed_late_and_says_so if needs_lab,

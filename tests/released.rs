@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::support::{Subject, Trial, fixtures::with_fixtures};
+use crate::support::{Subject, Trial, fixtures::with_fixtures, trial};
 
 pub const SUBJECTS: &[Subject] = &[];
 
@@ -43,10 +43,7 @@ pub fn tests() -> Vec<Trial> {
     let lines = zstd::decode_all(OUTPUTS).unwrap();
     let snapshots = serde_json::Deserializer::from_slice(&lines).into_iter::<Snapshot>();
     let trial = |snapshot: Snapshot| {
-        Trial::test(format!("released::{}", snapshot.command), move || {
-            holds(&snapshot);
-            Ok(())
-        })
+        trial(&format!("released::{}", snapshot.command), move || holds(&snapshot), || Ok(()))
     };
     snapshots.map(Result::unwrap).map(trial).collect()
 }

@@ -29,6 +29,7 @@ pub const SUBJECTS: &[Subject] =
 pub fn tests() -> Vec<Trial> {
     trials![
         each_runc_under_a_shell_is_a_sandbox_with_roles_and_phases if needs_runc,
+        #[full(Lab)]
         a_guest_cannot_pass_as_another_role_or_phase if needs_runc,
         a_runtime_that_starts_no_guest_never_looks_lean if needs_runc,
         runsc_do_gets_roles_and_phases if needs_runsc,

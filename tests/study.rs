@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Trial> {
         tells_a_products_defaults_from_its_engine if needs_lab,
         a_runtime_that_fails_costs_only_its_row if needs_runsc,
         a_layer_that_breaks_or_is_ignored_does_not_stack if needs_runc,
+        #[slow]
         every_layer_goes_around_a_vmm_and_is_removed if needs_lab,
         the_next_run_unloads_a_killed_trials_profile if needs_lab,
         bad_input_is_refused_before_anything_runs,

@@ -22,7 +22,7 @@ use self::{
     netlink::*,
     rows::{ROUNDS, any, detail, ended, record, total},
 };
-use crate::support::{Output, Scratch, Subject, Trial, needs_lab, raw::map, subject};
+use crate::support::{Output, Place, Scratch, Subject, Trial, needs_lab, raw::map, subject};
 
 pub const SUBJECTS: &[Subject] = &[
     ("touch", touch),
@@ -36,22 +36,32 @@ pub const SUBJECTS: &[Subject] = &[
 ];
 
 pub fn tests() -> Vec<Trial> {
-    trials![
+    let all = trials![
+        #[full(NoBpfLsm)]
+        #[always(Lab)]
         paths_and_capabilities_are_exact,
+        #[always(Lab)]
         ring_operations_are_counted_with_workers_and_sqpoll,
+        #[full(NoBpfLsm)]
         every_surface_is_observed_or_listed_with_a_reason,
         a_flood_of_paths_loses_names_but_no_open,
+        #[full(NoBpfLsm)]
+        #[always(Lab)]
         hooks_are_exact if needs_lab,
         all_hooks_finds_those_outside_the_default_set if needs_lab,
         an_apparmor_denial_is_a_denial if needs_lab,
+        #[always(Lab)]
         the_targets_of_ioctls_and_mounts_are_named if needs_lab,
+        #[always(Lab)]
         kvm_exits_and_requests_are_exact if needs_lab,
         a_flood_of_ports_loses_names_but_no_request if needs_lab,
         a_libkrun_guests_port_and_register_are_exact if needs_lab,
+        #[always(Lab)]
         netlink_messages_are_those_that_strace_decodes if needs_lab,
         netlink_messages_may_be_cut_nested_or_generic if needs_lab,
         a_flood_of_netlink_types_loses_names_but_no_message if needs_lab,
-    ]
+    ];
+    all.into_iter().map(|trial| trial.full(&[Place::Newest, Place::Preempting])).collect()
 }
 
 const ALL: [&str; 2] =

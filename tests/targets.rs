@@ -25,9 +25,12 @@ pub const SUBJECTS: &[Subject] = &[("crowd", crowd)];
 pub fn tests() -> Vec<Trial> {
     use docker::*;
     trials![
+        #[full(Lab)]
         a_pid_brings_its_threads_descendants_and_filters,
         leaving_does_not_disturb_the_target,
+        #[full(Lab)]
         a_cgroup_takes_in_tasks_that_join_later,
+        #[full(Lab)]
         a_target_that_is_not_there_is_named,
         docker_containers_are_recorded_with_their_execs_and_filters if needs_lab,
         running_sandboxes_are_found_and_attached_by_id if needs_lab,

@@ -15,6 +15,7 @@ pub const SUBJECTS: &[Subject] =
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(Lab)]
         calls_come_in_order_with_arguments_paths_and_results,
         the_kernel_filters_by_outcome_and_role,
         a_stack_leads_from_the_check_to_the_syscall,

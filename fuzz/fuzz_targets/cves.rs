@@ -1,20 +1,3 @@
-//! A CVE record or an archive of them is read, and what results can be judged and printed.
-
 #![no_main]
 
-use observatory_core::analysis::cves::{Feed, KernelVersion};
-use observatory_fuzz::{assert_printable, file_with};
-
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let version: KernelVersion = "6.1.176".parse().unwrap();
-    match Feed::read(file_with(bytes).path()) {
-        Ok(feed) => {
-            feed.broken.iter().for_each(|broken| assert_printable(broken));
-            for cve in feed.open_in(version) {
-                assert_printable(&cve.title);
-                assert!(cve.fix_for(version).is_none_or(|fix| fix > version));
-            }
-        }
-        Err(error) => assert_printable(&error.to_string()),
-    }
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| observatory_fuzz::cves::check(bytes));

@@ -16,8 +16,7 @@ use anyhow::{Context, Result, ensure};
 
 /// Writes the kernel programs to `$OUT_DIR/programs.o`.
 pub fn kernel_programs(workspace: &Path) -> Result<()> {
-    let out = out_dir()?;
-    let ir = out.join("programs.ll");
+    let ir = shared_dir()?.join("programs.ll");
     let flags = [
         // Optimising for the host would make code that the verifier cannot follow.
         "-Cno-prepopulate-passes",
@@ -30,21 +29,29 @@ pub fn kernel_programs(workspace: &Path) -> Result<()> {
         .arg(format!("--emit=llvm-ir={}", ir.display()));
     run(cargo)?;
     let module = retarget::to_bpf(&fs::read_to_string(&ir)?);
-    link::link(&module, &out.join("programs.o"))
+    link::link(&module, &out_dir()?.join("programs.o"))
 }
 
 /// Writes the guest agent, linked statically so that it runs in an empty root, to `$OUT_DIR/agent`.
 pub fn guest_agent(workspace: &Path) -> Result<()> {
     let flags = ["-Ctarget-feature=+crt-static"];
     run(nested_cargo(workspace, "observatory-guest", "guest", &flags)?)?;
-    let out = out_dir()?;
-    let built = out.join("target").join(env::var("HOST")?);
-    fs::copy(built.join("guest/observatory-guest"), out.join("agent"))?;
+    let built = shared_dir()?.join(env::var("HOST")?);
+    fs::copy(built.join("guest/observatory-guest"), out_dir()?.join("agent"))?;
     Ok(())
 }
 
 fn out_dir() -> Result<PathBuf> {
     Ok(env::var_os("OUT_DIR").context("not in a build script")?.into())
+}
+
+/// The target folder of the nested builds: `target/embedded`. Their results do not depend on the
+/// outer build, so every profile, and clippy, shares them.
+fn shared_dir() -> Result<PathBuf> {
+    let out = out_dir()?;
+    // OUT_DIR is below TARGET/PROFILE/build, unless something other than cargo runs us.
+    let build = out.ancestors().take(4).find(|folder| folder.ends_with("build"));
+    Ok(build.and_then(|it| it.parent()?.parent()).unwrap_or(&out).join("embedded"))
 }
 
 fn nested_cargo(workspace: &Path, package: &str, profile: &str, flags: &[&str]) -> Result<Command> {
@@ -59,7 +66,7 @@ fn nested_cargo(workspace: &Path, package: &str, profile: &str, flags: &[&str]) 
         .args(["--target", &env::var("HOST")?])
         // The outer cargo holds the lock on its own target folder.
         .arg("--target-dir")
-        .arg(out_dir()?.join("target"))
+        .arg(shared_dir()?)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     Ok(cargo)

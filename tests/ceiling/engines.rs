@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     export::{needs_firecracker, run_firecracker_under},
-    support::{Need, Output, Scratch, Trial, needs_runc, needs_runsc},
+    support::{Lack, Need, Output, Scratch, Trial, needs_runc, needs_runsc},
 };
 
 const GVISOR: &str = include_str!("../fixtures/ceiling/gvisor.toml");
@@ -39,7 +39,7 @@ fn with_access(ceiling: &Ceiling, access: Access) -> BTreeSet<&str> {
 }
 
 /// The lists for the installed release.
-fn gvisor_policy() -> Result<toml::Value, String> {
+fn gvisor_policy() -> Result<toml::Value, Lack> {
     needs_runsc()?;
     let version = Output::of(Command::new("runsc").arg("--version")).stdout;
     let mut releases = GVISOR.parse::<toml::Table>().unwrap().into_iter();
@@ -111,7 +111,7 @@ fn needs_firecracker_policy() -> Need {
     needs_firecracker()?;
     env::var_os(FIRECRACKER_POLICY)
         .map(drop)
-        .ok_or_else(|| format!("{FIRECRACKER_POLICY} is not set"))
+        .ok_or_else(|| Lack::Unpackaged(format!("{FIRECRACKER_POLICY} is not set")))
 }
 
 /// The tests of one rule in firecracker's format: an argument, a mask and a value.

@@ -25,6 +25,7 @@ use crate::support::{
 pub fn tests() -> Vec<Trial> {
     trials![
         a_chain_of_forks_is_followed_from_the_middle,
+        #[always(Lab)]
         a_chain_of_forks_in_a_container_is_the_guest if needs_runc_in_the_lab,
         a_refusal_is_counted_when_it_is_the_first_call_after_the_attach,
         refusals_are_counted_when_they_are_all_that_a_task_does_in_the_cgroup,

@@ -25,7 +25,7 @@ pub fn tests() -> Vec<Trial> {
 
 fn needs_vsyscall_page() -> Need {
     let has_page = fs::read_to_string("/proc/self/maps").unwrap().contains("[vsyscall]");
-    if has_page { Ok(()) } else { Err("this kernel was booted with no vsyscall page".to_owned()) }
+    if has_page { Ok(()) } else { Err("this kernel was booted with no vsyscall page".into()) }
 }
 
 /// Asks for the time five times, under a filter with this verdict if there is one.

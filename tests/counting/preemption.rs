@@ -22,10 +22,15 @@ const MODE_FILE: &str = "/sys/kernel/debug/sched/preempt";
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[always(Newest)]
         processes_that_never_sleep_are_exact_on_every_surface,
+        #[always(Preempting)]
         a_sleeper_that_preempts_a_loop_of_ioctls_is_exact,
         either_attach_mode_can_be_forced_and_is_named,
         a_thread_is_renamed_by_another,
+        #[always(Lab)]
+        #[full(NoBpfLsm)]
+        #[never(Newest, Preempting)]
         a_kernel_that_begins_to_preempt_is_followed if needs_voluntary_preemption_in_the_lab,
     ]
 }
@@ -112,7 +117,7 @@ fn needs_voluntary_preemption_in_the_lab() -> Need {
     let _ = Command::new("mount").args(["-t", "debugfs", "debugfs", "/sys/kernel/debug"]).output();
     let is_voluntary =
         fs::read_to_string(MODE_FILE).is_ok_and(|modes| modes.contains("(voluntary)"));
-    if is_voluntary { Ok(()) } else { Err("this kernel preempts already".to_owned()) }
+    if is_voluntary { Ok(()) } else { Err("this kernel preempts already".into()) }
 }
 
 fn a_kernel_that_begins_to_preempt_is_followed() {

@@ -22,6 +22,7 @@ const VICTIMS_ARGS: [i64; 6] = [11, 22, 33, 44, 55, 66];
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(NoBpfLsm)]
         each_action_is_told_from_the_kernels_own_errors,
         stacked_and_synced_filters_are_read_and_the_strictest_wins,
         a_thread_that_sleeps_through_a_sync_and_its_own_end_is_filtered,

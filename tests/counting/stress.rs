@@ -33,7 +33,12 @@ const BRANCHES: usize = 4;
 const DEPTH: u8 = 3;
 
 pub fn tests() -> Vec<Trial> {
-    trials![a_random_tree_is_counted_exactly, a_random_tree_is_followed_whole_from_any_moment]
+    trials![
+        #[always(Newest)]
+        #[full(NoBpfLsm)]
+        a_random_tree_is_counted_exactly,
+        a_random_tree_is_followed_whole_from_any_moment,
+    ]
 }
 
 fn seeds() -> impl Iterator<Item = u64> {

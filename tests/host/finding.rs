@@ -106,7 +106,7 @@ pub fn a_runtime_that_moves_its_child_into_a_watched_cgroup_is_known() {
 pub fn needs_landlock() -> Need {
     const VERSION: i64 = 1;
     let version = raw::call(libc::SYS_landlock_create_ruleset, &[0, 0, VERSION]);
-    if version > 0 { Ok(()) } else { Err("this kernel has no Landlock".to_owned()) }
+    if version > 0 { Ok(()) } else { Err("this kernel has no Landlock".into()) }
 }
 
 /// Runs `true` under Landlock, and `sleep` beside it.

@@ -2,11 +2,16 @@
 
 use std::env;
 
-/// `Err` holds why a test cannot run here.
-pub type Need = Result<(), String>;
+use super::plan::Lack;
+
+pub type Need = Result<(), Lack>;
+
+/// No package registry has these programs.
+const UNPACKAGED: [&str; 4] = ["firecracker", "jailer", "seccompiler-bin", "cloud-hypervisor"];
 
 pub fn needs_program(name: &str) -> Need {
-    which::which(name).map(drop).map_err(|_| format!("{name} is not on PATH"))
+    let lack = if UNPACKAGED.contains(&name) { Lack::Unpackaged } else { Lack::Other };
+    which::which(name).map(drop).map_err(|_| lack(format!("{name} is not on PATH")))
 }
 
 pub fn needs_runc() -> Need {
@@ -27,9 +32,9 @@ pub fn in_lab() -> bool {
 
 /// The lab VM has KVM, and takes fexit programs.
 pub fn needs_lab() -> Need {
-    if in_lab() { Ok(()) } else { Err("runs in the lab".to_owned()) }
+    if in_lab() { Ok(()) } else { Err(Lack::Lab) }
 }
 
 pub fn needs_full_speed() -> Need {
-    if in_lab() { Err("takes minutes under emulation".to_owned()) } else { Ok(()) }
+    if in_lab() { Err(Lack::FullSpeed) } else { Ok(()) }
 }

@@ -15,7 +15,7 @@ use self::monitors::{
 use crate::{
     run::oracles::{assert_counts_equal_straces, strace_run},
     support::{
-        Scratch, Subject, Trial, expect::syscall_names, leftovers::assert_nothing_is_left,
+        Place, Scratch, Subject, Trial, expect::syscall_names, leftovers::assert_nothing_is_left,
         needs_lab,
     },
 };
@@ -25,14 +25,21 @@ pub const SUBJECTS: &[Subject] = &[];
 const ALL_SURFACES: [&str; 2] = ["--surfaces", "lsm,capability,io_uring,kvm_exit,path"];
 
 pub fn tests() -> Vec<Trial> {
+    let footprints = for_each_monitor![a_footprint_has_every_surface];
+    let footprints = footprints.into_iter().map(|trial| trial.always(&[Place::Lab])).collect();
     let monitors = for_each_monitor![
-        a_footprint_has_every_surface,
         calls_and_ioctls_equal_straces,
         a_users_command_runs_in_their_root,
         kvm_is_offered_only_when_asked,
     ];
-    let others = trials![runsc_runs_on_each_platform if needs_lab];
-    [monitors, others, bad_input::tests(), roles::tests()].into_iter().flatten().collect()
+    let others = trials![
+        #[always(Lab)]
+        runsc_runs_on_each_platform if needs_lab,
+    ];
+    [footprints, monitors, others, bad_input::tests(), roles::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn a_footprint_has_every_surface(monitor: &str) {

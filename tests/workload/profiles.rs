@@ -27,7 +27,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn needs_podmans_profile() -> Need {
-    Path::new(PODMANS).exists().then_some(()).ok_or(format!("{PODMANS} is not installed"))
+    Path::new(PODMANS).exists().then_some(()).ok_or(format!("{PODMANS} is not installed").into())
 }
 
 fn run_under(scratch: &Scratch, profile: &str, flags: &[&str]) -> Output {

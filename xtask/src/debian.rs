@@ -2,6 +2,7 @@
 //! its own: the machine's are neither read nor changed, and nothing is installed.
 
 use std::{
+    collections::{HashMap, hash_map::Entry},
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -20,7 +21,7 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 pub const TOOLS: &[Tool] = &[("apt-get", "apt"), (KEYRING, "debian-archive-keyring")];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Suite {
     Bookworm,
     Backports,
@@ -46,6 +47,19 @@ impl Suite {
             Self::Sid => &["debian sid"],
             Self::Experimental => &["debian experimental", "debian sid"],
         }
+    }
+}
+
+/// Opens each suite at most once, since its lists take seconds to fetch and to read.
+#[derive(Default)]
+pub struct Archives(HashMap<Suite, Archive>);
+
+impl Archives {
+    pub fn of(&mut self, suite: Suite) -> Result<&Archive> {
+        Ok(match self.0.entry(suite) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(slot) => slot.insert(Archive::open(suite)?),
+        })
     }
 }
 
@@ -129,6 +143,8 @@ fn configuration(folder: &Path, suite: Suite) -> String {
         Acquire::Languages "none";
         Acquire::Retries "3";
         Dir::Cache "{folder}";
+        Dir::Cache::pkgcache "pkgcache.bin";
+        Dir::Cache::srcpkgcache "srcpkgcache.bin";
         Dir::State::lists "{folder}/lists";
         Dir::State::extended_states "{folder}/extended_states";
         Debug::NoLocking "true";

@@ -16,7 +16,8 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const DOCUMENTS: [&str; 5] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "deploy"];
+const DOCUMENTS: [&str; 6] =
+    ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "deploy"];
 /// Only the .deb installs it, since it names /usr/bin/observatory. It is not enabled.
 const UNIT: &str = "observatory.service";
 /// Stops the service before its program goes, and has systemd notice the change to its unit.

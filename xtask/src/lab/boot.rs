@@ -6,9 +6,10 @@ use clap::ValueEnum;
 
 use super::kernel::Version;
 
-/// The timer check and the crypto self-tests fail or crawl on a busy host.
-const COMMAND_LINE: &str =
-    "console=ttyS0 quiet panic=-1 oops=panic no_timer_check cryptomgr.notests";
+/// The timer check and the crypto self-tests fail or crawl on a busy host. Defences against
+/// speculation only slow an emulator down. Debian leaves out the vsyscall page, which tests need.
+const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 oops=panic no_timer_check \
+                            cryptomgr.notests mitigations=off vsyscall=xonly";
 
 /// Debian's own list, less `bpf`: how Ubuntu boots.
 const LSMS_WITHOUT_BPF: &str = "landlock,lockdown,yama,integrity,apparmor";
@@ -27,6 +28,9 @@ pub struct Boot {
     /// Run a process beside the command that makes syscalls without a pause
     #[arg(long)]
     pub bystander: bool,
+    /// Boot this machine's systemd as pid 1, with none of its services, and run the command in a unit
+    #[arg(long)]
+    pub systemd: bool,
     /// The VM's processors
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.cpus)]
     pub cpus: u8,
@@ -44,6 +48,7 @@ impl Boot {
         preempt: None,
         no_bpf_lsm: false,
         bystander: false,
+        systemd: false,
         cpus: 1,
         memory: 3072,
         timeout: 1800,
@@ -65,6 +70,9 @@ impl fmt::Display for Boot {
         }
         if self.no_bpf_lsm {
             write!(f, " without the bpf LSM")?;
+        }
+        if self.systemd {
+            write!(f, " with systemd")?;
         }
         Ok(())
     }

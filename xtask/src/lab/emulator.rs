@@ -7,15 +7,15 @@ use anyhow::Result;
 
 use crate::{
     cache,
-    debian::{Archive, Suite},
+    debian::{Archives, Suite},
 };
 
 pub struct Emulator(PathBuf);
 
 impl Emulator {
-    pub fn fetch() -> Result<Self> {
+    pub fn fetch(archives: &mut Archives) -> Result<Self> {
         let unpack = |root: &_| {
-            Archive::open(Suite::Backports)?.unpack_with_dependencies("qemu-system-x86", root)
+            archives.of(Suite::Backports)?.unpack_with_dependencies("qemu-system-x86", root)
         };
         cache::entry("qemu", unpack).map(Self)
     }

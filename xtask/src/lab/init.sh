@@ -1,6 +1,6 @@
 #!/busybox sh
 # The lab's first process: builds a root out of the host's files, then hands over to main.sh.
-# `settings` defines kernel, libraries and shares. A failure ends in a panic, which ends the VM.
+# `settings` defines kernel, systemd, libraries and shares. A failure ends in a panic, which ends the VM.
 set -e
 /busybox mkdir /bin /proc /host /changes /root-to-be
 /busybox mount -t proc proc /proc
@@ -57,4 +57,5 @@ done
 
 mkdir $root/run/lab
 cp /busybox /main.sh /command.sh $root/run/lab
+if $systemd; then . /systemd.sh; fi
 exec switch_root $root /run/lab/busybox sh /run/lab/main.sh

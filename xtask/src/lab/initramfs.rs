@@ -35,6 +35,7 @@ pub fn write(
         ("busybox".to_owned(), fs::read(&lab.busybox)?),
         ("init".to_owned(), include_bytes!("init.sh").to_vec()),
         ("main.sh".to_owned(), include_bytes!("main.sh").to_vec()),
+        ("systemd.sh".to_owned(), include_bytes!("systemd.sh").to_vec()),
         ("settings".to_owned(), settings(lab, shares)),
         ("command.sh".to_owned(), command_script(lab, command)?),
     ];
@@ -50,6 +51,7 @@ pub fn write(
 
 fn settings(lab: &Lab, shares: &[Share]) -> Vec<u8> {
     let mut script = line("export kernel=", [&lab.kernel.root]);
+    script.extend(line("systemd=", [lab.boot.systemd.to_string()]));
     script.extend(line("libraries() { printf '%s\\n' ", &lab.runtimes.libraries));
     script.extend(line("}; shares() { printf '%s %s\\n' ", shares.iter().flat_map(Share::words)));
     script.extend(b"}\n");

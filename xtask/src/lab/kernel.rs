@@ -11,7 +11,7 @@ use clap::ValueEnum;
 
 use crate::{
     cache,
-    debian::{Archive, Suite},
+    debian::{Archive, Archives, Suite},
     process::{Run, command},
 };
 
@@ -62,10 +62,10 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn fetch(version: Version) -> Result<Self> {
+    pub fn fetch(version: Version, archives: &mut Archives) -> Result<Self> {
         let root = cache::entry(&format!("linux-{}", version.name()), |root| {
-            let archive = Archive::open(version.suite())?;
-            for package in version.packages(&archive)? {
+            let archive = archives.of(version.suite())?;
+            for package in version.packages(archive)? {
                 archive.unpack(&package, root)?;
             }
             if !root.join("lib").exists() {

@@ -11,19 +11,21 @@ stdout=$!
 stderr=$!
 
 # A cgroup of its own, below the root, as under systemd.
-cgroups=/sys/fs/cgroup
-./busybox mkdir -p $cgroups/lab.slice/command.scope
-for parent in $cgroups $cgroups/lab.slice; do
-    echo "+cpu +memory +pids" >"$parent/cgroup.subtree_control"
-done
-echo $$ >$cgroups/lab.slice/command.scope/cgroup.procs
+if [ $$ = 1 ]; then
+    cgroups=/sys/fs/cgroup
+    ./busybox mkdir -p $cgroups/lab.slice/command.scope
+    for parent in $cgroups $cgroups/lab.slice; do
+        echo "+cpu +memory +pids" >"$parent/cgroup.subtree_control"
+    done
+    echo $$ >$cgroups/lab.slice/command.scope/cgroup.procs
+fi
 ./busybox setsid /bin/sh command.sh </dev/null >stdout 2>stderr
 status=$?
 
 # What the command left running would hold the pipes open.
 for process in /proc/[0-9]*; do
     case ${process#/proc/} in
-        1 | "$stdout" | "$stderr") ;;
+        1 | $$ | "$stdout" | "$stderr") ;;
         *) kill -KILL "${process#/proc/}" 2>/dev/null ;;
     esac
 done

@@ -11,12 +11,13 @@ use super::{
     runtimes::{self, Runtimes},
 };
 use crate::{
-    debian::{self, Suite},
+    debian::{self, Archives, Suite},
     tools::{self, Tool},
 };
 
 const TOOLS: &[Tool] =
     &[("modprobe", "kmod"), ("xz", "xz-utils"), ("apparmor_parser", "apparmor"), ("runc", "runc")];
+const SYSTEMD: &[Tool] = &[("/lib/systemd/systemd", "systemd")];
 
 /// A host folder that the lab may write to.
 pub struct Share {
@@ -41,13 +42,24 @@ pub struct Lab {
 
 impl Lab {
     pub fn prepare(boot: Boot) -> Result<Self> {
-        tools::require(&[debian::TOOLS, TOOLS].concat())?;
+        Self::prepare_from(boot, &mut Archives::default())
+    }
+
+    pub fn prepare_all(boots: impl Iterator<Item = Boot>) -> Result<Vec<Self>> {
+        let mut archives = Archives::default();
+        boots.map(|boot| Self::prepare_from(boot, &mut archives)).collect()
+    }
+
+    fn prepare_from(boot: Boot, archives: &mut Archives) -> Result<Self> {
+        let init = if boot.systemd { SYSTEMD } else { &[] };
+        tools::require(&[debian::TOOLS, TOOLS, init].concat())?;
+        let busybox = runtimes::package("busybox-static", Suite::Bookworm, archives)?;
         Ok(Self {
             boot,
-            emulator: Emulator::fetch()?,
-            kernel: Kernel::fetch(boot.kernel)?,
-            runtimes: Runtimes::fetch()?,
-            busybox: runtimes::package("busybox-static", Suite::Bookworm)?.join("bin/busybox"),
+            emulator: Emulator::fetch(archives)?,
+            kernel: Kernel::fetch(boot.kernel, archives)?,
+            runtimes: Runtimes::fetch(archives)?,
+            busybox: busybox.join("bin/busybox"),
         })
     }
 }

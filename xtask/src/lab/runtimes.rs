@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::{
     cache,
-    debian::{Archive, Suite},
+    debian::{Archives, Suite},
     process::Run,
     workspace::{Metadata, cargo},
 };
@@ -28,12 +28,12 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn fetch() -> Result<Self> {
-        let runsc = package("runsc", Suite::Backports)?;
-        let firmware = package("libkrunfw5", Suite::Sid)?;
+    pub fn fetch(archives: &mut Archives) -> Result<Self> {
+        let runsc = package("runsc", Suite::Backports, archives)?;
+        let firmware = package("libkrunfw5", Suite::Sid, archives)?;
         let libkrun = cache::entry(&format!("libkrun-{LIBKRUN_VERSION}"), build_libkrun)?;
         let docker = cache::entry("docker", |root| {
-            let archive = Archive::open(Suite::Bookworm)?;
+            let archive = archives.of(Suite::Bookworm)?;
             DOCKER.iter().try_for_each(|package| archive.unpack(package, root))
         })?;
         Ok(Self {
@@ -48,8 +48,8 @@ impl Runtimes {
 }
 
 /// The folder that holds a package's files.
-pub fn package(name: &str, suite: Suite) -> Result<PathBuf> {
-    cache::entry(name, |root| Archive::open(suite)?.unpack(name, root))
+pub fn package(name: &str, suite: Suite, archives: &mut Archives) -> Result<PathBuf> {
+    cache::entry(name, |root| archives.of(suite)?.unpack(name, root))
 }
 
 fn build_libkrun(into: &Path) -> Result<()> {

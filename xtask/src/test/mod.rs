@@ -1,23 +1,29 @@
 //! `cargo xtask test`: sets up and runs every check. It is all that CI does.
 
 mod e2e;
+mod lint;
+#[path = "../../../tests/support/plan.rs"]
+mod plan;
 mod progress;
-mod released;
 mod tally;
 
-use std::{process::ExitCode, time::Instant};
+use std::{
+    env,
+    process::{Command, ExitCode},
+    thread::{self, Scope, ScopedJoinHandle},
+    time::Instant,
+};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use e2e::{CARGO_TEST, Suite};
+use e2e::Suite;
 use progress::Progress;
 use tally::{Check, Outcome, Tally};
 
 use crate::{
-    licences,
-    process::Run,
+    process::{Run, as_root},
     tools::{self, Tool},
-    workspace::cargo,
+    workspace::{self, cargo},
 };
 
 /// The runtimes that the tests watch, and the independent tools that they are held to.
@@ -39,19 +45,11 @@ const TOOLS: &[Tool] = &[
     ("/usr/share/containers/seccomp.json", "golang-github-containers-common"),
 ];
 
-/// In the tests' profile, so that build scripts and macros are compiled once for both.
-const CLIPPY: &str =
-    "clippy --locked --workspace --profile=ci --all-targets --features targets -- -D warnings";
-
-const LINTS: [(&str, &str); 4] = [
-    ("rustfmt", "fmt --all --check"),
-    ("clippy", CLIPPY),
-    (
-        "clippy-no-capture",
-        "clippy --locked --profile=ci -p observatory --no-default-features -- -D warnings",
-    ),
-    ("clippy-ebpf", "clippy --locked -p observatory-ebpf --features program -- -D warnings"),
-];
+/// Every command selects the same packages, so that cargo turns on the same features and compiles
+/// nothing again. The kernel programs have no tests, and are built and linted on their own.
+const PACKAGES: [&str; 2] = ["--workspace", "--exclude=observatory-ebpf"];
+/// The targets that hold unit tests.
+const UNITS: [&str; 3] = ["--lib", "--bin=observatory-guest", "--bin=xtask"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,16 +59,19 @@ pub struct Args {
     /// Run every stage that needs no lab
     #[arg(long, conflicts_with = "only")]
     quick: bool,
-    /// Run only the tests whose names contain this
+    /// Run every lab test, on every kernel that it is declared for
+    #[arg(long, conflicts_with = "quick")]
+    full: bool,
+    /// Run only the tests whose names contain this, as --full would
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Stage {
-    /// rustfmt, clippy, the dependencies' licences, and that released programs still compile
+    /// rustfmt, clippy and the dependencies' licences
     Lint,
-    /// Unit tests and the examples in doc comments
+    /// Unit tests, the examples in doc comments, and the fuzz targets' seeds
     Unit,
     /// End-to-end tests on this machine, as root
     Native,
@@ -78,40 +79,97 @@ enum Stage {
     Lab,
 }
 
-pub fn run(args: &Args) -> ExitCode {
-    let chosen = |stage: &Stage| match &args.only[..] {
-        [] => !(args.quick && *stage == Stage::Lab),
-        only => only.contains(stage),
-    };
-    let mut tally = Tally::default();
-    for &stage in Stage::value_variants().iter().filter(|stage| chosen(stage)) {
-        let start = Instant::now();
-        let name = format!("{stage:?}").to_lowercase();
-        println!("== {name}");
-        let checks = stage.run(&args.filter, &tally);
-        tally.extend(checks.unwrap_or_else(|error| vec![verdict(&name, Err(error))]));
-        println!("== {name} took {} s", start.elapsed().as_secs());
+impl Args {
+    fn has(&self, stage: Stage) -> bool {
+        match &self.only[..] {
+            [] => !(self.quick && stage == Stage::Lab),
+            only => only.contains(&stage),
+        }
     }
-    let (report, well) = tally.conclude([Stage::Native, Stage::Lab].iter().all(chosen));
+
+    fn is_full(&self) -> bool {
+        self.full || !self.filter.is_empty()
+    }
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let mut tally = Tally::default();
+    thread::scope(|scope| run_stages(args, scope, &mut tally));
+    let (report, well) = tally.conclude(args.has(Stage::Native) && args.has(Stage::Lab));
     print!("{report}");
     if well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-impl Stage {
-    fn run(self, filter: &str, so_far: &Tally) -> Result<Vec<Check>> {
-        let suite = || tools::require(TOOLS).and_then(|()| Suite::build(filter));
-        match self {
-            Self::Lint => Ok(lint()),
-            Self::Unit => {
-                Ok([unit_tests(&["--lib", "--bins"], filter)?, unit_tests(&["--doc"], filter)?]
-                    .into_iter()
-                    .flatten()
-                    .collect())
+/// Downloads go on beside the build. The lints take the processor time that the end-to-end tests
+/// leave idle.
+fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
+    let (native, lab) = (args.has(Stage::Native), args.has(Stage::Lab));
+    if native {
+        // If sudo wants a password, it asks now, before the build's messages bury the question.
+        let _ = as_root("true").run();
+    }
+    let set_up = (native || lab).then(|| {
+        scope.spawn(move || {
+            tools::require(TOOLS)?;
+            if lab && args.filter.is_empty() {
+                // The lab's stage tries again, and reports the failure as its own.
+                let _ = e2e::fetch_labs(args.full);
             }
-            Self::Native => suite()?.run_here(),
-            Self::Lab => suite()?.run_in_lab(so_far),
+            anyhow::Ok(())
+        })
+    });
+    let suite = set_up.map(|set_up| {
+        // With the unit tests, so that cargo has work for every processor until the end.
+        let units = if args.has(Stage::Unit) { &UNITS[..] } else { &[] };
+        let mut build = cargo_test();
+        build.args(units).args(["--test=e2e", "--no-run"]);
+        let binary = timed("build", || workspace::build_with(&mut build, "e2e"));
+        join(set_up)?;
+        Suite::new(binary?, &args.filter, args.is_full())
+    });
+    let suite = suite.and_then(|it| it.map_err(|error| tally.extend(failure("build", error))).ok());
+    if args.has(Stage::Unit) {
+        for (name, targets) in [("unit", &UNITS[..]), ("doc", &["--doc"])] {
+            tally.extend(stage(name, || unit_tests(targets, &args.filter)));
         }
     }
+    let lints = args.has(Stage::Lint).then(|| {
+        scope.spawn(|| {
+            // On Linux this lowers only the calling thread, and the processes that it starts.
+            let _ = rustix::process::setpriority_process(None, 19);
+            timed("lint", lint::run)
+        })
+    });
+    if let Some(suite) = suite {
+        if native {
+            tally.extend(stage("native", || suite.run_here()));
+        }
+        if lab {
+            tally.extend(stage("lab", || suite.run_in_lab()));
+            tally.left_to_full.extend(suite.left_to_full());
+        }
+    }
+    tally.extend(lints.into_iter().flat_map(join));
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().expect("a stage panicked")
+}
+
+fn timed<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    println!("== {name}");
+    let result = work();
+    println!("== {name} took {} s", start.elapsed().as_secs());
+    result
+}
+
+fn stage(name: &str, work: impl FnOnce() -> Result<Vec<Check>>) -> Vec<Check> {
+    timed(name, work).unwrap_or_else(|error| failure(name, error))
+}
+
+fn failure(name: &str, error: anyhow::Error) -> Vec<Check> {
+    vec![verdict(name, Err(error))]
 }
 
 fn verdict(name: &str, result: Result<()>) -> Check {
@@ -120,16 +178,18 @@ fn verdict(name: &str, result: Result<()>) -> Check {
     Check { name: name.to_owned(), place: "native".to_owned(), outcome }
 }
 
-fn lint() -> Vec<Check> {
-    let lints = LINTS.map(|(name, words)| verdict(name, cargo().args(words.split(' ')).run()));
-    let released =
-        verdict("released-programs", released::check(&Vec::from_iter(CLIPPY.split(' '))));
-    lints.into_iter().chain([verdict("licences", licences::check()), released]).collect()
+fn cargo_test() -> Command {
+    let mut cargo = cargo();
+    if env::var_os("RUSTC_WRAPPER").is_none() {
+        cargo.env("RUSTC_WRAPPER", workspace::root().join("xtask/src/test/rustc.sh"));
+    }
+    cargo.args(["test", "--locked", "--profile=ci"]).args(PACKAGES);
+    cargo
 }
 
 fn unit_tests(targets: &[&str], filter: &str) -> Result<Vec<Check>> {
-    let mut tests = cargo();
-    tests.args(CARGO_TEST).args(targets).args(["--no-fail-fast", filter]);
+    let mut tests = cargo_test();
+    tests.args(targets).args(["--no-fail-fast", filter]);
     let mut progress = Progress::new("unit");
     let status = progress.follow(&mut tests)?;
     let checks = progress.finish(&[]);

@@ -9,7 +9,10 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::tally::{Check, Outcome};
+use super::{
+    plan::Lack,
+    tally::{Check, Outcome},
+};
 
 pub struct Progress {
     place: String,
@@ -17,6 +20,7 @@ pub struct Progress {
     /// The test whose result comes next.
     running: Option<String>,
     last_result: Instant,
+    ended: Vec<String>,
     checks: Vec<Check>,
 }
 
@@ -28,6 +32,7 @@ impl Progress {
             line: Vec::new(),
             running: None,
             last_result,
+            ended: Vec::new(),
             checks: Vec::new(),
         }
     }
@@ -43,7 +48,7 @@ impl Progress {
     /// A test that was to run and gave no result has crashed or hung.
     pub fn finish(mut self, expected: &[String]) -> Vec<Check> {
         for name in expected {
-            if self.checks.iter().all(|check| check.name != *name) {
+            if !self.ended.contains(name) {
                 self.record(name.clone(), Outcome::Failed, "it gave no result");
             }
         }
@@ -62,7 +67,11 @@ impl Progress {
             "ok" => Some(Outcome::Passed),
             "FAILED" => Some(Outcome::Failed),
             _ => rest.strip_prefix("ignored").map(|reason| {
-                Outcome::Skipped(reason.trim_matches([',', ' ', '(', ')']).to_owned())
+                let reason = reason.trim_matches([',', ' ', '(', ')']);
+                // A unit test's reason is plain text.
+                Outcome::Skipped(
+                    serde_json::from_str(reason).unwrap_or_else(|_| Lack::from(reason)),
+                )
             }),
         };
         if let Some(outcome) = outcome
@@ -79,13 +88,17 @@ impl Progress {
     fn record(&mut self, name: String, outcome: Outcome, note: &str) {
         let seconds = mem::replace(&mut self.last_result, Instant::now()).elapsed().as_secs_f32();
         let (word, note) = match &outcome {
-            Outcome::Passed => ("ok", note),
-            Outcome::Failed => ("FAILED", note),
-            Outcome::Skipped(reason) => ("skipped", reason.as_str()),
+            Outcome::Passed => ("ok", note.to_owned()),
+            Outcome::Failed => ("FAILED", note.to_owned()),
+            Outcome::Skipped(lack) => ("skipped", lack.to_string()),
         };
         let line = format!("{word:7} {seconds:5.1} s  {}  {name}  {note}", self.place);
         println!("{}", line.trim_end());
-        self.checks.push(Check { name, place: self.place.clone(), outcome });
+        // A test that asks for full speed has declared that the lab is no place for it.
+        if outcome != Outcome::Skipped(Lack::FullSpeed) {
+            self.checks.push(Check { name: name.clone(), place: self.place.clone(), outcome });
+        }
+        self.ended.push(name);
     }
 }
 
@@ -114,10 +127,10 @@ mod tests {
     #[test]
     fn a_test_that_starts_and_never_ends_has_failed() {
         let mut progress = Progress::new("lab");
-        let printed = "test a  ... noise\nok\ntest b ... ignored, no KVM\nok\ntest c ... ";
+        let printed = "test a  ... noise\nok\ntest b ... ignored (\"Lab\")\nok\ntest c ... ";
         writeln!(progress, "{printed}").unwrap();
         let checks = progress.finish(&["a", "b", "c"].map(String::from));
         let outcomes: Vec<_> = checks.into_iter().map(|check| check.outcome).collect();
-        assert_eq!(outcomes, [Outcome::Passed, Outcome::Skipped("no KVM".into()), Outcome::Failed]);
+        assert_eq!(outcomes, [Outcome::Passed, Outcome::Skipped(Lack::Lab), Outcome::Failed]);
     }
 }
