@@ -39,3 +39,17 @@ impl HostGaps {
         due.filter_map(|(_, printed)| printed.held).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gaps_that_are_held_back_come_out_with_their_sum() {
+        let mut gaps = HostGaps::default();
+        let passed = [1, 2, 4].map(|count| gaps.pass(Trouble::new("test", "").counted(count)));
+        assert_eq!(passed.map(|gap| gap?.count), [Some(1), None, None]);
+        assert!(gaps.release(false).is_empty());
+        assert_eq!(gaps.release(true)[0].count, Some(6));
+    }
+}

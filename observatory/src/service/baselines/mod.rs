@@ -6,6 +6,8 @@
 mod learnt;
 mod reviewed;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},

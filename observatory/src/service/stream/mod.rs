@@ -218,3 +218,36 @@ fn write_all(lines: &Receiver<Bytes>, mut output: Output, shared: &Shared) {
         shared.written.fetch_add(1, Ordering::Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader},
+        os::fd::OwnedFd,
+    };
+
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn behind_a_stalled_reader_a_flood_loses_only_its_own_lines_and_they_are_counted() {
+        let ((reader, writer), metrics) = (io::pipe().unwrap(), Arc::new(Metrics::new().unwrap()));
+        let mut stream = Stream::writing_to(OwnedFd::from(writer).into(), metrics).unwrap();
+        let event = Event::Gap(Trouble::new("test", "x".repeat(3000)));
+        for id in [1; 2000].into_iter().chain(2..102) {
+            stream.print(&event, Timestamp::UNIX_EPOCH, Some(Named::new(SandboxId(id), None)));
+        }
+
+        let parse = |line: io::Result<String>| serde_json::from_str(&line.unwrap()).unwrap();
+        let read = thread::spawn(move || Vec::from_iter(BufReader::new(reader).lines().map(parse)));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let loss = runtime.block_on(stream.finish()).unwrap();
+        let mut lines: Vec<Value> = read.join().unwrap();
+        let gap = lines.pop().unwrap();
+        assert!(gap["kind"] == "lines_left_out" && gap["sandbox"]["id"] == 1, "{gap}");
+        let floods = lines.iter().filter(|line| line["sandbox"]["id"] == 1).count();
+        assert_eq!((lines.len() - floods, &gap["count"]), (100, &(2000 - floods).into()));
+        assert!(loss.starts_with(&format!("lost {} ", gap["count"])), "{loss}");
+    }
+}
