@@ -39,11 +39,13 @@ pub struct Archive {
     folder: PathBuf,
     retention: Retention,
     kept: Vec<Kept>,
+    /// Whether the folder has been read. Files that appear after that are this run's own.
+    is_listed: bool,
 }
 
 impl Archive {
     pub fn new(folder: &Path, retention: Retention) -> Self {
-        Self { folder: folder.to_owned(), retention, kept: Vec::new() }
+        Self { folder: folder.to_owned(), retention, kept: Vec::new(), is_listed: false }
     }
 
     /// The name for a recording that starts at this time. It is never that of an earlier one.
@@ -89,10 +91,15 @@ impl Archive {
                 let file = File::options().read(true).custom_flags(flags).open(&path);
                 let _ = file.and_then(|file| file.set_modified(now));
             }
-            let age = now.duration_since(written).unwrap_or_default();
-            found.push((SystemTime::from(named).min(written).min(now), path, age));
+            let age = now.duration_since(written).ok().filter(|_| !self.is_listed);
+            found.push((
+                SystemTime::from(named).min(written).min(now),
+                path,
+                age.unwrap_or_default(),
+            ));
         }
         found.sort();
+        self.is_listed = true;
         let kept = |(_, path, age_when_seen)| Kept { path, seen: Instant::now(), age_when_seen };
         self.kept.extend(found.into_iter().map(kept));
     }
