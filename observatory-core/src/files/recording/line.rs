@@ -21,7 +21,15 @@ pub fn sandbox(line: &[u8]) -> Option<SandboxId> {
     if !matches!(kind(line)?, b"row" | b"task" | b"phase" | b"refusal" | b"confinement") {
         return None;
     }
-    let value = &line[FINDER.find(line)? + KEY.len()..];
+    leading_id(&line[FINDER.find(line)? + KEY.len()..])
+}
+
+/// The sandbox that a `sandbox` record describes.
+pub fn described_sandbox(line: &[u8]) -> Option<SandboxId> {
+    leading_id(line.strip_prefix(b"{\"sandbox\":{\"id\":")?)
+}
+
+fn leading_id(value: &[u8]) -> Option<SandboxId> {
     let digits = value.iter().take_while(|byte| byte.is_ascii_digit()).count();
     str::from_utf8(&value[..digits]).ok()?.parse().ok().map(SandboxId)
 }

@@ -3,6 +3,8 @@
 //! A file holds one run, or several one after another; each starts with its header.
 
 mod checksum;
+mod compressor;
+mod expansion;
 mod format_2;
 pub(crate) mod line;
 mod reader;

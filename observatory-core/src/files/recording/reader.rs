@@ -13,7 +13,12 @@ use std::{
 use serde::{Deserialize, de::IgnoredAny};
 use strum::VariantNames;
 
-use super::{FORMAT, Record, checksum::Checksum, format_2};
+use super::{
+    FORMAT, Record,
+    checksum::Checksum,
+    expansion::{Expansion, MAX_FACTOR},
+    format_2,
+};
 use crate::{
     files::{Damage, Error, input},
     model::text::Text,
@@ -21,9 +26,6 @@ use crate::{
 
 /// The longest line that is read.
 pub const MAX_LINE_BYTES: u64 = 16 << 20;
-/// A compressed file may grow by this factor, once it is past [`FREE_EXPANSION_BYTES`].
-const MAX_EXPANSION: u64 = 200;
-const FREE_EXPANSION_BYTES: u64 = 64 << 20;
 /// The largest zstd window, as a power of two: the memory that a file can make us reserve.
 const MAX_WINDOW_LOG: u32 = 25;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
@@ -51,7 +53,7 @@ pub struct Reader {
     /// The size of the file. A pipe has none, so there the bytes `taken` from it stand in.
     size: u64,
     taken: Arc<AtomicU64>,
-    expanded: u64,
+    expansion: Expansion,
 }
 
 impl Reader {
@@ -94,7 +96,7 @@ impl Reader {
             checksum,
             size,
             taken,
-            expanded: 0,
+            expansion: Expansion::default(),
         })
     }
 
@@ -179,10 +181,10 @@ impl Reader {
         if length > MAX_LINE_BYTES {
             return Err(self.damaged(Damage::LongLine(MAX_LINE_BYTES)));
         }
-        self.expanded += length;
+        self.expansion.add(&self.line);
         let size = self.size.max(self.taken.load(Ordering::Relaxed));
-        if self.expanded > size.saturating_mul(MAX_EXPANSION).max(FREE_EXPANSION_BYTES) {
-            return Err(Error::ExpandsTooFar { file: self.origin(), factor: MAX_EXPANSION });
+        if self.expansion.is_too_far_for(size) {
+            return Err(Error::ExpandsTooFar { file: self.origin(), factor: MAX_FACTOR });
         }
         Ok(length > 0)
     }

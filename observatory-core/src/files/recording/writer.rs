@@ -9,8 +9,9 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Record,
+    Record, Tick,
     checksum::Checksum,
+    compressor::Compressor,
     format_2::{self, MarkerDue},
 };
 use crate::files::{
@@ -18,7 +19,8 @@ use crate::files::{
     output::{self, Start},
 };
 
-const ZSTD_LEVEL: i32 = 3;
+/// This many counts and as many latencies, at their longest, fit in a line that the reader takes.
+const MAX_TICK_ENTRIES: usize = 100_000;
 
 pub struct Writer {
     path: PathBuf,
@@ -51,8 +53,24 @@ impl Writer {
             Record::Header(header) => {
                 format_2::split(header).iter().try_for_each(|it| self.append_line(it))
             }
+            Record::Tick(tick)
+                if tick.counts.len().max(tick.latencies.len()) > MAX_TICK_ENTRIES =>
+            {
+                self.append_in_pieces(tick)
+            }
             _ => self.append_line(record),
         }
+    }
+
+    /// Counts and latencies add up, so several ticks with the same time say the same as one.
+    fn append_in_pieces(&mut self, tick: &Tick) -> Result<()> {
+        let empty = || Tick { at: tick.at, ..Tick::default() };
+        let counts = tick.counts.chunks(MAX_TICK_ENTRIES);
+        let counts = counts.map(|piece| Tick { counts: piece.to_vec(), ..empty() });
+        let latencies = tick.latencies.chunks(MAX_TICK_ENTRIES);
+        let latencies = latencies.map(|piece| Tick { latencies: piece.to_vec(), ..empty() });
+        let last = Tick { in_flight: tick.in_flight.clone(), ..empty() };
+        counts.chain(latencies).chain([last]).try_for_each(|it| self.append_line(&Record::Tick(it)))
     }
 
     fn append_line(&mut self, record: &Record) -> Result<()> {
@@ -78,16 +96,14 @@ pub(crate) struct LineWriter {
 
 enum Stream {
     Plain(BufWriter<File>),
-    Compressed(BufWriter<zstd::Encoder<'static, File>>),
+    Compressed(BufWriter<Compressor>),
 }
 
 impl LineWriter {
     /// `path` only says whether to compress.
     pub fn new(path: &Path, file: File) -> io::Result<Self> {
         let stream = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zst")) {
-            let mut encoder = zstd::Encoder::new(file, ZSTD_LEVEL)?;
-            encoder.include_checksum(true)?;
-            Stream::Compressed(BufWriter::new(encoder))
+            Stream::Compressed(BufWriter::new(Compressor::new(file)?))
         } else {
             Stream::Plain(BufWriter::new(file))
         };
@@ -117,8 +133,7 @@ impl LineWriter {
             Stream::Plain(out) => out.flush().map(|()| out.get_ref())?,
             Stream::Compressed(out) => {
                 out.flush()?;
-                out.get_mut().do_finish()?;
-                out.get_ref().get_ref()
+                out.get_mut().finish()?
             }
         };
         // Closing would not do: a child between fork and exec may hold the file open.
