@@ -1,5 +1,6 @@
 //! Files as commands read and write them: streams, damage, full disks and rival writers.
 
+mod expansion;
 mod sandboxes;
 
 use std::{
@@ -22,7 +23,7 @@ use crate::support::{
     Output, Scratch, Subject, Trial,
     expect::{assert_calls, assert_gaps},
     fixtures::with_fixtures,
-    mounts, wait_until,
+    mounts, observatory, wait_until,
     work::Recorder,
 };
 
@@ -33,6 +34,8 @@ pub fn tests() -> Vec<Trial> {
         a_flipped_bit_never_passes_for_a_complete_recording,
         checksums_survive_an_editor_and_can_be_removed,
         a_full_disk_leaves_the_old_file_as_it_was,
+        a_file_size_limit_is_a_write_error,
+        a_command_gets_the_default_signal_actions,
         a_file_that_is_being_recorded_is_refused_to_other_writers,
         a_pipe_with_no_reader_does_not_outlast_sigterm,
         a_dash_is_a_standard_stream,
@@ -40,7 +43,7 @@ pub fn tests() -> Vec<Trial> {
         a_large_compressed_recording_opens_from_a_pipe,
         a_file_name_cannot_reach_the_terminal,
     ];
-    own.into_iter().chain(sandboxes::tests()).collect()
+    own.into_iter().chain(expansion::tests()).chain(sandboxes::tests()).collect()
 }
 
 /// Runs `observatory ARGS…` at the end of a pipe.
@@ -104,6 +107,31 @@ fn a_full_disk_leaves_the_old_file_as_it_was() {
             assert_eq!(fs::read_dir(&disk).unwrap().count(), 1);
         }
     });
+}
+
+fn a_file_size_limit_is_a_write_error() {
+    let scratch = with_fixtures();
+    for (command, status) in [
+        ("export format-1.obs --to perfetto -o out", 2),
+        ("merge format-1.obs -o out", 2),
+        ("check format-1.obs --update --baseline out", 2),
+        ("show format-1.obs > report", 2),
+        ("agent write agent", 2),
+        ("run idle --runtime runc -o runs", 2),
+        ("record --surfaces=syscall -o out.obs -- true", 125),
+    ] {
+        let script = format!("ulimit -f 1; exec \"$0\" {command}");
+        let output = Output::of(scratch.program("sh").args(["-c", &script, observatory()]));
+        output.exits(status).complains("File too large");
+        assert!(!scratch.path("out").exists(), "{command}");
+    }
+}
+
+fn a_command_gets_the_default_signal_actions() {
+    let scratch = Scratch::new();
+    let report = ["grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"];
+    let alone = Output::of(scratch.program(report[0]).args(&report[1..])).exits(0);
+    assert_eq!(scratch.record(&["--surfaces=syscall"], &report).0.exits(0).stdout, alone.stdout);
 }
 
 fn a_file_that_is_being_recorded_is_refused_to_other_writers() {

@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
         a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
         one_key_streams_a_row_with_the_function_that_made_the_call if needs_tmux,
         the_host_list_finds_a_container_and_leaves_it_running if needs_discovery,
+        a_file_size_limit_is_stated_on_a_restored_terminal if needs_tmux,
         a_hang_up_ends_the_recording if needs_tmux,
         a_panic_is_printed_on_a_restored_terminal if needs_tmux,
         the_window_may_shrink_to_nothing if needs_tmux,
@@ -176,13 +177,25 @@ fn assert_ended_in_order(scratch: &Scratch) {
 }
 
 fn a_signal_restores_the_terminal_and_ends_the_recording() {
-    for signal in [Signal::SIGTERM, Signal::SIGQUIT] {
+    for signal in [Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGXCPU] {
         let scratch = Scratch::new();
         let screen = Screen::of_unruly(&scratch);
         kill(screen.pid(), signal).unwrap();
         screen.exits(0);
         assert_ended_in_order(&scratch);
     }
+}
+
+fn a_file_size_limit_is_stated_on_a_restored_terminal() {
+    let scratch = Scratch::new();
+    let screen = Screen::of_unruly(&scratch);
+    let limit = format!("--fsize={}", screen.file("out.obs").len());
+    let mut prlimit = scratch.program("prlimit");
+    assert!(prlimit.args([limit, format!("--pid={}", screen.pid())]).status().unwrap().success());
+    screen.tmux.press(&["q"]);
+    let left = screen.exits(2);
+    assert!(left.contains("File too large"), "{left}");
+    assert!(!scratch.open("out.obs").is_complete());
 }
 
 fn a_hang_up_ends_the_recording() {

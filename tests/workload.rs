@@ -1,10 +1,35 @@
 //! A user's own image, command and seccomp profile.
 
+/// Runs a check in each of the five runtimes, as `check::runtime`.
+macro_rules! in_each_runtime {
+    ($check:ident) => {{
+        use $crate::support::{needs_lab, needs_program, needs_runc, needs_runsc};
+        [
+            in_each_runtime!($check, "runc", needs_runc),
+            in_each_runtime!($check, "runsc", needs_runsc),
+            in_each_runtime!($check, "firecracker", || needs_lab()
+                .and(needs_program("firecracker"))),
+            in_each_runtime!($check, "cloud-hypervisor", || {
+                needs_lab().and(needs_program("cloud-hypervisor"))
+            }),
+            in_each_runtime!($check, "libkrun", needs_lab),
+        ]
+    }};
+    ($check:ident, $runtime:literal, $need:expr) => {
+        $crate::support::trial(
+            concat!(module_path!(), "::", stringify!($check), "::", $runtime),
+            || $check($runtime),
+            $need,
+        )
+    };
+}
+
 mod bad_images;
 mod exports;
 mod image;
 mod jobs;
 mod profiles;
+mod stopping;
 mod studies;
 
 use crate::support::{Subject, Trial};
@@ -12,8 +37,15 @@ use crate::support::{Subject, Trial};
 pub const SUBJECTS: &[Subject] = &[("make-calls", exports::make_calls)];
 
 pub fn tests() -> Vec<Trial> {
-    [jobs::tests(), bad_images::tests(), profiles::tests(), exports::tests(), studies::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        jobs::tests(),
+        bad_images::tests(),
+        profiles::tests(),
+        exports::tests(),
+        stopping::tests(),
+        studies::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

@@ -1,6 +1,8 @@
 //! Types that cross a boundary: kernel to host, and host to guest.
 #![cfg_attr(not(any(feature = "protocol", test)), no_std)]
 
+#[cfg(feature = "reads")]
+pub mod guard;
 pub mod kernel;
 #[cfg(feature = "protocol")]
 pub mod leaks;

@@ -1,6 +1,8 @@
 //! The agent that runs inside a sandbox. It is linked statically, so it needs nothing around it.
+//! A second copy runs on the host, as the sandbox's [`guard`].
 
 mod command;
+mod guard;
 mod probe;
 mod program;
 mod serve;
@@ -15,7 +17,8 @@ fn main() -> ExitCode {
     let result = match env::args().nth(1).as_deref() {
         None => survey::survey(true),
         Some("--allow-module-load") => survey::survey(false),
-        Some("serve") => serve::serve(),
+        Some("serve") => serve::serve(&[]),
+        Some("guard") => guard::guard(),
         Some("boot") => vm::boot(&rest()).map(drop),
         Some("vm") => vm::serve(&rest()).map(drop),
         Some(work::DO_NOTHING) => Ok(()),

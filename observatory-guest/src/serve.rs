@@ -12,13 +12,17 @@ use observatory_common::protocol::{Answer, Frame, GREETING_ID, Reply, Request, T
 use crate::{command::Commands, probe, work};
 
 /// Serves the host on standard input and output until it says to exit, or goes away.
-pub fn serve() -> io::Result<()> {
+pub fn serve(stored: &[Task]) -> io::Result<()> {
     // SAFETY: both descriptors are open for the life of the process, and are never closed here.
     let [input, output] = [0, 1].map(|fd| ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }));
     let reply = |id, answer| (&*output).write_all(&Reply { id, answer }.encode());
     let mut commands = Commands::default();
     reply(GREETING_ID, Answer::Ready)?;
     while let Some(Request { id, task }) = next_request(&*input)? {
+        let task = match task {
+            Task::Stored(index) => stored.get(index).cloned().unwrap_or(task),
+            sent => sent,
+        };
         let answer = match task {
             Task::Ping => Answer::Done,
             Task::Work { work, rounds } => finished(work::run(work, rounds)),
@@ -30,6 +34,7 @@ pub fn serve() -> io::Result<()> {
                 probe::run(&name, cautious, patience).map_or_else(failed, Answer::Probe)
             }
             Task::Leaks => Answer::Leaks(observatory_common::leaks::read_all()),
+            Task::Stored(index) => Answer::Failed(format!("no task {index} is stored")),
             Task::EndDescendants => finished(commands.end_descendants()),
             Task::Exit => return Ok(()),
         };

@@ -28,6 +28,7 @@ use nix::{
     },
     unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getpid, sethostname},
 };
+use observatory_common::protocol::STORED_TASKS_PATH;
 
 use crate::serve;
 
@@ -69,7 +70,9 @@ pub fn serve(args: &[String]) -> io::Result<Infallible> {
     env::set_current_dir(folder).map_err(failed(folder))?;
     link_standard_streams();
     silence_kernel();
-    serve::serve()?;
+    // Read before any command runs, since a command could change the file.
+    let stored = fs::read(STORED_TASKS_PATH).map_err(failed(STORED_TASKS_PATH))?;
+    serve::serve(&serde_json::from_slice::<Vec<_>>(&stored)?)?;
     // It fails where the output is no terminal, and has no queue.
     let _ = tcdrain(io::stdout());
     // SAFETY: it takes no pointer.

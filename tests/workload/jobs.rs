@@ -4,8 +4,7 @@ use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
 use crate::support::{
-    Output, Scratch, Trial, expect::syscall_names, leftovers::assert_nothing_is_left, needs_lab,
-    needs_program, needs_runc, needs_runsc, trial,
+    Output, Scratch, Trial, expect::syscall_names, leftovers::assert_nothing_is_left,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -16,17 +15,8 @@ pub fn tests() -> Vec<Trial> {
         a_flood_of_output_still_times_out,
         times_and_ceilings_stand_side_by_side,
     ];
-    macro_rules! in_runtime {
-        ($runtime:literal, $need:expr) => {
-            let name = concat!(module_path!(), "::an_image_runs_as_it_says::", $runtime);
-            all.push(trial(name, || an_image_runs_as_it_says($runtime), $need));
-        };
-    }
-    in_runtime!("runc", needs_runc);
-    in_runtime!("runsc", needs_runsc);
-    in_runtime!("firecracker", || needs_lab().and(needs_program("firecracker")));
-    in_runtime!("cloud-hypervisor", || needs_lab().and(needs_program("cloud-hypervisor")));
-    in_runtime!("libkrun", needs_lab);
+    all.extend(in_each_runtime!(an_image_runs_as_it_says));
+    all.extend(in_each_runtime!(a_long_command_and_environment_arrive_whole));
     all
 }
 
@@ -159,4 +149,21 @@ fn times_and_ceilings_stand_side_by_side() {
         let group = groups.iter().find(|group| *group.role == *role.trim()).unwrap();
         assert!(line(role).ends_with(&format!(" {}", group.used_of_open().unwrap().1)));
     }
+}
+
+/// Serial ports, terminals and JSON each give some of these characters a meaning.
+fn a_long_command_and_environment_arrive_whole(runtime: &str) {
+    let scratch = Scratch::new();
+    busybox_root(&scratch);
+    let characters = ('\x01'..='\u{ff}').chain("€\u{2028}🦀\n@host {}\n".chars());
+    let text = |length| String::from_iter(characters.clone().cycle().take(length));
+    let (short, long, value) = (text(2_000), text(70_000), text(70_001));
+    scratch.write("sent", [short.as_str(), &long, &value].concat());
+    let digest = shell(&scratch, "sha256sum < sent");
+
+    let script = r#"printf %s "$1" "$2" "$LONG" | busybox sha256sum"#;
+    let (flags, variable) = (["run", "--rootfs=root", "-o.", "--runtime"], format!("LONG={value}"));
+    let rest = [runtime, "--env", &variable, "--", "sh", "-c", script, "sh", &short, &long];
+    scratch.run(&[&flags[..], &rest].concat()).exits(0).prints(&digest);
+    assert!(scratch.open(&format!("{runtime}.obs")).is_complete());
 }

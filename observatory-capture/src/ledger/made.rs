@@ -7,20 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::{
-    mount::{MntFlags, umount2},
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::mount::{MntFlags, umount2};
+use observatory_common::guard::{TIME_TO_DIE, cgroups_below, kill_members};
 use serde::{Deserialize, Serialize};
 
 use crate::tracefs::Tracefs;
 
 /// Every ledger's name starts so, and so must the name of whatever is listed.
 pub const PREFIX: &str = "observatory-";
-
-/// How long killed tasks may take to leave their cgroup.
-const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,25 +56,6 @@ pub fn remove(made: &Made) -> io::Result<()> {
     };
     result
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn cgroups_below(cgroup: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|dir| dir.path())
-}
-
-pub fn kill_members(cgroup: &Path) {
-    cgroups_below(cgroup).for_each(|below| kill_members(&below));
-    let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-    // A member outside our pid namespace reads as 0, which to `kill` means our own group.
-    for pid in members.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0) {
-        let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
-    }
-    // Under cgroup v1 a frozen task does not die, and runc freezes a container while it sets it up.
-    let freezer = cgroup.join("freezer.state");
-    if freezer.exists() {
-        let _ = fs::write(freezer, "THAWED");
-    }
 }
 
 fn cgroup(path: &Path) -> io::Result<()> {

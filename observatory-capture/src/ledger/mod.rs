@@ -14,9 +14,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use observatory_common::guard::kill_members;
 
 pub use self::made::Made;
-use self::made::{PREFIX, kill_members, remove};
+use self::made::{PREFIX, remove};
 
 /// It is emptied at boot, as is everything that a list can name.
 pub const FOLDER: &str = "/run/observatory";
@@ -78,11 +79,16 @@ impl Ledger {
 
     /// Kills the members of the listed cgroups.
     pub fn kill_members(&self) {
-        for made in self.listed() {
-            if let Made::Cgroup(path) = made {
-                kill_members(&path);
-            }
+        for cgroup in self.cgroups() {
+            kill_members(&cgroup);
         }
+    }
+
+    pub(crate) fn cgroups(&self) -> impl Iterator<Item = PathBuf> {
+        self.listed().into_iter().filter_map(|made| match made {
+            Made::Cgroup(path) => Some(path),
+            _ => None,
+        })
     }
 
     fn listed(&self) -> Vec<Made> {

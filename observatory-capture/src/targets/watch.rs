@@ -217,9 +217,7 @@ impl Watch {
     /// will not go; anything else is left as it is.
     pub fn finish(mut self) -> Result<Run> {
         let mut stopped = false;
-        for signal in
-            [interrupt::received().unwrap_or(Signal::SIGINT), Signal::SIGTERM, Signal::SIGKILL]
-        {
+        for signal in [interrupt::to_pass_on(), Signal::SIGTERM, Signal::SIGKILL] {
             let Some(command) = self
                 .command
                 .as_mut()

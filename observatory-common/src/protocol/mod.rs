@@ -13,6 +13,12 @@ use crate::leaks::Reading;
 /// The longest frame, in bytes. The host takes a longer one as garbage.
 pub const MAX_FRAME_BYTES: usize = 256 * 1024;
 
+/// The file in a microVM's root that holds the task of each step, as a JSON array.
+///
+/// A serial port has no flow control, and its drivers stall or drop input once a few hundred bytes
+/// are waiting. So a microVM is sent only [`Task::Stored`] and the other tasks that have no fields.
+pub const STORED_TASKS_PATH: &str = "/.observatory/tasks";
+
 /// The id of the agent's first frame, which answers no request.
 pub const GREETING_ID: u64 = 0;
 
@@ -74,6 +80,8 @@ pub enum Task {
         patience: Duration,
     },
     Leaks,
+    /// Do the task that has this index in [`STORED_TASKS_PATH`].
+    Stored(usize),
     /// End every process that the steps left running.
     EndDescendants,
     /// Return, without a reply.

@@ -29,6 +29,8 @@ mod run;
 mod show;
 mod status;
 #[cfg(feature = "capture")]
+mod streams;
+#[cfg(feature = "capture")]
 mod study;
 #[cfg(test)]
 mod tests;
@@ -38,7 +40,7 @@ mod trace;
 #[cfg(feature = "capture")]
 mod watch;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, process::ExitCode, sync::Arc};
 
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use print::{complain, log_to_stderr};
@@ -119,7 +121,14 @@ enum Command {
     Manual(manual::Args),
 }
 
+/// Makes a write past the file size limit (`ulimit -f`) fail as on a full disk, where SIGXFSZ would
+/// end us. A handler does that, and unlike "ignore" it is not passed on to a command that we start.
+fn survive_the_file_size_limit() {
+    let _ = signal_hook::flag::register(libc::SIGXFSZ, Arc::default());
+}
+
 pub fn main() -> ExitCode {
+    survive_the_file_size_limit();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {

@@ -5,15 +5,29 @@ use std::{
     path::Path,
 };
 
+use observatory_common::protocol::Stream;
 use observatory_core::{footprint::Footprint, model::text::Text, output::report};
 
 use super::colour;
 
+/// Writes text as it is.
+pub fn write(stream: Stream, text: &str) -> io::Result<()> {
+    #[cfg(feature = "capture")]
+    if let Some(result) = super::streams::write(stream, text) {
+        return result;
+    }
+    match stream {
+        Stream::Output => {
+            io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
+        }
+        Stream::Errors => io::stderr().write_all(text.as_bytes()),
+    }
+}
+
 /// Prints a result. A reader that has gone away, as `head` does, is no error, and does not change
 /// the exit status.
 pub fn print(text: &str) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    match write(Stream::Output, text) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::new(error).context("cannot write to standard output"))
         }
@@ -32,7 +46,7 @@ pub fn print_report(text: &str) -> anyhow::Result<()> {
 
 /// The same on standard error, for a command whose standard output is taken.
 pub fn print_report_on_stderr(text: &str) {
-    let _ = io::stderr().write_all(colour::for_stream(text, &io::stderr()).as_bytes());
+    let _ = write(Stream::Errors, &colour::for_stream(text, &io::stderr()));
 }
 
 /// The part of a report that `-v` adds.
@@ -62,7 +76,7 @@ pub fn shell_path(path: &Path) -> String {
 /// Writes to standard error. Whatever built the message, nothing in it can act on the terminal.
 pub fn complain(message: &str) {
     let lines = message.lines().map(|line| format!("{}\n", Text::from(line)));
-    let _ = io::stderr().write_all(lines.collect::<String>().as_bytes());
+    let _ = write(Stream::Errors, &lines.collect::<String>());
 }
 
 pub fn log_to_stderr(verbosity: u8) {

@@ -36,6 +36,7 @@ use strum::VariantArray;
 use super::{
     print::{next_step, print_report, print_report_on_stderr, shell_path, verbose_part},
     status::USAGE_OR_ENVIRONMENT,
+    streams,
 };
 use crate::tui;
 
@@ -73,6 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.runtimes()?;
     runtime::isolate_mounts()?;
     interrupt::catch()?;
+    streams::supervise()?;
     let _image = match (workload::unpack(&mut scenario), interrupt::received()) {
         (_, Some(signal)) => return Ok(ExitCode::from(128 + signal as u8)),
         (image, None) => image?,
@@ -92,8 +94,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     // With nothing recorded, a table would only repeat the errors.
     let recorded = attempts.iter().any(|attempt| attempt.result.is_ok());
-    if recorded {
-        print(&attempts)?;
+    let cut_short = attempts.len() < plans.len() || !attempts.iter().all(|it| it.made(args.runs));
+    if recorded && let Err(error) = print(&attempts) {
+        if !cut_short {
+            return Err(error);
+        }
+        // The run's own failure gives the exit status.
+        log::error!("{error:#}");
     }
     // The table names each failure, which is enough for someone who sees it.
     if !recorded || !io::stdout().is_terminal() {
@@ -109,7 +116,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(advice) = mend.or(first.map(|it| how_to_read(args.output.as_deref(), it.runtime))) {
         print_report_on_stderr(&format!("\n{}", next_step(&advice)));
     }
-    let cut_short = attempts.len() < plans.len() || !attempts.iter().all(|it| it.made(args.runs));
     Ok(ExitCode::from(match interrupt::received() {
         Some(signal) if cut_short => 128 + signal as u8,
         _ if attempts.iter().any(|attempt| attempt.result.is_err()) => USAGE_OR_ENVIRONMENT,

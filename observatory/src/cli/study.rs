@@ -24,7 +24,7 @@ use strum::VariantArray;
 
 use super::{
     args::CatalogArgs,
-    print::{print, print_report},
+    print::{complain, print, print_report},
     run::{
         runtimes::RuntimeArgs,
         workload::{self, WorkloadArgs},
@@ -149,6 +149,7 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
     let mut scenario = args.workload.scenario(args.scenario.as_ref(), BUILT_IN_WORKLOAD)?;
     runtime::isolate_mounts()?;
     interrupt::catch()?;
+    super::streams::supervise()?;
     let _image = workload::unpack(&mut scenario)?;
     let own = (scenario != Scenario::load(BUILT_IN_WORKLOAD)?).then_some(&scenario);
     let spinner = ProgressBar::new_spinner();
@@ -159,7 +160,7 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
         if io::stderr().is_terminal() {
             spinner.set_message(line);
         } else {
-            let _ = writeln!(io::stderr(), "{line}");
+            complain(&line);
         }
     };
     let bench = Bench {

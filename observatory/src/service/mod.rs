@@ -120,18 +120,9 @@ fn surviving_a_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| Err(anyhow!("watch crashed; please report the message above")))
 }
 
-/// SIGINT and SIGTERM end the run. SIGHUP sets the flag that is returned.
+/// SIGTERM and the like end the run. SIGHUP sets the flag that is returned.
 fn catch_signals() -> Result<Arc<AtomicBool>> {
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let mut signals = signal(kind)?;
-        tokio::spawn(async move {
-            signals.recv().await;
-            interrupt::request();
-        });
-    }
-    // A file that reaches its size limit then gives an error, and does not kill us. Unlike an ignored
-    // signal, a caught one is not passed on to a watched command.
-    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+    interrupt::catch_all_but_hang_up()?;
     let (mut hang_ups, flag) = (signal(SignalKind::hangup())?, Arc::<AtomicBool>::default());
     let must_reload = flag.clone();
     tokio::spawn(async move {

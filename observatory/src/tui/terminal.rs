@@ -42,6 +42,21 @@ const USUAL_SIZE: (u16, u16) = (80, 24);
 const MAX_SIDE: u16 = 1000;
 const FRAME_BYTES: usize = 1 << 16;
 const READER_PATIENCE: Duration = Duration::from_millis(100);
+/// Left alone, these and the real-time signals would end us with the terminal still raw.
+const ENDING_SIGNALS: [i32; 12] = [
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGTERM,
+    libc::SIGSTKFLT,
+    libc::SIGXCPU,
+    libc::SIGVTALRM,
+    libc::SIGPROF,
+    libc::SIGIO,
+    libc::SIGPWR,
+];
 
 /// What has to be undone. It is a static so that the panic hook can reach it.
 static TAKEN: Mutex<Option<Taken>> = Mutex::new(None);
@@ -92,7 +107,7 @@ pub struct Terminal {
     /// What is on the screen, and its size. Without it, the next frame paints every cell.
     canvas: Option<(Canvas, Rect)>,
     events: Receiver<Event>,
-    /// Set by SIGQUIT, which `interrupt` leaves alone, and on the way out.
+    /// Set by a signal to end, and on the way out.
     leaving: Arc<AtomicBool>,
 }
 
@@ -104,10 +119,10 @@ impl Terminal {
         #[cfg(feature = "capture")]
         interrupt::catch()?;
         #[cfg(not(feature = "capture"))]
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+        signal_hook::flag::register(libc::SIGHUP, leaving.clone())?;
+        for signal in ENDING_SIGNALS.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {
             signal_hook::flag::register(signal, leaving.clone())?;
         }
-        signal_hook::flag::register(libc::SIGQUIT, leaving.clone())?;
 
         let (sender, events) = mpsc::channel();
         // From here on, an early return drops this and so restores the terminal.

@@ -3,6 +3,7 @@
 use std::{
     process::{Command, ExitStatus},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -29,8 +30,11 @@ pub trait Hooks {
 
     fn progress(&mut self, _phase: Phase, _step: Option<&str>) {}
 
+    /// A job's command is about to start, and may take this long.
+    fn job_started(&mut self, _timeout: Duration) {}
+
     /// A piece of a job's output, safe to print. Returns whether the user has now seen it; if
-    /// not, its end is kept to explain a failure.
+    /// not, its end is kept to explain a failure. It must not block past the job's time-out.
     fn output(&mut self, _stream: Stream, _text: &str) -> bool {
         false
     }

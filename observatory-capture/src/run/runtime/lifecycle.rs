@@ -5,7 +5,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use observatory_common::protocol::{Answer, GREETING_ID, Program, Request, Stream, Task};
+use observatory_common::{
+    guard::TIME_TO_DIE,
+    protocol::{Answer, GREETING_ID, Program, Request, Stream, Task},
+};
 use observatory_core::{
     analysis::primitive,
     files::recording::{Record, shell_status},
@@ -14,22 +17,22 @@ use observatory_core::{
 };
 
 use super::{
-    Hooks, Launch, Plan, RunDir, Runtime, oci,
+    Hooks, Launch, Plan, RunDir,
+    guard::Guard,
+    oci,
     output::Printable,
     process::{Deadline, Fault, Process},
-    program,
+    task,
 };
 use crate::{
     gates,
-    run::{
-        leak, modules,
-        scenario::{Activity, Step},
-    },
+    run::{leak, scenario::Step},
     session::{Options, Session},
 };
 
-/// How long killed tasks may take to go.
-const TIME_TO_DIE: Duration = Duration::from_secs(10);
+/// Our own work between two steps takes moments. If we are held up there for this long, the guard
+/// stops the sandbox, in which an earlier step may have left processes.
+const TIME_BETWEEN_STEPS: Duration = Duration::from_secs(60);
 
 /// The time-out of a user's own command, which may well take longer than our built-in work.
 const JOB_PATIENCE: Duration = Duration::from_secs(600);
@@ -55,6 +58,9 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
         oci::edit_spec(&run_dir, |spec| hooks.edit_spec(spec, &run_dir))?;
     }
     let command = hooks.wrap(command, &run_dir)?;
+    let patience = plan.timeout_or(patience);
+    let tasks = task::of_steps(plan, patience)?;
+    let guard = Guard::start(&run_dir)?;
     shape.extend(settings.flags.iter().map(|flag| flag.as_str().into()));
 
     let process = &scenario.process;
@@ -73,13 +79,12 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     hooks.started(&session);
     hooks.progress(Phase::Setup, None);
 
-    let (failure, status) = match Process::start(command, line, |it| session.spawn_in(sandbox, it))
-    {
+    let spawn = |command: &mut _| session.spawn_in(sandbox, command);
+    let (failure, status) = match Process::start(command, line, guard, spawn) {
         Ok(process) => {
-            let patience = settings.timeout.map_or(patience, |timeout| timeout.0);
             let place = "in set-up".to_owned();
             Lifecycle { plan, session: &session, sandbox, hooks, process, patience, place }
-                .complete(&run_dir)
+                .complete(&tasks, &run_dir)
         }
         Err(error) => {
             let why = format!("cannot start {}: {error}", engine.program.display());
@@ -104,8 +109,8 @@ struct Lifecycle<'a> {
 
 impl Lifecycle<'_> {
     /// Returns the failure, if any, and the runtime's exit status. No task is left either way.
-    fn complete(mut self, run_dir: &RunDir) -> (Option<Gap>, Option<u8>) {
-        let failure = self.all_phases().err().map(|fault| {
+    fn complete(mut self, tasks: &[Task], run_dir: &RunDir) -> (Option<Gap>, Option<u8>) {
+        let failure = self.all_phases(tasks).err().map(|fault| {
             let mut why = format!("{}: {fault}", self.place);
             self.stop(run_dir);
             let last_words = self.process.last_words();
@@ -124,7 +129,7 @@ impl Lifecycle<'_> {
         (failure, self.process.status().map(shell_status))
     }
 
-    fn all_phases(&mut self) -> Result<(), Fault> {
+    fn all_phases(&mut self, tasks: &[Task]) -> Result<(), Fault> {
         if self.answer_to(GREETING_ID)? != Answer::Ready {
             return Err(Fault::OutOfTurn);
         }
@@ -133,9 +138,9 @@ impl Lifecycle<'_> {
         // A guest may live for only a few milliseconds once its steps begin.
         gates::wait_for(&self.session.live(), self.sandbox);
 
-        for step in &self.plan.scenario.steps {
+        for (index, (step, task)) in self.plan.scenario.steps.iter().zip(tasks).enumerate() {
             self.enter(Phase::Workload, Some(&step.name));
-            let result = self.step(step);
+            let result = self.step(index, step, task);
             let at = self.session.now();
             let error = result.as_ref().err().map(|fault| fault.to_string().into());
             self.session.note(Record::Step(StepResult { at, name: step.name.clone(), error }));
@@ -147,7 +152,7 @@ impl Lifecycle<'_> {
 
         self.enter(Phase::Teardown, None);
         self.process.send(&Request { id: fastrand::u64(..), task: Task::Exit });
-        let deadline = Deadline::after(self.patience);
+        let deadline = self.process.allow(self.patience);
         let status = self.process.wait(deadline)?;
         if !status.success() {
             return Err(Fault::Ended(status));
@@ -165,24 +170,18 @@ impl Lifecycle<'_> {
         self.place = step.map_or_else(|| format!("in {phase}"), |step| format!("in step {step}"));
     }
 
-    fn step(&mut self, step: &Step) -> Result<(), Fault> {
-        match &step.activity {
-            &Activity::Work { work, rounds } => self.order(Task::Work { work, rounds }),
-            Activity::Command(words) => match program::program(self.plan, words)? {
-                Some(program) => self.run_program(program),
-                None => self.order(Task::Command(words.clone())),
-            },
-            Activity::Probe => {
-                let cautious = self.could_load_module(&step.name);
-                // The agent gives up first, so that a probe that hangs is a result.
-                let patience = self.patience / 4;
-                let task = Task::Probe { name: step.name.to_string(), cautious, patience };
-                let Answer::Probe(result) = self.ask(task)? else { return Err(Fault::OutOfTurn) };
+    fn step(&mut self, index: usize, step: &Step, task: &Task) -> Result<(), Fault> {
+        // A microVM has its tasks on its disk.
+        let sent = if self.plan.runtime.is_microvm() { Task::Stored(index) } else { task.clone() };
+        match task {
+            Task::Run(program) => self.run_program(program, sent),
+            Task::Probe { .. } => {
+                let Answer::Probe(result) = self.ask(sent)? else { return Err(Fault::OutOfTurn) };
                 self.session.note(Record::Probe(primitive::guest_result(&step.name, &result)));
                 Ok(())
             }
-            Activity::Leaks => {
-                let Answer::Leaks(readings) = self.ask(Task::Leaks)? else {
+            Task::Leaks => {
+                let Answer::Leaks(readings) = self.ask(sent)? else {
                     return Err(Fault::OutOfTurn);
                 };
                 let context = leak::Context {
@@ -194,15 +193,19 @@ impl Lifecycle<'_> {
                 }
                 Ok(())
             }
+            _ => self.order(sent),
         }
     }
 
-    fn run_program(&mut self, program: Program) -> Result<(), Fault> {
+    fn run_program(&mut self, program: &Program, task: Task) -> Result<(), Fault> {
         let (id, name) = (random_id()?, program.words.first().cloned().unwrap_or_default());
         let is_job = self.plan.scenario.is_job();
-        let has_default = is_job && self.plan.settings.timeout.is_none();
-        let deadline = Deadline::after(if has_default { JOB_PATIENCE } else { self.patience });
-        self.process.send(&Request { id, task: Task::Run(program) });
+        let patience = if is_job { self.plan.timeout_or(JOB_PATIENCE) } else { self.patience };
+        let deadline = self.process.allow(patience);
+        if is_job {
+            self.hooks.job_started(patience);
+        }
+        self.process.send(&Request { id, task });
         let (mut output, mut errors) = (Printable::default(), Printable::default());
         let status = loop {
             match self.answer_by(id, deadline)? {
@@ -217,6 +220,7 @@ impl Lifecycle<'_> {
                 _ => return Err(Fault::OutOfTurn),
             }
         };
+        self.process.allow(TIME_BETWEEN_STEPS);
         self.show(Stream::Output, &output.finish());
         self.show(Stream::Errors, &errors.finish());
         if is_job {
@@ -234,17 +238,6 @@ impl Lifecycle<'_> {
         }
     }
 
-    fn could_load_module(&self, probe: &str) -> bool {
-        let settings = &self.plan.settings;
-        let may_reach_host = match self.plan.runtime {
-            Runtime::Runc => true,
-            // A flag such as --network=host makes it pass sockets on.
-            Runtime::Runsc => settings.flags.iter().any(|flag| flag.contains("network")),
-            _ => false,
-        };
-        may_reach_host && !settings.allow_module_load && modules::needs_host_module(probe)
-    }
-
     fn order(&mut self, task: Task) -> Result<(), Fault> {
         if self.ask(task)? == Answer::Done { Ok(()) } else { Err(Fault::OutOfTurn) }
     }
@@ -256,7 +249,9 @@ impl Lifecycle<'_> {
     }
 
     fn answer_to(&mut self, id: u64) -> Result<Answer, Fault> {
-        self.answer_by(id, Deadline::after(self.patience))
+        let answer = self.answer_by(id, self.process.allow(self.patience))?;
+        self.process.allow(TIME_BETWEEN_STEPS);
+        Ok(answer)
     }
 
     fn answer_by(&mut self, id: u64, deadline: Deadline) -> Result<Answer, Fault> {

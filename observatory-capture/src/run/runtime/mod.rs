@@ -9,6 +9,7 @@ mod check;
 mod driver;
 mod engine;
 mod find;
+mod guard;
 mod hooks;
 mod lifecycle;
 mod oci;
@@ -17,6 +18,7 @@ mod plan;
 mod process;
 mod program;
 mod run_dir;
+mod task;
 mod user;
 #[doc(hidden)]
 pub mod vm;

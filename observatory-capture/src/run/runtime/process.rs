@@ -29,6 +29,7 @@ use observatory_core::model::text::Text;
 use super::{
     Line,
     channel::{Frames, Garbage, Tail},
+    guard::Guard,
 };
 use crate::interrupt;
 
@@ -83,6 +84,7 @@ impl Deadline {
 pub struct Process {
     /// It is reaped only on drop, so that until then its id cannot be given to another process.
     child: Child,
+    guard: Option<Guard>,
     input: File,
     unsent: Vec<u8>,
     /// Standard output and standard error, while they are open.
@@ -95,6 +97,7 @@ impl Process {
     pub fn start(
         mut command: Command,
         line: Line,
+        guard: Guard,
         spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> io::Result<Self> {
         let (input, output) = connect(&mut command, line)?;
@@ -105,14 +108,23 @@ impl Process {
         }
         // SAFETY: `detach` makes only syscalls, which is safe between fork and exec.
         unsafe { command.stderr(their_errors).pre_exec(detach) };
+        let child = spawn(&mut command)?;
+        guard.add_process_group(Pid::from_raw(child.id().cast_signed()));
         Ok(Self {
-            child: spawn(&mut command)?,
+            child,
+            guard: Some(guard),
             input,
             unsent: Vec::new(),
             outputs: [Some(output), Some(errors)],
             frames: Frames::new(line != Line::Pipes),
             errors: Tail::default(),
         })
+    }
+
+    /// Starts a time-out. The guard enforces it too, until the next call.
+    pub fn allow(&self, patience: Duration) -> Deadline {
+        self.guard.as_ref().inspect(|guard| guard.stop_after(patience));
+        Deadline::after(patience)
     }
 
     /// Queues a request; the next wait delivers it.
@@ -213,6 +225,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
+        // The guard must not know the id of the group once that id is free again.
+        self.guard = None;
         let _ = self.child.wait();
     }
 }
@@ -247,10 +261,15 @@ fn connect(command: &mut Command, line: Line) -> io::Result<(OwnedFd, OwnedFd)> 
     Ok((terminal.master.try_clone()?, terminal.master))
 }
 
-/// The runtime gets neither our terminal's signals nor any descriptor, and dies if we do.
+/// The runtime dies if we do.
 fn detach() -> io::Result<()> {
-    setsid()?;
     set_pdeathsig(Signal::SIGKILL)?;
+    leave_session()
+}
+
+/// A child that calls this gets neither our terminal's signals nor any of our descriptors.
+pub fn leave_session() -> io::Result<()> {
+    setsid()?;
     // SAFETY: it only sets a flag on descriptors.
     let marked =
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };

@@ -84,7 +84,7 @@ impl RunDir {
         let ours = self.path("root");
         let [agent, scratch] = [AGENT_PATH, SCRATCH_PATH].map(|path| ours.join(&path[1..]));
         fs::create_dir_all(&scratch)?;
-        fs::write(&agent, AGENT)?;
+        fs::write(&agent, AGENT).context("cannot write the agent into the guest's root")?;
         // Whatever our umask is, a guest in a user namespace must be able to work here.
         for path in agent.ancestors().take_while(|path| path.starts_with(&ours)) {
             fs::set_permissions(path, Permissions::from_mode(0o755))?;

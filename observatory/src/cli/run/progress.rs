@@ -1,10 +1,9 @@
 //! Says how far `run` has come: a spinner on a terminal, and a line for each run anywhere.
 
 use std::{
-    io::{self, Write},
     process::ExitStatus,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -17,7 +16,10 @@ use observatory_core::{
     analysis::seccomp::refusals_before_failure, model::Phase, output::report::format::duration,
 };
 
-use crate::tui::LiveRuns;
+use crate::{
+    cli::{print, streams},
+    tui::LiveRuns,
+};
 
 pub struct Progress<'a> {
     /// The runtime, the scenario and which run.
@@ -73,19 +75,14 @@ impl<'a> Progress<'a> {
             let took = duration(self.spinner.elapsed());
             let why =
                 refusals_before_failure(run).map(|why| format!(": {why}")).unwrap_or_default();
-            let _ = writeln!(io::stderr(), "{} · {how} {took}{why}", self.title);
+            write(Stream::Errors, &format!("{} · {how} {took}{why}\n", self.title));
         }
     }
 }
 
 /// A reader that has gone away is no reason to stop the job.
 fn write(stream: Stream, text: &str) {
-    let _ = match stream {
-        Stream::Output => {
-            io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
-        }
-        Stream::Errors => io::stderr().write_all(text.as_bytes()),
-    };
+    let _ = print::write(stream, text);
 }
 
 impl Hooks for Progress<'_> {
@@ -108,7 +105,12 @@ impl Hooks for Progress<'_> {
         true
     }
 
+    fn job_started(&mut self, timeout: Duration) {
+        streams::set_deadline(Instant::now().checked_add(timeout));
+    }
+
     fn job_ended(&mut self, status: ExitStatus) {
+        streams::set_deadline(None);
         self.job_status = Some(status);
     }
 

@@ -1,25 +1,39 @@
-//! The folder that becomes a microVM's root, with the scenario's mounts in place.
+//! The folder that becomes a microVM's root, with the scenario's tasks and mounts in place.
 
 use std::{
     fs::{self, File},
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::mount::{MsFlags, mount};
+use observatory_common::protocol::STORED_TASKS_PATH;
 
-use crate::run::runtime::{Mount, Plan, RunDir};
+use super::PATIENCE;
+use crate::run::runtime::{Mount, Plan, RunDir, task};
 
 const NONE: Option<&str> = None;
 
 pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<PathBuf> {
     let root = run_dir.root(&plan.scenario)?;
+    store_tasks(plan, &root).context("cannot write the steps into the guest's root")?;
     for Mount { source, target } in &plan.settings.mounts {
         bind_read_only(source, &root, target).with_context(|| {
             format!("cannot mount {} at {} in the guest", source.display(), target.display())
         })?;
     }
     Ok(root)
+}
+
+/// Only root may read the file, since it holds the commands' environment.
+fn store_tasks(plan: &Plan, root: &Path) -> Result<()> {
+    let tasks = serde_json::to_vec(&task::of_steps(plan, plan.timeout_or(PATIENCE))?)?;
+    let path = inside(root, STORED_TASKS_PATH.as_ref())?;
+    // The user's root may have a file of this name.
+    let _ = fs::remove_file(&path);
+    Ok(File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(&tasks)?)
 }
 
 fn bind_read_only(source: &Path, root: &Path, target: &Path) -> Result<()> {
