@@ -128,6 +128,7 @@ fn it_stops_at_its_time_out_while_we_are_suspended() {
 
 fn a_stalled_reader_delays_no_time_out() {
     let output = Running::start("runc", short_timeout(), "yes", Stdio::piped()).end();
+    assert!(!output.stderr.contains("its last output"), "{}", output.stderr);
     output.exits(1).complains("timed out").complains("its reader takes no data");
 }
 

@@ -102,9 +102,14 @@ impl Frames {
         Ok(None)
     }
 
-    /// Takes an unfinished line as noise, such as a dying kernel's last.
+    /// Takes an unfinished line as noise, such as a dying kernel's last. Frames that were not taken
+    /// explain nothing, and are dropped.
     pub fn end_line(&mut self) {
-        self.noise.push(&std::mem::take(&mut self.pending));
+        let pending = std::mem::take(&mut self.pending);
+        let lines = pending.split_inclusive(|&byte| byte == b'\n');
+        for line in lines.filter(|line| !line.starts_with(Reply::MARKER.as_bytes())) {
+            self.noise.push(line);
+        }
     }
 }
 
