@@ -23,7 +23,8 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9477"
     spec:
-      # Without it, the node's other processes cannot be seen.
+      # Without it, the node's other processes cannot be seen. The node's modules, mounts and cgroups
+      # are read through its pid 1.
       hostPID: true
       automountServiceAccountToken: false
       nodeSelector:
@@ -53,7 +54,7 @@ spec:
             capabilities:
               drop: [ALL]
               # deploy/observatory.service says what each is for.
-              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
+              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, NET_ADMIN]
             # The default profiles keep a container from reading other containers' processes.
             appArmorProfile:
               type: Unconfined
@@ -62,6 +63,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/observatory}
             - {name: tracing, mountPath: /sys/kernel/tracing, readOnly: true}
+            - {name: security, mountPath: /sys/kernel/security, readOnly: true}
             # The runtimes' state and the containers' bundles, at the paths that the node has them.
             - {name: run, mountPath: /run, readOnly: true, mountPropagation: HostToContainer}
       volumes:
@@ -69,5 +71,7 @@ spec:
           hostPath: {path: /var/lib/observatory, type: DirectoryOrCreate}
         - name: tracing
           hostPath: {path: /sys/kernel/tracing, type: Directory}
+        - name: security
+          hostPath: {path: /sys/kernel/security, type: Directory}
         - name: run
           hostPath: {path: /run, type: Directory}

@@ -10,6 +10,7 @@ mod advisories;
 mod ceiling;
 mod compare;
 mod counting;
+mod deploy;
 mod docs;
 mod doctor;
 mod export;
@@ -48,6 +49,6 @@ fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
         run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
-        released, verdicts, host, workload, exposure, docs, guides
+        released, verdicts, host, workload, exposure, docs, guides, deploy
     ]
 }

@@ -1,6 +1,6 @@
 //! Targets that we did not start. Each test attaches only to what it has started itself.
 
-mod docker;
+pub mod docker;
 
 use std::{
     fs,

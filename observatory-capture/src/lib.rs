@@ -6,6 +6,7 @@
 //! and the kernel.
 
 pub mod gates;
+mod host_view;
 pub mod interrupt;
 pub mod kernel;
 pub mod ledger;

@@ -1,6 +1,6 @@
 //! What a test may need of the machine.
 
-use std::env;
+use std::{env, path::Path};
 
 use super::plan::Lack;
 
@@ -33,6 +33,10 @@ pub fn in_lab() -> bool {
 /// The lab VM has KVM, and takes fexit programs.
 pub fn needs_lab() -> Need {
     if in_lab() { Ok(()) } else { Err(Lack::Lab) }
+}
+
+pub fn needs_systemd() -> Need {
+    if in_lab() && Path::new("/run/systemd/system").exists() { Ok(()) } else { Err(Lack::Systemd) }
 }
 
 pub fn needs_full_speed() -> Need {

@@ -24,14 +24,14 @@ use crate::support::{
 };
 
 /// A Docker daemon of the test's own, with no network, and one image made from busybox.
-struct Docker<'a> {
+pub struct Docker<'a> {
     scratch: &'a Scratch,
     /// containerd, and then dockerd.
     daemons: Vec<Child>,
 }
 
 impl<'a> Docker<'a> {
-    fn start(scratch: &'a Scratch) -> Self {
+    pub fn start(scratch: &'a Scratch) -> Self {
         let mut docker = Self { scratch, daemons: Vec::new() };
         // dockerd would start containerd itself, but waits less long than emulation takes.
         scratch.write(
@@ -65,7 +65,7 @@ impl<'a> Docker<'a> {
         });
     }
 
-    fn run(&self, words: &str) {
+    pub fn run(&self, words: &str) {
         Output::of(self.scratch.program("docker").args(words.split(' '))).exits(0);
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::devices::Device;
-use crate::{kernel::collect::device_programs, mounts};
+use crate::{host_view, kernel::collect::device_programs, mounts};
 
 /// `BPF_DEVCG_ACC_READ` and `BPF_DEVCG_ACC_WRITE`.
 const ACCESSES: [u64; 2] = [2, 4];
@@ -24,7 +24,7 @@ pub struct DeviceCgroup {
 impl DeviceCgroup {
     /// `None` if some of its rules cannot be read.
     pub fn of(tid: u32) -> Option<Self> {
-        let (mounts, mut own) = (mounts::of("self")?, Self { list: None, programs: Vec::new() });
+        let (mounts, mut own) = (host_view::mounts()?, Self { list: None, programs: Vec::new() });
         for line in fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?.lines() {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             let has_devices = |list: &str| list.split(',').any(|word| word == "devices");
@@ -33,7 +33,10 @@ impl DeviceCgroup {
                 let is_outside = Path::new(path).components().any(|it| it == Component::ParentDir);
                 mounts
                     .find_map(|it| {
-                        Some(it.point.join(Path::new(path).strip_prefix(&it.root).ok()?))
+                        Some(
+                            host_view::path(&it.point)
+                                .join(Path::new(path).strip_prefix(&it.root).ok()?),
+                        )
                     })
                     .filter(|_| !is_outside)
             };

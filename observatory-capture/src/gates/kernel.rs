@@ -8,7 +8,7 @@ use observatory_core::{
     model::{Abi, Kernel, Modules, Presence, text::Text},
 };
 
-use crate::mounts;
+use crate::{host_view, mounts};
 
 /// A function that only a kernel with this calling convention has.
 const ABIS: [(Abi, &str); 2] =
@@ -40,7 +40,7 @@ impl Build {
         let marks = marks.chain(ABIS.map(|(_, function)| function)).chain([ALWAYS_THERE]);
         let functions = fs::read("/sys/kernel/btf/vmlinux").ok().and_then(|it| in_btf(&it, marks));
         let installed = names.and_then(|names| {
-            let folder = Path::new("/lib/modules").join(names.release());
+            let folder = host_view::path("/lib/modules").join(names.release());
             let list = fs::read_to_string(folder.join("modules.dep")).ok()?.replace('-', "_");
             let modules = Interface::all().iter().filter_map(|it| it.module.as_deref());
             Some(modules.filter(|name| list.contains(&format!("/{name}.ko"))).collect())
@@ -71,7 +71,7 @@ impl Build {
             missing_abis: ABIS.iter().filter(|it| lacks(it.1)).map(|it| it.0).collect(),
             code: code.collect(),
             sysctls: sysctls.filter_map(|name| Some((name.into(), sysctl(name)?))).collect(),
-            file_systems: mounts::types(&mounts::of("self").unwrap_or_default()),
+            file_systems: mounts::types(&host_view::mounts().unwrap_or_default()),
             modules,
         }
     }
@@ -115,7 +115,9 @@ fn modules() -> Modules {
     let list = fs::read_to_string("/proc/modules");
     let loaded = list.iter().flat_map(|list| list.lines()).filter_map(|it| it.split(' ').next());
     let (mut names, mut blocked) = (BTreeSet::new(), BTreeSet::new());
-    for entry in MODPROBE_FOLDERS.iter().flat_map(fs::read_dir).flatten().flatten() {
+    for entry in
+        MODPROBE_FOLDERS.iter().map(host_view::path).flat_map(fs::read_dir).flatten().flatten()
+    {
         if entry.path().extension().is_some_and(|it| it == "conf")
             && names.insert(entry.file_name())
         {

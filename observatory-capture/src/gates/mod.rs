@@ -1,38 +1,46 @@
 //! Records the gates that the kernel programs cannot see: devices, mounts, sysctls and modules. A gate
 //! is anything that can stand between a sandbox and a kernel interface.
 //!
-//! It only reads /proc and /sys, and opens no device. A sandbox controls its own files and could make
+//! It only reads, and opens no device. A sandbox controls its own files and could make
 //! a read of them hang, so all of this happens on threads that nothing waits for without a limit.
 
 mod device_cgroup;
 mod devices;
 mod kernel;
+mod root;
 mod sandboxes;
 mod task;
+mod unread;
 
 use std::{
+    collections::BTreeSet,
+    mem,
     sync::{
         Arc, Mutex,
-        mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TrySendError},
     },
     thread,
     time::{Duration, Instant},
 };
 
 use observatory_core::{
+    analysis::exposure::Interface,
     files::recording::Record,
     footprint::Live,
     model::{SandboxId, TaskChange},
 };
 
-use self::sandboxes::{News, Sandboxes};
-use crate::sync::lock;
+use self::{
+    sandboxes::{News, Sandboxes},
+    unread::Unread,
+};
+use crate::{host_view, sync::lock};
 
 /// How often the kernel's settings are read again.
 const REFRESH: Duration = Duration::from_secs(10);
 /// The longest that the end of a recording, or the start of a workload, waits for its gates.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// News beyond this is dropped. The gates that it would have shown stay unknown.
+/// News beyond this is dropped. A sandbox that is left with no gates gets a gap.
 const QUEUED: usize = 16_384;
 
 type Deliver = Box<dyn Fn(Record) + Send>;
@@ -58,6 +66,8 @@ pub struct Recorder {
     /// Each thread ends when its channel closes.
     channels: Option<(SyncSender<News>, Sender<()>)>,
     running: Receiver<()>,
+    /// The sandboxes whose news did not fit in the queue.
+    dropped: Arc<Mutex<BTreeSet<SandboxId>>>,
     deliver: Arc<Mutex<Option<Deliver>>>,
 }
 
@@ -71,11 +81,20 @@ impl Recorder {
             let outlet = outlet.clone();
             move || follow_kernel(&stopped, &outlet)
         });
-        spawn(move || {
-            let mut sandboxes = Sandboxes::new(live);
-            inbox.iter().filter_map(|news| sandboxes.take(news)).for_each(|it| outlet.send(it));
+        let dropped = Arc::<Mutex<BTreeSet<_>>>::default();
+        spawn({
+            let dropped = dropped.clone();
+            move || {
+                host_view::enter_cgroup_namespace();
+                let mut sandboxes = Sandboxes::new(live);
+                for news in inbox {
+                    let dropped = mem::take(&mut *lock(&dropped)).into_iter().map(News::Dropped);
+                    let all = dropped.chain([news]);
+                    all.flat_map(|news| sandboxes.take(news)).for_each(|it| outlet.send(it));
+                }
+            }
         });
-        Self { channels: Some((news, stop)), running, deliver }
+        Self { channels: Some((news, stop)), running, dropped, deliver }
     }
 
     /// Picks out the records after which a sandbox is worth a look. It never blocks.
@@ -91,7 +110,9 @@ impl Recorder {
                 }
                 _ => continue,
             };
-            let _ = inbox.try_send(news);
+            if let Err(TrySendError::Full(News::Task { sandbox, .. })) = inbox.try_send(news) {
+                lock(&self.dropped).insert(sandbox);
+            }
         }
     }
 }
@@ -116,6 +137,9 @@ fn follow_kernel(stopped: &Receiver<()>, outlet: &Outlet) {
         let now = build.kernel();
         if last.as_ref() != Some(&now) {
             outlet.send(Record::Kernel(Box::new(now.clone())));
+            if last.is_none() && now.sysctls.len() < Interface::sysctls().len() {
+                outlet.send(Unread::Sysctls.gap(None));
+            }
             last = Some(now);
         }
         if is_over {

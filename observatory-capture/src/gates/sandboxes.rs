@@ -13,7 +13,10 @@ use observatory_core::{
     model::{Gates, Role, Sandbox, SandboxId, TaskChange},
 };
 
-use super::task::{Identity, Task};
+use super::{
+    task::{Identity, Look, Task},
+    unread::Unread,
+};
 use crate::procfs;
 
 const MAX_LOOKS_PER_ROLE: usize = 8;
@@ -24,7 +27,14 @@ const MAX_HUNG_LOOKS: usize = 64;
 
 pub enum News {
     Described(Box<Sandbox>),
-    Task { sandbox: SandboxId, role: Role, tid: u32, change: TaskChange },
+    Task {
+        sandbox: SandboxId,
+        role: Role,
+        tid: u32,
+        change: TaskChange,
+    },
+    /// News of one of its tasks did not fit in the queue.
+    Dropped(SandboxId),
     Ended(SandboxId),
 }
 
@@ -34,7 +44,15 @@ struct Seen {
     /// By role: who was looked at, and whether that was after a new filter.
     looks: HashMap<Option<Role>, HashSet<(Identity, bool)>>,
     gates: Vec<Gates>,
-    has_hung: bool,
+    unread: HashSet<Unread>,
+}
+
+impl Seen {
+    /// A gap, the first time. Programs outside any sandbox get none, since recording them is meant
+    /// to need only the capabilities that load our programs.
+    fn gap(&mut self, id: SandboxId, unread: Unread) -> Option<Record> {
+        (self.unread.insert(unread) && id != SandboxId::OUTSIDE).then(|| unread.gap(Some(id)))
+    }
 }
 
 pub struct Sandboxes {
@@ -51,27 +69,39 @@ impl Sandboxes {
         Self { live, seen: HashMap::new(), proc_is_ours: procfs::is_ours(), looking: Arc::new(()) }
     }
 
-    pub fn take(&mut self, news: News) -> Option<Record> {
+    pub fn take(&mut self, news: News) -> Vec<Record> {
+        let mut records = Vec::new();
         match news {
             News::Described(sandbox) => {
                 let seen = self.seen.entry(sandbox.id).or_default();
                 seen.description = Some(*sandbox);
             }
             News::Ended(sandbox) => drop(self.seen.remove(&sandbox)),
-            News::Task { sandbox, role, tid, change } if self.proc_is_ours => {
-                return self.consider(sandbox, role, tid, change);
+            News::Dropped(id) => {
+                if !self.live.read(|run| run.gates.contains_key(&id)) {
+                    let mut ended = Seen::default();
+                    let seen = self.seen.get_mut(&id).unwrap_or(&mut ended);
+                    records.extend(seen.gap(id, Unread::TooBusy));
+                }
             }
-            News::Task { .. } => {}
+            News::Task { sandbox, role, tid, change } => {
+                let mut unread = Vec::new();
+                records.extend(self.consider(sandbox, role, tid, change, &mut unread));
+                let seen = self.seen.entry(sandbox).or_default();
+                records.extend(unread.into_iter().filter_map(|it| seen.gap(sandbox, it)));
+            }
         }
-        None
+        records
     }
 
+    /// The sandbox's gates, if this task changes them. It adds to `unread` what it could not read.
     fn consider(
         &mut self,
         id: SandboxId,
         role: Role,
         tid: u32,
         change: TaskChange,
+        unread: &mut Vec<Unread>,
     ) -> Option<Record> {
         let seen = self.seen.entry(id).or_default();
         let (role, is_guest) = if id == SandboxId::OUTSIDE {
@@ -86,14 +116,20 @@ impl Sandboxes {
         };
         let is_known = seen.gates.iter().any(|gates| gates.role == role);
         // A new thread starts out where its creator is.
-        if seen.has_hung
+        if seen.unread.contains(&Unread::Hung)
             || is_known && change == TaskChange::Born
             || !is_known && seen.looks.len() >= MAX_ROLES
-            || Arc::strong_count(&self.looking) > MAX_HUNG_LOOKS
         {
             return None;
         }
-        let task = Task::read(tid)?;
+        let task = if !self.proc_is_ours {
+            Err(Unread::ForeignProc)
+        } else if Arc::strong_count(&self.looking) > MAX_HUNG_LOOKS {
+            Err(Unread::TooBusy)
+        } else {
+            Task::read(tid)
+        };
+        let task = task.map_err(|why| unread.push(why)).ok()??;
         // A sentry or a VMM loads its filter last, after it has opened its devices and confined itself.
         let is_settled = !is_guest && task.is_filtered;
         let looks = seen.looks.entry(role.clone()).or_default();
@@ -101,12 +137,13 @@ impl Sandboxes {
         if looks.len() >= MAX_LOOKS_PER_ROLE || looks.contains(&look) {
             return None;
         }
-        let Ok(gates) = look_at(task, self.looking.clone()) else {
-            seen.has_hung = true;
+        let Ok(found) = look_at(task, self.looking.clone()) else {
+            unread.push(Unread::Hung);
             // What was seen earlier may not hold for the task that could not be read.
             return Some(Record::Gates { sandbox: id, roles: Vec::new() });
         };
-        let gates = Gates { role, ..gates? };
+        unread.extend(found.unread);
+        let gates = Gates { role, ..found.gates? };
         looks.insert(look);
         if seen.gates.contains(&gates) {
             return None;
@@ -117,11 +154,10 @@ impl Sandboxes {
     }
 }
 
-/// `None` if the task ended first.
-fn look_at(task: Task, looking: Arc<()>) -> Result<Option<Gates>, mpsc::RecvTimeoutError> {
+fn look_at(task: Task, looking: Arc<()>) -> Result<Look, mpsc::RecvTimeoutError> {
     let (result, done) = mpsc::channel();
     let _ = thread::Builder::new().name("gates".into()).spawn(move || {
-        let _ = result.send(task.gates());
+        let _ = result.send(task.look());
         drop(looking);
     });
     done.recv_timeout(LOOK_LIMIT)

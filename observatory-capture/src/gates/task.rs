@@ -3,13 +3,13 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File, Metadata},
+    io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use nix::{
     errno::Errno,
-    fcntl::{OFlag, OpenHow, ResolveFlag, openat2},
     sys::statvfs::{FsFlags, fstatvfs},
 };
 use observatory_core::{
@@ -20,6 +20,8 @@ use observatory_core::{
 use super::{
     device_cgroup::DeviceCgroup,
     devices::{Device, KINDS, Kinds},
+    root,
+    unread::Unread,
 };
 use crate::{
     mounts::{self, Mount},
@@ -48,6 +50,13 @@ pub struct Task {
     pub is_filtered: bool,
 }
 
+/// What was read of a task's gates, and why the rest was not.
+#[derive(Default)]
+pub struct Look {
+    pub gates: Option<Gates>,
+    pub unread: Vec<Unread>,
+}
+
 /// The task's root folder, and what decides its rights to the files there.
 struct View<'a> {
     root: File,
@@ -57,8 +66,20 @@ struct View<'a> {
 }
 
 impl Task {
-    /// It reads nothing that the task could make hang.
-    pub fn read(tid: u32) -> Option<Self> {
+    /// `Ok(None)` if the task has ended. It reads nothing that the task could make hang.
+    pub fn read(tid: u32) -> Result<Option<Self>, Unread> {
+        // A task that ends during a read gives this error too, but not twice.
+        let is_denied = || {
+            let namespace = fs::read_link(format!("/proc/{tid}/ns/mnt"));
+            namespace.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        match Self::try_read(tid) {
+            None if is_denied() && is_denied() => Err(Unread::Task),
+            task => Ok(task),
+        }
+    }
+
+    fn try_read(tid: u32) -> Option<Self> {
         let status = fs::read(format!("/proc/{tid}/status")).ok()?;
         let status = String::from_utf8_lossy(&status);
         let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name));
@@ -83,16 +104,25 @@ impl Task {
         format!("/proc/{}/{name}", self.tid)
     }
 
-    /// `None` if the task ends before all is read: its mounts may then have gone.
-    pub fn gates(&self) -> Option<Gates> {
+    /// It is empty if the task ends before all is read: its mounts may then have gone.
+    pub fn look(&self) -> Look {
+        let look = self.try_look().unwrap_or_else(|why| Look { gates: None, unread: vec![why] });
+        let is_alive = ["root", "ns/mnt"].iter().all(|name| fs::read_link(self.path(name)).is_ok());
+        if is_alive { look } else { Look::default() }
+    }
+
+    fn try_look(&self) -> Result<Look, Unread> {
         let range = |line: &str| {
             Vec::from_iter(line.split_whitespace().flat_map(str::parse)).try_into().ok()
         };
-        let uid_map =
-            fs::read_to_string(self.path("uid_map")).ok()?.lines().filter_map(range).collect();
-        let view =
-            View { root: File::open(self.path("root")).ok()?, identity: &self.identity, uid_map };
-        let (mounts, kinds) = (mounts::of(&self.tid.to_string())?, Kinds::read());
+        let uid_map = fs::read_to_string(self.path("uid_map")).map_err(|_| Unread::Task)?;
+        let view = View {
+            root: File::open(self.path("root")).map_err(|_| Unread::Task)?,
+            identity: &self.identity,
+            uid_map: uid_map.lines().filter_map(range).collect(),
+        };
+        let mounts = mounts::of(&self.tid.to_string()).ok_or(Unread::Mounts)?;
+        let kinds = Kinds::read();
         let cgroup = DeviceCgroup::of(self.tid);
         let (nodes, is_whole) = view.nodes(&mounts);
 
@@ -116,7 +146,7 @@ impl Task {
             }
         };
         let with_files = Interface::all().iter().filter(|interface| !interface.files.is_empty());
-        let files = with_files.filter_map(|interface| {
+        let files = with_files.clone().filter_map(|interface| {
             let writable = interface.files.iter().map(|file| view.may_write(file));
             let writable: Option<Vec<bool>> = writable.collect();
             Some((interface.name.as_str().into(), writable?.contains(&true)))
@@ -131,7 +161,13 @@ impl Task {
             files: files.collect(),
             file_systems: mounts::types(&mounts),
         };
-        fs::read_link(self.path("ns/mnt")).is_ok().then_some(gates)
+        let of_cgroup = if cgroup.is_some() { Unread::DeviceProgram } else { Unread::DeviceCgroup };
+        let unread = [
+            gates.devices.values().any(|it| it.node.is_none()).then_some(Unread::DeviceNodes),
+            gates.devices.values().any(|it| it.allowed.is_none()).then_some(of_cgroup),
+            (gates.files.len() < with_files.count()).then_some(Unread::Files),
+        ];
+        Ok(Look { gates: Some(gates), unread: unread.into_iter().flatten().collect() })
     }
 
     fn held(&self, kinds: &Kinds) -> BTreeSet<Text> {
@@ -154,16 +190,6 @@ impl Task {
 }
 
 impl View<'_> {
-    /// A handle on the file, which is not opened. No link leads out of the task's root.
-    fn find(&self, path: &Path) -> nix::Result<File> {
-        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
-        let how = how.resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        // The kernel gives up if anything on the host is mounted or renamed meanwhile.
-        let attempts = std::iter::repeat_with(|| openat2(&self.root, path, how)).take(16);
-        let mut attempts = attempts.skip_while(|it| matches!(it, Err(Errno::EAGAIN)));
-        attempts.next().unwrap_or(Err(Errno::EAGAIN)).map(File::from)
-    }
-
     /// Whether its mode lets the task in, or the task could change that. `bits` are as for "others".
     fn permits(&self, file: &File, facts: &Metadata, bits: u32) -> bool {
         let Identity { uids, gids, permitted, .. } = self.identity;
@@ -182,7 +208,7 @@ impl View<'_> {
 
     /// `None` if that cannot be told.
     fn may_write(&self, path: &str) -> Option<bool> {
-        let file = match self.find(path.as_ref()) {
+        let file = match root::find(&self.root, path.as_ref()) {
             Ok(file) => file,
             Err(Errno::ENOENT | Errno::ENOTDIR) => return Some(false),
             Err(_) => return None,
@@ -205,11 +231,11 @@ impl View<'_> {
         let (mut devices, mut budget) = (BTreeSet::new(), MAX_ENTRIES);
         let mut is_whole = true;
         while let Some((path, depth)) = queue.pop() {
-            let found = self.find(&path).map_err(std::io::Error::from);
+            let found = root::find(&self.root, &path).map_err(std::io::Error::from);
             let (facts, file) = match found.and_then(|file| Ok((file.metadata()?, file))) {
                 Ok(both) => both,
                 Err(error) => {
-                    is_whole &= error.kind() == std::io::ErrorKind::NotFound;
+                    is_whole &= error.kind() == ErrorKind::NotFound;
                     continue;
                 }
             };

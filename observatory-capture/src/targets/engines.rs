@@ -13,6 +13,7 @@ use observatory_core::model::{Sandbox, text::Text};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::process::file_name;
+use crate::host_view;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_LABELS: usize = 32;
@@ -34,8 +35,10 @@ const POD_ID: [&str; 2] = ["io.kubernetes.cri.sandbox-id", "io.kubernetes.cri-o.
 
 type Labels = BTreeMap<String, String>;
 
-/// The path may come from any user, and may be a pipe, a device or a huge file.
+/// The path may come from any user, and may be a pipe, a device or a huge file. If we do not have
+/// the file, the host may.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let path = &if path.exists() { path.to_owned() } else { host_view::path(path) };
     path.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)?;
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     let mut bytes = Vec::new();

@@ -98,8 +98,10 @@ impl Coverage {
             part.as_deref().is_some_and(|part| parts.contains(&part))
         };
         let partial = header.unobserved.iter().filter(hides_denials).map(|it| it.surface).collect();
+        // An answer that rests on an unread gate says `unknown` itself.
+        let gaps = run.gaps().filter(|gap| gap.kind != GapKind::UnreadGates);
         Self {
-            gaps: run.gaps().filter(|gap| gap.touches(&is_chosen)).cloned().collect(),
+            gaps: gaps.filter(|gap| gap.touches(&is_chosen)).cloned().collect(),
             surfaces: header.observed.clone(),
             hooks: header.hooks.clone(),
             outcomes: header.mode != Mode::Lean,
@@ -235,7 +237,7 @@ impl Gap {
         phase: Option<Phase>,
         role: Option<&Role>,
     ) -> bool {
-        self.kind != GapKind::LostEvents
+        !matches!(self.kind, GapKind::LostEvents | GapKind::UnreadGates)
             && meet(self.surface, surface)
             && meet(self.phase, phase)
             && meet(self.role.as_ref(), role)

@@ -25,6 +25,8 @@ vocabulary! {
         LostAttribution = "lost_attribution",
         /// The kernel skipped one of our programs.
         MissedRuns = "missed_runs",
+        /// Devices, mounts or sysctls could not be read. No event was lost.
+        UnreadGates = "unread_gates",
         /// The target was already running.
         LateAttach = "late_attach",
         /// The recording ended while tasks still ran.

@@ -142,7 +142,7 @@ impl Reader {
                 self.check_format()?;
                 return Err(self.damaged(damage));
             }
-            if self.seen_header && self.line == format_2::MARKER {
+            if self.seen_header && format_2::MARKERS.contains(&&self.line[..]) {
                 continue;
             }
             self.seen_header = self.seen_header || matches!(self.parse()?, Some(Record::Header(_)));

@@ -111,8 +111,8 @@ impl LineWriter {
     }
 
     pub fn write(&mut self, line: Vec<u8>) -> io::Result<()> {
-        if self.marker.before(&line) {
-            self.seal_and_write(format_2::MARKER.to_vec())?;
+        if let Some(marker) = self.marker.before(&line) {
+            self.seal_and_write(marker.to_vec())?;
         }
         self.seal_and_write(line)
     }

@@ -92,6 +92,9 @@ pub fn status(footprint: &Footprint) -> String {
                 vec!["the file is still being written, or its end is missing".into()],
             );
         }
+        _ if footprint.gaps().all(|gap| !gap.is_loss() || gap.kind == GapKind::UnreadGates) => {
+            list("INCOMPLETE", vec!["no event was lost, but `exposure` lacks some answers".into()]);
+        }
         (_, None) => list(
             "INCOMPLETE",
             vec!["some events were missed, so the true figures may be higher".into()],

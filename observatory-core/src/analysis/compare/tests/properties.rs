@@ -107,7 +107,8 @@ proptest! {
         for result in [diff(&footprint, &footprint, &options), check(&footprint, &own, &options.scope)] {
             prop_assert_eq!(&result.changes, &[]);
             prop_assert_eq!(result.verdict == Verdict::Inconclusive, !result.blind_spots.is_empty());
-            prop_assert!(footprint.is_complete() || result.verdict == Verdict::Inconclusive);
+            let lost_nothing = footprint.gaps().all(|gap| gap.kind == GapKind::UnreadGates);
+            prop_assert!(lost_nothing || result.verdict == Verdict::Inconclusive);
         }
     }
 
