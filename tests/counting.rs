@@ -7,6 +7,7 @@ mod legacy;
 mod preemption;
 mod refusals;
 mod skips;
+mod strangers;
 mod stress;
 mod tasks;
 
@@ -37,6 +38,7 @@ pub const SUBJECTS: &[Subject] = &[
     ("sleeper-and-loop", preemption::sleep_beside_a_loop),
     ("name-another", preemption::name_another_thread),
     ("emulated", skips::be_emulated),
+    ("come-and-go", strangers::come_and_go),
     ("stress", stress::be_the_first_process),
     ("stress-churn", stress::go_on_churning),
     ("stress-process", stress::be_a_process),
@@ -52,6 +54,7 @@ pub fn tests() -> Vec<Trial> {
         tasks::tests(),
         refusals::tests(),
         skips::tests(),
+        strangers::tests(),
         stress::tests(),
     ]
     .into_iter()

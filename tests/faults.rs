@@ -3,12 +3,13 @@
 
 mod floods;
 mod leftovers;
+mod neighbours;
 mod waits;
 
 use std::fs;
 
 use nix::sys::signal::Signal;
-use observatory::model::GapKind;
+use observatory_core::model::{GapKind, Surface};
 
 use self::leftovers::KernelObjects;
 use crate::support::{
@@ -18,7 +19,10 @@ use crate::support::{
     work::Recorder,
 };
 
-pub const SUBJECTS: &[Subject] = &[];
+pub const SUBJECTS: &[Subject] = &[
+    ("flood-beside-neighbours", neighbours::flood_beside_neighbours),
+    ("own-filters", neighbours::sandboxes_with_own_filters),
+];
 
 pub fn tests() -> Vec<Trial> {
     let own = trials![
@@ -28,8 +32,13 @@ pub fn tests() -> Vec<Trial> {
         a_stopped_and_resumed_recorder_is_exact,
         two_recorders_side_by_side_see_only_their_own,
         two_recorders_of_one_command_agree,
+        a_surface_whose_kernel_field_is_missing_is_unobserved,
     ];
-    own.into_iter().chain(floods::tests()).chain(waits::tests()).collect()
+    own.into_iter()
+        .chain(floods::tests())
+        .chain(neighbours::tests())
+        .chain(waits::tests())
+        .collect()
 }
 
 fn a_killed_recorder_leaves_its_file_its_command_and_nothing_else() {
@@ -125,4 +134,14 @@ fn two_recorders_of_one_command_agree() {
         assert_calls(&run, "getppid", &[("ok", 20_010)]);
         assert_gaps(&run, &[]);
     }
+}
+
+fn a_surface_whose_kernel_field_is_missing_is_unobserved() {
+    mounts::with_names_swapped_in_btf(["sk_protocol", "no_protocol"], || {
+        let (output, run) = Scratch::new().record(&["--surfaces=netlink"], &["true"]);
+        output.exits(0);
+        assert!(!run.observes(Surface::Netlink) && run.observes(Surface::Syscall));
+        let reason = run.header.unobserved.iter().find(|it| it.surface == Surface::Netlink);
+        assert!(reason.unwrap().why.contains("`sock.sk_protocol`"), "{reason:?}");
+    });
 }

@@ -51,7 +51,7 @@ fn a_container_has_its_name_its_times_and_its_roles() {
 }
 
 /// Any task that takes the name `box` is a sandbox, whose guest starts at once.
-const RULES: &str = "runtime = 'box'\nstart = 'guest'\n\
+pub const RULES: &str = "runtime = 'box'\nstart = 'guest'\n\
     [[rule]]\non = 'rename'\nnames = ['box']\nto = 'guest'\nstarts_guest = true";
 
 fn record_boxes(scratch: &Scratch, limits: &str, command: &[String]) -> Run {

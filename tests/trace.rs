@@ -3,15 +3,22 @@
 mod decoding;
 mod stacks;
 
-use std::process::Stdio;
+use std::{
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    process::Stdio,
+};
 
 use serde_json::{Value, json};
 
 use self::{decoding::*, stacks::*};
 use crate::support::{Output, Scratch, Subject, Trial, needs_lab, raw, subject};
 
-pub const SUBJECTS: &[Subject] =
-    &[("traced", traced), ("every-call", every_call), ("key-socket", open_a_key_socket)];
+pub const SUBJECTS: &[Subject] = &[
+    ("traced", traced),
+    ("every-call", every_call),
+    ("key-socket", open_a_key_socket),
+    ("exec-untouched", exec_from_untouched_pages),
+];
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -28,6 +35,7 @@ pub fn tests() -> Vec<Trial> {
         flags_addresses_and_paths_read_as_in_strace,
         the_table_has_every_call_of_the_runtimes,
         a_bad_pointer_is_shown_as_an_address,
+        an_exec_shows_arguments_that_were_not_in_memory_at_its_entry,
         a_stack_is_whole_without_frame_pointers,
         a_deleted_program_is_still_named,
         a_program_inside_a_container_is_named,
@@ -168,4 +176,30 @@ fn a_bad_pointer_is_shown_as_an_address() {
     let calls = events("--syscall connect,execveat");
     let calls = Vec::from_iter(calls.iter().map(|event| &event["call"]));
     assert_eq!(calls, ["connect(999, 0x8, 16)", "execveat(999, 0x8, 0x8, NULL, 0)"]);
+}
+
+/// Runs the program that a file names, with the one argument that follows it there. Each string is in a
+/// page that nothing has touched, as a constant is just after a fork.
+fn exec_from_untouched_pages(args: &[String]) {
+    let file = std::fs::File::options().read(true).write(true).open(&args[0]).unwrap();
+    let page = |number: u32| raw::address(raw::map(file.as_raw_fd(), 4096, number * 4096));
+    let argv = [page(0), page(1), 0];
+    raw::call(libc::SYS_execve, &[page(0), raw::address(&argv), 0]);
+}
+
+fn an_exec_shows_arguments_that_were_not_in_memory_at_its_entry() {
+    let scratch = Scratch::new();
+    let script = scratch.write("script", "#!/bin/sh\n");
+    std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+    for (program, arguments) in [
+        ("/bin/true", r#"["/bin/true", "hello"]"#),
+        ("./script", r#"["./script", "hello"]"#),
+        // The kernel may give up before it has read the arguments.
+        ("./missing", ""),
+    ] {
+        scratch.write("strings", format!("{program:\0<4096}{:\0<4096}", "hello"));
+        let mut trace = scratch.command(&["trace", "--surfaces=syscall", "--syscall=execve", "--"]);
+        let output = Output::of(trace.args(subject("exec-untouched", &["strings"])));
+        output.exits(0).prints(&format!("execve(\"{program}\", {arguments}"));
+    }
 }

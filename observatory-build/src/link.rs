@@ -7,11 +7,18 @@ use bpf_linker::{Cpu, Linker, LinkerInput, LinkerOptions, OptLevel, OutputType};
 use object::{Object, ObjectSymbol};
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::retarget::Module;
+use crate::retarget::{Module, NEEDS_ORDERING};
 
 pub fn link(module: &Module, object: &Path) -> Result<()> {
+    Ok(fs::write(object, to_object(module)?)?)
+}
+
+pub fn to_object(module: &Module) -> Result<Vec<u8>> {
     // LLVM's diagnostics, such as a stack that is too large, arrive through `tracing`.
-    tracing_subscriber::fmt().with_max_level(LevelFilter::ERROR).with_writer(io::stderr).init();
+    let _ = tracing_subscriber::fmt()
+        .with_max_level(LevelFilter::ERROR)
+        .with_writer(io::stderr)
+        .try_init();
     let linker = Linker::new(LinkerOptions {
         target: Some(c"bpfel".into()),
         cpu: Cpu::V3,
@@ -27,16 +34,22 @@ pub fn link(module: &Module, object: &Path) -> Result<()> {
     });
     let input = LinkerInput::new_from_buffer("programs", module.ir.as_bytes());
     let exports = module.exports.iter().map(String::as_str);
-    linker
-        .link_to_file([input], object, OutputType::Object, exports)
+    let object = linker
+        .link_to_buffer([input], OutputType::Object, exports)
         .map_err(|error| anyhow!("cannot link the kernel programs: {error}"))?;
     ensure!(!linker.has_errors(), "LLVM rejected the kernel programs");
-    check_symbols(&fs::read(object)?)
+    check_symbols(&object)?;
+    Ok(object.to_vec())
 }
 
 fn check_symbols(elf: &[u8]) -> Result<()> {
     for symbol in object::File::parse(elf)?.symbols() {
         let name = symbol.name()?;
+        ensure!(
+            name != NEEDS_ORDERING,
+            "a kernel program has a fence, or an ordered load or store, which BPF lacks; use `Relaxed`, \
+             or common's `Ordered`"
+        );
         ensure!(!symbol.is_undefined(), "a kernel program calls `{name}`, which is undefined");
         let panics = name.contains("4core") && (name.contains("panic") || name.contains("fail"));
         ensure!(!panics, "a kernel program can panic, through `{name}`");

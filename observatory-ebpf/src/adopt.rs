@@ -51,13 +51,13 @@ pub extern "C" fn enrol_found(iteration: &TaskIteration) -> i32 {
         && let Some(shared) = shared::running()
         && let Some(member) = enrol_or_correct(shared, task)
     {
-        iteration.write(&member.serial);
+        iteration.write(&member.serial.get());
     }
     0
 }
 
 #[inline(always)]
-fn enrol_or_correct(shared: &Shared, task: Task) -> Option<&'static mut Member> {
+fn enrol_or_correct(shared: &Shared, task: Task) -> Option<&'static Member> {
     let known = Member::of(task);
     let is_new = known.is_none();
     let member = known.or_else(|| descendant(shared, task, FirstExit::UNKNOWN))?;
@@ -66,15 +66,16 @@ fn enrol_or_correct(shared: &Shared, task: Task) -> Option<&'static mut Member> 
         member.leave(shared);
         return None;
     }
-    let found = found(task.tid()).filter(|_| member.guessed != 0);
+    let found = found(task.tid()).filter(|_| member.guessed.get());
     if let Some(found) = found.filter(|found| found.is_anchor != 0) {
         shared.sandbox(found.identity.sandbox).anchor.store(task.host_pid(), Relaxed);
     }
-    let wanted = found.map_or(member.identity.to_bits(), |found| found.identity.to_bits());
-    if wanted != member.identity.to_bits() {
+    let wanted = found.map_or(member.identity().to_bits(), |found| found.identity.to_bits());
+    if wanted != member.identity().to_bits() {
         let identity = Identity::from_bits(wanted);
         member.move_to(shared, identity.sandbox);
-        member.identity = identity;
+        member.role.set(identity.role);
+        member.traits.set(identity.traits);
         report::change(shared, task, member, Change::ROLE);
         return Some(member);
     }
@@ -94,7 +95,7 @@ pub fn born_while_attaching(shared: &Shared, task: Task) {
 
 /// Enrols a task if it, its process or an ancestor is in [`FOUND`].
 #[inline(always)]
-fn descendant(shared: &Shared, task: Task, first_exit: FirstExit) -> Option<&'static mut Member> {
+fn descendant(shared: &Shared, task: Task, first_exit: FirstExit) -> Option<&'static Member> {
     let zero = unknown_zero(shared);
     let mut search = AncestorSearch { task: task.untyped(), identity: zero.into(), forks: zero };
     repeat(MAX_GENERATIONS, &mut search);
@@ -104,7 +105,7 @@ fn descendant(shared: &Shared, task: Task, first_exit: FirstExit) -> Option<&'st
         roles::apply(shared, task, member, Trigger::FORK, &Name::default());
         roles::name_if_plain(shared, member, &task.name());
     }
-    member.guessed = 1;
+    member.guessed.set(true);
     announce(shared, task, member);
     Some(member)
 }
@@ -135,19 +136,19 @@ impl Step for AncestorSearch {
 }
 
 #[inline(always)]
-fn announce(shared: &Shared, task: Task, member: &mut Member) {
+fn announce(shared: &Shared, task: Task, member: &Member) {
     report::change(shared, task, member, Change::FOUND);
     filter::notice(shared, task, member);
 }
 
 /// The current task as a member, which it becomes now if it has joined the watched cgroup.
 #[inline(always)]
-pub fn current_member(task: Task) -> Option<&'static mut Member> {
-    Member::of(task).or_else(|| joined_cgroup(task))
+pub fn current_member(task: Task) -> Option<&'static Member> {
+    Member::of_caller(task).or_else(|| joined_cgroup(task))
 }
 
 #[inline(always)]
-fn joined_cgroup(task: Task) -> Option<&'static mut Member> {
+fn joined_cgroup(task: Task) -> Option<&'static Member> {
     if config!(attaches) == 0 {
         return None;
     }
@@ -168,14 +169,14 @@ extern "C" fn adopt_current() -> u32 {
     if let Some(shared) = shared::running().filter(|_| task.pid() != config!(recorder))
         && let Some(member) = Member::enrol(shared, task, shared.adopted.load(), FirstExit::UNKNOWN)
     {
-        if member.identity.sandbox == 0 && task.is_only_thread() {
+        if member.slot() == 0 && task.is_only_thread() {
             // A runtime stays outside its container's cgroup, and moves its child there.
             if roles::apply(shared, task, member, Trigger::EXEC, &task.parent().name()) {
                 roles::apply(shared, task, member, Trigger::FORK, &Name::default());
             }
         }
         let name = task.name();
-        member.unnamed = 1;
+        member.unnamed.set(true);
         // It may have taken the name that gives it its role before it was moved here.
         roles::apply(shared, task, member, Trigger::RENAME, &name);
         roles::name_if_plain(shared, member, &name);
@@ -187,7 +188,7 @@ extern "C" fn adopt_current() -> u32 {
 
 /// Enrols a task that has just run the awaited program, as if we had seen it enter its `execve`.
 #[inline(always)]
-pub fn ran_awaited(shared: &Shared, task: Task) -> Option<&'static mut Member> {
+pub fn ran_awaited(shared: &Shared, task: Task) -> Option<&'static Member> {
     if config!(attaches) == 0 || shared.awaiting.load(Relaxed) == 0 {
         return None;
     }
@@ -203,10 +204,12 @@ pub fn ran_awaited(shared: &Shared, task: Task) -> Option<&'static mut Member> {
 
 /// For a task that was enrolled inside its `execve`, and has its role: as if we had seen it enter.
 #[inline(always)]
-pub fn count_exec(shared: &Shared, member: &mut Member) {
-    member.call = Key { context: member.context(shared), event: EXECVE, detail: 0 };
-    (member.first_exec, member.entered_at) = (1, now());
+pub fn count_exec(shared: &Shared, member: &Member) {
+    let call = Key { context: member.context(shared), event: EXECVE, detail: 0 };
+    member.call.store(&call);
+    member.first_exec.set(true);
+    member.entered_at.set(now());
     if config!(lean) != 0 {
-        shared_count(shared, &member.call);
+        shared_count(shared, &call);
     }
 }

@@ -30,7 +30,7 @@ pub fn is_exec(event: Event) -> bool {
 #[inline(always)]
 pub fn detail(shared: &Shared, task: Task, event: Event) -> Option<u64> {
     let abi = event.abi();
-    let spec = &shared.details[Shared::detail_index(abi, event.number())];
+    let spec = &shared.details[abi.table_index(event.number())];
     if spec.is_none() {
         return Some(0);
     }

@@ -85,7 +85,7 @@ pub fn sched_switch(_: BtfTracePointContext) -> i32 {
         && let Some(shared) = shared::running()
         && !member.has_outlived_sandbox(shared)
     {
-        lose(shared, member.identity.sandbox, Loss::Skipped);
+        lose(shared, member.slot(), Loss::Skipped);
     }
     0
 }

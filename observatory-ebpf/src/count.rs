@@ -8,86 +8,69 @@
 //! without its detail, one that a flood of details cannot fill. All are arrays that the host maps
 //! into its memory, because a map lookup from user space would make the kernel skip our programs.
 
-use core::{
-    mem::offset_of,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE, helpers::generated::bpf_get_smp_processor_id, macros::map,
     maps::Array,
 };
-use observatory_common::kernel::{Context, Event, Key, Loss, Shared, Slot};
+use observatory_common::kernel::{Context, Event, Key, Loss, Ordered, Resource, Shared, Slot};
 
 use crate::shared::{self, Step, config, lose, repeat, unknown_zero};
 
-/// How many places in a shared table a key may try. One sandbox can fill only half of the table, so
-/// beside a flood another's key finds none free once in four billion times.
-const TRIES: u32 = 32;
+/// How many places in a shared table a key may try. Budgets keep a quarter of the table free, so a key
+/// finds no place less than once in a hundred million times.
+const TRIES: u32 = 64;
 
-/// A [`Slot`], as programs that may interrupt each other share it.
-#[repr(C)]
-struct AtomicSlot {
-    context: AtomicU64,
-    event: AtomicU64,
-    detail: AtomicU64,
-    count: AtomicU64,
+#[inline(always)]
+fn is_free(slot: &Slot) -> bool {
+    slot.key.event() == Event::NONE
 }
 
-const _: () = assert!(
-    size_of::<AtomicSlot>() == size_of::<Slot>()
-        && offset_of!(AtomicSlot, context) == offset_of!(Slot, key.context)
-        && offset_of!(AtomicSlot, event) == offset_of!(Slot, key.event)
-        && offset_of!(AtomicSlot, count) == offset_of!(Slot, count)
-);
+/// For a slot in a CPU's own table. Programs there only interrupt each other, so they see stores in the
+/// order of the code.
+#[inline(always)]
+fn holds(slot: &Slot, key: &Key) -> bool {
+    slot.key.event() == key.event
+        && slot.key.context.load(Relaxed) == key.context.0
+        && slot.key.detail.load(Relaxed) == key.detail
+}
 
-impl AtomicSlot {
-    #[inline(always)]
-    fn of(table: &Array<Self>, index: u32) -> Option<&'static Self> {
-        // SAFETY: an array's values live as long as the program, and every field is atomic.
-        table.get_ptr(index).map(|slot| unsafe { &*slot })
-    }
+/// As [`holds`], for a slot that another CPU may be claiming.
+#[inline(always)]
+fn holds_shared(slot: &Slot, key: &Key) -> bool {
+    slot.key.event() == key.event
+        && slot.key.context.acquire() == key.context.0
+        && slot.key.detail.load(Relaxed) == key.detail
+}
 
-    #[inline(always)]
-    fn is_free(&self) -> bool {
-        self.event.load(Relaxed) == Event::NONE.0
+/// Takes the slot if it is free. Another program may be trying the same.
+///
+/// The context goes in last, and is never 0, so a half-written key matches no other. Whoever meets
+/// one moves on, and the host adds up the slots of a key.
+#[inline(always)]
+fn claim(slot: &Slot, key: &Key) -> bool {
+    let is_ours = is_free(slot)
+        && slot.key.event.compare_exchange(Event::NONE.0, key.event.0, SeqCst, SeqCst).is_ok();
+    if is_ours {
+        slot.key.detail.store(key.detail, Relaxed);
+        slot.key.context.publish(key.context.0);
     }
+    is_ours
+}
 
-    #[inline(always)]
-    fn holds(&self, key: &Key) -> bool {
-        self.event.load(Relaxed) == key.event.0
-            && self.context.load(Relaxed) == key.context.0
-            && self.detail.load(Relaxed) == key.detail
-    }
-
-    /// Takes the slot if it is free. Another program may be trying the same.
-    ///
-    /// The context goes in last, and is never 0, so a half-written key matches no other. Whoever meets
-    /// one moves on, and the host adds up the slots of a key.
-    #[inline(always)]
-    fn claim(&self, key: &Key) -> bool {
-        let is_ours = self.is_free()
-            && self.event.compare_exchange(Event::NONE.0, key.event.0, Relaxed, Relaxed).is_ok();
-        if is_ours {
-            self.detail.store(key.detail, Relaxed);
-            self.context.store(key.context.0, Relaxed);
-        }
-        is_ours
-    }
-
-    /// A plain load and store, for a slot in which no other program counts. See [`count`].
-    #[inline(always)]
-    fn count_alone(&self) {
-        self.count.store(self.count.load(Relaxed) + 1, Relaxed);
-    }
+/// A plain load and store, for a slot in which no other program counts. See [`count`].
+#[inline(always)]
+fn count_alone(slot: &Slot) {
+    slot.count.store(slot.count.load(Relaxed) + 1, Relaxed);
 }
 
 // The loader sets both sizes.
 #[map]
-static SLOTS: Array<AtomicSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// For each generation: the table with details, and then the one without.
 #[map]
-static SPILL: Array<AtomicSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+static SPILL: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// Counts an event with no lock and no atomic instruction.
 ///
@@ -101,8 +84,8 @@ pub fn count(shared: &Shared, key: &Key) {
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let index = (cpu * 2 + (generation & 1)) * Slot::PER_TABLE
         + (key.hash() >> (64 - Slot::INDEX_BITS)) as u32;
-    match AtomicSlot::of(&SLOTS, index) {
-        Some(slot) if generation != Shared::STOPPED && slot.holds(key) => slot.count_alone(),
+    match SLOTS.get(index) {
+        Some(slot) if generation != Shared::STOPPED && holds(slot, key) => count_alone(slot),
         _ => _ = count_elsewhere(key.context.0, key.event.0, key.detail, index, generation),
     }
 }
@@ -133,10 +116,10 @@ extern "C" fn count_elsewhere(
 /// Counts in a slot that is free or already the key's.
 #[inline(always)]
 fn count_at(index: u32, key: &Key) -> bool {
-    let Some(slot) = AtomicSlot::of(&SLOTS, index) else { return false };
-    let is_ours = slot.claim(key) || slot.holds(key);
+    let Some(slot) = SLOTS.get(index) else { return false };
+    let is_ours = claim(slot, key) || holds(slot, key);
     if is_ours {
-        slot.count_alone();
+        count_alone(slot);
     }
     is_ours
 }
@@ -156,26 +139,22 @@ extern "C" fn spill(context: u64, event: u64, detail: u64, generation: u32) -> u
     };
     let key = Key { context: Context(context), event: Event(event), detail };
     let (sandbox, generation) = (key.context.sandbox(), generation & 1);
-    let used = &shared.sandbox(sandbox).spilled_keys[generation as usize];
     let mut search = Search {
         key,
         first: generation * (config!(spill) + config!(coarse)),
         length: config!(spill),
-        may_claim: (used.load(Relaxed) < config!(spill).div_ceil(2)).into(),
-        result: unknown_zero(shared),
+        may_claim: 0,
+        result: 0,
     };
-    repeat(TRIES, &mut search);
-    if search.result == NEW {
-        used.fetch_add(1, Relaxed);
-    } else if search.result == UNCOUNTED {
+    search.run(shared, Resource::detailed_keys(generation));
+    if search.result == UNCOUNTED {
         search.key = search.key.coarse();
         search.first += config!(spill);
-        (search.length, search.may_claim) = (config!(coarse), 1);
-        search.result = unknown_zero(shared);
-        repeat(TRIES, &mut search);
-        if search.result == UNCOUNTED {
-            lose(shared, sandbox, Loss::Count);
-        }
+        search.length = config!(coarse);
+        search.run(shared, Resource::coarse_keys(generation));
+    }
+    if search.result == UNCOUNTED {
+        lose(shared, sandbox, Loss::Count);
     }
     search.result
 }
@@ -189,6 +168,19 @@ struct Search {
     result: u32,
 }
 
+impl Search {
+    #[inline(always)]
+    fn run(&mut self, shared: &Shared, table: Resource) {
+        let budget = shared.budget(self.key.context.sandbox(), table);
+        self.may_claim = budget.has_room(self.length - self.length / 4).into();
+        self.result = unknown_zero(shared);
+        repeat(TRIES, self);
+        if self.result == NEW {
+            budget.take(1);
+        }
+    }
+}
+
 impl Step for Search {
     #[inline(always)]
     fn step(&mut self, attempt: u32) -> bool {
@@ -198,15 +190,15 @@ impl Step for Search {
             .wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 29).wrapping_mul(0x94d0_49bb_1331_11eb);
         let index = self.first + (((mixed >> 32) * u64::from(self.length)) >> 32) as u32;
-        let Some(slot) = AtomicSlot::of(&SPILL, index) else {
+        let Some(slot) = SPILL.get(index) else {
             return false;
         };
-        if self.may_claim != 0 && slot.claim(&self.key) {
+        if self.may_claim != 0 && claim(slot, &self.key) {
             self.result = NEW;
-        } else if slot.holds(&self.key) {
+        } else if holds_shared(slot, &self.key) {
             self.result = KNOWN;
         } else {
-            return !slot.is_free();
+            return !is_free(slot);
         }
         slot.count.fetch_add(1, Relaxed);
         false

@@ -39,14 +39,14 @@ impl Filter {
 }
 
 #[inline(always)]
-pub fn notice(shared: &Shared, task: Task, member: &mut Member) {
-    if task.filter() != member.filter {
+pub fn notice(shared: &Shared, task: Task, member: &Member) {
+    if task.filter() != member.filter.get() {
         changed(shared, task, member);
     }
 }
 
 #[inline(never)]
-fn changed(shared: &Shared, task: Task, member: &mut Member) {
+fn changed(shared: &Shared, task: Task, member: &Member) {
     // Read as a number, so that the verifier lets the walk below treat it as one.
     let filter = task.filter_address();
     if filter == Address::NULL {
@@ -54,13 +54,16 @@ fn changed(shared: &Shared, task: Task, member: &mut Member) {
         return;
     }
     let stack = shared.last_stack.fetch_add(1, Relaxed).wrapping_add(1).max(1);
-    let (sandbox, start) = (member.identity.sandbox, unknown_zero(shared));
+    // First, since a rule may move the task to the sandbox that the host is to find its filters in.
+    member.unnamed.set(false);
+    roles::apply(shared, task, member, Trigger::FILTER, &Name::of_length(Filter(filter).code().1));
+    let (sandbox, start) = (member.slot(), unknown_zero(shared));
     repeat(
         MAX_STACK_INSTRUCTIONS,
         &mut Walk { shared, filter: Filter(filter), stack, start, sandbox },
     );
-    (member.stack, member.filter, member.unnamed) = (stack, filter, 0);
-    roles::apply(shared, task, member, Trigger::FILTER, &Name::of_length(Filter(filter).code().1));
+    member.stack.set(stack);
+    member.filter.set(filter);
     report::change(shared, task, member, Change::FILTER);
 }
 
@@ -75,7 +78,7 @@ struct Walk<'a> {
 impl Step for Walk<'_> {
     /// Sends one piece.
     #[inline(always)]
-    fn step(&mut self, _: u32) -> bool {
+    fn step(&mut self, index: u32) -> bool {
         let (code, total) = self.filter.code();
         let (stack, start, sandbox) = (self.stack, self.start, self.sandbox);
         let length =
@@ -91,6 +94,7 @@ impl Step for Walk<'_> {
             // A kernel without checkpoint and restore does not keep a filter's source.
             whole = total != 0 && code.plus(u64::from(start) * 8).copy_to(bytes);
             (report.kind, report.stack) = (ReportKind::FILTER, stack);
+            report.is_first = (index == 0).into();
             (report.start, report.sandbox) = (start as u16, sandbox);
             (report.length, report.is_last) = (length as u16, (is_last && whole).into());
         });

@@ -7,10 +7,11 @@ use core::{num::NonZeroU64, sync::atomic::Ordering::Relaxed};
 
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_F_MMAPABLE},
+    helpers::generated::{bpf_map_delete_elem, bpf_map_lookup_elem},
     macros::map,
     maps::{Array, HashMap},
 };
-use observatory_common::kernel::{Interned, Shared, StringEntry, surface::StringLimit};
+use observatory_common::kernel::{Interned, Resource, Shared, StringEntry, surface::StringLimit};
 
 use crate::{kernel::Address, shared::config};
 
@@ -33,24 +34,30 @@ pub fn string(shared: &Shared, sandbox: u16, text: &Interned) -> Option<NonZeroU
     if let Some(id) = id_of(text).filter(|id| id + u64::from(limit.fresh()) > last) {
         return NonZeroU64::new(id);
     }
-    if last >= shared.last_string_allowed.load(Relaxed)
-        || shared.sandbox(sandbox).new_strings.fetch_add(1, Relaxed) >= limit.0
-    {
+    let budget = shared.budget(sandbox, Resource::STRINGS);
+    if !budget.has_room(limit.per_tick()) {
         return None;
     }
+    budget.take(1);
     let id = shared.last_string.fetch_add(1, Relaxed) + 1;
-    let entry = STRINGS.get_ptr_mut(id.checked_rem(limit.entries().into())? as u32)?;
-    // SAFETY: only whoever took this id writes the entry, until the ring has gone round.
-    let entry = unsafe { &mut *entry };
-    if id_of(&entry.text) == Some(entry.id) {
-        let text: &Interned = &entry.text;
-        let _ = STRING_IDS.remove(text);
-    }
-    entry.id = id;
-    entry.text = *text;
+    let entry = STRINGS.get(id.checked_rem(limit.entries().into())? as u32)?;
+    forget(entry);
+    entry.write(id, text);
     // If this fails, the string only gets another id next time.
     let _ = STRING_IDS.insert(text, id, BPF_ANY.into());
     NonZeroU64::new(id)
+}
+
+/// Takes an entry's string out of [`STRING_IDS`], unless the string has been given a newer id.
+#[inline(always)]
+fn forget(entry: &StringEntry) {
+    let (map, text) = ((&raw const STRING_IDS).cast_mut().cast(), entry.text_ptr().cast());
+    // SAFETY: `text` is a whole key, which the helpers only read. A value of this map is a `u64`.
+    unsafe {
+        if bpf_map_lookup_elem(map, text).cast::<u64>().as_ref() == Some(&entry.id()) {
+            bpf_map_delete_elem(map, text);
+        }
+    }
 }
 
 /// The same for a C string in kernel memory, of which at most `limit` bytes count.

@@ -13,7 +13,7 @@ use crate::{
     capability, ioctl_target,
     kernel::Address,
     lsm,
-    member::{EnteredHook, Member},
+    member::Member,
     netlink, path,
     shared::{self, lose},
     surface, trace,
@@ -64,6 +64,14 @@ pub extern "C" fn function_entry(probe: Probe) -> u32 {
     0
 }
 
+/// On `begin_new_exec`, for a kernel that lacks the tracepoint `sched_prepare_exec`.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kprobe")]
+pub extern "C" fn begin_new_exec(_: Probe) -> u32 {
+    trace::exec_is_prepared();
+    0
+}
+
 #[inline(always)]
 fn enter(probe: Probe) -> Option<()> {
     let shared = shared::running().filter(|shared| shared.hooks_by_kprobe.load(Relaxed) != 0)?;
@@ -74,13 +82,15 @@ fn enter(probe: Probe) -> Option<()> {
         1 => probe.register(Field::RegsSi),
         _ => probe.register(Field::RegsDx),
     };
-    if member.hook_depth as usize >= Member::MAX_HOOK_DEPTH {
+    if member.hook_depth.get() as usize >= Member::MAX_HOOK_DEPTH {
         member.expect_no_hook(shared);
     }
-    let depth = member.hook_depth;
-    member.hooks[depth as usize % Member::MAX_HOOK_DEPTH] =
-        EnteredHook { cookie: cookie.0, argument, first_argument };
-    member.hook_depth = depth + 1;
+    let depth = member.hook_depth.get();
+    let hook = &member.hooks[depth as usize % Member::MAX_HOOK_DEPTH];
+    hook.cookie.set(cookie.0);
+    hook.argument.set(argument);
+    hook.first_argument.set(first_argument);
+    member.hook_depth.set(depth.wrapping_add(1));
     Some(())
 }
 
@@ -91,14 +101,16 @@ fn leave(probe: Probe) -> Option<()> {
         shared.unproven.fetch_and(!probe.cookie().surfaces(), Relaxed);
     }
     // With no note, the task entered the hook before it was followed.
-    let member = surface::counted_member(shared).filter(|member| member.hook_depth != 0)?;
-    member.hook_depth -= 1;
-    let EnteredHook { cookie, argument, first_argument } =
-        member.hooks[member.hook_depth as usize % Member::MAX_HOOK_DEPTH];
+    let member = surface::counted_member(shared).filter(|member| member.hook_depth.get() != 0)?;
+    let depth = member.hook_depth.get().wrapping_sub(1);
+    member.hook_depth.set(depth);
+    let hook = &member.hooks[depth as usize % Member::MAX_HOOK_DEPTH];
+    let (cookie, argument, first_argument) =
+        (hook.cookie.get(), hook.argument.get(), hook.first_argument.get());
     if cookie != probe.cookie().0 {
         // The kernel has room for only so many pending returns of each function.
-        member.hook_depth = 0;
-        lose(shared, member.identity.sandbox, Loss::HookReturn);
+        member.hook_depth.set(0);
+        lose(shared, member.slot(), Loss::HookReturn);
         return None;
     }
     let (cookie, context) = (HookCookie(cookie), member.context(shared));

@@ -51,8 +51,7 @@ fn traced(record: Record) -> Option<()> {
     let is_for_vmm = source.event == KvmEvent::USERSPACE_EXIT
         && matches!(address, EXIT_IO | EXIT_HYPERCALL | EXIT_MMIO);
     let was_waiting = count_waiting(shared, member, is_for_vmm);
-    let answers_read =
-        core::mem::replace(&mut member.awaits_vmm, (is_for_vmm && !was_waiting).into());
+    let answers_read = member.awaits_vmm.replace(is_for_vmm && !was_waiting);
     let target = match source.event {
         KvmEvent::ENTRY | KvmEvent::USERSPACE_EXIT => return None,
         KvmEvent::MMIO | KvmEvent::FAST_MMIO => {
@@ -61,15 +60,15 @@ fn traced(record: Record) -> Option<()> {
         }
         event => event,
     };
-    member.kvm_request = KvmRequest::new(target, is_write).served_by_vmm(answers_read != 0);
-    member.kvm_address = address;
+    member.kvm_request.set(KvmRequest::new(target, is_write).served_by_vmm(answers_read));
+    member.kvm_address.set(address);
     Some(())
 }
 
 /// Counts the request that waits with this task. Returns whether there was one for the VMM to serve.
 #[inline(always)]
-fn count_waiting(shared: &Shared, member: &mut Member, goes_to_vmm: bool) -> bool {
-    let request = core::mem::replace(&mut member.kvm_request, KvmRequest::NONE);
+fn count_waiting(shared: &Shared, member: &Member, goes_to_vmm: bool) -> bool {
+    let request = member.kvm_request.replace(KvmRequest::NONE);
     if request == KvmRequest::NONE {
         return false;
     }
@@ -80,7 +79,7 @@ fn count_waiting(shared: &Shared, member: &mut Member, goes_to_vmm: bool) -> boo
     let key = Key {
         context: member.context(shared),
         event: event.returned(0),
-        detail: member.kvm_address,
+        detail: member.kvm_address.get(),
     };
     surface::record(shared, &key);
     goes_to_vmm

@@ -7,7 +7,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{macros::map, maps::HashMap};
 use observatory_common::kernel::{
-    Discovery, Rule, Shared, SlotStatus, Trigger, Word, WordHash, container_key,
+    Discovery, Ordered, Rule, Shared, SlotStatus, StateFolder, StateFolderHash, Trigger, Word,
+    WordHash, container_key,
 };
 
 use crate::{
@@ -42,7 +43,7 @@ fn place() -> Option<bool> {
     let discovery = Discovery(shared.discovery.load(Relaxed));
     let is_new = known.is_none();
     match &known {
-        Some(member) if member.first_exec != 0 => return None,
+        Some(member) if member.first_exec.get() => return None,
         // The recorder asks runtimes for their versions.
         None if discovery == Discovery::OFF || task.parent_pid() == config!(recorder) => {
             return None;
@@ -55,34 +56,39 @@ fn place() -> Option<bool> {
         (on, name) = (Trigger::EXEC, task.name());
         rule = roles::opener(shared, on, &name);
     }
-    let (rule, mut key) = (rule?, 0);
-    let command = if rule.is_oci != 0 { read_command(shared, rule, &mut key) } else { Word::RUN };
+    let (rule, mut container) = (rule?, Container { key: 0, folder: StateFolder::DEFAULT });
+    let command =
+        if rule.is_oci != 0 { read_command(shared, rule, &mut container) } else { Word::RUN };
     let makes_container = command == Word::CREATE || command == Word::RUN;
-    let slot = if makes_container || key == 0 { 0 } else { find_container(key, task.uid()) as u16 };
+    let slot = if makes_container || container.key == 0 {
+        0
+    } else {
+        find_container(container.key, container.folder.0, task.uid()) as u16
+    };
     // An exec into a container that we do not know must not run unseen.
     let opens =
         (makes_container || command == Word::EXEC) && (!is_new || discovery == Discovery::ALL);
     if slot == 0 && !opens {
         let member = known?;
         roles::name_if_plain(shared, member, &name);
-        member.first_exec = 1;
+        member.first_exec.set(true);
         return None;
     }
     let member = known.or_else(|| Member::enrol(shared, task, OUTSIDE, FirstExit::PAST))?;
     if slot != 0 {
         member.move_to(shared, slot);
-        (member.identity.role, member.identity.traits) = (rule.to, rule.traits);
-        (member.unnamed, member.guessed) = (0, 0);
+        member.take_role(rule.to, rule.traits);
         if command == Word::DELETE {
             member.sandbox(shared).awaits_delete.store(0, Relaxed);
         }
     } else if roles::apply(shared, task, member, on, &name) {
         let state = member.sandbox(shared);
         state.owner.store(task.uid(), Relaxed);
-        state.container.store(key, Relaxed);
+        state.state_folder.store(container.folder.0, Relaxed);
+        state.container.publish(container.key);
         state.awaits_delete.store((command == Word::CREATE).into(), Relaxed);
     }
-    member.first_exec = 1;
+    member.first_exec.set(true);
     if is_new {
         adopt::count_exec(shared, member);
     }
@@ -105,9 +111,16 @@ pub extern "C" fn follow_if_named_as_runtime(name: u64) -> u32 {
     0
 }
 
-/// The command on the current task's command line. `key` is set if a container's id follows it.
+/// The container that a command line names.
+struct Container {
+    /// Its [`container_key`], or 0 if there is no id.
+    key: u64,
+    folder: StateFolder,
+}
+
+/// The command on the current task's command line.
 #[inline(never)]
-fn read_command(shared: &Shared, rule: &Rule, key: &mut u64) -> Word {
+fn read_command(shared: &Shared, rule: &Rule, container: &mut Container) -> Word {
     let (UserAddress(start), length) = Task::current().command_line();
     let zero = unknown_zero(shared);
     let mut reader = Reader {
@@ -118,10 +131,14 @@ fn read_command(shared: &Shared, rule: &Rule, key: &mut u64) -> Word {
         // The first word is the program's name.
         skips: zero + 1,
         command: zero,
+        root_at: zero,
     };
     repeat(length.min(MAX_BYTES) as u32, &mut reader);
     if reader.id != 0 {
-        *key = container_key(WordHash(reader.id), rule.to);
+        container.key = container_key(WordHash(reader.id), rule.to);
+    }
+    if reader.root_at != 0 {
+        container.folder = StateFolder(read_state_folder(start + u64::from(reader.root_at)));
     }
     match Word(reader.command) {
         Word::UNKNOWN if length > MAX_BYTES => Word::RUN,
@@ -139,31 +156,49 @@ struct Reader {
     /// Nonzero if this word means nothing, as an option's value does.
     skips: u32,
     command: u32,
+    /// Where on the line the value of `--root` starts, or 0.
+    root_at: u32,
+}
+
+#[inline(always)]
+fn meaning(hash: WordHash) -> Word {
+    // SAFETY: entries are never changed or deleted.
+    unsafe { WORDS.get(hash.0) }.map_or(Word::UNKNOWN, |&word| Word(word))
+}
+
+#[inline(always)]
+fn byte_at(address: u64) -> u8 {
+    let mut byte = [0];
+    UserAddress(address).copy_to(&mut byte);
+    byte[0]
 }
 
 impl Step for Reader {
     #[inline(always)]
     fn step(&mut self, index: u32) -> bool {
-        let mut byte = [0];
-        UserAddress(self.start + u64::from(index)).copy_to(&mut byte);
-        if byte[0] != 0 {
-            self.hash = self.hash.push(byte[0]);
+        let byte = byte_at(self.start + u64::from(index));
+        let (is_option, command) = (self.first_byte == b'-'.into(), Word(self.command));
+        let ends_name = byte == 0 || byte == b'=' && is_option;
+        let word = if ends_name && self.skips == 0 { meaning(self.hash) } else { Word::UNKNOWN };
+        if word == Word::ROOT && command == Word::UNKNOWN {
+            self.root_at = index + 1;
+        }
+        if byte != 0 {
+            self.hash = self.hash.push(byte);
             if self.first_byte == 0 {
-                self.first_byte = byte[0].into();
+                self.first_byte = byte.into();
             }
             return true;
         }
-        let (hash, is_option) = (self.hash.0, self.first_byte == b'-'.into());
+        let hash = self.hash.0;
         (self.hash, self.first_byte) = (WordHash::EMPTY, 0);
         if core::mem::take(&mut self.skips) != 0 {
             return true;
         }
-        // SAFETY: entries are never changed or deleted.
-        let word = unsafe { WORDS.get(hash) }.copied().unwrap_or(Word::UNKNOWN.0);
         if is_option {
-            self.skips = word;
-        } else if self.command == Word::UNKNOWN.0 {
-            self.command = word;
+            self.skips = word.takes_value(command).into();
+        } else if command == Word::UNKNOWN {
+            self.command = word.0;
         } else {
             self.id = hash;
         }
@@ -171,23 +206,69 @@ impl Step for Reader {
     }
 }
 
-/// The slot of the newest open sandbox of this container and user, or 0.
+/// The bits of the [`StateFolder`] whose path is at this address in the current task.
+///
+/// It is exported so that the verifier checks it once.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn find_container(key: u64, owner: u32) -> u32 {
+extern "C" fn read_state_folder(path: u64) -> u64 {
+    const MAX_PATH_BYTES: u32 = 4096;
+    let Some(shared) = shared::always() else { return StateFolder::UNKNOWN.0 };
+    let is_absolute = byte_at(path) == b'/';
+    let start = if is_absolute { 0 } else { Task::current().working_folder().0 };
+    let hash = StateFolderHash::new(start, unknown_zero(shared).into());
+    let mut reader = PathReader { path, hash };
+    repeat(MAX_PATH_BYTES, &mut reader);
+    reader.hash.finish(is_absolute).0
+}
+
+struct PathReader {
+    path: u64,
+    hash: StateFolderHash,
+}
+
+impl Step for PathReader {
+    #[inline(always)]
+    fn step(&mut self, index: u32) -> bool {
+        let byte = byte_at(self.path + u64::from(index));
+        self.hash.push(byte);
+        byte != 0
+    }
+}
+
+/// The slot of the newest open sandbox of this container, state folder and user, or 0.
+///
+/// If no sandbox has the folder under this spelling, one whose folder may be the same will do, unless
+/// there are several such folders.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn find_container(key: u64, folder: u64, owner: u32) -> u32 {
     let Some(shared) = shared::always() else { return 0 };
-    let newest = shared.last_sandbox.load(Relaxed);
-    let mut search = ContainerSearch { shared, key, owner, newest, slot: unknown_zero(shared) };
+    let (newest, zero) = (shared.last_sandbox.load(Relaxed), unknown_zero(shared));
+    let mut search = ContainerSearch {
+        shared,
+        key,
+        folder: StateFolder(folder),
+        owner,
+        newest,
+        slot: zero,
+        found_folder: StateFolder(zero.into()),
+        is_ambiguous: zero,
+    };
     repeat(newest.min(Shared::SANDBOX_SLOTS as u32), &mut search);
-    search.slot
+    if search.is_ambiguous == 0 { search.slot } else { 0 }
 }
 
 struct ContainerSearch<'a> {
     shared: &'a Shared,
     key: u64,
+    folder: StateFolder,
     owner: u32,
     newest: u32,
     slot: u32,
+    is_ambiguous: u32,
+    /// That of the sandbox in `slot`.
+    found_folder: StateFolder,
 }
 
 impl Step for ContainerSearch<'_> {
@@ -195,12 +276,25 @@ impl Step for ContainerSearch<'_> {
     fn step(&mut self, index: u32) -> bool {
         let slot = Shared::slot_of(self.newest.wrapping_sub(index));
         let state = self.shared.sandbox(slot);
-        let is_found = state.container.load(Relaxed) == self.key
-            && state.owner.load(Relaxed) == self.owner
-            && state.status() == SlotStatus::OPEN;
-        if is_found {
-            self.slot = slot.into();
+        // The status is read in order, so the owner and the folder are those that go with the key.
+        if state.container.load(Relaxed) != self.key
+            || state.status() != SlotStatus::OPEN
+            || state.owner.load(Relaxed) != self.owner
+        {
+            return true;
         }
-        !is_found
+        let folder = StateFolder(state.state_folder.load(Relaxed));
+        if folder == self.folder {
+            (self.slot, self.is_ambiguous) = (slot.into(), 0);
+            return false;
+        }
+        if folder.may_be(self.folder) {
+            if self.slot == 0 {
+                (self.slot, self.found_folder) = (slot.into(), folder);
+            } else if folder != self.found_folder {
+                self.is_ambiguous = 1;
+            }
+        }
+        true
     }
 }

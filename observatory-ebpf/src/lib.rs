@@ -10,6 +10,7 @@
 mod adopt;
 mod call;
 mod capability;
+mod cell;
 mod classic;
 mod count;
 mod filter;
@@ -29,6 +30,7 @@ mod netlink;
 mod path;
 mod refusal;
 mod report;
+mod ring;
 mod roles;
 mod shared;
 mod snapshot;

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{
-    Change, Event, Field, Name, OutcomeCode, PhaseCode, Shared, TaskReport, Trigger,
+    Change, Event, Field, Name, OutcomeCode, PhaseCode, Shared, Trigger,
 };
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     filter,
     kernel::{Address, Task},
     launch,
-    member::{FirstExit, Member},
+    member::{self, FirstExit, Member},
     refusal, report, roles,
     shared::{self, Step, config, repeat},
     trace,
@@ -49,10 +49,10 @@ pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
 /// `clone3` has its flags in memory, where they could have changed since we read them.
 #[inline(always)]
 fn cloned(flags: u64) -> Option<()> {
-    let (call, shared) = (&mut Member::of(Task::current())?.call, shared::running()?);
-    let spec = &shared.details[Shared::detail_index(call.event.abi(), call.event.number())];
+    let (call, shared) = (&Member::of(Task::current())?.call, shared::running()?);
+    let spec = &shared.details[call.event().abi().table_index(call.event().number())];
     if spec.indirect != 0 {
-        *call = call.with_detail(Some(spec.pack([flags, 0, 0])));
+        call.store(&call.load().with_detail(Some(spec.pack([flags, 0, 0]))));
     }
     Some(())
 }
@@ -64,11 +64,14 @@ fn born(task: Task) -> Option<()> {
         adopt::born_while_attaching(shared, task);
         return spawned(shared, task);
     };
-    let member = Member::enrol(shared, task, creator.identity, FirstExit::OF_CLONE)?;
-    (member.creator, member.held, member.unnamed) = (creator.serial, creator.held, 1);
-    (member.filter, member.stack, member.guessed) =
-        (creator.filter, creator.stack, creator.guessed);
-    member.has_landlock = creator.has_landlock;
+    let member = Member::enrol(shared, task, creator.identity(), FirstExit::OF_CLONE)?;
+    member.creator.set(creator.serial.get());
+    member.held.set(creator.held.get());
+    member.unnamed.set(true);
+    member.filter.set(creator.filter.get());
+    member.stack.set(creator.stack.get());
+    member.guessed.set(creator.guessed.get());
+    member.has_landlock.set(creator.has_landlock.get());
     if task.host_pid() != current.host_pid() {
         roles::apply(shared, task, member, Trigger::FORK, &Name::default());
     }
@@ -84,7 +87,8 @@ fn spawned(shared: &Shared, task: Task) -> Option<()> {
         return None;
     }
     let member = Member::enrol(shared, task, shared.spawned.load(), FirstExit::OF_CLONE)?;
-    (member.held, member.first_exec) = (1, 1);
+    member.held.set(true);
+    member.first_exec.set(true);
     report::change(shared, task, member, Change::BORN);
     Some(())
 }
@@ -105,23 +109,22 @@ classic_tracepoint! {
 fn executed() -> Option<()> {
     let task = Task::current();
     let shared = shared::running()?;
-    let was_inside =
-        Member::of(task).is_some_and(|it| it.identity.sandbox != 0 && it.first_exec == 0);
+    let was_inside = Member::of(task).is_some_and(|it| it.slot() != 0 && !it.first_exec.get());
     let has_joined = config!(joins_commands) != 0 && !was_inside && launch::place_command() != 0;
     let member = Member::of(task).or_else(|| adopt::ran_awaited(shared, task))?;
     let name = task.name();
-    let ruled = core::mem::take(&mut member.first_exec) != 0
+    let ruled = member.first_exec.replace(false)
         || roles::apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
         || roles::apply(shared, task, member, Trigger::EXEC, &name);
     if !ruled {
         roles::name_if_plain(shared, member, &name);
     }
     if config!(verbose) != 0 {
-        let (serial, role) = (member.serial, member.identity.role.0);
+        let (serial, role) = (member.serial.get(), member.role.get().0);
         aya_log_ebpf::debug!(&(), target: "observatory", "exec: task {} has role {}", serial, role);
     }
     report::exec(shared, task, member);
-    if !was_inside && !has_joined && member.identity.sandbox != 0 {
+    if !was_inside && !has_joined && member.slot() != 0 {
         report::launch(shared, task, member);
     }
     Some(())
@@ -129,7 +132,7 @@ fn executed() -> Option<()> {
 
 #[btf_tracepoint]
 pub fn task_rename(context: BtfTracePointContext) -> i32 {
-    renamed(Task::new(context.arg(0)), Address(context.arg(1)));
+    renamed(Task::new(context.arg(0)), Address(context.arg(1)), Member::of);
     0
 }
 
@@ -137,7 +140,7 @@ classic_tracepoint! {
     /// It needs members to be in the hash map.
     fn classic_task_rename(record) {
         if let Some(task) = own_thread(record.fields().get(Field::RenamedTask)) {
-            renamed(task, record.fields().field(Field::NewName));
+            renamed(task, record.fields().field(Field::NewName), Member::of_untyped);
         }
     }
 }
@@ -181,25 +184,28 @@ impl Step for ThreadSearch {
 }
 
 #[inline(always)]
-fn renamed(task: Task, name: Address) -> Option<()> {
+fn renamed(
+    task: Task,
+    name: Address,
+    find: impl Fn(Task) -> Option<&'static Member>,
+) -> Option<()> {
     if config!(joins_commands) != 0 && task.host_tid() == Task::current().host_tid() {
         launch::follow_if_named_as_runtime(name.untyped().0);
     }
-    let (member, shared) = (Member::of(task)?, shared::running()?);
-    if is_exec(member.call.event) || member.held != 0 || member.exited.load(Relaxed) != 0 {
+    let (member, shared) = (find(task)?, shared::running()?);
+    if is_exec(member.call.event()) || member.held.get() || member.has_exited() {
         return None;
     }
-    let (name, was_outside) = (name.name(), member.identity.sandbox == 0);
+    let (name, was_outside) = (name.name(), member.slot() == 0);
     // Once guest code runs, a thread that it has taken over must not pass as another.
-    if member.unnamed != 0 || member.identity.sandbox == 0 || member.awaits_guest(shared) {
+    if member.unnamed.get() || member.slot() == 0 || member.awaits_guest(shared) {
         roles::apply(shared, task, member, Trigger::RENAME, &name);
     }
-    report::send(shared, member.identity.sandbox, false, |report: &mut TaskReport| {
-        report::describe(shared, report, task, member, Change::RENAME);
+    report::send_task(shared, task, member, Change::RENAME, |report| {
         // The task still has its old name.
         report.name = name;
     });
-    if was_outside && member.identity.sandbox != 0 {
+    if was_outside && member.slot() != 0 {
         report::launch(shared, task, member);
     }
     Some(())
@@ -210,7 +216,7 @@ fn renamed(task: Task, name: Address) -> Option<()> {
 #[btf_tracepoint]
 pub fn signal_deliver(_: BtfTracePointContext) -> i32 {
     let task = Task::current();
-    if let Some(member) = Member::of(task).filter(|member| member.held == 0)
+    if let Some(member) = Member::of(task).filter(|member| !member.held.get())
         && let Some(shared) = shared::running()
     {
         filter::notice(shared, task, member);
@@ -237,16 +243,16 @@ fn exited(task: Task) -> Option<()> {
     filter::notice(shared, task, member);
     if config!(lean) == 0 {
         refusal::task_exit(shared, task, member);
-        let mut key = member.call;
-        member.call.event = Event::NONE;
+        let mut key = member.call.load();
+        member.call.clear_event();
         if key.event != Event::NONE {
             key.event = key.event.ended(OutcomeCode::UNFINISHED, 0);
             shared_count(shared, &key);
             trace::event(shared, &key, 0);
         }
-    } else if task.is_killed_by_seccomp() && member.stack == 0 {
+    } else if task.is_killed_by_seccomp() && member.stack.get() == 0 {
         // It died at the first call under its filter, and `--lean` had no chance to read that.
-        member.stack = filter::UNREAD;
+        member.stack.set(filter::UNREAD);
     }
     let sandbox = member.sandbox(shared);
     if sandbox.anchor.load(Relaxed) == task.host_pid() && task.ends_process() {
@@ -257,9 +263,12 @@ fn exited(task: Task) -> Option<()> {
     Some(())
 }
 
-/// Attached only if members are in the hash map. It runs in a soft interrupt, so it is not preempted.
+/// Attached only if members are in the hash map. Membership does not depend on it, but memory does.
+///
+/// The kernel frees a task from a soft interrupt, inside whichever task is running then. A kernel that
+/// keeps BPF programs out of some tasks therefore skips this one at random, and counts no miss.
 #[btf_tracepoint]
 pub fn sched_process_free(context: BtfTracePointContext) -> i32 {
-    Member::forget(Task::new(context.arg(0)));
+    member::forget(Task::new(context.arg(0)).address().untyped().0);
     0
 }

@@ -12,7 +12,10 @@
 
 use core::{
     ptr,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicU32,
+        Ordering::{Relaxed, SeqCst},
+    },
 };
 
 use aya_ebpf::{
@@ -21,21 +24,23 @@ use aya_ebpf::{
     macros::{btf_map, map},
     maps::HashMap,
 };
+use bytemuck::{Pod, Zeroable};
 use observatory_common::kernel::{
-    Context, Epoch, Identity, Key, Loss, PhaseCode, SandboxState, Shared, SlotStatus, Traits,
-    kvm::KvmRequest,
+    AtomicKey, Context, Epoch, Identity, Loss, PhaseCode, Resource, RoleId, SandboxState, Shared,
+    SlotStatus, Traits, kvm::KvmRequest,
 };
 
 use crate::{
+    cell::{Atomic, Flag},
     kernel::{Address, Task, now},
-    shared::{config, lose},
+    shared::{self, config, lose},
 };
 
 const CREATE: u64 = 1;
 
 /// What it means if a task's next event is an exit from a syscall that we did not see it enter.
 #[repr(transparent)]
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 pub struct FirstExit(u8);
 
 impl FirstExit {
@@ -49,52 +54,59 @@ impl FirstExit {
 
 /// A hook that a kprobe has seen a task enter.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub struct EnteredHook {
-    pub cookie: u64,
-    /// The one that the cookie names.
-    pub argument: u64,
-    pub first_argument: u64,
+    pub cookie: Atomic<u64>,
+    /// The argument that the cookie names.
+    pub argument: Atomic<u64>,
+    pub first_argument: Atomic<u64>,
 }
 
-/// The flags are bytes of their own, so that another task can write one without losing the rest.
+/// What is kept for a followed task. Mostly the task itself writes it, but a rename, a snapshot or an
+/// attach does so from another CPU, so every field is atomic.
 #[repr(C)]
 pub struct Member {
     /// The syscall that it is in, as things stood at the entry.
-    pub call: Key,
-    pub identity: Identity,
-    /// The filter that `stack` describes.
-    pub filter: Address,
-    /// A command of ours that has not reached its `execve`: nothing of it counts yet.
-    pub held: u8,
-    pub first_exit: FirstExit,
-    /// No rule has named it, so a rename may still give it a role while the guest runs.
-    pub unnamed: u8,
-    pub has_run_kvm: u8,
-    /// Seccomp has killed it, and that has been counted.
-    pub killed: u8,
-    /// Its role was given for the program that it is about to run, so no rule applies to that exec.
-    pub first_exec: u8,
-    /// A soft interrupt is running on its stack, so what happens is not its doing.
-    pub interrupted: u8,
-    /// Its role is a guess made while we attached, which the host may still correct.
-    pub guessed: u8,
-    /// How many of `hooks` are in use.
-    pub hook_depth: u16,
-    /// What its guest has asked for, at `kvm_address`, until it is known who serves that.
-    pub kvm_request: KvmRequest,
-    /// It has gone back to the VMM for the answer to its guest's read.
-    pub awaits_vmm: u8,
+    pub call: AtomicKey,
+    /// The slot of its sandbox.
+    slot: Atomic<u16>,
+    pub role: Atomic<RoleId>,
+    pub traits: Atomic<Traits>,
     /// It has restricted itself with Landlock, or has inherited that.
-    pub has_landlock: u8,
-    pub stack: u32,
-    pub kvm_address: u64,
-    pub entered_at: u64,
-    pub serial: u64,
-    pub creator: u64,
-    pub exited: AtomicU32,
+    pub has_landlock: Flag,
+    /// The slot whose budget pays for its entry in the hash map.
+    charged_slot: Atomic<u16>,
+    /// The filter that `stack` describes.
+    pub filter: Atomic<Address>,
+    /// When the task was made. It tells the task from a later one at the same address.
+    started: Atomic<u64>,
+    /// A command of ours that has not reached its `execve`: nothing of it counts yet.
+    pub held: Flag,
+    pub first_exit: Atomic<FirstExit>,
+    /// No rule has named it, so a rename may still give it a role while the guest runs.
+    pub unnamed: Flag,
+    pub has_run_kvm: Flag,
+    /// Seccomp has killed it, and that has been counted.
+    pub killed: Flag,
+    /// Its role was given for the program that it is about to run, so no rule applies to that exec.
+    pub first_exec: Flag,
+    /// A soft interrupt is running on its stack, so what happens is not its doing.
+    pub interrupted: Flag,
+    /// Its role is a guess made while we attached, which the host may still correct.
+    pub guessed: Flag,
+    /// How many of `hooks` are in use.
+    pub hook_depth: Atomic<u8>,
+    /// It has gone back to the VMM for the answer to its guest's read.
+    pub awaits_vmm: Flag,
+    /// What its guest has asked for, at `kvm_address`, until it is known who serves that.
+    pub kvm_request: Atomic<KvmRequest>,
+    pub stack: Atomic<u32>,
+    pub kvm_address: Atomic<u64>,
+    pub entered_at: Atomic<u64>,
+    pub serial: Atomic<u64>,
+    pub creator: Atomic<u64>,
+    exited: AtomicU32,
     /// Once it has exited: the id of its sandbox, whose slot may then go to another.
-    last_sandbox: u32,
+    last_sandbox: Atomic<u32>,
     /// Outermost first. One hook can call another, as when an LSM asks for a capability.
     pub hooks: [EnteredHook; Self::MAX_HOOK_DEPTH],
 }
@@ -122,6 +134,9 @@ static MEMBERS: TaskStorage = TaskStorage {
 };
 
 /// The other place: by the task's address, until the task is freed. The loader sets the size.
+///
+/// The kernel can skip the program that removes an entry, and then gives the address to a new task.
+/// So an entry counts only for a task that is no younger than the one that it was made for.
 #[map]
 static HASHED_MEMBERS: HashMap<Address, Member> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
@@ -132,19 +147,51 @@ fn storage(task: Task, initial: *mut Member, flags: u64) -> *mut Member {
     unsafe { bpf_task_storage_get(map, task.as_ptr().cast(), initial.cast(), flags) }.cast()
 }
 
+/// The entry at a task's address, which may be left over from an earlier task.
+#[inline(always)]
+fn hashed(task: Task) -> Option<&'static Member> {
+    // SAFETY: a map value's memory outlives the program's run, and every field is atomic.
+    unsafe { HASHED_MEMBERS.get(task.address()) }
+}
+
 impl Member {
     pub const MAX_HOOK_DEPTH: usize = 4;
 
     #[inline(always)]
-    pub fn of(task: Task) -> Option<&'static mut Self> {
-        let member = if config!(tasks_in_hash_map) != 0 {
-            HASHED_MEMBERS.get_ptr_mut(task.address())?
-        } else {
-            storage(task, ptr::null_mut(), 0)
-        };
-        // SAFETY: it is null or a map value, which outlives the program's run. Other CPUs write to it
-        // only on a rename, a snapshot or an attach, and then only whole integers.
-        unsafe { member.as_mut() }
+    pub fn of(task: Task) -> Option<&'static Self> {
+        if config!(tasks_in_hash_map) != 0 {
+            return hashed(task).filter(|member| member.is_of(task.start_time()));
+        }
+        // SAFETY: it is null or a map value, which outlives the program's run. Every field is atomic.
+        unsafe { storage(task, ptr::null_mut(), 0).as_ref() }
+    }
+
+    /// As [`of`](Self::of), for a task whose type the verifier does not know. Members must be in the
+    /// hash map.
+    #[inline(always)]
+    pub fn of_untyped(task: Task) -> Option<&'static Self> {
+        hashed(task).filter(|member| member.is_of(task.read_start_time()))
+    }
+
+    /// As [`of`](Self::of), for the current task at a syscall. It also removes an entry that an earlier
+    /// task has left, before an `execve` can make this task look as old as that one.
+    #[inline(always)]
+    pub fn of_caller(task: Task) -> Option<&'static Self> {
+        if config!(tasks_in_hash_map) == 0 {
+            return Self::of(task);
+        }
+        let member = hashed(task)?;
+        if member.is_of(task.start_time()) {
+            return Some(member);
+        }
+        forget(task.address().untyped().0);
+        None
+    }
+
+    /// The time can move back: a thread that calls `execve` takes over that of its process.
+    #[inline(always)]
+    fn is_of(&self, start_time: u64) -> bool {
+        start_time <= self.started.get()
     }
 
     /// Starts to follow a task. `None` if it was followed already, or cannot be.
@@ -154,7 +201,13 @@ impl Member {
         task: Task,
         identity: Identity,
         first_exit: FirstExit,
-    ) -> Option<&'static mut Self> {
+    ) -> Option<&'static Self> {
+        if config!(tasks_in_hash_map) != 0 {
+            if Self::of(task).is_some() {
+                return None;
+            }
+            forget(task.address().untyped().0);
+        }
         Self::create(shared, task, identity.to_bits(), first_exit)
     }
 
@@ -165,95 +218,136 @@ impl Member {
         task: Task,
         identity: u64,
         first_exit: FirstExit,
-    ) -> Option<&'static mut Self> {
+    ) -> Option<&'static Self> {
         let (identity, serial) =
             (Identity::from_bits(identity), shared.last_serial.fetch_add(1, Relaxed) + 1);
         // SAFETY: a `Member` is all integers.
         let mut initial: Self = unsafe { core::mem::zeroed() };
-        (initial.identity, initial.serial, initial.first_exit) = (identity, serial, first_exit);
-        if config!(tasks_in_hash_map) != 0 {
-            let _ = HASHED_MEMBERS.insert(task.address(), &initial, BPF_NOEXIST.into());
-        } else {
+        initial.slot.set(identity.sandbox);
+        initial.charged_slot.set(identity.sandbox);
+        initial.role.set(identity.role);
+        initial.traits.set(identity.traits);
+        initial.serial.set(serial);
+        initial.first_exit.set(first_exit);
+        initial.started.set(task.start_time());
+        if config!(tasks_in_hash_map) == 0 {
             storage(task, &raw mut initial, CREATE);
+        } else if shared.budget(identity.sandbox, Resource::TASKS).has_room(config!(tasks))
+            && HASHED_MEMBERS.insert(task.address(), &initial, BPF_NOEXIST.into()).is_ok()
+        {
+            shared.budget(identity.sandbox, Resource::TASKS).take(1);
         }
         let Some(member) = Self::of(task) else {
             lose(shared, identity.sandbox, Loss::Task);
             return None;
         };
-        if member.serial != serial {
+        if member.serial.get() != serial {
             return None;
         }
-        shared.sandbox(identity.sandbox).joined.fetch_add(1, Relaxed);
+        shared.sandbox(identity.sandbox).joined.fetch_add(1, SeqCst);
         Some(member)
     }
 
-    /// The task is being freed, and another may soon have its address.
     #[inline(always)]
-    pub fn forget(task: Task) {
-        if Self::of(task).is_some() {
-            let _ = HASHED_MEMBERS.remove(task.address());
-        }
+    pub fn slot(&self) -> u16 {
+        self.slot.get()
+    }
+
+    #[inline(always)]
+    pub fn identity(&self) -> Identity {
+        Identity::new(self.slot(), self.role.get(), self.traits.get())
+    }
+
+    /// Gives it a role that is no guess, and that a rename no longer changes.
+    #[inline(always)]
+    pub fn take_role(&self, role: RoleId, traits: Traits) {
+        self.role.set(role);
+        self.traits.set(traits);
+        self.unnamed.set(false);
+        self.guessed.set(false);
     }
 
     /// It joins the new sandbox before it leaves the old, so that the host never finds it in neither.
     #[inline(always)]
-    pub fn move_to(&mut self, shared: &Shared, sandbox: u16) {
-        shared.sandbox(sandbox).joined.fetch_add(1, Relaxed);
+    pub fn move_to(&self, shared: &Shared, sandbox: u16) {
+        shared.sandbox(sandbox).joined.fetch_add(1, SeqCst);
         count_out(self.sandbox(shared));
-        self.identity.sandbox = sandbox;
+        self.slot.set(sandbox);
     }
 
     /// It no longer counts as alive.
     #[inline(always)]
-    pub fn leave(&mut self, shared: &Shared) {
-        self.last_sandbox = self.sandbox(shared).id.load(Relaxed);
-        if self.exited.swap(1, Relaxed) == 0 {
+    pub fn leave(&self, shared: &Shared) {
+        self.last_sandbox.set(self.sandbox(shared).id.load(Relaxed));
+        if self.exited.swap(1, SeqCst) == 0 {
             count_out(self.sandbox(shared));
         }
+    }
+
+    #[inline(always)]
+    pub fn has_exited(&self) -> bool {
+        self.exited.load(Relaxed) != 0
     }
 
     /// A task runs hooks for a moment after its exit. Those count for as long as its sandbox is open.
     #[inline(always)]
     pub fn has_outlived_sandbox(&self, shared: &Shared) -> bool {
         let sandbox = self.sandbox(shared);
-        self.exited.load(Relaxed) != 0
+        self.has_exited()
             && (sandbox.status() != SlotStatus::OPEN
-                || sandbox.id.load(Relaxed) != self.last_sandbox)
+                || sandbox.id.load(Relaxed) != self.last_sandbox.get())
     }
 
     #[inline(always)]
     pub fn sandbox<'a>(&self, shared: &'a Shared) -> &'a SandboxState {
-        shared.sandbox(self.identity.sandbox)
+        shared.sandbox(self.slot())
     }
 
     /// Whether it is in a sandbox whose guest has not started.
     #[inline(always)]
     pub fn awaits_guest(&self, shared: &Shared) -> bool {
-        self.identity.sandbox != 0 && self.sandbox(shared).anchor.load(Relaxed) == 0
+        self.slot() != 0 && self.sandbox(shared).anchor.load(Relaxed) == 0
     }
 
     /// Who it is, and when, for an event that begins now.
     #[inline(always)]
     pub fn context(&self, shared: &Shared) -> Context {
-        let mut epoch = Epoch(self.sandbox(shared).epoch.load(Relaxed));
-        if epoch.phase() == PhaseCode::TEARDOWN && self.identity.traits.has(Traits::UNTRUSTED) {
+        let slot = self.slot();
+        let mut epoch = Epoch(shared.sandbox(slot).epoch.load(Relaxed));
+        if epoch.phase() == PhaseCode::TEARDOWN && self.traits.get().has(Traits::UNTRUSTED) {
             epoch = Epoch::new(PhaseCode::WORKLOAD, 0);
         }
-        Context::new(self.identity.sandbox, self.identity.role, epoch, self.filter != Address::NULL)
+        Context::new(slot, self.role.get(), epoch, self.filter.get() != Address::NULL)
     }
 
     /// Call it where the task can be inside no hook. Any that it seems to be in returned unseen.
     #[inline(always)]
-    pub fn expect_no_hook(&mut self, shared: &Shared) {
-        if self.hook_depth != 0 {
-            self.hook_depth = 0;
-            lose(shared, self.identity.sandbox, Loss::HookReturn);
+    pub fn expect_no_hook(&self, shared: &Shared) {
+        if self.hook_depth.get() != 0 {
+            self.hook_depth.set(0);
+            lose(shared, self.slot(), Loss::HookReturn);
         }
     }
+}
+
+/// Removes the hash map's entry at a task's address, if there is one.
+///
+/// It is exported so that the verifier checks it once, rather than at each call.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn forget(task: u64) -> u32 {
+    if let Some(slot) = hashed(Task::at(Address(task))).map(|member| member.charged_slot.get())
+        && HASHED_MEMBERS.remove(Address(task)).is_ok()
+        && let Some(shared) = shared::always()
+    {
+        shared.budget(slot, Resource::TASKS).give_back(1);
+    }
+    // The verifier wants a result from every exported function.
+    0
 }
 
 #[inline(always)]
 fn count_out(sandbox: &SandboxState) {
     sandbox.last_left_at.store(now(), Relaxed);
-    sandbox.left.fetch_add(1, Relaxed);
+    sandbox.left.fetch_add(1, SeqCst);
 }

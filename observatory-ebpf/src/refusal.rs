@@ -20,7 +20,7 @@ use crate::{
     verdict::*,
 };
 
-/// Of one sandbox, so that its reports leave room in the ring for those of others.
+/// Of one sandbox, so that its refusals leave room in its share of the ring for its other reports.
 const MAX_REPORTS_PER_TICK: u32 = 4096;
 
 /// The call as this verdict ends it, or `None` if the verdict lets it run.
@@ -44,8 +44,8 @@ fn errno(verdict: u32) -> u16 {
 }
 
 #[inline(never)]
-pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, value: i64) {
-    let first_exit = core::mem::replace(&mut member.first_exit, FirstExit::PAST);
+pub fn exit_without_entry(shared: &Shared, task: Task, member: &Member, value: i64) {
+    let first_exit = member.first_exit.replace(FirstExit::PAST);
     if first_exit == FirstExit::OF_CLONE {
         return;
     }
@@ -53,7 +53,7 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, valu
         return killed(shared, task, member, IN_SYS_EXIT);
     }
     let mut key = skipped_call(shared, task, member);
-    if !member.identity.traits.has(Traits::INTERCEPTED) {
+    if !member.traits.get().has(Traits::INTERCEPTED) {
         let number = task.registers().number();
         let refused = ended_by(key.event, verdict(key.event.abi().0, number, IN_SYS_EXIT));
         let is_what_happened = |refused: &Event| match refused.outcome() {
@@ -70,10 +70,10 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, valu
     if first_exit == FirstExit::UNKNOWN {
         return;
     }
-    if member.identity.traits.has(Traits::INTERCEPTED) || task.is_traced() {
+    if member.traits.get().has(Traits::INTERCEPTED) || task.is_traced() {
         key.event = key.event.ended(OutcomeCode::INTERCEPTED, 0);
     } else {
-        lose(shared, member.identity.sandbox, Loss::Entry);
+        lose(shared, member.slot(), Loss::Entry);
         key.event = key.event.returned(value);
     }
     count(shared, &key);
@@ -82,14 +82,14 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &mut Member, valu
 
 /// A thread that seccomp kills among others never returns from its call.
 #[inline(always)]
-pub fn task_exit(shared: &Shared, task: Task, member: &mut Member) {
-    if task.is_killed_by_seccomp() && member.killed == 0 {
+pub fn task_exit(shared: &Shared, task: Task, member: &Member) {
+    if task.is_killed_by_seccomp() && !member.killed.get() {
         killed(shared, task, member, IN_TASK_EXIT);
     }
 }
 
 #[inline(always)]
-fn killed(shared: &Shared, task: Task, member: &mut Member, program: u32) {
+fn killed(shared: &Shared, task: Task, member: &Member, program: u32) {
     let mut key = skipped_call(shared, task, member);
     // Strict mode has no filter, and kills the thread. So does an exiting task, whose filter is gone.
     let outcome = match verdict(key.event.abi().0, task.registers().number(), program) & ACTION {
@@ -113,23 +113,23 @@ fn skipped_call(shared: &Shared, task: Task, member: &Member) -> Key {
 }
 
 #[inline(always)]
-pub fn count_refusal(shared: &Shared, task: Task, member: &mut Member, key: &Key, value: i64) {
+pub fn count_refusal(shared: &Shared, task: Task, member: &Member, key: &Key, value: i64) {
     count_and_report(shared, task, member, key);
     trace::event(shared, key, value);
 }
 
 /// Every kill is reported, and of other refusals the first of each kind in a tick.
 #[inline(never)]
-fn count_and_report(shared: &Shared, task: Task, member: &mut Member, key: &Key) {
+fn count_and_report(shared: &Shared, task: Task, member: &Member, key: &Key) {
     let (is_new, is_kill) = (shared_count(shared, key), is_kill(key.event.outcome()));
     if is_kill {
-        member.killed = 1;
+        member.killed.set(true);
     } else if !is_new {
         return;
     } else if member.sandbox(shared).new_refusals.fetch_add(1, Relaxed) >= MAX_REPORTS_PER_TICK {
-        return lose(shared, member.identity.sandbox, Loss::Refusal);
+        return lose(shared, member.slot(), Loss::Refusal);
     }
-    report::send(shared, member.identity.sandbox, is_kill, |report: &mut RefusalReport| {
+    report::send(shared, key.context.sandbox(), is_kill, |report: &mut RefusalReport| {
         (report.kind, report.tid, report.time) = (ReportKind::REFUSAL, task.tid(), now());
         (report.key, report.name) = (*key, task.name());
         task.registers().args(key.event.abi(), &mut report.args);

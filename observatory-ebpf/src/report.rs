@@ -5,14 +5,16 @@ use aya_ebpf::{
     macros::map,
     maps::RingBuf,
 };
+use bytemuck::Pod;
 use observatory_common::kernel::{
-    Change, ExecReport, LaunchReport, Loss, ReportKind, Shared, TaskReport,
+    Change, ExecReport, LaunchReport, Loss, ReportKind, Resource, Shared, TaskReport,
 };
 
 use crate::{
     kernel::{Task, now},
     member::Member,
-    shared::lose,
+    ring,
+    shared::{config, lose},
 };
 
 /// The host looks every tick anyway. It is woken sooner only when this many bytes wait.
@@ -22,26 +24,26 @@ const WAKE_AT_BYTES: u64 = 128 << 10;
 #[map]
 static REPORTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// Sends a report about the sandbox in this slot. `fill` writes it in place, whole. Returns whether
-/// there was room.
+/// Sends a report about the sandbox in this slot. `fill` writes it in place, whole, and must name
+/// that slot. Returns whether there was room.
 #[inline(always)]
-pub fn send<T: 'static>(
+pub fn send<T: Pod>(
     shared: &Shared,
     sandbox: u16,
     urgent: bool,
     fill: impl FnOnce(&mut T),
 ) -> bool {
     let wake = urgent || REPORTS.query(BPF_RB_AVAIL_DATA.into()) > WAKE_AT_BYTES;
-    let Some(mut entry) = REPORTS.reserve::<T>(0) else {
+    let wake = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let budget = shared.budget(sandbox, Resource::REPORTS);
+    let is_sent = ring::send(&REPORTS, budget, config!(report_bytes), wake, fill);
+    if !is_sent {
         lose(shared, sandbox, Loss::Report);
-        return false;
-    };
-    // SAFETY: reports are all integers, and the ring's memory is initialised.
-    fill(unsafe { entry.assume_init_mut() });
-    entry.submit(if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
-    true
+    }
+    is_sent
 }
 
+/// Fills in all but the identity.
 #[inline(never)]
 pub fn describe(
     shared: &Shared,
@@ -53,32 +55,48 @@ pub fn describe(
     report.kind = ReportKind::TASK;
     report.change = change;
     report.time = now();
-    report.serial = member.serial;
-    report.creator = member.creator;
+    report.serial = member.serial.get();
+    report.creator = member.creator.get();
     report.tid = task.tid();
     report.pid = task.pid();
     report.parent_pid = task.parent_pid();
-    report.stack = member.stack;
-    report.identity = member.identity;
+    report.stack = member.stack.get();
     report.is_early = (member.awaits_guest(shared) || task.is_ended_by_exec()).into();
-    report.is_held = member.held.into();
+    report.is_held = member.held.get().into();
     report.name = task.name();
-    report.call = member.call;
+    report.call = member.call.load();
     task.credentials(&mut report.credentials);
-    report.credentials.has_landlock = member.has_landlock.into();
+    report.credentials.has_landlock = member.has_landlock.get().into();
+}
+
+/// Reports a change. `amend` may correct the description.
+#[inline(always)]
+pub fn send_task(
+    shared: &Shared,
+    task: Task,
+    member: &Member,
+    change: Change,
+    amend: impl FnOnce(&mut TaskReport),
+) {
+    let identity = member.identity();
+    send(shared, identity.sandbox, false, |report: &mut TaskReport| {
+        report.identity = identity;
+        describe(shared, report, task, member, change);
+        amend(report);
+    });
 }
 
 #[inline(never)]
 pub fn change(shared: &Shared, task: Task, member: &Member, change: Change) {
-    send(shared, member.identity.sandbox, false, |report| {
-        describe(shared, report, task, member, change)
-    });
+    send_task(shared, task, member, change, |_| {});
 }
 
 /// Urgent, since the host can read the task's LSM label only while it lives.
 #[inline(always)]
 pub fn exec(shared: &Shared, task: Task, member: &Member) {
-    send(shared, member.identity.sandbox, true, |report: &mut ExecReport| {
+    let identity = member.identity();
+    send(shared, identity.sandbox, true, |report: &mut ExecReport| {
+        report.task.identity = identity;
         describe(shared, &mut report.task, task, member, Change::EXEC);
         let (start, length) = task.command_line();
         // The environment follows the arguments, and must not be read.
@@ -91,9 +109,10 @@ pub fn exec(shared: &Shared, task: Task, member: &Member) {
 /// while that exists.
 #[inline(never)]
 pub fn launch(shared: &Shared, task: Task, member: &Member) {
-    send(shared, member.identity.sandbox, true, |report: &mut LaunchReport| {
+    let identity = member.identity();
+    send(shared, identity.sandbox, true, |report: &mut LaunchReport| {
+        report.identity = identity;
         (report.kind, report.pid) = (ReportKind::LAUNCH, task.pid());
-        report.identity = member.identity;
         let (start, length) = task.command_line();
         let kept = (length as usize).min(report.command.len());
         report.length = if start.copy_to(&mut report.command[..kept]) { length } else { 0 };

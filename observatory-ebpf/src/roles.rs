@@ -57,9 +57,9 @@ fn find_opener(shared: &Shared, on: Trigger, name: &Name) -> u32 {
 
 /// Applies the first rule that matches. Returns whether there was one.
 #[inline(never)]
-pub fn apply(shared: &Shared, task: Task, member: &mut Member, on: Trigger, name: &Name) -> bool {
-    let outside = member.identity.role.is_program();
-    let from = if outside { RoleId::ANY_PROGRAM } else { member.identity.role };
+pub fn apply(shared: &Shared, task: Task, member: &Member, on: Trigger, name: &Name) -> bool {
+    let outside = member.role.get().is_program();
+    let from = if outside { RoleId::ANY_PROGRAM } else { member.role.get() };
     let mut search = Search { shared, name, from, on, found: unknown_zero(shared) };
     repeat(config!(rules), &mut search);
     let Some(index) = search.found.checked_sub(1) else { return false };
@@ -73,8 +73,7 @@ pub fn apply(shared: &Shared, task: Task, member: &mut Member, on: Trigger, name
         member.move_to(shared, sandbox);
         enter_phase(shared, member, PhaseCode::SETUP);
     }
-    (member.identity.role, member.identity.traits) = (rule.to, rule.traits);
-    (member.unnamed, member.guessed) = (0, 0);
+    member.take_role(rule.to, rule.traits);
     let anchor = &member.sandbox(shared).anchor;
     if rule.starts_guest != 0
         && anchor.compare_exchange(0, task.host_pid(), Relaxed, Relaxed).is_ok()
@@ -117,7 +116,7 @@ pub fn enter_phase(shared: &Shared, member: &Member, phase: PhaseCode) {
     if state.host_sets_epoch.load(Relaxed) != 0 {
         return;
     }
-    let (epoch, sandbox) = (Epoch::new(phase, 0), member.identity.sandbox);
+    let (epoch, sandbox) = (Epoch::new(phase, 0), member.slot());
     state.epoch.store(epoch.0, Relaxed);
     report::send(shared, sandbox, true, |report: &mut PhaseReport| {
         *report =
@@ -127,8 +126,8 @@ pub fn enter_phase(shared: &Shared, member: &Member, phase: PhaseCode) {
 
 /// The role of a task that no rule knows is the name of its program.
 #[inline(always)]
-pub fn name_if_plain(shared: &Shared, member: &mut Member, name: &Name) {
-    if !member.identity.role.is_program() {
+pub fn name_if_plain(shared: &Shared, member: &Member, name: &Name) {
+    if !member.role.get().is_program() {
         return;
     }
     // SAFETY: entries are never changed or deleted.
@@ -141,9 +140,9 @@ pub fn name_if_plain(shared: &Shared, member: &mut Member, name: &Name) {
             let _ = PROGRAMS.insert(name, number, BPF_NOEXIST.into());
         }
     }
-    member.guessed = 0;
-    member.identity.role = known().map(RoleId::of_program).unwrap_or_else(|| {
-        lose(shared, member.identity.sandbox, Loss::Attribution);
+    member.guessed.set(false);
+    member.role.set(known().map(RoleId::of_program).unwrap_or_else(|| {
+        lose(shared, member.slot(), Loss::Attribution);
         RoleId::ANY_PROGRAM
-    });
+    }));
 }

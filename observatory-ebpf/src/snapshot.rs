@@ -1,7 +1,6 @@
 //! Walks over every task, when the host asks.
 
-use core::sync::atomic::Ordering::Relaxed;
-
+use bytemuck::Zeroable;
 use observatory_common::kernel::{Change, TaskReport};
 
 use crate::{filter, kernel::TaskIteration, member::Member, report, shared};
@@ -13,14 +12,14 @@ pub extern "C" fn snapshot(iteration: &TaskIteration) -> i32 {
     if let Some(task) = iteration.task()
         && let Some(member) = Member::of(task)
         && let Some(shared) = shared::always()
-        && member.exited.load(Relaxed) == 0
+        && !member.has_exited()
     {
-        if member.held == 0 {
+        if !member.held.get() {
             filter::notice(shared, task, member);
         }
-        // SAFETY: a report is all integers.
-        let mut report: TaskReport = unsafe { core::mem::zeroed() };
+        let mut report = TaskReport::zeroed();
         report::describe(shared, &mut report, task, member, Change::NONE);
+        report.identity = member.identity();
         iteration.write(&report);
     }
     0

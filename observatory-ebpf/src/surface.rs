@@ -17,9 +17,9 @@ pub fn prove(shared: &Shared, surface: SurfaceCode) {
 
 /// The current task, if what it does now counts.
 #[inline(always)]
-pub fn counted_member(shared: &Shared) -> Option<&'static mut Member> {
+pub fn counted_member(shared: &Shared) -> Option<&'static Member> {
     Member::of(Task::current()).filter(|member| {
-        member.held == 0 && member.interrupted == 0 && !member.has_outlived_sandbox(shared)
+        !member.held.get() && !member.interrupted.get() && !member.has_outlived_sandbox(shared)
     })
 }
 
@@ -31,7 +31,7 @@ pub fn counted_member(shared: &Shared) -> Option<&'static mut Member> {
 pub fn watched_by_fexit(surface: SurfaceCode) -> Option<(&'static Shared, Context)> {
     let shared = shared::running()?;
     prove(shared, surface);
-    let member = counted_member(shared).filter(|member| member.hook_depth == 0)?;
+    let member = counted_member(shared).filter(|member| member.hook_depth.get() == 0)?;
     Some((shared, member.context(shared)))
 }
 
@@ -54,18 +54,18 @@ pub fn record(shared: &Shared, key: &Key) {
 /// Hooks also run for arriving packets and freed objects, on the stack of whichever task is there.
 #[btf_tracepoint]
 pub fn softirq_entry(_: BtfTracePointContext) -> i32 {
-    set_interrupted(1)
+    set_interrupted(true)
 }
 
 #[btf_tracepoint]
 pub fn softirq_exit(_: BtfTracePointContext) -> i32 {
-    set_interrupted(0)
+    set_interrupted(false)
 }
 
 #[inline(always)]
-fn set_interrupted(interrupted: u8) -> i32 {
+fn set_interrupted(interrupted: bool) -> i32 {
     if let Some(member) = Member::of(Task::current()) {
-        member.interrupted = interrupted;
+        member.interrupted.set(interrupted);
     }
     0
 }

@@ -54,29 +54,31 @@ fn enter(number: u32) -> Option<()> {
     let member = adopt::current_member(task)?;
     let shared = shared::running()?;
     let event = task.syscall(number);
-    if member.held != 0 {
+    if member.held.get() {
         if event != EXECVE {
             return None;
         }
-        member.held = 0;
+        member.held.set(false);
     }
-    member.first_exit = FirstExit::PAST;
+    member.first_exit.set(FirstExit::PAST);
     member.expect_no_hook(shared);
     filter::notice(shared, task, member);
-    let detail = detail(shared, task, event);
-    if event == IOCTL && detail == Some(KVM_RUN) && member.has_run_kvm == 0 {
+    if event == IOCTL && !member.has_run_kvm.get() && detail(shared, task, event) == Some(KVM_RUN) {
         first_kvm_run(shared, task, member);
     }
     // Number and ABI are kept from here: `rt_sigreturn` and `execve` change them.
-    member.call = Key { context: member.context(shared), event, detail: 0 }.with_detail(detail);
+    let call = Key { context: member.context(shared), event, detail: 0 };
+    // A `None` must not live across a call: the verifier refuses to spill its undefined value.
+    let call = call.with_detail(detail(shared, task, event));
+    member.call.store(&call);
     if config!(lean) != 0 {
-        count(shared, &member.call);
-        trace::event(shared, &member.call, 0);
+        count(shared, &call);
+        trace::event(shared, &call, 0);
         return Some(());
     }
-    trace::entry(shared, &member.call);
+    trace::entry(shared, &call);
     if config!(latency) != 0 {
-        member.entered_at = now();
+        member.entered_at.set(now());
     }
     Some(())
 }
@@ -85,16 +87,16 @@ fn enter(number: u32) -> Option<()> {
 fn exit(value: i64) -> Option<()> {
     let task = Task::current();
     // A refused call has only an exit, so a task may be met here first.
-    let member = adopt::current_member(task).filter(|member| member.held == 0)?;
+    let member = adopt::current_member(task).filter(|member| !member.held.get())?;
     let shared = shared::running()?;
     // If seccomp kills the thread at its next call, its filter is gone before we can look again.
     filter::notice(shared, task, member);
-    let mut key = member.call;
+    let mut key = member.call.load();
     if key.event == Event::NONE {
         refusal::exit_without_entry(shared, task, member, value);
         return None;
     }
-    member.call.event = Event::NONE;
+    member.call.clear_event();
     if key.is_coarse() {
         // If the kernel has read the argument, its page is resident now.
         key = key.with_detail(detail(shared, task, key.event));
@@ -108,7 +110,7 @@ fn exit(value: i64) -> Option<()> {
         restricted(task, member, key.event.abi());
     }
     if config!(latency) != 0 {
-        key.event = key.event.took(now().wrapping_sub(member.entered_at));
+        key.event = key.event.took(now().wrapping_sub(member.entered_at.get()));
     }
     count(shared, &key);
     trace::event(shared, &key, value);
@@ -119,8 +121,8 @@ fn exit(value: i64) -> Option<()> {
 }
 
 #[inline(never)]
-fn first_kvm_run(shared: &Shared, task: Task, member: &mut Member) {
-    member.has_run_kvm = 1;
+fn first_kvm_run(shared: &Shared, task: Task, member: &Member) {
+    member.has_run_kvm.set(true);
     if roles::apply(shared, task, member, Trigger::KVM_RUN, &Name::default()) {
         report::change(shared, task, member, Change::ROLE);
     }
@@ -128,8 +130,8 @@ fn first_kvm_run(shared: &Shared, task: Task, member: &mut Member) {
 
 /// Without a ruleset, the call only changes what Landlock logs.
 #[inline(always)]
-fn restricted(task: Task, member: &mut Member, abi: AbiCode) {
+fn restricted(task: Task, member: &Member, abi: AbiCode) {
     if task.registers().arg::<0>(abi) as i32 >= 0 {
-        member.has_landlock = 1;
+        member.has_landlock.set(true);
     }
 }

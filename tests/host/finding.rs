@@ -79,6 +79,37 @@ pub fn the_commands_of_one_container_are_one_sandbox() {
     assert_eq!(sandbox["labels"]["io.kubernetes.pod.namespace"], "ci");
 }
 
+pub fn containers_with_one_id_are_told_apart_by_their_state_folders() {
+    let scratch = Scratch::new();
+    runc_bundle(&scratch, "work", &[]);
+    let mut watcher = Watcher::of_shell(&scratch, "-o out");
+    watcher.run("mkfifo in; exec 3<>in; mkdir a b");
+    for name in ["a", "b"] {
+        edit_spec(&scratch, "config.json", &format!("{name}/config.json"), |spec| {
+            spec["linux"]["cgroupsPath"] = format!("e2e-{:x}", fastrand::u64(..)).into();
+            spec["root"]["path"] = json!(scratch.path("rootfs"));
+        });
+        watcher.run(&format!("runc --root $PWD/{name}/state run -d -b {name} web <in 3>&-"));
+    }
+    let exec = |number| format!("exec web /e2e subject work 'syscall {number}'");
+    watcher.run(&format!("runc --root $PWD/a/state {}", exec(901)));
+    watcher.run(&format!("runc --root=$PWD//a/./state/ {}", exec(902)));
+    watcher.run(&format!("runc --root $PWD/b/state {}", exec(903)));
+    watcher
+        .run("runc --root $PWD/a/state delete -f web; runc --root $PWD/b/state delete --force web");
+    watcher.wait_for("ended", 2);
+    assert_eq!(watcher.finish(), Some(0));
+
+    let run = only_recording(&scratch);
+    assert_eq!(run.sandboxes.len(), 2);
+    for (name, sandbox) in [("syscall_901", 1), ("syscall_902", 1), ("syscall_903", 2)] {
+        assert_by(&run, name, who_and_when, &[(&format!("{sandbox} guest workload"), 1)]);
+    }
+    let removals = syscalls(&run).filter(|(row, _)| row.name == "unlinkat");
+    let removers = BTreeSet::from_iter(removals.map(|(row, _)| row.sandbox.0));
+    assert_eq!(removers, [1, 2].into());
+}
+
 pub fn a_runtime_that_moves_its_child_into_a_watched_cgroup_is_known() {
     let (scratch, name) = (Scratch::new(), format!("e2e-{:x}", fastrand::u64(..)));
     let runc = runc_bundle(&scratch, "work", &["syscall 999"]);

@@ -74,7 +74,7 @@ fn keep_busy(rounds: u64) {
     }
 }
 
-fn install_a_long_filter(unique: i64) {
+pub fn install_a_long_filter(unique: i64) {
     let mut program = raw::filter(&[(10_000 + unique, SECCOMP_RET_ALLOW)]);
     program.resize(4000, *program.last().unwrap());
     raw::install(&program, 0);

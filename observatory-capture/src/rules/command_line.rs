@@ -20,19 +20,32 @@ const COMMANDS: [(Word, &str); 6] = [
 ];
 
 /// Their options that take a value. Go's flags have one dash or two.
-const TAKE_A_VALUE: &str = "additional-gids apparmor b bundle c cap cgroup cgroup-manager config \
-    console-socket criu cwd e empty-ns env f g image-path internal-pid-file log log-format log-level \
-    lsm-profile manage-cgroups-mode p pid-file pidfd-socket preserve-fds process process-label r root \
-    rootless u user user-log work-path";
+const OPTIONS: [(Word, &str); 3] = [
+    (Word::ROOT, "r root"),
+    (Word::KILL_TAKES_VALUE, "pgid pid"),
+    (
+        Word::TAKES_VALUE,
+        "additional-gids apparmor b bundle c cap cgroup cgroup-manager config console-socket criu cwd \
+        e empty-ns env exec-fd f g image-path internal-pid-file l log log-format log-level \
+        lsm-mount-context lsm-profile manage-cgroups-mode network-lock p pass-fd pid-file pidfd-socket \
+        preserve-fds process process-label rootless u user user-log work-path",
+    ),
+];
+
+fn listed(table: &'static [(Word, &str)]) -> impl Iterator<Item = (&'static str, Word)> {
+    table.iter().flat_map(|&(meaning, words)| words.split(' ').map(move |word| (word, meaning)))
+}
+
+fn meaning(table: &'static [(Word, &str)], word: &[u8]) -> Word {
+    listed(table).find(|(known, _)| known.as_bytes() == word).map_or(Word::UNKNOWN, |it| it.1)
+}
 
 /// Every word that has a meaning, for the kernel programs, which read command lines the same way.
 pub(crate) fn words() -> impl Iterator<Item = (String, Word)> {
-    let commands = COMMANDS
-        .iter()
-        .flat_map(|&(meaning, words)| words.split(' ').map(move |word| (word.to_owned(), meaning)));
-    let options =
-        TAKE_A_VALUE.split(' ').flat_map(|name| [format!("-{name}"), format!("--{name}")]);
-    commands.chain(options.map(|option| (option, Word::TAKES_VALUE)))
+    let options = listed(&OPTIONS).flat_map(|(name, meaning)| {
+        [(format!("-{name}"), meaning), (format!("--{name}"), meaning)]
+    });
+    listed(&COMMANDS).map(|(word, meaning)| (word.to_owned(), meaning)).chain(options)
 }
 
 fn without_dashes(word: &[u8]) -> Option<&[u8]> {
@@ -58,19 +71,20 @@ pub(crate) struct OciCommand<'a> {
 
 impl<'a> OciCommand<'a> {
     pub fn parse(arguments: &'a [impl AsRef<[u8]>]) -> Option<Self> {
-        let (mut words, mut command) = (arguments.iter().skip(1).map(AsRef::as_ref), None);
-        let is_in = |list: &str, word: &[u8]| list.split(' ').any(|known| known.as_bytes() == word);
+        let (mut words, mut command) = (arguments.iter().skip(1).map(AsRef::as_ref), Word::UNKNOWN);
         loop {
             let word = words.next()?;
-            match (without_dashes(word), command) {
-                (Some(option), _) if is_in(TAKE_A_VALUE, option) => drop(words.next()),
-                (Some(_), _) => {}
-                (None, Some(meaning)) => return Some(Self { meaning, id: word }),
-                // `runsc do` is followed by a program, and makes up an id of its own.
-                (None, None) if word == b"do" => return None,
-                (None, None) => {
-                    command = COMMANDS.iter().find(|(_, list)| is_in(list, word)).map(|it| it.0);
+            match without_dashes(word) {
+                Some(option) if meaning(&OPTIONS, option).takes_value(command) => {
+                    drop(words.next())
                 }
+                Some(_) => {}
+                None if command != Word::UNKNOWN => {
+                    return Some(Self { meaning: command, id: word });
+                }
+                // `runsc do` is followed by a program, and makes up an id of its own.
+                None if word == b"do" => return None,
+                None => command = meaning(&COMMANDS, word),
             }
         }
     }
@@ -134,6 +148,35 @@ mod tests {
         for line in ["runc state web", "runc init", "runc run", "runc exec run sh", "runc do sh"] {
             assert_eq!(id(line), None, "{line}");
         }
+    }
+
+    #[test]
+    fn an_option_means_what_its_command_takes_it_for() {
+        for line in [
+            "runc delete -f web",
+            "crun delete -r web",
+            "crun create -f config.json web",
+            "runsc kill --pid 5 web KILL",
+            "youki -r state -l run kill -a web 9",
+        ] {
+            let words = Vec::from_iter(line.split(' '));
+            assert_eq!(OciCommand::parse(&words).unwrap().id, b"web", "{line}");
+        }
+    }
+
+    #[test]
+    fn a_state_folder_is_known_however_its_path_is_spelt() {
+        use observatory_common::kernel::StateFolder;
+        let of = |path: &str| StateFolder::of(path.as_bytes());
+        assert_eq!(
+            of("/var/run/docker//runtime-runc/./moby/"),
+            of("/run/docker/runtime-runc/moby")
+        );
+        for (one, other) in [("/run/runc/a", "/run/runc/b"), ("/a/state", "/b/state")] {
+            assert!(of(one) != of(other) && !of(one).may_be(of(other)));
+        }
+        assert!(of("/run/user/1000/runc").may_be(StateFolder::DEFAULT));
+        assert!(!of("/run/containerd/runc/k8s.io").may_be(StateFolder::DEFAULT));
     }
 
     #[test]

@@ -116,7 +116,10 @@ impl Session {
                     gates.notice(&records);
                     sink.take(records);
                 };
-                if let Err(error) = pump::run(&mut collector, tracer, &stop_reader, deliver) {
+                let release = |stacks| sink.release_stacks(stacks);
+                if let Err(error) =
+                    pump::run(&mut collector, tracer, &stop_reader, deliver, release)
+                {
                     let gap =
                         Gap::new(GapKind::LostCounts, format!("the collector failed: {error:#}"));
                     sink.take(vec![Record::Gap(gap)]);

@@ -11,18 +11,20 @@ use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-use observatory_core::files::recording::Record;
+use observatory_core::{files::recording::Record, model::StackId};
 
 use crate::kernel::{collect::Collector, kfunc::Tracer};
 
 const TICK: Duration = Duration::from_millis(250);
 
-/// Runs until there is something to read from `stop`, and then takes the last tick.
+/// Runs until there is something to read from `stop`, and then takes the last tick. `release` gets
+/// the stacks of filters that no later record will name.
 pub fn run(
     collector: &mut Collector,
     mut tracer: Option<Tracer>,
     stop: &PipeReader,
     mut deliver: impl FnMut(Vec<Record>),
+    release: impl Fn(Vec<StackId>),
 ) -> Result<()> {
     let mut next_tick = Instant::now() + TICK;
     loop {
@@ -46,6 +48,7 @@ pub fn run(
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + TICK;
             deliver(collector.tick(false)?);
+            release(collector.take_unused_stacks());
         } else {
             deliver(collector.read_reports());
         }

@@ -22,7 +22,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 use observatory_core::{
     files::recording::{Record, Trailer},
     footprint::{Live, Run},
-    model::{Gap, GapKind, Millis},
+    model::{Gap, GapKind, Millis, StackId},
 };
 
 use super::{Subscription, file::FileThread, subscription::Publisher};
@@ -85,6 +85,13 @@ impl Sink {
     pub fn take(&self, records: Vec<Record>) {
         if !records.is_empty() {
             self.tell(|worker| worker.take(records));
+        }
+    }
+
+    /// Lets the live run free these stacks of filters. No later record may name them.
+    pub fn release_stacks(&self, stacks: Vec<StackId>) {
+        if !stacks.is_empty() {
+            self.tell(|worker| worker.live.release_stacks(stacks));
         }
     }
 

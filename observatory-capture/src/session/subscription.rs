@@ -80,10 +80,16 @@ impl Publisher {
         }
         let mut batch = Batch { records: records.to_vec(), weight: records.len() };
         for record in &mut batch.records {
-            if let Record::Tick(tick) = record {
-                self.numbering.renumber(tick);
-                batch.weight += (tick.counts.len() + tick.latencies.len()) / ENTRIES_PER_RECORD;
-            }
+            let entries = match record {
+                Record::Tick(tick) => {
+                    self.numbering.renumber(tick);
+                    tick.counts.len() + tick.latencies.len()
+                }
+                // An instruction has half the size of an entry.
+                Record::Stack { filters, .. } => filters.instructions() / 2,
+                _ => 0,
+            };
+            batch.weight += entries / ENTRIES_PER_RECORD;
         }
         self.backlog.fetch_add(batch.weight, Ordering::Relaxed);
         self.batches.send(Ok(batch)).is_ok()

@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use observatory_common::kernel::StateFolder;
 use observatory_core::model::text::Text;
 use serde::Deserialize;
 
@@ -36,6 +37,7 @@ pub struct Container {
     pub runtime: &'static str,
     pub init: u32,
     pub bundle: Option<PathBuf>,
+    pub state_folder: StateFolder,
     /// The user who ran the runtime.
     pub owner: u32,
 }
@@ -80,6 +82,7 @@ impl Container {
             runtime,
             init: init.pid,
             bundle: state.bundle.or(labelled.map(PathBuf::from)),
+            state_folder: StateFolder::of(folder.parent()?.as_os_str().as_encoded_bytes()),
             owner,
         })
     }

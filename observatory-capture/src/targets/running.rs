@@ -186,7 +186,7 @@ impl FoundSandbox {
             Sandbox { roles_inferred: true, ..Sandbox::inferred(id, runtime.clone(), version) };
         group.describe(&control.rules, &mut sandbox);
         if let Some(container) = &group.id {
-            control.set_container(id, runtime, container, group.owner);
+            control.set_container(id, runtime, container, group.state_folder, group.owner);
         }
         control.describe_later(sandbox);
         let mut late = Self { id, records: Vec::new() };

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use observatory_common::kernel::{RoleId, Traits};
+use observatory_common::kernel::{RoleId, StateFolder, Traits};
 use observatory_core::model::{Sandbox, text::Text};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     naming,
     process::{self, Process},
 };
-use crate::rules::{Facts, OciCommand, Rules};
+use crate::rules::{Facts, OciCommand, Rules, option_value};
 
 /// The processes of one sandbox.
 pub struct Group {
@@ -28,6 +28,7 @@ pub struct Group {
     pub anchor: Option<u32>,
     /// The user who ran its runtime.
     pub owner: u32,
+    pub state_folder: StateFolder,
     bundle: Option<PathBuf>,
 }
 
@@ -53,6 +54,7 @@ struct Membership {
     id: Option<Text>,
     bundle: Option<PathBuf>,
     owner: Option<u32>,
+    state_folder: StateFolder,
 }
 
 /// Where a thread belongs.
@@ -134,6 +136,7 @@ impl<'a> Survey<'a> {
             id: Some(container.id.clone()),
             bundle: container.bundle.clone(),
             owner: Some(container.owner),
+            state_folder: container.state_folder,
         });
         // An orphan gets the init of its pid namespace as its parent, which may be another container's.
         let is_elsewhere = |&(group, _): &(usize, RoleId)| {
@@ -231,23 +234,38 @@ impl<'a> Survey<'a> {
             }
             None => (None, None, None),
         };
-        Some(Membership { runtime: runtime.into(), id, bundle, owner })
+        let state_folder =
+            option_value(arguments, "root").map_or(StateFolder::UNKNOWN, StateFolder::of);
+        Some(Membership { runtime: runtime.into(), id, bundle, owner, state_folder })
     }
 
     /// The group with this id, or a new one.
-    fn join(&mut self, Membership { runtime, id, bundle, owner }: Membership, root: u32) -> usize {
+    fn join(&mut self, membership: Membership, root: u32) -> usize {
+        let Membership { runtime, id, bundle, owner, state_folder } = membership;
         let same = self.groups.iter().position(|group| {
             id.is_some()
                 && (&group.id, &group.runtime) == (&id, &runtime)
                 && owner.is_none_or(|owner| owner == group.owner)
+                && (state_folder == group.state_folder || state_folder.may_be(group.state_folder))
         });
         let index = same.unwrap_or_else(|| {
             let (roots, owner) = (Vec::new(), owner.unwrap_or(0));
-            self.groups.push(Group { runtime, id, roots, anchor: None, owner, bundle: None });
+            self.groups.push(Group {
+                runtime,
+                id,
+                roots,
+                anchor: None,
+                owner,
+                state_folder,
+                bundle: None,
+            });
             self.groups.len() - 1
         });
         let group = &mut self.groups[index];
         group.bundle = group.bundle.take().or(bundle);
+        if group.state_folder == StateFolder::UNKNOWN {
+            group.state_folder = state_folder;
+        }
         group.roots.push(root);
         index
     }

@@ -3,15 +3,25 @@
 //! Rust has no CO-RE relocations. The loader finds each offset in the running kernel's BTF and
 //! writes it into a read-only global, which the verifier treats as a constant.
 
+/// Where a [`Field`] is in the kernel's BTF.
+pub struct FieldSource {
+    /// A structure and the members that lead to the field. A bare structure stands for its size.
+    pub path: &'static str,
+    /// The one program that reads a field which a kernel may lack. The loader then refuses that program.
+    pub only_for: Option<&'static str>,
+}
+
 macro_rules! fields {
-    ($($name:ident = $path:literal,)*) => {
+    (@some) => { None };
+    (@some $program:literal) => { Some($program) };
+    ($($name:ident = $path:literal $(for $program:literal)?,)*) => {
         #[derive(Clone, Copy)]
         pub enum Field { $($name),* }
 
         impl Field {
-            /// By discriminant: a structure and the members that lead to the field. A bare
-            /// structure stands for its size. A path after `?` is one that a kernel may lack.
-            pub const PATHS: &[&str] = &[$($path),*];
+            /// By discriminant.
+            pub const SOURCES: &[FieldSource] =
+                &[$(FieldSource { path: $path, only_for: fields!(@some $($program)?) }),*];
         }
     };
 }
@@ -24,6 +34,9 @@ fields! {
     TaskHostId = "task_struct.pid",
     TaskThreadNode = "task_struct.thread_node",
     TaskTgid = "task_struct.tgid",
+    TaskStartTime = "task_struct.start_time",
+    TaskFileSystem = "task_struct.fs",
+    WorkingFolder = "fs_struct.pwd.dentry",
     TaskName = "task_struct.comm",
     TaskParent = "task_struct.real_parent",
     TaskLeader = "task_struct.group_leader",
@@ -92,19 +105,19 @@ fields! {
     TypeName = "file_system_type.name",
     DentryParent = "dentry.d_parent",
     DentryName = "dentry.d_name.name",
-    SocketProtocol = "?sock.sk_protocol",
-    BufferData = "?sk_buff.data",
-    BufferLength = "?sk_buff.len",
-    RequestOpcode = "?io_kiocb.opcode",
-    SubmittedOpcode = "?trace_event_raw_io_uring_submit_req.opcode",
-    FailedOpcode = "?trace_event_raw_io_uring_req_failed.opcode",
-    FailedError = "?trace_event_raw_io_uring_req_failed.error",
-    CheckedCapability = "?trace_event_raw_cap_capable.cap",
-    CheckResult = "?trace_event_raw_cap_capable.ret",
-    CloneFlags = "?trace_event_raw_task_newtask.clone_flags",
-    RenamedTask = "?trace_event_raw_task_rename.pid",
-    NewName = "?trace_event_raw_task_rename.newcomm",
-    VsyscallIndex = "?trace_event_raw_emulate_vsyscall.nr",
+    SocketProtocol = "sock.sk_protocol" for "security_netlink_send",
+    BufferData = "sk_buff.data" for "security_netlink_send",
+    BufferLength = "sk_buff.len" for "security_netlink_send",
+    RequestOpcode = "io_kiocb.opcode" for "io_uring_submit",
+    SubmittedOpcode = "trace_event_raw_io_uring_submit_req.opcode" for "classic_io_uring_submit",
+    FailedOpcode = "trace_event_raw_io_uring_req_failed.opcode" for "classic_io_uring_req_failed",
+    FailedError = "trace_event_raw_io_uring_req_failed.error" for "classic_io_uring_req_failed",
+    CheckedCapability = "trace_event_raw_cap_capable.cap" for "classic_cap_capable",
+    CheckResult = "trace_event_raw_cap_capable.ret" for "classic_cap_capable",
+    CloneFlags = "trace_event_raw_task_newtask.clone_flags" for "classic_task_newtask",
+    RenamedTask = "trace_event_raw_task_rename.pid" for "classic_task_rename",
+    NewName = "trace_event_raw_task_rename.newcomm" for "classic_task_rename",
+    VsyscallIndex = "trace_event_raw_emulate_vsyscall.nr" for "classic_emulate_vsyscall",
     RegsAx = "pt_regs.ax",
     RegsNumber = "pt_regs.orig_ax",
     RegsIp = "pt_regs.ip",
@@ -120,5 +133,5 @@ fields! {
 }
 
 impl Field {
-    pub const COUNT: usize = Self::PATHS.len();
+    pub const COUNT: usize = Self::SOURCES.len();
 }

@@ -3,6 +3,8 @@
 // Each accessor takes its own bits out of a word.
 #![allow(clippy::cast_possible_truncation)]
 
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::{RoleId, codes};
 
 codes! {
@@ -37,8 +39,12 @@ impl AbiCode {
     /// Numbers past the table share their ABI's last entry.
     #[inline(always)]
     pub fn table_index(self, number: u32) -> usize {
-        usize::from(self.0 & 3) * Self::TABLE_ENTRIES
-            + (number as usize).min(Self::TABLE_ENTRIES - 1)
+        let index = usize::from(self.0 & 3) * Self::TABLE_ENTRIES
+            + (number as usize).min(Self::TABLE_ENTRIES - 1);
+        // The verifier of Linux 6.1 can lose the bound that `min` gives. After a volatile read, the
+        // compiler has to keep the remainder below, which gives it another.
+        // SAFETY: it reads a local variable.
+        (unsafe { (&raw const index).read_volatile() }) % (4 * Self::TABLE_ENTRIES)
     }
 }
 
@@ -253,12 +259,45 @@ impl Key {
     }
 }
 
-/// An entry in a table of counts.
+/// A [`Key`] in shared memory. Its words change one after the other, in no stated order.
 #[repr(C)]
-#[derive(Clone, Copy)]
+pub struct AtomicKey {
+    pub context: AtomicU64,
+    pub event: AtomicU64,
+    pub detail: AtomicU64,
+}
+
+impl AtomicKey {
+    #[inline(always)]
+    pub fn event(&self) -> Event {
+        Event(self.event.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn load(&self) -> Key {
+        let (context, detail) = (Context(self.context.load(Relaxed)), self.detail.load(Relaxed));
+        Key { context, event: self.event(), detail }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, key: &Key) {
+        self.context.store(key.context.0, Relaxed);
+        self.detail.store(key.detail, Relaxed);
+        self.event.store(key.event.0, Relaxed);
+    }
+
+    /// Sets its event to [`Event::NONE`].
+    #[inline(always)]
+    pub fn clear_event(&self) {
+        self.event.store(Event::NONE.0, Relaxed);
+    }
+}
+
+/// An entry in a table of counts. It is free while its event is [`Event::NONE`].
+#[repr(C)]
 pub struct Slot {
-    pub key: Key,
-    pub count: u64,
+    pub key: AtomicKey,
+    pub count: AtomicU64,
 }
 
 impl Slot {

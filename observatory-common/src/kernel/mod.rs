@@ -3,12 +3,14 @@
 //! Every type that goes into a map or a report has a fixed layout with no hidden padding, and is valid
 //! for any bit pattern.
 
+mod budget;
 mod code;
 mod detail;
 mod field;
 mod key;
 pub mod kvm;
 mod launch;
+mod order;
 mod report;
 mod rule;
 mod sandbox;
@@ -16,11 +18,15 @@ mod shared;
 pub mod surface;
 mod trace;
 
+pub use budget::{Budget, Resource, Usage};
 use code::codes;
 pub use detail::{DetailField, DetailSpec};
-pub use field::Field;
-pub use key::{AbiCode, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot, SurfaceCode};
-pub use launch::{Discovery, Word, WordHash, container_key};
+pub use field::{Field, FieldSource};
+pub use key::{
+    AbiCode, AtomicKey, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot, SurfaceCode,
+};
+pub use launch::{Discovery, StateFolder, StateFolderHash, Word, WordHash, container_key};
+pub use order::Ordered;
 pub use report::{
     Change, Credentials, ExecReport, FilterReport, LaunchReport, PhaseReport, RefusalReport,
     ReportKind, TaskReport,

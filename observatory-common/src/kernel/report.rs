@@ -112,8 +112,10 @@ pub struct FilterReport {
     pub start: u16,
     pub sandbox: u16,
     pub length: u16,
+    /// Nonzero on the first piece.
+    pub is_first: u8,
     /// Nonzero on the last piece. It is sent only if no piece was lost.
-    pub is_last: u16,
+    pub is_last: u8,
     pub code: [[u8; 8]; FilterReport::INSTRUCTIONS],
 }
 

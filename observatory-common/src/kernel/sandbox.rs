@@ -4,7 +4,7 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::codes;
+use super::{Ordered, Usage, codes};
 
 codes! {
     /// A slot goes through these in order. The host takes it from `OPEN` back to `FREE`.
@@ -23,9 +23,9 @@ codes! {
 pub enum Loss {
     /// Every table of counts was full.
     Count,
-    /// The ring buffer was full.
+    /// The sandbox had used up its share of the ring buffer.
     Report,
-    /// There was no memory to follow a task.
+    /// There was no memory to follow a task, or the sandbox had used up its share of it.
     Task,
     /// There was no slot left for a sandbox, or no id for a program's name.
     Attribution,
@@ -70,16 +70,19 @@ pub struct SandboxState {
     /// none did between two reads.
     pub joined: AtomicU32,
     pub left: AtomicU32,
-    /// What it has used of the tables that all sandboxes share, in each generation.
-    pub spilled_keys: [AtomicU32; 2],
-    /// The same, since the last tick.
-    pub new_strings: AtomicU32,
+    /// What it holds of the tables and rings that all sandboxes share. It is not cleared with the slot,
+    /// since what was taken is given back later.
+    pub usage: Usage,
+    /// Different refusals since the last tick.
     pub new_refusals: AtomicU32,
+    pub padding: u32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub opened_at: AtomicU64,
     pub last_left_at: AtomicU64,
     /// The [`container_key`](super::container_key) by which later commands find it, or 0.
     pub container: AtomicU64,
+    /// The [`StateFolder`](super::StateFolder) in which its runtime keeps that container.
+    pub state_folder: AtomicU64,
     /// Nonzero if a `delete` command is still to come, perhaps after its last task has gone.
     pub awaits_delete: AtomicU32,
     /// The user who made the container. Another user's command never joins it, whatever id it names.
@@ -90,7 +93,7 @@ pub struct SandboxState {
 impl SandboxState {
     #[inline(always)]
     pub fn status(&self) -> SlotStatus {
-        SlotStatus(self.status.load(SeqCst))
+        SlotStatus(self.status.acquire())
     }
 
     /// How many of its tasks live. A task that is born meanwhile can only make it too high.

@@ -1,8 +1,13 @@
 //! What the host tells the kernel programs, and the little state that they keep for it.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use core::sync::atomic::{
+    AtomicU32, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 
-use super::{AbiCode, DetailSpec, Identity, Name, Rule, SandboxState, SlotStatus, TraceTable};
+use super::{
+    AbiCode, DetailSpec, Identity, Name, Ordered, Rule, SandboxState, SlotStatus, TraceTable, Usage,
+};
 
 /// Fixed at load, so the verifier drops the code of whatever is switched off.
 #[repr(C)]
@@ -19,6 +24,11 @@ pub struct Config {
     pub coarse: u32,
     /// A [`StringLimit`](super::surface::StringLimit).
     pub strings: u32,
+    /// The bytes of the two rings.
+    pub report_bytes: u32,
+    pub trace_bytes: u32,
+    /// The entries of the hash map of followed tasks.
+    pub tasks: u32,
     /// Count at entry; there is no exit program.
     pub lean: u8,
     pub latency: u8,
@@ -51,11 +61,11 @@ pub struct AtomicIdentity(AtomicU64);
 impl AtomicIdentity {
     #[inline(always)]
     pub fn load(&self) -> Identity {
-        Identity::from_bits(self.0.load(SeqCst))
+        Identity::from_bits(self.0.acquire())
     }
 
     pub fn store(&self, identity: Identity) {
-        self.0.store(identity.to_bits(), SeqCst);
+        self.0.publish(identity.to_bits());
     }
 }
 
@@ -66,13 +76,13 @@ pub struct AtomicName([AtomicU64; 2]);
 impl AtomicName {
     #[inline(always)]
     pub fn load(&self) -> Name {
-        Name([self.0[0].load(SeqCst), self.0[1].load(SeqCst)])
+        Name([self.0[0].acquire(), self.0[1].acquire()])
     }
 
     #[inline(always)]
     pub fn store(&self, name: &Name) {
-        self.0[0].store(name.0[0], SeqCst);
-        self.0[1].store(name.0[1], SeqCst);
+        self.0[0].publish(name.0[0]);
+        self.0[1].publish(name.0[1]);
     }
 }
 
@@ -108,8 +118,6 @@ pub struct Shared {
     pub last_program: AtomicU32,
     /// Always 0, but the verifier cannot know: see `unknown_zero` in the kernel programs.
     pub zero: AtomicU32,
-    /// The highest id that a string may get before the next tick.
-    pub last_string_allowed: AtomicU64,
     /// Nonzero while the host attaches to running tasks, whose newborn descendants count too.
     pub attaching: AtomicU32,
     /// Nonzero once any sandbox has started its guest.
@@ -118,8 +126,10 @@ pub struct Shared {
     /// A [`Discovery`](super::Discovery).
     pub discovery: AtomicU32,
     pub padding: u32,
+    /// What all sandboxes together hold.
+    pub usage: Usage,
     pub rules: [Rule; Self::MAX_RULES],
-    /// Indexed by [`Self::detail_index`].
+    /// Indexed by [`AbiCode::table_index`].
     pub details: [DetailSpec; 4 * AbiCode::TABLE_ENTRIES],
     pub trace: TraceTable,
     /// The name of plain program N is at index N - 1.
@@ -133,11 +143,6 @@ impl Shared {
     pub const MAX_RULES: usize = 256;
     pub const MAX_PROGRAMS: u32 = 4096;
     pub const SANDBOX_SLOTS: usize = 8192;
-
-    #[inline(always)]
-    pub fn detail_index(abi: AbiCode, number: u32) -> usize {
-        abi.table_index(number)
-    }
 
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the slots are fewer than 65,536")]
@@ -158,9 +163,9 @@ impl Shared {
         let state = self.sandbox(Self::slot_of(id));
         let (free, claimed) = (SlotStatus::FREE.0, SlotStatus::CLAIMED.0);
         state.status.compare_exchange(free, claimed, SeqCst, SeqCst).ok()?;
-        state.id.store(id, SeqCst);
-        state.opened_at.store(now, SeqCst);
-        state.status.store(SlotStatus::OPEN.0, SeqCst);
+        state.id.store(id, Relaxed);
+        state.opened_at.store(now, Relaxed);
+        state.status.publish(SlotStatus::OPEN.0);
         Some(id)
     }
 

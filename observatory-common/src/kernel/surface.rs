@@ -3,7 +3,9 @@
 // Each accessor takes its own bits out of a word.
 #![allow(clippy::cast_possible_truncation)]
 
-use super::{SurfaceCode, codes};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{Ordered, SurfaceCode, codes};
 
 codes! {
     /// Where an LSM hook's detail is.
@@ -78,10 +80,42 @@ impl Interned {
 
 /// A string with its id. The table of these is a ring, in which an id gives the position.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub struct StringEntry {
-    pub id: u64,
-    pub text: Interned,
+    /// 0 while the text is being replaced.
+    id: AtomicU64,
+    text: [AtomicU64; Interned::BYTES / 8],
+}
+
+impl StringEntry {
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        self.id.acquire()
+    }
+
+    /// Where its text is, for a helper that takes a pointer.
+    #[inline(always)]
+    pub fn text_ptr(&self) -> *const Interned {
+        self.text.as_ptr().cast()
+    }
+
+    /// Only whoever has taken this id may call it.
+    #[inline(always)]
+    pub fn write(&self, id: u64, text: &Interned) {
+        self.id.publish(0);
+        for (word, bytes) in self.text.iter().zip(text.0.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+        self.id.publish(id);
+    }
+
+    /// The text, if the entry had this id both before and after it was copied.
+    pub fn read(&self, id: u64) -> Option<Interned> {
+        let (before, mut text) = (self.id(), Interned::EMPTY);
+        for (bytes, word) in text.0.as_chunks_mut().0.iter_mut().zip(&self.text) {
+            *bytes = word.acquire().to_ne_bytes();
+        }
+        (id != 0 && before == id && self.id() == id).then_some(text)
+    }
 }
 
 /// The sizes that follow from how many new strings one sandbox may bring in one tick.
@@ -96,7 +130,7 @@ impl StringLimit {
         self.0.div_ceil(2)
     }
 
-    /// For all sandboxes together. It leaves room for others beside one that floods.
+    /// For all sandboxes together. One sandbox gets two thirds of it.
     pub const fn per_tick(self) -> u32 {
         self.0 + self.fresh()
     }

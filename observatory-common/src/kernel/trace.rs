@@ -171,3 +171,16 @@ impl UserStackReport {
     /// No piece crosses the end of a page, past which the stack may end.
     pub const PIECE_BYTES: usize = 1024;
 }
+
+macro_rules! starts_with_a_header {
+    ($($report:ty),*) => {
+        $(impl AsMut<TraceHeader> for $report {
+            #[inline(always)]
+            fn as_mut(&mut self) -> &mut TraceHeader {
+                &mut self.header
+            }
+        })*
+    };
+}
+
+starts_with_a_header!(TraceReport, PointeeReport, KernelStackReport, UserStackReport);

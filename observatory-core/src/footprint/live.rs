@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Run;
-use crate::files::recording::Record;
+use crate::{files::recording::Record, model::StackId};
 
 /// It is copied on write: a reader holds no lock, and so cannot hold up the recorder.
 #[derive(Clone)]
@@ -29,6 +29,11 @@ impl Live {
         let folded = records.into_iter().map(|record| run.fold(record)).fold(Ok(()), Result::and);
         run.pool_old_sandboxes();
         Ok(folded?)
+    }
+
+    /// Says that no later record will name these stacks. Each is freed once no group of threads has it.
+    pub fn release_stacks(&self, stacks: Vec<StackId>) {
+        Arc::make_mut(&mut self.current()).release_stacks(stacks);
     }
 
     fn current(&self) -> MutexGuard<'_, Arc<Run>> {

@@ -3,10 +3,10 @@
 //! Those that ended a while ago are added up into one stand-in for each runtime, so that totals stay
 //! true. Only the live run does this: the file has each sandbox in full.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{RowStats, Run};
-use crate::model::{Confinement, Gap, GapKind, Row, Sandbox, SandboxId};
+use crate::model::{Confinement, Gap, GapKind, Row, Sandbox, SandboxId, StackId};
 
 /// At least this many of the ended sandboxes stay whole, and at most twice as many.
 const KEPT_WHOLE: usize = 32;
@@ -16,6 +16,8 @@ const MANY_ROWS: usize = 50_000;
 const MAX_POOLED_ROWS: usize = 40_000;
 const MAX_POOLED_STOPS: usize = 10_000;
 const MAX_POOLED_GROUPS: usize = 1_000;
+/// Of the distinct stacks of filters of all stand-ins together: 2 MiB.
+const MAX_POOLED_INSTRUCTIONS: usize = 256 << 10;
 
 /// Maps each sandbox that is being pooled to its stand-in. A stand-in maps to itself.
 type Moves = BTreeMap<SandboxId, SandboxId>;
@@ -59,9 +61,19 @@ impl Run {
         self.pool_rows(&moves);
         self.pool_refusals(&moves);
         self.pool_confinement(&moves);
+        self.release_stacks(Vec::new());
         for mut gap in std::mem::take(&mut self.gaps).into_values() {
             gap.sandbox = gap.sandbox.map(|id| moves.get(&id).copied().unwrap_or(id));
             self.add_gap(gap);
+        }
+    }
+
+    /// Frees those of these stacks, and of the ones released earlier, that no group of threads has.
+    pub(super) fn release_stacks(&mut self, stacks: Vec<StackId>) {
+        self.pool.released.extend(stacks);
+        let in_use: HashSet<_> = self.confinement().filter_map(|group| group.stack).collect();
+        for unused in self.pool.released.extract_if(.., |id| !in_use.contains(id)) {
+            self.stacks.remove(&unused);
         }
     }
 
@@ -130,8 +142,19 @@ impl Run {
     }
 
     fn pool_confinement(&mut self, moves: &Moves) {
+        let pooled = self.pool.stand_ins.values().filter_map(|id| self.confinement.get(id));
+        let mut stacks: HashSet<_> = pooled.flatten().filter_map(|group| group.stack).collect();
+        let mut instructions: usize = stacks.iter().map(|&id| self.instructions_in(id)).sum();
         for (id, &stand_in) in moves.iter().filter(|(id, stand_in)| id != stand_in) {
             for group in self.confinement.remove(id).unwrap_or_default() {
+                if let Some(stack) = group.stack.filter(|stack| !stacks.contains(stack)) {
+                    if instructions > MAX_POOLED_INSTRUCTIONS {
+                        self.overflow(GapKind::LostEvents, stand_in, group.threads);
+                        continue;
+                    }
+                    stacks.insert(stack);
+                    instructions += self.instructions_in(stack);
+                }
                 let pooled = self.confinement.entry(stand_in).or_default();
                 let has_room = pooled.len() < MAX_POOLED_GROUPS;
                 let is_alike = |other: &&mut Confinement| {
@@ -145,6 +168,10 @@ impl Run {
                 }
             }
         }
+    }
+
+    fn instructions_in(&self, stack: StackId) -> usize {
+        self.stacks.get(&stack).map_or(0, |stack| stack.instructions())
     }
 
     fn overflow(&mut self, kind: GapKind, stand_in: SandboxId, count: u64) {

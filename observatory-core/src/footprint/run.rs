@@ -40,6 +40,8 @@ pub(super) struct Pool {
     /// By runtime. Their ids count down from the highest, which no real sandbox reaches.
     pub stand_ins: BTreeMap<Text, SandboxId>,
     pub sandboxes: usize,
+    /// The stacks that no later record will name, but that a group of threads still has.
+    pub released: Vec<StackId>,
 }
 
 /// One run, whole or so far.

@@ -3,6 +3,7 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helpers;
+use bytemuck::{Pod, Zeroable};
 use observatory_common::kernel::{Field, Name};
 
 #[unsafe(no_mangle)]
@@ -14,18 +15,9 @@ pub(super) fn offset(field: Field) -> u64 {
     unsafe { (&raw const OFFSETS[field as usize]).read_volatile() }.into()
 }
 
-/// A type for which all bit patterns are valid.
-pub trait Plain: Copy {}
-impl Plain for u8 {}
-impl Plain for u16 {}
-impl Plain for u32 {}
-impl Plain for i32 {}
-impl Plain for u64 {}
-impl Plain for Address {}
-
 /// A place in kernel memory. A read that faults gives zeros, so a null pointer leads to more nulls.
 #[repr(transparent)]
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 pub struct Address(pub u64);
 
 impl Address {
@@ -37,9 +29,9 @@ impl Address {
     }
 
     #[inline(always)]
-    pub fn read<T: Plain>(self) -> T {
+    pub fn read<T: Pod>(self) -> T {
         let mut value = MaybeUninit::<T>::uninit();
-        // SAFETY: the helper fills all of `value`, with zeros on a fault, and `T` is plain.
+        // SAFETY: the helper fills all of `value`, with zeros on a fault, and any bits are a `T`.
         unsafe {
             helpers::bpf_probe_read_kernel(
                 value.as_mut_ptr().cast(),
@@ -68,7 +60,7 @@ impl Address {
     }
 
     #[inline(always)]
-    pub fn get<T: Plain>(self, field: Field) -> T {
+    pub fn get<T: Pod>(self, field: Field) -> T {
         self.field(field).read()
     }
 
@@ -154,7 +146,7 @@ pub(super) struct Typed(pub *const u8);
 
 impl Typed {
     #[inline(always)]
-    pub fn load<T: Plain>(self, field: Field) -> T {
+    pub fn load<T: Pod>(self, field: Field) -> T {
         // SAFETY: the verifier refuses the program unless this is a field of the pointer's type.
         unsafe { self.0.wrapping_add(offset(field) as usize).cast::<T>().read_volatile() }
     }

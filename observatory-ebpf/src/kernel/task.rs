@@ -3,6 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helpers;
+use bytemuck::Pod;
 use observatory_common::kernel::{AbiCode, Credentials, Event, Field, Name};
 
 use super::{
@@ -114,6 +115,24 @@ impl Task {
     #[inline(always)]
     pub fn name(self) -> Name {
         self.address().field(Field::TaskName).name()
+    }
+
+    /// When it was made, in nanoseconds.
+    #[inline(always)]
+    pub fn start_time(self) -> u64 {
+        self.0.load(Field::TaskStartTime)
+    }
+
+    /// As [`start_time`](Self::start_time), for a task whose type the verifier does not know.
+    #[inline(always)]
+    pub fn read_start_time(self) -> u64 {
+        self.address().get(Field::TaskStartTime)
+    }
+
+    /// The `struct dentry` of its working folder.
+    #[inline(always)]
+    pub fn working_folder(self) -> Address {
+        self.address().follow(Field::TaskFileSystem).follow(Field::WorkingFolder)
     }
 
     /// Its newest seccomp filter.
@@ -272,7 +291,7 @@ pub struct TaskIteration {
 
 impl TaskIteration {
     #[inline(always)]
-    pub fn write<T>(&self, value: &T) {
+    pub fn write<T: Pod>(&self, value: &T) {
         // SAFETY: the helper reads `value`, and writes only to the iterator's own file.
         unsafe {
             helpers::bpf_seq_write(

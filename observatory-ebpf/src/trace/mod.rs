@@ -8,11 +8,13 @@ mod stack;
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{
     Context, Event, Key, ReadPlan, Shared, SurfaceCode, TraceKind, TraceReport,
 };
 
 use crate::{
+    classic::classic_tracepoint,
     kernel::{Task, now},
     member::Member,
     shared::{self, config},
@@ -39,6 +41,27 @@ pub fn entry(shared: &Shared, call: &Key) {
     }
 }
 
+#[btf_tracepoint]
+pub fn sched_prepare_exec(_: BtfTracePointContext) -> i32 {
+    exec_is_prepared();
+    0
+}
+
+classic_tracepoint! {
+    fn classic_sched_prepare_exec(_) {
+        exec_is_prepared();
+    }
+}
+
+/// Reads the arguments of an `execve` again. At the entry their pages may not have been resident, as
+/// just after a fork. By now the kernel has read them, and has not yet replaced the task's memory.
+#[inline(always)]
+pub fn exec_is_prepared() -> Option<()> {
+    let (member, shared) = (Member::of(Task::current())?, shared::running()?);
+    entry(shared, &member.call.load());
+    Some(())
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn send_event(context: u64, event: u64, detail: u64, result: i64, kind: u8) -> u32 {
@@ -52,7 +75,7 @@ extern "C" fn send_event(context: u64, event: u64, detail: u64, result: i64, kin
     }
     let Some(member) = Member::of(Task::current()) else { return 0 };
     let is_syscall = key.event.surface() == SurfaceCode::SYSCALL;
-    let (call, time) = (if is_syscall { key.event } else { member.call.event }, now());
+    let (call, time) = (if is_syscall { key.event } else { member.call.event() }, now());
     if call != Event::NONE {
         let has_returned = is_syscall && key.event.has_returned();
         pointee::send_pointees(time, call.0, if has_returned { result } else { -1 });
@@ -77,8 +100,7 @@ extern "C" fn send_event(context: u64, event: u64, detail: u64, result: i64, kin
 #[inline(never)]
 fn send_report(key: &Key, call: Event, result: i64, time: u64, kind: TraceKind) -> bool {
     let task = Task::current();
-    ring::send(|report: &mut TraceReport| {
-        ring::label(&mut report.header, time, kind, 0);
+    ring::send(time, kind, 0, |report: &mut TraceReport| {
         (report.key, report.call, report.result) = (*key, call, result);
         report.tid = task.tid();
         report.pid = task.pid();

@@ -49,8 +49,7 @@ pub extern "C" fn send_pointees(time: u64, call: u64, result: i64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn send_pointee(time: u64, kind: u8, position: u8, value: u64, extra: u64) -> u32 {
-    ring::send(|report: &mut PointeeReport| {
-        ring::label(&mut report.header, time, TraceKind(kind), position);
+    ring::send(time, TraceKind(kind), position, |report: &mut PointeeReport| {
         (report.is_cut, report.magic) = (0, 0);
         match TraceKind(kind) {
             TraceKind::STRING => {

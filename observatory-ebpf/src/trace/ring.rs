@@ -2,30 +2,35 @@
 //! recording nothing.
 
 use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, macros::map, maps::RingBuf};
-use observatory_common::kernel::{TraceHeader, TraceKind};
+use bytemuck::Pod;
+use observatory_common::kernel::{Resource, TraceHeader, TraceKind};
 
-use crate::{kernel::Task, member::Member};
+use crate::{
+    kernel::Task,
+    member::Member,
+    ring,
+    shared::{self, config},
+};
 
 /// The loader sets the size. The host polls it.
 #[map]
 static TRACES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// Sends a report that `fill` writes in place. Returns whether there was room.
+/// Sends a part of the current task's event of this time. `fill` writes all but the header, in place.
+/// Returns whether there was room.
 #[inline(always)]
-pub fn send<T: 'static>(fill: impl FnOnce(&mut T)) -> bool {
-    let Some(mut entry) = TRACES.reserve::<T>(0) else { return false };
-    // SAFETY: reports are all integers, and the ring's memory is initialised.
-    fill(unsafe { entry.assume_init_mut() });
-    entry.submit(BPF_RB_NO_WAKEUP.into());
-    true
-}
-
-/// Says that a report belongs to the current task's event of this time.
-#[inline(always)]
-pub fn label(header: &mut TraceHeader, time: u64, kind: TraceKind, position: u8) {
-    (header.time, header.kind, header.position, header.length) = (time, kind, position, 0);
-    (header.serial, header.sandbox) = (0, 0);
-    if let Some(member) = Member::of(Task::current()) {
-        (header.serial, header.sandbox) = (member.serial, member.identity.sandbox);
-    }
+pub fn send<T: Pod + AsMut<TraceHeader>>(
+    time: u64,
+    kind: TraceKind,
+    position: u8,
+    fill: impl FnOnce(&mut T),
+) -> bool {
+    let Some(member) = Member::of(Task::current()) else { return false };
+    let Some(shared) = shared::always() else { return false };
+    let (serial, sandbox) = (member.serial.get(), member.slot());
+    let budget = shared.budget(sandbox, Resource::TRACES);
+    ring::send(&TRACES, budget, config!(trace_bytes), BPF_RB_NO_WAKEUP, |report: &mut T| {
+        *report.as_mut() = TraceHeader { time, serial, sandbox, kind, position, length: 0 };
+        fill(report);
+    })
 }

@@ -11,8 +11,7 @@ use crate::kernel::{Address, Task, UserAddress};
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn send_kernel_stack(time: u64) -> u32 {
-    ring::send(|report: &mut KernelStackReport| {
-        ring::label(&mut report.header, time, TraceKind::KERNEL_STACK, 0);
+    ring::send(time, TraceKind::KERNEL_STACK, 0, |report: &mut KernelStackReport| {
         report.header.length = Task::current().kernel_stack(&mut report.frames) as u32;
     })
     .into()
@@ -26,10 +25,9 @@ pub extern "C" fn send_user_stack(time: u64) -> u32 {
     let task = Task::current();
     send_mapping(time, task.registers().instruction_pointer());
     send_mapping(time, task.start_of_code());
-    ring::send(|report: &mut UserStackReport| {
+    ring::send(time, TraceKind::USER_STACK, 0, |report: &mut UserStackReport| {
         const PIECE: u64 = UserStackReport::PIECE_BYTES as u64;
         let registers = task.registers();
-        ring::label(&mut report.header, time, TraceKind::USER_STACK, 0);
         report.instruction_pointer = registers.instruction_pointer();
         (report.stack_pointer, report.frame_pointer) = registers.stack_and_frame_pointer();
         let mut next = report.stack_pointer & !(PIECE - 1);

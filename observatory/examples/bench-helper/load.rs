@@ -22,6 +22,15 @@ pub fn call() {
     getppid();
 }
 
+pub fn load_own_filters(number: u32) -> Result<()> {
+    const LOAD_CONSTANT: u16 = 0;
+    const RETURN: u16 = 6;
+    let instruction = |code, k| seccompiler::sock_filter { code, jt: 0, jf: 0, k };
+    let mut program = vec![instruction(LOAD_CONSTANT, number); 3999];
+    program.push(instruction(RETURN, libc::SECCOMP_RET_ALLOW));
+    Ok((0..4).try_for_each(|_| seccompiler::apply_filter(&program))?)
+}
+
 /// The first answer, to no order, is our pid.
 pub fn serve(socket: &Path) -> Result<()> {
     let mut answers = UnixStream::connect(socket)?;

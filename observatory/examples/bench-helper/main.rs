@@ -24,6 +24,8 @@ enum Job {
     Load { socket: PathBuf },
     /// Be a container's command: make some calls, and stay while the other containers start
     Guest { calls: u64, stay_seconds: u64 },
+    /// Be a guest that loads four filters of 4,000 instructions, which no other number gives
+    OwnFilters { number: u32 },
     /// Keep empty programs on the hooks of a mode, until killed
     Floor { mode: Mode },
     /// Write a long recording with the header of a real one, and print the sum of its counts
@@ -46,6 +48,7 @@ fn main() -> Result<()> {
             (0..calls).for_each(|_| load::call());
             thread::sleep(Duration::from_secs(stay_seconds));
         }
+        Job::OwnFilters { number } => load::load_own_filters(number)?,
         Job::Floor { mode } => {
             let _attached = Floor::attach(mode)?;
             println!("ready");

@@ -17,6 +17,7 @@ use crate::process::Run;
 
 const CONTAINERS: u64 = 5_000;
 const REPLAYED_CONTAINERS: u64 = 1_000;
+const FILTERED_SANDBOXES: u64 = 5_000;
 /// More than a 16-bit id can number.
 const LIGHT_SANDBOXES: u64 = 66_000;
 /// The lightest runtime: a copy of `env`, whose command is its guest.
@@ -38,13 +39,7 @@ starts_guest = true
 
 pub fn measure(bench: &Bench) -> Result<()> {
     scale::make_bundle(bench, 0)?;
-    fs::create_dir(bench.path("rules"))?;
-    fs::write(bench.path("rules/toy.toml"), TOY_RULES)?;
-    fs::copy("/usr/bin/env", bench.path("toy"))?;
-    let columns =
-        ["one after another", "work, s", "recorder's CPU, s", "peak resident, MB", "file, MB"];
-    output::table("Sandboxes that come and go", &columns);
-
+    prepare(bench, "Sandboxes that come and go")?;
     let containers = Load {
         name: "runc containers",
         size: CONTAINERS * bench.percent / 100,
@@ -81,6 +76,33 @@ pub fn measure(bench: &Bench) -> Result<()> {
         2.0,
         "×",
     );
+    Ok(())
+}
+
+/// Sandboxes that each load 128 kB of filters that no other has.
+pub fn measure_own_filters(bench: &Bench) -> Result<()> {
+    prepare(bench, "Sandboxes with large filters of their own")?;
+    fs::copy(&bench.helper, bench.path("helper"))?;
+    let load = Load {
+        name: "sandboxes",
+        size: FILTERED_SANDBOXES * bench.percent / 100,
+        command: "./toy ./helper own-filters $n",
+        calls: 0,
+    };
+    let (peak, _) = load.record(bench)?;
+    output::targets();
+    output::at_most("peak resident memory", peak / MB, 80.0, " MB");
+    Ok(())
+}
+
+/// Sets up the toy runtime, and starts the table.
+fn prepare(bench: &Bench, title: &str) -> Result<()> {
+    fs::create_dir(bench.path("rules"))?;
+    fs::write(bench.path("rules/toy.toml"), TOY_RULES)?;
+    fs::copy("/usr/bin/env", bench.path("toy"))?;
+    let columns =
+        ["one after another", "work, s", "recorder's CPU, s", "peak resident, MB", "file, MB"];
+    output::table(title, &columns);
     Ok(())
 }
 

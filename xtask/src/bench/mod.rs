@@ -58,7 +58,7 @@ pub struct Args {
     /// How often each tool takes its turn; its best turn counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Do only this percentage of the work of `churn` and `host`
+    /// Do only this percentage of the work of `churn`, `own-filters` and `host`
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
     percent: u64,
     /// Build nothing, and measure the release build in this folder
@@ -90,6 +90,8 @@ enum Section {
     Scale,
     /// Thousands of sandboxes, one after another
     Churn,
+    /// Thousands of sandboxes that each have large seccomp filters of their own
+    OwnFilters,
     /// `watch` on a busy host, for 20 minutes
     Host,
     /// Recordings of an hour and of a day
@@ -114,6 +116,7 @@ impl Section {
             Self::Startup => startup::measure(bench),
             Self::Scale => scale::measure(bench),
             Self::Churn => churn::measure(bench),
+            Self::OwnFilters => churn::measure_own_filters(bench),
             Self::Host => host::measure(bench),
             Self::Files => files::measure(bench),
             Self::Filters => filters::measure(bench),

@@ -7,10 +7,10 @@ use std::{
 };
 
 use anyhow::Result;
-use observatory_common::kernel::{Event, Key, OutcomeCode, TaskReport};
+use observatory_common::kernel::{Event, Key, OutcomeCode, Resource, TaskReport};
 use observatory_core::{
     files::recording::{Record, RowId},
-    model::{Gap, GapKind, Mode, Row, SandboxId},
+    model::{Gap, GapKind, Mode, Row, SandboxId, StackId},
 };
 
 use super::{
@@ -117,15 +117,17 @@ impl Collector {
     /// Everything since the last tick. After the last one, the programs count no more.
     pub fn tick(&mut self, is_last: bool) -> Result<Vec<Record>> {
         let control = self.control.clone();
-        let last_string = control.shared.last_string.load(SeqCst);
+        // These are in the keys that are taken now. They may be overwritten once those are decoded.
+        let strings = control.shared.held(Resource::STRINGS);
         let counts = self.counts.take(&control.shared, self.probes.may_be_preempted(), is_last)?;
         let at = self.clock().now();
         self.reports.read();
         for (key, count) in self.in_focus(counts) {
             let row = self.row(key, count);
-            self.ticks.add(row, count, key.event.nanos());
+            let sandbox = control.shared.sandbox_in(key.context.sandbox());
+            self.ticks.add(sandbox, row, count, key.event.nanos());
         }
-        control.shared.allow_strings_after(last_string);
+        strings.give_back();
         if is_last || self.ticks_taken.is_multiple_of(TICKS_PER_SNAPSHOT) {
             self.snapshot()?;
         }
@@ -137,10 +139,15 @@ impl Collector {
         self.has_lost_exits |= losses::take(&control, out);
         self.probes.check(&control, out)?;
         out.report_losses();
-        self.ticks.settle(self.rows.forget(&ended));
-        out.push(Record::Tick(self.ticks.take(at, is_last)));
+        self.rows.forget(&ended);
+        out.push(Record::Tick(self.ticks.take(at, &ended, is_last)));
         self.end(&ended, is_last);
         Ok(self.reports.out.take())
+    }
+
+    /// The stacks of filters that no record from now on will name. Each is returned once.
+    pub fn take_unused_stacks(&mut self) -> Vec<StackId> {
+        self.reports.tasks.take_unused_stacks()
     }
 
     fn end(&mut self, ended: &[SandboxId], is_last: bool) {
@@ -206,7 +213,8 @@ impl Collector {
             if self.mode != Mode::Lean && task.call.event != Event::NONE {
                 let key =
                     Key { event: task.call.event.ended(OutcomeCode::UNFINISHED, 0), ..task.call };
-                *in_flight.entry(self.row(key, 0)).or_default() += 1;
+                let sandbox = self.control.shared.sandbox_in(key.context.sandbox());
+                *in_flight.entry((self.row(key, 0), sandbox)).or_default() += 1;
             }
         }
         self.ticks.set_in_flight(in_flight);
@@ -247,31 +255,12 @@ impl Collector {
     }
 
     /// Adds to the next tick.
-    pub fn add(&mut self, row: RowId, count: u64) {
-        self.ticks.add(row, count, None);
+    pub fn add(&mut self, sandbox: SandboxId, row: RowId, count: u64) {
+        self.ticks.add(sandbox, row, count, None);
     }
 
     /// Adds a loss to the next tick.
     pub fn lose(&mut self, gap: Gap, count: u64) {
         self.reports.out.lose(gap, count);
-    }
-}
-
-/// The names of the first release.
-#[doc(hidden)]
-impl Collector {
-    #[deprecated(note = "renamed to `history`")]
-    pub fn tap(&self) -> History {
-        self.history()
-    }
-
-    #[deprecated(note = "renamed to `keep_history`")]
-    pub fn open_tap(&self) {
-        self.keep_history();
-    }
-
-    #[deprecated(note = "renamed to `take_history`")]
-    pub fn take_moments(&mut self) -> (Vec<HistoryEntry>, u64) {
-        self.take_history()
     }
 }

@@ -15,7 +15,8 @@ use std::{
 use anyhow::{Context, Result};
 use aya::maps::{self, MapData, RingBuf};
 use observatory_common::kernel::{
-    Discovery, Epoch, Found, Identity, Name, PhaseCode, RoleId, Shared, WordHash, container_key,
+    Discovery, Epoch, Found, Identity, Name, PhaseCode, RoleId, Shared, StateFolder, WordHash,
+    container_key,
 };
 use observatory_core::{
     files::recording::Record,
@@ -180,12 +181,20 @@ impl Control {
     }
 
     /// Lets the commands that this user gives for a running container find its sandbox.
-    pub(crate) fn set_container(&self, sandbox: SandboxId, runtime: &str, id: &str, owner: u32) {
+    pub(crate) fn set_container(
+        &self,
+        sandbox: SandboxId,
+        runtime: &str,
+        id: &str,
+        folder: StateFolder,
+        owner: u32,
+    ) {
         let (Some(start), state) = (self.rules.start(runtime, 0), self.shared.state(sandbox))
         else {
             return;
         };
         state.owner.store(owner, SeqCst);
+        state.state_folder.store(folder.0, SeqCst);
         state.container.store(container_key(WordHash::of(id.as_bytes()), start.role), SeqCst);
     }
 

@@ -1,9 +1,9 @@
 //! Takes the counts out of the kernel's tables, one generation at a time.
 
-use std::{slice, sync::atomic::Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use anyhow::Result;
-use observatory_common::kernel::{Event, Key, Shared, Slot};
+use observatory_common::kernel::{Event, Key, Resource, Shared, Slot};
 
 use super::{
     host,
@@ -14,29 +14,17 @@ use super::{
 /// An array of tables of one length, which belong to the two generations in turn.
 struct Tables {
     slots: Mapping<Slot>,
-    count: u32,
     length: u32,
 }
 
 impl Tables {
-    fn new(programs: &Programs, map: &str, count: u32, length: u32) -> Result<Self> {
-        Ok(Self { slots: programs.mapping(map, count * length)?, count, length })
-    }
-
-    /// # Safety
-    ///
-    /// No program may be using the tables of this generation.
-    unsafe fn drain(&mut self, generation: u32, counts: &mut Vec<(Key, u64)>) {
-        let length = self.length as usize;
-        for table in (generation..self.count).step_by(2) {
-            // SAFETY: the table is inside the mapping, and the caller promises the rest.
-            let table = unsafe {
-                slice::from_raw_parts_mut(self.slots.as_ptr().add(table as usize * length), length)
-            };
-            for slot in table.iter_mut().filter(|slot| slot.key.event != Event::NONE) {
-                counts.push((slot.key, slot.count));
-                *slot = Slot { key: Key::NONE, count: 0 };
-            }
+    /// The counts are exact only if no program is using the tables of this generation.
+    fn drain(&self, generation: u32, counts: &mut Vec<(Key, u64)>) {
+        let tables = self.slots.chunks(self.length as usize).skip(generation as usize).step_by(2);
+        for slot in tables.flatten().filter(|slot| slot.key.event() != Event::NONE) {
+            counts.push((slot.key.load(), slot.count.load(Relaxed)));
+            slot.count.store(0, Relaxed);
+            slot.key.store(&Key::NONE);
         }
     }
 }
@@ -50,13 +38,11 @@ pub struct Counts {
 impl Counts {
     pub fn new(programs: &Programs) -> Result<Self> {
         Ok(Self {
-            per_cpu: Tables::new(programs, "SLOTS", programs.cpus * 2, Slot::PER_TABLE)?,
-            spill: Tables::new(
-                programs,
-                "SPILL",
-                2,
-                programs.limits.spill + programs.limits.coarse,
-            )?,
+            per_cpu: Tables { slots: programs.mapping("SLOTS")?, length: Slot::PER_TABLE },
+            spill: Tables {
+                slots: programs.mapping("SPILL")?,
+                length: programs.limits.spill + programs.limits.coarse,
+            },
             barrier: Barrier::new().map_err(|error| host::refused("create a BPF map", &error))?,
         })
     }
@@ -77,16 +63,12 @@ impl Counts {
             .map_err(|error| host::refused("wait for the kernel programs", &error))?;
 
         let mut counts = Vec::new();
-        for tables in [&mut self.per_cpu, &mut self.spill] {
-            // SAFETY: every program that saw the old generation has returned.
-            unsafe { tables.drain(old, &mut counts) };
-        }
+        self.per_cpu.drain(old, &mut counts);
+        self.spill.drain(old, &mut counts);
+        shared.held(Resource::detailed_keys(old)).give_back();
+        shared.held(Resource::coarse_keys(old)).give_back();
         for (_, sandbox) in shared.sandboxes() {
-            for used in
-                [&sandbox.spilled_keys[old as usize], &sandbox.new_strings, &sandbox.new_refusals]
-            {
-                used.store(0, SeqCst);
-            }
+            sandbox.new_refusals.store(0, SeqCst);
         }
         Ok(counts)
     }

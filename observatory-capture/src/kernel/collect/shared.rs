@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::atomic::Ordering::SeqCst};
 
 use anyhow::Result;
 use observatory_common::kernel::{
-    AbiCode, Interned, SandboxState, Shared, SlotStatus, StringEntry, surface::StringLimit,
+    AbiCode, Budget, Interned, Resource, SandboxState, Shared, SlotStatus, StringEntry,
 };
 use observatory_core::model::{Abi, SandboxId, names};
 
@@ -22,38 +22,32 @@ pub fn slot(id: SandboxId) -> u16 {
 pub struct SharedMemory {
     shared: Mapping<Shared>,
     strings: Mapping<StringEntry>,
-    string_limit: StringLimit,
 }
 
 impl Deref for SharedMemory {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {
-        // SAFETY: the mapping lives as long as `self`, and since `new` only its atomics change.
-        unsafe { &*self.shared.as_ptr() }
+        &self.shared[0]
     }
 }
 
 impl SharedMemory {
     /// Fills in the tables. No program may be attached yet.
     pub fn new(programs: &Programs, rules: &Rules) -> Result<Self> {
-        let mapping: Mapping<Shared> = programs.mapping("SHARED", 1)?;
-        // SAFETY: the mapping is ours alone until a program is attached, and zeros are a valid value.
-        let shared = unsafe { &mut *mapping.as_ptr() };
+        let mut mapping: Mapping<Shared> = programs.mapping("SHARED")?;
+        // SAFETY: no program is attached, and the map is mapped only here.
+        let shared = &mut unsafe { mapping.as_mut_slice() }[0];
         shared.rules[..rules.table().len()].copy_from_slice(rules.table());
         for (code, abi) in ABIS {
             for (number, name) in names::syscalls(abi) {
                 if let Some(detail) = names::detail::on(abi, name) {
-                    shared.details[Shared::detail_index(code, number)] = detail.spec();
+                    shared.details[code.table_index(number)] = detail.spec();
                 }
             }
         }
         shared.sandbox(slot(SandboxId::OUTSIDE)).status.store(SlotStatus::OPEN.0, SeqCst);
-        let string_limit = StringLimit(programs.limits.strings);
-        let strings = programs.mapping("STRINGS", string_limit.entries())?;
-        let memory = Self { shared: mapping, strings, string_limit };
-        memory.allow_strings_after(0);
-        Ok(memory)
+        Ok(Self { shared: mapping, strings: programs.mapping("STRINGS")? })
     }
 
     /// The sandbox that has this slot, or had it last.
@@ -81,29 +75,37 @@ impl SharedMemory {
         let words = [&state.epoch, &state.anchor, &state.host_sets_epoch, &state.kept_open];
         state.container.store(0, SeqCst);
         state.awaits_delete.store(0, SeqCst);
-        let counters = [&state.joined, &state.left, &state.new_strings, &state.new_refusals];
-        for word in
-            words.into_iter().chain(counters).chain(&state.spilled_keys).chain(&state.losses)
-        {
+        let counters = [&state.joined, &state.left, &state.new_refusals];
+        for word in words.into_iter().chain(counters).chain(&state.losses) {
             word.store(0, SeqCst);
         }
         state.status.store(SlotStatus::FREE.0, SeqCst);
     }
 
-    /// Call it once every key that was counted before the string with this id has been decoded.
-    pub fn allow_strings_after(&self, id: u64) {
-        self.last_string_allowed.store(id + u64::from(self.string_limit.per_tick()), SeqCst);
+    /// A report has left this ring, so its sender may send as much again.
+    pub fn has_read(&self, slot: u16, ring: Resource, report: &[u8]) {
+        self.budget(slot, ring).give_back(report.len().try_into().expect("reports are small"));
+    }
+
+    /// What the sandbox in each slot holds of a resource now.
+    pub fn held(&self, resource: Resource) -> Held<'_> {
+        let last = self.last_sandbox.load(SeqCst);
+        let slots = (0..=last).take(Shared::SANDBOX_SLOTS).map(Shared::slot_of);
+        let budgets = slots.map(|slot| self.budget(slot, resource));
+        Held(budgets.map(|it| (it, it.held())).filter(|&(_, amount)| amount > 0).collect())
     }
 
     /// `None` if the string has made room for another, which only a reader that lags can find.
     pub fn string(&self, id: u64) -> Option<Interned> {
-        let index = usize::try_from(id % u64::from(self.string_limit.entries())).ok()?;
-        // SAFETY: the index is inside the mapping, and any bits are a valid entry. A writer changes
-        // the id first, so reading the id last shows whether the text was still whole.
-        let (text, now) = unsafe {
-            let entry = self.strings.as_ptr().add(index);
-            ((&raw const (*entry).text).read_volatile(), (&raw const (*entry).id).read_volatile())
-        };
-        (id != 0 && now == id).then_some(text)
+        self.strings[usize::try_from(id).ok()? % self.strings.len()].read(id)
+    }
+}
+
+/// The amounts that sandboxes held of one resource at some moment.
+pub struct Held<'a>(Vec<(Budget<'a>, u32)>);
+
+impl Held<'_> {
+    pub fn give_back(self) {
+        self.0.into_iter().for_each(|(budget, amount)| budget.give_back(amount));
     }
 }

@@ -127,9 +127,10 @@ impl Tracer {
                     (row.step, row.filtered) = (None, false);
                     collector.lose(Loss::Pooled.gap(), count);
                 }
+                let sandbox = row.sandbox;
                 let id =
                     self.ids.entry(row).or_insert_with_key(|row| collector.define(row.clone()));
-                collector.add(*id, count);
+                collector.add(sandbox, *id, count);
             }
             for (loss, count) in losses.into_iter().filter(|&(_, count)| count > 0) {
                 collector.lose(loss.gap(), count);

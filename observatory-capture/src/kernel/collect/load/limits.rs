@@ -1,4 +1,4 @@
-//! The sizes of the kernel's tables.
+//! The sizes of the kernel's tables. One sandbox gets only a share of each: see common's `Budget`.
 
 use std::env;
 
@@ -9,7 +9,7 @@ const VARIABLE: &str = "OBSERVATORY_LIMITS";
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Distinct keys in one tick, beyond each CPU's own table. One sandbox may bring half of them.
+    /// Distinct keys in one tick, beyond each CPU's own table.
     pub spill: u32,
     /// Distinct keys without their detail, once `spill` is full.
     pub coarse: u32,
@@ -55,6 +55,10 @@ impl Limits {
             *limit = size.with_context(|| {
                 format!("{VARIABLE} needs a positive number up to 2^30, as in {name}=4096")
             })?;
+        }
+        // A ring's size is a power of two, and at least a page.
+        for bytes in [&mut limits.ring, &mut limits.trace] {
+            *bytes = bytes.next_power_of_two().max(4096);
         }
         Ok(limits)
     }

@@ -7,7 +7,7 @@ use std::{
     panic, thread,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Map, MapData},
@@ -16,7 +16,7 @@ use aya::{
         tp_btf::BtfTracePointLink,
     },
 };
-use observatory_common::kernel::{Config, Field, Slot, surface::StringLimit};
+use observatory_common::kernel::{Config, Field, FieldSource, Slot, surface::StringLimit};
 use observatory_core::model::Mode;
 
 use super::{
@@ -25,7 +25,7 @@ use super::{
     btf,
     btf::{AttachPoints, Btf},
     limits::Limits,
-    memory::{self, Pod},
+    memory::{self, Pod, SharedValue},
     preemption::AttachPlan,
 };
 use crate::kernel::collect::{host, scope::Scope};
@@ -116,7 +116,8 @@ impl LazyBtf {
 pub struct Programs {
     ebpf: Ebpf,
     btf: LazyBtf,
-    pub cpus: u32,
+    /// The optional fields that this kernel lacks.
+    missing_fields: Vec<&'static FieldSource>,
     pub limits: Limits,
 }
 
@@ -130,7 +131,7 @@ impl Programs {
         rules: usize,
         plan: &AttachPlan,
     ) -> Result<Self> {
-        let (offsets, limits) = (offsets(btf)?, Limits::from_environment()?);
+        let ((offsets, missing_fields), limits) = (offsets(btf)?, Limits::from_environment()?);
         let verbose = log::log_enabled!(log::Level::Debug);
         let config = Pod(Config {
             pid_namespace: host::namespace("pid")
@@ -146,6 +147,9 @@ impl Programs {
             spill: limits.spill,
             coarse: limits.coarse,
             strings: limits.strings,
+            report_bytes: limits.ring,
+            trace_bytes: limits.trace,
+            tasks: limits.tasks,
             tasks_in_hash_map: plan.tasks_in_hash_map.into(),
             ..Config::default()
         });
@@ -174,7 +178,15 @@ impl Programs {
         };
         let (btf, ebpf) = in_parallel(parse, || loader.load(OBJECT));
         let ebpf = ebpf.map_err(|error| host::refused("create the BPF maps", &error))?;
-        Ok(Self { ebpf, btf: btf?, cpus, limits })
+        Ok(Self { ebpf, btf: btf?, missing_fields, limits })
+    }
+
+    /// Fails if the program reads a field that this kernel lacks. It would read another in its place.
+    pub fn check_fields(&self, program: &str) -> Result<()> {
+        match self.missing_fields.iter().find(|field| field.only_for == Some(program)) {
+            Some(field) => bail!("this kernel has no `{}`; upgrade observatory", field.path),
+            None => Ok(()),
+        }
     }
 
     /// Frees what only loading needs. A later load makes it again.
@@ -202,6 +214,7 @@ impl Programs {
     }
 
     pub fn attach_raw(&mut self, name: &str, tracepoint: &str) -> Result<Attached> {
+        self.check_fields(name)?;
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?;
         let refused = |error| host::refused(&format!("attach to {tracepoint}"), &error);
         if program.fd().is_err() {
@@ -221,6 +234,7 @@ impl Programs {
 
     /// Attaches a program to the classic tracepoint with this id.
     pub fn attach_classic(&mut self, name: &str, id: u64, cookie: u64) -> Result<Attached> {
+        self.check_fields(name)?;
         let (program, what): (&mut TracePoint, _) =
             (program(&mut self.ebpf, name)?, format!("attach {name}"));
         if program.fd().is_err() {
@@ -264,14 +278,23 @@ impl Programs {
         function: &str,
         cookie: u64,
     ) -> Result<[Attached; 2]> {
-        let what = format!("attach to {function}");
-        let mut attach = |name, is_return| {
-            let link = source
-                .link(self.kprobe(name)?.as_fd(), function, is_return, cookie)
-                .map_err(|error| host::refused(&what, &error))?;
-            anyhow::Ok(Attached { program: None, link: LinkHandle::Ours(link) })
-        };
+        let mut attach =
+            |name, is_return| self.attach_kprobe(name, source, function, is_return, cookie);
         Ok([attach("hook_return", true)?, attach("hook_entry", false)?])
+    }
+
+    pub fn attach_kprobe(
+        &mut self,
+        name: &str,
+        source: KprobeSource,
+        function: &str,
+        is_return: bool,
+        cookie: u64,
+    ) -> Result<Attached> {
+        let link = source
+            .link(self.kprobe(name)?.as_fd(), function, is_return, cookie)
+            .map_err(|error| host::refused(&format!("attach to {function}"), &error))?;
+        Ok(Attached { program: None, link: LinkHandle::Ours(link) })
     }
 
     pub fn task_list(&mut self, name: &str) -> Result<TaskList> {
@@ -300,8 +323,8 @@ impl Programs {
         Ok(M::try_from(Map::from_map_data(data)?)?)
     }
 
-    pub fn mapping<T>(&self, name: &str, length: u32) -> Result<memory::Mapping<T>> {
-        memory::Mapping::new(self.map_data(name)?.fd().as_fd(), length as usize)
+    pub fn mapping<T: SharedValue>(&self, name: &str) -> Result<memory::Mapping<T>> {
+        memory::Mapping::new(self.map_data(name)?)
             .map_err(|error| host::refused("map the kernel's counts", &error))
     }
 
@@ -343,15 +366,20 @@ fn retry_on_signal(mut load: impl FnMut() -> Result<(), ProgramError>) -> Result
     load()
 }
 
-fn offsets(btf: &Btf) -> Result<Vec<u32>> {
-    let lacks = |path| {
-        format!(
-            "this kernel has no `{path}`: it lacks seccomp or namespaces, or observatory needs an upgrade"
-        )
-    };
-    let offset = |path: &&'static str| match path.strip_prefix('?') {
-        Some(optional) => Ok(btf.offset(optional).unwrap_or(0)),
-        None => btf.offset(path).with_context(|| lacks(*path)),
-    };
-    Field::PATHS.iter().map(offset).collect()
+/// The offset of each field, and the optional fields that have none.
+fn offsets(btf: &Btf) -> Result<(Vec<u32>, Vec<&'static FieldSource>)> {
+    let (mut offsets, mut missing) = (Vec::new(), Vec::new());
+    for field in Field::SOURCES {
+        let offset = btf.offset(field.path);
+        match (offset, field.only_for) {
+            (Some(_), _) => {}
+            (None, Some(_)) => missing.push(field),
+            (None, None) => bail!(
+                "this kernel has no `{}`: it lacks seccomp or namespaces, or observatory needs an upgrade",
+                field.path
+            ),
+        }
+        offsets.push(offset.unwrap_or(0));
+    }
+    Ok((offsets, missing))
 }

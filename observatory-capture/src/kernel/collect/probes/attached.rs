@@ -1,6 +1,6 @@
 //! All that is attached, and what to do when the kernel skips a program or begins to preempt.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use observatory_common::kernel::Shared;
 use observatory_core::{
     files::recording::Record,
@@ -9,12 +9,12 @@ use observatory_core::{
 
 use super::{
     functions::{self, FunctionProbe},
-    links::{Links, ProbeKind},
-    tracepoints::{CLASSIC_SWITCH, SWITCH, Tracepoint, WAKEUP_NEW},
+    links::{Link, Links, ProbeKind},
+    tracepoints::{self, CLASSIC_SWITCH, PREPARE_EXEC, SWITCH, Tracepoint, WAKEUP_NEW},
 };
 use crate::kernel::collect::{
     control::Control,
-    load::{bpf::KprobeSource, preemption::AttachPlan, programs::Programs},
+    load::{bpf::KprobeSource, btf::Btf, preemption::AttachPlan, programs::Programs},
     records::output::Output,
 };
 
@@ -74,6 +74,18 @@ impl Probes {
             self.links.0.push(CLASSIC_SWITCH.attach_classic(&mut self.programs, &self.plan)?);
             self.links.0.push(SWITCH.attach(&mut self.programs, &self.plan)?);
         }
+        Ok(())
+    }
+
+    /// Has a stream read the arguments of an `execve` once the kernel has brought them into memory.
+    pub(super) fn watch_exec_arguments(&mut self, btf: &Btf) -> Result<()> {
+        const FUNCTION: &str = "begin_new_exec";
+        if tracepoints::exists(btf, PREPARE_EXEC.name) {
+            return self.attach_tracepoints(&[PREPARE_EXEC]);
+        }
+        let source = KprobeSource::find().context("this kernel has no kprobes")?;
+        let attached = self.programs.attach_kprobe(FUNCTION, source, FUNCTION, false, 0)?;
+        self.links.0.push(Link::new(ProbeKind::Kprobe, FUNCTION, None, attached));
         Ok(())
     }
 

@@ -32,10 +32,18 @@ pub fn attach(
     shared: &Shared,
     links: &mut Links,
 ) -> Vec<Result<()>> {
-    match kprobes {
-        Some(source) => attach_kprobes(probes, source, programs, shared, links),
-        None => attach_fexit(probes, programs, links),
+    // A kprobe runs the same code as the fexit program, so it needs the same fields.
+    let checks = Vec::from_iter(probes.iter().map(|it| programs.check_fields(it.fexit_program)));
+    let usable = probes.iter().zip(&checks).filter(|(_, check)| check.is_ok());
+    let usable = Vec::from_iter(usable.map(|(probe, _)| probe.clone()));
+    let mut results = match kprobes {
+        Some(source) => attach_kprobes(&usable, source, programs, shared, links),
+        None => attach_fexit(&usable, programs, links),
     }
+    .into_iter();
+    let result =
+        |check: Result<()>| check.and_then(|()| results.next().expect("each has a result"));
+    checks.into_iter().map(result).collect()
 }
 
 fn attach_fexit(

@@ -63,6 +63,11 @@ impl Probes {
         let mut attacher = Attacher { probes, control, btf, mode, scope, observed, functions };
         attacher.attach_surfaces();
         attacher.probes.watch_for_skips()?;
+        if scope.traceable
+            && let Err(error) = attacher.probes.watch_exec_arguments(btf)
+        {
+            log::info!("the arguments of an exec may show as addresses: {error:#}");
+        }
         Ok((attacher.probes, attacher.observed))
     }
 }

@@ -65,6 +65,8 @@ pub const SOFT_INTERRUPTS: [Tracepoint; 2] =
     [Tracepoint::atomic("softirq_exit"), Tracepoint::atomic("softirq_entry")];
 pub const CAPABLE: Tracepoint =
     Tracepoint::preemptible("capability", "cap_capable").of(Surface::Capability);
+/// Since Linux 6.10.
+pub const PREPARE_EXEC: Tracepoint = Tracepoint::preemptible("sched", "sched_prepare_exec");
 pub const KVM_EXIT: Tracepoint = Tracepoint::preemptible("kvm", "kvm_exit").of(Surface::KvmExit);
 
 /// Those that follow tasks and count syscalls. Exits come first, so that no birth goes without one.
@@ -90,11 +92,16 @@ pub fn essential(btf: &Btf, mode: Mode, plan: &AttachPlan) -> Vec<Tracepoint> {
     wanted.into_iter().filter_map(|(is_wanted, it)| is_wanted.then_some(it)).collect()
 }
 
+pub fn exists(btf: &Btf, tracepoint: &str) -> bool {
+    btf.functions(&format!("__bpf_trace_{tracepoint}")).next().is_some()
+}
+
 /// `None` if the kernel has no io_uring.
 pub fn io_uring(btf: &Btf) -> Option<[Tracepoint; 2]> {
     btf.offset("io_kiocb.opcode")?;
-    let exists = |name: &&str| btf.functions(&format!("__bpf_trace_{name}")).next().is_some();
-    let submit = ["io_uring_submit_req", "io_uring_submit_sqe"].into_iter().find(exists)?;
+    let submit = ["io_uring_submit_req", "io_uring_submit_sqe"]
+        .into_iter()
+        .find(|name| exists(btf, name))?;
     let named = |name| Tracepoint::preemptible("io_uring", name).of(Surface::IoUring);
     Some([Tracepoint { program: "io_uring_submit", ..named(submit) }, named("io_uring_req_failed")])
 }

@@ -49,7 +49,10 @@ fn gaps(loss: Loss) -> Vec<Gap> {
         )],
         Loss::Refusal => vec![unlisted_refusals()],
         Loss::Task => {
-            vec![Gap::new(GapKind::LostTasks, "the kernel had no memory to follow a new task")]
+            vec![Gap::new(
+                GapKind::LostTasks,
+                "there were too many tasks to follow, or the kernel had no memory for one",
+            )]
         }
         Loss::Attribution => vec![Gap::new(
             GapKind::LostAttribution,

@@ -9,8 +9,8 @@ use std::{
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use observatory_common::kernel::{
-    Change, ExecReport, Key, LaunchReport, PhaseReport, RefusalReport, ReportKind, RoleId,
-    TaskReport, Traits,
+    Change, ExecReport, FilterReport, Key, LaunchReport, PhaseReport, RefusalReport, ReportKind,
+    Resource, RoleId, TaskReport, Traits,
 };
 use observatory_core::{
     files::recording::{PhaseMark, Record},
@@ -89,10 +89,12 @@ impl Reports {
             let Some(report) = self.ring.next() else { break };
             report.clone_into(&mut bytes);
             drop(report);
-            match (self.control.focus(), sandbox_of(&bytes)) {
-                (Focus::Waiting, Some(sandbox)) => self.hold(sandbox, &bytes),
-                (focus, Some(sandbox)) if !focus.takes(sandbox) => {}
-                _ => drop(self.dispatch(&bytes)),
+            let Some(slot) = slot_of(&bytes) else { continue };
+            self.control.shared.has_read(slot, Resource::REPORTS, &bytes);
+            match self.control.focus() {
+                Focus::Waiting => self.hold(slot, &bytes),
+                focus if focus.takes(slot) => drop(self.dispatch(&bytes)),
+                _ => {}
             }
         }
         self.control
@@ -141,7 +143,10 @@ impl Reports {
     fn dispatch(&mut self, bytes: &[u8]) -> Option<()> {
         match memory::read(bytes)? {
             ReportKind::TASK => self.task(&memory::read(bytes)?, memory::read(bytes).as_ref()),
-            ReportKind::FILTER => self.tasks.add_filter(&memory::read(bytes)?),
+            ReportKind::FILTER => {
+                let piece: FilterReport = memory::read(bytes)?;
+                self.tasks.add_filter(self.decoder.sandbox(piece.sandbox), &piece);
+            }
             ReportKind::REFUSAL => self.refusal(&memory::read(bytes)?)?,
             ReportKind::LAUNCH => self.launch(&memory::read(bytes)?)?,
             ReportKind::PHASE => {
@@ -257,9 +262,11 @@ fn whole_arguments(command: &[u8], length: u64) -> Option<Vec<&[u8]>> {
     Some(line.strip_suffix(&[0])?.split(|&byte| byte == 0).collect())
 }
 
-fn sandbox_of(report: &[u8]) -> Option<u16> {
+/// The slot of the sandbox that a report is about, whose budget has paid for it.
+fn slot_of(report: &[u8]) -> Option<u16> {
     match memory::read(report)? {
         ReportKind::TASK => Some(memory::read::<TaskReport>(report)?.identity.sandbox),
+        ReportKind::FILTER => Some(memory::read::<FilterReport>(report)?.sandbox),
         ReportKind::REFUSAL => Some(memory::read::<RefusalReport>(report)?.key.context.sandbox()),
         ReportKind::LAUNCH => Some(memory::read::<LaunchReport>(report)?.identity.sandbox),
         ReportKind::PHASE => Some(memory::read::<PhaseReport>(report)?.sandbox),

@@ -127,16 +127,14 @@ impl Rows {
         RowId(self.defined - 1)
     }
 
-    /// Frees all that is kept for these sandboxes, and returns the ids of their rows.
-    pub fn forget(&mut self, ended: &[SandboxId]) -> Vec<RowId> {
+    /// Frees all that is kept for these sandboxes.
+    pub fn forget(&mut self, ended: &[SandboxId]) {
         if ended.is_empty() {
-            return Vec::new();
+            return;
         }
         let slots: HashSet<u16> = ended.iter().copied().map(slot).collect();
         self.cache.retain(|key, _| !slots.contains(&key.context.sandbox()));
-        let gone = ended.iter().filter_map(|id| self.sandboxes.remove(id));
-        let ids = gone.flat_map(|rows| rows.ids.into_values()).collect();
+        ended.iter().for_each(|id| drop(self.sandboxes.remove(id)));
         self.shared.retain(|row| Arc::strong_count(row) > 1);
-        ids
     }
 }

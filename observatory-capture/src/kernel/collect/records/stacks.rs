@@ -1,9 +1,6 @@
 //! Puts stacks of seccomp filters back together from their pieces, and keeps each one once.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use observatory_common::kernel::FilterReport;
 use observatory_core::{
@@ -17,33 +14,52 @@ use super::output::Output;
 /// since the next sandbox mostly has the same.
 const MAX_INSTRUCTIONS: usize = 512 << 10;
 const MAX_STACKS: usize = 4096;
-/// Only one stack for each CPU is ever on its way, unless pieces were lost.
-const MAX_PARTIAL: usize = 1024;
+/// Of one sandbox. Only one stack for each CPU is ever on its way, unless reports were lost.
+const MAX_INCOMING: usize = 1024;
+
+/// A stack whose pieces are arriving, or that waits for the report of the task that has it.
+#[derive(Default)]
+struct Incoming {
+    stack: FilterStack,
+    is_whole: bool,
+}
 
 #[derive(Default)]
 struct SandboxStacks {
-    /// From [`Stacks::written`].
-    stacks: HashSet<Arc<FilterStack>>,
+    /// By the kernel's number, and so oldest first.
+    incoming: BTreeMap<u32, Incoming>,
+    /// Those that its tasks have had.
+    used: HashSet<StackId>,
     instructions: usize,
 }
 
 #[derive(Default)]
 pub struct Stacks {
-    partial: HashMap<u32, FilterStack>,
-    /// Whole stacks, until the report of the task that has them.
-    arrived: HashMap<u32, FilterStack>,
-    written: HashMap<Arc<FilterStack>, StackId>,
+    /// Those that are in the recording, and that a later record may name.
+    written: HashMap<FilterStack, StackId>,
     sandboxes: HashMap<SandboxId, SandboxStacks>,
+    /// Those that have left `written` since [`Self::take_unused`].
+    unused: Vec<StackId>,
     last_id: u32,
 }
 
 impl Stacks {
-    pub fn add(&mut self, piece: &FilterReport) {
-        if self.partial.len().max(self.arrived.len()) > MAX_PARTIAL {
-            self.partial.clear();
-            self.arrived.clear();
+    pub fn add(&mut self, sandbox: SandboxId, piece: &FilterReport) {
+        let incoming = &mut self.sandboxes.entry(sandbox).or_default().incoming;
+        if !incoming.contains_key(&piece.stack) {
+            let mut instructions: usize = incoming.values().map(|it| it.stack.instructions()).sum();
+            while (incoming.len() >= MAX_INCOMING || instructions > MAX_INSTRUCTIONS)
+                && let Some((_, oldest)) = incoming.pop_first()
+            {
+                instructions -= oldest.stack.instructions();
+            }
+            // The start of this stack was among those dropped, and the rest would pass for the whole.
+            if piece.is_first == 0 {
+                return;
+            }
         }
-        let filters = &mut self.partial.entry(piece.stack).or_default().0;
+        let Incoming { stack: FilterStack(filters), is_whole } =
+            incoming.entry(piece.stack).or_default();
         if piece.start == 0 {
             filters.push(Vec::new());
         }
@@ -52,54 +68,61 @@ impl Stacks {
                 piece.code.iter().take(piece.length.into()).copied().map(Instruction::from_bytes),
             );
         }
-        if piece.is_last != 0 {
-            self.arrived.extend(self.partial.remove_entry(&piece.stack));
-        }
+        *is_whole = piece.is_last != 0;
     }
 
     /// The stack that the kernel has just sent under this number.
     pub fn claim(&mut self, number: u32, sandbox: SandboxId, out: &mut Output) -> StackId {
-        let id = self.arrived.remove(&number).and_then(|stack| self.intern(stack, sandbox, out));
-        id.unwrap_or_else(|| unknown(sandbox, out))
+        self.intern(number, sandbox, out).unwrap_or_else(|| unknown(sandbox, out))
     }
 
-    fn intern(
-        &mut self,
-        stack: FilterStack,
-        sandbox: SandboxId,
-        out: &mut Output,
-    ) -> Option<StackId> {
-        let own = self.sandboxes.entry(sandbox).or_default();
-        if own.stacks.contains(&stack) {
-            return self.written.get(&stack).copied();
+    fn intern(&mut self, number: u32, sandbox: SandboxId, out: &mut Output) -> Option<StackId> {
+        let own = self.sandboxes.get_mut(&sandbox)?;
+        let stack = own.incoming.remove(&number).filter(|it| it.is_whole)?.stack;
+        let known = self.written.get(&stack).copied();
+        if known.is_some_and(|id| own.used.contains(&id)) {
+            return known;
         }
         if own.instructions + stack.instructions() > MAX_INSTRUCTIONS
-            || own.stacks.len() == MAX_STACKS
+            || own.used.len() >= MAX_STACKS
         {
             return None;
         }
         own.instructions += stack.instructions();
-        let known = self.written.get_key_value(&stack).map(|(stack, &id)| (stack.clone(), id));
-        let (stack, id) = known.unwrap_or_else(|| {
+        let id = known.unwrap_or_else(|| {
             self.last_id += 1;
             let id = StackId(self.last_id);
-            out.push(Record::Stack { id, filters: stack.clone() });
-            (Arc::new(stack), id)
+            // The copy has no spare capacity, so it is the one that is kept.
+            self.written.insert(stack.clone(), id);
+            out.push(Record::Stack { id, filters: stack });
+            id
         });
-        self.written.insert(stack.clone(), id);
-        own.stacks.insert(stack);
+        own.used.insert(id);
         Some(id)
+    }
+
+    /// A task has brought this stack with it into the sandbox.
+    pub fn keep_for(&mut self, sandbox: SandboxId, stack: Option<StackId>) {
+        if let Some(id) = stack {
+            self.sandboxes.entry(sandbox).or_default().used.insert(id);
+        }
     }
 
     pub fn forget(&mut self, ended: &[SandboxId]) {
         if ended.iter().filter_map(|id| self.sandboxes.remove(id)).count() == 0 {
             return;
         }
-        let is_in_use = |stack: &Arc<FilterStack>| Arc::strong_count(stack) > 1;
-        let unused = self.written.keys().filter(|stack| !is_in_use(stack));
-        if unused.map(|stack| stack.instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
-            self.written.retain(|stack, _| is_in_use(stack));
+        let used: HashSet<_> = self.sandboxes.values().flat_map(|own| &own.used).collect();
+        let unused = self.written.iter().filter(|(_, id)| !used.contains(id));
+        if unused.map(|(stack, _)| stack.instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
+            self.unused
+                .extend(self.written.extract_if(|_, id| !used.contains(id)).map(|(_, id)| id));
         }
+    }
+
+    /// The stacks that no later record will name. Each is returned once.
+    pub fn take_unused(&mut self) -> Vec<StackId> {
+        std::mem::take(&mut self.unused)
     }
 }
 

@@ -68,8 +68,12 @@ impl Tasks {
         }
     }
 
-    pub fn add_filter(&mut self, piece: &FilterReport) {
-        self.stacks.add(piece);
+    pub fn add_filter(&mut self, sandbox: SandboxId, piece: &FilterReport) {
+        self.stacks.add(sandbox, piece);
+    }
+
+    pub fn take_unused_stacks(&mut self) -> Vec<StackId> {
+        self.stacks.take_unused()
     }
 
     /// Whether any task was outside the recorder's pid namespace.
@@ -103,6 +107,9 @@ impl Tasks {
                 self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(sandbox, out)),
             ),
         };
+        if inherited.is_none_or(|task| task.state.sandbox != sandbox) {
+            self.stacks.keep_for(sandbox, stack);
+        }
         let label = match report.change {
             Change::EXEC | Change::FOUND if self.has_labels => label(report.tid),
             _ => inherited.and_then(|task| task.state.privileges.label.clone()),

@@ -15,7 +15,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use observatory_common::kernel::{Event, Key, SurfaceCode, TraceHeader, TraceKind, TraceReport};
+use aya::maps::{MapData, RingBuf};
+use observatory_common::kernel::{
+    Event, Key, OutcomeCode, Resource, SurfaceCode, TraceHeader, TraceKind, TraceReport,
+};
 use observatory_core::model::{Occurrence, Outcome, Row, Surface, names, text::Text};
 
 pub use self::filter::TraceFilter;
@@ -71,7 +74,7 @@ impl Tracer {
         let kernel_stacks = filter.with_stacks.then(KernelStacks::read).transpose()?;
         let number = NEXT_NUMBER.fetch_add(1, SeqCst);
         shared.tracing.store(0, SeqCst);
-        while ring.next().is_some() {}
+        while next_in(&mut ring, &control).is_some() {}
         drop(ring);
         filter.install(&control);
         shared.lost_traces.store(0, SeqCst);
@@ -119,9 +122,8 @@ impl Tracer {
             return Some(held);
         }
         let mut ring = lock(self.control.traces.as_ref()?);
-        while let Some(bytes) = ring.next() {
-            let sandbox = memory::read::<TraceHeader>(&bytes)?.sandbox;
-            if let Some(bytes) = self.held.pass(focus, sandbox, bytes.to_vec()) {
+        while let Some((slot, bytes)) = next_in(&mut ring, &self.control) {
+            if let Some(bytes) = self.held.pass(focus, slot, bytes) {
                 return Some(bytes);
             }
         }
@@ -158,8 +160,16 @@ impl Tracer {
             && !report.key.event.outcome().is_refusal()
         {
             let is_this_call = |entry: &Arguments| entry.call.number() == report.call.number();
-            arguments =
-                self.entries.remove(&header.serial).filter(is_this_call).unwrap_or(arguments);
+            if let Some(mut entry) = self.entries.remove(&header.serial).filter(is_this_call) {
+                // A call that failed has destroyed nothing, and may have brought its arguments into memory.
+                if report.key.event.outcome() == OutcomeCode::ERROR {
+                    let is_read_again =
+                        |at: &usize| arguments.pointees.iter().any(|it| it.0 == *at);
+                    entry.pointees.retain(|(at, _)| !is_read_again(at));
+                    entry.pointees.append(&mut arguments.pointees);
+                }
+                arguments = entry;
+            }
         }
         self.decode(&report, arguments, extras)
     }
@@ -221,6 +231,14 @@ impl Tracer {
         row.sandbox = self.decoder.sandbox(key.context.sandbox());
         Some(row)
     }
+}
+
+/// Takes the next report out of the ring, with the slot of its sandbox.
+fn next_in(ring: &mut RingBuf<MapData>, control: &Control) -> Option<(u16, Vec<u8>)> {
+    let bytes = ring.next()?.to_vec();
+    let slot = memory::read::<TraceHeader>(&bytes)?.sandbox;
+    control.shared.has_read(slot, Resource::TRACES, &bytes);
+    Some((slot, bytes))
 }
 
 impl Drop for Tracer {
