@@ -7,10 +7,9 @@ mod shown;
 
 use std::{collections::BTreeMap, env};
 
-use observatory::{
-    model::{Action, FilterStack},
-    names,
-    seccomp::{Access, Ceiling, Verdict, is_well_formed},
+use observatory_core::{
+    analysis::seccomp::{Access, Ceiling, Verdict},
+    model::{Action, FilterStack, Instruction},
 };
 use random::Generator;
 
@@ -38,7 +37,7 @@ fn random_stacks_get_the_kernels_verdicts() {
         let stack = generator.stack();
         let mut calls = [(); 48].map(|()| generator.call());
         let real = oracle::ask(&stack, &mut calls).expect("the kernel takes the filters");
-        let ceiling = Ceiling::analyse(&stack);
+        let ceiling = Ceiling::analyse(&stack, observatory_core::model::Arch::X86_64);
         for (call, real) in calls.iter().zip(real) {
             let verdict = ceiling.verdict(call);
             let agrees = match verdict {
@@ -49,7 +48,7 @@ fn random_stacks_get_the_kernels_verdicts() {
                 exact => real == exact,
             };
             assert!(agrees, "seed {seed}: {call:x?} is {real} to the kernel, not {verdict}");
-            let access = ceiling.access(call.abi, &names::syscall(call.abi, call.number));
+            let access = ceiling.access(call.abi, &call.abi.syscall(call.number));
             let contrary =
                 if verdict == Verdict::Allowed { Access::Refused } else { Access::Allowed };
             assert_ne!(access, contrary, "seed {seed}: {call:x?} is {verdict}");
@@ -75,7 +74,7 @@ fn malformed_filters_are_those_the_kernel_rejects() {
         let body: Vec<_> = stores.clone().chain(tried).chain([tried[1]]).collect();
         let stack = FilterStack(vec![oracle::with_password(&body)]);
         let is_taken = oracle::ask(&stack, &mut []).is_some();
-        assert_eq!(is_well_formed(&stack.0[0]), is_taken, "code {code:#x}, k {k}");
+        assert_eq!(Instruction::are_well_formed(&stack.0[0]), is_taken, "code {code:#x}, k {k}");
         accepted += usize::from(is_taken);
     }
     assert!(accepted > 30, "{accepted}");

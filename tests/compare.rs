@@ -141,7 +141,7 @@ fn a_baseline_reads_the_same_however_it_was_saved() {
 fn bad_files_are_refused_and_nothing_is_lost() {
     let scratch = plants(&["base"]);
     let whole = fs::read_to_string(scratch.path("base.obs")).unwrap();
-    scratch.write("newer.obs", whole.replacen("\"format\":1", "\"format\":7", 1));
+    scratch.write("newer.obs", whole.replacen("\"format\":3", "\"format\":7", 1));
     scratch.write("foreign.obs", "{\"name\": \"package\"}\n");
     let cases =
         [("newer.obs", "format 7"), ("foreign.obs", "not a recording"), ("no.obs", "no.obs")];

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use observatory::model::{Action, Outcome};
+use observatory_core::model::{Action, Outcome};
 use serde_json::{Value, json};
 
 use crate::support::{

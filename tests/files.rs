@@ -17,7 +17,7 @@ use nix::{
     },
     unistd::{Pid, mkfifo},
 };
-use observatory::{footprint::Footprint, model::GapKind, recording::Reader};
+use observatory_core::{files::Reader, footprint::Footprint, model::GapKind};
 
 use crate::support::{
     Output, Scratch, Subject, Trial,

@@ -11,7 +11,7 @@ use std::{
 };
 
 use linux_raw_sys::io_uring::{IORING_SETUP_SQPOLL, io_uring_params};
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{GapKind, Phase, Row, Surface},
 };

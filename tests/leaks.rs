@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use observatory::{footprint::Run, model::LeakVerdict};
+use observatory_core::{footprint::Run, model::LeakVerdict};
 use serde_json::Value;
 
 use crate::support::{

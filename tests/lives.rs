@@ -2,11 +2,11 @@
 
 use std::{fs, os::unix::process::CommandExt, process::Command};
 
-use observatory::{
+use observatory_common::kernel::Shared;
+use observatory_core::{
     footprint::Run,
     model::{GapKind, Phase, SandboxId},
 };
-use observatory_common::kernel::Shared;
 
 use crate::support::{
     Output, Scratch, Subject, Trial,
@@ -116,7 +116,7 @@ fn more_sandboxes_than_slots_come_and_go() {
     let calls = run.rows().filter(|(row, _)| row.name == "getppid");
     assert_eq!(Vec::from_iter(calls.map(|(_, count)| count)), vec![1; many]);
     assert!(run.sandboxes.len() == many && run.sandboxes.values().all(|it| it.ended.is_some()));
-    let outside = |row: &observatory::model::Row| format!("{} {}", row.sandbox, row.phase);
+    let outside = |row: &observatory_core::model::Row| format!("{} {}", row.sandbox, row.phase);
     assert_by(&run, "syscall_999", outside, &[("0 workload", 1)]);
 }
 

@@ -9,6 +9,7 @@ mod support;
 mod advisories;
 mod ceiling;
 mod compare;
+mod contract;
 mod counting;
 mod deploy;
 mod docs;
@@ -24,7 +25,6 @@ mod leaks;
 mod lives;
 mod primitives;
 mod record;
-mod released;
 mod rules;
 mod run;
 mod show;
@@ -49,6 +49,6 @@ fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
         run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
-        released, verdicts, host, workload, exposure, docs, guides, deploy
+        contract, verdicts, host, workload, exposure, docs, guides, deploy
     ]
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use observatory::{
+use observatory_capture::run::needs_host_module;
+use observatory_core::{
     footprint::{Footprint, Run},
     model::{
         Primitive,
@@ -10,7 +11,6 @@ use observatory::{
             self, Absent, Contained, Direct, Filtered, HostRefused, Skipped, Unknown,
         },
     },
-    primitive::{Reach, exposures, needs_host_module, verdicts},
 };
 use serde_json::json;
 
@@ -30,7 +30,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn by_name(run: &Run) -> BTreeMap<String, Primitive> {
-    verdicts(run).into_iter().map(|it| (it.result.name.to_string(), it)).collect()
+    run.primitives().into_iter().map(|it| (it.result.name.to_string(), it)).collect()
 }
 
 fn count(primitives: &BTreeMap<String, Primitive>, verdict: PrimitiveVerdict) -> usize {
@@ -111,12 +111,13 @@ fn lean_mode_never_calls_a_refusal_absent() {
 fn a_sandbox_with_no_probes_is_judged_by_its_ceiling() {
     let scratch = Scratch::new();
     scratch.write("one.toml", "[[step]]\nprobe = 'splice'\n");
-    let run = in_runc(&scratch, "one.toml", &[]);
-    let reach: BTreeMap<_, _> =
-        exposures([&run]).into_iter().map(|it| (it.name, it.reach)).collect();
+    in_runc(&scratch, "one.toml", &[]);
+    let shown = scratch.run(&["show", "runc.obs", "--format", "json"]).exits(0).json();
+    let exposure = shown["exposure"].as_array().unwrap();
+    let reach = |name| exposure.iter().find(|it| it["name"] == name).unwrap()["reach"].clone();
     assert_eq!(
-        ["splice", "ptrace", "bpf", "userns"].map(|name| reach[name]),
-        [Reach::Touched, Reach::Open, Reach::Filtered, Reach::Filtered]
+        ["splice", "ptrace", "bpf", "userns"].map(reach),
+        ["touched", "open", "filtered", "filtered"]
     );
 }
 

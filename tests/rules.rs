@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{GapKind, Mode, Outcome, Phase, PhaseSource},
 };

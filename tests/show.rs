@@ -159,12 +159,16 @@ fn a_hostile_name_stays_text() {
 }
 
 fn a_failed_runtime_gets_no_figures() {
-    use observatory::{footprint::Footprint, report::side_by_side};
+    use observatory_core::footprint::Footprint;
     let scratch = Scratch::new();
     let [worked, failed] =
         ["true", "false"].map(|name| Footprint::from(scratch.record(&[], &[name]).1));
-    let text =
-        side_by_side(&[("one", Ok(&worked)), ("two", Ok(&failed)), ("three", Err("absent"))]);
+    let text = Footprint::side_by_side(&[
+        ("one", Ok(&worked)),
+        ("two", Ok(&failed)),
+        ("three", Err("absent")),
+    ])
+    .text();
     assert_eq!(line(&text, "recording"), ["recording", "complete", "FAILED", "FAILED"]);
     let figures = line(&text, "in workload");
     assert!(figures[2].parse::<u32>().unwrap() > 0 && figures[3..] == ["failed"; 2], "{text}");

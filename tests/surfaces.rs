@@ -15,7 +15,7 @@ use linux_raw_sys::io_uring::{
     IORING_ENTER_GETEVENTS, IORING_ENTER_SQ_WAKEUP, IORING_OFF_SQES, IORING_SETUP_SQPOLL,
     io_uring_op, io_uring_params, io_uring_sqe, io_uring_sqe_flags_bit::IOSQE_ASYNC_BIT,
 };
-use observatory::model::{Outcome, Row, Surface};
+use observatory_core::model::{Outcome, Row, Surface};
 
 use self::{
     kvm::*,

@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use observatory::model::{GapKind, Phase};
+use observatory_core::model::{GapKind, Phase};
 
 use crate::support::{
     Scratch, Subject, Trial,

@@ -35,6 +35,7 @@ pub fn tests() -> Vec<Trial> {
         flags_addresses_and_paths_read_as_in_strace,
         the_table_has_every_call_of_the_runtimes,
         a_bad_pointer_is_shown_as_an_address,
+        #[full(Lab)]
         an_exec_shows_arguments_that_were_not_in_memory_at_its_entry,
         a_stack_is_whole_without_frame_pointers,
         a_deleted_program_is_still_named,

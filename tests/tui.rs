@@ -13,7 +13,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::model::GapKind;
+use observatory_core::model::GapKind;
 
 pub use self::subjects::SUBJECTS;
 use self::{subjects::OPENING_CALLS, tmux::Tmux};
@@ -29,7 +29,6 @@ pub fn tests() -> Vec<Trial> {
         the_host_list_finds_a_container_and_leaves_it_running if needs_discovery,
         a_file_size_limit_is_stated_on_a_restored_terminal if needs_tmux,
         a_hang_up_ends_the_recording if needs_tmux,
-        a_panic_is_printed_on_a_restored_terminal if needs_tmux,
         the_window_may_shrink_to_nothing if needs_tmux,
         a_terminal_of_no_size_is_taken_as_80_by_24 if needs_tmux,
         a_failed_command_stays_on_screen_as_failed if needs_tmux,
@@ -49,7 +48,7 @@ fn needs_runtimes() -> Need {
     ["tmux", "runc", "runsc"].into_iter().try_for_each(needs_program)
 }
 
-/// The picker looks at every process, so it is tried only where they are all ours.
+/// The list of sandboxes looks at every process, so it is tried only where they are all ours.
 fn needs_discovery() -> Need {
     needs_lab().and_then(|()| needs_runtimes())
 }
@@ -204,16 +203,6 @@ fn a_hang_up_ends_the_recording() {
     // Its parent has gone too, and nothing may be there to reap it.
     wait_until("top has left", || fs::read_link(format!("/proc/{pid}/exe")).is_err());
     assert_ended_in_order(&scratch);
-}
-
-fn a_panic_is_printed_on_a_restored_terminal() {
-    let scratch = Scratch::new();
-    let screen = Screen::of(&scratch, &Vec::from_iter(words(&subject("panicking-screen", &[]))));
-    screen.tmux.shows(&["Overview"]);
-    screen.tmux.press(&["r"]);
-    let left = screen.exits(101);
-    assert!(left.contains("an earlier warning") && left.contains("a planted fault"), "{left}");
-    assert!(total(&scratch.open("out.obs"), "execve") > 0);
 }
 
 fn the_window_may_shrink_to_nothing() {

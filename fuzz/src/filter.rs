@@ -1,8 +1,8 @@
 //! Any stack is analysed without a panic, and each verdict is that of a plain interpreter.
 
 use observatory_core::{
-    analysis::seccomp::{Call, Ceiling, Verdict, is_well_formed},
-    model::{Abi, Action, FilterStack, Instruction},
+    analysis::seccomp::{Call, Ceiling, Verdict},
+    model::{Abi, Action, Arch, FilterStack, Instruction},
 };
 
 /// An opcode that seccomp lacks. It separates the filters of a stack.
@@ -12,8 +12,8 @@ const RETURN_ALLOW: Instruction = Instruction { code: 0x06, jt: 0, jf: 0, k: 0x7
 pub fn check(bytes: &[u8]) {
     let encoded: &[[u8; 7]] = bytes.as_chunks().0;
     let stack = FilterStack(encoded.split(|insn| insn[0] == SEPARATOR).map(filter).collect());
-    let ceiling = Ceiling::analyse(&stack);
-    if !stack.0.iter().all(|code| is_well_formed(code)) {
+    let ceiling = Ceiling::analyse(&stack, Arch::X86_64);
+    if !stack.0.iter().all(|code| Instruction::are_well_formed(code)) {
         assert!(!ceiling.malformed().is_empty());
         return;
     }

@@ -2,7 +2,7 @@
 
 use observatory_capture::run::runtime::Frames;
 use observatory_common::protocol::{Answer, Frame, Reply};
-use observatory_core::analysis::primitive::guest_result;
+use observatory_core::model::GuestResult;
 
 use crate::assert_printable;
 
@@ -16,7 +16,7 @@ pub fn check(bytes: &[u8]) {
                 std::slice::from_ref(&reply)
             );
             if let Answer::Probe(result) = &reply.answer {
-                assert_printable(&guest_result("module", result).guest);
+                assert_printable(&GuestResult::of("module", result).guest);
             }
         }
     }

@@ -2,10 +2,7 @@
 
 use std::sync::LazyLock;
 
-use observatory_core::{
-    analysis::catalog::{Assessment, Catalog, Day, osv},
-    output::advisories,
-};
+use observatory_catalog::{Assessment, Catalog, Day, osv, wording as advisories};
 
 use crate::{assert_printable, file_with};
 
@@ -19,6 +16,6 @@ pub fn check(bytes: &[u8]) {
     }
     for engine in &catalog.engines {
         let assessment = Assessment::new(engine, None, Day::today());
-        assert_printable(&advisories::text(&assessment, &catalog.edition));
+        assert_printable(&advisories::document(&assessment, None, &catalog.edition).text());
     }
 }

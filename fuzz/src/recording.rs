@@ -3,39 +3,38 @@
 use std::io::Cursor;
 
 use observatory_core::{
-    analysis::compare,
-    files::recording::Reader,
-    footprint::Footprint,
-    output::{export, report},
+    analysis::export,
+    files::Reader,
+    footprint::{Footprint, Runs},
+    output::report,
 };
 
-use crate::{assert_printable, file_with};
+use crate::assert_printable;
 
 pub fn check(bytes: &[u8]) {
-    let reader = Reader::new(Cursor::new(bytes.to_vec()), bytes.len() as u64, "input".into());
-    let footprint = match reader.and_then(Footprint::read) {
+    let reader = || Reader::new(Cursor::new(bytes.to_vec()), bytes.len() as u64, "input".into());
+    let footprint = match reader().and_then(Footprint::read) {
         Ok(footprint) => footprint,
         Err(error) => return assert_printable(&format!("{error:#}")),
     };
     let all = report::Selection::default();
     let layout = report::Layout { by: Vec::new(), order: Default::default(), top: None };
-    let views = [
-        report::summary(&footprint),
-        report::listing(&footprint, &all, &layout),
-        report::json(&footprint, &all, &[]).unwrap(),
-        report::csv(&footprint, &all, &[]).unwrap(),
-        report::ceiling::text(&footprint, &[]),
-        report::primitives::text(&footprint),
-        compare::diff(&footprint, &footprint, &Default::default()).markdown(true),
+    let documents = [
+        footprint.summary(),
+        footprint.listing(&all, &layout),
+        footprint.ceilings(&[]),
+        footprint.primitives(),
+        footprint.diff(&footprint, &Default::default()).document(true),
     ];
-    views.iter().for_each(|view| assert_printable(view));
+    documents.iter().flat_map(|it| [it.text(), it.markdown()]).for_each(|it| assert_printable(&it));
+    assert_printable(&footprint.json(&all, &[]).unwrap());
+    assert_printable(&footprint.csv(&all, &[]).unwrap());
 
     let forced = export::Options { force: true, ..Default::default() };
-    for make in [export::oci_seccomp, export::seccompiler] {
-        make(&footprint, &forced)
-            .iter()
-            .flat_map(|made| &made.notes)
-            .for_each(|note| assert_printable(note));
-    }
-    export::perfetto::write(file_with(bytes).path(), &mut std::io::sink()).unwrap();
+    let notes = [
+        export::Draft::for_container(&footprint, &forced).map(|it| it.notes),
+        export::ThreadPolicies::new(&footprint, &forced).map(|it| it.notes),
+    ];
+    notes.iter().flatten().flatten().for_each(|note| assert_printable(&note.to_string()));
+    Runs::new(reader().unwrap()).write_perfetto(&mut std::io::sink()).unwrap();
 }

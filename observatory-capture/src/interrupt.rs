@@ -71,7 +71,7 @@ pub fn received() -> Option<Signal> {
 
 /// The signal with which to ask a command of ours to end. A signal such as SIGUSR1 or SIGXCPU would
 /// mean something else to the command.
-pub fn to_pass_on() -> Signal {
+pub(crate) fn to_pass_on() -> Signal {
     match received() {
         None => Signal::SIGINT,
         Some(signal @ (Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT)) => signal,

@@ -1,20 +1,28 @@
-//! Records what a sandbox touches in the host kernel.
+//! Records what a sandbox touches in the host kernel. It is internal to the `observatory` binary.
 //!
-//! A [`session`] turns what the [`kernel`] programs count into the records of a recording. It follows
+//! A [`session`] turns what the kernel programs count into the records of a recording. It follows
 //! either a sandbox that we [`run`] ourselves, or one of the [`targets`] that someone else starts.
-//! The [`rules`] say which role each task has, and [`gates`] adds what else stands between a sandbox
-//! and the kernel.
+//! docs/architecture.md has the map of the private modules.
 
-pub mod gates;
-mod host_view;
+#![warn(unreachable_pub)]
+
+mod arch;
+mod bpf;
+mod collect;
+mod gates;
+mod host;
 pub mod interrupt;
-pub mod kernel;
-pub mod ledger;
-pub mod mounts;
-mod procfs;
-pub mod rules;
+mod kfunc;
+mod rules;
 pub mod run;
 pub mod session;
 mod sync;
 pub mod targets;
-mod tracefs;
+mod trace;
+
+// Only the benchmark names `Floor`, and only the end-to-end tests name `Rules`.
+pub use bpf::{Floor, Scope, exactness_warning};
+pub use host::kernel::describe_host;
+pub use rules::Rules;
+pub use sync::lock;
+pub use trace::{TraceFilter, Tracer};

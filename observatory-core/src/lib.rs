@@ -25,15 +25,19 @@
 //!
 //! # Errors
 //!
-//! Whatever reads or writes a file fails with a [`files::Error`]. The functions of the first release,
-//! such as [`footprint::Footprint::open`], keep their signatures and return it inside an
-//! `anyhow::Error`, from which `downcast` takes it.
+//! Whatever reads or writes a recording fails with a [`files::Error`]. Every other error is an enum of
+//! the module that returns it.
+//!
+//! # Features
+//!
+//! - `cves` adds `analysis::cves` and kernel maps, which need readers of archives and debug information.
+//! - `html` lets a report be rendered as HTML.
+
+#![forbid(unsafe_code)]
+#![deny(missing_docs, unreachable_pub, unnameable_types)]
 
 pub mod analysis;
 pub mod files;
 pub mod footprint;
 pub mod model;
 pub mod output;
-
-#[cfg(test)]
-mod tests;

@@ -12,6 +12,8 @@ mod work;
 
 use std::{env, process::ExitCode};
 
+use observatory_common::protocol::AGENT_GIVES_UP;
+
 fn main() -> ExitCode {
     let rest = || env::args().skip(2).collect::<Vec<_>>();
     let result = match env::args().nth(1).as_deref() {
@@ -27,7 +29,7 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("observatory agent: {error}");
+            eprintln!("{AGENT_GIVES_UP}{error}");
             vm::flush_console();
             ExitCode::FAILURE
         }

@@ -148,7 +148,8 @@ fn svg(screen: &str, args: &Args) -> Result<String> {
         if !text.is_empty() {
             let weight = if pen.bold { r#" font-weight="bold""# } else { "" };
             let shade = if pen.dim { r#" opacity=".55""# } else { "" };
-            let text = maud::html! { (text.replace(' ', "\u{a0}")) }.into_string();
+            let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let text = text.replace(' ', "\u{a0}");
             let place = format!(r#"x="{x}" y="{}" textLength="{length}""#, y + 14);
             writeln!(svg, r#"<text {place} fill="{ink}"{weight}{shade}>{text}</text>"#)?;
         }

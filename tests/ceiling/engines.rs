@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeSet, env, fs, process::Command};
 
-use observatory::{
+use observatory_core::{
+    analysis::seccomp::{Access, Call, Ceiling, RoleCeiling, Verdict},
     footprint::Run,
     model::{Abi::X86_64, Action},
-    names,
-    seccomp::{self, Access, Call, Ceiling, RoleCeiling, Verdict},
 };
 use serde_json::Value;
 
@@ -28,7 +27,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 fn only_group(run: &Run, role: &str) -> RoleCeiling {
-    let mut groups = seccomp::roles([run]);
+    let mut groups = RoleCeiling::of_runs([run]);
     groups.retain(|group| &*group.role == role);
     assert_eq!(groups.len(), 1, "the threads of {role} differ, or there are none");
     groups.remove(0)
@@ -82,15 +81,15 @@ fn runc_has_the_ceiling_of_its_profile() {
         .collect();
     for name in &listed {
         let numbers =
-            [X86_64, observatory::model::Abi::I386].map(|abi| names::syscall_number(abi, name));
+            [X86_64, observatory_core::model::Abi::I386].map(|abi| abi.syscall_number(name));
         assert_ne!(numbers, [None, None], "the profile misspells {name}");
     }
     let allowed = with_access(ceiling, Access::Allowed);
     assert_eq!(&allowed - &listed, BTreeSet::new());
     // An older libseccomp leaves out the calls that it does not know.
-    let newest_known = names::syscall_number(X86_64, "rseq").unwrap();
+    let newest_known = X86_64.syscall_number("rseq").unwrap();
     for name in &listed - &allowed {
-        assert!(names::syscall_number(X86_64, name).is_none_or(|nr| nr > newest_known), "{name}");
+        assert!(X86_64.syscall_number(name).is_none_or(|nr| nr > newest_known), "{name}");
     }
     assert_eq!(
         with_access(ceiling, Access::Conditional),
@@ -154,7 +153,7 @@ fn firecracker_has_the_ceilings_of_its_policy() {
             tests_of(rule).iter().for_each(|&(index, _, value)| least[index] |= value);
             let same_call = rules.iter().filter(|other| other["syscall"] == rule["syscall"]);
             let alternatives: Vec<_> = same_call.map(tests_of).collect();
-            let number = names::syscall_number(X86_64, &name(rule)).unwrap();
+            let number = X86_64.syscall_number(&name(rule)).unwrap();
             let flips = (0..6).flat_map(|index| (0..32).map(move |bit| (index, 1 << bit)));
             for (index, flip) in flips.chain([(0, 0)]) {
                 let mut args = least;

@@ -14,9 +14,9 @@ use nix::{
     },
     unistd::{ForkResult, fork},
 };
-use observatory::{
+use observatory_core::{
+    analysis::seccomp::{Call, Verdict},
     model::{Abi, Action, FilterStack, Instruction},
-    seccomp::{Call, Verdict},
 };
 
 pub const PASSWORD: u32 = 0x5ecc_ba55;

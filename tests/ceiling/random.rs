@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use libc::*;
-use observatory::{
+use observatory_core::{
+    analysis::seccomp::Call,
     model::{Abi, FilterStack, Instruction},
-    seccomp::Call,
 };
 
 use super::oracle::{instruction, with_password};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use libc::*;
-use observatory::model::{GapKind, Phase};
+use observatory_core::model::{GapKind, Phase};
 
 use crate::support::{
     Need, Scratch, Trial,
@@ -81,7 +81,7 @@ fn a_chain_of_forks_in_a_container_is_the_guest() {
     let recorder = Attached::attach(&scratch, "out.obs", &["--container", id]);
     assert!(target.wait().unwrap().success());
     let run = recorder.wait(&scratch);
-    let role_and_phase = |row: &observatory::model::Row| format!("{} {}", row.role, row.phase);
+    let role_and_phase = |row: &observatory_core::model::Row| format!("{} {}", row.role, row.phase);
     assert_by(&run, "getppid", role_and_phase, &[("guest workload", 1000)]);
     assert_eq!(run.sandboxes.values().map(|it| it.name.as_deref()).collect::<Vec<_>>(), [Some(id)]);
 }

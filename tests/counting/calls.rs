@@ -10,7 +10,7 @@ use std::{
 
 use libc::*;
 use nix::sys::signal::{SigSet, Signal, raise};
-use observatory::model::Mode;
+use observatory_core::model::Mode;
 
 use crate::support::{
     Scratch, Trial,

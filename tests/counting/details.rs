@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use libc::*;
-use observatory::model::{Abi, GapKind, Mode, Outcome};
+use observatory_core::model::{Abi, GapKind, Mode, Outcome};
 
 use crate::support::{
     Scratch, Trial,
@@ -101,7 +101,11 @@ fn each_kind_is_named_whatever_is_in_the_upper_bits() {
         if mode == Mode::Lean {
             assert_eq!(refused, BTreeMap::new());
             let mut parts = run.header.unobserved.iter().filter_map(|what| what.part.as_ref());
-            assert!(parts.any(|part| part.contains("refusals")), "{:?}", run.header.unobserved);
+            assert!(
+                parts.any(|part| part.to_string().contains("refusals")),
+                "{:?}",
+                run.header.unobserved
+            );
         } else {
             assert_eq!(refused, expected);
         }

@@ -3,7 +3,7 @@
 use std::{fs, os::fd::AsRawFd};
 
 use libc::*;
-use observatory::model::{Action, Mode};
+use observatory_core::model::{Action, Mode};
 
 use crate::support::{
     Need, Scratch, Trial,

@@ -3,7 +3,7 @@
 use std::{fs, process::Command, thread, time::Duration};
 
 use libc::*;
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{AttachMode, Surface},
 };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use libc::*;
-use observatory::model::{Action, FilterStack, Instruction, Mode};
+use observatory_core::model::{Action, FilterStack, Instruction, Mode};
 
 use crate::support::{
     Scratch, Trial,

@@ -22,6 +22,7 @@ const THREADS: u64 = 40;
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[always(Newest)]
         strangers_at_the_addresses_of_dead_tasks_are_not_counted,
         strangers_are_not_counted_even_if_no_task_is_seen_to_be_freed,
     ]

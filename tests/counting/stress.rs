@@ -12,7 +12,7 @@ use std::{
 
 use fastrand::Rng;
 use libc::*;
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{GapKind, Mode},
 };

@@ -11,7 +11,7 @@ use std::{
 };
 
 use libc::*;
-use observatory::model::Mode;
+use observatory_core::model::Mode;
 
 use crate::support::{
     Output, Scratch, Trial,

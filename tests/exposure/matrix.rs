@@ -12,9 +12,11 @@ use std::{
     process::{Command, Stdio},
 };
 
-use observatory::model::{Abi, PrimitiveVerdict, names};
 use observatory_common::protocol::PROBES;
-use observatory_core::{analysis::primitive::verdicts, output::closing};
+use observatory_core::{
+    analysis::export::Draft,
+    model::{Abi, PrimitiveVerdict, names},
+};
 use serde_json::{Value, json};
 
 use super::guest::{SHARED, WAYS};
@@ -180,7 +182,7 @@ impl Container {
 
     /// With a filter that allows each call by name, so that rules can be taken out of it.
     fn allowing_all(self) -> Self {
-        let names = Vec::from_iter(names::syscalls(Abi::X86_64).map(|(_, name)| name));
+        let names = Vec::from_iter(Abi::X86_64.syscalls().map(|(_, name)| name));
         self.set("/linux/seccomp/syscalls", json!([{"names": names, "action": "SCMP_ACT_ALLOW"}]))
     }
 
@@ -240,9 +242,10 @@ impl Container {
             "seccomp" => {
                 let interface = step["interface"].as_str()?.to_owned();
                 let seccomp = &mut self.0["linux"]["seccomp"];
-                let mut profile = serde_json::from_value(seccomp.take()).unwrap();
-                closing::close(&mut profile, &[interface]).unwrap();
-                *seccomp = json!(profile);
+                let profile = serde_json::from_value(seccomp.take()).unwrap();
+                let mut draft = Draft { profile, notes: Vec::new() };
+                draft.close(&[interface]).unwrap();
+                *seccomp = draft.json();
                 self
             }
             "capability" => self.capabilities(|all| all.retain(|name| !has("capabilities", name))),
@@ -382,7 +385,7 @@ fn the_profiles_of_run_and_runsc() {
             )
         };
         let (before, after) = (run("light"), run("primitives"));
-        for probe in verdicts(&scratch.open(&file)) {
+        for probe in scratch.open(&file).primitives() {
             let (before, after) = (&before[&*probe.result.name], &after[&*probe.result.name]);
             let reached_host =
                 matches!(probe.verdict, PrimitiveVerdict::Direct | PrimitiveVerdict::Relayed);

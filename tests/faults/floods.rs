@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use observatory::{footprint::Run, model::GapKind};
+use observatory_core::{footprint::Run, model::GapKind};
 
 use crate::support::{
     Output, Scratch, Trial,

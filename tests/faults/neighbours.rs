@@ -133,7 +133,7 @@ fn assert_neighbours_are_whole(run: &Run) {
 }
 
 fn a_flood_of_filters_spoils_no_neighbour() {
-    let run = record("", ["long-filter 4,filters 40", ORDINARY]);
+    let run = record("", ["filters 200", ORDINARY]);
     assert_only_the_flood_lost(&run, GapKind::LostEvents);
     assert_neighbours_are_whole(&run);
 }

@@ -8,8 +8,8 @@ use std::{
 
 use libc::*;
 use nix::unistd::Pid;
-use observatory::model::GapKind;
 use observatory_common::kernel::Shared;
+use observatory_core::model::GapKind;
 
 use crate::support::{Output, Scratch, Trial, expect::assert_gaps, raw::call, work::Recorder};
 

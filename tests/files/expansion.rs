@@ -3,7 +3,7 @@
 use std::fs;
 
 use observatory_core::{
-    files::recording::{Record, RowId, Tick, Writer},
+    files::{Record, RowId, Tick, Writer},
     model::{FilterStack, Instruction, Sandbox, SandboxId, StackId},
 };
 

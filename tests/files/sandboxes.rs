@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use observatory::{
+use observatory_core::{
+    files::{Reader, Record, RowId, Tick, Trailer, Writer},
     footprint::Run,
     model::{Gap, GapKind, Millis, Row, Sandbox, SandboxId, Surface},
-    recording::{Reader, Record, RowId, Tick, Trailer, Writer},
 };
 use serde_json::json;
 
@@ -118,7 +118,7 @@ fn merge_keeps_a_file_that_was_begun_later() {
     let Record::Header(header) = first[0].clone() else { panic!("no header") };
     let mut live = Run::new(header);
     let meanwhile = [row(2, "keyctl"), tick(30_000, &[(4, 5)])];
-    first[1..].iter().chain(&meanwhile).for_each(|record| live.apply(record.clone()).unwrap());
+    first[1..].iter().chain(&meanwhile).for_each(|record| live.fold(record.clone()).unwrap());
     let trailer = |at| vec![Record::Trailer(Trailer { at: Millis(at), status: None })];
     write(&scratch, "first.obs", [first, trailer(18_000)].concat());
     write(&scratch, "later.obs", [live.unfold(), trailer(30_500)].concat());

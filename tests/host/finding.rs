@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{GapKind, Phase},
 };
@@ -69,7 +69,7 @@ pub fn the_commands_of_one_container_are_one_sandbox() {
     assert_gaps(&run, &[]);
     assert_eq!(run.sandboxes.len(), 1);
     assert_by(&run, "syscall_999", who_and_when, &[("1 guest workload", 1)]);
-    let deletes = |row: &observatory::model::Row| {
+    let deletes = |row: &observatory_core::model::Row| {
         row.name == "unlinkat" && who_and_when(row) == "1 runtime teardown"
     };
     assert!(syscalls(&run).any(|(row, _)| deletes(row)));
@@ -218,7 +218,7 @@ pub fn running_containers_are_told_apart_whatever_they_share() {
 
     // Each sandbox as its name, its runtime, whether it came late, and its guest's calls of `sync`.
     let summary = |run: &Run| {
-        let describe = |sandbox: &observatory::model::Sandbox| {
+        let describe = |sandbox: &observatory_core::model::Sandbox| {
             let rows =
                 syscalls(run).filter(|(row, _)| row.sandbox == sandbox.id && row.role.is_guest());
             let syncs: u64 = rows.filter(|(row, _)| row.name == "sync").map(|it| it.1).sum();

@@ -9,7 +9,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use observatory::footprint::Footprint;
+use observatory_core::footprint::Footprint;
 use serde_json::json;
 
 use super::watcher::{IO_URING_SETUP, SmallDisk, Watcher, files_in, in_bwrap, learn, work};
@@ -123,12 +123,12 @@ pub fn rotated_recordings_add_up_and_survive_a_kill() {
     assert!(middle.confinement().any(|group| group.role.is_guest()));
     scratch.command(&["merge", "-o", "all.obs"]).args(&files).output().unwrap();
     let merged = Footprint::open(&scratch.path("all.obs")).unwrap();
-    let count = |is_wanted: fn(&observatory::model::Row) -> bool| -> u64 {
+    let count = |is_wanted: fn(&observatory_core::model::Row) -> bool| -> u64 {
         merged.rows().filter(|(row, _)| row.role.is_guest() && is_wanted(row)).map(|it| it.1).sum()
     };
     assert_eq!(count(|row| row.name == "getppid"), 3000);
     // The guest's read was in flight at each rotation.
-    assert_eq!(count(|row| row.outcome == observatory::model::Outcome::Unfinished), 0);
+    assert_eq!(count(|row| row.outcome == observatory_core::model::Outcome::Unfinished), 0);
 }
 
 pub fn old_recordings_are_deleted_and_nothing_else_is() {

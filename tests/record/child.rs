@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use nix::sys::signal::{Signal, killpg};
-use observatory::model::{GapKind, Mode};
+use observatory_core::model::{GapKind, Mode};
 
 use crate::support::{
     Output, Scratch, Trial,

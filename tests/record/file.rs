@@ -5,7 +5,7 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
 };
 
-use observatory::model::{GapKind, Mode};
+use observatory_core::model::{GapKind, Mode};
 
 use super::refused::{assert_refused, attempt};
 use crate::support::{
@@ -94,6 +94,6 @@ fn a_cut_one_is_incomplete_and_a_newer_one_is_refused() {
 
     scratch.write("headless.obs", &text.as_bytes()[..header / 2]);
     scratch.run(&["show", "headless.obs"]).exits(2).complains("not a recording");
-    scratch.write("newer.obs", text.replacen("\"format\":1", "\"format\":2", 1));
-    scratch.run(&["show", "newer.obs"]).exits(2).complains("format 2").complains("upgrade");
+    scratch.write("newer.obs", text.replacen("\"format\":3", "\"format\":4", 1));
+    scratch.run(&["show", "newer.obs"]).exits(2).complains("format 4").complains("upgrade");
 }

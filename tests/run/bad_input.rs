@@ -2,7 +2,7 @@
 
 use std::os::unix::{fs::symlink, process::CommandExt};
 
-use observatory::model::GapKind;
+use observatory_core::model::GapKind;
 
 use super::scripts::{shell_scenario, with_fake_runtime};
 use crate::support::{Output, Scratch, Trial, leftovers::assert_nothing_is_left};

@@ -9,12 +9,16 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::{
+use observatory_capture::{
+    run::{
+        runtime::{self, Hooks, Plan, RunDir},
+        scenario::{Runtime, Scenario},
+    },
+    session::{Options, Session},
+};
+use observatory_core::{
     footprint::Footprint,
     model::{GapKind, Phase},
-    runtime::{self, Hooks, Plan, RunDir, Runtime},
-    scenario::Scenario,
-    session::{Options, Session},
 };
 use serde_json::{Value, json};
 
@@ -55,7 +59,7 @@ impl Stuck {
         Self { scratch, recording, child }
     }
 
-    fn end(self, signal: Signal) -> (Output, observatory::footprint::Run) {
+    fn end(self, signal: Signal) -> (Output, observatory_core::footprint::Run) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
         (self.child.wait_with_output().unwrap().into(), self.scratch.open(&self.recording))
     }

@@ -7,7 +7,7 @@ mod scripts;
 
 use std::{collections::BTreeSet, fs, os::unix::process::CommandExt, path::Path, process::Command};
 
-use observatory::{footprint::Footprint, model::Phase};
+use observatory_core::{footprint::Footprint, model::Phase};
 
 use self::scripts::{shell_scenario, with_fake_runtime};
 use crate::support::{

@@ -13,10 +13,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{Abi, Outcome, Row},
-    names,
 };
 
 use crate::support::{Output, Scratch, Trial, expect::syscalls, needs_program, observatory};
@@ -150,7 +149,7 @@ fn runsc_equals_bpftrace() {
     output.exits(0);
 
     let lines = text.lines().filter_map(|line| line.strip_prefix("@calls[")?.split_once("]: "));
-    let name = |number: &str| names::syscall(Abi::X86_64, number.parse().unwrap()).to_string();
+    let name = |number: &str| Abi::X86_64.syscall(number.parse().unwrap()).to_string();
     let expected: BTreeMap<_, u64> =
         lines.map(|(number, count)| (name(number), count.parse().unwrap())).collect();
     assert!(expected.len() > 70, "{text}");

@@ -10,7 +10,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::footprint::Run;
+use observatory_core::footprint::Run;
 
 use super::command::{Output, Scratch};
 

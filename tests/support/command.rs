@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use observatory::footprint::{Footprint, Run};
+use observatory_core::footprint::{Footprint, Run};
 use tempfile::TempDir;
 
 /// Only a hang takes this long, even in the emulated lab.

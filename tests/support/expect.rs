@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
 };
 
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{Abi, GapKind, Mode, Row, Surface},
 };

@@ -1,4 +1,4 @@
-//! Recordings and a baseline that the first release made.
+//! Recordings and a baseline in the oldest format, which must still open.
 
 use super::command::Scratch;
 

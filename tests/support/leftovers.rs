@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use observatory::footprint::Run;
+use observatory_core::footprint::Run;
 
 use super::command::Output;
 

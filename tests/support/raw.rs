@@ -7,7 +7,7 @@ use nix::{
     sys::wait::{WaitStatus, waitpid},
     unistd::{ForkResult, Pid, fork},
 };
-use observatory::model::Instruction;
+use observatory_core::model::Instruction;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 /// For the upper half of a register whose argument has 32 bits.

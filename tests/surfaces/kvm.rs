@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::fd::AsRawFd};
 
-use observatory::model::{GapKind, Surface};
+use observatory_core::model::{GapKind, Surface};
 
 use super::rows::{ROUNDS, any, detail, record, total};
 use crate::support::{Output, Scratch, observatory, raw::map, subject};

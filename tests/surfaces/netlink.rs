@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs};
 
 use nix::sched::{CloneFlags, unshare};
-use observatory::model::{GapKind, Surface};
+use observatory_core::model::{GapKind, Surface};
 
 use super::rows::{any, detail, record, total};
 use crate::support::{Scratch, subject};

@@ -1,6 +1,6 @@
 //! Records a subject, and adds up the rows of one surface.
 
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{Outcome, Row, Surface},
 };

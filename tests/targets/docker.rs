@@ -9,10 +9,9 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::{
+use observatory_core::{
     footprint::Run,
     model::{GapKind, Phase},
-    target::discover,
 };
 
 use crate::support::{
@@ -107,7 +106,6 @@ pub fn docker_containers_are_recorded_with_their_execs_and_filters() {
     let next = Attached::attach(&scratch, "next.obs", &["--next", "runc"]);
     Output::of(scratch.program("runc").arg("--version")).exits(0);
     docker.run("run --detach --network=none --name plain box /busybox sleep 3600");
-    assert!(discover().unwrap().iter().any(|running| running.name == "plain"));
     let late = Attached::attach(&scratch, "late.obs", &["--container", "plain"]);
     docker.run("exec plain /busybox sync");
     docker.run("run --detach --network=none --privileged --name wide box /busybox sleep 3600");
@@ -155,15 +153,15 @@ pub fn running_sandboxes_are_found_and_attached_by_id() {
         let is_running =
             || Output::of(scratch.program(runtime).args(["state", &id])).stdout.contains("running");
         wait_until("the container runs", is_running);
-        let found =
-            discover().unwrap().into_iter().find(|running| running.name == id.as_str()).unwrap();
-        assert_eq!((&*found.runtime, found.filtered_threads > 0), (runtime, runtime == "runsc"));
-        assert!(found.version.is_some());
 
         let recorder = Attached::attach(&scratch, "out.obs", &["--container", &id[..id.len() - 1]]);
         assert!(launcher.wait().unwrap().success());
         let run = recorder.wait(&scratch);
         assert_eq!(run.sandboxes.len(), 1);
+        let found = run.sandbox().unwrap();
+        assert_eq!((&*found.runtime, found.name.as_deref()), (runtime, Some(&*id)));
+        assert!(found.version.is_some());
+        assert_eq!(run.confinement().any(|group| group.stack.is_some()), runtime == "runsc");
         for role in roles {
             assert!(run.confinement().any(|group| *group.role == **role), "no {role}");
         }

@@ -5,14 +5,14 @@
 
 use std::{collections::BTreeSet, fs, os::fd::IntoRawFd};
 
-use observatory::{
+use observatory_core::{
     footprint::Footprint,
     model::{Abi, Surface, names},
 };
 
 use crate::support::{Output, Scratch, fixtures::with_fixtures, raw, subject};
 
-const TABLE: &str = include_str!("../../observatory-core/src/model/names/call/signatures.txt");
+const TABLE: &str = include_str!("../../observatory-core/src/model/names/arguments/signatures.txt");
 
 /// The filter lets this call end the subject, and so it cannot be among those that are tried.
 const LAST: &str = "exit_group";
@@ -34,7 +34,7 @@ fn cases() -> Vec<Case> {
     let lines = TABLE.lines().filter(|line| !line.starts_with('#'));
     for (calls, types) in lines.filter_map(|line| line.split_once(':')) {
         let types = Vec::from_iter(types.trim_end_matches(">fd").split_whitespace());
-        let exists = |name: &&str| names::syscall_number(Abi::X86_64, name).is_some();
+        let exists = |name: &&str| Abi::X86_64.syscall_number(name).is_some();
         for name in calls.split(' ').filter(exists).filter(|&name| name != LAST) {
             let values = |(position, &kind): (usize, &&str)| {
                 let values: Vec<u64> = match kind {
@@ -84,10 +84,7 @@ pub fn every_call(_: &[String]) {
                 _ => varied,
             };
         }
-        (
-            i64::from(names::syscall_number(Abi::X86_64, case.name).unwrap()),
-            registers.map(u64::cast_signed),
-        )
+        (i64::from(Abi::X86_64.syscall_number(case.name).unwrap()), registers.map(u64::cast_signed))
     };
     let calls: Vec<_> = cases().iter().map(registers).collect();
     let numbers = BTreeSet::from_iter(calls.iter().map(|(number, _)| *number));

@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use observatory::footprint::{Footprint, Run};
+use observatory_core::footprint::{Footprint, Run};
 
 use super::monitors::{
     FIRECRACKER, LIBKRUN, busybox_scenario, for_each_monitor, needs_monitor, run,

@@ -6,7 +6,7 @@ mod roles;
 
 use std::{collections::BTreeSet, fs};
 
-use observatory::model::{Phase, Row, Surface};
+use observatory_core::model::{Phase, Row, Surface};
 
 use self::monitors::{
     CLOUD_HYPERVISOR, LIBKRUN, assert_complete, busybox_scenario, for_each_monitor, roles_that_ask,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use observatory::{footprint::Run, model::Row};
+use observatory_core::{footprint::Run, model::Row};
 
 use crate::support::{Need, Output, Scratch, needs_lab, needs_program};
 

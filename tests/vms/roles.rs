@@ -5,12 +5,12 @@ use std::{
     path::Path,
 };
 
-use observatory::{
+use observatory_capture::Rules;
+use observatory_common::kernel::{Name, RoleId, Trigger};
+use observatory_core::{
     footprint::{Footprint, Run},
     model::{Phase, PhaseSource, TaskChange},
-    rules::Rules,
 };
-use observatory_common::kernel::{Name, RoleId, Trigger};
 
 use super::monitors::{
     CLOUD_HYPERVISOR, FIRECRACKER, assert_complete, needs_monitor, roles_that_ask, rows,

@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeSet, env, fs, io};
 
-use observatory::{
-    model::{Abi::X86_64, Action, Outcome, Row, Surface},
-    names::{self, detail},
-    seccomp::{Access, Call, Verdict},
+use observatory_core::{
+    analysis::seccomp::{Access, Call, Verdict},
+    model::{Abi::X86_64, Action, Outcome, Row, Surface, names::Detail},
 };
 use serde_json::{Value, json};
 
@@ -67,7 +66,7 @@ pub fn make_calls(calls: &[String]) {
             "supervised" => supervised_getsid(),
             // SAFETY: the tests pass no pointer but null.
             _ => unsafe {
-                let number = names::syscall_number(X86_64, name).unwrap();
+                let number = X86_64.syscall_number(name).unwrap();
                 libc::syscall(number.into(), args[0], args[1], args[2], 0, 0, 0)
             },
         };
@@ -179,7 +178,7 @@ fn random_programs_run_the_same_under_their_exports() {
             );
         }
         for (name, args, _) in CALLS {
-            let Some(spec) = detail::of(name) else { continue };
+            let Some(spec) = Detail::of(name) else { continue };
             let detail = spec.unpack(spec.spec().pack(args));
             let is_used = used.iter().any(|row| row.name == name && row.detail == detail);
             assert_eq!(
@@ -307,7 +306,7 @@ fn a_mended_argument_rule_joins_the_bases_own() {
 
     run_calls(&scratch, &["--profile", "export.json"], &[]).exits(0);
     let ceiling = guest_ceiling(&scratch);
-    let number = names::syscall_number(X86_64, "socket").unwrap();
+    let number = X86_64.syscall_number("socket").unwrap();
     // AF_UNIX, AF_XDP, a TCP socket, a raw one, and AF_PACKET.
     let admitted = [(1, 1), (44, 3), (2, 1), (2, 3), (17, 3)].map(|(family, kind)| {
         let call = Call { abi: X86_64, number, args: [family, kind, 0, 0, 0, 0], address: 0 };

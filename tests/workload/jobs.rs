@@ -1,5 +1,6 @@
 //! `run --image` and `run --rootfs`, with a command.
 
+use observatory_core::analysis::seccomp::RoleCeiling;
 use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
@@ -145,7 +146,7 @@ fn times_and_ceilings_stand_side_by_side() {
         !syscall_names(&scratch.open("runc.obs"), |row| row.role.is_guest()).contains("socketpair")
     );
     for (file, role) in [("runc.obs", " guest "), ("runsc.obs", " sentry ")] {
-        let groups = observatory::seccomp::roles([&scratch.open(file)]);
+        let groups = RoleCeiling::of_runs([&scratch.open(file)]);
         let group = groups.iter().find(|group| *group.role == *role.trim()).unwrap();
         assert!(line(role).ends_with(&format!(" {}", group.used_of_open().unwrap().1)));
     }

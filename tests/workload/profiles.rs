@@ -2,9 +2,9 @@
 
 use std::{path::Path, sync::Arc};
 
-use observatory::{
+use observatory_core::{
+    analysis::seccomp::{Access, Ceiling, Filter, RoleCeiling},
     model::Abi::{I386, X86_64},
-    seccomp::{self, Access, Ceiling, Filter},
 };
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ fn run_under(scratch: &Scratch, profile: &str, flags: &[&str]) -> Output {
 }
 
 pub fn guest_ceiling(scratch: &Scratch) -> Arc<Ceiling> {
-    let groups = seccomp::roles([&scratch.open("runc.obs")]);
+    let groups = RoleCeiling::of_runs([&scratch.open("runc.obs")]);
     match groups.into_iter().find(|group| group.traits.untrusted).unwrap().filter {
         Filter::Known(ceiling) => ceiling,
         other => panic!("{other:?}"),

@@ -9,6 +9,8 @@ mod lab;
 mod licences;
 mod names;
 mod process;
+#[cfg(test)]
+mod structure;
 mod test;
 mod tools;
 mod workspace;

@@ -5,16 +5,19 @@
 use std::{
     fs::{self, File},
     os::fd::AsFd,
-    path::{Component, Path, PathBuf},
+    path::{Component, Path},
 };
 
 use super::devices::Device;
-use crate::{host_view, kernel::collect::device_programs, mounts};
+use crate::{
+    bpf::device_programs,
+    host::{cgroup, view},
+};
 
 /// `BPF_DEVCG_ACC_READ` and `BPF_DEVCG_ACC_WRITE`.
 const ACCESSES: [u64; 2] = [2, 4];
 
-pub struct DeviceCgroup {
+pub(crate) struct DeviceCgroup {
     /// The text of v1's `devices.list`.
     list: Option<String>,
     /// The programs of v2, each of which must agree.
@@ -23,33 +26,20 @@ pub struct DeviceCgroup {
 
 impl DeviceCgroup {
     /// `None` if some of its rules cannot be read.
-    pub fn of(tid: u32) -> Option<Self> {
-        let (mounts, mut own) = (host_view::mounts()?, Self { list: None, programs: Vec::new() });
-        for line in fs::read_to_string(format!("/proc/{tid}/cgroup")).ok()?.lines() {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let has_devices = |list: &str| list.split(',').any(|word| word == "devices");
-            let folder = |is_it: &dyn Fn(&mounts::Mount) -> bool| -> Option<PathBuf> {
-                let mut mounts = mounts.iter().filter(|mount| is_it(mount));
-                let is_outside = Path::new(path).components().any(|it| it == Component::ParentDir);
-                mounts
-                    .find_map(|it| {
-                        Some(
-                            host_view::path(&it.point)
-                                .join(Path::new(path).strip_prefix(&it.root).ok()?),
-                        )
-                    })
-                    .filter(|_| !is_outside)
-            };
-            if has_devices(controllers) {
-                let folder = folder(&|it| it.kind == "cgroup" && has_devices(&it.options))?;
-                own.list = Some(fs::read_to_string(folder.join("devices.list")).ok()?);
-            } else if controllers.is_empty() {
-                match folder(&|it| it.kind == "cgroup2") {
-                    Some(folder) => {
-                        own.programs = device_programs(File::open(folder).ok()?.as_fd())?
-                    }
+    pub(crate) fn of(tid: u32) -> Option<Self> {
+        let (mounts, mut own) = (view::mounts()?, Self { list: None, programs: Vec::new() });
+        for membership in cgroup::memberships(tid).ok()? {
+            let path = Path::new("/").join(&membership.path);
+            let is_outside = path.components().any(|it| it == Component::ParentDir);
+            let folder = (mounts.iter().filter(|it| !is_outside && membership.is_under(it)))
+                .find_map(|it| Some(view::path(&it.point).join(path.strip_prefix(&it.root).ok()?)));
+            if membership.has_v1_controller("devices") {
+                own.list = Some(fs::read_to_string(folder?.join("devices.list")).ok()?);
+            } else if membership.is_v2() {
+                match folder {
+                    Some(it) => own.programs = device_programs(File::open(it).ok()?.as_fd())?,
                     // Where v2 is not mounted, nothing was attached to it.
-                    None if path == "/" => {}
+                    None if path == Path::new("/") => {}
                     None => return None,
                 }
             }
@@ -58,7 +48,7 @@ impl DeviceCgroup {
     }
 
     /// Whether it may be opened to read, or to write. `None` if a program cannot be followed.
-    pub fn allows(&self, device: Device) -> Option<bool> {
+    pub(crate) fn allows(&self, device: Device) -> Option<bool> {
         if self.list.as_deref().is_some_and(|list| !is_listed(list, device)) {
             return Some(false);
         }

@@ -5,7 +5,8 @@ use std::{
     os::unix::fs::{FileTypeExt, MetadataExt},
 };
 
-pub const KINDS: [&str; 7] = ["kvm", "fuse", "tun", "userfaultfd", "vhost", "block", "other"];
+pub(crate) const KINDS: [&str; 7] =
+    ["kvm", "fuse", "tun", "userfaultfd", "vhost", "block", "other"];
 
 const MISC: u32 = 10;
 /// Their minor numbers are fixed, so a node for one works before its module is loaded.
@@ -13,14 +14,14 @@ const FIXED: [(u32, &str); 5] =
     [(232, "kvm"), (229, "fuse"), (200, "tun"), (238, "vhost"), (241, "vhost")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Device {
+pub(crate) struct Device {
     pub is_block: bool,
     pub major: u32,
     pub minor: u32,
 }
 
 impl Device {
-    pub fn of(node: &Metadata) -> Option<Self> {
+    pub(crate) fn of(node: &Metadata) -> Option<Self> {
         let (is_block, number) = (node.file_type().is_block_device(), node.rdev());
         (is_block || node.file_type().is_char_device()).then(|| Self {
             is_block,
@@ -30,14 +31,14 @@ impl Device {
     }
 }
 
-pub struct Kinds {
+pub(crate) struct Kinds {
     userfaultfd: Option<u32>,
     /// Every device that the host has.
     all: Vec<Device>,
 }
 
 impl Kinds {
-    pub fn read() -> Self {
+    pub(crate) fn read() -> Self {
         let misc = fs::read_to_string("/proc/misc").unwrap_or_default();
         let userfaultfd =
             misc.lines().find_map(|it| it.trim().strip_suffix(" userfaultfd")?.parse().ok());
@@ -60,7 +61,7 @@ impl Kinds {
     }
 
     /// `None` for the devices that every container has.
-    pub fn of(&self, Device { is_block, major, minor }: Device) -> Option<&'static str> {
+    pub(crate) fn of(&self, Device { is_block, major, minor }: Device) -> Option<&'static str> {
         match (major, minor) {
             _ if is_block => Some("block"),
             // null, zero, full, random and urandom; tty, console and ptmx; pseudo-terminals.
@@ -71,7 +72,7 @@ impl Kinds {
         }
     }
 
-    pub fn on_host(&self, kind: &str) -> Vec<Device> {
+    pub(crate) fn on_host(&self, kind: &str) -> Vec<Device> {
         self.all.iter().copied().filter(|&device| self.of(device) == Some(kind)).collect()
     }
 }

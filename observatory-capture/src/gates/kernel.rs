@@ -1,18 +1,28 @@
 //! How the running kernel is built and set up.
 
-use std::{collections::BTreeSet, fs, io::ErrorKind, path::Path};
+use std::{collections::BTreeSet, fs};
 
+use object::{
+    NativeEndian,
+    elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID},
+    read::elf::NoteIterator,
+};
 use observatory_core::{
     analysis::exposure::Interface,
-    files::elf_notes,
-    model::{Abi, Kernel, Modules, Presence, text::Text},
+    model::{Kernel, Modules, Presence, Text},
 };
 
-use crate::{host_view, mounts};
+use crate::{
+    arch::ABI_FUNCTIONS,
+    host::{
+        kernel::{
+            BTF_PATH, build_version, can_load_modules, has_module_support, loaded_modules, release,
+            sysctl,
+        },
+        mounts, view,
+    },
+};
 
-/// A function that only a kernel with this calling convention has.
-const ABIS: [(Abi, &str); 2] =
-    [(Abi::I386, "__ia32_compat_sys_socketcall"), (Abi::X32, "__x64_compat_sys_ioctl")];
 /// BTF that lacks this function says nothing of any other.
 const ALWAYS_THERE: &str = "do_exit";
 /// A file in an earlier folder hides those of the same name in later ones.
@@ -25,37 +35,34 @@ const MODPROBE_FOLDERS: [&str; 5] = [
 ];
 
 /// What does not change while the kernel runs.
-pub struct Build {
+pub(crate) struct Build {
     version: Text,
-    /// Those of the functions that we ask about that are built in.
+    /// Which of the functions that we ask about are built in.
     functions: Option<BTreeSet<&'static str>>,
-    /// Those of the modules that we ask about that are installed. `None` if there is no list.
+    /// Which of the modules that we ask about are installed. `None` if there is no list.
     installed: Option<BTreeSet<&'static str>>,
 }
 
 impl Build {
-    pub fn read() -> Self {
-        let names = nix::sys::utsname::uname().ok();
+    pub(crate) fn read() -> Self {
         let marks = Interface::all().iter().flat_map(|it| &it.functions).map(String::as_str);
-        let marks = marks.chain(ABIS.map(|(_, function)| function)).chain([ALWAYS_THERE]);
-        let functions = fs::read("/sys/kernel/btf/vmlinux").ok().and_then(|it| in_btf(&it, marks));
-        let installed = names.and_then(|names| {
-            let folder = host_view::path("/lib/modules").join(names.release());
-            let list = fs::read_to_string(folder.join("modules.dep")).ok()?.replace('-', "_");
+        let marks = marks.chain(ABI_FUNCTIONS.map(|(_, function)| function)).chain([ALWAYS_THERE]);
+        let functions = fs::read(BTF_PATH).ok().and_then(|it| in_btf(&it, marks));
+        let index = view::path("/lib/modules").join(release()).join("modules.dep");
+        let installed = fs::read_to_string(index).ok().map(|list| {
+            let list = list.replace('-', "_");
             let modules = Interface::all().iter().filter_map(|it| it.module.as_deref());
-            Some(modules.filter(|name| list.contains(&format!("/{name}.ko"))).collect())
+            modules.filter(|name| list.contains(&format!("/{name}.ko"))).collect()
         });
         Self {
-            version: names
-                .map(|it| Text::from_bytes(it.version().as_encoded_bytes()))
-                .unwrap_or_default(),
+            version: build_version().into(),
             functions: functions.filter(|found| found.contains(ALWAYS_THERE)),
             installed,
         }
     }
 
     /// As it is set up now.
-    pub fn kernel(&self) -> Kernel {
+    pub(crate) fn kernel(&self) -> Kernel {
         let modules = modules();
         let code = Interface::all().iter().filter(|interface| !interface.functions.is_empty());
         let code =
@@ -67,18 +74,18 @@ impl Build {
         Kernel {
             version: self.version.clone(),
             signature: signature.map(|text| text.trim().into()),
-            build_id: elf_notes::build_id(&notes),
-            missing_abis: ABIS.iter().filter(|it| lacks(it.1)).map(|it| it.0).collect(),
+            build_id: build_id(&notes),
+            missing_abis: ABI_FUNCTIONS.iter().filter(|it| lacks(it.1)).map(|it| it.0).collect(),
             code: code.collect(),
             sysctls: sysctls.filter_map(|name| Some((name.into(), sysctl(name)?))).collect(),
-            file_systems: mounts::types(&host_view::mounts().unwrap_or_default()),
+            file_systems: mounts::types(&view::mounts().unwrap_or_default()),
             modules,
         }
     }
 
     fn presence(&self, interface: &Interface, modules: &Modules) -> Option<Presence> {
         let functions = self.functions.as_ref()?;
-        let has_modules = Path::new("/proc/modules").exists();
+        let has_modules = has_module_support();
         let is_installed =
             |name| has_modules && self.installed.as_ref().is_none_or(|it| it.contains(name));
         Some(match interface.module.as_deref() {
@@ -94,7 +101,7 @@ impl Build {
     }
 }
 
-/// Those of the names that are in the BTF's table of strings. It is far quicker to read than kallsyms.
+/// The names that are in the BTF's table of strings, which is far quicker to read than kallsyms.
 fn in_btf<'a>(btf: &[u8], names: impl Iterator<Item = &'a str>) -> Option<BTreeSet<&'a str>> {
     let word = |at: usize| Some(u32::from_ne_bytes(*btf.get(at..)?.first_chunk()?) as usize);
     let (header, offset, length) = (word(4)?, word(16)?, word(20)?);
@@ -103,20 +110,9 @@ fn in_btf<'a>(btf: &[u8], names: impl Iterator<Item = &'a str>) -> Option<BTreeS
     Some(strings.split('\0').filter_map(|name| wanted.get(name).copied()).collect())
 }
 
-/// `Some(None)` if this kernel has no such setting, and `None` if it cannot be read.
-fn sysctl(name: &str) -> Option<Option<i64>> {
-    match fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/"))) {
-        Ok(text) => text.trim().parse().ok().map(Some),
-        Err(error) => (error.kind() == ErrorKind::NotFound).then_some(None),
-    }
-}
-
 fn modules() -> Modules {
-    let list = fs::read_to_string("/proc/modules");
-    let loaded = list.iter().flat_map(|list| list.lines()).filter_map(|it| it.split(' ').next());
     let (mut names, mut blocked) = (BTreeSet::new(), BTreeSet::new());
-    for entry in
-        MODPROBE_FOLDERS.iter().map(host_view::path).flat_map(fs::read_dir).flatten().flatten()
+    for entry in MODPROBE_FOLDERS.iter().map(view::path).flat_map(fs::read_dir).flatten().flatten()
     {
         if entry.path().extension().is_some_and(|it| it == "conf")
             && names.insert(entry.file_name())
@@ -124,11 +120,10 @@ fn modules() -> Modules {
             blocked.extend(blocked_by(&fs::read_to_string(entry.path()).unwrap_or_default()));
         }
     }
-    let has_none = list.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
     Modules {
-        loaded: loaded.map(Text::from).collect(),
+        loaded: loaded_modules().unwrap_or_default().into_iter().map(Text::from).collect(),
         blocked,
-        disabled: has_none || sysctl("kernel.modules_disabled") == Some(Some(1)),
+        disabled: !can_load_modules(),
     }
 }
 
@@ -143,6 +138,15 @@ fn blocked_by(configuration: &str) -> Vec<Text> {
         _ => None,
     };
     configuration.lines().filter_map(blocked).collect()
+}
+
+/// The kernel's notes are laid out as a note section of its image is.
+fn build_id(notes: &[u8]) -> Option<Text> {
+    let mut notes =
+        NoteIterator::<FileHeader64<_>>::new(NativeEndian, 4, notes).ok()?.map_while(Result::ok);
+    let note =
+        notes.find(|it| it.name() == ELF_NOTE_GNU && it.n_type(NativeEndian) == NT_GNU_BUILD_ID)?;
+    Some(hex::encode(note.desc()).into())
 }
 
 #[cfg(test)]
@@ -172,7 +176,7 @@ mod tests {
                 );
             }
         }
-        for (abi, function) in ABIS {
+        for (abi, function) in ABI_FUNCTIONS {
             assert_eq!(kernel.missing_abis.contains(&abi), !symbols.contains(function), "{abi}");
         }
     }

@@ -13,11 +13,10 @@ mod task;
 mod unread;
 
 use std::{
-    collections::BTreeSet,
-    mem,
+    collections::HashMap,
     sync::{
         Arc, Mutex,
-        mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TrySendError},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread,
     time::{Duration, Instant},
@@ -25,7 +24,7 @@ use std::{
 
 use observatory_core::{
     analysis::exposure::Interface,
-    files::recording::Record,
+    files::Record,
     footprint::Live,
     model::{SandboxId, TaskChange},
 };
@@ -34,14 +33,14 @@ use self::{
     sandboxes::{News, Sandboxes},
     unread::Unread,
 };
-use crate::{host_view, sync::lock};
+use crate::{host::view, sync::lock};
 
 /// How often the kernel's settings are read again.
 const REFRESH: Duration = Duration::from_secs(10);
 /// The longest that the end of a recording, or the start of a workload, waits for its gates.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// News beyond this is dropped. A sandbox that is left with no gates gets a gap.
-const QUEUED: usize = 16_384;
+/// News of one sandbox's tasks beyond this is dropped. If that leaves it with no gates, it gets a gap.
+const QUEUED_PER_SANDBOX: usize = 1024;
 
 type Deliver = Box<dyn Fn(Record) + Send>;
 
@@ -62,43 +61,48 @@ impl Outlet {
 }
 
 /// Dropping it waits for the work that is under way. After that, it delivers nothing.
-pub struct Recorder {
+pub(crate) struct Recorder {
     /// Each thread ends when its channel closes.
-    channels: Option<(SyncSender<News>, Sender<()>)>,
+    channels: Option<(Sender<News>, Sender<()>)>,
     running: Receiver<()>,
-    /// The sandboxes whose news did not fit in the queue.
-    dropped: Arc<Mutex<BTreeSet<SandboxId>>>,
+    /// How much news of each sandbox's tasks is in the queue.
+    queued: Arc<Mutex<HashMap<SandboxId, usize>>>,
     deliver: Arc<Mutex<Option<Deliver>>>,
 }
 
 impl Recorder {
-    pub fn start(live: Live, deliver: impl Fn(Record) + Send + 'static) -> Self {
+    pub(crate) fn start(live: Live, deliver: impl Fn(Record) + Send + 'static) -> Self {
         let deliver = Arc::new(Mutex::new(Some(Box::new(deliver) as Deliver)));
-        let ((news, inbox), (stop, stopped)) = (mpsc::sync_channel(QUEUED), mpsc::channel());
+        let ((news, inbox), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
         let (_running, running) = mpsc::channel();
         let outlet = Outlet { deliver: deliver.clone(), _running };
         spawn({
             let outlet = outlet.clone();
             move || follow_kernel(&stopped, &outlet)
         });
-        let dropped = Arc::<Mutex<BTreeSet<_>>>::default();
+        let queued = Arc::<Mutex<HashMap<_, usize>>>::default();
         spawn({
-            let dropped = dropped.clone();
+            let queued = queued.clone();
             move || {
-                host_view::enter_cgroup_namespace();
+                view::enter_cgroup_namespace();
                 let mut sandboxes = Sandboxes::new(live);
                 for news in inbox {
-                    let dropped = mem::take(&mut *lock(&dropped)).into_iter().map(News::Dropped);
-                    let all = dropped.chain([news]);
-                    all.flat_map(|news| sandboxes.take(news)).for_each(|it| outlet.send(it));
+                    match &news {
+                        News::Task { sandbox, .. } | News::Dropped(sandbox) => {
+                            lock(&queued).entry(*sandbox).and_modify(|count| *count -= 1);
+                        }
+                        News::Ended(sandbox) => drop(lock(&queued).remove(sandbox)),
+                        News::Described(_) => {}
+                    }
+                    sandboxes.take(news).into_iter().for_each(|it| outlet.send(it));
                 }
             }
         });
-        Self { channels: Some((news, stop)), running, dropped, deliver }
+        Self { channels: Some((news, stop)), running, queued, deliver }
     }
 
     /// Picks out the records after which a sandbox is worth a look. It never blocks.
-    pub fn notice(&self, records: &[Record]) {
+    pub(crate) fn notice(&self, records: &[Record]) {
         let Some((inbox, _)) = &self.channels else { return };
         for record in records {
             let news = match record {
@@ -106,13 +110,21 @@ impl Recorder {
                 Record::SandboxEnd { sandbox, .. } => News::Ended(*sandbox),
                 Record::Task(task) if task.change != TaskChange::Exit && task.tid != 0 => {
                     let (sandbox, role) = (task.sandbox, task.role.clone());
-                    News::Task { sandbox, role, tid: task.tid, change: task.change }
+                    let mut queued = lock(&self.queued);
+                    let count = queued.entry(sandbox).or_default();
+                    let news = match *count {
+                        ..QUEUED_PER_SANDBOX => {
+                            News::Task { sandbox, role, tid: task.tid, change: task.change }
+                        }
+                        QUEUED_PER_SANDBOX => News::Dropped(sandbox),
+                        _ => continue,
+                    };
+                    *count += 1;
+                    news
                 }
                 _ => continue,
             };
-            if let Err(TrySendError::Full(News::Task { sandbox, .. })) = inbox.try_send(news) {
-                lock(&self.dropped).insert(sandbox);
-            }
+            let _ = inbox.send(news);
         }
     }
 }
@@ -150,7 +162,7 @@ fn follow_kernel(stopped: &Receiver<()>, outlet: &Outlet) {
 }
 
 /// Waits until a sandbox has been looked at, for a caller whose guest may be about to end.
-pub fn wait_for(live: &Live, sandbox: SandboxId) {
+pub(crate) fn wait_for(live: &Live, sandbox: SandboxId) {
     let deadline = Instant::now() + PATIENCE / 5;
     while !live.read(|run| run.gates.contains_key(&sandbox)) && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(1));

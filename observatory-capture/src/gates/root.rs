@@ -23,7 +23,7 @@ const MAX_LINKS: usize = 40;
 const MAX_DEPTH: usize = 32;
 
 /// A handle on the file, which is not opened.
-pub fn find(root: &File, path: &Path) -> nix::Result<File> {
+pub(crate) fn find(root: &File, path: &Path) -> nix::Result<File> {
     // `..` goes back along this trail, since the kernel's would follow a folder that was moved out.
     let mut trail: Vec<File> = Vec::new();
     let (mut ahead, mut links) = (Vec::from_iter(steps(path)), 0);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     footprint::Live,
     model::{Gates, Role, Sandbox, SandboxId, TaskChange},
 };
@@ -17,7 +17,7 @@ use super::{
     task::{Identity, Look, Task},
     unread::Unread,
 };
-use crate::procfs;
+use crate::host::process;
 
 const MAX_LOOKS_PER_ROLE: usize = 8;
 const MAX_ROLES: usize = 16;
@@ -25,7 +25,7 @@ const MAX_ROLES: usize = 16;
 const LOOK_LIMIT: Duration = Duration::from_secs(5);
 const MAX_HUNG_LOOKS: usize = 64;
 
-pub enum News {
+pub(crate) enum News {
     Described(Box<Sandbox>),
     Task {
         sandbox: SandboxId,
@@ -55,7 +55,7 @@ impl Seen {
     }
 }
 
-pub struct Sandboxes {
+pub(crate) struct Sandboxes {
     live: Live,
     seen: HashMap<SandboxId, Seen>,
     /// Whether /proc numbers tasks as the recording does.
@@ -65,11 +65,16 @@ pub struct Sandboxes {
 }
 
 impl Sandboxes {
-    pub fn new(live: Live) -> Self {
-        Self { live, seen: HashMap::new(), proc_is_ours: procfs::is_ours(), looking: Arc::new(()) }
+    pub(crate) fn new(live: Live) -> Self {
+        Self {
+            live,
+            seen: HashMap::new(),
+            proc_is_ours: process::is_our_namespace(),
+            looking: Arc::new(()),
+        }
     }
 
-    pub fn take(&mut self, news: News) -> Vec<Record> {
+    pub(crate) fn take(&mut self, news: News) -> Vec<Record> {
         let mut records = Vec::new();
         match news {
             News::Described(sandbox) => {

@@ -14,7 +14,7 @@ use nix::{
 };
 use observatory_core::{
     analysis::exposure::Interface,
-    model::{DeviceAccess, Gates, text::Text},
+    model::{DeviceAccess, Gates, Text},
 };
 
 use super::{
@@ -23,9 +23,9 @@ use super::{
     root,
     unread::Unread,
 };
-use crate::{
+use crate::host::{
     mounts::{self, Mount},
-    procfs,
+    process::{self, Status},
 };
 
 /// The most entries that are read of /dev, and of the descriptor table.
@@ -36,7 +36,7 @@ const OVER_FILES: u64 = 0b1100_1111;
 
 /// Tasks that agree in this have the same gates.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Identity {
+pub(crate) struct Identity {
     mount_namespace: PathBuf,
     uids: Vec<u32>,
     gids: Vec<u32>,
@@ -44,7 +44,7 @@ pub struct Identity {
     bounding: u64,
 }
 
-pub struct Task {
+pub(crate) struct Task {
     tid: u32,
     pub identity: Identity,
     pub is_filtered: bool,
@@ -52,7 +52,7 @@ pub struct Task {
 
 /// What was read of a task's gates, and why the rest was not.
 #[derive(Default)]
-pub struct Look {
+pub(crate) struct Look {
     pub gates: Option<Gates>,
     pub unread: Vec<Unread>,
 }
@@ -67,10 +67,10 @@ struct View<'a> {
 
 impl Task {
     /// `Ok(None)` if the task has ended. It reads nothing that the task could make hang.
-    pub fn read(tid: u32) -> Result<Option<Self>, Unread> {
+    pub(crate) fn read(tid: u32) -> Result<Option<Self>, Unread> {
         // A task that ends during a read gives this error too, but not twice.
         let is_denied = || {
-            let namespace = fs::read_link(format!("/proc/{tid}/ns/mnt"));
+            let namespace = fs::read_link(process::path(tid, "ns/mnt"));
             namespace.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
         };
         match Self::try_read(tid) {
@@ -80,34 +80,24 @@ impl Task {
     }
 
     fn try_read(tid: u32) -> Option<Self> {
-        let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name));
-        let ids =
-            |name| field(name).into_iter().flat_map(str::split_whitespace).flat_map(str::parse);
-        let set = |name| u64::from_str_radix(field(name)?.trim(), 16).ok();
+        let status = Status::read(tid).ok()?;
         let identity = Identity {
-            mount_namespace: fs::read_link(format!("/proc/{tid}/ns/mnt")).ok()?,
-            uids: ids("Uid:").collect(),
-            gids: ids("Gid:").chain(ids("Groups:")).collect(),
-            permitted: set("CapPrm:")?,
-            bounding: set("CapBnd:")?,
+            mount_namespace: fs::read_link(process::path(tid, "ns/mnt")).ok()?,
+            uids: status.numbers("Uid").collect(),
+            gids: status.numbers("Gid").chain(status.numbers("Groups")).collect(),
+            permitted: status.capabilities("CapPrm")?,
+            bounding: status.capabilities("CapBnd")?,
         };
-        Some(Self {
-            tid,
-            identity,
-            is_filtered: field("Seccomp:").is_some_and(|it| it.trim() != "0"),
-        })
-    }
-
-    fn path(&self, name: &str) -> String {
-        format!("/proc/{}/{name}", self.tid)
+        let is_filtered = status.numbers("Seccomp").any(|mode| mode != 0);
+        Some(Self { tid, identity, is_filtered })
     }
 
     /// It is empty if the task ends before all is read: its mounts may then have gone.
-    pub fn look(&self) -> Look {
+    pub(crate) fn look(&self) -> Look {
         let look = self.try_look().unwrap_or_else(|why| Look { gates: None, unread: vec![why] });
-        let is_alive = ["root", "ns/mnt"].iter().all(|name| fs::read_link(self.path(name)).is_ok());
+        let is_alive = ["root", "ns/mnt"]
+            .iter()
+            .all(|name| fs::read_link(process::path(self.tid, name)).is_ok());
         if is_alive { look } else { Look::default() }
     }
 
@@ -115,13 +105,14 @@ impl Task {
         let range = |line: &str| {
             Vec::from_iter(line.split_whitespace().flat_map(str::parse)).try_into().ok()
         };
-        let uid_map = fs::read_to_string(self.path("uid_map")).map_err(|_| Unread::Task)?;
+        let uid_map =
+            fs::read_to_string(process::path(self.tid, "uid_map")).map_err(|_| Unread::Task)?;
         let view = View {
-            root: File::open(self.path("root")).map_err(|_| Unread::Task)?,
+            root: File::open(process::path(self.tid, "root")).map_err(|_| Unread::Task)?,
             identity: &self.identity,
             uid_map: uid_map.lines().filter_map(range).collect(),
         };
-        let mounts = mounts::of(&self.tid.to_string()).ok_or(Unread::Mounts)?;
+        let mounts = mounts::of(self.tid).ok_or(Unread::Mounts)?;
         let kinds = Kinds::read();
         let cgroup = DeviceCgroup::of(self.tid);
         let (nodes, is_whole) = view.nodes(&mounts);
@@ -171,7 +162,8 @@ impl Task {
     }
 
     fn held(&self, kinds: &Kinds) -> BTreeSet<Text> {
-        let descriptors = fs::read_dir(self.path("fd")).into_iter().flatten().flatten();
+        let descriptors =
+            fs::read_dir(process::path(self.tid, "fd")).into_iter().flatten().flatten();
         let kind = |path: PathBuf| match fs::read_link(&path).ok()?.to_str()? {
             "anon_inode:[io_uring]" => Some("io_uring"),
             target if target.starts_with("anon_inode:kvm") => Some("kvm"),
@@ -197,7 +189,7 @@ impl View<'_> {
         let is_mapped =
             self.uid_map.iter().any(|[_, first, n]| (*first..first + n).contains(&owner));
         let has_acl = || {
-            rustix::fs::getxattr(procfs::path_of(file), "system.posix_acl_access", &mut [0_u8; 0])
+            rustix::fs::getxattr(process::path_of(file), "system.posix_acl_access", &mut [0_u8; 0])
                 .is_ok()
         };
         uids.contains(&facts.uid())
@@ -243,7 +235,7 @@ impl View<'_> {
             if let Some(device) = Device::of(&facts) {
                 devices.extend((!is_nodev && self.permits(&file, &facts, 0o6)).then_some(device));
             } else if facts.is_dir() && (depth == 0 || !is_nodev) && path != Path::new("/dev/shm") {
-                let entries = fs::read_dir(procfs::path_of(&file));
+                let entries = fs::read_dir(process::path_of(&file));
                 is_whole &= entries.is_ok() && depth < MAX_DEPTH;
                 for entry in
                     entries.into_iter().flatten().flatten().take_while(|_| depth < MAX_DEPTH)

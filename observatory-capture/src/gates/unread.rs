@@ -1,12 +1,12 @@
 //! The ways in which a gate can stay unknown. Each is a gap.
 
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     model::{Gap, GapKind, SandboxId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unread {
+pub(crate) enum Unread {
     Task,
     Mounts,
     DeviceNodes,
@@ -21,7 +21,7 @@ pub enum Unread {
 
 impl Unread {
     /// With no `sandbox`, it touches all of them.
-    pub fn gap(self, sandbox: Option<SandboxId>) -> Record {
+    pub(crate) fn gap(self, sandbox: Option<SandboxId>) -> Record {
         let why = match self {
             Self::Task => {
                 "the sandbox's devices and mounts could not be read; that needs CAP_SYS_PTRACE"

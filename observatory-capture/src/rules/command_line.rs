@@ -1,7 +1,7 @@
 //! Reads a runtime's command line: which container it is about, and what its sandbox is called.
 
 use observatory_common::kernel::{RoleId, Word};
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 use super::{
     Rules,
@@ -70,13 +70,13 @@ pub(crate) struct OciCommand<'a> {
 }
 
 impl<'a> OciCommand<'a> {
-    pub fn parse(arguments: &'a [impl AsRef<[u8]>]) -> Option<Self> {
+    pub(crate) fn parse(arguments: &'a [impl AsRef<[u8]>]) -> Option<Self> {
         let (mut words, mut command) = (arguments.iter().skip(1).map(AsRef::as_ref), Word::UNKNOWN);
         loop {
             let word = words.next()?;
             match without_dashes(word) {
                 Some(option) if meaning(&OPTIONS, option).takes_value(command) => {
-                    drop(words.next())
+                    words.next();
                 }
                 Some(_) => {}
                 None if command != Word::UNKNOWN => {
@@ -89,11 +89,11 @@ impl<'a> OciCommand<'a> {
         }
     }
 
-    pub fn makes_container(&self) -> bool {
+    pub(crate) fn makes_container(&self) -> bool {
         [Word::CREATE, Word::RUN].contains(&self.meaning)
     }
 
-    pub fn is_query(&self) -> bool {
+    pub(crate) fn is_query(&self) -> bool {
         self.meaning == Word::QUERY
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct File {
+pub(crate) struct File {
     pub runtime: String,
     /// The role of the command that `run` starts.
     pub start: String,
@@ -34,7 +34,7 @@ pub struct File {
 /// A `[role.NAME]` table. It differs from [`RoleTraits`] in that a misspelt key is refused.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct RoleTable {
+pub(crate) struct RoleTable {
     /// Its calls are workload even after teardown has begun.
     pub untrusted: bool,
     /// Its calls that never enter the kernel were caught for the runtime to serve.
@@ -45,7 +45,7 @@ pub struct RoleTable {
 }
 
 impl File {
-    pub fn traits(&self, role: &str) -> RoleTraits {
+    pub(crate) fn traits(&self, role: &str) -> RoleTraits {
         let RoleTable { untrusted, intercepted, serves_guest, loads_filter, shares_memory } =
             self.roles.get(role).copied().unwrap_or_default();
         if self.roles.values().any(|role| role.serves_guest || role.loads_filter) {
@@ -57,7 +57,7 @@ impl File {
                 shares_memory,
             };
         }
-        // A file written for the first release has neither key, and relies on the names of its roles.
+        // In a file that sets neither key, the names of the roles imply those two traits.
         match RoleTraits::assumed(&self.runtime, role) {
             _ if untrusted || intercepted || shares_memory => {
                 RoleTraits { untrusted, intercepted, shares_memory, ..RoleTraits::default() }
@@ -69,7 +69,7 @@ impl File {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum On {
+pub(crate) enum On {
     Exec,
     ExecAs,
     Rename,
@@ -81,7 +81,7 @@ pub enum On {
 /// A `[[rule]]` table: the event on which a thread takes a role.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Transition {
+pub(crate) struct Transition {
     /// None of them: a program outside any sandbox, which then opens a new one.
     #[serde(default)]
     pub from: Vec<String>,
@@ -99,7 +99,7 @@ pub struct Transition {
 /// Guesses the role of a thread that was already running. Every condition that is given must hold.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct LateRule {
+pub(crate) struct LateRule {
     pub role: String,
     /// The thread's own name.
     #[serde(default)]

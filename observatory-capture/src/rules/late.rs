@@ -5,7 +5,7 @@ use observatory_common::kernel::{Name, RoleId};
 use super::{Rules, file::LateRule, table::pattern};
 
 /// What /proc says of one thread.
-pub struct Facts<'a> {
+pub(crate) struct Facts<'a> {
     pub name: &'a [u8],
     pub process: &'a [u8],
     /// argv[0], without any folder.
@@ -38,7 +38,7 @@ impl Rules {
 
     /// The runtime that a thread outside any known sandbox belongs to. It takes a name to tell:
     /// many programs have a pid namespace of their own.
-    pub fn recognise(&self, facts: &Facts) -> Option<&str> {
+    pub(crate) fn recognise(&self, facts: &Facts) -> Option<&str> {
         let is_by_name = |rule: &&LateRule| {
             !(rule.names.is_empty() && rule.processes.is_empty() && rule.commands.is_empty())
         };
@@ -49,23 +49,23 @@ impl Rules {
     }
 
     /// The role of a thread in a sandbox of this runtime.
-    pub fn guess(&self, runtime: &str, facts: &Facts) -> Option<RoleId> {
+    pub(crate) fn guess(&self, runtime: &str, facts: &Facts) -> Option<RoleId> {
         let rules = &self.file(runtime)?.late;
         self.id(runtime, &rules.iter().find(|rule| self.holds(rule, facts))?.role)
     }
 
     /// Whether a thread in this role means that the guest has started, and lives as long as it.
-    pub fn runs_guest(&self, role: RoleId) -> bool {
+    pub(crate) fn runs_guest(&self, role: RoleId) -> bool {
         self.table.iter().any(|rule| rule.to == role && rule.starts_guest != 0)
     }
 
     /// Whether one sandbox of this runtime is several process trees, with its id as their last argument.
-    pub fn is_joined_by_id(&self, runtime: &str) -> bool {
+    pub(crate) fn is_joined_by_id(&self, runtime: &str) -> bool {
         self.file(runtime).is_some_and(|file| file.joined_by_id)
     }
 
     /// Whether this command line, of a program that took this role, is one that starts a sandbox.
-    pub fn may_start_sandbox(&self, role: RoleId, command: &str) -> bool {
+    pub(crate) fn may_start_sandbox(&self, role: RoleId, command: &str) -> bool {
         let file = self.describe(role).and_then(|(runtime, _)| self.file(runtime));
         let words = file.map_or(&[][..], |file| &file.start_words);
         words.is_empty()

@@ -6,4 +6,5 @@ mod late;
 mod table;
 
 pub(crate) use self::command_line::{OciCommand, option_value, words};
-pub use self::{late::Facts, table::Rules};
+pub(crate) use self::late::Facts;
+pub use self::table::Rules;

@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use observatory_common::kernel::{self, Identity, Name, RoleId, Shared, Traits, Trigger};
-use observatory_core::{
-    files::input,
-    model::{Role, RoleTraits, text::Text},
-};
+use observatory_core::model::{Role, RoleTraits, Text};
+use observatory_support::files::input;
 
 use super::file::{self, File, On};
 
@@ -70,7 +68,7 @@ impl Rules {
     }
 
     /// The roles of a runtime that have any trait, as a recording keeps them.
-    pub fn traits(&self, runtime: &str) -> BTreeMap<Role, RoleTraits> {
+    pub(crate) fn traits(&self, runtime: &str) -> BTreeMap<Role, RoleTraits> {
         let file = self.file(runtime);
         let roles = self.states.iter().filter(|state| state.runtime == runtime);
         roles
@@ -80,19 +78,19 @@ impl Rules {
     }
 
     /// The identity of the command that starts a sandbox of this runtime.
-    pub fn start(&self, runtime: &str, sandbox: u16) -> Option<Identity> {
+    pub(crate) fn start(&self, runtime: &str, sandbox: u16) -> Option<Identity> {
         let file = self.file(runtime)?;
         Some(self.identity(self.id(runtime, &file.start)?, sandbox))
     }
 
     /// The role that a program with this file name takes, if it opens a sandbox.
-    pub fn opened_by(&self, program: &Name) -> Option<RoleId> {
+    pub(crate) fn opened_by(&self, program: &Name) -> Option<RoleId> {
         let opens =
             |rule: &&kernel::Rule| rule.matches(RoleId::ANY_PROGRAM, Trigger::EXEC, program);
         self.table.iter().find(opens).map(|rule| rule.to)
     }
 
-    pub fn identity(&self, role: RoleId, sandbox: u16) -> Identity {
+    pub(crate) fn identity(&self, role: RoleId, sandbox: u16) -> Identity {
         let state = self.states.get(usize::from(role.0).wrapping_sub(1));
         Identity::new(sandbox, role, state.map_or(Traits::NONE, |state| state.traits))
     }
@@ -196,7 +194,7 @@ impl Rules {
 }
 
 /// A name, and the bytes of it that must match. Like the kernel, it keeps the first 15.
-pub fn pattern(text: &str) -> (Name, Name) {
+pub(crate) fn pattern(text: &str) -> (Name, Name) {
     match text.strip_suffix('*') {
         Some(start) => (Name::new(start.as_bytes()), Name::new(&vec![0xff; start.len()])),
         None => (Name::new(text.as_bytes()), Name([u64::MAX; 2])),

@@ -1,38 +1,29 @@
 //! Which probes could make this host load a kernel module: measuring must not widen the surface.
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    io::{BufRead, BufReader},
-    path::Path,
-    sync::LazyLock,
-};
+use std::{collections::BTreeSet, sync::LazyLock};
 
-use observatory_core::analysis::primitive::signature;
+use observatory_core::model::Primitive;
+
+use crate::host::{kallsyms, kernel};
 
 /// The probes' symbols that the kernel lacks and could load.
 static LOADABLE: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
-    let locked = fs::read("/proc/sys/kernel/modules_disabled").is_ok_and(|flag| flag == b"1\n");
-    if locked || !Path::new("/proc/modules").exists() {
-        return BTreeSet::new();
-    }
-    // Without the list, every one is taken as lacking.
-    let list = File::open("/proc/kallsyms").map(BufReader::new);
-    lacking(list.into_iter().flat_map(|list| list.lines().map_while(Result::ok)))
+    // If the list cannot be read, every symbol counts as lacking.
+    if kernel::can_load_modules() { lacking(kallsyms::lines()) } else { BTreeSet::new() }
 });
 
 /// The symbol list covers what is built in as well as what is loaded, which /sys/module does not.
-fn lacking(kallsyms: impl Iterator<Item = String>) -> BTreeSet<&'static str> {
-    let mut symbols: BTreeSet<_> = signature::symbols().collect();
-    for line in kallsyms {
-        symbols.remove(line.split([' ', '\t']).nth(2).unwrap_or_default());
+fn lacking(lines: impl Iterator<Item = String>) -> BTreeSet<&'static str> {
+    let mut symbols: BTreeSet<_> = Primitive::symbols().collect();
+    for line in lines {
+        symbols.remove(kallsyms::name_on(&line));
     }
     symbols
 }
 
 /// Whether the probe, made in the host's kernel, could load a module that is not there yet.
 pub fn needs_host_module(probe: &str) -> bool {
-    let symbol = signature::of(probe).and_then(|signature| signature.symbol.as_deref());
+    let symbol = Primitive::symbol(probe);
     symbol.is_some_and(|symbol| LOADABLE.contains(symbol))
 }
 

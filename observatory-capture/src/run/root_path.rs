@@ -10,7 +10,7 @@ use std::{
 const MAX_SYMLINKS: u32 = 40;
 
 /// Where a guest's path is on the host.
-pub struct Resolved {
+pub(crate) struct Resolved {
     /// Below the root, with no symlink in it. It need not exist.
     pub path: PathBuf,
     /// A symlink on the way climbed above the root, or pointed at nothing in it.
@@ -18,7 +18,7 @@ pub struct Resolved {
 }
 
 /// As the guest's kernel would: an absolute symlink starts again at `root`, and `..` stops there.
-pub fn resolve(root: &Path, path: &Path) -> io::Result<Resolved> {
+pub(crate) fn resolve(root: &Path, path: &Path) -> io::Result<Resolved> {
     let mut found = Resolved { path: root.to_owned(), leads_out: false };
     // The parts that are left, last first, each with whether a symlink gave it.
     let mut left: Vec<(OsString, bool)> = parts(path).map(|part| (part, false)).collect();

@@ -12,12 +12,10 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use observatory_core::{
-    files::{
-        output,
-        recording::{Record, Writer},
-    },
-    model::{Gap, GapKind, text::Text},
+    files::{Record, Writer},
+    model::{Gap, GapKind, Text},
 };
+use observatory_support::files::output;
 
 use super::Subscription;
 use crate::interrupt;
@@ -26,7 +24,7 @@ use crate::interrupt;
 const PATIENCE: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-pub struct FileThread {
+pub(crate) struct FileThread {
     name: Text,
     thread: JoinHandle<Result<()>>,
     /// How many records are out.
@@ -35,7 +33,7 @@ pub struct FileThread {
 
 impl FileThread {
     /// Returns once the header is written, so that a bad path fails before anything is started.
-    pub fn start(path: &Path, append: bool, records: Subscription) -> Result<Self> {
+    pub(crate) fn start(path: &Path, append: bool, records: Subscription) -> Result<Self> {
         let written = Arc::<AtomicU64>::default();
         let thread = thread::Builder::new().name("writer".into()).spawn({
             let (path, written) = (path.to_owned(), written.clone());
@@ -57,12 +55,12 @@ impl FileThread {
         Ok(file)
     }
 
-    pub fn is_writing(&self) -> bool {
+    pub(crate) fn is_writing(&self) -> bool {
         !self.thread.is_finished()
     }
 
     /// Waits for the last record. The subscription must have been ended.
-    pub fn join(self) -> Result<()> {
+    pub(crate) fn join(self) -> Result<()> {
         self.wait_until(|| !self.is_writing())?;
         self.thread
             .join()
@@ -105,5 +103,5 @@ fn write_all(mut writer: Writer, records: Subscription, written: &AtomicU64) -> 
             written.fetch_add(1, Ordering::Relaxed);
         }
     }
-    writer.finish()
+    Ok(writer.finish()?)
 }

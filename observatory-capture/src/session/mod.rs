@@ -18,30 +18,31 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use observatory_common::kernel::Identity;
 use observatory_core::{
-    files::recording::{FORMAT, PhaseMark, Record, Trailer},
+    files::{PhaseMark, Record, Trailer},
     footprint::{Live, Run},
     model::{
-        Gap, GapKind, Header, Millis, Mode, Phase, PhaseSource, RunId, Sandbox, SandboxId,
-        text::Text,
+        Gap, GapKind, Header, Millis, Mode, Phase, PhaseSource, RunId, Sandbox, SandboxId, Text,
     },
 };
 
 use self::sink::Sink;
-pub use self::subscription::{FellBehind, Subscription};
 use crate::{
+    bpf::{Scope, slot},
+    collect::{Collector, Handle, History},
     gates,
-    kernel::{
-        collect::{self, Clock, Collector, Control, History, TraceFilter, slot},
-        kfunc::{Enroller, Tracer},
-    },
+    host::kernel::describe_host,
+    kfunc::{self, Enroller},
     rules::Rules,
     sync::lock,
+    trace::{TraceFilter, Tracer},
 };
+
+pub use self::subscription::{FellBehind, Subscription};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub mode: Mode,
-    pub scope: collect::Scope,
+    pub scope: Scope,
     /// Trace the kernel's functions too.
     pub kfuncs: bool,
     /// A folder of role rules to use before the built-in ones.
@@ -58,10 +59,9 @@ pub struct Options {
 
 /// Dropping it without [`finish`](Self::finish) leaves a recording that is marked as cut.
 pub struct Session {
-    control: Arc<Control>,
+    handle: Arc<Handle>,
     enroller: Option<Enroller>,
     history: History,
-    clock: Clock,
     live: Live,
     sink: Arc<Sink>,
     pump: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
@@ -77,15 +77,17 @@ impl Session {
     /// For a caller that has already loaded the rules that `options` names.
     pub(crate) fn start_with(rules: Rules, options: Options) -> Result<Self> {
         let (mut collector, mut observed) = Collector::start(options.mode, &options.scope, rules)?;
-        let tracer = Tracer::start(options.kfuncs, &collector, &mut observed);
-        let (enroller, history) = (tracer.as_ref().map(Tracer::enroller), collector.history());
+        let handle = collector.handle();
+        let tracer = kfunc::Tracer::start(options.kfuncs, &collector, &mut observed);
+        let (enroller, history) =
+            (tracer.as_ref().map(kfunc::Tracer::enroller), collector.history());
         let live = Live::new(Run::new(Header {
-            format: FORMAT,
+            format: Header::FORMAT,
             run: RunId::random(),
             tool: env!("CARGO_PKG_VERSION").into(),
             // Times count from the clock's start, which was before the probes were attached.
-            started: jiff::Timestamp::now() - Duration::from(collector.clock().now()),
-            host: collect::host::describe(),
+            started: jiff::Timestamp::now() - Duration::from(handle.clock.now()),
+            host: describe_host(),
             mode: options.mode,
             target: options.target,
             scenario: options.scenario,
@@ -103,7 +105,7 @@ impl Session {
             sink.open(path, options.append)?;
         }
 
-        let (control, clock, sink) = (collector.control(), collector.clock(), Arc::new(sink));
+        let sink = Arc::new(sink);
         let (stop_reader, stop_writer) = io::pipe()?;
         let thread = thread::Builder::new().name("collector".into()).spawn({
             let sink = sink.clone();
@@ -128,10 +130,9 @@ impl Session {
             }
         })?;
         Ok(Self {
-            control,
+            handle,
             enroller,
             history,
-            clock,
             live,
             sink,
             pump: Mutex::new(Some((stop_writer, thread))),
@@ -139,12 +140,12 @@ impl Session {
         })
     }
 
-    pub(crate) fn control(&self) -> &Arc<Control> {
-        &self.control
+    pub(crate) fn handle(&self) -> &Arc<Handle> {
+        &self.handle
     }
 
     pub fn now(&self) -> Millis {
-        self.clock.now()
+        self.handle.clock.now()
     }
 
     pub fn live(&self) -> Live {
@@ -152,17 +153,17 @@ impl Session {
     }
 
     /// How many followed tasks still live. Once the collector has failed, none is followed.
-    pub fn alive(&self) -> u64 {
-        if self.has_failed() { 0 } else { self.control.alive() }
+    pub(crate) fn alive(&self) -> u64 {
+        if self.has_failed() { 0 } else { self.handle.control.alive() }
     }
 
     /// Whether the collector has ended unasked. [`finish`](Self::finish) says why.
-    pub fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         lock(&self.pump).as_ref().is_some_and(|(_, thread)| thread.is_finished())
     }
 
     /// A sandbox whose phases the caller will [`mark`](Self::mark). It starts in set-up.
-    pub fn open_sandbox(
+    pub(crate) fn open_sandbox(
         &self,
         runtime: &str,
         version: Option<Text>,
@@ -173,7 +174,7 @@ impl Session {
             phases: PhaseSource::Marked,
             ..Sandbox::inferred(SandboxId::OUTSIDE, runtime.into(), version)
         })?;
-        let starter = self.control.rules.start(runtime, slot(id));
+        let starter = self.handle.rules.start(runtime, slot(id));
         lock(&self.starters)
             .insert(id, starter.with_context(|| format!("there are no role rules for {runtime}"))?);
         Ok(id)
@@ -181,26 +182,26 @@ impl Session {
 
     /// Opens a sandbox, in set-up, as described but for its id.
     pub(crate) fn describe_sandbox(&self, sandbox: Sandbox) -> Result<SandboxId> {
-        let id = self.control.open_sandbox(sandbox.phases == PhaseSource::Marked)?;
-        self.note(self.control.describe(Sandbox { id, ..sandbox }));
+        let id = self.handle.control.open_sandbox(sandbox.phases == PhaseSource::Marked)?;
+        self.note(self.handle.descriptions.describe(Sandbox { id, ..sandbox }));
         self.mark(id, Phase::Setup, None);
         Ok(id)
     }
 
     /// Adds to what the recording says of a sandbox, unless that has ended.
     pub(crate) fn amend_sandbox(&self, id: SandboxId, change: impl FnOnce(&mut Sandbox)) {
-        if let Some(record) = self.control.descriptions.amend(id, change) {
+        if let Some(record) = self.handle.descriptions.amend(id, change) {
             self.note(record);
         }
     }
 
     /// Streams single events. The session's scope must be `traceable`.
-    pub fn trace(&self, filter: TraceFilter) -> Result<collect::Tracer> {
-        collect::Tracer::start(self.control.clone(), self.clock, filter)
+    pub fn trace(&self, filter: TraceFilter) -> Result<Tracer> {
+        Tracer::start(self.handle.clone(), filter)
     }
 
     /// Starts a command of the sandbox's runtime, and follows it from its `execve` on.
-    pub fn spawn_in(&self, sandbox: SandboxId, command: &mut Command) -> io::Result<Child> {
+    pub(crate) fn spawn_in(&self, sandbox: SandboxId, command: &mut Command) -> io::Result<Child> {
         let identity = lock(&self.starters).get(&sandbox).copied();
         self.spawn(
             identity.ok_or_else(|| io::Error::other("the sandbox was never opened"))?,
@@ -212,11 +213,11 @@ impl Session {
         if let Some(enroller) = &self.enroller {
             enroller.admit(command);
         }
-        self.control.spawn(identity, command)
+        self.handle.control.spawn(identity, command)
     }
 
     /// Every call that enters after this returns is counted under the new phase and step.
-    pub fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
+    pub(crate) fn mark(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
         self.enter_phase(sandbox, phase, step);
         self.note(Record::Phase(PhaseMark {
             at: self.now(),
@@ -228,12 +229,13 @@ impl Session {
 
     /// As [`mark`](Self::mark), for a caller that writes the record itself.
     pub(crate) fn enter_phase(&self, sandbox: SandboxId, phase: Phase, step: Option<&str>) {
-        self.control.mark(sandbox, phase, step);
+        let number = step.map_or(0, |name| self.handle.decoder.add_step(name));
+        self.handle.control.mark(sandbox, phase, number);
         self.history.phase(None, sandbox, phase, step);
     }
 
     /// Adds something that the kernel cannot know, such as what the guest said.
-    pub fn note(&self, record: Record) {
+    pub(crate) fn note(&self, record: Record) {
         self.sink.take(vec![record]);
         self.sink.settle();
     }
@@ -258,7 +260,7 @@ impl Session {
     }
 
     /// Stops counting, takes the last tick and detaches. Records may still be noted.
-    pub fn stop(&self) {
+    pub(crate) fn stop(&self) {
         let Some((mut stop, thread)) = lock(&self.pump).take() else { return };
         // Closing the pipe would not do: a child between fork and exec may hold it open.
         let _ = stop.write_all(&[0]);

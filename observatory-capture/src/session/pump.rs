@@ -11,15 +11,15 @@ use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-use observatory_core::{files::recording::Record, model::StackId};
+use observatory_core::{files::Record, model::StackId};
 
-use crate::kernel::{collect::Collector, kfunc::Tracer};
+use crate::{collect::Collector, kfunc::Tracer};
 
 const TICK: Duration = Duration::from_millis(250);
 
 /// Runs until there is something to read from `stop`, and then takes the last tick. `release` gets
 /// the stacks of filters that no later record will name.
-pub fn run(
+pub(crate) fn run(
     collector: &mut Collector,
     mut tracer: Option<Tracer>,
     stop: &PipeReader,

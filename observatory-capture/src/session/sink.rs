@@ -20,7 +20,7 @@ use std::{
 
 use anyhow::{Error, Result, anyhow, ensure};
 use observatory_core::{
-    files::recording::{Record, Trailer},
+    files::{Record, Trailer},
     footprint::{Live, Run},
     model::{Gap, GapKind, Millis, StackId},
 };
@@ -33,7 +33,7 @@ const QUEUED_BATCHES: usize = 64;
 /// Work for the worker thread, which does it in the order given.
 type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
-pub struct Sink {
+pub(crate) struct Sink {
     jobs: SyncSender<Job>,
     file: Mutex<Option<FileThread>>,
 }
@@ -65,14 +65,14 @@ impl Worker {
                 )
             });
         }
-        if let Err(error) = self.live.apply(records) {
-            self.failure.get_or_insert(error);
+        if let Err(error) = self.live.fold(records) {
+            self.failure.get_or_insert(error.into());
         }
     }
 }
 
 impl Sink {
-    pub fn start(live: Live) -> io::Result<Self> {
+    pub(crate) fn start(live: Live) -> io::Result<Self> {
         let (jobs, queue) = mpsc::sync_channel::<Job>(QUEUED_BATCHES);
         let mut worker =
             Worker { live, file: None, subscribers: Vec::new(), keeps_counts: true, failure: None };
@@ -82,35 +82,35 @@ impl Sink {
     }
 
     /// Queues records, and returns at once.
-    pub fn take(&self, records: Vec<Record>) {
+    pub(crate) fn take(&self, records: Vec<Record>) {
         if !records.is_empty() {
             self.tell(|worker| worker.take(records));
         }
     }
 
     /// Lets the live run free these stacks of filters. No later record may name them.
-    pub fn release_stacks(&self, stacks: Vec<StackId>) {
+    pub(crate) fn release_stacks(&self, stacks: Vec<StackId>) {
         if !stacks.is_empty() {
             self.tell(|worker| worker.live.release_stacks(stacks));
         }
     }
 
     /// From now on, only subscribers get rows, counts, refusals, confinement and gates.
-    pub fn leave_out_counts(&self) {
+    pub(crate) fn leave_out_counts(&self) {
         self.tell(|worker| worker.keeps_counts = false);
     }
 
     /// Returns once all that was taken shows in the live run.
-    pub fn settle(&self) {
+    pub(crate) fn settle(&self) {
         let _ = self.ask(|_| ());
     }
 
     /// Makes [`Self::finish`] fail.
-    pub fn fail(&self, error: Error) {
+    pub(crate) fn fail(&self, error: Error) {
         self.tell(|worker| _ = worker.failure.get_or_insert(error));
     }
 
-    pub fn subscribe(&self) -> Result<Subscription> {
+    pub(crate) fn subscribe(&self) -> Result<Subscription> {
         self.ask(|worker| {
             let (publisher, subscription) = worker.live.read(Publisher::start);
             worker.subscribers.push(publisher);
@@ -119,7 +119,7 @@ impl Sink {
     }
 
     /// Starts a file with all that is known so far.
-    pub fn open(&self, path: &Path, append: bool) -> Result<()> {
+    pub(crate) fn open(&self, path: &Path, append: bool) -> Result<()> {
         ensure!(!self.is_recording(), "a recording is being written already; stop it first");
         if let Err(earlier) = self.close(Vec::new()) {
             self.fail(earlier);
@@ -133,18 +133,18 @@ impl Sink {
         Ok(())
     }
 
-    pub fn is_recording(&self) -> bool {
+    pub(crate) fn is_recording(&self) -> bool {
         lock(&self.file).as_ref().is_some_and(FileThread::is_writing)
     }
 
     /// Ends the file while the run goes on.
-    pub fn close_early(&self, at: Millis) -> Result<()> {
+    pub(crate) fn close_early(&self, at: Millis) -> Result<()> {
         let gap =
             Gap::new(GapKind::Interrupted, "the recording was stopped while the target still ran");
         self.close(vec![Record::Gap(gap), Record::Trailer(Trailer { at, status: None })])
     }
 
-    pub fn finish(&self, trailer: Trailer) -> Result<Run> {
+    pub(crate) fn finish(&self, trailer: Trailer) -> Result<Run> {
         let run = self.ask(|worker| {
             worker.take(vec![Record::Trailer(trailer)]);
             worker.subscribers.clear();

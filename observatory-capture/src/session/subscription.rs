@@ -7,7 +7,7 @@ use std::sync::{
 };
 
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     footprint::{Numbering, Run},
 };
 
@@ -65,7 +65,7 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub fn start(run: &Run) -> (Self, Subscription) {
+    pub(crate) fn start(run: &Run) -> (Self, Subscription) {
         let ((sender, batches), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
         let _ = sender.send(Ok(Batch { records: run.unfold(), weight: 0 }));
         let subscription = Subscription { batches, backlog: backlog.clone() };
@@ -73,7 +73,7 @@ impl Publisher {
     }
 
     /// False if the subscriber has gone or fallen behind. The publisher must then be dropped.
-    pub fn send(&self, records: &[Record]) -> bool {
+    pub(crate) fn send(&self, records: &[Record]) -> bool {
         if self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG {
             let _ = self.batches.send(Err(FellBehind));
             return false;

@@ -9,14 +9,14 @@ use std::{
 use anyhow::Result;
 use observatory_common::kernel::RoleId;
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     model::{Gap, GapKind},
 };
 
 use super::running;
 use crate::session::Session;
 
-pub struct WatchedCgroup {
+pub(crate) struct WatchedCgroup {
     folder: PathBuf,
     /// The id of the cgroup that the kernel programs follow. No later cgroup gets the same.
     followed: Option<u64>,
@@ -26,15 +26,16 @@ pub struct WatchedCgroup {
 
 impl WatchedCgroup {
     /// Call it before the cgroup is attached to.
-    pub fn new(folder: PathBuf) -> Self {
+    pub(crate) fn new(folder: PathBuf) -> Self {
         Self { followed: id_of(&folder), folder, is_awaited: false }
     }
 
     /// Follows the cgroup that has the name now. Returns whether tasks may still join the target.
-    pub fn poll(&mut self, session: &Session) -> Result<bool> {
+    pub(crate) fn poll(&mut self, session: &Session) -> Result<bool> {
         let now = id_of(&self.folder);
         if now.is_some() && now != self.followed {
-            match session.control().adopt(&self.folder, running::outside(RoleId::ANY_PROGRAM)) {
+            let identity = running::outside(RoleId::ANY_PROGRAM);
+            match session.handle().control.adopt(&self.folder, identity) {
                 Ok(()) => self.followed = now,
                 // It has been removed again already.
                 Err(_) if id_of(&self.folder) != now => {}

@@ -14,12 +14,12 @@ use nix::{
     unistd::{Pid, User},
 };
 use observatory_core::{
-    files::recording::shell_status,
-    model::{Sandbox, SandboxId, text::Text},
+    files::Trailer,
+    model::{Sandbox, SandboxId, Text},
 };
 
 use super::{running, version::Installed};
-use crate::{kernel::collect::slot, session::Session};
+use crate::{bpf::slot, session::Session};
 
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -76,19 +76,17 @@ pub fn run_as(command: &mut Command, user: &str) -> Result<()> {
     Ok(())
 }
 
-pub struct Started {
+pub(crate) struct Started {
     child: Child,
     status: Option<u8>,
 }
 
 impl Started {
-    pub fn spawn(session: &Session, mut command: Command) -> Result<Self> {
+    pub(crate) fn spawn(session: &Session, mut command: Command) -> Result<Self> {
         let program = PathBuf::from(command.get_program());
-        let (control, name) = (session.control(), running::name_of(&program));
-        let opened = control
-            .rules
-            .opened_by(&name)
-            .and_then(|role| Some((role, control.rules.describe(role)?.0)));
+        let (handle, name) = (session.handle(), running::name_of(&program));
+        let role = handle.rules.opened_by(&name);
+        let opened = role.and_then(|role| Some((role, handle.rules.describe(role)?.0)));
         let identity = match opened {
             Some((role, runtime)) => {
                 let version = Installed::default().of_program(runtime, &program);
@@ -97,9 +95,9 @@ impl Started {
                     runtime.clone(),
                     version,
                 ))?;
-                control.rules.identity(role, slot(id))
+                handle.rules.identity(role, slot(id))
             }
-            None => running::outside(control.program_role(name)),
+            None => running::outside(handle.decoder.program_role(name)),
         };
         let child = session
             .spawn(identity, &mut command)
@@ -108,14 +106,14 @@ impl Started {
     }
 
     /// Its exit status as a shell gives it, once it has ended.
-    pub fn status(&mut self) -> Option<u8> {
+    pub(crate) fn status(&mut self) -> Option<u8> {
         if self.status.is_none() {
-            self.status = self.child.try_wait().ok().flatten().map(shell_status);
+            self.status = self.child.try_wait().ok().flatten().map(Trailer::shell_status);
         }
         self.status
     }
 
-    pub fn signal(&mut self, signal: Signal) {
+    pub(crate) fn signal(&mut self, signal: Signal) {
         // Until it has been waited for, its id cannot be another process's.
         if self.status().is_none() {
             let _ = kill(Pid::from_raw(self.child.id().cast_signed()), signal);

@@ -10,11 +10,12 @@ use std::{
 };
 
 use observatory_common::kernel::StateFolder;
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 use serde::Deserialize;
 
-use super::{
-    engines::read_json,
+use super::engines::read_json;
+use crate::host::{
+    cgroup,
     process::{self, Process},
 };
 
@@ -32,7 +33,7 @@ const STATE_FOLDERS: [&str; 10] = [
     "/run/user/*/containerd/runc/*/*",
 ];
 
-pub struct Container {
+pub(crate) struct Container {
     pub id: Text,
     pub runtime: &'static str,
     pub init: u32,
@@ -90,39 +91,39 @@ impl Container {
 
 /// The running containers, and the marks by which their processes are known. Containers may share a
 /// pid namespace with each other or with the host, so that is the last resort.
-pub struct Containers {
+pub(crate) struct Containers {
     all: Vec<Container>,
     by_init: HashMap<u32, usize>,
-    by_mount_namespace: HashMap<u64, usize>,
-    by_cgroup: HashMap<String, usize>,
-    by_pid_namespace: HashMap<u64, usize>,
+    by_mount_namespace: HashMap<u32, usize>,
+    by_cgroup: HashMap<PathBuf, usize>,
+    by_pid_namespace: HashMap<u32, usize>,
 }
 
 impl Containers {
-    pub fn running() -> Self {
+    pub(crate) fn running() -> Self {
         let folders = STATE_FOLDERS.iter().flat_map(|pattern| expand(pattern));
         let all: Vec<_> = folders.filter_map(|folder| Container::read(&folder)).collect();
         Self {
             by_init: all.iter().enumerate().map(|(index, it)| (it.init, index)).collect(),
-            by_mount_namespace: index(&all, process::mount_namespace),
-            by_cgroup: index(&all, process::cgroup_name),
-            by_pid_namespace: index(&all, process::pid_namespace),
+            by_mount_namespace: index(&all, |pid| process::namespace(pid, "mnt")),
+            by_cgroup: index(&all, cgroup::v2_path),
+            by_pid_namespace: index(&all, |pid| process::namespace(pid, "pid")),
             all,
         }
     }
 
-    pub fn with_init(&self, pid: u32) -> Option<&Container> {
+    pub(crate) fn with_init(&self, pid: u32) -> Option<&Container> {
         self.all.get(*self.by_init.get(&pid)?)
     }
 
-    pub fn holding(&self, pid: u32) -> Option<&Container> {
+    pub(crate) fn holding(&self, pid: u32) -> Option<&Container> {
         if self.all.is_empty() {
             return None;
         }
         let index = (self.by_init.get(&pid))
-            .or_else(|| self.by_mount_namespace.get(&process::mount_namespace(pid)?))
-            .or_else(|| self.by_cgroup.get(&process::cgroup_name(pid)?))
-            .or_else(|| self.by_pid_namespace.get(&process::pid_namespace(pid)?));
+            .or_else(|| self.by_mount_namespace.get(&process::namespace(pid, "mnt")?))
+            .or_else(|| self.by_cgroup.get(&cgroup::v2_path(pid)?))
+            .or_else(|| self.by_pid_namespace.get(&process::namespace(pid, "pid")?));
         self.all.get(*index?)
     }
 }

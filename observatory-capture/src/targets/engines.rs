@@ -9,11 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use observatory_core::model::{Sandbox, text::Text};
+use observatory_core::model::{Sandbox, Text};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::process::file_name;
-use crate::host_view;
+use crate::host::{process::file_name, view};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_LABELS: usize = 32;
@@ -37,8 +36,8 @@ type Labels = BTreeMap<String, String>;
 
 /// The path may come from any user, and may be a pipe, a device or a huge file. If we do not have
 /// the file, the host may.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let path = &if path.exists() { path.to_owned() } else { host_view::path(path) };
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let path = &if path.exists() { path.to_owned() } else { view::path(path) };
     path.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_FILE_BYTES)?;
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     let mut bytes = Vec::new();
@@ -47,7 +46,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Description {
+pub(crate) struct Description {
     pub container_id: Option<Text>,
     pub name: Option<Text>,
     pub image: Option<Text>,
@@ -61,7 +60,7 @@ pub struct Description {
 struct Spec {
     annotations: Option<Labels>,
     mounts: Option<Vec<Mount>>,
-    process: Option<Entry>,
+    process: Option<SpecProcess>,
 }
 
 #[derive(Deserialize)]
@@ -70,7 +69,7 @@ struct Mount {
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct SpecProcess {
     args: Option<Vec<String>>,
 }
 
@@ -83,7 +82,7 @@ struct Known {
 }
 
 impl Description {
-    pub fn of_container(id: &Text, bundle: Option<&Path>) -> Self {
+    pub(crate) fn of_container(id: &Text, bundle: Option<&Path>) -> Self {
         let spec = bundle.and_then(read_spec).unwrap_or_default();
         let known = docker(id, &spec).or_else(|| podman(id, bundle?)).unwrap_or_default();
         let annotations = spec.annotations.unwrap_or_default();
@@ -92,7 +91,7 @@ impl Description {
         let pod = pod_labels(&annotations);
         let labels = known.labels.or(pod).unwrap_or(annotations);
         let program = spec.process.and_then(|it| it.args?.into_iter().next());
-        // Those that name the pod must not be crowded out.
+        // The labels that name the pod must not be crowded out.
         let (first, rest): (Vec<_>, Vec<_>) =
             labels.iter().partition(|(key, _)| [NAMESPACE, POD, CONTAINER].contains(&key.as_str()));
         let kept = first.into_iter().chain(rest).take(MAX_LABELS);
@@ -105,7 +104,7 @@ impl Description {
         }
     }
 
-    pub fn apply_to(self, sandbox: &mut Sandbox) {
+    pub(crate) fn apply_to(self, sandbox: &mut Sandbox) {
         sandbox.container_id = self.container_id.or(sandbox.container_id.take());
         sandbox.name = self.name.or(sandbox.name.take());
         sandbox.image = self.image.or(sandbox.image.take());
@@ -115,7 +114,7 @@ impl Description {
 }
 
 /// The id of the pod that a bundle's container is part of.
-pub fn pod_of(bundle: &Path) -> Option<Text> {
+pub(crate) fn pod_of(bundle: &Path) -> Option<Text> {
     let annotations = read_spec(bundle)?.annotations?;
     POD_ID.iter().find_map(|&key| annotations.get(key)).map(|id| id.as_str().into())
 }
@@ -124,7 +123,7 @@ fn read_spec(bundle: &Path) -> Option<Spec> {
     read_json(&bundle.join("config.json"))
 }
 
-pub fn short(text: &str) -> Text {
+pub(crate) fn short(text: &str) -> Text {
     match text.floor_char_boundary(MAX_TEXT_BYTES) {
         end if end < text.len() => format!("{}…", &text[..end]).into(),
         _ => text.into(),

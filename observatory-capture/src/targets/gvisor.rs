@@ -3,10 +3,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
-use super::{
-    engines, naming,
+use super::{engines, naming};
+use crate::host::{
+    cgroup,
     process::{self, Process, file_name},
 };
 
@@ -17,22 +18,22 @@ const FD_PARKING: &[u8] = b"runsc-fd-";
 struct Sentry {
     id: Text,
     bundle: Option<PathBuf>,
-    cgroup: Option<String>,
+    cgroup: Option<PathBuf>,
     pid: u32,
     started: u64,
 }
 
-pub struct Sentries(Vec<Sentry>);
+pub(crate) struct Sentries(Vec<Sentry>);
 
 impl Sentries {
-    pub fn among(processes: &BTreeMap<u32, Process>) -> Self {
+    pub(crate) fn among(processes: &BTreeMap<u32, Process>) -> Self {
         let read = |process: &Process| {
-            let arguments = process.arguments();
+            let arguments = process::arguments(process.pid);
             (file_name(arguments.first()?) == SENTRY).then_some(())?;
             Some(Sentry {
                 id: Text::from_bytes(arguments.last()?),
                 bundle: naming::bundle_option(&arguments),
-                cgroup: process::cgroup_name(process.pid),
+                cgroup: cgroup::v2_path(process.pid),
                 pid: process.pid,
                 started: process.started,
             })
@@ -41,7 +42,7 @@ impl Sentries {
     }
 
     /// The id of the sandbox that a process serves, and the bundle of that sandbox.
-    pub fn served_by(
+    pub(crate) fn served_by(
         &self,
         process: &Process,
         arguments: &[Vec<u8>],
@@ -58,7 +59,7 @@ impl Sentries {
             .or_else(|| with_id(engines::pod_of(bundle.as_ref()?)?))
             .or_else(|| nearest(&|sentry| bundle.is_some() && sentry.bundle == bundle))
             .or_else(|| {
-                let cgroup = process::cgroup_name(process.pid);
+                let cgroup = cgroup::v2_path(process.pid);
                 nearest(&|sentry| process.name.starts_with(FD_PARKING) && sentry.cgroup == cgroup)
             })?;
         Some((sentry.id.clone(), sentry.bundle.clone()))
@@ -77,7 +78,7 @@ mod tests {
         let sentry = |id: &str, started| Sentry {
             id: id.into(),
             bundle: Some("/b".into()),
-            cgroup: process::cgroup_name(pid),
+            cgroup: cgroup::v2_path(pid),
             pid: 1,
             started,
         };

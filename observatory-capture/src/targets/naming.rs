@@ -2,48 +2,46 @@
 
 use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, thread};
 
-use observatory_core::model::{Sandbox, text::Text};
+use observatory_core::model::{Sandbox, Text};
 
 use super::{
     containers::Containers,
     engines::{Description, short},
-    process::{self, file_name},
 };
 use crate::{
-    kernel::collect::{Control, Launch},
+    collect::{Handle, Launch},
+    host::process::{self, file_name},
     rules::{OciCommand, Rules, option_value},
 };
 
 /// Names the sandboxes that start from now on, on a thread that ends with the session.
-pub fn start(control: &Arc<Control>) -> io::Result<()> {
-    let (launches, control) = (control.launches(), Arc::downgrade(control));
+pub(crate) fn start(handle: &Arc<Handle>) -> io::Result<()> {
+    let (launches, handle) = (handle.descriptions.launches(), Arc::downgrade(handle));
     let work = move || {
         for launch in launches {
-            let Some(control) = control.upgrade() else { return };
-            name(&control, launch);
+            let Some(handle) = handle.upgrade() else { return };
+            name(&handle, launch);
         }
     };
     thread::Builder::new().name("naming".into()).spawn(work).map(drop)
 }
 
-fn name(control: &Control, launch: Launch) {
+fn name(handle: &Handle, launch: Launch) {
     match launch {
         Launch::Runtime { sandbox, runtime, pid, arguments } => {
             let arguments = arguments.unwrap_or_else(|| process::arguments(pid));
-            let description = describe(&control.rules, &runtime, pid, &arguments);
-            control.descriptions.revise(sandbox, |sandbox| description.apply_to(sandbox));
+            let description = describe(&handle.rules, &runtime, pid, &arguments);
+            handle.descriptions.revise(sandbox, |sandbox| description.apply_to(sandbox));
         }
         Launch::Guest { sandbox, runtime, pid, program } => {
             let mut is_unknown = false;
-            control
-                .descriptions
-                .revise(sandbox, |sandbox| is_unknown = sandbox.container_id.is_none());
+            handle.descriptions.revise(sandbox, |it| is_unknown = it.container_id.is_none());
             // Its runtime was not followed, as when only a cgroup is watched.
             let containers =
-                (is_unknown && control.rules.is_oci(&runtime)).then(Containers::running);
+                (is_unknown && handle.rules.is_oci(&runtime)).then(Containers::running);
             let container = containers.as_ref().and_then(|all| all.holding(pid));
             let found = container.map(|it| Description::of_container(&it.id, it.bundle.as_deref()));
-            control.descriptions.revise(sandbox, |sandbox| {
+            handle.descriptions.revise(sandbox, |sandbox| {
                 found.unwrap_or_default().apply_to(sandbox);
                 set_program(sandbox, program);
             });
@@ -52,13 +50,18 @@ fn name(control: &Control, launch: Launch) {
 }
 
 /// A sandbox that nobody has named, as bubblewrap's, is known by what runs in it.
-pub fn set_program(sandbox: &mut Sandbox, program: Text) {
+pub(crate) fn set_program(sandbox: &mut Sandbox, program: Text) {
     let program = sandbox.program.get_or_insert(program);
     sandbox.name.get_or_insert_with(|| program.clone());
 }
 
 /// What is known of the sandbox that the process `pid` starts with these arguments.
-pub fn describe(rules: &Rules, runtime: &str, pid: u32, arguments: &[Vec<u8>]) -> Description {
+pub(crate) fn describe(
+    rules: &Rules,
+    runtime: &str,
+    pid: u32,
+    arguments: &[Vec<u8>],
+) -> Description {
     if rules.is_oci(runtime) {
         let Some(command) = OciCommand::parse(arguments) else { return Description::default() };
         let bundle = command.makes_container().then(|| bundle_of(pid, arguments)).flatten();
@@ -71,13 +74,13 @@ pub fn describe(rules: &Rules, runtime: &str, pid: u32, arguments: &[Vec<u8>]) -
     Description { name: name.or(host.clone()), program: host, ..Description::default() }
 }
 
-pub fn bundle_option(arguments: &[Vec<u8>]) -> Option<PathBuf> {
+pub(crate) fn bundle_option(arguments: &[Vec<u8>]) -> Option<PathBuf> {
     let value = option_value(arguments, "bundle").or_else(|| option_value(arguments, "b"))?;
     Some(OsStr::from_bytes(value).into())
 }
 
 /// A runtime moves into its bundle, so a relative path may lead there already.
-pub fn bundle_of(pid: u32, arguments: &[Vec<u8>]) -> Option<PathBuf> {
+pub(crate) fn bundle_of(pid: u32, arguments: &[Vec<u8>]) -> Option<PathBuf> {
     let (given, folder) =
         (bundle_option(arguments).unwrap_or_default(), process::working_folder(pid));
     let joined = folder.clone().unwrap_or_default().join(given);

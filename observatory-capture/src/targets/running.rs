@@ -6,23 +6,28 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 use observatory_common::kernel::{Discovery, Found, Identity, Name, RoleId, Traits};
 use observatory_core::{
-    files::recording::{PhaseMark, Record},
-    model::{Gap, GapKind, Phase, Sandbox, SandboxId, text::Text},
+    files::{PhaseMark, Record},
+    model::{Gap, GapKind, Phase, Sandbox, SandboxId, Text},
 };
 
 use super::{
-    discover, process,
+    named,
     survey::{Group, Place, Placed, Survey},
     version,
 };
 use crate::{
-    kernel::collect::{MAX_PASSES, slot},
+    bpf::slot,
+    collect::MAX_PASSES,
+    host::{
+        cgroup,
+        process::{self, Status},
+    },
     rules::Rules,
     session::Session,
 };
 
 /// Processes to attach to, found before anything is loaded or written.
-pub struct Selection {
+pub(crate) struct Selection {
     roots: Vec<u32>,
     /// Its members count too, and so do tasks that join it later.
     pub cgroup: Option<PathBuf>,
@@ -41,19 +46,17 @@ enum Kind {
 }
 
 impl Selection {
-    pub fn pid(pid: u32) -> Result<Self> {
-        let process = process::status(pid, "Tgid")
+    pub(crate) fn pid(pid: u32) -> Result<Self> {
+        let process = (Status::read(pid).ok().and_then(|status| status.numbers("Tgid").next()))
             .with_context(|| format!("there is no process {pid}; check it with ps"))?;
         ensure!(process != std::process::id(), "{pid} is this observatory; name another process");
         Ok(Self { roots: vec![process], cgroup: None, kind: Kind::Processes })
     }
 
     /// `path` is a folder, or a cgroup's name as /proc/PID/cgroup gives it.
-    pub fn cgroup(path: &Path) -> Result<Self> {
-        let (shown, root) = (
-            path.display(),
-            process::cgroup_root().context("cgroup v2 is not mounted; use --pid")?,
-        );
+    pub(crate) fn cgroup(path: &Path) -> Result<Self> {
+        let (shown, root) =
+            (path.display(), cgroup::v2_root().context("cgroup v2 is not mounted; use --pid")?);
         let kind = |folder: &Path| {
             statfs(folder).ok().filter(|_| folder.is_dir()).map(|found| found.filesystem_type())
         };
@@ -69,39 +72,39 @@ impl Selection {
         Ok(Self { roots: Vec::new(), cgroup: Some(folder), kind: Kind::Processes })
     }
 
-    pub fn container(rules: &Rules, name: &str) -> Result<Self> {
-        let container = discover::container(rules, name)?;
+    pub(crate) fn container(rules: &Rules, name: &str) -> Result<Self> {
+        let container = named::container(rules, name)?;
         // runsc serves an exec inside its sentry.
         let cgroup =
             own_cgroup(container.pid).filter(|_| !rules.is_joined_by_id(&container.runtime));
         Ok(Self { roots: container.roots, cgroup, kind: Kind::Container })
     }
 
-    pub fn containers(rules: &Rules, names: &[String]) -> Result<Self> {
-        let roots = names.iter().map(|name| Ok(discover::container(rules, name)?.roots));
+    pub(crate) fn containers(rules: &Rules, names: &[String]) -> Result<Self> {
+        let roots = names.iter().map(|name| Ok(named::container(rules, name)?.roots));
         let roots = roots.collect::<Result<Vec<_>>>()?.concat();
         Ok(Self { roots, cgroup: None, kind: Kind::Containers })
     }
 
-    pub fn host() -> Self {
+    pub(crate) fn host() -> Self {
         Self { roots: Vec::new(), cgroup: None, kind: Kind::Host }
     }
 
     /// Follows every thread and descendant. The kernel finds the descendants itself, so after the
     /// first look nobody is missing. Further looks only correct roles.
-    pub fn attach(&self, session: &Session) -> Result<()> {
-        let (control, is_host) = (session.control(), self.kind == Kind::Host);
+    pub(crate) fn attach(&self, session: &Session) -> Result<()> {
+        let (handle, is_host) = (session.handle(), self.kind == Kind::Host);
         // Before the first look, so that a sandbox which starts meanwhile is found one way or the other.
         match self.kind {
-            Kind::Host => control.discover(Discovery::ALL),
-            Kind::Containers => control.discover(Discovery::KNOWN_CONTAINERS),
+            Kind::Host => handle.control.discover(Discovery::ALL),
+            Kind::Containers => handle.control.discover(Discovery::KNOWN_CONTAINERS),
             Kind::Processes | Kind::Container => {}
         }
-        let (mut survey, mut sandboxes, mut total) = (Survey::new(&control.rules), Vec::new(), 0);
+        let (mut survey, mut sandboxes, mut total) = (Survey::new(&handle.rules), Vec::new(), 0);
         let mut versions = version::Installed::default();
         for look in 1..=MAX_PASSES {
             let processes = process::all()?;
-            let mut roots = self.cgroup.as_deref().map(process::in_cgroup).unwrap_or_default();
+            let mut roots = self.cgroup.as_deref().map(cgroup::processes).unwrap_or_default();
             // Later, a root's pid could be another process's.
             roots.extend(self.roots.iter().filter(|_| look == 1));
             roots.extend(processes.keys().filter(|_| is_host && look == 1));
@@ -112,8 +115,8 @@ impl Selection {
                 sandboxes.push(FoundSandbox::open(session, group, version)?);
             }
             for (group, late) in survey.groups.iter().zip(&mut sandboxes) {
-                if group.anchor.is_some() && !control.has_started_guest(late.id) {
-                    control.set_guest_started(late.id);
+                if group.anchor.is_some() && !handle.control.has_started_guest(late.id) {
+                    handle.control.set_guest_started(late.id);
                     late.mark(session, Phase::Workload);
                 }
                 if !is_host {
@@ -123,16 +126,16 @@ impl Selection {
             let found = |thread: Placed| {
                 let (identity, is_anchor) = match thread.place {
                     Place::Sandbox(group, role) => (
-                        control.rules.identity(role, slot(sandboxes[group].id)),
+                        handle.rules.identity(role, slot(sandboxes[group].id)),
                         survey.groups[group].anchor == Some(thread.pid),
                     ),
                     Place::Outside(name) => {
-                        (outside(control.program_role(Name::new(&name))), false)
+                        (outside(handle.decoder.program_role(Name::new(&name))), false)
                     }
                 };
                 (thread.tid, Found { identity, is_anchor: is_anchor.into() })
             };
-            match control.enrol(&placed.into_iter().map(found).collect::<Vec<_>>())? {
+            match handle.control.enrol(&placed.into_iter().map(found).collect::<Vec<_>>())? {
                 0 => break,
                 new => total += new,
             }
@@ -149,7 +152,9 @@ impl Selection {
         if is_host {
             // The kernel programs may have opened a sandbox of their own for one that was just
             // starting. Ours then has no tasks, and is dropped.
-            sandboxes.retain(|late| !control.discard_if_unused(late.id));
+            for unused in sandboxes.extract_if(.., |it| handle.control.discard_if_unused(it.id)) {
+                handle.descriptions.discard(unused.id);
+            }
             for late in &mut sandboxes {
                 late.records.insert(0, Record::Gap(Gap { sandbox: Some(late.id), ..gap.clone() }));
                 late.publish(session);
@@ -157,16 +162,15 @@ impl Selection {
         }
         // A container that was asked for by name stays open for the execs that may join it.
         let is_container = self.kind == Kind::Container;
-        sandboxes
-            .iter()
-            .skip(is_container.into())
-            .for_each(|late| control.release_sandbox(late.id));
+        for late in sandboxes.iter().skip(is_container.into()) {
+            handle.control.release_sandbox(late.id);
+        }
         match (survey.groups.first().zip(sandboxes.first()).filter(|_| is_container), &self.cgroup)
         {
             (Some((group, late)), cgroup) => {
                 follow_execs(session, &group.runtime, late.id, cgroup.as_deref())
             }
-            (None, Some(cgroup)) => control.adopt(cgroup, outside(RoleId::ANY_PROGRAM)),
+            (None, Some(cgroup)) => handle.control.adopt(cgroup, outside(RoleId::ANY_PROGRAM)),
             (None, None) => Ok(()),
         }
     }
@@ -180,15 +184,21 @@ struct FoundSandbox {
 
 impl FoundSandbox {
     fn open(session: &Session, group: &Group, version: Option<Text>) -> Result<Self> {
-        let (control, runtime) = (session.control(), &group.runtime);
-        let id = control.open_sandbox(false)?;
+        let (handle, runtime) = (session.handle(), &group.runtime);
+        let id = handle.control.open_sandbox(false)?;
         let mut sandbox =
             Sandbox { roles_inferred: true, ..Sandbox::inferred(id, runtime.clone(), version) };
-        group.describe(&control.rules, &mut sandbox);
-        if let Some(container) = &group.id {
-            control.set_container(id, runtime, container, group.state_folder, group.owner);
+        group.describe(&handle.rules, &mut sandbox);
+        if let Some((container, start)) = group.id.as_ref().zip(handle.rules.start(runtime, 0)) {
+            handle.control.set_container(
+                id,
+                start.role,
+                container,
+                group.state_folder,
+                group.owner,
+            );
         }
-        control.describe_later(sandbox);
+        handle.descriptions.describe_later(sandbox);
         let mut late = Self { id, records: Vec::new() };
         late.mark(session, Phase::Setup);
         Ok(late)
@@ -201,35 +211,32 @@ impl FoundSandbox {
     }
 
     fn publish(&mut self, session: &Session) {
-        let description = session.control().descriptions.take_withheld(self.id);
-        description
-            .into_iter()
-            .chain(self.records.drain(..))
-            .for_each(|record| session.note(record));
+        let description = session.handle().descriptions.take_withheld(self.id);
+        description.into_iter().chain(self.records.drain(..)).for_each(|it| session.note(it));
     }
 }
 
-pub fn outside(role: RoleId) -> Identity {
+pub(crate) fn outside(role: RoleId) -> Identity {
     Identity::new(0, role, Traits::NONE)
 }
 
 /// The cgroup of a container's init, unless it is one that we, or the whole host, are in.
-pub fn own_cgroup(init: u32) -> Option<PathBuf> {
-    let ours = process::cgroup(std::process::id())?;
-    process::cgroup(init).filter(|folder| !ours.starts_with(folder))
+pub(crate) fn own_cgroup(init: u32) -> Option<PathBuf> {
+    let ours = cgroup::v2_folder(std::process::id())?;
+    cgroup::v2_folder(init).filter(|folder| !ours.starts_with(folder))
 }
 
 /// An exec descends from the engine, not from the container. It is known by joining the cgroup.
-pub fn follow_execs(
+pub(crate) fn follow_execs(
     session: &Session,
     runtime: &str,
     id: SandboxId,
     cgroup: Option<&Path>,
 ) -> Result<()> {
-    let control = session.control();
-    match cgroup.zip(control.rules.start(runtime, slot(id))) {
-        Some((cgroup, identity)) => control.adopt(cgroup, identity),
-        None if control.rules.is_joined_by_id(runtime) => Ok(()),
+    let handle = session.handle();
+    match cgroup.zip(handle.rules.start(runtime, slot(id))) {
+        Some((cgroup, identity)) => handle.control.adopt(cgroup, identity),
+        None if handle.rules.is_joined_by_id(runtime) => Ok(()),
         None => {
             let why =
                 "the container has no cgroup v2 of its own, so an exec into it would not be seen";
@@ -240,11 +247,11 @@ pub fn follow_execs(
 }
 
 /// The name that a task has once it has run this program.
-pub fn name_of(program: &Path) -> Name {
+pub(crate) fn name_of(program: &Path) -> Name {
     Name::new(program.file_name().unwrap_or_default().as_encoded_bytes())
 }
 
-pub fn awaited(rules: &Rules, program: &Path) -> Result<Name> {
+pub(crate) fn awaited(rules: &Rules, program: &Path) -> Result<Name> {
     let name = name_of(program);
     ensure!(
         rules.opened_by(&name).is_some(),

@@ -6,23 +6,20 @@ use std::{
 };
 
 use observatory_common::kernel::{RoleId, StateFolder, Traits};
-use observatory_core::model::{Sandbox, text::Text};
+use observatory_core::model::{Sandbox, Text};
 
-use super::{
-    containers::Containers,
-    engines::Description,
-    gvisor::Sentries,
-    naming,
-    process::{self, Process},
+use super::{containers::Containers, engines::Description, gvisor::Sentries, naming};
+use crate::{
+    host::process::{self, Process},
+    rules::{Facts, OciCommand, Rules, option_value},
 };
-use crate::rules::{Facts, OciCommand, Rules, option_value};
 
 /// The processes of one sandbox.
-pub struct Group {
+pub(crate) struct Group {
     pub runtime: Text,
     /// Its container's id, where it has one.
     pub id: Option<Text>,
-    /// Those of its processes whose parents are not in it.
+    /// The processes whose parents are outside the sandbox.
     pub roots: Vec<u32>,
     /// The process with whose end the workload ends, if the guest has started.
     pub anchor: Option<u32>,
@@ -34,7 +31,7 @@ pub struct Group {
 
 impl Group {
     /// Adds its name, and all else that its engine or its command line says.
-    pub fn describe(&self, rules: &Rules, sandbox: &mut Sandbox) {
+    pub(crate) fn describe(&self, rules: &Rules, sandbox: &mut Sandbox) {
         let root = self.roots[0];
         match &self.id {
             Some(id) => Description::of_container(id, self.bundle.as_deref()),
@@ -59,34 +56,34 @@ struct Membership {
 
 /// Where a thread belongs.
 #[derive(Clone)]
-pub enum Place {
+pub(crate) enum Place {
     /// An index into [`Survey::groups`], and the role there.
     Sandbox(usize, RoleId),
     /// A plain program of this name.
     Outside(Vec<u8>),
 }
 
-pub struct Placed {
+pub(crate) struct Placed {
     pub pid: u32,
     pub tid: u32,
     pub place: Place,
 }
 
 /// It remembers where it put each process, so a later look agrees with an earlier one.
-pub struct Survey<'a> {
+pub(crate) struct Survey<'a> {
     rules: &'a Rules,
     containers: Containers,
     /// Looked for when first needed.
     sentries: Option<Sentries>,
-    own_pid_namespace: Option<u64>,
+    own_pid_namespace: Option<u32>,
     /// By pid and start time: the place of the main thread.
     places: HashMap<(u32, u64), Place>,
     pub groups: Vec<Group>,
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(rules: &'a Rules) -> Self {
-        let own_pid_namespace = process::pid_namespace(std::process::id());
+    pub(crate) fn new(rules: &'a Rules) -> Self {
+        let own_pid_namespace = process::namespace("self", "pid");
         Self {
             rules,
             containers: Containers::running(),
@@ -98,18 +95,16 @@ impl<'a> Survey<'a> {
     }
 
     /// Places every thread of `roots`, of the processes placed before, and of their descendants.
-    pub fn look(&mut self, processes: &BTreeMap<u32, Process>, roots: &[u32]) -> Vec<Placed> {
+    pub(crate) fn look(
+        &mut self,
+        processes: &BTreeMap<u32, Process>,
+        roots: &[u32],
+    ) -> Vec<Placed> {
         let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
-        processes
-            .values()
-            .for_each(|process| children.entry(process.parent).or_default().push(process.pid));
-        let known = processes
-            .values()
-            .filter(|process| self.places.contains_key(&(process.pid, process.started)));
-        let (mut wanted, mut next) = (
-            BTreeSet::new(),
-            Vec::from_iter(known.map(|process| process.pid).chain(roots.iter().copied())),
-        );
+        processes.values().for_each(|it| children.entry(it.parent).or_default().push(it.pid));
+        let known = processes.values().filter(|it| self.places.contains_key(&(it.pid, it.started)));
+        let mut next = Vec::from_iter(known.map(|it| it.pid).chain(roots.iter().copied()));
+        let mut wanted = BTreeSet::new();
         while let Some(pid) = next.pop() {
             if wanted.insert(pid) {
                 next.extend(children.get(&pid).into_iter().flatten());
@@ -146,8 +141,11 @@ impl<'a> Survey<'a> {
         let parent = (processes.get(&process.parent))
             .and_then(|parent| inside(self.places.get(&(parent.pid, parent.started))?))
             .filter(|parent| !is_elsewhere(parent));
-        let (threads, arguments, namespace) =
-            (process.threads(), process.arguments(), process::pid_namespace(process.pid));
+        let (threads, arguments, namespace) = (
+            process.threads(),
+            process::arguments(process.pid),
+            process::namespace(process.pid, "pid"),
+        );
         let command = arguments.first().map(|first| process::file_name(first)).unwrap_or_default();
         let has_own_pid_namespace =
             container.is_some() || namespace.is_some() && namespace != self.own_pid_namespace;
@@ -208,7 +206,7 @@ impl<'a> Survey<'a> {
         role
     }
 
-    /// Of a process of the runtime itself. `None` if it only asks about a container.
+    /// The sandbox that a process of the runtime serves. `None` if the process only runs a query.
     fn membership(
         &mut self,
         runtime: &str,

@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 pub enum Target {
     /// We start it, with whatever streams it has been given.

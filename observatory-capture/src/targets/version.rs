@@ -5,12 +5,15 @@
 
 use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::Path};
 
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
-use crate::run::runtime::{Engine, Settings};
+use crate::{
+    host::process,
+    run::{runtime::Engine, scenario::Settings},
+};
 
 #[derive(Default)]
-pub struct Installed(HashMap<String, Option<Engine>>);
+pub(crate) struct Installed(HashMap<String, Option<Engine>>);
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
@@ -18,13 +21,13 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 
 impl Installed {
     /// The version, if `program` is the very file that PATH has under the runtime's name.
-    pub fn of_program(&mut self, runtime: &str, program: &Path) -> Option<Text> {
+    pub(crate) fn of_program(&mut self, runtime: &str, program: &Path) -> Option<Text> {
         let locate = || Engine::locate(runtime, &Settings::default(), "").ok();
         let engine = self.0.entry(runtime.to_owned()).or_insert_with(locate).as_ref()?;
         (identity(program)? == identity(&engine.program)?).then(|| engine.version.clone())?
     }
 
-    pub fn of_process(&mut self, runtime: &str, pids: &[u32]) -> Option<Text> {
-        pids.iter().find_map(|pid| self.of_program(runtime, Path::new(&format!("/proc/{pid}/exe"))))
+    pub(crate) fn of_process(&mut self, runtime: &str, pids: &[u32]) -> Option<Text> {
+        pids.iter().find_map(|pid| self.of_program(runtime, &process::path(pid, "exe")))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     footprint::Run,
     model::{Gap, GapKind, Phase},
 };
@@ -18,13 +18,13 @@ use super::{
     cgroup::WatchedCgroup,
     command::{NotStarted, Started},
     naming,
-    process::Process,
     running::{self, Selection},
     version::Installed,
 };
 use crate::{
+    collect::Focus,
+    host::process::Process,
     interrupt,
-    kernel::collect::Focus,
     rules::Rules,
     session::{Options, Session},
 };
@@ -83,7 +83,7 @@ fn prepare(target: Target, rules: &Rules) -> Result<Begin> {
             let name = running::awaited(rules, &program)?;
             Box::new(move |watch| {
                 watch.is_unvisited = true;
-                watch.session.control().await_program(name);
+                watch.session.handle().control.await_program(name);
                 Ok(())
             })
         }
@@ -121,14 +121,13 @@ impl Watch {
             is_unvisited: false,
             is_host,
         };
-        naming::start(watch.session.control())?;
+        naming::start(watch.session.handle())?;
         match first(&watch.session).and_then(|made| begin(&mut watch).map(|()| made)) {
             Ok(made) => Ok((watch, made)),
             Err(error) => {
                 watch.session.note(Record::Gap(Gap::new(GapKind::Failed, format!("{error:#}"))));
-                watch
-                    .session
-                    .finish(error.downcast_ref::<NotStarted>().map(|error| error.status))?;
+                let status = error.downcast_ref::<NotStarted>().map(|error| error.status);
+                watch.session.finish(status)?;
                 Err(error)
             }
         }
@@ -156,7 +155,7 @@ impl Watch {
     }
 
     fn progress(&mut self) -> Progress {
-        if self.session.control().focus() == Focus::Waiting {
+        if self.session.handle().control.focus() == Focus::Waiting {
             return Progress::Waiting;
         }
         if self.is_host {
@@ -218,13 +217,10 @@ impl Watch {
     pub fn finish(mut self) -> Result<Run> {
         let mut stopped = false;
         for signal in [interrupt::to_pass_on(), Signal::SIGTERM, Signal::SIGKILL] {
-            let Some(command) = self
-                .command
-                .as_mut()
-                .and_then(|command| command.status().is_none().then_some(command))
-            else {
+            let Some(command) = &mut self.command else { break };
+            if command.status().is_some() {
                 break;
-            };
+            }
             command.signal(signal);
             stopped = true;
             let deadline = Instant::now() + PATIENCE;
@@ -244,14 +240,15 @@ impl Watch {
     /// Why the footprint may be smaller than the target's work: a failed run must not pass for a
     /// small one.
     fn shortfall(&self, status: Option<u8>, stopped: bool) -> Option<Gap> {
-        let control = self.session.control();
+        let handle = self.session.handle();
         let never_ran = self.session.live().read(|run| {
-            let first = run.sandboxes.values().next().filter(|_| !control.has_started_any_guest());
+            let first =
+                run.sandboxes.values().next().filter(|_| !handle.control.has_started_any_guest());
             first.map(|sandbox| sandbox.runtime.clone())
         });
         let failed = |why: String| Some(Gap::new(GapKind::Failed, why));
         match (status, never_ran) {
-            _ if control.focus() == Focus::Waiting => {
+            _ if handle.control.focus() == Focus::Waiting => {
                 failed("nobody started the awaited sandbox".to_owned())
             }
             (Some(_), _) if stopped => {

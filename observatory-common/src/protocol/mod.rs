@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::leaks::Reading;
 
+/// Starts the line in which the agent says why it cannot go on.
+pub const AGENT_GIVES_UP: &str = "observatory agent: ";
 /// The longest frame, in bytes. The host takes a longer one as garbage.
 pub const MAX_FRAME_BYTES: usize = 256 * 1024;
 

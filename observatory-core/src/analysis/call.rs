@@ -1,41 +1,56 @@
-//! A syscall as the tables in scenarios/ write it, such as `socket AF_PACKET`.
+//! A syscall as the built-in tables write it, such as `socket AF_PACKET`.
 
 use std::fmt;
 
+use observatory_support::phrase::join;
 use serde::Deserialize;
 
-use crate::model::{Row, Surface, phrase::join};
+use crate::model::{
+    Row, Surface,
+    names::detail::{self, BETWEEN_PARTS},
+};
 
 /// A syscall, and the detail that picks the interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "String")]
-pub struct Call {
+pub(crate) struct Call {
     pub name: String,
-    pub detail: Option<String>,
+    /// The names of the first fields of the detail.
+    pub fields: Vec<String>,
 }
 
 impl From<String> for Call {
     fn from(text: String) -> Self {
-        let mut words = text.split(' ').map(String::from);
-        Self { name: words.next().unwrap_or_default(), detail: words.next() }
+        let (name, detail) = text.split_once(' ').unwrap_or((&text, ""));
+        Self::new(name, detail.split_terminator(BETWEEN_PARTS))
     }
 }
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.detail {
-            Some(_) => write!(f, "{}({})", self.name, join(self.parts().flatten(), ", ")),
-            None => f.write_str(&self.name),
+        match self.fields[..] {
+            [] => f.write_str(&self.name),
+            _ => write!(f, "{}({})", self.name, join(self.parts().flatten(), ", ")),
         }
     }
 }
 
 impl Call {
+    pub(crate) fn new<'a>(name: &str, fields: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { name: name.into(), fields: fields.into_iter().map(String::from).collect() }
+    }
+
+    /// As a row has it.
+    pub(crate) fn detail(&self) -> Option<String> {
+        (!self.fields.is_empty()).then(|| self.fields.join(BETWEEN_PARTS))
+    }
+
     /// The parts of the detail. A netlink socket's type picks nothing, and so is `None`.
     pub(crate) fn parts(&self) -> impl Iterator<Item = Option<&str>> {
-        let detail = self.detail.as_deref().unwrap_or_default();
-        let picks = move |part: &&str| !(detail.starts_with("AF_NETLINK") && *part == "SOCK_RAW");
-        detail.split_terminator('/').map(move |part| Some(part).filter(picks))
+        let is_netlink = self.fields.first().is_some_and(|family| family == "AF_NETLINK");
+        self.fields
+            .iter()
+            .map(move |part| Some(&**part).filter(|&it| !(is_netlink && it == "SOCK_RAW")))
     }
 
     pub(crate) fn matches(&self, row: &Row) -> bool {
@@ -48,7 +63,7 @@ impl Call {
     }
 
     fn matches_in<'a>(&self, row: &Row, mut parts: impl Iterator<Item = &'a str>) -> bool {
-        let seen = || row.detail.as_deref().unwrap_or_default().split(['/', '|']);
+        let seen = || detail::parts(row.detail.as_deref().unwrap_or_default()).flatten();
         row.surface == Surface::Syscall
             && row.name == self.name.as_str()
             && parts.all(|part| seen().any(|seen| seen == part))

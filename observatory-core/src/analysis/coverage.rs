@@ -5,58 +5,28 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::phrase::some_of;
 use strum::VariantArray;
 
 use super::item::{Item, Kind};
 use crate::{
+    files::upgrade::LaterAddition,
     footprint::Run,
     model::{
-        Gap, GapKind, Mode, Outcome, Phase, Role, Row, SandboxId, Surface, Unobserved,
-        phrase::some_of, text::Text,
+        Gap, GapKind, Mode, Outcome, Part, Phase, Role, Row, SandboxId, Surface, Text, Unobserved,
     },
 };
 
-/// The hooks that are watched by default now, and were not in the first release.
-const LATER_HOOKS: [&str; 1] = ["file_ioctl_compat"];
-
-/// A surface or a hook that the first release did not watch. A comparison leaves it out if one side
-/// is that old, so that an unchanged program still passes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum LaterAddition {
-    Surface(Surface),
-    Hook(&'static str),
-}
-
-impl LaterAddition {
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        let surfaces = Surface::VARIANTS.iter().copied().filter(|it| !it.is_in_format_1());
-        surfaces.map(Self::Surface).chain(LATER_HOOKS.map(Self::Hook))
+impl Run {
+    /// Whether the row's count includes the kernel's memory accounting, which asks for `CAP_SYS_ADMIN`
+    /// whenever a task's memory grows, and carries on if that is denied. Only the `cap_capable`
+    /// tracepoint sees those checks.
+    pub fn includes_accounting(&self, row: &Row) -> bool {
+        let is_from_tracepoint = |lack: &Unobserved| lack.part == Some(Part::DenialsByLsms);
+        row.surface == Surface::Capability
+            && row.name == "CAP_SYS_ADMIN"
+            && self.header.unobserved.iter().any(is_from_tracepoint)
     }
-
-    pub(crate) fn holds(self, item: &Item) -> bool {
-        match self {
-            Self::Surface(surface) => item.surface == Some(surface),
-            Self::Hook(hook) => item.surface == Some(Surface::Lsm) && item.name == hook,
-        }
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Surface(surface) => surface.into(),
-            Self::Hook(hook) => hook,
-        }
-    }
-}
-
-/// Whether the row's count includes the kernel's memory accounting, which asks for `CAP_SYS_ADMIN`
-/// whenever a task's memory grows, and carries on if that is denied. Only the `cap_capable`
-/// tracepoint sees those checks.
-pub fn includes_accounting(run: &Run, row: &Row) -> bool {
-    let is_from_tracepoint =
-        |lack: &Unobserved| lack.part.as_deref() == Some(Unobserved::DENIALS_BY_LSMS);
-    row.surface == Surface::Capability
-        && row.name == "CAP_SYS_ADMIN"
-        && run.header.unobserved.iter().any(is_from_tracepoint)
 }
 
 /// What one run could see of some of its sandboxes.
@@ -74,7 +44,7 @@ pub struct Coverage {
 
 /// How a gap bears on a list of all the syscalls that a program needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MissingCalls {
+pub(crate) enum MissingCalls {
     StartUp,
     ShutDown,
     /// Any call may be missing, or put down to the wrong thread.
@@ -87,15 +57,14 @@ impl Coverage {
         Self::of_sandboxes(run, |_| true)
     }
 
-    pub fn of_sandbox(run: &Run, sandbox: SandboxId) -> Self {
+    pub(crate) fn of_sandbox(run: &Run, sandbox: SandboxId) -> Self {
         Self::of_sandboxes(run, |id| id == sandbox)
     }
 
-    pub fn of_sandboxes(run: &Run, is_chosen: impl Fn(SandboxId) -> bool) -> Self {
+    pub(crate) fn of_sandboxes(run: &Run, is_chosen: impl Fn(SandboxId) -> bool) -> Self {
         let header = &run.header;
         let hides_denials = |Unobserved { part, .. }: &&Unobserved| {
-            let parts = [Unobserved::FAILED_OPENS, Unobserved::DENIALS_BY_LSMS];
-            part.as_deref().is_some_and(|part| parts.contains(&part))
+            matches!(part, Some(Part::FailedOpens | Part::DenialsByLsms))
         };
         let partial = header.unobserved.iter().filter(hides_denials).map(|it| it.surface).collect();
         // An answer that rests on an unread gate says `unknown` itself.
@@ -110,7 +79,7 @@ impl Coverage {
     }
 
     /// Whether the rows of this surface are all there and exact. No `phase` asks about all.
-    pub fn has_all_rows(&self, surface: Surface, phase: Option<Phase>) -> bool {
+    pub(crate) fn has_all_rows(&self, surface: Surface, phase: Option<Phase>) -> bool {
         self.surfaces.contains(&surface) && self.losses(surface, phase).next().is_none()
     }
 
@@ -120,7 +89,7 @@ impl Coverage {
     }
 
     /// Whether each syscall that was counted has its detail.
-    pub fn has_all_syscall_details(&self) -> bool {
+    pub(crate) fn has_all_syscall_details(&self) -> bool {
         self.losses(Surface::Syscall, None).all(|gap| gap.kind != GapKind::LostDetail)
     }
 
@@ -130,12 +99,12 @@ impl Coverage {
     }
 
     /// Whether a call that seccomp refused has a row.
-    pub fn sees_refusals(&self) -> bool {
+    pub(crate) fn sees_refusals(&self) -> bool {
         self.outcomes
     }
 
     /// Each gap that a seccomp profile made from these rows would suffer from.
-    pub fn missing_calls(&self) -> impl Iterator<Item = (&Gap, MissingCalls)> {
+    pub(crate) fn missing_calls(&self) -> impl Iterator<Item = (&Gap, MissingCalls)> {
         let gaps = self.gaps.iter().filter(|gap| meet(gap.surface, Some(Surface::Syscall)));
         gaps.map(|gap| match gap.kind {
             GapKind::LateAttach => (gap, MissingCalls::StartUp),
@@ -145,7 +114,7 @@ impl Coverage {
     }
 
     /// Whether the item would be in the run, had it happened and, if given, ended in that way.
-    pub fn covers(&self, item: &Item, outcome: Option<Outcome>) -> bool {
+    pub(crate) fn covers(&self, item: &Item, outcome: Option<Outcome>) -> bool {
         let is_watched = match (item.surface, outcome) {
             (None, _) => true,
             (Some(Surface::Lsm), _) if !self.hooks.contains(&item.name) => false,
@@ -157,13 +126,13 @@ impl Coverage {
     }
 
     /// Whether the item may be shown as granted where it was denied.
-    pub fn may_hide_denial(&self, item: &Item) -> bool {
+    pub(crate) fn may_hide_denial(&self, item: &Item) -> bool {
         item.surface == Some(Surface::Capability) && !self.denials.contains(&Surface::Capability)
     }
 
     /// Whether a loss may have made the item up, out of events that belong to another.
     /// No `sandbox` asks about any.
-    pub fn may_invent(&self, item: &Item, sandbox: Option<SandboxId>) -> bool {
+    pub(crate) fn may_invent(&self, item: &Item, sandbox: Option<SandboxId>) -> bool {
         let overlaps = |gap: &&Gap| gap.touches(|id| meet(sandbox, Some(id))) && gap.hides(item);
         item.is_catch_all()
             || self.gaps.iter().filter(overlaps).any(|gap| match gap.kind {

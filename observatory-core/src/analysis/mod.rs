@@ -1,12 +1,17 @@
 //! Questions that are answered from a footprint. Nothing here knows how an answer is shown.
 
 pub(crate) mod call;
-pub mod catalog;
 pub mod compare;
-pub mod coverage;
+pub(crate) mod coverage;
+#[cfg(feature = "cves")]
 pub mod cves;
+pub mod export;
 pub mod exposure;
-pub mod item;
-pub mod primitive;
-pub mod sandbox;
+pub(crate) mod item;
+pub(crate) mod primitive;
+pub(crate) mod sandbox;
 pub mod seccomp;
+
+pub use coverage::Coverage;
+pub use item::{Item, Kind};
+pub use sandbox::SandboxLabel;

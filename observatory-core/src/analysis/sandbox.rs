@@ -5,20 +5,18 @@ use std::{
     fmt,
 };
 
+use observatory_support::phrase::{join, shorten, some_of};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
     footprint::{Footprint, Run},
-    model::{
-        Confinement, Role, RoleTraits, Row, Sandbox, SandboxId,
-        phrase::{join, shorten, some_of},
-        text::Text,
-    },
+    model::{Confinement, Role, RoleTraits, Row, Sandbox, SandboxId, Text},
 };
 
 /// What a run holds about one sandbox, or about the tasks outside any.
 #[derive(Clone, Debug)]
-pub struct SandboxView<'a> {
+pub(crate) struct SandboxView<'a> {
     pub run: &'a Run,
     pub id: SandboxId,
     /// With their counts. A call that is still in flight has a count of 0.
@@ -27,7 +25,7 @@ pub struct SandboxView<'a> {
 }
 
 /// The sandboxes of a run, in the order of their ids. There is always at least one.
-pub fn sandboxes(run: &Run) -> Vec<SandboxView<'_>> {
+pub(crate) fn sandboxes(run: &Run) -> Vec<SandboxView<'_>> {
     let blank = |id| SandboxView { run, id, rows: Vec::new(), confinement: Vec::new() };
     let mut views: BTreeMap<_, _> = run.sandboxes.keys().map(|&id| (id, blank(id))).collect();
     for seen in run.sightings().iter().filter(|seen| seen.count > 0 || seen.in_flight > 0) {
@@ -43,46 +41,51 @@ pub fn sandboxes(run: &Run) -> Vec<SandboxView<'_>> {
     views.into_values().collect()
 }
 
-/// What a role is. A program outside any sandbox has no traits, whatever it is called.
-pub fn traits(run: &Run, sandbox: SandboxId, role: &Role) -> RoleTraits {
-    run.sandboxes.get(&sandbox).map(|sandbox| sandbox.traits(role)).unwrap_or_default()
+impl Run {
+    /// What a role is. A program outside any sandbox has no traits, whatever it is called.
+    pub fn traits(&self, sandbox: SandboxId, role: &Role) -> RoleTraits {
+        self.sandboxes.get(&sandbox).map(|sandbox| sandbox.traits(role)).unwrap_or_default()
+    }
 }
 
 impl<'a> SandboxView<'a> {
     /// `None` for the tasks outside any sandbox.
-    pub fn sandbox(&self) -> Option<&'a Sandbox> {
+    pub(crate) fn sandbox(&self) -> Option<&'a Sandbox> {
         self.run.sandboxes.get(&self.id)
     }
 
-    pub fn runtime(&self) -> Option<&'a Text> {
+    pub(crate) fn runtime(&self) -> Option<&'a Text> {
         self.sandbox().map(|sandbox| &sandbox.runtime)
     }
 
-    pub fn traits(&self, role: &Role) -> RoleTraits {
-        traits(self.run, self.id, role)
+    pub(crate) fn traits(&self, role: &Role) -> RoleTraits {
+        self.run.traits(self.id, role)
     }
 
     /// Each role that made a call or has a thread.
-    pub fn roles(&self) -> BTreeSet<&'a Role> {
+    pub(crate) fn roles(&self) -> BTreeSet<&'a Role> {
         let callers = self.rows.iter().map(|(row, _)| &row.role);
         callers.chain(self.confinement.iter().map(|group| &group.role)).collect()
     }
 
-    pub fn label(&self) -> SandboxLabel {
+    pub(crate) fn label(&self) -> SandboxLabel {
         SandboxLabel::of(self.run, self.id)
     }
 }
 
 /// How an answer names its sandbox.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize)]
 pub struct SandboxLabel {
+    /// Its number within its run.
     pub id: SandboxId,
     /// `None` for the tasks outside any sandbox.
     pub runtime: Option<Text>,
+    /// Its container's name, if it has one.
     pub name: Option<Text>,
 }
 
 impl SandboxLabel {
+    /// The label of one of a run's sandboxes.
     pub fn of(run: &Run, id: SandboxId) -> Self {
         let sandbox = run.sandboxes.get(&id);
         Self {
@@ -106,7 +109,7 @@ impl fmt::Display for SandboxLabel {
 }
 
 /// What was watched: `runc 1.1.5`, or the command line where no runtime was recognised.
-pub fn subject(footprint: &Footprint) -> String {
+pub(crate) fn subject(footprint: &Footprint) -> String {
     let sandboxes = footprint.runs().flat_map(|run| run.sandboxes.values());
     let mut subjects: BTreeSet<String> = sandboxes
         .map(|sandbox| join([&sandbox.runtime].into_iter().chain(&sandbox.version), " "))

@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_support::phrase::{nearest, some_of};
+
 use super::Numbering;
 use crate::{
     files::{
         Error,
         recording::{Reader, Record, line},
     },
-    model::{
-        Sandbox, SandboxId,
-        phrase::some_of,
-        text::{Text, nearest},
-    },
+    model::{Sandbox, SandboxId, Text},
 };
 
 /// Container engines print this many characters of an id.
@@ -41,10 +39,12 @@ impl Names {
 }
 
 impl SandboxFilter {
+    /// Each word is a sandbox's number, its name, or the start of its container's id.
     pub fn new(words: impl IntoIterator<Item: AsRef<str>>) -> Self {
         Self(words.into_iter().map(|word| word.as_ref().trim().into()).collect())
     }
 
+    /// Whether it keeps every sandbox.
     pub fn is_all(&self) -> bool {
         self.0.is_empty()
     }
@@ -129,12 +129,12 @@ pub(super) struct Narrowing {
 }
 
 impl Narrowing {
-    pub fn new(chosen: BTreeSet<SandboxId>) -> Self {
+    pub(super) fn new(chosen: BTreeSet<SandboxId>) -> Self {
         Self { chosen, rows: Numbering::default() }
     }
 
     /// Whether the line is plainly another sandbox's, and need not be parsed.
-    pub fn skips(&mut self, line: &[u8]) -> bool {
+    pub(crate) fn skips(&mut self, line: &[u8]) -> bool {
         let skips = line::sandbox(line).is_some_and(|id| !self.chosen.contains(&id));
         if skips && line::kind(line) == Some(b"row") {
             self.rows.skip_next();
@@ -142,7 +142,7 @@ impl Narrowing {
         skips
     }
 
-    pub fn narrow(&mut self, mut record: Record) -> Option<Record> {
+    pub(crate) fn narrow(&mut self, mut record: Record) -> Option<Record> {
         let is_kept = record.sandbox().is_none_or(|id| self.chosen.contains(&id));
         match &mut record {
             Record::Row(_) if is_kept => self.rows.keep_next(),

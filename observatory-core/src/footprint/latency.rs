@@ -12,6 +12,7 @@ pub struct Latency {
 }
 
 impl Latency {
+    /// Adds `count` calls that each took `nanos`.
     pub fn record(&mut self, nanos: u64, count: u64) {
         let total = self.buckets.entry(nanos).or_default();
         *total = total.saturating_add(count);
@@ -21,6 +22,7 @@ impl Latency {
         self.buckets.iter().map(|(&nanos, &count)| (nanos, count))
     }
 
+    /// Adds all the calls of another histogram.
     pub fn add(&mut self, other: &Self) {
         other.buckets.iter().for_each(|(&nanos, &count)| self.record(nanos, count));
     }

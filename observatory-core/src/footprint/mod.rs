@@ -4,12 +4,11 @@
 mod filter;
 mod latency;
 mod live;
+mod merge;
 mod numbering;
 mod pool;
 mod run;
 mod runs;
-#[cfg(test)]
-mod tests;
 mod tree;
 mod unfold;
 
@@ -21,9 +20,10 @@ use std::{
 pub use filter::SandboxFilter;
 pub use latency::Latency;
 pub use live::Live;
+pub use merge::Merged;
 pub use numbering::Numbering;
 pub use run::{RowStats, Run};
-pub use runs::{Entry, Runs};
+pub use runs::Runs;
 pub use tree::{Thread, Tree};
 
 use crate::{
@@ -43,18 +43,21 @@ impl Footprint {
         Self::from_runs(Runs::open(path, sandboxes)?)
     }
 
-    pub fn from_runs(mut runs: Runs) -> Result<Self, Error> {
+    pub(crate) fn from_runs(mut runs: Runs) -> Result<Self, Error> {
         std::iter::from_fn(|| runs.next_run().transpose()).collect()
     }
 
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Self::read(Reader::from_path(path)?)
+    /// Reads a whole recording.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::read(Reader::open(path)?)
     }
 
-    pub fn read(reader: Reader) -> anyhow::Result<Self> {
-        Ok(Self::from_runs(Runs::new(reader))?)
+    /// Reads all that is left of a recording.
+    pub fn read(reader: Reader) -> Result<Self, Error> {
+        Self::from_runs(Runs::new(reader))
     }
 
+    /// The runs of both.
     pub fn merge(mut self, other: Self) -> Self {
         self.extend(other.runs.into_values());
         self
@@ -70,10 +73,12 @@ impl Footprint {
         self.runs().flat_map(Run::rows)
     }
 
+    /// All that any run lost.
     pub fn gaps(&self) -> impl Iterator<Item = &Gap> {
         self.runs().flat_map(Run::gaps)
     }
 
+    /// Whether no run has a gap.
     pub fn is_complete(&self) -> bool {
         self.gaps().next().is_none()
     }

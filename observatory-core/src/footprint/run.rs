@@ -11,17 +11,18 @@ use crate::{
     model::{
         Confinement, FilterStack, Gap, GapKind, Gates, GuestResult, Header, Kernel, Leak, Millis,
         PhaseSource, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
-        text::Text,
+        Text,
     },
 };
 
 /// The most rows that a run may have for each of its sandboxes. A recorder stays far below it.
-pub const MAX_ROWS: usize = 2_000_000;
+pub(super) const MAX_ROWS: usize = 2_000_000;
 const KEPT_TASK_EVENTS: usize = 1024;
 
 /// All that is known of one row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RowStats {
+    /// What was counted.
     pub row: Row,
     /// Events that have ended.
     pub count: u64,
@@ -29,6 +30,7 @@ pub struct RowStats {
     pub in_flight: u64,
     /// The tick in which it was first counted.
     pub first_seen: Millis,
+    /// Empty unless the run had `--latency`.
     pub latency: Latency,
 }
 
@@ -47,20 +49,31 @@ pub(super) struct Pool {
 /// One run, whole or so far.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
+    /// How and where it was recorded.
     pub header: Header,
+    /// The latest description of each sandbox.
     pub sandboxes: BTreeMap<SandboxId, Sandbox>,
+    /// The start of each phase and step, in order.
     pub phases: Vec<PhaseMark>,
+    /// Its threads, living and ended.
     pub tree: Tree,
     /// The latest changes to the tree, oldest first.
     pub task_events: VecDeque<TaskEvent>,
+    /// The seccomp filters that its threads refer to.
     pub stacks: BTreeMap<StackId, FilterStack>,
+    /// Every kill by seccomp, and the first of each other kind of refusal.
     pub refusals: Vec<Refusal>,
+    /// The steps that the guest finished, in order.
     pub steps: Vec<StepResult>,
+    /// What the guest saw of each probe.
     pub probes: Vec<GuestResult>,
+    /// What the guest could learn about its host.
     pub leaks: Vec<Leak>,
-    /// `None` in recordings from before it was kept.
+    /// `None` in a recording of format 1.
     pub kernel: Option<Kernel>,
+    /// For each sandbox, the gates of each role.
     pub gates: BTreeMap<SandboxId, Vec<Gates>>,
+    /// `None` while it runs, or if its file was cut.
     pub trailer: Option<Trailer>,
     /// The time of the last tick.
     pub elapsed: Millis,
@@ -76,6 +89,7 @@ pub struct Run {
 }
 
 impl Run {
+    /// A run that has no records yet.
     pub fn new(header: Header) -> Self {
         Self {
             header,
@@ -101,11 +115,6 @@ impl Run {
             records: 0,
             closed: false,
         }
-    }
-
-    /// As [`Self::fold`], with the error inside an `anyhow::Error`.
-    pub fn apply(&mut self, record: Record) -> anyhow::Result<()> {
-        Ok(self.fold(record)?)
     }
 
     /// Folds in the next record. It fails only on a record that no recorder writes.
@@ -163,6 +172,7 @@ impl Run {
         &self.stats
     }
 
+    /// The row that a tick calls by this id.
     pub fn row(&self, id: RowId) -> Option<&RowStats> {
         self.stats.get(self.numbering.position(id)?)
     }
@@ -177,14 +187,17 @@ impl Run {
         self.confinement.values().flatten()
     }
 
+    /// All that it lost.
     pub fn gaps(&self) -> impl Iterator<Item = &Gap> {
         self.gaps.values()
     }
 
+    /// Whether it has no gap.
     pub fn is_complete(&self) -> bool {
         self.gaps.is_empty()
     }
 
+    /// Whether it watched this surface.
     pub fn observes(&self, surface: Surface) -> bool {
         self.header.observed.contains(&surface)
     }
@@ -194,6 +207,7 @@ impl Run {
         self.sandboxes.values().next()
     }
 
+    /// How the phases of its first sandbox are known.
     pub fn phase_source(&self) -> PhaseSource {
         self.sandbox().map_or(PhaseSource::None, |sandbox| sandbox.phases)
     }
@@ -220,6 +234,15 @@ impl Run {
     pub fn supersedes(&self, other: &Self) -> bool {
         let reach = |run: &Self| (run.elapsed, run.trailer.is_some(), run.records);
         reach(self) > reach(other)
+    }
+
+    /// Frees what is kept of an ended sandbox, apart from its rows, refusals and gaps.
+    pub fn forget(&mut self, id: SandboxId) {
+        self.sandboxes.remove(&id);
+        self.phases.retain(|mark| mark.sandbox != id);
+        self.confinement.remove(&id);
+        self.gates.remove(&id);
+        self.tree.forget(id);
     }
 
     /// No more records will come: calls in flight become unfinished, and a missing trailer a gap.

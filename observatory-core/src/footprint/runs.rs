@@ -21,17 +21,8 @@ pub struct Runs {
     narrowing: Option<Narrowing>,
 }
 
-/// A line of a run, just before it is folded in.
-pub struct Entry<'a> {
-    /// The run so far.
-    pub run: &'a Run,
-    /// As it stands in the file, without its checksum and its line end.
-    pub line: &'a [u8],
-    /// `None` for the header, for a kind that this release does not know, and for other sandboxes.
-    pub record: Option<&'a Record>,
-}
-
 impl Runs {
+    /// All the runs that a reader has left.
     pub fn new(reader: Reader) -> Self {
         Self { reader, next_header: None, chosen: None, narrowing: None }
     }
@@ -39,7 +30,7 @@ impl Runs {
     /// The runs that hold any of these sandboxes, each without its other sandboxes.
     pub fn open(path: &Path, sandboxes: &SandboxFilter) -> Result<Self, Error> {
         if sandboxes.is_all() {
-            return Reader::from_path(path).map(Self::new);
+            return Reader::open(path).map(Self::new);
         }
         let source = Source::open(path)?;
         let chosen = Some(sandboxes.resolve(source.reader()?)?.into_iter());
@@ -73,19 +64,22 @@ impl Runs {
     }
 
     /// Folds the whole of the next run.
-    pub fn next_run(&mut self) -> Result<Option<Run>, Error> {
-        self.next_run_with(|_| Ok(()))
+    pub(crate) fn next_run(&mut self) -> Result<Option<Run>, Error> {
+        self.next_run_with(|_, _, _| Ok(()))
     }
 
     /// Folds the whole of the next run, and shows `observe` each of its lines on the way.
+    ///
+    /// `observe` gets the run so far, the line without its checksum, and the record that is about to be
+    /// folded in. The header, a record of an unknown kind and one of another sandbox give `None`.
     pub fn next_run_with<E: From<Error>>(
         &mut self,
-        mut observe: impl FnMut(Entry) -> Result<(), E>,
+        mut observe: impl FnMut(&Run, &[u8], Option<&Record>) -> Result<(), E>,
     ) -> Result<Option<Run>, E> {
         let Some(mut run) = self.next_header()?.map(Run::new) else { return Ok(None) };
         let mut record = None;
         loop {
-            observe(Entry { run: &run, line: self.reader.line(), record: record.as_ref() })?;
+            observe(&run, self.reader.line(), record.as_ref())?;
             if let Some(record) = record.take() {
                 run.fold(record).map_err(|damage| self.reader.damaged(damage))?;
             }

@@ -2,24 +2,35 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::{Millis, Role, SandboxId, TaskChange, TaskEvent, text::Text};
+use crate::model::{Millis, Role, SandboxId, TaskChange, TaskEvent, Text};
 
 /// How many ended threads are remembered; older ones are forgotten.
 const KEPT_ENDED: usize = 2048;
 
+/// A thread as it last was.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Thread {
+    /// Its id on the host.
     pub tid: u32,
+    /// Its process.
     pub pid: u32,
+    /// The parent of its process.
     pub parent_pid: u32,
+    /// The sandbox that it belongs to.
     pub sandbox: SandboxId,
+    /// Its role in that sandbox.
     pub role: Role,
+    /// The name that it or its program chose.
     pub name: Text,
+    /// Its command line, if that was seen.
     pub command: Option<Text>,
+    /// When it was first seen.
     pub started: Millis,
+    /// `None` while it lives.
     pub ended: Option<Millis>,
 }
 
+/// The threads of a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tree {
     /// By serial number, which is the order of birth.
@@ -34,6 +45,7 @@ impl Tree {
         self.threads.values()
     }
 
+    /// The threads that have not ended.
     pub fn alive(&self) -> impl Iterator<Item = &Thread> {
         self.threads().filter(|thread| thread.ended.is_none())
     }
@@ -45,6 +57,11 @@ impl Tree {
 
     pub(super) fn leave_out(&mut self, threads: u64) {
         self.unlisted = self.unlisted.saturating_add(threads);
+    }
+
+    pub(super) fn forget(&mut self, sandbox: SandboxId) {
+        self.threads.retain(|_, thread| thread.sandbox != sandbox);
+        self.ended.retain(|serial| self.threads.contains_key(serial));
     }
 
     /// Events from which the living part of the tree can be built again.

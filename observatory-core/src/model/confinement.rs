@@ -2,25 +2,33 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::{Role, SandboxId, vocabulary};
-use crate::model::text::Text;
+use super::{Role, SandboxId};
+use crate::model::Text;
 
 /// One classic BPF instruction, as the kernel's `struct sock_filter`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instruction {
+    /// The operation.
     pub code: u16,
+    /// How far to jump if the test holds.
     pub jt: u8,
+    /// How far to jump if it does not.
     pub jf: u8,
+    /// The constant operand.
     pub k: u32,
 }
 
 impl Instruction {
+    /// Reads it as a little-endian kernel lays it out.
     pub fn from_bytes([c0, c1, jt, jf, k @ ..]: [u8; 8]) -> Self {
         Self { code: u16::from_le_bytes([c0, c1]), jt, jf, k: u32::from_le_bytes(k) }
     }
 
+    /// The inverse of [`Self::from_bytes`].
     pub fn to_bytes(self) -> [u8; 8] {
         let ([c0, c1], [k0, k1, k2, k3]) = (self.code.to_le_bytes(), self.k.to_le_bytes());
         [c0, c1, self.jt, self.jf, k0, k1, k2, k3]
@@ -30,7 +38,8 @@ impl Instruction {
 /// The seccomp filters of one thread, newest first: the order in which the kernel runs them.
 ///
 /// It is stored as one hex string per filter. A file may hold programs that no kernel would take.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "Vec<String>")]
 pub struct FilterStack(pub Vec<Vec<Instruction>>);
 
 impl FilterStack {
@@ -60,7 +69,9 @@ impl<'de> Deserialize<'de> for FilterStack {
 }
 
 /// Names a [`FilterStack`] within one run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct StackId(pub u32);
 
@@ -70,7 +81,8 @@ impl StackId {
 }
 
 vocabulary! {
-    Namespace {
+    /// A kind of namespace.
+    pub Namespace {
         Cgroup = "cgroup",
         Ipc = "ipc",
         Mount = "mount",
@@ -81,12 +93,16 @@ vocabulary! {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What a thread holds, apart from its seccomp filters.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize,
+)]
 pub struct Privileges {
     /// The effective uid, as the host sees it.
     pub uid: u32,
     /// The permitted capabilities: bit N is capability N. They hold in its user namespace.
     pub capabilities: u64,
+    /// Whether running a program can no longer raise its privileges.
     pub no_new_privs: bool,
     /// The namespaces that are not the recorder's own.
     pub namespaces: BTreeSet<Namespace>,
@@ -99,13 +115,17 @@ pub struct Privileges {
 }
 
 /// Threads of one role that have the same filters and privileges, or had them when they ended.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
 pub struct Confinement {
+    /// The sandbox of the threads.
     pub sandbox: SandboxId,
+    /// Their role in that sandbox.
     pub role: Role,
     /// `None` means that these threads have no filter. A lost filter is [`StackId::UNKNOWN`].
     pub stack: Option<StackId>,
+    /// What each of them holds.
     pub privileges: Privileges,
+    /// How many there are.
     pub threads: u64,
     /// The names of a few of them.
     pub names: BTreeSet<Text>,

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Abi, Action, Role, Row, SandboxId, vocabulary};
-use crate::model::text::Text;
+use super::{Abi, Action, Role, Row, SandboxId};
+use crate::model::Text;
 
 /// Time since the run began.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct Millis(pub u64);
 
@@ -25,7 +29,8 @@ impl From<Millis> for Duration {
 }
 
 vocabulary! {
-    TaskChange {
+    /// What happened to a thread.
+    pub TaskChange {
         /// Already running when we attached, or joined the watched cgroup.
         Found = "found",
         Born = "born",
@@ -42,17 +47,25 @@ vocabulary! {
 /// A change in the process tree, with the thread's state after it.
 ///
 /// Ids are those of the recorder's pid namespace, and may be reused within a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct TaskEvent {
+    /// When it happened.
     pub at: Millis,
+    /// What happened.
     pub change: TaskChange,
     /// Names the thread for the whole run, even when an exec changes its `tid`.
     pub serial: u64,
+    /// The thread's id on the host.
     pub tid: u32,
+    /// Its process.
     pub pid: u32,
+    /// The parent of its process.
     pub parent_pid: u32,
+    /// Its sandbox after the change.
     pub sandbox: SandboxId,
+    /// Its role after the change.
     pub role: Role,
+    /// Its name after the change.
     pub name: Text,
     /// With [`TaskChange::Exec`] and [`TaskChange::Found`]: the start of the command line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -60,36 +73,51 @@ pub struct TaskEvent {
 }
 
 /// A call that seccomp refused: every kill, and other refusals the first time a thread meets them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct Refusal {
+    /// When it was refused.
     pub at: Millis,
+    /// The caller's sandbox.
     pub sandbox: SandboxId,
+    /// The caller's role.
     pub role: Role,
+    /// The caller's id on the host.
     pub tid: u32,
+    /// The caller's name.
     pub thread: Text,
+    /// The syscall's name.
     pub syscall: Text,
+    /// The convention in which it was made.
     pub abi: Abi,
+    /// Its command or flags.
     pub detail: Option<Text>,
+    /// The registers that held its arguments.
     pub args: [u64; 6],
     /// The call as a person would write it: `ioctl(7, KVM_GET_REGS, 0x7ffd0000)`.
     pub call: Text,
+    /// What the filter did.
     pub action: Action,
+    /// The error that the filter returned, if it did.
     pub errno: Option<Text>,
 }
 
 /// One event of any surface, as `trace` prints it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
 pub struct Occurrence {
     /// When it ended, in nanoseconds since the run began.
     pub at_ns: u64,
+    /// The caller's process, as the host numbers it.
     pub pid: u32,
+    /// The caller's id on the host.
     pub tid: u32,
+    /// The caller's name.
     pub thread: Text,
     /// The row that it counts towards.
     #[serde(flatten)]
     pub row: Row,
     /// The syscall as a person would write it; on another surface, the one that the thread is in.
     pub call: Option<Text>,
+    /// The registers that held a syscall's arguments.
     pub args: Option<[u64; 6]>,
     /// Those of the call's arguments that are paths.
     pub paths: Vec<Text>,

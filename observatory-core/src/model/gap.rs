@@ -2,17 +2,19 @@
 
 use std::fmt;
 
+use observatory_support::{
+    phrase::{join, number},
+    vocabulary,
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Role, SandboxId, Surface, vocabulary};
-use crate::model::{
-    phrase::{join, number},
-    text::Text,
-};
+use super::{Phase, Role, SandboxId, Surface};
+use crate::model::Text;
 
 vocabulary! {
     /// A way to lose something.
-    GapKind {
+    pub GapKind {
         /// Events were not counted, or were counted under the wrong outcome.
         LostCounts = "lost_counts",
         /// Events were counted, but without their detail.
@@ -39,12 +41,17 @@ vocabulary! {
 }
 
 /// A loss. It spoils only conclusions that overlap it; a field that is `None` means "any".
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
 pub struct Gap {
+    /// What was lost.
     pub kind: GapKind,
+    /// The surface that it touches. `None` is any.
     pub surface: Option<Surface>,
+    /// The phase that it touches. `None` is any.
     pub phase: Option<Phase>,
+    /// The role that it touches. `None` is any.
     pub role: Option<Role>,
+    /// The sandbox that it touches. `None` is any.
     #[serde(default)]
     pub sandbox: Option<SandboxId>,
     /// One sentence for a person.
@@ -95,19 +102,37 @@ impl fmt::Display for Gap {
 }
 
 /// Something that this kernel or mode cannot see. It is never to be drawn as zero.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
 pub struct Unobserved {
+    /// The surface that was not watched, or not all of it.
     pub surface: Surface,
-    /// The part of the surface, such as `refusals`. `None` is the whole of it.
+    /// `None` is the whole surface.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub part: Option<Text>,
+    pub part: Option<Part>,
+    /// The reason, for a person.
     pub why: Text,
 }
 
-/// Analysis depends on these parts, so their spelling belongs to the format.
-impl Unobserved {
-    /// The part of [`Surface::Path`] that is missing where paths are read from descriptors.
-    pub const FAILED_OPENS: &str = "failed opens, and opens through io_uring";
-    /// The part of [`Surface::Capability`] that is missing where only capability sets are seen.
-    pub const DENIALS_BY_LSMS: &str = "denials by LSMs";
+/// The part of a surface that was not observed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
+pub enum Part {
+    /// Of [`Surface::Path`], where paths are read from descriptors.
+    #[serde(rename = "failed opens, and opens through io_uring")]
+    FailedOpens,
+    /// Of [`Surface::Capability`], where only capability sets are seen.
+    #[serde(rename = "denials by LSMs")]
+    DenialsByLsms,
+    /// A part on which no verdict depends, in words for a person.
+    #[serde(untagged)]
+    Other(Text),
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::FailedOpens => "failed opens, and opens through io_uring",
+            Self::DenialsByLsms => "denials by LSMs",
+            Self::Other(words) => words,
+        })
+    }
 }

@@ -5,18 +5,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Abi, Role, text::Text, vocabulary};
+use super::{Abi, Role};
+use crate::model::Text;
 
 /// How the host's kernel is built and set up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kernel {
     /// What `uname -v` prints. Debian gives its package's version there.
     pub version: Text,
     /// Ubuntu's /proc/version_signature, which ends with the upstream version.
     pub signature: Option<Text>,
+    /// Tells one build of a release from another.
     pub build_id: Option<Text>,
     /// The calling conventions that it is not built for.
     pub missing_abis: BTreeSet<Abi>,
@@ -24,12 +28,14 @@ pub struct Kernel {
     pub code: BTreeMap<Text, Presence>,
     /// `None` where this kernel has no such setting.
     pub sysctls: BTreeMap<Text, Option<i64>>,
+    /// What is loaded, and what could be.
     pub modules: Modules,
     /// The types of the file systems that are mounted where the recorder runs.
     pub file_systems: BTreeSet<Text>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The state of the kernel's modules.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Modules {
     /// Names are spelt with `_`, as /proc/modules spells them.
@@ -42,7 +48,7 @@ pub struct Modules {
 
 vocabulary! {
     /// Whether an interface's code is in the kernel.
-    Presence {
+    pub Presence {
         /// Built in, or loaded.
         Present = "present",
         Loadable = "loadable",
@@ -54,7 +60,7 @@ vocabulary! {
 
 /// The devices, files and mounts that the threads of one role have access to. A role has several
 /// of these if its threads differ.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gates {
     /// `None` outside any sandbox, where it speaks for every program.
@@ -73,7 +79,8 @@ pub struct Gates {
     pub file_systems: BTreeSet<Text>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What stands between a role and one kind of device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceAccess {
     /// Whether it has a node that it may open. `None` if its /dev could not be read whole.

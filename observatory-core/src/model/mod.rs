@@ -1,6 +1,8 @@
 //! The vocabulary that the collector, the recording and every view share. It has no behaviour
 //! beyond naming things, and depends on nothing else in the crate.
 
+mod arch;
+mod condition;
 mod confinement;
 mod event;
 mod gap;
@@ -8,21 +10,20 @@ mod gates;
 mod guest;
 pub mod names;
 mod pattern;
-pub(crate) mod phrase;
 mod row;
 mod sandbox;
 mod setting;
-mod spelling;
-pub mod text;
 
+pub(crate) use arch::Multiplexer;
+pub use arch::{Abi, Arch};
+pub(crate) use condition::Condition;
 pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileges, StackId};
 pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
-pub use gap::{Gap, GapKind, Unobserved};
+pub use gap::{Gap, GapKind, Part, Unobserved};
 pub use gates::{DeviceAccess, Gates, Kernel, Modules, Presence};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
+pub use observatory_support::Text;
 pub use pattern::Pattern;
-pub use row::{Abi, Action, Outcome, Phase, Role, Row, SandboxId, Surface};
+pub use row::{Action, Outcome, Phase, Role, Row, SandboxId, Surface};
 pub use sandbox::{PhaseSource, RoleTraits, Sandbox};
-pub use setting::{Arch, AttachMode, Header, Host, Mode, RunId, kernel_version};
-#[doc(hidden)]
-pub use spelling::vocabulary;
+pub use setting::{AttachMode, Header, Host, Mode, RunId};

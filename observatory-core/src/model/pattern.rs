@@ -1,6 +1,6 @@
 //! Matches names against what a user typed.
 
-use super::text::Text;
+use crate::model::Text;
 
 /// A word in any letter case, in which `*` stands for any text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,6 +13,7 @@ impl From<&str> for Pattern {
 }
 
 impl Pattern {
+    /// Whether the whole text matches.
     pub fn matches(&self, text: &str) -> bool {
         if !self.0.contains('*') {
             return self.0.eq_ignore_ascii_case(text);

@@ -2,19 +2,33 @@
 
 use std::{fmt, ops::Deref};
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::vocabulary;
-use crate::model::text::Text;
+use super::{Abi, Arch};
+use crate::model::Text;
 
 /// Which sandbox of a run. Tasks outside any sandbox are in [`SandboxId::OUTSIDE`].
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    JsonSchema,
+    Serialize,
+    Deserialize,
 )]
 #[serde(transparent)]
 pub struct SandboxId(pub u32);
 
 impl SandboxId {
+    /// Stands for the tasks that are in no sandbox.
     pub const OUTSIDE: Self = Self(0);
 }
 
@@ -25,7 +39,9 @@ impl fmt::Display for SandboxId {
 }
 
 /// Who made a call: `vcpu`, `sentry`, `guest`, or the name of a program that no rule knows.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct Role(pub Text);
 
@@ -59,7 +75,7 @@ impl fmt::Display for Role {
 
 vocabulary! {
     /// When in a sandbox's life. A plain command is all workload.
-    Phase {
+    pub Phase {
         Setup = "setup",
         Workload = "workload",
         Teardown = "teardown",
@@ -68,7 +84,7 @@ vocabulary! {
 
 vocabulary! {
     /// A kind of contact with the host kernel.
-    Surface {
+    pub Surface {
         Syscall = "syscall",
         Lsm = "lsm",
         Capability = "capability",
@@ -82,35 +98,9 @@ vocabulary! {
     }
 }
 
-impl Surface {
-    /// Whether the first release had it. Its recordings and baselines know of no other.
-    pub fn is_in_format_1(self) -> bool {
-        !matches!(self, Self::Netlink | Self::KvmRequest | Self::IoctlTarget)
-    }
-}
-
-vocabulary! {
-    /// The calling convention of one syscall. It belongs to the call, not to the process.
-    Abi {
-        X86_64 = "x86_64",
-        I386 = "i386",
-        X32 = "x32",
-    }
-}
-
-impl Abi {
-    /// Whether it is its architecture's own convention, and not one kept for older programs.
-    pub fn is_native(self) -> bool {
-        match self {
-            Self::X86_64 => true,
-            Self::I386 | Self::X32 => false,
-        }
-    }
-}
-
 vocabulary! {
     /// How an event ended.
-    Outcome {
+    pub Outcome {
         Ok = "ok",
         /// Kernel code ran and returned an errno. On other surfaces: a denial.
         Error = "error",
@@ -134,7 +124,7 @@ impl Outcome {
 
 vocabulary! {
     /// What a seccomp filter did with a call that it refused, strictest first.
-    Action {
+    pub Action {
         KillProcess = "kill_process",
         KillThread = "kill_thread",
         Trap = "trap",
@@ -147,29 +137,39 @@ vocabulary! {
 }
 
 impl Action {
+    /// Whether it ends the thread or its process.
     pub fn kills(self) -> bool {
         matches!(self, Self::KillProcess | Self::KillThread)
     }
 
     /// Whether the thread is killed or sent SIGSYS, and does not simply see its call fail.
-    pub fn stops_thread(self) -> bool {
+    pub(crate) fn stops_thread(self) -> bool {
         self.kills() || self == Self::Trap
     }
 }
 
 /// Everything that tells one row from another. Each event is in exactly one row of its surface.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize, Deserialize,
+)]
 pub struct Row {
+    /// The sandbox whose task did it.
     pub sandbox: SandboxId,
+    /// That task's role.
     pub role: Role,
+    /// When in the sandbox's life.
     pub phase: Phase,
+    /// The step of the scenario, under `run`.
     pub step: Option<Text>,
+    /// The kind of contact with the kernel.
     pub surface: Surface,
+    /// The syscall, hook, capability or exit.
     pub name: Text,
     /// Syscalls only.
     pub abi: Option<Abi>,
     /// The argument that picks the kernel code, such as `KVM_RUN`.
     pub detail: Option<Text>,
+    /// How it ended.
     pub outcome: Outcome,
     /// With [`Outcome::Error`], and with [`Action::Errno`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -183,6 +183,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Its name, foreign ABI and detail: `ioctl KVM_RUN`, or `getpid [i386]`.
+    pub fn call(&self) -> String {
+        super::names::call(&self.name, self.abi, self.detail.as_deref())
+    }
+
     /// The name of a path, or the role of a program, that there was no room to keep.
     pub const OTHER: &str = "(other)";
     /// The name of a syscall number that there was no room to keep.
@@ -197,7 +202,7 @@ impl Row {
             step: None,
             surface,
             name: name.into(),
-            abi: (surface == Surface::Syscall).then_some(Abi::X86_64),
+            abi: (surface == Surface::Syscall).then_some(Arch::default().native_abi()),
             detail: None,
             outcome: Outcome::Ok,
             errno: None,

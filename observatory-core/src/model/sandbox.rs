@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Millis, Role, SandboxId, text::Text, vocabulary};
+use super::{Millis, Role, SandboxId};
+use crate::model::Text;
 
 vocabulary! {
     /// Where a sandbox's phases came from. `run` and `record` decide differently where set-up
     /// ends, so a diff between the two ignores phases.
-    PhaseSource {
+    pub PhaseSource {
         /// Set by the driver of `run`.
         Marked = "marked",
         /// Set by the triggers in the runtime's rules. A guest's boot counts as workload.
@@ -20,7 +23,7 @@ vocabulary! {
 }
 
 /// What a role does for its sandbox, as its runtime's rules say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RoleTraits {
     /// It is the untrusted code itself.
@@ -56,14 +59,19 @@ impl RoleTraits {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One guest, and the processes that its runtime started for it.
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct Sandbox {
+    /// Its number within its run.
     pub id: SandboxId,
+    /// The runtime's name, such as `runc`.
     pub runtime: Text,
+    /// The runtime's version, if that is known.
     pub version: Option<Text>,
     /// What else shapes its footprint: runsc's platform, runc's profile, a user's flags.
     #[serde(default)]
     pub settings: Vec<Text>,
+    /// How its phases are known.
     pub phases: PhaseSource,
     /// After a late attach, roles are guessed from namespaces and names, not known from lineage.
     #[serde(default)]
@@ -71,10 +79,13 @@ pub struct Sandbox {
     /// What its user calls it. For a bare runtime, that is the container's id.
     #[serde(default)]
     pub name: Option<Text>,
+    /// The id that its runtime was given.
     #[serde(default)]
     pub container_id: Option<Text>,
+    /// Its image, as its engine names it.
     #[serde(default)]
     pub image: Option<Text>,
+    /// The labels that its engine gave it.
     #[serde(default)]
     pub labels: BTreeMap<Text, Text>,
     /// The file name of the first program that its guest ran.
@@ -92,6 +103,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    /// What one of its roles is.
     pub fn traits(&self, role: &Role) -> RoleTraits {
         match &self.roles {
             Some(roles) => roles.get(role).copied().unwrap_or_default(),

@@ -3,17 +3,22 @@
 use std::{collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Abi, Surface, Unobserved, vocabulary};
-use crate::model::text::Text;
+use super::{Arch, Surface, Unobserved};
+use crate::model::Text;
 
 /// Random, so that merging never counts one run twice.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct RunId(pub Text);
 
 impl RunId {
+    /// An id that no other run has.
     pub fn random() -> Self {
         Self(format!("{:016x}", fastrand::u64(..)).into())
     }
@@ -28,7 +33,7 @@ impl fmt::Display for RunId {
 vocabulary! {
     /// How much is observed of each syscall.
     #[derive(Default)]
-    Mode {
+    pub Mode {
         /// Entry only: no outcomes, and no sight of refused calls.
         Lean = "lean",
         #[default]
@@ -38,55 +43,48 @@ vocabulary! {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The machine on which a run was recorded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct Host {
     /// The release, as `uname -r` prints it.
     pub kernel: Text,
     /// The active LSMs, or `None` where the kernel does not say.
     pub lsms: Option<Vec<Text>>,
+    /// Its processor.
     #[serde(default)]
     pub arch: Arch,
 }
 
-/// The first two numbers of a release.
-pub fn kernel_version(release: &str) -> Option<(u32, u32)> {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-    numbers.next()?.ok().zip(numbers.next()?.ok())
-}
-
-vocabulary! {
-    /// The host's processor architecture. Recordings that name none were made on x86-64.
-    #[derive(Default)]
-    Arch {
-        #[default]
-        X86_64 = "x86_64",
-    }
-}
-
-impl Arch {
-    /// The calling convention of programs built for this architecture.
-    pub fn native_abi(self) -> Abi {
-        match self {
-            Self::X86_64 => Abi::X86_64,
-        }
+impl Host {
+    /// The first two numbers of a release.
+    pub fn kernel_version(release: &str) -> Option<(u32, u32)> {
+        let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        numbers.next()?.ok().zip(numbers.next()?.ok())
     }
 }
 
 /// What is known when a run starts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct Header {
+    /// The number of the recording's format.
     pub format: u32,
+    /// Tells this run from every other.
     pub run: RunId,
     /// The version of observatory that made it.
     pub tool: Text,
+    /// When it began, in UTC.
     pub started: Timestamp,
+    /// Where it was recorded.
     pub host: Host,
+    /// How much it recorded of each call.
     pub mode: Mode,
     /// The command line, or a description such as `pid 4242`.
     pub target: Text,
+    /// The scenario's name, under `run`.
     pub scenario: Option<Text>,
     /// The surfaces that were watched. No other may be shown as unused.
     pub observed: BTreeSet<Surface>,
+    /// What it could not watch, and why.
     pub unobserved: Vec<Unobserved>,
     /// The LSM hooks that were watched. No other may be shown as unused.
     #[serde(default)]
@@ -98,10 +96,15 @@ pub struct Header {
 
 vocabulary! {
     /// How the kernel programs were attached. See docs/accuracy.md.
-    AttachMode {
+    pub AttachMode {
         /// The cheapest way, which is exact only where the kernel never preempts a program.
         Fast = "fast",
         /// Exact even if the kernel preempts a program.
         PreemptSafe = "preempt-safe",
     }
+}
+
+impl Header {
+    /// The format of recording that this release writes, and the highest that it reads.
+    pub const FORMAT: u32 = 3;
 }

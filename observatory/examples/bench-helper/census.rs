@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use observatory::{footprint::Footprint, model::Surface};
+use observatory_core::{footprint::Footprint, model::Surface};
 use serde_json::{Value, json};
 
 /// The gaps, how many sandboxes ended, how many have a known confinement, and the last name. For each

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use libc::*;
-use observatory::{
+use observatory_core::{
+    analysis::seccomp::{Access, Ceiling},
     model::{Abi, FilterStack, Instruction},
-    seccomp::{Access, Ceiling},
 };
 
 const FILTERS: usize = 8;
@@ -62,7 +62,7 @@ pub fn time_each() {
         let mut random = Rng::with_seed(1);
         let stack = FilterStack((0..FILTERS).map(|_| filter(piece, &mut random)).collect());
         let start = Instant::now();
-        let ceiling = Ceiling::analyse(&stack);
+        let ceiling = Ceiling::analyse(&stack, observatory_core::model::Arch::X86_64);
         let seconds = start.elapsed().as_secs_f64();
         assert!(ceiling.malformed().is_empty(), "{name}: {:?}", ceiling.malformed());
         println!("{name}\t{seconds}\t{}", ceiling.names(Abi::X86_64, Access::Undecided).count());

@@ -16,7 +16,8 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Parser;
 use nix::sys::resource::{UsageWho, getrusage};
-use observatory::{collect::Floor, model::Mode};
+use observatory_capture::Floor;
+use observatory_core::model::Mode;
 
 #[derive(Parser)]
 enum Job {

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use observatory::{
+use observatory_core::{
+    files::{Reader, Record, RowId, Tick, Trailer, Writer},
     model::{Abi, Millis, Row, SandboxId, Surface, TaskChange, TaskEvent},
-    names,
-    recording::{Reader, Record, RowId, Tick, Trailer, Writer},
 };
 
 const ROLES: [&str; 5] = ["vmm", "vcpu", "sentry", "gofer", "guest"];
@@ -21,7 +20,7 @@ pub fn write(template: &Path, output: &Path, minutes: u64) -> Result<u64> {
     writer.write(&Reader::open(template)?.next().context("the template is empty")??)?;
     let mut rows = 0;
     for role in ROLES {
-        for (_, name) in names::syscalls(Abi::X86_64).take(CALLS_PER_ROLE) {
+        for (_, name) in Abi::X86_64.syscalls().take(CALLS_PER_ROLE) {
             writer.write(&Record::Row(Row::new(role, Surface::Syscall, name)))?;
             rows += 1;
         }

@@ -3,11 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use observatory_core::{
-    analysis::catalog::{Assessment, Day, Edition, Engine, Origin, Product, Subject, osv},
-    model::text::Text,
-    output::advisories as wording,
+use observatory_catalog::{
+    Assessment, Day, Edition, Engine, Origin, Product, Subject, osv, wording,
 };
+use observatory_core::model::Text;
+use observatory_support::document::Block;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
@@ -22,7 +23,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// runc, runsc, firecracker, cloud-hypervisor or libkrun
     #[arg(required_unless_present = "product")]
     engine: Option<String>,
@@ -39,8 +40,8 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Answer<'a> {
+#[derive(JsonSchema, Serialize)]
+pub(super) struct Answer<'a> {
     format: u32,
     catalog: &'a Edition,
     stale: bool,
@@ -50,7 +51,7 @@ struct Answer<'a> {
     osv: Option<&'a osv::Import>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let product = args.product.as_deref().map(Product::load).transpose()?;
     let (catalog, import) = args.catalog.load()?;
     let as_of = args.catalog.as_of.unwrap_or_else(Day::today);
@@ -75,10 +76,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let staleness = catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
     match args.format {
         Format::Text => {
-            let title = product.map(|product| format!("{}: ", product.name)).unwrap_or_default();
-            let imported = import.map(|import| wording::import(&import)).unwrap_or_default();
-            let report = wording::text(&assessment, &catalog.edition);
-            print_report(&format!("{title}{report}{imported}"))?;
+            let product = product.as_ref().map(|product| product.name.as_str());
+            let imported = import.map(|import| Block::Paragraph(wording::import(&import)));
+            print_report(&wording::document(&assessment, product, &catalog.edition).and(imported))?;
         }
         Format::Json => {
             let answer = Answer {
@@ -102,7 +102,7 @@ fn installed(_: &Engine) -> Result<Subject> {
 
 #[cfg(feature = "capture")]
 fn installed(engine: &Engine) -> Result<Subject> {
-    use observatory_capture::run::runtime::Settings;
+    use observatory_capture::run::scenario::Settings;
 
     let build = crate::study::installed_build(engine.name.parse()?, &Settings::default())?;
     Ok(Subject::parse(&build, Origin::Installed, engine)?)

@@ -10,10 +10,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use observatory_capture::run::{leak::Survey, runtime::AGENT};
-use observatory_core::{
-    files::recording::create_private,
-    output::report::{self, Align, Table, format::join},
+use observatory_core::model::Leak;
+use observatory_support::{
+    document::{Align, Block, Document, Table},
+    files::output::create_private,
+    phrase::join,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
@@ -27,7 +30,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
 }
@@ -54,21 +57,21 @@ enum Action {
     },
 }
 
-#[derive(Serialize)]
-struct Answer<'a> {
+#[derive(JsonSchema, Serialize)]
+pub(super) struct Answer<'a> {
     format: u32,
     #[serde(flatten)]
     survey: &'a Survey,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Write { file } => write(&file).map(|()| ExitCode::SUCCESS),
         Action::Read { file, keep_leaked_values, format } => {
             let survey = read(&file, keep_leaked_values)
                 .with_context(|| format!("cannot read {}", file.display()))?;
             match format {
-                Format::Text => print_report(&text(&survey))?,
+                Format::Text => print_report(&document(&survey))?,
                 Format::Json => print_json(&Answer { format: 1, survey: &survey })?,
             }
             if !survey.complete {
@@ -100,21 +103,22 @@ fn read(path: &Path, keep_values: bool) -> Result<Survey> {
     }
 }
 
-fn text(survey: &Survey) -> String {
+fn document(survey: &Survey) -> Document {
     let columns = ["primitive", "open", "result", "note"].map(|heading| (heading, Align::Left));
     let mut table = Table::new(columns).indented(2);
     for result in &survey.primitives {
-        let open = match &*result.guest {
-            "skipped" | "timeout" => "unknown",
-            _ if result.works => "yes",
+        let open = match (result.is_inconclusive(), result.works) {
+            (true, _) => "unknown",
+            (_, true) => "yes",
             _ => "no",
         };
         table.row([&result.name, open, &result.guest, &join(&result.note, "")]);
     }
     let working = survey.primitives.iter().filter(|result| result.works).count();
-    format!(
-        "Primitives: {working} of {} work in the guest. Whether they reach the host was not observed.\n{table}\n{}",
+    let heading = format!(
+        "Primitives: {working} of {} work in the guest. Whether they reach the host was not observed.",
         survey.primitives.len(),
-        report::leaks::listing(&survey.leaks)
-    )
+    );
+    let primitives = Document::from_iter([Block::Heading(heading), Block::Table(table)]);
+    Document::of_parts([primitives, Leak::listing(&survey.leaks)])
 }

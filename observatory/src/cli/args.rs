@@ -6,14 +6,15 @@ use std::{
 };
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use observatory_catalog::{Catalog, Day, osv};
 use observatory_core::{
-    analysis::catalog::{Catalog, Day, osv},
     files,
     footprint::{Footprint, SandboxFilter},
 };
+use observatory_support::document::Document;
 use strum::VariantArray;
 
-use super::print::shell_word;
+use super::print::{next_step, print, print_report, shell_word};
 
 #[derive(clap::Args)]
 pub(super) struct SandboxArgs {
@@ -69,7 +70,7 @@ pub(super) struct CatalogArgs {
 
 impl CatalogArgs {
     /// The catalog with the user's OSV records added. It warns of records that it had to skip.
-    pub fn load(&self) -> anyhow::Result<(Catalog, Option<osv::Import>)> {
+    pub(crate) fn load(&self) -> anyhow::Result<(Catalog, Option<osv::Import>)> {
         let mut catalog = Catalog::load(self.catalog.as_deref())?;
         if self.osv.is_empty() {
             return Ok((catalog, None));
@@ -86,6 +87,34 @@ pub(super) enum Format {
     #[default]
     Text,
     Json,
+}
+
+/// The values of `--format`, for a command whose report can also be handed on.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub(super) enum ReportFormat {
+    #[default]
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+    Html,
+}
+
+impl ReportFormat {
+    /// Prints the document or the JSON. Only text ends with the advice `next`.
+    pub(super) fn print(
+        self,
+        document: impl FnOnce() -> Document,
+        json: impl FnOnce() -> anyhow::Result<String>,
+        next: Option<String>,
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Text => print_report(&Document::of_parts([document(), next_step(next)])),
+            Self::Json => print(&json()?),
+            Self::Markdown => print(&document().markdown()),
+            Self::Html => print(&document().html()),
+        }
+    }
 }
 
 /// Parses a word of the model's vocabulary, and lists the choices in help and in errors.

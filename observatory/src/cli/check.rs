@@ -3,10 +3,11 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use observatory_core::{
-    analysis::compare::{self, Baseline, Updated, Verdict},
-    files,
-    output::report::format::{number, plural},
+use observatory_core::analysis::compare::{Baseline, Updated, Verdict};
+use observatory_support::{
+    document::Document,
+    files::{is_standard_stream, printable},
+    phrase::{number, plural},
 };
 
 use super::{
@@ -26,7 +27,7 @@ The exit status is 1 if the footprint grew, and 3 if too little was observed to 
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The recording to check, or - for standard input
     file: PathBuf,
     #[command(flatten)]
@@ -35,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     baseline: PathBuf,
     /// Write the baseline from the recording, keeping its comments and ignore rules
-    #[arg(long, conflicts_with_all = ["format", "all", "strict"])]
+    #[arg(long, conflicts_with_all = ["format", "all"])]
     update: bool,
     /// With --update: add to the baseline, and remove nothing from it
     #[arg(long, requires = "update")]
@@ -46,18 +47,18 @@ pub struct Args {
     scope: ScopeArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let footprint = args.sandboxes.load(&args.file)?;
     // A suggested command without these would compare, or accept, something else.
     let flags = args.sandboxes.flags() + &args.scope.flags();
     let (file, baseline_file) = (shell_path(&args.file), shell_path(&args.baseline));
     let check = |file: &str| format!("observatory check {file}{flags} --baseline {baseline_file}");
     let scope = args.scope.scope(&[&footprint])?;
-    let shown = files::printable(&args.baseline);
+    let shown = printable(&args.baseline);
     if !args.update {
-        let baseline = Baseline::load(&args.baseline)?;
+        let baseline = Baseline::open(&args.baseline)?;
         ensure!(!baseline.is_blank(), "{shown} is empty; `check --update` fills it");
-        let comparison = compare::check(&footprint, &baseline, &scope);
+        let comparison = footprint.check(&baseline, &scope);
         let accept = match baseline.is_recording() {
             true => format!("observatory merge {baseline_file} {file} -o {baseline_file}"),
             false => check(&file) + " --update --keep",
@@ -67,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return args.output.print(&comparison, next);
     }
     let Updated { entries, added, removed } =
-        compare::update(&args.baseline, &footprint, &scope, args.keep)?;
+        Baseline::update(&args.baseline, &footprint, &scope, args.keep)?;
     let runs = footprint.runs().len();
     if runs < STEADY_RUNS && !args.keep {
         log::warn!(
@@ -77,12 +78,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let [added, removed] = [added, removed].map(|count| number(count as u64));
     let entries = plural(entries, "item");
-    if !files::is_standard_stream(&args.baseline) {
+    if !is_standard_stream(&args.baseline) {
         let next = format!("`{}` checks a later recording", check("NEW.obs"));
-        print_report(&format!(
-            "Wrote {shown}: {entries}, {added} added, {removed} removed. One line can list many items.\n{}",
-            next_step(&next)
-        ))?;
+        let wrote = format!(
+            "Wrote {shown}: {entries}, {added} added, {removed} removed. One line can list many items."
+        );
+        print_report(&Document::paragraph(wrote).and(next_step(next)))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -4,49 +4,32 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use observatory_core::{
-    analysis::compare::{Comparison, Kind, Scope},
+    analysis::{
+        Kind,
+        compare::{Comparison, Scope},
+    },
     footprint::Footprint,
-    model::{Phase, Surface},
-    output::report::{Pattern, Selection, sections},
+    model::{Pattern, Phase, Surface},
+    output::report::Selection,
 };
 
-use super::{
-    args::{repeat_flag, word},
-    print::{next_step, print, print_report},
-};
+use super::args::{ReportFormat, repeat_flag, word};
 
 /// How `diff` and `check` print their result.
 #[derive(clap::Args)]
 pub(super) struct OutputArgs {
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    format: Format,
+    format: ReportFormat,
     /// Also list the changes that may be noise: unstable, uncertain or rare ones
     #[arg(long)]
     pub all: bool,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    #[value(alias = "md")]
-    Markdown,
-}
-
 impl OutputArgs {
     /// `next` is the advice that ends the text.
     pub(super) fn print(&self, comparison: &Comparison, next: Option<String>) -> Result<ExitCode> {
-        match self.format {
-            Format::Text => {
-                let next = next.as_deref().map(next_step);
-                let parts = [comparison.text(self.all), next.unwrap_or_default()];
-                print_report(&sections(parts))
-            }
-            Format::Json => print(&comparison.to_json()?),
-            Format::Markdown => print(&comparison.markdown(self.all)),
-        }?;
+        self.format.print(|| comparison.document(self.all), || Ok(comparison.json()?), next)?;
         Ok(comparison.verdict.exit_status().into())
     }
 }
@@ -73,13 +56,14 @@ pub(super) struct ScopeArgs {
 }
 
 impl ScopeArgs {
-    /// The flags that choose the same items again, but for `--strict`.
+    /// The flags that choose the same items again.
     pub(super) fn flags(&self) -> String {
         let roles = self.role.iter().map(|role| &role.0);
         repeat_flag("kind", &self.kind)
             + &repeat_flag("role", roles)
             + &repeat_flag("phase", &self.phase)
             + &repeat_flag("surface", &self.surface)
+            + if self.strict { " --strict" } else { "" }
     }
 
     /// Refuses a role that none of `footprints` has: it would compare nothing, and pass.

@@ -4,17 +4,11 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use observatory_core::{
-    analysis::cves::{
-        DistributionFixes, Feed, Inputs, KernelVersion, Tier, Triage, cve_id, one_kernel,
-        package_version,
-    },
-    files::kernel_map::KernelMap,
-    model::text::Text,
-    output::{
-        cves as wording,
-        report::format::{plural, some_of},
-    },
+    analysis::cves::{DistributionFixes, Feed, Inputs, KernelVersion, Tier, Triage},
+    files::KernelMap,
+    model::{Kernel, Text},
 };
+use observatory_support::phrase::{plural, some_of};
 
 use super::{
     args::SandboxArgs,
@@ -29,7 +23,7 @@ With --id, the exit status is 1 if one is within reach of a sandbox, and 3 if no
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// Recordings made on one kernel; several stand side by side
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -64,26 +58,27 @@ enum Format {
     Text,
     Json,
     Markdown,
+    Html,
     Openvex,
 }
 
 fn parse_id(text: &str) -> Result<Text, &'static str> {
-    cve_id(text).ok_or("write it as CVE-2025-21756")
+    Feed::parse_id(text).ok_or("write it as CVE-2025-21756")
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let feed = args.feed.as_deref().context(
         "name the CVE records with --feed. To get them, run `git clone --depth 1 \
          https://git.kernel.org/pub/scm/linux/security/vulns.git`, and pass --feed vulns/cve",
     )?;
     let footprint = args.sandboxes.load_all(&args.files)?;
-    let run = one_kernel(&footprint)?;
+    let run = footprint.one_kernel()?;
     let (release, kernel) = (&run.header.host.kernel, run.kernel.as_ref());
     let version =
         args.kernel_version.map_or_else(|| KernelVersion::of_recording(release, kernel), Ok)?;
     // The recorded package says nothing of another version.
     let is_recorded = KernelVersion::of_recording(release, kernel).is_ok_and(|it| it == version);
-    let package = kernel.and_then(package_version).filter(|_| is_recorded);
+    let package = kernel.and_then(Kernel::package_version).filter(|_| is_recorded);
     let fixes = match &args.fixes {
         Some(path) => Some(DistributionFixes::read(path, version, package)?),
         None => package
@@ -101,10 +96,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log::warn!("the feed is stale: it is older than the kernel, {version}; get a newer one");
     }
     match args.format {
-        Format::Text => print_report(&wording::text(&triage)),
-        Format::Markdown => print(&wording::markdown(&triage)),
-        Format::Json => print(&wording::json(&triage)?),
-        Format::Openvex => print(&wording::openvex(&triage)?),
+        Format::Text => print_report(&triage.document()),
+        Format::Markdown => print(&triage.document().markdown()),
+        Format::Html => print(&triage.document().html()),
+        Format::Json => print(&triage.json()?),
+        Format::Openvex => print(&triage.openvex()?),
     }?;
     feed.broken.iter().for_each(|broken| log::warn!("skipped {broken}"));
     if !feed.rejected.is_empty() && ids.is_empty() {
@@ -115,8 +111,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
 
-    let closest = triage.sandboxes.iter().flat_map(|it| &it.findings).map(|it| it.tier).min();
-    Ok(ExitCode::from(match closest.filter(|_| !ids.is_empty()) {
+    Ok(ExitCode::from(match triage.closest().filter(|_| !ids.is_empty()) {
         Some(tier) if tier.is_within_reach() => 1,
         Some(Tier::Unknown) => 3,
         _ if triage.missing().next().is_some() || args.fail_if_stale && triage.is_stale() => 3,

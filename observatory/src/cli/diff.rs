@@ -19,7 +19,7 @@ The exit status is 1 if they differ, and 3 if too little was observed to tell.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The recording from before
     #[arg(value_name = "A")]
     before: PathBuf,
@@ -53,7 +53,7 @@ fn factor(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|factor| *factor > 1.0).ok_or("give a number above 1, such as 1.5")
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (before, after) = (args.sandboxes.load(&args.before)?, args.sandboxes.load(&args.after)?);
     let options = compare::Options {
         scope: args.scope.scope(&[&before, &after])?,
@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         pool_roles: args.without.contains(&Pooled::Role),
         pool_phases: args.without.contains(&Pooled::Phase),
     };
-    let comparison = compare::diff(&before, &after, &options);
+    let comparison = before.diff(&after, &options);
     if args.tui {
         tui::diff(&comparison, args.output.all)?;
         return Ok(comparison.verdict.exit_status().into());

@@ -4,14 +4,16 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use observatory_capture::{
-    kernel::collect,
-    run::runtime::{Runtime, Settings},
+    describe_host, exactness_warning,
+    run::scenario::{Runtime, Settings},
     session::{Options, Session},
 };
-use observatory_core::{
-    model::{AttachMode, Header, Host, Surface, Unobserved, text::Text},
-    output::report::{Table, format, paragraph, sections},
+use observatory_core::model::{AttachMode, Header, Host, Surface, Text, Unobserved};
+use observatory_support::{
+    document::{Block, Document, Table},
+    phrase as format,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -31,14 +33,14 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Findings {
+#[derive(JsonSchema, Serialize)]
+pub(super) struct Findings {
     #[serde(flatten)]
     host: Host,
     can_observe: bool,
@@ -53,7 +55,7 @@ struct Findings {
     runtimes: Vec<RuntimeFinding>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, JsonSchema, Serialize)]
 struct RuntimeFinding {
     name: String,
     usable: bool,
@@ -63,14 +65,14 @@ struct RuntimeFinding {
     fix: Option<Text>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // The report says what is missing, so warnings would only repeat it.
     if log::max_level() == log::LevelFilter::Warn {
         log::set_max_level(log::LevelFilter::Error);
     }
     let findings = examine();
     match args.format {
-        Format::Text => print_report(&text(&findings)),
+        Format::Text => print_report(&document(&findings)),
         Format::Json => print_json(&findings),
     }?;
     Ok(if findings.can_observe { ExitCode::SUCCESS } else { USAGE_OR_ENVIRONMENT.into() })
@@ -88,11 +90,11 @@ fn examine() -> Findings {
     };
     let runtimes = Runtime::VARIANTS.iter().map(|&runtime| examine_runtime(runtime)).collect();
     Findings {
-        host: collect::host::describe(),
+        host: describe_host(),
         can_observe: why.is_none(),
         why,
         attach_mode,
-        warning: collect::exactness_warning(),
+        warning: exactness_warning(),
         observed,
         unobserved,
         hooks,
@@ -115,7 +117,7 @@ fn examine_runtime(runtime: Runtime) -> RuntimeFinding {
     }
 }
 
-fn text(findings: &Findings) -> String {
+fn document(findings: &Findings) -> Document {
     let lsms = findings
         .host
         .lsms
@@ -179,12 +181,12 @@ fn text(findings: &Findings) -> String {
     };
     let surfaces = findings
         .can_observe
-        .then(|| format!("Kinds of event (surfaces) that can be observed\n{surfaces}"));
-    sections([
-        paragraph("", &answer),
-        host.to_string(),
+        .then(|| Document::of_table("Kinds of event (surfaces) that can be observed", surfaces));
+    Document::of_parts([
+        Block::Lead(answer).into(),
+        host.into(),
         surfaces.unwrap_or_default(),
-        format!("Runtimes that can be run\n{runtimes}"),
-        next.map(next_step).unwrap_or_default(),
+        Document::of_table("Runtimes that can be run", runtimes),
+        next_step(next.map(String::from)),
     ])
 }

@@ -9,16 +9,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use observatory_core::{
-    analysis::seccomp::profile as seccomp,
-    files::{
-        self,
-        output::{self, Access},
+    analysis::{
+        export::{Draft, Note, Options, ThreadPolicies},
+        seccomp,
     },
     footprint::{Footprint, Runs},
-    output::{
-        closing,
-        export::{self, Draft, Options, Profile},
-    },
+};
+use observatory_support::files::{
+    is_standard_stream,
+    output::{self, Access},
 };
 
 use super::{
@@ -33,7 +32,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// A recording, or - for standard input
     #[arg(required_unless_present = "base")]
     file: Option<PathBuf>,
@@ -81,8 +80,8 @@ enum Format {
     Perfetto,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let output = args.output.as_deref().filter(|path| !files::is_standard_stream(path));
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let output = args.output.as_deref().filter(|path| !is_standard_stream(path));
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     ensure!(
         output
@@ -103,8 +102,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (text, notes) = match format {
         Format::Perfetto => (timeline(&args)?, Vec::new()),
         Format::Seccompiler => {
-            let Profile { json, notes } = export::seccompiler(&args.footprint()?, &args.options())?;
-            (serde_json::to_string_pretty(&json)? + "\n", notes)
+            let policies = ThreadPolicies::new(&args.footprint()?, &args.options())?;
+            (serde_json::to_string_pretty(&policies.json())? + "\n", policies.notes)
         }
         _ => profile(&args, format)?,
     };
@@ -114,7 +113,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => print(&text)?,
     }
     if let Some(advice) = output.and_then(|path| advice(format, path)) {
-        print_report_on_stderr(&next_step(&advice));
+        print_report_on_stderr(&next_step(advice));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -142,7 +141,6 @@ impl Args {
     fn options(&self) -> Options {
         Options {
             roles: self.role.iter().map(|role| role.trim().into()).collect(),
-            sandbox: None,
             names_only: self.names_only,
             force: self.force,
         }
@@ -150,7 +148,7 @@ impl Args {
 }
 
 /// The text of a profile, and its notes.
-fn profile(args: &Args, format: Format) -> Result<(String, Vec<String>)> {
+fn profile(args: &Args, format: Format) -> Result<(String, Vec<Note>)> {
     let options = &args.options();
     let mut draft = match args.base.as_deref().map(seccomp::Profile::read).transpose()? {
         Some(profile) if args.file.is_none() => Draft { profile, notes: Vec::new() },
@@ -158,12 +156,9 @@ fn profile(args: &Args, format: Format) -> Result<(String, Vec<String>)> {
         None if format == Format::Systemd => Draft::for_service(&args.footprint()?, options)?,
         None => Draft::for_container(&args.footprint()?, options)?,
     };
-    draft.notes.extend(closing::close(&mut draft.profile, &args.close)?);
+    draft.close(&args.close)?;
     if args.log {
-        draft.profile.log_refusals();
-        draft
-            .notes
-            .push("this profile confines nothing: it logs the calls that it would refuse".into());
+        draft.log_refusals();
     }
     let text = match format {
         Format::Systemd => draft.systemd(),
@@ -182,9 +177,6 @@ fn timeline(args: &Args) -> Result<String> {
         "--role and --names-only shape a profile; leave them out for a timeline"
     );
     let mut bytes = Vec::new();
-    export::perfetto::write_runs(
-        Runs::open(args.recording()?, &args.sandboxes.filter())?,
-        &mut bytes,
-    )?;
+    Runs::open(args.recording()?, &args.sandboxes.filter())?.write_perfetto(&mut bytes)?;
     Ok(String::from_utf8(bytes)?)
 }

@@ -13,12 +13,12 @@ use anyhow::{Result, bail, ensure};
 use observatory_core::{
     analysis::exposure::{Interface, State},
     footprint::Footprint,
-    output::{exposure::Report, report::sections},
+    output::ExposureReport,
 };
 
 use super::{
-    args::SandboxArgs,
-    print::{next_step, print, print_json, print_report, shell_path, shell_word},
+    args::{ReportFormat, SandboxArgs},
+    print::{shell_path, shell_word},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -29,7 +29,7 @@ With interfaces named, the exit status is 1 if one is touched or open, and 3 if 
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// Interfaces to ask about, such as io_uring, userns or nf_tables [default: all]
     #[arg(value_name = "INTERFACE", value_delimiter = ',')]
     interfaces: Vec<String>,
@@ -40,32 +40,21 @@ pub struct Args {
     sandboxes: SandboxArgs,
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    format: Format,
+    format: ReportFormat,
     #[cfg(feature = "capture")]
     #[command(flatten)]
     live: live::Args,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Markdown,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut named =
         args.interfaces.iter().map(|name| interface(name)).collect::<Result<Vec<_>>>()?;
     let mut seen = BTreeSet::new();
     named.retain(|interface| seen.insert(&interface.name));
 
-    let report = Report::new(&footprint(&args)?, &named);
-    match args.format {
-        Format::Text => print_report(&sections([report.text(), advice(&args, &report)])),
-        Format::Markdown => print(&report.markdown()),
-        Format::Json => print_json(&report.json()),
-    }?;
+    let report = ExposureReport::new(&footprint(&args)?, &named);
+    let json = || Ok(report.json()?);
+    args.format.print(|| report.document(), json, advice(&args, &report))?;
     Ok(ExitCode::from(match report.widest() {
         _ if named.is_empty() => 0,
         Some(State::Touched | State::Open) => 1,
@@ -85,15 +74,15 @@ fn interface(name: &str) -> Result<&'static Interface> {
     }
 }
 
-fn advice(args: &Args, report: &Report) -> String {
-    let Some(name) = report.closable_by_seccomp() else { return String::new() };
+fn advice(args: &Args, report: &ExposureReport) -> Option<String> {
+    let (name, flags) = (report.closable_by_seccomp()?, args.sandboxes.flags());
     let (first, file) = match &args.from[..] {
-        [file] => ("", shell_path(file) + &args.sandboxes.flags()),
+        [file] => ("", shell_path(file)),
         [] => ("record the sandbox with `observatory record`; then ", "FILE".to_owned()),
         _ => ("", "FILE".to_owned()),
     };
-    next_step(&format!(
-        "{first}`observatory export {file} --close {name}` writes a seccomp profile that refuses it"
+    Some(format!(
+        "{first}`observatory export {file}{flags} --close {name}` writes a seccomp profile that refuses it"
     ))
 }
 

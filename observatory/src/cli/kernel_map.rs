@@ -3,16 +3,17 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use observatory_core::{
+use observatory_core::files::KernelMap;
+use observatory_support::{
+    document::{Block, Document},
     files::{
-        self,
-        kernel_map::KernelMap,
+        is_standard_stream,
         output::{self, Access},
     },
-    output::report::format::plural,
+    phrase::plural,
 };
 
-use super::print::{next_step, print_report};
+use super::print::{print_report, shell_path};
 
 const EXAMPLE: &str = "Example:
   dpkg-deb -x linux-image-$(uname -r)-dbg_*.deb debug
@@ -20,7 +21,7 @@ const EXAMPLE: &str = "Example:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
-pub struct Args {
+pub(crate) struct Args {
     /// A folder with the kernel's vmlinux and modules, with their debug information
     #[arg(value_name = "DEBUG_INFO_DIR")]
     debug_info: PathBuf,
@@ -32,7 +33,7 @@ pub struct Args {
     source: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (map, notes) = KernelMap::build(&args.debug_info, args.source.as_deref())?;
     for note in notes {
         log::warn!("{note}; so this map cannot tell which source files were left out of the build");
@@ -40,17 +41,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut bytes = Vec::new();
     map.write(&mut bytes)?;
     output::replace(&args.output, Access::Shared, &bytes)?;
-    if !files::is_standard_stream(&args.output) {
+    if !is_standard_stream(&args.output) {
         let [modules, files, functions] = map.sizes();
         let name = output::name(&args.output);
-        print_report(&format!(
-            "Wrote {name}: {} in {}, from the image and {}.\nBuild id: {}\n{}",
-            plural(functions, "function"),
-            plural(files, "file"),
-            plural(modules, "module"),
-            map.build_id().map_or("none, so no recording will match it", |id| id),
-            next_step(&format!("`observatory cves FILE --feed PATH --map {name}` uses it")),
-        ))?;
+        let [functions, files, modules] =
+            [(functions, "function"), (files, "file"), (modules, "module")]
+                .map(|(n, noun)| plural(n, noun));
+        let build_id = map.build_id().map_or("none, so no recording will match it", |id| id);
+        let flag = format!("--map {}", shell_path(&args.output));
+        print_report(&Document::from_iter([
+            Block::Paragraph(format!(
+                "Wrote {name}: {functions} in {files}, from the image and {modules}."
+            )),
+            Block::Paragraph(format!("Build id: {build_id}")),
+            Block::Next(format!("`observatory cves FILE --feed PATH {flag}` uses it")),
+        ]))?;
     }
     Ok(ExitCode::SUCCESS)
 }

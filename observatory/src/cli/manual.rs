@@ -7,12 +7,12 @@ use clap::Command;
 use clap_complete::Shell;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to make the folders `man` and `completions`
     folder: PathBuf,
 }
 
-pub fn run(args: Args, cli: Command) -> Result<ExitCode> {
+pub(crate) fn run(args: Args, cli: Command) -> Result<ExitCode> {
     let write = || {
         let (man, completions) = (args.folder.join("man"), args.folder.join("completions"));
         fs::create_dir_all(&man)?;

@@ -3,13 +3,10 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use observatory_core::{
-    analysis::compare::{self, Merged},
-    files,
-    output::report::{self, format::plural},
-};
+use observatory_core::footprint::Merged;
+use observatory_support::{document::Document, files::is_standard_stream, phrase::plural};
 
-use super::print::{next_step, print_report_on_stderr, verbose_part};
+use super::print::{next_step, print_report_on_stderr, shell_path, verbose_part};
 
 const EXAMPLES: &str = "Examples:
   observatory merge monday.obs tuesday.obs -o both.obs
@@ -18,7 +15,7 @@ The result keeps each run, so `show` and `diff` can say in how many runs a call 
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The recordings, in any order; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -27,17 +24,17 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let Merged { footprint, repeats } = compare::merge(&args.files, &args.output)?;
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let Merged { footprint, repeats } = Merged::write(&args.files, &args.output)?;
     if repeats > 0 {
         log::warn!("left out {} given more than once: a run counts once", plural(repeats, "run"));
     }
     // The recording itself may be going to standard output.
-    let next = (!files::is_standard_stream(&args.output)).then(|| {
-        let name = files::printable(&args.output);
-        next_step(&format!("`observatory show {name}` says how many runs made each call"))
+    let next = (!is_standard_stream(&args.output)).then(|| {
+        let name = shell_path(&args.output);
+        format!("`observatory show {name}` says how many runs made each call")
     });
-    let parts = [report::status(&footprint), verbose_part([&footprint]), next.unwrap_or_default()];
-    print_report_on_stderr(&report::sections(parts));
+    let parts = [footprint.status(), verbose_part([&footprint]), next_step(next)];
+    print_report_on_stderr(&Document::of_parts(parts));
     Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,6 @@ mod advisories;
 mod agent;
 mod args;
 mod check;
-mod colour;
 mod comparison;
 mod cves;
 mod diff;
@@ -15,8 +14,6 @@ mod doctor;
 mod export;
 mod exposure;
 mod kernel_map;
-#[cfg(feature = "capture")]
-mod krun;
 mod manual;
 mod merge;
 #[cfg(feature = "capture")]
@@ -115,7 +112,7 @@ enum Command {
     /// Host a libkrun guest; `run` starts this
     #[command(hide = true)]
     #[cfg(feature = "capture")]
-    Krun(krun::Args),
+    Krun(observatory_capture::run::runtime::LibkrunGuest),
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
@@ -171,7 +168,7 @@ pub fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args),
         Command::Manual(args) => manual::run(args, Cli::command()),
         #[cfg(feature = "capture")]
-        Command::Krun(args) => krun::run(args),
+        Command::Krun(guest) => guest.boot().map(|never| match never {}),
     };
     result.unwrap_or_else(|error| {
         complain(&format!("observatory: {error:#}"));

@@ -10,19 +10,19 @@ use std::{
 
 use anyhow::{Result, anyhow, ensure};
 use observatory_capture::{
-    interrupt,
-    kernel::collect::Scope,
+    Scope, interrupt,
     session::Options,
     targets::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
 };
 use observatory_core::{
-    files::{self, input::parse_duration, recording::Trailer},
+    files::Trailer,
     model::{Mode, Surface},
 };
+use observatory_support::files::{input::parse_duration, is_standard_stream};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "What to observe")]
-pub struct WatchArgs {
+pub(crate) struct WatchArgs {
     /// Cost less, by not recording how calls ended or which ones seccomp refused
     #[arg(long, conflicts_with = "latency")]
     lean: bool,
@@ -45,7 +45,7 @@ pub struct WatchArgs {
 }
 
 impl WatchArgs {
-    pub fn options(&self) -> Options {
+    pub(crate) fn options(&self) -> Options {
         let mode = match (self.lean, self.latency) {
             (true, _) => Mode::Lean,
             (_, true) => Mode::Latency,
@@ -64,7 +64,7 @@ impl WatchArgs {
 }
 
 #[derive(clap::Args, Clone, Copy)]
-pub struct TimeLimit {
+pub(crate) struct TimeLimit {
     /// Stop after this long, as in 30s or 5m
     #[arg(long, value_parser = parse_duration)]
     pub duration: Option<Duration>,
@@ -73,7 +73,7 @@ pub struct TimeLimit {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
 #[command(group(clap::ArgGroup::new("target").args(["command", "pid", "cgroup", "container", "next", "all_sandboxes"])))]
-pub struct TargetArgs {
+pub(crate) struct TargetArgs {
     /// Every sandbox on this host: those that run now, and those that start later
     #[arg(long = "all")]
     all_sandboxes: bool,
@@ -99,7 +99,7 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     /// `None` if the user named no target.
-    pub fn target(&self) -> Result<Option<Target>> {
+    pub(crate) fn target(&self) -> Result<Option<Target>> {
         if self.command.is_empty() {
             let containers = match &self.container[..] {
                 [] => None,
@@ -119,7 +119,7 @@ impl TargetArgs {
         Ok(Some(Target::Command(command)))
     }
 
-    pub fn required(&self) -> Result<Target> {
+    pub(crate) fn required(&self) -> Result<Target> {
         self.target()?.ok_or_else(|| {
             anyhow!(
                 "name what to watch: `-- COMMAND`, --all, --pid, --cgroup, --container or --next"
@@ -129,15 +129,15 @@ impl TargetArgs {
 }
 
 /// Refuses `-o -` for a command whose standard output is taken.
-pub fn ensure_named_file(output: Option<&Path>, taken_by: &str) -> Result<()> {
+pub(crate) fn ensure_named_file(output: Option<&Path>, taken_by: &str) -> Result<()> {
     ensure!(
-        !output.is_some_and(files::is_standard_stream),
+        !output.is_some_and(is_standard_stream),
         "standard output is taken by {taken_by}; give -o the name of a file"
     );
     Ok(())
 }
 
-pub fn parse_surface(text: &str) -> Result<Surface, String> {
+pub(crate) fn parse_surface(text: &str) -> Result<Surface, String> {
     match text.trim().parse() {
         Ok(Surface::Kfunc) => Err("kernel functions have a flag of their own, --kfuncs".to_owned()),
         Ok(surface) => Ok(surface),
@@ -148,7 +148,7 @@ pub fn parse_surface(text: &str) -> Result<Surface, String> {
 }
 
 /// Waits until the target ends, the time is up, the user interrupts, or `go_on` says no.
-pub fn follow(watch: &mut Watch, limit: TimeLimit, mut go_on: impl FnMut() -> bool) {
+pub(crate) fn follow(watch: &mut Watch, limit: TimeLimit, mut go_on: impl FnMut() -> bool) {
     /// No message is printed about tasks that outlive the command by less than this.
     const BRIEF: Duration = Duration::from_millis(300);
     let (start, mut lingering_since, mut said) = (Instant::now(), None, false);
@@ -181,7 +181,7 @@ pub fn follow(watch: &mut Watch, limit: TimeLimit, mut go_on: impl FnMut() -> bo
 }
 
 /// The exit status of a command that passes on its child's.
-pub fn exit_status(result: Result<Option<Trailer>>) -> Result<ExitCode> {
+pub(crate) fn exit_status(result: Result<Option<Trailer>>) -> Result<ExitCode> {
     match result {
         Ok(trailer) => {
             Ok(trailer.and_then(|trailer| trailer.status).map_or(ExitCode::SUCCESS, ExitCode::from))

@@ -5,13 +5,16 @@ use std::{
     path::Path,
 };
 
+use anstream::{AutoStream, ColorChoice, stream::RawStream};
 use observatory_common::protocol::Stream;
-use observatory_core::{footprint::Footprint, model::text::Text, output::report};
-
-use super::colour;
+use observatory_core::{
+    footprint::Footprint,
+    model::{Text, Unobserved},
+};
+use observatory_support::document::{Block, Document};
 
 /// Writes text as it is.
-pub fn write(stream: Stream, text: &str) -> io::Result<()> {
+pub(crate) fn write(stream: Stream, text: &str) -> io::Result<()> {
     #[cfg(feature = "capture")]
     if let Some(result) = super::streams::write(stream, text) {
         return result;
@@ -26,7 +29,7 @@ pub fn write(stream: Stream, text: &str) -> io::Result<()> {
 
 /// Prints a result. A reader that has gone away, as `head` does, is no error, and does not change
 /// the exit status.
-pub fn print(text: &str) -> anyhow::Result<()> {
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     match write(Stream::Output, text) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::new(error).context("cannot write to standard output"))
@@ -35,51 +38,71 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+pub(crate) fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
 /// Prints a report for people, in colour if standard output is a terminal.
-pub fn print_report(text: &str) -> anyhow::Result<()> {
-    print(&colour::for_stream(text, &io::stdout()))
+pub(crate) fn print_report(report: &Document) -> anyhow::Result<()> {
+    print(&for_stream(report, &io::stdout()))
 }
 
 /// The same on standard error, for a command whose standard output is taken.
-pub fn print_report_on_stderr(text: &str) {
-    let _ = write(Stream::Errors, &colour::for_stream(text, &io::stderr()));
+pub(crate) fn print_report_on_stderr(report: &Document) {
+    let _ = write(Stream::Errors, &for_stream(report, &io::stderr()));
 }
 
-/// The part of a report that `-v` adds.
-pub fn verbose_part<'a>(footprints: impl IntoIterator<Item = &'a Footprint>) -> String {
-    match log::log_enabled!(log::Level::Info) {
-        true => report::why_unobserved(footprints.into_iter().flat_map(Footprint::unobserved)),
-        false => String::new(),
+/// As [`print_report_on_stderr`], set apart from the output before it.
+#[cfg(feature = "capture")]
+pub(crate) fn print_closing_report(report: &Document) {
+    let _ = write(Stream::Errors, "\n");
+    print_report_on_stderr(report);
+}
+
+/// In colour, unless `stream` is no terminal or `NO_COLOR` is set.
+fn for_stream(report: &Document, stream: &impl RawStream) -> String {
+    match AutoStream::choice(stream) {
+        ColorChoice::Never => report.text(),
+        _ => report.coloured_text(),
     }
 }
 
-/// The last line of a report, which suggests what to run next.
-pub fn next_step(advice: &str) -> String {
-    format!("Next: {advice}.\n")
+/// The part of a report that `-v` adds.
+pub(crate) fn verbose_part<'a>(footprints: impl IntoIterator<Item = &'a Footprint>) -> Document {
+    match log::log_enabled!(log::Level::Info) {
+        true => Unobserved::explain(footprints.into_iter().flat_map(Footprint::unobserved)),
+        false => Document::default(),
+    }
+}
+
+/// The last line of a report, which suggests what to run next. It is empty if there is no advice.
+pub(crate) fn next_step(advice: impl Into<Option<String>>) -> Document {
+    advice.into().map(Block::Next).into_iter().collect()
 }
 
 /// A word of a suggested command, as a shell needs it.
-pub fn shell_word(word: &str) -> String {
+pub(crate) fn shell_word(word: &str) -> String {
     let word = Text::from(word);
     shlex::try_quote(&word).expect("escaped text has no NUL").into_owned()
 }
 
-/// A file name in a suggested command.
-pub fn shell_path(path: &Path) -> String {
-    shell_word(&path.to_string_lossy())
+/// A file name in a suggested command. One that starts with a dash must not pass for a flag.
+pub(crate) fn shell_path(path: &Path) -> String {
+    let name = path.to_string_lossy();
+    shell_word(&if name.starts_with('-') && name != "-" {
+        format!("./{name}").into()
+    } else {
+        name
+    })
 }
 
 /// Writes to standard error. Whatever built the message, nothing in it can act on the terminal.
-pub fn complain(message: &str) {
+pub(crate) fn complain(message: &str) {
     let lines = message.lines().map(|line| format!("{}\n", Text::from(line)));
     let _ = write(Stream::Errors, &lines.collect::<String>());
 }
 
-pub fn log_to_stderr(verbosity: u8) {
+pub(crate) fn log_to_stderr(verbosity: u8) {
     struct Stderr;
     impl log::Log for Stderr {
         fn enabled(&self, metadata: &log::Metadata) -> bool {

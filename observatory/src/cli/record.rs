@@ -8,14 +8,15 @@ use observatory_capture::{
     session::Options,
     targets::{Target, Watch},
 };
-use observatory_core::{
-    files::{self, recording::Trailer},
-    output::report,
+use observatory_core::{files::Trailer, footprint::Footprint};
+use observatory_support::{
+    document::Document,
+    files::{is_standard_stream, output},
 };
 
 use super::{
     observe::{self, TargetArgs, TimeLimit, WatchArgs},
-    print::{next_step, print_report_on_stderr, verbose_part},
+    print::{next_step, print_closing_report, shell_path, verbose_part},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -24,7 +25,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to write the recording, or - for standard output; a name that ends in .zst is compressed
     #[arg(short, long, value_name = "FILE", default_value = "observatory.obs")]
     output: PathBuf,
@@ -36,14 +37,14 @@ pub struct Args {
     target: TargetArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     observe::exit_status(record(&args))
 }
 
 fn record(args: &Args) -> Result<Option<Trailer>> {
     let mut target = args.target.required()?;
     if let Target::Command(command) = &mut target
-        && files::is_standard_stream(&args.output)
+        && is_standard_stream(&args.output)
     {
         // What the command prints would land in the middle of the recording.
         command.stdout(io::stderr());
@@ -57,12 +58,11 @@ fn record(args: &Args) -> Result<Option<Trailer>> {
     let run = watch.finish()?;
     let trailer = run.trailer.clone();
     // Standard output belongs to the command.
-    let (footprint, name) = (run.into(), files::output::name(&args.output));
-    let mut ending = format!("Recorded in {name}\n");
-    if !files::is_standard_stream(&args.output) {
-        ending += &next_step(&format!("`observatory show {name}` lists every call"));
-    }
-    let parts = [report::summary(&footprint), verbose_part([&footprint]), ending];
-    print_report_on_stderr(&format!("\n{}", report::sections(parts)));
+    let (footprint, name) = (Footprint::from(run), output::name(&args.output));
+    let next = (!is_standard_stream(&args.output))
+        .then(|| format!("`observatory show {}` lists every call", shell_path(&args.output)));
+    let ending = Document::paragraph(format!("Recorded in {name}")).and(next_step(next));
+    let parts = [footprint.summary(), verbose_part([&footprint]), ending];
+    print_closing_report(&Document::of_parts(parts));
     Ok(trailer)
 }

@@ -12,33 +12,34 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-pub use args::Args;
 use observatory_capture::{
     interrupt,
     run::{
-        runtime::{self, Plan, Profile, Runtime},
-        scenario::Scenario,
+        runtime::{self, Plan},
+        scenario::{Profile, Runtime, Scenario},
     },
     session::Options,
 };
 use observatory_core::{
-    analysis::seccomp::{explain_failure, refusals_before_failure},
-    files::{
-        printable,
-        recording::{create_private_dir, shell_status},
-    },
-    footprint::Footprint,
-    output::report::{self, Contender},
+    files::Trailer,
+    footprint::{Footprint, Run},
+    model::{Leak, Primitive},
+};
+use observatory_support::{
+    document::Document,
+    files::{output::create_private_dir, printable},
 };
 use progress::Progress;
 use strum::VariantArray;
 
 use super::{
-    print::{next_step, print_report, print_report_on_stderr, shell_path, verbose_part},
+    print::{next_step, print_closing_report, print_report, shell_path, verbose_part},
     status::USAGE_OR_ENVIRONMENT,
     streams,
 };
 use crate::tui;
+
+pub(crate) use args::Args;
 
 const SANDBOX_FAILED: u8 = 1;
 
@@ -58,7 +59,9 @@ impl Attempt {
     /// Its first line says why, and the others are the sandbox's last output.
     fn failure(&self) -> Option<String> {
         match &self.result {
-            Ok(footprint) => footprint.runs().find_map(explain_failure).map(|it| it.join("\n    ")),
+            Ok(footprint) => {
+                footprint.runs().find_map(Run::explain_failure).map(|it| it.join("\n    "))
+            }
             Err(why) => Some(why.clone()),
         }
     }
@@ -69,7 +72,7 @@ impl Attempt {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut scenario = args.workload.scenario(args.scenario.as_ref(), "light")?;
     args.runtimes()?;
     runtime::isolate_mounts()?;
@@ -114,7 +117,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mend = plans.iter().zip(&attempts).find_map(|(plan, attempt)| how_to_mend(plan, attempt));
     let first = attempts.iter().find(|attempt| attempt.result.is_ok());
     if let Some(advice) = mend.or(first.map(|it| how_to_read(args.output.as_deref(), it.runtime))) {
-        print_report_on_stderr(&format!("\n{}", next_step(&advice)));
+        print_closing_report(&next_step(advice));
     }
     Ok(ExitCode::from(match interrupt::received() {
         Some(signal) if cut_short => 128 + signal as u8,
@@ -174,30 +177,31 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
             }
         }
     }
-    let job_status = progress.job_status.filter(|status| !status.success()).map(shell_status);
+    let job_status =
+        progress.job_status.filter(|status| !status.success()).map(Trailer::shell_status);
     Attempt { runtime, result: Ok(footprint), job_status, warnings }
 }
 
 fn print(attempts: &[Attempt]) -> Result<()> {
-    let contenders: Vec<Contender> = attempts
+    let contenders: Vec<_> = attempts
         .iter()
         .map(|attempt| (attempt.runtime.into(), attempt.result.as_ref().map_err(String::as_str)))
         .collect();
     let recorded: Vec<_> =
         contenders.iter().filter_map(|&(name, result)| Some((name, result.ok()?))).collect();
     let parts = [
-        report::side_by_side(&contenders),
-        report::primitives::side_by_side(&recorded),
-        report::leaks::side_by_side(&recorded),
+        Footprint::side_by_side(&contenders),
+        Primitive::side_by_side(&recorded),
+        Leak::side_by_side(&recorded),
         verbose_part(recorded.iter().map(|&(_, footprint)| footprint)),
     ];
-    print_report(&report::sections(parts))
+    print_report(&Document::of_parts(parts))
 }
 
 /// For a job that failed under the user's own profile, after that had refused it a call.
 fn how_to_mend(plan: &Plan, attempt: &Attempt) -> Option<String> {
     let Profile::Seccomp(profile) = &plan.settings.profile else { return None };
-    attempt.result.as_ref().ok()?.runs().find_map(refusals_before_failure)?;
+    attempt.result.as_ref().ok()?.runs().find_map(Run::refusals_before_failure)?;
     Some(format!(
         "run it again with `--log -o logged`; then `observatory export logged/{}.obs --base {}` \
          adds what the profile lacks",

@@ -5,9 +5,10 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Result, ensure};
 use observatory_core::{
     footprint::Footprint,
-    model::{Abi, Outcome, Phase, Surface},
-    output::report::{self, Column, Layout, Order, Pattern, Selection},
+    model::{Abi, Outcome, Pattern, Phase, Surface, Unobserved},
+    output::report::{Column, Layout, Order, Selection},
 };
+use observatory_support::document::Document;
 
 use super::{
     args::{SandboxArgs, word},
@@ -21,7 +22,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// A recording, or - for standard input
     file: PathBuf,
     #[command(flatten)]
@@ -122,53 +123,53 @@ impl From<Filters> for Selection {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let footprint = args.sandboxes.load(&args.file)?;
     let selection = Selection::from(*args.filters);
     selection.misses(&footprint).iter().for_each(|advice| log::warn!("{advice}"));
     match args.format {
-        Format::Json => print(&report::json(&footprint, &selection, &args.by)?)?,
+        Format::Json => print(&footprint.json(&selection, &args.by)?)?,
         Format::Csv => {
             ensure!(args.views == Views::default(), "CSV holds only rows; use --format json");
             // CSV has no place for gaps, so they go to standard error.
             for gap in footprint.gaps() {
-                log::warn!("the recording is incomplete: {}", report::describe::gap(gap));
+                log::warn!("the recording is incomplete: {gap}");
             }
-            print(&report::csv(&footprint, &selection, &args.by)?)?;
+            print(&footprint.csv(&selection, &args.by)?)?;
         }
         Format::Text => {
             let answer = if args.summary {
-                report::summary(&footprint)
+                footprint.summary()
             } else if args.views == Views::default() {
                 let layout = Layout { by: args.by, order: args.sort, top: args.top };
                 rows(&footprint, &selection, &layout)
             } else {
-                args.views.text(&footprint, &selection)
+                args.views.document(&footprint, &selection)
             };
             let file = shell_path(&args.file) + &args.sandboxes.flags();
             let next = args
                 .views
                 .next_step(&footprint, &file)
                 .filter(|_| selection == Selection::default());
-            print_report(&report::sections([
+            print_report(&Document::of_parts([
                 answer,
                 why_unobserved(&footprint, &selection),
-                next.as_deref().map(next_step).unwrap_or_default(),
+                next_step(next),
             ]))?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn rows(footprint: &Footprint, selection: &Selection, layout: &Layout) -> String {
-    let listing = report::listing(footprint, selection, layout);
+fn rows(footprint: &Footprint, selection: &Selection, layout: &Layout) -> Document {
+    let listing = footprint.listing(selection, layout);
     // The summary is about all rows, so it would only stand between a filter and its answer.
     if *selection != Selection::default() {
-        return report::sections([report::status(footprint), listing]);
+        return Document::of_parts([footprint.status(), listing]);
     }
-    let primitives = has_probes(footprint).then(|| report::primitives::text(footprint));
-    let (summary, leaks) = (report::summary(footprint), report::leaks::text(footprint));
-    report::sections([summary, primitives.unwrap_or_default(), leaks, listing])
+    let primitives = has_probes(footprint).then(|| footprint.primitives());
+    let (summary, leaks) = (footprint.summary(), footprint.leaks());
+    Document::of_parts([summary, primitives.unwrap_or_default(), leaks, listing])
 }
 
 fn has_probes(footprint: &Footprint) -> bool {
@@ -176,30 +177,30 @@ fn has_probes(footprint: &Footprint) -> bool {
 }
 
 /// Every reason under `-v`, and otherwise only those about the surfaces that the user asked for.
-fn why_unobserved(footprint: &Footprint, selection: &Selection) -> String {
+fn why_unobserved(footprint: &Footprint, selection: &Selection) -> Document {
     let all = verbose_part([footprint]);
     let asked =
         footprint.unobserved().into_iter().filter(|it| selection.surfaces.contains(&it.surface));
-    if all.is_empty() { report::why_unobserved(asked) } else { all }
+    if all.is_empty() { Unobserved::explain(asked) } else { all }
 }
 
 impl Views {
-    fn text(&self, footprint: &Footprint, selection: &Selection) -> String {
+    fn document(&self, footprint: &Footprint, selection: &Selection) -> Document {
         self.warn_of_unused_filters(selection);
-        let mut parts = vec![report::status(footprint)];
+        let mut parts = vec![footprint.status()];
         if self.ceiling {
-            parts.push(report::ceiling::text(footprint, &selection.roles));
+            parts.push(footprint.ceilings(&selection.roles));
         }
         // Without probes, what is known of the primitives comes from the ceiling.
         if self.primitives || (self.ceiling && !has_probes(footprint)) {
-            parts.push(report::primitives::text(footprint));
+            parts.push(footprint.primitives());
         }
         if self.leaks {
-            let absent = "The recording has no leak probes; `observatory run leaks` makes them.\n";
-            let leaks = Some(report::leaks::text(footprint)).filter(|text| !text.is_empty());
-            parts.push(leaks.unwrap_or_else(|| absent.to_owned()));
+            let absent = "The recording has no leak probes; `observatory run leaks` makes them.";
+            let leaks = Some(footprint.leaks()).filter(|text| !text.is_empty());
+            parts.push(leaks.unwrap_or_else(|| Document::paragraph(absent)));
         }
-        report::sections(parts)
+        Document::of_parts(parts)
     }
 
     fn warn_of_unused_filters(&self, selection: &Selection) {

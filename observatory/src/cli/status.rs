@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-pub const USAGE_OR_ENVIRONMENT: u8 = 2;
+pub(crate) const USAGE_OR_ENVIRONMENT: u8 = 2;
 /// Commands that pass on a child's status need one of their own for their failures.
 const OUR_FAILURE: u8 = 125;
 
 /// From the raw arguments, since it is also needed when they do not parse.
-pub fn of_failure() -> ExitCode {
+pub(crate) fn of_failure() -> ExitCode {
     let subcommand =
         std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"));
     let passes_on_status = subcommand.is_some_and(|name| name == "record" || name == "trace");

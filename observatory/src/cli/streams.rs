@@ -7,14 +7,14 @@ use std::{
     io::{self, Write},
     os::fd::AsFd,
     sync::{
-        Mutex, OnceLock, PoisonError,
+        Mutex, OnceLock,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread,
     time::{Duration, Instant},
 };
 
-use observatory_capture::interrupt;
+use observatory_capture::{interrupt, lock};
 use observatory_common::protocol::Stream;
 
 /// Once we are due to end, a write that has taken this long is given up.
@@ -25,26 +25,26 @@ static WRITERS: OnceLock<[Mutex<Writer>; 2]> = OnceLock::new();
 static DEADLINE: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// From now on, no write to either stream can keep us from ending.
-pub fn supervise() -> io::Result<()> {
+pub(crate) fn supervise() -> io::Result<()> {
     let writers = [Writer::start(io::stdout())?, Writer::start(io::stderr())?];
     let _ = WRITERS.set(writers.map(Mutex::new));
     Ok(())
 }
 
 /// Says when we are due to end, if no signal comes first.
-pub fn set_deadline(deadline: Option<Instant>) {
-    *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
+pub(crate) fn set_deadline(deadline: Option<Instant>) {
+    *lock(&DEADLINE) = deadline;
 }
 
 /// `None` if the streams are not supervised. A write that is given up fails with `TimedOut`.
-pub fn write(stream: Stream, text: &str) -> Option<io::Result<()>> {
+pub(crate) fn write(stream: Stream, text: &str) -> Option<io::Result<()>> {
     let [output, errors] = WRITERS.get()?;
     let writer = if stream == Stream::Output { output } else { errors };
-    Some(writer.lock().unwrap_or_else(PoisonError::into_inner).write(text))
+    Some(lock(writer).write(text))
 }
 
 fn is_due_to_end() -> bool {
-    let deadline = *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner);
+    let deadline = *lock(&DEADLINE);
     interrupt::received().is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now())
 }
 

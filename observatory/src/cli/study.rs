@@ -12,18 +12,16 @@ use indicatif::ProgressBar;
 use observatory_capture::{
     interrupt,
     run::{
-        runtime::{self, Runtime},
-        scenario::Scenario,
+        runtime,
+        scenario::{Runtime, Scenario},
     },
 };
-use observatory_core::{
-    analysis::catalog::{Catalog, Day, Product},
-    files::output::{self, Access, create_private_dir},
-};
+use observatory_catalog::{Catalog, Day, Product};
+use observatory_support::files::output::{self, Access, create_private_dir};
 use strum::VariantArray;
 
 use super::{
-    args::CatalogArgs,
+    args::{CatalogArgs, ReportFormat},
     print::{complain, print, print_report},
     run::{
         runtimes::RuntimeArgs,
@@ -40,7 +38,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The workload to measure and to try each hardening layer with, as for `run` [default: heavy]
     scenario: Option<PathBuf>,
     /// The runtimes to measure [default: all that work here]
@@ -66,33 +64,14 @@ pub struct Args {
     catalog: CatalogArgs,
     /// Print the full report in this format [default: text, or with -o only its summary]
     #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<ReportFormat>,
     #[command(flatten)]
     setup: RuntimeArgs,
     #[command(flatten)]
     workload: WorkloadArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Markdown,
-    Html,
-}
-
-impl Format {
-    fn render(self, study: &Study) -> Result<String> {
-        Ok(match self {
-            Self::Text => page::text(study),
-            Self::Json => serde_json::to_string_pretty(study)? + "\n",
-            Self::Markdown => page::markdown(study),
-            Self::Html => page::html(study),
-        })
-    }
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if args.print_rules {
         return print(DEFAULT_RULES).map(|()| ExitCode::SUCCESS);
     }
@@ -108,9 +87,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     catalog.staleness(as_of).inspect(|warning| log::warn!("{warning}"));
     let study = Study::new(&measured, &catalog, rules, as_of)?;
     match args.format {
-        None if args.output.is_some() => print_report(&page::short_text(&study))?,
-        None | Some(Format::Text) => print_report(&page::text(&study))?,
-        Some(other) => print(&other.render(&study)?)?,
+        None if args.output.is_some() => print_report(&page::summary(&study))?,
+        format => {
+            format.unwrap_or_default().print(|| page::document(&study), || json(&study), None)?
+        }
     }
     if let Some(folder) = &args.output {
         write_reports(&study, folder)?;
@@ -169,17 +149,22 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
         settings: &|runtime| args.setup.settings(runtime),
         progress: &progress,
     };
-    let measured = bench.check(subjects, own).and_then(|()| bench.measure_with(subjects, own));
+    let measured = bench.check(subjects, own).and_then(|()| bench.measure(subjects, own));
     spinner.finish_and_clear();
     measured
 }
 
+fn json(study: &Study) -> Result<String> {
+    Ok(serde_json::to_string_pretty(study)? + "\n")
+}
+
 fn write_reports(study: &Study, folder: &Path) -> Result<()> {
     create_private_dir(folder)?;
-    for (name, format) in
-        [("study.json", Format::Json), ("study.md", Format::Markdown), ("study.html", Format::Html)]
+    let page = page::document(study);
+    for (name, text) in
+        [("study.json", json(study)?), ("study.md", page.markdown()), ("study.html", page.html())]
     {
-        output::replace(&folder.join(name), Access::Private, format.render(study)?.as_bytes())?;
+        output::replace(&folder.join(name), Access::Private, text.as_bytes())?;
     }
     let _ =
         writeln!(io::stderr(), "\nThe full report is in {}", folder.join("study.html").display());

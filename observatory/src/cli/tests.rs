@@ -1,4 +1,4 @@
-//! What must hold for the help of every command.
+//! What must hold for the help and the JSON of every command.
 
 use clap::{Command, CommandFactory};
 
@@ -44,4 +44,41 @@ fn every_argument_is_explained() {
             assert!(argument.get_help().is_some(), "{words}: {}", argument.get_id());
         }
     }
+}
+
+#[test]
+#[cfg(feature = "capture")]
+fn the_schemas_in_the_manual_are_those_of_the_types() {
+    use std::{collections::BTreeMap, env, fs, path::Path};
+
+    use observatory_core::{model::Occurrence, output};
+
+    use super::{advisories, agent, doctor};
+    use crate::{service::event::EventLine, study::Study};
+
+    let settings = schemars::generate::SchemaSettings::draft2020_12().for_serialize();
+    let generator = || settings.clone().into_generator();
+    let own = [
+        ("advisories", generator().into_root_schema_for::<advisories::Answer>()),
+        ("agent", generator().into_root_schema_for::<agent::Answer>()),
+        ("doctor", generator().into_root_schema_for::<doctor::Findings>()),
+        ("study", generator().into_root_schema_for::<Study>()),
+        ("trace", generator().into_root_schema_for::<Occurrence>()),
+        ("watch", generator().into_root_schema_for::<EventLine>()),
+    ];
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/schemas");
+    let wanted =
+        BTreeMap::from_iter(output::schemas().into_iter().chain(own).map(|(name, schema)| {
+            (
+                folder.join(format!("{name}.json")),
+                serde_json::to_string_pretty(&schema).unwrap() + "\n",
+            )
+        }));
+    if env::var_os("OBSERVATORY_UPDATE_DOCS").is_some() {
+        wanted.iter().for_each(|(path, text)| fs::write(path, text).unwrap());
+    }
+    let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    let found =
+        BTreeMap::from_iter(paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())));
+    assert!(found == wanted, "docs/schemas is stale; run this test with OBSERVATORY_UPDATE_DOCS=1");
 }

@@ -16,7 +16,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// Recordings to replay; several are shown side by side
     #[arg(value_name = "FILE")]
     #[cfg_attr(feature = "capture", arg(conflicts_with_all = ["output", "WatchArgs"]))]
@@ -27,7 +27,7 @@ pub struct Args {
     live: live::LiveArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     #[cfg(feature = "capture")]
     if args.files.is_empty() {
         return live::run(args.live);

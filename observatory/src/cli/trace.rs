@@ -13,20 +13,12 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use observatory_capture::{
-    interrupt,
-    kernel::collect::{TraceFilter, Tracer},
-    session::Options,
-    targets::Watch,
-};
+use observatory_capture::{TraceFilter, Tracer, interrupt, session::Options, targets::Watch};
 use observatory_core::{
     footprint::Run,
-    model::{
-        Abi, Header, Mode, Occurrence, Outcome, Surface, names,
-        text::{self, Text},
-    },
-    output::report::{self, format::plural},
+    model::{Abi, Arch, Header, Mode, Occurrence, Outcome, Surface, Text},
 };
+use observatory_support::phrase::{self as text, plural};
 use strum::VariantArray;
 
 use self::chosen::Chosen;
@@ -50,7 +42,7 @@ enum Format {
 #[command(
     after_help = "Example:\n  sudo observatory trace --syscall connect --user-stack -- ./app"
 )]
-pub struct Args {
+pub(crate) struct Args {
     /// Only these syscalls; with no filter at all, every syscall is printed
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     syscall: Vec<String>,
@@ -94,7 +86,7 @@ pub struct Args {
     target: TargetArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     observe::exit_status(trace(&args).map(|run| run.trailer))
 }
 
@@ -190,7 +182,7 @@ fn print(out: &mut impl Write, event: &Occurrence, format: Format) -> io::Result
             .map_err(io::Error::from)
             .and_then(|()| writeln!(out)),
         Format::Text => {
-            writeln!(out, "{}", report::trace::line(event))?;
+            writeln!(out, "{}", event.line())?;
             event
                 .stack
                 .iter()
@@ -239,10 +231,10 @@ fn clean(name: &str) -> Text {
 
 fn syscall(typed: &str) -> Result<Text> {
     let name = clean(typed);
-    if Abi::VARIANTS.iter().any(|&abi| names::syscall_number(abi, &name).is_some()) {
+    if Abi::VARIANTS.iter().any(|&abi| abi.syscall_number(&name).is_some()) {
         return Ok(name);
     }
-    match text::nearest(&name, names::syscalls(Abi::X86_64).map(|(_, name)| name)) {
+    match text::nearest(&name, Arch::default().native_abi().syscalls().map(|(_, name)| name)) {
         Some(near) => bail!("there is no syscall `{name}`; did you mean `{near}`?"),
         None => bail!("there is no syscall `{name}`; for a number, write syscall_N"),
     }

@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration}
 
 use anyhow::Result;
 use observatory_capture::targets::Target;
-use observatory_core::files::input::parse_duration;
+use observatory_support::files::input::parse_duration;
 
 use super::observe::{self, TargetArgs, TimeLimit, WatchArgs};
 use crate::service::{self, NOTIFY_SOCKET, Retention, Settings};
@@ -23,7 +23,7 @@ Examples:
 #[derive(clap::Args)]
 // The last of a repeated option wins, so that a user's options can follow those of a unit file.
 #[command(after_help = EXAMPLES, args_override_self = true)]
-pub struct Args {
+pub(crate) struct Args {
     /// A folder for the recordings, and for the baselines that are learnt
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -53,7 +53,7 @@ pub struct Args {
     target: TargetArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let mut target = args.target.required()?;
     observe::ensure_named_file(args.output.as_deref(), "the events")?;
     if let Target::Command(command) = &mut target {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use observatory_core::model::{
-    Abi, Action, Gap, Outcome, Refusal, Role, Row, Sandbox, SandboxId, Surface, text::Text,
+    Abi, Action, Gap, Outcome, Refusal, Role, Row, Sandbox, SandboxId, Surface, Text,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
-pub struct Line<'a> {
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct EventLine<'a> {
     event: &'static str,
     time: String,
     /// `None` for a gap of the whole host.
@@ -18,14 +19,14 @@ pub struct Line<'a> {
     body: &'a Event,
 }
 
-impl<'a> Line<'a> {
-    pub fn new(body: &'a Event, time: Timestamp, sandbox: Option<Named>) -> Self {
+impl<'a> EventLine<'a> {
+    pub(crate) fn new(body: &'a Event, time: Timestamp, sandbox: Option<Named>) -> Self {
         Self { event: body.into(), time: format!("{time:.3}"), sandbox, body }
     }
 }
 
-#[derive(Serialize)]
-pub struct Named {
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct Named {
     pub id: SandboxId,
     runtime: Option<Text>,
     name: Option<Text>,
@@ -36,7 +37,7 @@ pub struct Named {
 
 impl Named {
     /// `sandbox` is `None` for the tasks outside any.
-    pub fn new(id: SandboxId, sandbox: Option<&Sandbox>) -> Self {
+    pub(crate) fn new(id: SandboxId, sandbox: Option<&Sandbox>) -> Self {
         Self {
             id,
             runtime: sandbox.map(|it| it.runtime.clone()),
@@ -48,10 +49,10 @@ impl Named {
     }
 }
 
-#[derive(Serialize, strum::IntoStaticStr)]
+#[derive(JsonSchema, Serialize, strum::IntoStaticStr)]
 #[serde(untagged)]
 #[strum(serialize_all = "snake_case")]
-pub enum Event {
+pub(crate) enum Event {
     Started {
         kind: String,
         /// The name of the file that holds, or would hold, its kind's baseline. `None` if its kind is unknown.
@@ -89,20 +90,20 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn new_item(row: &Row, interface: Option<&'static str>) -> Self {
+    pub(crate) fn new_item(row: &Row, interface: Option<&'static str>) -> Self {
         let Row { role, surface, name, detail, outcome, abi, errno, .. } = row.clone();
         Self::New { role, surface, name, detail, outcome, interface, abi, errno }
     }
 
-    pub fn killed(refusal: &Refusal) -> Self {
+    pub(crate) fn killed(refusal: &Refusal) -> Self {
         let Refusal { role, syscall: name, detail, action, call, thread, .. } = refusal.clone();
         Self::Killed { role, surface: Surface::Syscall, name, detail, action, call, thread }
     }
 }
 
 /// Something that was not seen, not recorded or not printed.
-#[derive(Clone, Serialize)]
-pub struct Trouble {
+#[derive(Clone, JsonSchema, Serialize)]
+pub(crate) struct Trouble {
     /// A recording's kind of gap, or one of [`Self::KINDS`].
     pub kind: &'static str,
     pub why: Text,
@@ -115,14 +116,14 @@ pub struct Trouble {
 }
 
 impl Trouble {
-    pub const NOT_RUNNING: &str = "not_running";
-    pub const NOT_RECORDED: &str = "not_recorded";
-    pub const LINES_LEFT_OUT: &str = "lines_left_out";
-    pub const BROKEN_BASELINE: &str = "broken_baseline";
-    pub const UNKNOWN_KIND: &str = "unknown_kind";
-    pub const NOT_LEARNT: &str = "not_learnt";
-    pub const NOT_SAVED: &str = "not_saved";
-    pub const KINDS: [&str; 7] = [
+    pub(crate) const NOT_RUNNING: &str = "not_running";
+    pub(crate) const NOT_RECORDED: &str = "not_recorded";
+    pub(crate) const LINES_LEFT_OUT: &str = "lines_left_out";
+    pub(crate) const BROKEN_BASELINE: &str = "broken_baseline";
+    pub(crate) const UNKNOWN_KIND: &str = "unknown_kind";
+    pub(crate) const NOT_LEARNT: &str = "not_learnt";
+    pub(crate) const NOT_SAVED: &str = "not_saved";
+    pub(crate) const KINDS: [&str; 7] = [
         Self::NOT_RUNNING,
         Self::NOT_RECORDED,
         Self::LINES_LEFT_OUT,
@@ -132,19 +133,19 @@ impl Trouble {
         Self::NOT_SAVED,
     ];
 
-    pub fn new(kind: &'static str, why: impl Into<Text>) -> Self {
+    pub(crate) fn new(kind: &'static str, why: impl Into<Text>) -> Self {
         Self { kind, why: why.into(), surface: None, count: None, from: None, to: None }
     }
 
-    pub fn counted(self, count: u64) -> Self {
+    pub(crate) fn counted(self, count: u64) -> Self {
         Self { count: Some(count), ..self }
     }
 
-    pub fn between(self, from: Timestamp, to: Timestamp) -> Self {
+    pub(crate) fn between(self, from: Timestamp, to: Timestamp) -> Self {
         Self { from: Some(format!("{from:.3}")), to: Some(format!("{to:.3}")), ..self }
     }
 
-    pub fn not_running(from: Timestamp, to: Timestamp) -> Self {
+    pub(crate) fn not_running(from: Timestamp, to: Timestamp) -> Self {
         if from > to {
             let why = format!(
                 "watch was not running until {to:.0}, and cannot tell since when: it last ran at \

@@ -30,7 +30,7 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 const STALE_SECONDS: u64 = 10;
 
 /// Call it inside the tokio runtime.
-pub fn bind(address: SocketAddr) -> Result<TcpListener> {
+pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener> {
     let listener = std::net::TcpListener::bind(address).with_context(|| {
         format!("cannot listen on {address}; give --listen a free port on an address of this host")
     })?;
@@ -38,7 +38,7 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener> {
     Ok(TcpListener::from_std(listener)?)
 }
 
-pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) {
+pub(crate) async fn serve(listener: TcpListener, metrics: Arc<Metrics>) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {

@@ -3,9 +3,9 @@
 use std::fmt::{self, Write};
 
 use observatory_common::kernel::WordHash;
-use observatory_core::model::{Sandbox, text::Text};
+use observatory_core::model::{Sandbox, Text};
 
-pub const EXTENSION: &str = "baseline";
+pub(crate) const EXTENSION: &str = "baseline";
 /// Stands in for the runtime of the tasks outside any sandbox.
 const PLAIN: &str = "plain";
 /// Stands in for an image or program that we did not learn.
@@ -14,29 +14,29 @@ const UNKNOWN: &str = "(unknown)";
 const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Kind {
+pub(crate) struct Kind {
     pub runtime: Text,
     /// The image, or else the entry program. A virtual machine has neither.
     pub subject: Option<Text>,
 }
 
 impl Kind {
-    pub fn of(sandbox: &Sandbox) -> Self {
+    pub(crate) fn of(sandbox: &Sandbox) -> Self {
         let subject = sandbox.image.clone().or_else(|| sandbox.program.clone());
         Self { runtime: sandbox.runtime.clone(), subject }
     }
 
-    pub fn plain(program: Option<Text>) -> Self {
+    pub(crate) fn plain(program: Option<Text>) -> Self {
         Self { runtime: PLAIN.into(), subject: program }
     }
 
-    pub fn unknown(sandbox: Option<&Sandbox>) -> Self {
+    pub(crate) fn unknown(sandbox: Option<&Sandbox>) -> Self {
         let runtime = sandbox.map_or_else(|| UNKNOWN.into(), |it| it.runtime.clone());
         Self { runtime, subject: Some(UNKNOWN.into()) }
     }
 
     /// The name of its baseline. Whatever an image is called, this is one harmless file name.
-    pub fn file_name(&self) -> String {
+    pub(crate) fn file_name(&self) -> String {
         let (whole, mut name) = (self.to_string(), String::new());
         for byte in whole.replacen(' ', "-", 1).bytes() {
             let _ = match byte {

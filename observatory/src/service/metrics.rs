@@ -15,7 +15,7 @@ use nix::{
     },
     unistd::{SysconfVar, sysconf},
 };
-use observatory_capture::kernel::collect::lock;
+use observatory_capture::lock;
 use observatory_core::model::GapKind;
 use prometheus::{
     Counter, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
@@ -30,7 +30,7 @@ const MAX_KINDS: usize = 200;
 const OTHER: &str = "(other)";
 const BY_KIND: [&str; 2] = ["runtime", "kind"];
 
-pub struct Metrics {
+pub(crate) struct Metrics {
     registry: Registry,
     kinds: Mutex<HashSet<Kind>>,
     sandboxes: IntGaugeVec,
@@ -52,7 +52,7 @@ pub struct Metrics {
 }
 
 /// The series of one kind of sandbox.
-pub struct KindMetrics {
+pub(crate) struct KindMetrics {
     pub sandboxes: IntGauge,
     pub started: IntCounter,
     pub calls: IntCounter,
@@ -68,7 +68,7 @@ fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -
 }
 
 impl Metrics {
-    pub fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         let registry = Registry::new();
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("observatory");
         let by_kind = |name, help| add(&registry, IntCounterVec::new(opts(name, help), &BY_KIND));
@@ -106,16 +106,16 @@ impl Metrics {
     }
 
     /// Notes that the counts have just been read.
-    pub fn tick(&self) {
+    pub(crate) fn tick(&self) {
         self.last_tick.set(jiff::Timestamp::now().as_second());
         *lock(&self.ticked) = Instant::now();
     }
 
-    pub fn since_tick(&self) -> Duration {
+    pub(crate) fn since_tick(&self) -> Duration {
         lock(&self.ticked).elapsed()
     }
 
-    pub fn of(&self, kind: &Kind) -> KindMetrics {
+    pub(crate) fn of(&self, kind: &Kind) -> KindMetrics {
         let mut kinds = lock(&self.kinds);
         if kinds.len() < MAX_KINDS {
             kinds.insert(kind.clone());
@@ -133,7 +133,7 @@ impl Metrics {
     }
 
     /// In Prometheus's text format.
-    pub fn render(&self) -> Result<String> {
+    pub(crate) fn render(&self) -> Result<String> {
         if let Ok(usage) = getrusage(UsageWho::RUSAGE_SELF) {
             let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
             self.cpu_seconds.inc_by((seconds - self.cpu_seconds.get()).max(0.0));

@@ -11,7 +11,7 @@
 
 mod alerts;
 mod baselines;
-mod event;
+pub(crate) mod event;
 mod http;
 mod kind;
 mod living;
@@ -40,7 +40,7 @@ use observatory_capture::{
     targets::{Progress, Target, Watch},
 };
 use observatory_core::{
-    files::recording::{Record, Trailer},
+    files::{Record, Trailer},
     model::Millis,
 };
 use tokio::signal::unix::{SignalKind, signal};
@@ -56,7 +56,8 @@ use self::{
     recordings::{Folder, Recordings},
     stream::Stream,
 };
-pub use self::{notify::NOTIFY_SOCKET, recordings::Retention};
+
+pub(crate) use self::{notify::NOTIFY_SOCKET, recordings::Retention};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A backlog is worked off in turns of this length, so that requests are answered between them.
@@ -65,7 +66,7 @@ const TURN: Duration = Duration::from_millis(100);
 const DISK_PATIENCE: Patience =
     Patience { stalled: Duration::from_secs(20), signalled: Duration::from_secs(6) };
 
-pub struct Settings {
+pub(crate) struct Settings {
     pub folder: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub baseline: Option<PathBuf>,
@@ -74,14 +75,14 @@ pub struct Settings {
     pub duration: Option<Duration>,
 }
 
-pub struct Ending {
+pub(crate) struct Ending {
     pub trailer: Option<Trailer>,
     /// Some events, baselines or recordings did not reach their output. Standard error has said which.
     pub has_losses: bool,
 }
 
 /// Watches until the target ends, the time is up, or a signal asks it to.
-pub fn run(target: Target, mut options: Options, settings: &Settings) -> Result<Ending> {
+pub(crate) fn run(target: Target, mut options: Options, settings: &Settings) -> Result<Ending> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _inside = runtime.enter();
     // All that can be wrong with the options shows before anything is started.

@@ -17,17 +17,17 @@ use nix::time::{ClockId, clock_gettime};
 use super::patience::warn;
 
 /// The variable that names the manager's socket.
-pub const NOTIFY_SOCKET: &str = "NOTIFY_SOCKET";
+pub(crate) const NOTIFY_SOCKET: &str = "NOTIFY_SOCKET";
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 
-pub enum State {
+pub(crate) enum State {
     Ready,
     Reloading,
     Stopping,
 }
 
 /// Does nothing if there is no manager.
-pub fn notify(state: State) {
+pub(crate) fn notify(state: State) {
     let Some(socket) = env::var_os(NOTIFY_SOCKET).filter(|name| !name.is_empty()) else { return };
     if let Err(error) = send(&socket, state) {
         let socket = socket.display();

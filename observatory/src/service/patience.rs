@@ -11,7 +11,7 @@ use observatory_capture::interrupt;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub(crate) struct Patience {
     /// How long to wait while nothing moves.
     pub stalled: Duration,
     /// How long to wait in all, once a signal has asked us to end.
@@ -20,7 +20,7 @@ pub struct Patience {
 
 impl Patience {
     /// Waits until `left` says that no work is left, or until this patience runs out.
-    pub async fn wait(self, mut left: impl FnMut() -> usize) {
+    pub(crate) async fn wait(self, mut left: impl FnMut() -> usize) {
         let (mut before, mut moved, mut signalled) = (left(), Instant::now(), None);
         while before > 0 && moved.elapsed() < self.stalled {
             if interrupt::received().is_some()
@@ -38,7 +38,7 @@ impl Patience {
 }
 
 /// Writes a message to standard error, which may have the same stalled reader as the events.
-pub fn warn(message: String) {
+pub(crate) fn warn(message: String) {
     let (done, is_done) = mpsc::channel::<()>();
     let write = move || {
         log::warn!("{message}");

@@ -1,6 +1,7 @@
 //! Puts a cell of the matrix into words: a short answer to its question, and the facts behind it.
 
-use observatory_core::output::report::format::{join, plural, some_of};
+use observatory_support::phrase::{join, plural, some_of};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
@@ -10,8 +11,8 @@ use super::{
 
 const MOST_NAMED: usize = 7;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct AnsweredCell {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct AnsweredCell {
     #[serde(flatten)]
     pub cell: Cell,
     /// It follows from the figures, so it stays true under any rules.
@@ -21,7 +22,7 @@ pub struct AnsweredCell {
 
 impl AnsweredCell {
     /// `classes` says who gave the advisories their classes.
-    pub fn new(question: Question, cell: Cell, figures: &Figures, classes: &str) -> Self {
+    pub(crate) fn new(question: Question, cell: Cell, figures: &Figures, classes: &str) -> Self {
         let mut cited = vec![leading_figure(question)];
         for &figure in cell.because.iter().flat_map(|reason| reason.evidence.keys()) {
             cited.extend((!cited.contains(&figure)).then_some(figure));
@@ -69,7 +70,7 @@ fn answer(question: Question, figures: &Figures) -> Option<&'static str> {
 }
 
 /// One figure as a sentence that needs no key.
-pub fn sentence(figure: Figure, figures: &Figures, classes: &str) -> String {
+pub(crate) fn sentence(figure: Figure, figures: &Figures, classes: &str) -> String {
     let Some(Value { number, of }) = figures.get(&figure).and_then(Option::as_ref) else {
         return format!("Not measured: {}.", figure.words());
     };

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use observatory_core::model::{text::Text, vocabulary};
+use observatory_core::model::Text;
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Entry, figure::Figure};
+use super::{SandboxResults, figure::Figure};
 
 vocabulary! {
-    Axis {
+    pub(crate) Axis {
         Surface = "attack surface",
         Leakage = "leakage",
         Hardening = "hardening",
@@ -43,7 +45,7 @@ impl Axis {
     }
 
     /// The keys, in words.
-    pub fn criteria(self) -> &'static str {
+    pub(crate) fn criteria(self) -> &'static str {
         match self {
             Self::Surface => "fewest direct primitives, then relayed ones, then unfiltered roles",
             Self::Leakage => "fewest leaks",
@@ -54,7 +56,7 @@ impl Axis {
         }
     }
 
-    pub fn order(self, entries: &[Entry]) -> Order {
+    pub(crate) fn order(self, entries: &[SandboxResults]) -> Order {
         let (mut places, mut unmeasured) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for entry in entries {
             let key = self.keys().iter().map(|&(figure, better)| {
@@ -72,8 +74,8 @@ impl Axis {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Order {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct Order {
     pub axis: Axis,
     pub by: Vec<Figure>,
     /// Best first. The sandboxes in one place are tied.

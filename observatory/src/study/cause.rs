@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use observatory_core::{model::vocabulary, output::report::format::join};
+use observatory_support::{phrase::join, vocabulary};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Entry, figure::Figure};
+use super::{SandboxResults, figure::Figure};
 
 vocabulary! {
-    Cause {
+    pub(crate) Cause {
         Class = "class",
         Engine = "engine",
         Defaults = "defaults",
@@ -16,8 +17,8 @@ vocabulary! {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Explanation {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct Explanation {
     pub cause: Cause,
     pub text: String,
 }
@@ -33,7 +34,7 @@ const MEASURED: [Figure; 6] = [
 const OF_THE_VERSION: [Figure; 3] =
     [Figure::OpenAdvisories, Figure::OpenEscapes, Figure::ReleasesBehind];
 
-pub fn explain(entries: &[Entry]) -> Vec<Explanation> {
+pub(crate) fn explain(entries: &[SandboxResults]) -> Vec<Explanation> {
     let engines: Vec<_> = entries.iter().filter(|entry| entry.product.is_none()).collect();
     let mut all: Vec<_> = MEASURED.iter().flat_map(|&it| across_engines(it, &engines)).collect();
     for product in entries.iter().filter(|entry| entry.product.is_some()) {
@@ -46,7 +47,7 @@ pub fn explain(entries: &[Entry]) -> Vec<Explanation> {
 }
 
 /// A class explains a figure if its engines' values lie wholly apart from every other engine's.
-fn across_engines(figure: Figure, engines: &[&Entry]) -> Vec<Explanation> {
+fn across_engines(figure: Figure, engines: &[&SandboxResults]) -> Vec<Explanation> {
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for engine in engines {
         let measured = figure.number(engine).map(|number| (number, &engine.name));
@@ -81,7 +82,10 @@ fn across_engines(figure: Figure, engines: &[&Entry]) -> Vec<Explanation> {
     found
 }
 
-fn against_its_engine(product: &Entry, engine: &Entry) -> impl Iterator<Item = Explanation> {
+fn against_its_engine(
+    product: &SandboxResults,
+    engine: &SandboxResults,
+) -> impl Iterator<Item = Explanation> {
     let differences = |cause, figures: &[Figure], against: String| {
         let changed = figures.iter().filter_map(|figure| {
             let (own, plain) = (figure.number(product)?, figure.number(engine)?);

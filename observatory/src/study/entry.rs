@@ -3,30 +3,29 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use observatory_capture::run::runtime::Runtime;
+use observatory_capture::run::{hardening::Layer, scenario::Runtime};
+use observatory_catalog::{Assessment, Catalog, Day, Origin, Product, Subject};
 use observatory_core::{
     analysis::{
-        catalog::{Assessment, Catalog, Day, Origin, Product, Subject},
-        coverage::Coverage,
-        primitive,
-        seccomp::{self, Filter},
+        Coverage,
+        seccomp::{Filter, RoleCeiling},
     },
     footprint::Run,
-    model::{GapKind, Host, Leak, Millis, Phase, Primitive, Role, Surface, text::Text},
-    output::report::describe,
+    model::{GapKind, Host, Leak, Millis, Phase, Primitive, Role, Surface, Text},
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::{
     LEAKS, LIGHT, PRIMITIVES,
-    hardening::{Layer, LayerResult, restricts},
+    hardening::{LayerResult, restricts},
     measurement::{Measurement, trial_name},
 };
 
 /// A part that is `None` was not measured, and `failures` or `gaps` says why.
-#[derive(Clone, Debug, Serialize)]
-pub struct Entry {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct SandboxResults {
     pub name: Text,
     pub runtime: Runtime,
     /// If set, this is the installed engine under that profile, and not the product itself.
@@ -38,14 +37,14 @@ pub struct Entry {
     pub failures: Vec<Text>,
     pub gaps: BTreeSet<Text>,
     pub light: Option<Syscalls>,
-    /// Of the user's own workload, if there is one.
+    /// The figures of the user's own workload, if there is one.
     pub heavy: Option<Syscalls>,
     /// The user's own workload, in words.
     pub workload: Option<Text>,
     /// From the start of the runtime to that of the workload, and from there to its end.
     pub start_ms: Option<Millis>,
     pub workload_ms: Option<Millis>,
-    /// Of the roles that run or serve the guest, under `heavy`.
+    /// The ceilings of the roles that run or serve the guest, under `heavy`.
     pub ceilings: Option<Vec<RoleFilter>>,
     pub primitives: Option<Vec<Primitive>>,
     pub leaks: Option<Vec<Leak>>,
@@ -55,15 +54,15 @@ pub struct Entry {
 }
 
 /// How many distinct syscalls reached the host kernel.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Syscalls {
+#[derive(Clone, Copy, Debug, JsonSchema, Serialize)]
+pub(crate) struct Syscalls {
     pub workload: usize,
     pub whole_run: usize,
 }
 
 /// Threads of one role with the same filters.
-#[derive(Clone, Debug, Serialize)]
-pub struct RoleFilter {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct RoleFilter {
     pub role: Role,
     pub threads: u64,
     /// False also for filters that allow every call.
@@ -73,8 +72,8 @@ pub struct RoleFilter {
     pub used: usize,
 }
 
-impl Entry {
-    pub fn new(measurement: &Measurement, catalog: &Catalog, as_of: Day) -> Result<Self> {
+impl SandboxResults {
+    pub(crate) fn new(measurement: &Measurement, catalog: &Catalog, as_of: Day) -> Result<Self> {
         let manifest = &measurement.manifest;
         let engine = catalog.engine(manifest.runtime.into())?;
         let assessment = match &manifest.product {
@@ -94,7 +93,7 @@ impl Entry {
         let failure = |name| Some(format!("{name}: {}", measurement.passed(name).err()?).into());
         let gaps = measurement.runs.iter().flat_map(|(name, run)| {
             let losses = run.gaps().filter(|gap| gap.kind != GapKind::Failed);
-            losses.map(move |gap| format!("{name}: {}", describe::gap(gap)).into())
+            losses.map(move |gap| format!("{name}: {gap}").into())
         });
         let layers = passed(main).map(|plain| {
             let trial = |layer| measurement.evidence(&trial_name(layer));
@@ -123,7 +122,7 @@ impl Entry {
             start_ms: run(main).and_then(Run::time_to_start),
             workload_ms: run(main).and_then(Run::time_of_steps),
             ceilings: run(main).and_then(RoleFilter::all_of),
-            primitives: run(PRIMITIVES).map(primitive::verdicts),
+            primitives: run(PRIMITIVES).map(Run::primitives),
             leaks: run(LEAKS).map(|run| run.leaks.clone()).filter(|leaks| !leaks.is_empty()),
             layers,
             assessment,
@@ -149,7 +148,8 @@ impl Syscalls {
 
 impl RoleFilter {
     fn all_of(run: &Run) -> Option<Vec<Self>> {
-        let exposed = seccomp::roles([run]).into_iter().filter(|group| group.traits.is_exposed());
+        let exposed =
+            RoleCeiling::of_runs([run]).into_iter().filter(|group| group.traits.is_exposed());
         let all: Vec<_> = exposed
             .map(|group| Self {
                 threads: group.threads,

@@ -1,18 +1,22 @@
 //! The numbers that rules, orders and findings speak of, each with the evidence behind it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Display, str::FromStr};
 
-use observatory_core::{
-    analysis::catalog::{AdvisoryStatus, Impact},
-    model::{LeakVerdict, Primitive, PrimitiveVerdict, text::Text, vocabulary},
-};
+use observatory_catalog::{AdvisoryStatus, Impact};
+use observatory_core::model::{LeakVerdict, Primitive, PrimitiveVerdict, Text};
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Entry, hardening::LayerVerdict};
+use super::{
+    SandboxResults,
+    hardening::LayerVerdict,
+    leak::{IdentityLeak, KernelLeak},
+};
 
 vocabulary! {
     /// docs/study.md says what each counts.
-    Figure {
+    pub(crate) Figure {
         WorkloadSyscalls = "workload_syscalls",
         UnfilteredRoles = "unfiltered_roles",
         DirectPrimitives = "direct_primitives",
@@ -40,20 +44,8 @@ vocabulary! {
     }
 }
 
-/// The leaks that tell one machine from every other of its kind.
-const IDENTIFYING: [&str; 8] = [
-    "boot-id",
-    "hostname",
-    "machine-id",
-    "board-serial",
-    "product-uuid",
-    "disk-serials",
-    "mac-addresses",
-    "host-processes",
-];
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Value {
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
+pub(crate) struct Value {
     pub number: i64,
     /// The things that were counted, if they have names.
     pub of: Vec<Text>,
@@ -72,7 +64,7 @@ impl Value {
 
 impl Figure {
     /// `None` if it was not measured, which is never the same as 0.
-    pub fn of(self, entry: &Entry) -> Option<Value> {
+    pub(crate) fn of(self, entry: &SandboxResults) -> Option<Value> {
         let assessment = &entry.assessment;
         let downstream = assessment.downstream.as_ref();
         let primitives = |verdict| primitives(entry, |primitive| primitive.verdict == verdict);
@@ -102,9 +94,9 @@ impl Figure {
                 let kvm = entry.primitives.as_ref()?.iter().find(|it| it.result.name == "kvm")?;
                 Some(Value::plain(kvm.result.works && entry.runtime.is_microvm()))
             }
-            Self::Leaks => leaks(entry, |_| true),
-            Self::KernelLeaks => leaks(entry, |name| name.starts_with("kernel-")),
-            Self::IdentityLeaks => leaks(entry, |name| IDENTIFYING.contains(&name)),
+            Self::Leaks => leaks::<String>(entry),
+            Self::KernelLeaks => leaks::<KernelLeak>(entry),
+            Self::IdentityLeaks => leaks::<IdentityLeak>(entry),
             Self::DefaultLayers => layers(entry, LayerVerdict::Default),
             Self::StackingLayers => layers(entry, LayerVerdict::Stacks),
             Self::BreakingLayers => layers(entry, LayerVerdict::Breaks),
@@ -130,12 +122,12 @@ impl Figure {
         }
     }
 
-    pub fn number(self, entry: &Entry) -> Option<i64> {
+    pub(crate) fn number(self, entry: &SandboxResults) -> Option<i64> {
         self.of(entry).map(|value| value.number)
     }
 
     /// Its name in a sentence.
-    pub fn words(self) -> String {
+    pub(crate) fn words(self) -> String {
         self.to_string().replace('_', " ").replace("kvm", "KVM")
     }
 }
@@ -145,19 +137,24 @@ fn may_escape(status: &AdvisoryStatus) -> bool {
 }
 
 /// With a verdict unknown, every count could be too low.
-fn primitives(entry: &Entry, wanted: impl Fn(&Primitive) -> bool) -> Option<Value> {
+fn primitives(entry: &SandboxResults, wanted: impl Fn(&Primitive) -> bool) -> Option<Value> {
     let all = entry.primitives.as_ref().filter(|all| !all.is_empty())?;
     all.iter().all(|primitive| primitive.verdict != PrimitiveVerdict::Unknown).then(|| {
         Value::counting(all.iter().filter(|it| wanted(it)).map(|it| it.result.name.clone()))
     })
 }
 
-fn leaks(entry: &Entry, wanted: fn(&str) -> bool) -> Option<Value> {
+/// The leaks of one kind that the sandbox has. `None` if leaks were not measured.
+pub(crate) fn leaked<Kind: FromStr>(entry: &SandboxResults) -> Option<impl Iterator<Item = Kind>> {
     let leaked = entry.leaks.as_ref()?.iter().filter(|leak| leak.verdict == LeakVerdict::Leaked);
-    Some(Value::counting(leaked.map(|leak| leak.name.clone()).filter(|name| wanted(name))))
+    Some(leaked.filter_map(|leak| leak.name.parse().ok()))
 }
 
-fn layers(entry: &Entry, verdict: LayerVerdict) -> Option<Value> {
+fn leaks<Kind: FromStr + Display>(entry: &SandboxResults) -> Option<Value> {
+    Some(Value::counting(leaked::<Kind>(entry)?.map(|leak| leak.to_string().into())))
+}
+
+fn layers(entry: &SandboxResults, verdict: LayerVerdict) -> Option<Value> {
     let chosen = entry.layers.as_ref()?.iter().filter(|result| result.verdict == verdict);
     Some(Value::counting(chosen.map(|result| result.layer.to_string().into())))
 }

@@ -1,25 +1,22 @@
 //! What an operator should know about a sandbox, in plain words, and what to do about it.
 
-use observatory_capture::run::runtime::Runtime;
-use observatory_core::{
-    model::text::Text,
-    output::{
-        advisories as wording,
-        report::format::{join, plural},
-    },
-};
+use observatory_capture::run::{hardening::Layer, scenario::Runtime};
+use observatory_catalog::wording;
+use observatory_core::model::Text;
+use observatory_support::phrase::{join, plural};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    Entry,
+    SandboxResults,
     axis::Axis,
-    figure::Figure,
-    hardening::{Layer, LayerVerdict},
+    figure::{Figure, leaked},
+    hardening::LayerVerdict,
     remedy,
 };
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct Finding {
     /// All the sandboxes of which the same is true.
     pub sandboxes: Vec<Text>,
     pub axis: Axis,
@@ -27,7 +24,7 @@ pub struct Finding {
     pub remedy: String,
 }
 
-pub fn findings(entries: &[Entry]) -> Vec<Finding> {
+pub(crate) fn findings(entries: &[SandboxResults]) -> Vec<Finding> {
     let mut all: Vec<Finding> = Vec::new();
     for entry in entries {
         let mut note = |axis, what: String, remedy: &str| match all
@@ -50,15 +47,15 @@ pub fn findings(entries: &[Entry]) -> Vec<Finding> {
 }
 
 /// The names behind a figure, if there are any.
-fn named(figure: Figure, entry: &Entry) -> Option<String> {
+fn named(figure: Figure, entry: &SandboxResults) -> Option<String> {
     figure.of(entry).map(|value| join(value.of, ", ")).filter(|names| !names.is_empty())
 }
 
-fn is_privileged(entry: &Entry) -> bool {
+fn is_privileged(entry: &SandboxResults) -> bool {
     entry.product.as_ref().is_some_and(|product| product.settings.privileged)
 }
 
-fn of_the_surface(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
+fn of_the_surface(entry: &SandboxResults, note: &mut impl FnMut(Axis, String, &str)) {
     if let Some(roles) = named(Figure::UnfilteredRoles, entry) {
         let remedy = match entry.runtime {
             _ if is_privileged(entry) => {
@@ -88,7 +85,7 @@ fn of_the_surface(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     }
 }
 
-fn of_leaks(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
+fn of_leaks(entry: &SandboxResults, note: &mut impl FnMut(Axis, String, &str)) {
     if let Some(names) = named(Figure::KernelLeaks, entry) {
         let what =
             format!("The guest can tell which kernel to attack: it reads the host's {names}.");
@@ -98,13 +95,13 @@ fn of_leaks(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     }
     if let Some(names) = named(Figure::IdentityLeaks, entry) {
         let what = format!("The guest can tell this machine from others by its {names}.");
-        let mut steps: Vec<_> = names.split(", ").map(remedy::hide).collect();
+        let mut steps = Vec::from_iter(leaked(entry).into_iter().flatten().map(remedy::hide));
         steps.dedup();
         note(Axis::Leakage, what, &join(steps, " "));
     }
 }
 
-fn of_layers(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
+fn of_layers(entry: &SandboxResults, note: &mut impl FnMut(Axis, String, &str)) {
     if let Some(names) = named(Figure::StackingLayers, entry) {
         let what = format!("Not fully on by default, and the workload passes with each: {names}.");
         let added = entry.layers.iter().flatten().filter(|it| it.verdict == LayerVerdict::Stacks);
@@ -127,7 +124,7 @@ fn of_layers(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
     }
 }
 
-fn of_the_catalog(entry: &Entry, note: &mut impl FnMut(Axis, String, &str)) {
+fn of_the_catalog(entry: &SandboxResults, note: &mut impl FnMut(Axis, String, &str)) {
     let assessment = &entry.assessment;
     if assessment.unmeasured {
         let what = format!(

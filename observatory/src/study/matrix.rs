@@ -3,24 +3,23 @@
 use std::{cmp::Ordering, collections::BTreeMap, fmt, path::Path};
 
 use anyhow::{Result, ensure};
-use observatory_core::{
+use observatory_core::model::Text;
+use observatory_support::{
     files::input,
-    model::{
-        text::{Text, nearest},
-        vocabulary,
-    },
-    output::report::format::some_of,
+    phrase::{nearest, some_of},
+    vocabulary,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::figure::{Figure, Value};
 
-pub const DEFAULT_RULES: &str = include_str!("../../../scenarios/matrix.toml");
+pub(crate) const DEFAULT_RULES: &str = include_str!("../../../scenarios/matrix.toml");
 const MAX_RULES_BYTES: u64 = 64 * 1024;
 
 vocabulary! {
-    Question {
+    pub(crate) Question {
         Escape = "escape",
         Reconnaissance = "reconnaissance",
         Hardening = "hardening",
@@ -29,7 +28,7 @@ vocabulary! {
 }
 
 impl Question {
-    pub fn in_full(self) -> &'static str {
+    pub(crate) fn in_full(self) -> &'static str {
         match self {
             Self::Escape => "can code get to the host kernel?",
             Self::Reconnaissance => "what can it learn about the host?",
@@ -40,7 +39,7 @@ impl Question {
 }
 
 vocabulary! {
-    Verdict {
+    pub(crate) Verdict {
         Qualifies = "qualifies",
         WithCaveats = "with caveats",
         DoesNotQualify = "does not qualify",
@@ -48,22 +47,22 @@ vocabulary! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Rules(pub BTreeMap<Question, QuestionRules>);
+pub(crate) struct Rules(pub BTreeMap<Question, QuestionRules>);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, JsonSchema, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct QuestionRules {
+pub(crate) struct QuestionRules {
     pub fails: Vec<Criterion>,
     pub unmeasured: Vec<Criterion>,
     pub caveats: Vec<Criterion>,
 }
 
 /// Comparisons that must all hold.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Criterion {
+pub(crate) struct Criterion {
     written: Text,
     comparisons: Vec<Comparison>,
 }
@@ -76,26 +75,26 @@ struct Comparison {
     limit: i64,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Cell {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct Cell {
     pub verdict: Verdict,
     /// The rules that decided it; none for a sandbox that qualifies.
     pub because: Vec<Reason>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Reason {
+#[derive(Clone, Debug, JsonSchema, Serialize)]
+pub(crate) struct Reason {
     pub rule: Criterion,
     /// `None` for a figure that was not measured.
     pub evidence: BTreeMap<Figure, Option<Value>>,
 }
 
 /// All of a sandbox's figures; `None` for one that was not measured.
-pub type Figures = BTreeMap<Figure, Option<Value>>;
+pub(crate) type Figures = BTreeMap<Figure, Option<Value>>;
 
 impl Rules {
     /// The built-in rules. Each question in `file` replaces its built-in one.
-    pub fn load(file: Option<&Path>) -> Result<Self> {
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self> {
         let mut rules: Self = input::parse_toml(DEFAULT_RULES, "the built-in rules")?;
         if let Some(file) = file {
             let shown = file.to_string_lossy();
@@ -106,7 +105,7 @@ impl Rules {
         Ok(rules)
     }
 
-    pub fn cells(&self, figures: &Figures) -> BTreeMap<Question, Cell> {
+    pub(crate) fn cells(&self, figures: &Figures) -> BTreeMap<Question, Cell> {
         self.0.iter().map(|(&question, rules)| (question, rules.cell(figures))).collect()
     }
 }

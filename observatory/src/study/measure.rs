@@ -10,23 +10,20 @@ use anyhow::{Result, bail, ensure};
 use observatory_capture::{
     interrupt,
     run::{
-        runtime::{self, Engine, Hooks, Plan, Profile, RunDir, Runtime, Settings},
-        scenario::{Activity, Scenario},
+        hardening::{self, HeldRoles, Layer, Trial},
+        runtime::{self, Engine, Hooks, Plan, RunDir},
+        scenario::{Activity, Profile, Runtime, Scenario, Settings},
     },
     session::{Options, Session},
 };
-use observatory_core::{
-    analysis::catalog::{Catalog, Day, Product, ProductSettings},
-    files::recording::create_private_dir,
-    model::text::Text,
-    output::report::shorten,
-};
+use observatory_catalog::{Catalog, Day, Product, ProductSettings};
+use observatory_core::model::Text;
+use observatory_support::{files::output::create_private_dir, phrase::shorten};
 use serde_json::Value;
 use strum::VariantArray;
 
 use super::{
     HEAVY, LIGHT, WORKLOAD,
-    hardening::{self, HeldRoles, Layer, Trial},
     measurement::{
         Attempt, FORMAT, Manifest, Measurement, is_plain_name, recording_path, trial_name,
     },
@@ -34,13 +31,13 @@ use super::{
 
 /// An engine with its own defaults, or with a product's.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub(crate) struct Subject {
     pub runtime: Runtime,
     pub product: Option<Product>,
 }
 
 impl Subject {
-    pub fn of_product(product: Product, catalog: &Catalog) -> Result<Self> {
+    pub(crate) fn of_product(product: Product, catalog: &Catalog) -> Result<Self> {
         let Product { name, settings, .. } = &product;
         let engine = catalog.engine(&product.engine)?;
         let runtime: Runtime = engine.name.parse()?;
@@ -61,13 +58,13 @@ impl Subject {
     }
 
     /// The product's, or else the runtime's.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.product.as_ref().map_or(self.runtime.into(), |product| &product.name)
     }
 }
 
 /// What an installed engine says of its version. It needs neither root nor KVM, but for libkrun.
-pub fn installed_build(runtime: Runtime, settings: &Settings) -> Result<String> {
+pub(crate) fn installed_build(runtime: Runtime, settings: &Settings) -> Result<String> {
     let engine = match runtime {
         Runtime::Libkrun => runtime.find(settings),
         _ => Engine::locate(runtime.into(), settings, "install it"),
@@ -82,7 +79,7 @@ pub fn installed_build(runtime: Runtime, settings: &Settings) -> Result<String> 
 }
 
 /// What is the same for every sandbox of a study.
-pub struct Bench<'a> {
+pub(crate) struct Bench<'a> {
     pub folder: Option<&'a Path>,
     pub as_of: Day,
     /// The user's settings for a runtime, on which a product's are laid.
@@ -94,12 +91,8 @@ pub struct Bench<'a> {
 impl Bench<'_> {
     /// Measures each in turn; an engine must come before its products. A sandbox that fails is a
     /// result. It is an error only if we are interrupted, or cannot write the folder.
-    pub fn measure(&self, subjects: &[Subject]) -> Result<Vec<Measurement>> {
-        self.measure_with(subjects, None)
-    }
-
-    /// As [`Self::measure`], with the user's own workload in place of `heavy`.
-    pub fn measure_with(
+    /// `own` is the user's own workload, which takes the place of `heavy`.
+    pub(crate) fn measure(
         &self,
         subjects: &[Subject],
         own: Option<&Scenario>,
@@ -218,7 +211,7 @@ impl Bench<'_> {
     }
 
     /// Finds the mistakes in the user's workload and settings before anything runs.
-    pub fn check(&self, subjects: &[Subject], own: Option<&Scenario>) -> Result<()> {
+    pub(crate) fn check(&self, subjects: &[Subject], own: Option<&Scenario>) -> Result<()> {
         let name = if own.is_some() { WORKLOAD } else { HEAVY };
         subjects.iter().try_for_each(|subject| self.plan(subject.runtime, name, own)?.check())
     }

@@ -7,30 +7,31 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use observatory_capture::run::runtime::Runtime;
-use observatory_core::{
-    analysis::catalog::{Day, Product},
-    files::{
-        input,
-        output::{self, Access},
-    },
-    footprint::{Footprint, Run},
-    model::text::Text,
+use observatory_capture::run::{
+    hardening::{HeldRoles, Layer},
+    scenario::Runtime,
 };
+use observatory_catalog::{Day, Product};
+use observatory_core::{
+    footprint::{Footprint, Run},
+    model::Text,
+};
+use observatory_support::files::{
+    input,
+    output::{self, Access},
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    HEAVY, LEAKS, LIGHT, PRIMITIVES, WORKLOAD,
-    hardening::{Evidence, HeldRoles, Layer},
-};
+use super::{HEAVY, LEAKS, LIGHT, PRIMITIVES, WORKLOAD, hardening::Evidence};
 
 const MANIFEST: &str = "measurement.json";
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
-pub const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 
 /// What the recordings do not say.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Manifest {
+#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
+pub(crate) struct Manifest {
     pub format: u32,
     pub runtime: Runtime,
     pub product: Option<Product>,
@@ -46,30 +47,30 @@ pub struct Manifest {
     pub runs: BTreeMap<Text, Attempt>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Attempt {
+pub(crate) enum Attempt {
     Recorded { pids_limited: HeldRoles },
     NotRun { why: Text },
 }
 
 #[derive(Clone, Debug)]
-pub struct Measurement {
+pub(crate) struct Measurement {
     pub manifest: Manifest,
     pub runs: BTreeMap<Text, Run>,
 }
 
 /// The name of the recording of a layer's trial.
-pub fn trial_name(layer: Layer) -> String {
+pub(crate) fn trial_name(layer: Layer) -> String {
     format!("with-{layer}")
 }
 
-pub fn recording_path(folder: &Path, name: &str) -> PathBuf {
+pub(crate) fn recording_path(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("{name}.obs"))
 }
 
 /// Whether it can name a file or folder, and nothing outside its parent.
-pub fn is_plain_name(name: &str) -> bool {
+pub(crate) fn is_plain_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -77,34 +78,34 @@ pub fn is_plain_name(name: &str) -> bool {
 
 impl Manifest {
     /// The product's, or else the runtime's.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.product.as_ref().map_or(self.runtime.into(), |product| &product.name)
     }
 
     /// The recording of the workload with nothing added.
-    pub fn main_run(&self) -> &'static str {
+    pub(crate) fn main_run(&self) -> &'static str {
         if self.workload.is_some() { WORKLOAD } else { HEAVY }
     }
 
     /// The recordings that every sandbox should have, in the order that they are made.
-    pub fn plain_runs(&self) -> [&'static str; 4] {
+    pub(crate) fn plain_runs(&self) -> [&'static str; 4] {
         [LIGHT, self.main_run(), PRIMITIVES, LEAKS]
     }
 
-    pub fn save(&self, folder: &Path) -> Result<()> {
+    pub(crate) fn save(&self, folder: &Path) -> Result<()> {
         let json = serde_json::to_vec_pretty(self)?;
         Ok(output::replace(&folder.join(MANIFEST), Access::Private, &json)?)
     }
 
     /// Keeps an earlier study's manifest from vouching for recordings that are being replaced.
-    pub fn forget(folder: &Path) {
+    pub(crate) fn forget(folder: &Path) {
         let _ = fs::remove_file(folder.join(MANIFEST));
     }
 }
 
 impl Measurement {
     /// A recorded run, failed or not; or why there is none.
-    pub fn evidence(&self, name: &str) -> Result<Evidence<'_>, Text> {
+    pub(crate) fn evidence(&self, name: &str) -> Result<Evidence<'_>, Text> {
         match (self.manifest.runs.get(name), self.runs.get(name)) {
             (Some(Attempt::Recorded { pids_limited }), Some(run)) => {
                 Ok(Evidence { run, pids: pids_limited })
@@ -115,13 +116,13 @@ impl Measurement {
     }
 
     /// A run in which the sandbox did all its work; or why there is none.
-    pub fn passed(&self, name: &str) -> Result<Evidence<'_>, Text> {
+    pub(crate) fn passed(&self, name: &str) -> Result<Evidence<'_>, Text> {
         let evidence = self.evidence(name)?;
         evidence.failure().map_or(Ok(evidence), Err)
     }
 
     /// Every sandbox in the output folder of one or more studies.
-    pub fn load_all(root: &Path) -> Result<Vec<Self>> {
+    pub(crate) fn load_all(root: &Path) -> Result<Vec<Self>> {
         let shown = root.display();
         let entries = fs::read_dir(root).with_context(|| format!("cannot read {shown}"))?;
         let folders = entries.flatten().map(|entry| entry.path());

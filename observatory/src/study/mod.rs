@@ -10,35 +10,36 @@ mod entry;
 mod figure;
 mod finding;
 mod hardening;
+mod leak;
 mod matrix;
 mod measure;
 mod measurement;
-pub mod page;
+pub(crate) mod page;
 mod remedy;
 mod scenarios;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use entry::Entry;
-pub use matrix::{DEFAULT_RULES, Rules};
-pub use measure::{Bench, Subject, installed_build};
-pub use measurement::Measurement;
-use observatory_core::{
-    analysis::catalog::{Assessment, Catalog, Day, Edition, Isolation},
-    model::text::Text,
-};
+use entry::SandboxResults;
+use observatory_catalog::{Assessment, Catalog, Day, Edition, Isolation};
+use observatory_core::model::Text;
 use scenarios::{HEAVY, LEAKS, LIGHT, PRIMITIVES, WORKLOAD};
+use schemars::JsonSchema;
 use serde::Serialize;
 use strum::VariantArray;
+
+pub(crate) use matrix::{DEFAULT_RULES, Rules};
+pub(crate) use measure::{Bench, Subject, installed_build};
+pub(crate) use measurement::Measurement;
 
 const THREAT_MODEL: &str = "One operator runs code that they do not trust, on machines that they \
     trust. The code may be root in its sandbox and wants to reach or learn about the host. Other \
     tenants, hardware side channels and the network are out of scope.";
 
 /// The whole report, as data. It has no score and no overall rank.
-#[derive(Debug, Serialize)]
-pub struct Study {
+#[derive(Debug, JsonSchema, Serialize)]
+pub(crate) struct Study {
     format: u32,
     threat_model: &'static str,
     as_of: Day,
@@ -55,15 +56,15 @@ pub struct Study {
 }
 
 /// A row of the matrix.
-#[derive(Debug, Serialize)]
+#[derive(Debug, JsonSchema, Serialize)]
 struct Sandbox {
     matrix: BTreeMap<matrix::Question, answer::AnsweredCell>,
     figures: matrix::Figures,
     #[serde(flatten)]
-    entry: Entry,
+    entry: SandboxResults,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, JsonSchema, Serialize)]
 struct EngineClass {
     engine: Text,
     isolation: Isolation,
@@ -72,13 +73,14 @@ struct EngineClass {
 }
 
 impl Study {
-    pub fn new(
+    pub(crate) fn new(
         measured: &[Measurement],
         catalog: &Catalog,
         rules: Rules,
         as_of: Day,
     ) -> Result<Self> {
-        let entries = measured.iter().map(|measurement| Entry::new(measurement, catalog, as_of));
+        let entries =
+            measured.iter().map(|measurement| SandboxResults::new(measurement, catalog, as_of));
         let mut entries = entries.collect::<Result<Vec<_>>>()?;
         entries.sort_by_key(|entry| (entry.runtime, entry.product.is_some(), entry.name.clone()));
         let engines = catalog.engines.iter().map(|engine| EngineClass {
@@ -87,7 +89,7 @@ impl Study {
             continuous_fuzzer: engine.fuzzing.continuous.clone(),
             unmeasured: Assessment::new(engine, None, as_of).unmeasured,
         });
-        let row = |entry: Entry| {
+        let row = |entry: SandboxResults| {
             let figures = figure::Figure::VARIANTS.iter().map(|&it| (it, it.of(&entry))).collect();
             let answered = rules.cells(&figures).into_iter().map(|(question, cell)| {
                 (
@@ -113,11 +115,11 @@ impl Study {
     }
 
     /// Each sandbox that did not do all its work, with why.
-    pub fn failures(&self) -> impl Iterator<Item = (&Text, &Text)> {
+    pub(crate) fn failures(&self) -> impl Iterator<Item = (&Text, &Text)> {
         self.entries().flat_map(|entry| entry.failures.iter().map(move |why| (&entry.name, why)))
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+    fn entries(&self) -> impl Iterator<Item = &SandboxResults> + Clone {
         self.sandboxes.iter().map(|sandbox| &sandbox.entry)
     }
 }

@@ -1,11 +1,11 @@
 //! What to do about a finding, in enough words to do it from the report alone.
 
-use observatory_capture::run::runtime::Runtime;
+use observatory_capture::run::{hardening::Layer, scenario::Runtime};
 
-use super::hardening::Layer;
+use super::leak::IdentityLeak;
 
 /// How an operator adds a layer to this runtime.
-pub fn add_layer(layer: Layer, runtime: Runtime) -> &'static str {
+pub(crate) fn add_layer(layer: Layer, runtime: Runtime) -> &'static str {
     match (layer, runtime.is_microvm()) {
         (Layer::AppArmor, _) if runtime != Runtime::Runc => {
             "Start the runtime under an AppArmor profile (systemd: AppArmorProfile=)."
@@ -46,14 +46,15 @@ pub fn add_layer(layer: Layer, runtime: Runtime) -> &'static str {
 }
 
 /// How to hide one of the leaks that identify a machine.
-pub fn hide(leak: &str) -> &'static str {
+pub(crate) fn hide(leak: IdentityLeak) -> &'static str {
+    use IdentityLeak::*;
     match leak {
-        "boot-id" => "Mount a file with a random id over /proc/sys/kernel/random/boot_id.",
-        "hostname" => "Give it a UTS namespace and a host name of its own.",
-        "machine-id" => "Keep the host's /etc/machine-id and /var/lib/dbus/machine-id out of it.",
-        "board-serial" | "product-uuid" => "Add /sys/devices/virtual/dmi to its masked paths.",
-        "disk-serials" => "Add the disks' folders, to which /sys/block links, to its masked paths.",
-        "mac-addresses" => "Give it a network namespace of its own.",
-        _ => "Give it a pid namespace of its own.",
+        BootId => "Mount a file with a random id over /proc/sys/kernel/random/boot_id.",
+        Hostname => "Give it a UTS namespace and a host name of its own.",
+        MachineId => "Keep the host's /etc/machine-id and /var/lib/dbus/machine-id out of it.",
+        BoardSerial | ProductUuid => "Add /sys/devices/virtual/dmi to its masked paths.",
+        DiskSerials => "Add the disks' folders, to which /sys/block links, to its masked paths.",
+        MacAddresses => "Give it a network namespace of its own.",
+        HostProcesses => "Give it a pid namespace of its own.",
     }
 }

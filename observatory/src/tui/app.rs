@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use observatory_core::model::{Row, SandboxId, Surface, text::Text};
+use observatory_core::model::{Row, SandboxId, Surface, Text};
 use ratatui::style::Style;
 
 use super::{
@@ -22,13 +22,14 @@ use super::{
 /// How often the clock of a replay is redrawn between ticks.
 const CLOCK_STEP: Duration = Duration::from_millis(250);
 
-pub enum Source<'a> {
+pub(crate) enum Source<'a> {
+    #[cfg_attr(not(feature = "capture"), allow(dead_code, reason = "only a live target has this"))]
     Live(&'a mut dyn Feed),
     Replay(Replay),
 }
 
 /// What covers the view.
-pub enum Overlay {
+pub(crate) enum Overlay {
     Help,
     Detail(Subject),
     Trace(Trace),
@@ -45,7 +46,7 @@ enum Level {
     Sandbox(SandboxId, Vec<Pane>),
 }
 
-pub struct App<'a> {
+pub(crate) struct App<'a> {
     pub source: Source<'a>,
     pub host: HostList,
     level: Level,
@@ -68,7 +69,7 @@ pub struct App<'a> {
 }
 
 impl<'a> App<'a> {
-    pub fn new(source: Source<'a>) -> Self {
+    pub(crate) fn new(source: Source<'a>) -> Self {
         Self {
             source,
             host: HostList::default(),
@@ -90,7 +91,7 @@ impl<'a> App<'a> {
     }
 
     /// Whether there is a list of sandboxes, on show or to go back to.
-    pub fn has_host_list(&self) -> bool {
+    pub(crate) fn has_host_list(&self) -> bool {
         let [pane] = &self.panes[..] else { return false };
         matches!(self.level, Level::Sandbox(..))
             || match &self.source {
@@ -99,7 +100,7 @@ impl<'a> App<'a> {
             }
     }
 
-    pub fn shows_host_list(&self) -> bool {
+    pub(crate) fn shows_host_list(&self) -> bool {
         matches!(self.level, Level::Host) && self.has_host_list()
     }
 
@@ -144,7 +145,7 @@ impl<'a> App<'a> {
     }
 
     /// The current view of a pane, filtered and sorted.
-    pub fn panels(&self, pane: &Pane) -> Panels {
+    pub(crate) fn panels(&self, pane: &Pane) -> Panels {
         // A filter searches the folded rows too.
         let lens =
             Lens { unfolded: self.lens.unfolded || !self.filter.text.is_empty(), ..self.lens };
@@ -154,7 +155,7 @@ impl<'a> App<'a> {
         panels
     }
 
-    pub fn order(&self) -> Order {
+    pub(crate) fn order(&self) -> Order {
         self.orders.get(&self.view).copied().unwrap_or_default()
     }
 
@@ -331,7 +332,7 @@ impl<'a> App<'a> {
 
 impl App<'_> {
     /// Takes in what happened during `passed`, and says whether there is anything new to draw.
-    pub fn catch_up(&mut self, passed: Duration) -> Result<bool> {
+    pub(crate) fn catch_up(&mut self, passed: Duration) -> Result<bool> {
         self.undrawn += passed;
         let mut moving = matches!(self.overlay, Some((Overlay::Trace(_) | Overlay::Output(_), _)));
         if let Some((Overlay::Trace(trace), _)) = &mut self.overlay {
@@ -362,14 +363,14 @@ impl App<'_> {
     }
 
     /// A failure becomes the message in the status line.
-    pub fn respond(&mut self, action: Action) {
+    pub(crate) fn respond(&mut self, action: Action) {
         self.message = None;
         if let Err(error) = self.perform(action) {
             self.message = Some((format!("{error:#}").into(), theme::ALARM));
         }
     }
 
-    pub fn mark_drawn(&mut self) {
+    pub(crate) fn mark_drawn(&mut self) {
         self.undrawn = Duration::ZERO;
     }
 }

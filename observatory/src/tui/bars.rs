@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use observatory_core::{
-    model::{Surface, text::Text},
-    output::report::format::{compact, duration, join},
-};
+use observatory_core::model::{Surface, Text};
+use observatory_support::phrase::{compact, duration, join};
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
@@ -23,7 +21,7 @@ use super::{
     views::{View, cells},
 };
 
-pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
+pub(crate) fn header(app: &App, area: Rect, buffer: &mut Buffer) {
     let mut right = vec![completeness(&app.panes)];
     if let Source::Live(feed) = &app.source
         && feed.recording().is_some()
@@ -47,7 +45,7 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
     }
 }
 
-pub fn pane_header(pane: &Pane, focused: bool, area: Rect, buffer: &mut Buffer) {
+pub(crate) fn pane_header(pane: &Pane, focused: bool, area: Rect, buffer: &mut Buffer) {
     let title = format!("{}{}", if focused { "▸ " } else { "" }, pane.title());
     let verdict = vec![completeness(std::slice::from_ref(pane))];
     split_line(&title, &facts(pane)[..2], verdict, area, buffer);
@@ -70,7 +68,7 @@ fn facts(pane: &Pane) -> Vec<String> {
 }
 
 /// Where the names do not all fit, only the current view has its name.
-pub fn tabs(current: View, width: u16) -> Line<'static> {
+pub(crate) fn tabs(current: View, width: u16) -> Line<'static> {
     let line = |named: bool, gap: &str| {
         let tab = |(&view, number): (&View, u32)| {
             let (digit, name) = match view == current {
@@ -91,7 +89,7 @@ pub fn tabs(current: View, width: u16) -> Line<'static> {
     fitting.unwrap_or_else(|| line(false, " "))
 }
 
-pub fn status(app: &App, width: u16) -> Line<'static> {
+pub(crate) fn status(app: &App, width: u16) -> Line<'static> {
     if let Some((words, style)) = &app.message {
         return Line::styled(format!(" {words}"), *style);
     }
@@ -133,7 +131,7 @@ fn time_line(replay: &Replay, paused: bool, width: u16) -> Line<'static> {
     ])
 }
 
-pub fn keys(app: &App, width: u16) -> Line<'static> {
+pub(crate) fn keys(app: &App, width: u16) -> Line<'static> {
     let (is_live, steerable, moving) = match &app.source {
         Source::Live(feed) => (true, feed.can_steer(), !app.paused),
         Source::Replay(replay) => (false, false, !app.paused && !replay.is_over()),

@@ -1,10 +1,8 @@
 //! The parts of a header and a footer that several screens share. However narrow a header gets, it
 //! still says if events were lost.
 
-use observatory_core::{
-    model::{Gap, GapKind},
-    output::report::{describe, format::plural, shorten},
-};
+use observatory_core::model::{Gap, GapKind};
+use observatory_support::phrase::{plural, shorten};
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
@@ -14,12 +12,12 @@ use ratatui::{
 use super::{list::Filter, pane::Pane, table::put_line, theme};
 
 /// A key, and what it does.
-pub type Hint = (&'static str, &'static str);
+pub(crate) type Hint = (&'static str, &'static str);
 
 /// The least that is left for a title, before the header gives up its lesser facts.
-pub const TITLE_WIDTH: usize = 20;
+pub(crate) const TITLE_WIDTH: usize = 20;
 
-pub fn completeness(panes: &[Pane]) -> Span<'static> {
+pub(crate) fn completeness(panes: &[Pane]) -> Span<'static> {
     let gaps = || panes.iter().flat_map(|pane| &pane.gaps);
     match gaps().count() {
         _ if panes.is_empty() => Span::default(),
@@ -33,7 +31,7 @@ pub fn completeness(panes: &[Pane]) -> Span<'static> {
     }
 }
 
-pub fn first_gap(panes: &[Pane]) -> Option<Line<'static>> {
+pub(crate) fn first_gap(panes: &[Pane]) -> Option<Line<'static>> {
     let gaps = panes.iter().flat_map(|pane| pane.gaps.iter().map(move |gap| (pane, gap)));
     // A late attach is expected, and must not hide a loss.
     let (pane, gap) = gaps.min_by_key(|(_, gap)| (gap.kind != GapKind::Failed, !gap.is_loss()))?;
@@ -48,11 +46,11 @@ pub fn first_gap(panes: &[Pane]) -> Option<Line<'static>> {
     } else {
         String::new()
     };
-    Some(Line::styled(format!(" ! {whose}{}", describe::gap(gap)), theme::BAD))
+    Some(Line::styled(format!(" ! {whose}{gap}"), theme::BAD))
 }
 
 /// A title and as many of its `facts` as fit, with `right` at the far end.
-pub fn split_line(
+pub(crate) fn split_line(
     title: &str,
     facts: &[String],
     right: Vec<Span>,
@@ -79,7 +77,7 @@ pub fn split_line(
 }
 
 /// The filter being typed; or as many `hints` as fit before the `last` ones.
-pub fn footer(
+pub(crate) fn footer(
     filter: &Filter,
     hints: impl IntoIterator<Item = Hint>,
     last: &[Hint],

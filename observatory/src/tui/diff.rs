@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use observatory_core::{
     analysis::compare::{Certainty, Comparison, Sign, Verdict},
-    output::comparison,
+    output::ChangeLine,
 };
 use ratatui::{
     buffer::Buffer,
@@ -22,27 +22,27 @@ use super::{
     list::List,
     page::{Page, Scroll},
     screen::{self, Screen},
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     table,
     terminal::Terminal,
     theme,
 };
 
 /// Shows a comparison until the user quits. With `all`, it opens with nothing folded away.
-pub fn diff(comparison: &Comparison, all: bool) -> Result<()> {
+pub(crate) fn diff(comparison: &Comparison, all: bool) -> Result<()> {
     screen::show(Terminal::open()?, &mut Diff::new(comparison, all))
 }
 
-pub struct Diff<'a> {
+pub(crate) struct Diff<'a> {
     comparison: &'a Comparison,
     all: bool,
-    /// An entry's subject is its whole wording.
+    /// A row's subject is its whole wording.
     list: List<String>,
     overlay: Option<(Page, Scroll)>,
 }
 
 impl<'a> Diff<'a> {
-    pub fn new(comparison: &'a Comparison, all: bool) -> Self {
+    pub(crate) fn new(comparison: &'a Comparison, all: bool) -> Self {
         Self { comparison, all, list: List::default(), overlay: None }
     }
 
@@ -66,8 +66,8 @@ impl<'a> Diff<'a> {
         page.line(self.comparison.conclusion(), theme::STRONG);
         blind_spots.iter().for_each(|spot| page.line(format!("Not seen in {spot}"), theme::BAD));
         notes.iter().for_each(|note| page.line(note, theme::PLAIN));
-        for line in self.comparison.footer(self.all) {
-            page.line(line.replace("--all shows", "the key a shows"), theme::QUIET);
+        for line in self.comparison.footer(self.all, "the key a") {
+            page.line(line, theme::QUIET);
         }
         page
     }
@@ -86,8 +86,8 @@ impl<'a> Diff<'a> {
     }
 }
 
-fn entry(heading: &str, line: &comparison::Line) -> Entry<String> {
-    let comparison::Line { sign, item, note, certainty } = line;
+fn entry(heading: &str, line: &ChangeLine) -> SheetRow<String> {
+    let ChangeLine { sign, item, note, certainty } = line;
     let style = match (certainty, sign) {
         (Certainty::Stable, Sign::Added) => theme::NEW,
         (Certainty::Stable, Sign::Removed) => theme::GOOD,
@@ -100,7 +100,7 @@ fn entry(heading: &str, line: &comparison::Line) -> Entry<String> {
         Cell::new(item, style),
         Cell::quiet(note),
     ];
-    Entry::new(format!("{heading}: {sign} {item}: {note}"), cells)
+    SheetRow::new(format!("{heading}: {sign} {item}: {note}"), cells)
 }
 
 impl Screen for Diff<'_> {

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use observatory_core::{
     footprint::Run,
-    model::{Row, text::Text},
+    model::{Row, Text},
 };
 
 use super::Output;
 
-pub trait Feed {
+pub(crate) trait Feed {
     /// Called some twenty times a second. It returns what the status line should say.
     fn poll(&mut self) -> Result<Text>;
 
@@ -49,7 +49,7 @@ pub trait Feed {
 }
 
 /// Single events as they happen. Dropping it ends the stream.
-pub trait Stream {
+pub(crate) trait Stream {
     /// The events since the last call. It does not block.
     fn drain(&mut self) -> Vec<Traced>;
 
@@ -57,7 +57,7 @@ pub trait Stream {
     fn lost(&self) -> u64;
 }
 
-pub struct Traced {
+pub(crate) struct Traced {
     pub line: Text,
     /// The kernel's functions and then the program's, innermost first.
     pub stack: Vec<Text>,

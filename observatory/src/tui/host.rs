@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use observatory_core::{
-    analysis::{exposure::interface_of, item::Item, primitive, seccomp::Ceiling},
+    analysis::{Item, seccomp::Ceiling},
     footprint::{RowStats, Run},
     model::{Abi, Confinement, Millis, Outcome, Phase, Sandbox, SandboxId, StackId, Surface},
-    output::report::format::{compact, some_of},
 };
+use observatory_support::phrase::{compact, some_of};
 use ratatui::{
     buffer::Buffer,
     layout::{
@@ -23,7 +23,7 @@ use super::{
     list::List,
     pane::Pane,
     rates::bars,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     table::{self, Window, put_line},
     theme,
     views::{self, cells},
@@ -59,7 +59,7 @@ struct Tally<'a> {
 }
 
 #[derive(Default)]
-pub struct HostList {
+pub(crate) struct HostList {
     pub list: List<SandboxId>,
     entries: Vec<(SandboxId, Vec<Cell>)>,
     /// Each sandbox's rate in the last few seconds.
@@ -73,7 +73,7 @@ pub struct HostList {
 
 impl HostList {
     /// Works the list out again. Call it when the pane has changed.
-    pub fn recompute(&mut self, pane: &Pane) {
+    pub(crate) fn recompute(&mut self, pane: &Pane) {
         let (run, tallies) = (&pane.run, tally(&pane.run));
         if run.elapsed < self.sampled {
             self.history.clear();
@@ -126,8 +126,12 @@ impl HostList {
         }
         let native = run.header.host.arch.native_abi();
         for &id in &stacks {
-            let open =
-                || Ceiling::of(&run.stacks[&id]).open(native).map(ToString::to_string).collect();
+            let open = || {
+                Ceiling::of(&run.stacks[&id], native.arch())
+                    .open(native)
+                    .map(ToString::to_string)
+                    .collect()
+            };
             self.open.entry(id).or_insert_with(open);
         }
         let is_open = |name: &&&str| stacks.iter().any(|id| self.open[id].contains(**name));
@@ -140,20 +144,20 @@ impl HostList {
     }
 
     fn sheet(&self) -> Sheet<SandboxId> {
-        let entries = self.entries.iter().map(|(id, cells)| Entry::new(*id, cells.clone()));
+        let entries = self.entries.iter().map(|(id, cells)| SheetRow::new(*id, cells.clone()));
         Sheet::new("Sandboxes", &COLUMNS, entries)
             .when_empty("None is running. One that starts will appear here, from its first call.")
     }
 
-    pub fn act(&mut self, action: Action) {
+    pub(crate) fn act(&mut self, action: Action) {
         self.list.act(action, self.sheet());
     }
 
-    pub fn selected(&mut self) -> Option<SandboxId> {
+    pub(crate) fn selected(&mut self) -> Option<SandboxId> {
         self.list.selected(self.sheet())
     }
 
-    pub fn draw(&mut self, pane: &Pane, status: &Line, buffer: &mut Buffer) {
+    pub(crate) fn draw(&mut self, pane: &Pane, status: &Line, buffer: &mut Buffer) {
         let panes = std::slice::from_ref(pane);
         // A late attach is the usual case here, and the top line has said it.
         let banner = chrome::first_gap(panes).filter(|_| pane.gaps.iter().any(|gap| gap.is_loss()));
@@ -207,8 +211,8 @@ fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
             tally.used.insert(&row.name);
         }
         let sandbox = run.sandboxes.get(&row.sandbox);
-        let is_machinery = |it: &Sandbox| primitive::signature::is_machinery(&it.runtime, row);
-        let interface = interface_of(row).filter(|_| !sandbox.is_some_and(is_machinery));
+        let is_machinery = |it: &Sandbox| row.is_machinery_of(&it.runtime);
+        let interface = row.interface().filter(|_| !sandbox.is_some_and(is_machinery));
         tally.interfaces.extend(interface.filter(|_| row.outcome.reached_kernel()));
         let started = sandbox.and_then(|it| it.started).unwrap_or_default();
         if seen.first_seen.0 > started.0.saturating_add(SETTLING)
@@ -260,7 +264,7 @@ fn news(tally: &Tally) -> Cell {
     let calls = tally
         .recent
         .iter()
-        .filter(|seen| interface_of(&seen.row).is_none() || !seen.row.outcome.reached_kernel());
+        .filter(|seen| seen.row.interface().is_none() || !seen.row.outcome.reached_kernel());
     let mut seen = HashSet::new();
     let calls = calls.map(|it| it.row.name.to_string()).filter(|name| seen.insert(name.clone()));
     let words = Vec::from_iter(tally.interfaces.iter().map(|name| format!("{name}!")).chain(calls));

@@ -3,18 +3,18 @@
 use std::{cell::Cell, collections::HashMap};
 
 use observatory_core::{
-    analysis::item,
+    analysis as item,
     footprint::{Latency, RowStats, Run},
     model::{Millis, Outcome, Phase, Row},
 };
 
 /// Names an item within its run. Ids count up in the order in which items appear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ItemId(usize);
+pub(crate) struct ItemId(usize);
 
 /// Which rows make each item. Rows are only ever added to a run, so each is looked at once.
 #[derive(Default)]
-pub struct Index {
+pub(crate) struct Index {
     ids: HashMap<item::Item, usize>,
     groups: Vec<Group>,
     rows: usize,
@@ -36,7 +36,7 @@ type Percentiles = Option<[u64; 3]>;
 
 /// What "new" is measured against.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Since {
+pub(crate) enum Since {
     /// The run has no set-up and no mark, so nothing stands out.
     Nothing,
     Setup,
@@ -45,7 +45,7 @@ pub enum Since {
 }
 
 impl Index {
-    pub fn catch_up(&mut self, run: &Run) {
+    pub(crate) fn catch_up(&mut self, run: &Run) {
         for (index, RowStats { row, .. }) in run.sightings().iter().enumerate().skip(self.rows) {
             let next = self.groups.len();
             let id = *self.ids.entry(item::Item::of(row).in_any_phase()).or_insert(next);
@@ -55,12 +55,12 @@ impl Index {
         self.rows = run.sightings().len();
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = ItemId> + use<> {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ItemId> + use<> {
         (0..self.groups.len()).map(ItemId)
     }
 
     /// The item as seen in `phase`, or in all of them; `None` if nothing of it was seen there.
-    pub fn item<'a>(
+    pub(crate) fn item<'a>(
         &'a self,
         id: ItemId,
         run: &'a Run,
@@ -76,7 +76,7 @@ impl Index {
     }
 }
 
-pub struct Item<'a> {
+pub(crate) struct Item<'a> {
     pub id: ItemId,
     /// One of its rows, for the role, surface, name, ABI and detail that they share.
     pub row: &'a Row,
@@ -88,26 +88,26 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    pub fn indices(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn indices(&self) -> impl Iterator<Item = usize> {
         self.group.members.iter().copied().filter(|&index| {
             let seen = &self.all[index];
             happened(seen) && self.phase.is_none_or(|phase| phase == seen.row.phase)
         })
     }
 
-    pub fn sightings(&self) -> impl Iterator<Item = &'a RowStats> {
+    pub(crate) fn sightings(&self) -> impl Iterator<Item = &'a RowStats> {
         self.indices().map(|index| &self.all[index])
     }
 
-    pub fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.sightings().map(|seen| seen.count).fold(0, u64::saturating_add)
     }
 
-    pub fn reached_kernel(&self) -> bool {
+    pub(crate) fn reached_kernel(&self) -> bool {
         self.sightings().any(|seen| seen.row.outcome.reached_kernel())
     }
 
-    pub fn latency(&self) -> Percentiles {
+    pub(crate) fn latency(&self) -> Percentiles {
         let state = (self.phase, self.count());
         if let Some((_, kept)) = self.group.latency.get().filter(|(then, _)| *then == state) {
             return kept;

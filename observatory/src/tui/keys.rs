@@ -5,7 +5,7 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEve
 const WHEEL_LINES: isize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub(crate) enum Action {
     Quit,
     Redraw,
     Help,
@@ -35,7 +35,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Motion {
+pub(crate) enum Motion {
     Lines(isize),
     Pages(isize),
     First,
@@ -44,7 +44,7 @@ pub enum Motion {
 
 impl Motion {
     /// Where it leads from `from`, among positions `0..=last`.
-    pub fn apply(self, from: usize, last: usize, page: u16) -> usize {
+    pub(crate) fn apply(self, from: usize, last: usize, page: u16) -> usize {
         match self {
             Self::Lines(lines) => from.saturating_add_signed(lines),
             Self::Pages(pages) => from.saturating_add_signed(pages * page.max(1) as isize),
@@ -56,7 +56,7 @@ impl Motion {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edit {
+pub(crate) enum Edit {
     Begin,
     Insert(char),
     Erase,
@@ -65,7 +65,7 @@ pub enum Edit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seek {
+pub(crate) enum Seek {
     Back,
     Forward,
     Start,
@@ -73,7 +73,7 @@ pub enum Seek {
 }
 
 /// While the user is `typing` a filter, letters are text and not commands.
-pub fn action(event: &Event, typing: bool) -> Option<Action> {
+pub(crate) fn action(event: &Event, typing: bool) -> Option<Action> {
     match event {
         Event::Key(key) if key.modifiers.contains(KeyModifiers::CONTROL) => control(key.code),
         Event::Key(KeyEvent { code, .. }) if typing => {

@@ -12,13 +12,13 @@ const MAX_FILTER_BYTES: usize = 200;
 
 /// Words that an entry must hold, in any case; one that starts with `!` it must not hold.
 #[derive(Default)]
-pub struct Filter {
+pub(crate) struct Filter {
     pub text: String,
     pub typing: bool,
 }
 
 impl Filter {
-    pub fn edit(&mut self, edit: Edit) {
+    pub(crate) fn edit(&mut self, edit: Edit) {
         match edit {
             Edit::Begin => *self = Self { text: String::new(), typing: true },
             Edit::Insert(c) if self.text.len() < MAX_FILTER_BYTES => self.text.push(c),
@@ -30,7 +30,7 @@ impl Filter {
     }
 
     /// Drops the entries that do not match, and says so in the title.
-    pub fn apply<S>(&self, sheet: &mut Sheet<S>) {
+    pub(crate) fn apply<S>(&self, sheet: &mut Sheet<S>) {
         let text = self.text.to_lowercase();
         let words: Vec<&str> = text.split_whitespace().filter(|&word| word != "!").collect();
         let before = sheet.entries.len();
@@ -53,7 +53,7 @@ impl Filter {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Order {
+pub(crate) struct Order {
     /// `None` is the view's own order.
     column: Option<usize>,
     reversed: bool,
@@ -61,7 +61,7 @@ pub struct Order {
 
 impl Order {
     /// Moves on to the next column, and from the last back to the view's own order.
-    pub fn advance<S>(&mut self, sheet: &Sheet<S>) {
+    pub(crate) fn advance<S>(&mut self, sheet: &Sheet<S>) {
         let sortable = |&index: &usize| {
             let column = sheet.columns[index];
             !column.title.is_empty() && column.content != Content::Graph && sheet.has_content(index)
@@ -70,11 +70,11 @@ impl Order {
         *self = Self { column: (next..sheet.columns.len()).find(sortable), reversed: false };
     }
 
-    pub fn reverse(&mut self) {
+    pub(crate) fn reverse(&mut self) {
         self.reversed = !self.reversed;
     }
 
-    pub fn apply<S>(self, sheet: &mut Sheet<S>) {
+    pub(crate) fn apply<S>(self, sheet: &mut Sheet<S>) {
         if let Some(column) = self.column {
             sheet.sort_by_column(column);
         }
@@ -85,7 +85,7 @@ impl Order {
 }
 
 /// The selected entry. Once moved, it stays on its subject while the entries change places.
-pub struct Cursor<S> {
+pub(crate) struct Cursor<S> {
     index: usize,
     offset: usize,
     held: Option<S>,
@@ -99,7 +99,7 @@ impl<S> Default for Cursor<S> {
 }
 
 impl<S: Clone + PartialEq> Cursor<S> {
-    pub fn selected<'a>(&mut self, sheet: &'a Sheet<S>) -> Option<&'a S> {
+    pub(crate) fn selected<'a>(&mut self, sheet: &'a Sheet<S>) -> Option<&'a S> {
         let subject = |index: usize| sheet.entries.get(index).map(|entry| &entry.subject);
         if let Some(held) = &self.held
             && subject(self.index) != Some(held)
@@ -111,7 +111,7 @@ impl<S: Clone + PartialEq> Cursor<S> {
         subject(self.index)
     }
 
-    pub fn travel(&mut self, motion: Motion, sheet: &Sheet<S>) {
+    pub(crate) fn travel(&mut self, motion: Motion, sheet: &Sheet<S>) {
         self.selected(sheet);
         self.index = motion.apply(self.index, sheet.entries.len().saturating_sub(1), self.page);
         // On the first row it follows no entry, so that new entries come into view.
@@ -119,7 +119,7 @@ impl<S: Clone + PartialEq> Cursor<S> {
         self.held = entry.map(|entry| entry.subject.clone());
     }
 
-    pub fn draw(
+    pub(crate) fn draw(
         &mut self,
         sheet: &Sheet<S>,
         order: Order,
@@ -143,7 +143,7 @@ impl<S: Clone + PartialEq> Cursor<S> {
 }
 
 /// All three together, for a screen that has only one list.
-pub struct List<S> {
+pub(crate) struct List<S> {
     pub filter: Filter,
     order: Order,
     cursor: Cursor<S>,
@@ -157,7 +157,7 @@ impl<S> Default for List<S> {
 
 impl<S: Clone + PartialEq> List<S> {
     /// Moves, filters or sorts; any other action is not for a list.
-    pub fn act(&mut self, action: Action, sheet: Sheet<S>) {
+    pub(crate) fn act(&mut self, action: Action, sheet: Sheet<S>) {
         let sheet = self.arrange(sheet);
         match action {
             Action::Move(motion) => return self.cursor.travel(motion, &sheet),
@@ -173,12 +173,12 @@ impl<S: Clone + PartialEq> List<S> {
         self.cursor = Cursor::default();
     }
 
-    pub fn selected(&mut self, sheet: Sheet<S>) -> Option<S> {
+    pub(crate) fn selected(&mut self, sheet: Sheet<S>) -> Option<S> {
         let sheet = self.arrange(sheet);
         self.cursor.selected(&sheet).cloned()
     }
 
-    pub fn draw(&mut self, sheet: Sheet<S>, area: Rect, buffer: &mut Buffer) {
+    pub(crate) fn draw(&mut self, sheet: Sheet<S>, area: Rect, buffer: &mut Buffer) {
         let sheet = self.arrange(sheet);
         self.cursor.draw(&sheet, self.order, true, area, buffer);
     }

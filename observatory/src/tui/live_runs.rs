@@ -3,15 +3,15 @@
 use std::{
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
-use observatory_capture::{interrupt, session::Session};
+use observatory_capture::{interrupt, lock, session::Session};
 use observatory_core::{
     footprint::{Live, Run},
-    model::{Row, text::Text},
+    model::{Row, Text},
 };
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
 
 /// The runs on show, shared between the screen and the code that makes them.
 #[derive(Default)]
-pub struct LiveRuns(Mutex<State>);
+pub(crate) struct LiveRuns(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -39,8 +39,8 @@ struct State {
 
 impl LiveRuns {
     /// Shows a run, in place of any earlier one of that name.
-    pub fn add(&self, name: &str, live: Live) {
-        let runs = &mut self.state().runs;
+    pub(crate) fn add(&self, name: &str, live: Live) {
+        let runs = &mut lock(&self.0).runs;
         match runs.iter_mut().find(|(known, _)| known == name) {
             Some((_, earlier)) => *earlier = live,
             None => runs.push((name.to_owned(), live)),
@@ -48,40 +48,36 @@ impl LiveRuns {
     }
 
     /// Lets the keys `r` and `t` act on this session for as long as it lives.
-    pub fn steer(&self, session: &Arc<Session>) {
-        let mut state = self.state();
+    pub(crate) fn steer(&self, session: &Arc<Session>) {
+        let mut state = lock(&self.0);
         (state.session, state.files) = (Arc::downgrade(session), Recordings::default());
     }
 
     fn session(&self) -> Result<Arc<Session>> {
-        self.state().session.upgrade().context("no run is going on")
+        lock(&self.0).session.upgrade().context("no run is going on")
     }
 
     /// Sets the status line.
-    pub fn say(&self, words: impl Into<Text>) {
-        self.state().words = words.into();
+    pub(crate) fn say(&self, words: impl Into<Text>) {
+        lock(&self.0).words = words.into();
     }
 
     /// Keeps in the status line why a run could not be made.
-    pub fn fail(&self, why: impl Into<Text>) {
-        self.state().failures.push(why.into());
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn fail(&self, why: impl Into<Text>) {
+        lock(&self.0).failures.push(why.into());
     }
 }
 
 impl Feed for &LiveRuns {
     fn poll(&mut self) -> Result<Text> {
-        let State { words, failures, done, .. } = &*self.state();
+        let State { words, failures, done, .. } = &*lock(&self.0);
         let state = if *done { "finished; q prints the summary" } else { words };
         let failures = failures.iter().map(|why| format!("FAILED {why} · "));
         Ok((failures.collect::<String>() + state).into())
     }
 
     fn read(&self, visit: &mut dyn FnMut(&Run)) {
-        self.state().runs.iter().for_each(|(_, live)| live.read(&mut *visit));
+        lock(&self.0).runs.iter().for_each(|(_, live)| live.read(&mut *visit));
     }
 
     fn can_steer(&self) -> bool {
@@ -90,7 +86,7 @@ impl Feed for &LiveRuns {
 
     fn recording(&self) -> Option<PathBuf> {
         let session = self.session().ok()?;
-        self.state().files.current(&session)
+        lock(&self.0).files.current(&session)
     }
 
     fn toggle_recording(&mut self) -> Result<Text> {
@@ -100,7 +96,7 @@ impl Feed for &LiveRuns {
             self.recording().is_some() || !session.is_recording(),
             "this run is already being recorded, in the folder that -o names"
         );
-        self.state().files.toggle(&session)
+        lock(&self.0).files.toggle(&session)
     }
 
     fn trace(&mut self, row: &Row) -> Result<Box<dyn Stream>> {
@@ -111,19 +107,19 @@ impl Feed for &LiveRuns {
 /// Does `work` on this thread with the screen on another, and returns once both have ended.
 ///
 /// If the user quits before the work is done, the work is interrupted as by Ctrl-C.
-pub fn beside<T>(work: impl FnOnce(&LiveRuns) -> T) -> Result<T> {
+pub(crate) fn beside<T>(work: impl FnOnce(&LiveRuns) -> T) -> Result<T> {
     let (terminal, live_runs) = (Terminal::open()?, LiveRuns::default());
     thread::scope(|scope| {
         let viewer = scope.spawn(|| {
             let show = || screen::show(terminal, &mut App::new(Source::Live(&mut &live_runs)));
             let shown = panic::catch_unwind(AssertUnwindSafe(show));
-            if !live_runs.state().done && interrupt::received().is_none() {
+            if !lock(&live_runs.0).done && interrupt::received().is_none() {
                 interrupt::request();
             }
             shown
         });
         let result = work(&live_runs);
-        live_runs.state().done = true;
+        lock(&live_runs.0).done = true;
         viewer.join().flatten().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
         Ok(result)
     })

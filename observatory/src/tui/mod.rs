@@ -18,11 +18,11 @@ mod list;
 #[cfg(feature = "capture")]
 mod live_runs;
 mod one_sandbox;
+#[cfg_attr(not(feature = "capture"), allow(dead_code, reason = "only a live target has this"))]
 mod output;
 mod page;
 mod pages;
 mod pane;
-mod picker;
 mod rates;
 mod replay;
 mod screen;
@@ -39,26 +39,23 @@ mod views;
 
 use anyhow::Result;
 use app::{App, Source};
-pub use diff::diff;
-pub use feed::{Feed, Stream, Traced};
+pub(crate) use diff::diff;
+pub(crate) use feed::{Feed, Stream, Traced};
 #[cfg(feature = "capture")]
-pub use live_runs::{LiveRuns, beside};
-pub use output::Output;
-pub use picker::{Choice, pick};
-pub use replay::Replay;
+pub(crate) use live_runs::{LiveRuns, beside};
+pub(crate) use output::Output;
+pub(crate) use replay::Replay;
 use terminal::Terminal;
-pub use terminal::ensure_terminal;
-
 #[cfg(feature = "capture")]
-#[deprecated(note = "renamed to `LiveRuns`")]
-pub type Wall = LiveRuns;
+pub(crate) use terminal::ensure_terminal;
 
 /// Shows a live feed until the user quits or a signal comes.
-pub fn watch(feed: &mut dyn Feed) -> Result<()> {
+#[cfg(feature = "capture")]
+pub(crate) fn watch(feed: &mut dyn Feed) -> Result<()> {
     screen::show(Terminal::open()?, &mut App::new(Source::Live(feed)))
 }
 
 /// Plays recordings until the user quits or a signal comes.
-pub fn replay(replay: Replay) -> Result<()> {
+pub(crate) fn replay(replay: Replay) -> Result<()> {
     screen::show(Terminal::open()?, &mut App::new(Source::Replay(replay)))
 }

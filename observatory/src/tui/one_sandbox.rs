@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use observatory_core::{
-    files::recording::{LatencyCount, Record, RowId, Tick},
+    files::{LatencyCount, Record, RowId, Tick},
     footprint::Run,
     model::{Gap, Millis, Mode, SandboxId, TaskChange, TaskEvent},
 };
@@ -11,7 +11,7 @@ use observatory_core::{
 use super::pane::Pane;
 
 /// Brings `pane` up to date with the sandbox's part of `whole`.
-pub fn follow(pane: &mut Option<Pane>, whole: &Pane, id: SandboxId) {
+pub(crate) fn follow(pane: &mut Option<Pane>, whole: &Pane, id: SandboxId) {
     let is_own = |gap: &&Gap| gap.sandbox.is_none_or(|of| of == id);
     let (run, gaps) = (narrow(&whole.run, id), whole.gaps.iter().filter(is_own).cloned().collect());
     match pane {

@@ -9,13 +9,13 @@ use std::{
     thread,
 };
 
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 /// How much of the end of the output is kept.
 const KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Default)]
-pub struct Output(Arc<Mutex<Tail>>);
+pub(crate) struct Output(Arc<Mutex<Tail>>);
 
 #[derive(Default)]
 struct Tail {
@@ -25,7 +25,7 @@ struct Tail {
 
 impl Output {
     /// Cuts `command` off from the terminal, and collects its standard output and error.
-    pub fn capture(command: &mut Command) -> io::Result<Self> {
+    pub(crate) fn capture(command: &mut Command) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         // In a session of its own, it cannot reach the screen through /dev/tty either.
@@ -38,12 +38,12 @@ impl Output {
     }
 
     /// How many bytes the command has printed.
-    pub fn printed(&self) -> usize {
+    pub(crate) fn printed(&self) -> usize {
         self.tail().total
     }
 
     /// The lines that are kept, escaped, after one that says how much came before them.
-    pub fn lines(&self) -> Vec<Text> {
+    pub(crate) fn lines(&self) -> Vec<Text> {
         let mut tail = self.tail();
         let dropped = tail.total - tail.kept.len();
         let notice =

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use observatory_core::output::report::wrap;
+use observatory_support::document::wrap;
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
@@ -16,7 +16,7 @@ use super::{keys::Motion, table, theme};
 
 const MIN_TEXT_WIDTH: usize = 12;
 
-pub struct Page {
+pub(crate) struct Page {
     title: String,
     paragraphs: Vec<Paragraph>,
 }
@@ -29,38 +29,38 @@ struct Paragraph {
 }
 
 impl Page {
-    pub fn new(title: impl Display) -> Self {
+    pub(crate) fn new(title: impl Display) -> Self {
         Self { title: title.to_string(), paragraphs: Vec::new() }
     }
 
-    pub fn of_words(title: &str, words: &str) -> Self {
+    pub(crate) fn of_words(title: &str, words: &str) -> Self {
         let mut page = Self::new(title);
         page.line(words, theme::PLAIN);
         page
     }
 
-    pub fn line(&mut self, text: impl Display, style: Style) {
+    pub(crate) fn line(&mut self, text: impl Display, style: Style) {
         self.paragraphs.push(Paragraph { label: None, text: text.to_string(), style });
     }
 
-    pub fn heading(&mut self, text: impl Display) {
+    pub(crate) fn heading(&mut self, text: impl Display) {
         if !self.paragraphs.is_empty() {
             self.line("", theme::PLAIN);
         }
         self.line(text, theme::STRONG);
     }
 
-    pub fn field(&mut self, label: impl Display, text: impl Display) {
+    pub(crate) fn field(&mut self, label: impl Display, text: impl Display) {
         self.styled_field(label, text, theme::PLAIN);
     }
 
-    pub fn styled_field(&mut self, label: impl Display, text: impl Display, style: Style) {
+    pub(crate) fn styled_field(&mut self, label: impl Display, text: impl Display, style: Style) {
         let (label, text) = (Some(label.to_string()), text.to_string());
         self.paragraphs.push(Paragraph { label, text, style });
     }
 
     /// The height of a box of this width that shows all of it.
-    pub fn height(&self, width: u16) -> u16 {
+    pub(crate) fn height(&self, width: u16) -> u16 {
         let lines = self.lines(width.saturating_sub(table::FRAME_WIDTH).into()).len();
         u16::try_from(lines + 2).unwrap_or(u16::MAX)
     }
@@ -86,7 +86,7 @@ impl Page {
 
 /// How far a page is scrolled.
 #[derive(Default)]
-pub struct Scroll {
+pub(crate) struct Scroll {
     offset: usize,
     /// A stream keeps its newest line in sight, until the user scrolls away from it.
     stream: bool,
@@ -95,19 +95,19 @@ pub struct Scroll {
 }
 
 impl Scroll {
-    pub fn following() -> Self {
+    pub(crate) fn following() -> Self {
         Self { stream: true, ..Self::default() }
     }
 
-    pub fn is_following(&self) -> bool {
+    pub(crate) fn is_following(&self) -> bool {
         self.stream && self.offset == self.last
     }
 
-    pub fn travel(&mut self, motion: Motion) {
+    pub(crate) fn travel(&mut self, motion: Motion) {
         self.offset = motion.apply(self.offset, self.last, self.height);
     }
 
-    pub fn draw(&mut self, page: &Page, area: Rect, buffer: &mut Buffer) {
+    pub(crate) fn draw(&mut self, page: &Page, area: Rect, buffer: &mut Buffer) {
         let mut block = table::frame(&page.title);
         let inner = block.inner(area);
         let lines = page.lines(inner.width.into());

@@ -3,16 +3,12 @@
 use std::{cell::OnceCell, collections::BTreeSet};
 
 use observatory_core::{
-    analysis::{
-        exposure::{self, SandboxExposure},
-        primitive,
-        seccomp::{self, RoleCeiling},
-    },
-    files::recording::{Record, RowId},
+    analysis::{exposure::SandboxExposure, seccomp::RoleCeiling},
+    files::{Record, RowId},
     footprint::Run,
     model::{Gap, Millis, Phase, PhaseSource, Primitive, Surface, Unobserved},
-    output::report::format::{join, some_of},
 };
+use observatory_support::phrase::{join, some_of};
 use strum::VariantArray;
 
 use super::{
@@ -20,7 +16,7 @@ use super::{
     rates::Rates,
 };
 
-pub struct Pane {
+pub(crate) struct Pane {
     pub run: Run,
     pub rates: Rates,
     /// Every gap known, also those past the moment on show.
@@ -42,7 +38,7 @@ struct Derived {
 }
 
 impl Pane {
-    pub fn new(run: Run, gaps: Vec<Gap>) -> Self {
+    pub(crate) fn new(run: Run, gaps: Vec<Gap>) -> Self {
         let mut unobserved = run.header.unobserved.clone();
         for &surface in Surface::VARIANTS.iter().filter(|&&surface| !run.observes(surface)) {
             if !unobserved.iter().any(|known| known.surface == surface) {
@@ -60,7 +56,7 @@ impl Pane {
     }
 
     /// Follows a live run, and says whether it changed. A frozen pane takes only its gaps.
-    pub fn follow(&mut self, run: &Run, frozen: bool) -> bool {
+    pub(crate) fn follow(&mut self, run: &Run, frozen: bool) -> bool {
         let gaps_changed = !self.gaps.iter().eq(run.gaps());
         if gaps_changed {
             self.gaps = run.gaps().cloned().collect();
@@ -77,13 +73,13 @@ impl Pane {
     }
 
     /// Goes on to a later copy of the run, which has the same rows in the same order, and maybe more.
-    pub fn advance_to(&mut self, run: Run, gaps: Vec<Gap>) {
+    pub(crate) fn advance_to(&mut self, run: Run, gaps: Vec<Gap>) {
         (self.run, self.gaps) = (run, gaps);
         self.recompute();
     }
 
     /// Folds in a record of a replay.
-    pub fn apply(&mut self, record: Record) -> anyhow::Result<()> {
+    pub(crate) fn apply(&mut self, record: Record) -> anyhow::Result<()> {
         if let Record::Tick(tick) = &record {
             self.rates.add(&self.run, tick);
         }
@@ -94,7 +90,7 @@ impl Pane {
     }
 
     /// Goes to another moment of a replay, keeping the gaps and the mark.
-    pub fn jump_to(&mut self, run: Run, rates: Rates) {
+    pub(crate) fn jump_to(&mut self, run: Run, rates: Rates) {
         (self.run, self.rates) = (run, rates);
         (self.index, self.derived) = Default::default();
         self.index.catch_up(&self.run);
@@ -107,7 +103,7 @@ impl Pane {
     }
 
     /// `web · runsc 20240729`, or the target where no runtime was recognised.
-    pub fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         let sandboxes = self.run.sandboxes.values();
         let engines: BTreeSet<_> = sandboxes.map(|it| (&it.runtime, &it.version)).collect();
         let engines = some_of(
@@ -127,42 +123,42 @@ impl Pane {
     }
 
     /// Where the phases of its sandboxes came from. It is empty if there are no phases.
-    pub fn phase_sources(&self) -> BTreeSet<PhaseSource> {
+    pub(crate) fn phase_sources(&self) -> BTreeSet<PhaseSource> {
         let sources = self.run.sandboxes.values().map(|sandbox| sandbox.phases);
         sources.filter(|&source| source != PhaseSource::None).collect()
     }
 
     /// When start-up was over. Without phases, that is taken to be after the first second.
-    pub fn workload_start(&self) -> Millis {
+    pub(crate) fn workload_start(&self) -> Millis {
         let mark = self.run.phases.iter().find(|mark| mark.phase == Phase::Workload);
         mark.map_or(Millis(1000), |mark| mark.at)
     }
 
-    pub fn ceilings(&self) -> &[RoleCeiling] {
-        self.derived.ceilings.get_or_init(|| seccomp::roles([&self.run]))
+    pub(crate) fn ceilings(&self) -> &[RoleCeiling] {
+        self.derived.ceilings.get_or_init(|| RoleCeiling::of_runs([&self.run]))
     }
 
-    pub fn primitives(&self) -> &[Primitive] {
-        self.derived.primitives.get_or_init(|| primitive::verdicts(&self.run))
+    pub(crate) fn primitives(&self) -> &[Primitive] {
+        self.derived.primitives.get_or_init(|| self.run.primitives())
     }
 
-    pub fn exposure(&self) -> &[SandboxExposure] {
-        self.derived.exposure.get_or_init(|| exposure::of_run(&self.run))
+    pub(crate) fn exposure(&self) -> &[SandboxExposure] {
+        self.derived.exposure.get_or_init(|| self.run.exposure())
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.run.trailer.is_some()
     }
 
-    pub fn set_mark(&mut self) {
+    pub(crate) fn set_mark(&mut self) {
         self.mark = Some((self.run.elapsed, self.run.numbering().next_id()));
     }
 
-    pub fn clear_mark(&mut self) {
+    pub(crate) fn clear_mark(&mut self) {
         self.mark = None;
     }
 
-    pub fn since(&self) -> Since {
+    pub(crate) fn since(&self) -> Since {
         let has_setup = || self.run.sightings().iter().any(|seen| seen.row.phase == Phase::Setup);
         let mark =
             self.mark.map(|(at, row)| Since::Mark(at, self.run.numbering().kept_before(row)));
@@ -170,17 +166,17 @@ impl Pane {
     }
 
     /// In the order in which they appeared.
-    pub fn items(&self, phase: Option<Phase>) -> impl Iterator<Item = Item<'_>> {
+    pub(crate) fn items(&self, phase: Option<Phase>) -> impl Iterator<Item = Item<'_>> {
         let since = self.since();
         self.index.ids().filter_map(move |id| self.index.item(id, &self.run, phase, since))
     }
 
-    pub fn item(&self, id: ItemId) -> Option<Item<'_>> {
+    pub(crate) fn item(&self, id: ItemId) -> Option<Item<'_>> {
         self.index.item(id, &self.run, None, self.since())
     }
 
     /// Events a second, or `None` once the run is over.
-    pub fn rate(&self, rows: impl IntoIterator<Item = usize>) -> Option<u64> {
+    pub(crate) fn rate(&self, rows: impl IntoIterator<Item = usize>) -> Option<u64> {
         (!self.has_ended()).then(|| self.rates.of(rows))
     }
 }

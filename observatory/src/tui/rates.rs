@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use observatory_core::{
-    files::recording::Tick,
+    files::Tick,
     footprint::Run,
     model::{Millis, Role, Surface},
 };
@@ -25,7 +25,7 @@ type Series<T> = VecDeque<(u64, T)>;
 type Growth = Vec<(usize, u64)>;
 
 #[derive(Clone, Default)]
-pub struct Rates {
+pub(crate) struct Rates {
     /// The growth up to each sample from the one before. The first only marks the window's start.
     rows: Series<Growth>,
     /// Each row's growth within the window.
@@ -38,13 +38,13 @@ pub struct Rates {
 
 impl Rates {
     /// Every run starts from nothing.
-    pub fn from_the_start() -> Self {
+    pub(crate) fn from_the_start() -> Self {
         let (rows, roles) = ([Default::default()].into(), [Default::default()].into());
         Self { rows, roles, ..Self::default() }
     }
 
     /// Follows a live run, of which it sees only the counts.
-    pub fn sample(&mut self, run: &Run) {
+    pub(crate) fn sample(&mut self, run: &Run) {
         if self.rows.is_empty() && run.elapsed.0 <= WINDOW {
             *self = Self::from_the_start();
         }
@@ -66,7 +66,7 @@ impl Rates {
     }
 
     /// Follows a replay. The cost is that of the tick, however many rows the run has.
-    pub fn add(&mut self, run: &Run, tick: &Tick) {
+    pub(crate) fn add(&mut self, run: &Run, tick: &Tick) {
         let mut roles = self.roles.back().map(|(_, roles)| roles.clone()).unwrap_or_default();
         let mut growth = Growth::with_capacity(tick.counts.len());
         for &(id, count) in &tick.counts {
@@ -102,7 +102,7 @@ impl Rates {
     }
 
     /// Events a second, summed over the rows with these indices into [`Run::sightings`].
-    pub fn of(&self, rows: impl IntoIterator<Item = usize>) -> u64 {
+    pub(crate) fn of(&self, rows: impl IntoIterator<Item = usize>) -> u64 {
         let Some(((then, _), (now, _))) = self.rows.front().zip(self.rows.back()) else {
             return 0;
         };
@@ -116,7 +116,7 @@ impl Rates {
     ///
     /// The scale is the role's peak since `workload_start`, and higher bars are cut off. Start-up
     /// is often far busier than the workload, and would flatten all that follows it.
-    pub fn sparkline(&self, role: &Role, workload_start: Millis) -> String {
+    pub(crate) fn sparkline(&self, role: &Role, workload_start: Millis) -> String {
         let Some(((first, _), (now, _))) = self.roles.front().zip(self.roles.back()) else {
             return String::new();
         };
@@ -143,14 +143,14 @@ impl Rates {
 }
 
 /// A bar for each value, scaled to the highest. A blank is 0.
-pub fn bars(values: impl Iterator<Item = u64> + Clone) -> String {
+pub(crate) fn bars(values: impl Iterator<Item = u64> + Clone) -> String {
     let peak = values.clone().max().unwrap_or(0);
     let level = |value: u64| LEVELS.get(usize::try_from(scale(6, value, peak)).ok()?).copied();
     values.map(|value| level(value).filter(|_| value > 0).unwrap_or(' ')).collect()
 }
 
 /// `value` times `part / whole`, and never more than `value`.
-pub fn scale(value: u64, part: u64, whole: u64) -> u64 {
+pub(crate) fn scale(value: u64, part: u64, whole: u64) -> u64 {
     let scaled = u128::from(value) * u128::from(part) / u128::from(whole.max(1));
     u64::try_from(scaled).unwrap_or(value).min(value)
 }
@@ -172,7 +172,7 @@ fn pop_expired<T>(series: &mut Series<T>, now: u64, span: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use observatory_core::{
-        files::recording::{Record, RowId, Tick},
+        files::{Record, RowId, Tick},
         model::Row,
     };
 
@@ -181,12 +181,12 @@ mod tests {
 
     fn after(ticks: &[(u64, u64)]) -> Rates {
         let (mut run, mut rates) = (Run::new(sample::header("a")), Rates::default());
-        run.apply(Record::Row(Row::new("vmm", Surface::Syscall, "read"))).unwrap();
+        run.fold(Record::Row(Row::new("vmm", Surface::Syscall, "read"))).unwrap();
         let mut replayed = Rates::from_the_start();
         for &(at, count) in ticks {
             let tick = Tick { at: Millis(at), counts: vec![(RowId(0), count)], ..Tick::default() };
             replayed.add(&run, &tick);
-            run.apply(Record::Tick(tick)).unwrap();
+            run.fold(Record::Tick(tick)).unwrap();
             rates.sample(&run);
             assert_eq!((replayed.of([0]), &replayed.roles), (rates.of([0]), &rates.roles));
         }

@@ -7,10 +7,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use observatory_core::{
-    files::{
-        self,
-        recording::{Reader, Record, Source},
-    },
+    files::{self, Record, Source},
     footprint::{Run, Runs},
     model::Millis,
 };
@@ -28,7 +25,7 @@ const LATE: Millis = Millis(1000);
 const CHANGED: &str = "the recording was changed during the replay; open it again";
 
 /// The runs of some recordings, on one clock that starts when each of them did.
-pub struct Replay {
+pub(crate) struct Replay {
     players: Vec<Player>,
     start: Millis,
     position: Duration,
@@ -53,16 +50,12 @@ struct Player {
 }
 
 impl Replay {
-    pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
+    pub(crate) fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
         Self::of(paths.iter().map(|path| Ok(Source::open(path.as_ref())?)))
     }
 
-    pub fn read(readers: impl IntoIterator<Item = Result<Reader>>) -> Result<Self> {
-        Self::of(readers.into_iter().map(|reader| Ok(Source::copy_of(reader?)?)))
-    }
-
     /// Folds each run once on the way in, so that a damaged file fails before the screen opens.
-    fn of(sources: impl Iterator<Item = Result<Source>>) -> Result<Self> {
+    pub(super) fn of(sources: impl Iterator<Item = Result<Source>>) -> Result<Self> {
         let mut players = Vec::<Player>::new();
         for source in sources {
             let source = source?;
@@ -148,13 +141,13 @@ impl Player {
     /// Reads the next run through, which is at `place` in `source`.
     fn survey(source: &Source, place: usize, runs: &mut Runs) -> Result<Option<Self>> {
         let (mut steps, mut last_rates, mut preamble) = (Vec::new(), Rates::from_the_start(), 0);
-        let whole = runs.next_run_with::<files::Error>(|entry| {
-            match entry.record {
+        let whole = runs.next_run_with::<files::Error>(|run, _, record| {
+            match record {
                 Some(Record::Tick(tick)) => {
                     steps.push(tick.at);
-                    last_rates.add(entry.run, tick);
+                    last_rates.add(run, tick);
                 }
-                Some(Record::Sandbox(_)) if entry.run.records() == preamble as u64 => preamble += 1,
+                Some(Record::Sandbox(_)) if run.records() == preamble as u64 => preamble += 1,
                 _ => {}
             }
             Ok(())

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(50);
 const MIN_WIDTH: u16 = 40;
 const MIN_HEIGHT: u16 = 10;
 
-pub trait Screen {
+pub(crate) trait Screen {
     /// Takes in what happened during `passed`, and says whether there is anything new to draw.
     fn refresh(&mut self, _passed: Duration) -> Result<bool> {
         Ok(false)
@@ -41,7 +41,7 @@ pub trait Screen {
 }
 
 /// Draws into a buffer of any size.
-pub fn paint(screen: &mut impl Screen, buffer: &mut Buffer) {
+pub(crate) fn paint(screen: &mut impl Screen, buffer: &mut Buffer) {
     if buffer.area.width >= MIN_WIDTH && buffer.area.height >= MIN_HEIGHT {
         return screen.draw(buffer);
     }
@@ -51,7 +51,7 @@ pub fn paint(screen: &mut impl Screen, buffer: &mut Buffer) {
 }
 
 /// Shows a screen until it is done or the user, a signal or a hang-up ends it.
-pub fn show(mut terminal: Terminal, screen: &mut impl Screen) -> Result<()> {
+pub(crate) fn show(mut terminal: Terminal, screen: &mut impl Screen) -> Result<()> {
     let mut times = FrameTimes::default();
     let result = interact(&mut terminal, screen, &mut times);
     // Drawing fails on a terminal that has hung up, and that is an ordinary way to leave.

@@ -7,10 +7,10 @@ use ratatui::{style::Style, text::Line};
 use super::theme;
 
 /// A table whose entries are each about an `S`.
-pub struct Sheet<S> {
+pub(crate) struct Sheet<S> {
     pub title: String,
     pub columns: Vec<Column>,
-    pub entries: Vec<Entry<S>>,
+    pub entries: Vec<SheetRow<S>>,
     /// Said in place of entries when there are none.
     pub when_empty: String,
     /// Said under the entries.
@@ -18,10 +18,10 @@ pub struct Sheet<S> {
 }
 
 impl<S> Sheet<S> {
-    pub fn new(
+    pub(crate) fn new(
         title: impl Into<String>,
         columns: &[Column],
-        entries: impl IntoIterator<Item = Entry<S>>,
+        entries: impl IntoIterator<Item = SheetRow<S>>,
     ) -> Self {
         Self {
             title: title.into(),
@@ -32,27 +32,27 @@ impl<S> Sheet<S> {
         }
     }
 
-    pub fn when_empty(self, text: impl Into<String>) -> Self {
+    pub(crate) fn when_empty(self, text: impl Into<String>) -> Self {
         Self { when_empty: text.into(), ..self }
     }
 
-    pub fn with_notes(self, notes: impl IntoIterator<Item = Line<'static>>) -> Self {
+    pub(crate) fn with_notes(self, notes: impl IntoIterator<Item = Line<'static>>) -> Self {
         Self { notes: notes.into_iter().collect(), ..self }
     }
 
     /// A column with nothing in it is neither drawn nor offered for sorting.
-    pub fn has_content(&self, column: usize) -> bool {
+    pub(crate) fn has_content(&self, column: usize) -> bool {
         self.entries.iter().any(|entry| !entry.cells[column].text.is_empty())
     }
 
     /// Numbers go largest first and words by the alphabet; ties keep their order.
-    pub fn sort_by_column(&mut self, column: usize) {
+    pub(crate) fn sort_by_column(&mut self, column: usize) {
         self.entries.sort_by(|a, b| a.cells[column].rank().cmp(&b.cells[column].rank()));
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
+pub(crate) enum Content {
     /// Short words that are never cut.
     Word,
     /// Text that may be cut to fit.
@@ -63,7 +63,7 @@ pub enum Content {
 }
 
 #[derive(Clone, Copy)]
-pub struct Column {
+pub(crate) struct Column {
     pub title: &'static str,
     pub content: Content,
     /// When width is short, the column with the highest number goes first. 0 always stays.
@@ -71,41 +71,41 @@ pub struct Column {
 }
 
 impl Column {
-    pub const fn word(title: &'static str) -> Self {
+    pub(crate) const fn word(title: &'static str) -> Self {
         Self { title, content: Content::Word, spare: 0 }
     }
 
-    pub const fn prose(title: &'static str) -> Self {
+    pub(crate) const fn prose(title: &'static str) -> Self {
         Self { title, content: Content::Prose, spare: 0 }
     }
 
-    pub const fn number(title: &'static str) -> Self {
+    pub(crate) const fn number(title: &'static str) -> Self {
         Self { title, content: Content::Number, spare: 0 }
     }
 
-    pub const fn graph(title: &'static str) -> Self {
+    pub(crate) const fn graph(title: &'static str) -> Self {
         Self { title, content: Content::Graph, spare: 0 }
     }
 
-    pub const fn spare(self, spare: u8) -> Self {
+    pub(crate) const fn spare(self, spare: u8) -> Self {
         Self { spare, ..self }
     }
 }
 
 /// One line, with a cell for each column.
-pub struct Entry<S> {
+pub(crate) struct SheetRow<S> {
     pub subject: S,
     pub cells: Vec<Cell>,
 }
 
-impl<S> Entry<S> {
-    pub fn new(subject: S, cells: impl IntoIterator<Item = Cell>) -> Self {
+impl<S> SheetRow<S> {
+    pub(crate) fn new(subject: S, cells: impl IntoIterator<Item = Cell>) -> Self {
         Self { subject, cells: cells.into_iter().collect() }
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Cell {
+pub(crate) struct Cell {
     pub text: String,
     pub style: Style,
     /// What it sorts by, if not by its text.
@@ -113,23 +113,23 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub fn new(text: impl Display, style: Style) -> Self {
+    pub(crate) fn new(text: impl Display, style: Style) -> Self {
         Self { text: text.to_string(), style, value: None }
     }
 
-    pub fn plain(text: impl Display) -> Self {
+    pub(crate) fn plain(text: impl Display) -> Self {
         Self::new(text, theme::PLAIN)
     }
 
-    pub fn quiet(text: impl Display) -> Self {
+    pub(crate) fn quiet(text: impl Display) -> Self {
         Self::new(text, theme::QUIET)
     }
 
-    pub fn maybe(text: Option<impl Display>, style: Style) -> Self {
+    pub(crate) fn maybe(text: Option<impl Display>, style: Style) -> Self {
         text.map(|text| Self::new(text, style)).unwrap_or_default()
     }
 
-    pub fn valued(self, value: u64) -> Self {
+    pub(crate) fn valued(self, value: u64) -> Self {
         Self { value: Some(value), ..self }
     }
 

@@ -3,14 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use observatory_capture::{
-    kernel::collect::{TraceFilter, Tracer},
-    session::Session,
-};
-use observatory_core::{
-    model::{Row, text::Text},
-    output::report,
-};
+use observatory_capture::{TraceFilter, Tracer, session::Session};
+use observatory_core::model::{Row, Text};
 
 use super::{Stream, Traced};
 
@@ -19,16 +13,16 @@ const EVENTS_PER_POLL: usize = 1000;
 
 /// Every file that a session has recorded to, oldest first.
 #[derive(Default)]
-pub struct Recordings(pub Vec<PathBuf>);
+pub(crate) struct Recordings(pub Vec<PathBuf>);
 
 impl Recordings {
     /// The one that is being written.
-    pub fn current(&self, session: &Session) -> Option<PathBuf> {
+    pub(crate) fn current(&self, session: &Session) -> Option<PathBuf> {
         self.0.last().filter(|_| session.is_recording()).cloned()
     }
 
     /// Stops the recording, or starts a new one, and says which.
-    pub fn toggle(&mut self, session: &Session) -> Result<Text> {
+    pub(crate) fn toggle(&mut self, session: &Session) -> Result<Text> {
         if let Some(file) = self.current(session) {
             session.stop_recording()?;
             return Ok(format!("stopped recording; {} is closed", file.display()).into());
@@ -54,7 +48,7 @@ fn unused_name() -> PathBuf {
 }
 
 /// Streams the events that count towards rows like `row`.
-pub fn stream(session: &Session, row: &Row) -> Result<Box<dyn Stream>> {
+pub(crate) fn stream(session: &Session, row: &Row) -> Result<Box<dyn Stream>> {
     Ok(Box::new(session.trace(TraceFilter::like(row))?))
 }
 
@@ -63,7 +57,7 @@ impl Stream for Tracer {
         let events = std::iter::from_fn(|| self.next_event()).take(EVENTS_PER_POLL);
         events
             .map(|event| Traced {
-                line: report::trace::line(&event).into(),
+                line: event.line().into(),
                 stack: [event.stack, event.user_stack].concat(),
             })
             .collect()

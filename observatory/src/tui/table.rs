@@ -15,9 +15,9 @@ use super::{
 };
 
 /// What the borders and their padding take from a box's width.
-pub const FRAME_WIDTH: u16 = 4;
+pub(crate) const FRAME_WIDTH: u16 = 4;
 /// A box with its titles and two entries.
-pub const MIN_BOX_HEIGHT: u16 = 5;
+pub(crate) const MIN_BOX_HEIGHT: u16 = 5;
 /// In a window of this height or more, a short list leaves room for the detail of its selected row.
 const TALL: u16 = 30;
 const GUTTER: usize = 2;
@@ -29,14 +29,14 @@ const CRAMPED: usize = 4;
 
 /// The part of a sheet to draw.
 #[derive(Clone, Copy, Default)]
-pub struct Window {
+pub(crate) struct Window {
     pub offset: usize,
     pub selected: Option<usize>,
     /// A column that the entries are sorted by, and the arrow for its title.
     pub sorted: Option<(usize, char)>,
 }
 
-pub fn frame(title: &str) -> Block<'static> {
+pub(crate) fn frame(title: &str) -> Block<'static> {
     Block::bordered()
         .border_type(BorderType::Rounded)
         .border_style(theme::QUIET)
@@ -45,13 +45,13 @@ pub fn frame(title: &str) -> Block<'static> {
 }
 
 /// The height at which nothing is hidden.
-pub fn height<S>(sheet: &Sheet<S>) -> u16 {
+pub(crate) fn height<S>(sheet: &Sheet<S>) -> u16 {
     let lines = 3 + sheet.entries.len() + sheet.notes.len();
     u16::try_from(lines).unwrap_or(u16::MAX)
 }
 
 /// The part of `area` that a list takes, and the part that it can spare, which may be empty.
-pub fn split_spare<S>(list: &Sheet<S>, area: Rect, window: Rect) -> (Rect, Rect) {
+pub(crate) fn split_spare<S>(list: &Sheet<S>, area: Rect, window: Rect) -> (Rect, Rect) {
     let height = height(list).max(MIN_BOX_HEIGHT);
     let spare = area.height.saturating_sub(height);
     if window.height < TALL || spare < MIN_BOX_HEIGHT {
@@ -61,7 +61,7 @@ pub fn split_spare<S>(list: &Sheet<S>, area: Rect, window: Rect) -> (Rect, Rect)
 }
 
 /// How many entries fit in a box of this height.
-pub fn capacity<S>(sheet: &Sheet<S>, height: u16) -> u16 {
+pub(crate) fn capacity<S>(sheet: &Sheet<S>, height: u16) -> u16 {
     height.saturating_sub(3 + note_lines(sheet, height))
 }
 
@@ -72,7 +72,7 @@ fn note_lines<S>(sheet: &Sheet<S>, box_height: u16) -> u16 {
     wanted.saturating_sub(short).max(wanted.min(box_height.saturating_sub(2) / 3))
 }
 
-pub fn draw<S>(sheet: &Sheet<S>, window: Window, area: Rect, buffer: &mut Buffer) {
+pub(crate) fn draw<S>(sheet: &Sheet<S>, window: Window, area: Rect, buffer: &mut Buffer) {
     let total = sheet.entries.len();
     let shown = window.offset..total.min(window.offset + usize::from(capacity(sheet, area.height)));
     let mut block = frame(&sheet.title);
@@ -183,7 +183,7 @@ fn last_chars(text: &str, count: usize) -> &str {
 }
 
 /// Draws one line, ending it with `…` if it had to be cut.
-pub fn put_line(line: &Line, place: Rect, buffer: &mut Buffer) {
+pub(crate) fn put_line(line: &Line, place: Rect, buffer: &mut Buffer) {
     if place.is_empty() {
         return;
     }

@@ -87,7 +87,7 @@ impl HeldStderr {
 }
 
 /// Fails unless a screen can be drawn. Call it before starting anything that is costly to undo.
-pub fn ensure_terminal() -> Result<()> {
+pub(crate) fn ensure_terminal() -> Result<()> {
     let fix = "run it in one, or print the same data with `observatory show`, `record` or `diff`";
     ensure!(io::stdout().is_terminal(), "standard output is not a terminal; {fix}");
     ensure!(
@@ -103,7 +103,7 @@ pub fn ensure_terminal() -> Result<()> {
 
 type Canvas = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-pub struct Terminal {
+pub(crate) struct Terminal {
     /// What is on the screen, and its size. Without it, the next frame paints every cell.
     canvas: Option<(Canvas, Rect)>,
     events: Receiver<Event>,
@@ -112,7 +112,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn open() -> Result<Self> {
+    pub(crate) fn open() -> Result<Self> {
         ensure_terminal()?;
         restore_before_panic_messages();
         let leaving = Arc::<AtomicBool>::default();
@@ -135,7 +135,7 @@ impl Terminal {
     }
 
     /// False after a signal to end, a hang-up, or a panic on any thread.
-    pub fn is_wanted(&self) -> bool {
+    pub(crate) fn is_wanted(&self) -> bool {
         #[cfg(feature = "capture")]
         if interrupt::received().is_some() {
             return false;
@@ -144,11 +144,11 @@ impl Terminal {
     }
 
     /// Waits for an event, then yields it and all that are queued behind it.
-    pub fn events(&self, patience: Duration) -> Vec<Event> {
+    pub(crate) fn events(&self, patience: Duration) -> Vec<Event> {
         self.events.recv_timeout(patience).into_iter().chain(self.events.try_iter()).collect()
     }
 
-    pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+    pub(crate) fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         // A serial console, or a pty that nobody has sized, says 0 by 0.
         let size = window_size().ok().map(|size| (size.columns, size.rows));
         let (width, height) = size.filter(|&size| size != (0, 0)).unwrap_or(USUAL_SIZE);
@@ -167,7 +167,7 @@ impl Terminal {
     }
 
     /// Makes the next frame paint every cell, in case something else wrote to the screen.
-    pub fn forget_screen(&mut self) {
+    pub(crate) fn forget_screen(&mut self) {
         self.canvas = None;
     }
 }
@@ -222,4 +222,43 @@ fn restore_before_panic_messages() {
             print_message(info);
         }));
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, io::Read, process::Command};
+
+    use nix::{pty::openpty, sys::termios::tcgetattr};
+
+    use super::*;
+
+    /// The test runs itself again on a pseudo-terminal, and that copy panics.
+    #[test]
+    fn a_panic_is_printed_on_a_restored_terminal() {
+        const IS_COPY: &str = "OBSERVATORY_TEST_PANIC";
+        if env::var_os(IS_COPY).is_some() {
+            let _terminal = Terminal::open().unwrap();
+            eprintln!("an earlier warning");
+            panic!("a planted fault");
+        }
+        let pty = openpty(None, None).unwrap();
+        let (mut screen, modes) = (File::from(pty.master), tcgetattr(&pty.slave).unwrap());
+        let mut copy = Command::new(env::current_exe().unwrap())
+            .args(["--nocapture", "a_panic_is_printed_on_a_restored_terminal"])
+            .envs([(IS_COPY, "1"), ("TERM", "xterm")])
+            .stdin(pty.slave.try_clone().unwrap())
+            .stdout(pty.slave.try_clone().unwrap())
+            .stderr(pty.slave)
+            .spawn()
+            .unwrap();
+        // The read ends with EIO, once the copy has closed the terminal.
+        let mut bytes = Vec::new();
+        let _ = screen.read_to_end(&mut bytes);
+        assert_eq!(copy.wait().unwrap().code(), Some(101));
+        let shown = String::from_utf8_lossy(&bytes);
+        let order =
+            [ENTER, LEAVE, "an earlier warning", "a planted fault"].map(|it| shown.find(it));
+        assert!(order[0].is_some() && order.is_sorted(), "{shown:?}");
+        assert_eq!(tcgetattr(&screen).unwrap().local_flags, modes.local_flags);
+    }
 }

@@ -8,22 +8,22 @@ use ratatui::{
     style::{Color, Modifier, Style},
 };
 
-pub const PLAIN: Style = Style::new();
-pub const STRONG: Style = PLAIN.add_modifier(Modifier::BOLD);
-pub const QUIET: Style = PLAIN.add_modifier(Modifier::DIM);
-pub const SELECTED: Style = PLAIN.add_modifier(Modifier::REVERSED);
-pub const ACCENT: Style = PLAIN.fg(Color::Cyan);
-pub const GOOD: Style = PLAIN.fg(Color::Green);
-pub const BAD: Style = PLAIN.fg(Color::Red);
-pub const ALARM: Style = STRONG.fg(Color::Red);
-pub const NEW: Style = STRONG.fg(Color::Magenta);
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const STRONG: Style = PLAIN.add_modifier(Modifier::BOLD);
+pub(crate) const QUIET: Style = PLAIN.add_modifier(Modifier::DIM);
+pub(crate) const SELECTED: Style = PLAIN.add_modifier(Modifier::REVERSED);
+pub(crate) const ACCENT: Style = PLAIN.fg(Color::Cyan);
+pub(crate) const GOOD: Style = PLAIN.fg(Color::Green);
+pub(crate) const BAD: Style = PLAIN.fg(Color::Red);
+pub(crate) const ALARM: Style = STRONG.fg(Color::Red);
+pub(crate) const NEW: Style = STRONG.fg(Color::Magenta);
 
 /// Whether the user has asked for no colour, as <https://no-color.org> describes.
-pub fn colour_is_unwanted() -> bool {
+pub(crate) fn colour_is_unwanted() -> bool {
     std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
 }
 
-pub fn strip_colour(buffer: &mut Buffer) {
+pub(crate) fn strip_colour(buffer: &mut Buffer) {
     for cell in &mut buffer.content {
         cell.fg = Color::Reset;
     }

@@ -5,10 +5,8 @@ use std::{
     collections::{BTreeMap, VecDeque},
 };
 
-use observatory_core::{
-    model::{Row, text::Text},
-    output::report::format::{number, plural},
-};
+use observatory_core::model::{Row, Text};
+use observatory_support::phrase::{number, plural};
 use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Layout, Rect},
@@ -24,7 +22,7 @@ use super::{
 const KEPT_EVENTS: usize = 100;
 const KEPT_PATHS: usize = 200;
 
-pub struct Trace {
+pub(crate) struct Trace {
     stream: Box<dyn Stream>,
     what: String,
     latest: VecDeque<Text>,
@@ -34,13 +32,13 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new(row: &Row, stream: Box<dyn Stream>) -> Self {
-        let what = format!("{} {}", row.role, observatory_core::output::report::describe::row(row));
+    pub(crate) fn new(row: &Row, stream: Box<dyn Stream>) -> Self {
+        let what = format!("{} {}", row.role, row.call());
         Self { stream, what, latest: VecDeque::new(), paths: BTreeMap::new(), events: 0, lost: 0 }
     }
 
     /// Takes in the events that have come. While `frozen` they are counted, but the list stands.
-    pub fn refresh(&mut self, frozen: bool) {
+    pub(crate) fn refresh(&mut self, frozen: bool) {
         for Traced { line, stack } in self.stream.drain() {
             self.events += 1;
             if self.paths.len() < KEPT_PATHS || self.paths.contains_key(&stack) {
@@ -54,7 +52,7 @@ impl Trace {
         self.lost = self.stream.lost();
     }
 
-    pub fn draw(&self, scroll: &mut Scroll, area: Rect, buffer: &mut Buffer) {
+    pub(crate) fn draw(&self, scroll: &mut Scroll, area: Rect, buffer: &mut Buffer) {
         let [above, below] = Layout::vertical([Constraint::Fill(1); 2]).areas(area);
         Scroll::following().draw(&self.events_page(), above, buffer);
         scroll.draw(&self.paths_page(), below, buffer);

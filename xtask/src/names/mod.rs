@@ -16,7 +16,7 @@ use tables::{AHEAD_OF_THE_HEADERS, Entry, FILES, Table};
 use crate::workspace;
 
 const FOLDER: &str = "observatory-core/src/model/names/generated";
-/// The list in each file of the names that the first release lacked.
+/// The list in each file of the names that format 1 held as numbers.
 const ADDED: &str = "ADDED";
 const WIDTH: usize = 100;
 
@@ -48,7 +48,7 @@ fn regenerate(old: &str, tables: &[Table], headers: &Headers) -> Result<String> 
     }
     added.sort();
     added.dedup();
-    text.push_str("\n/// The names above that the first release lacked.");
+    text.push_str("\n/// The names above that format 1 held as numbers.");
     write_table(&mut text, ADDED, &added)?;
     Ok(text)
 }

@@ -39,6 +39,7 @@ const TOOLS: &[Tool] = &[
     ("tc", "iproute2"),
     ("bwrap", "bubblewrap"),
     ("tmux", "tmux"),
+    ("/usr/lib/python3/dist-packages/jsonschema/__init__.py", "python3-jsonschema"),
     ("busybox", "busybox-static"),
     ("apparmor_parser", "apparmor"),
     ("systemd-analyze", "systemd"),

@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use observatory_core::{model::text::Text, output::report::format::some_of};
+use observatory_core::model::Text;
+use observatory_support::phrase::some_of;
 use oci_spec::image::{Arch, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os};
 use serde::{Deserialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
@@ -20,9 +21,9 @@ const MAX_INDEX_DEPTH: usize = 4;
 const NAME_ANNOTATIONS: [&str; 2] =
     ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
 
-pub struct Layout<'a>(pub &'a Path);
+pub(crate) struct Layout<'a>(pub &'a Path);
 
-pub struct Contents {
+pub(crate) struct Contents {
     pub configuration: ImageConfiguration,
     /// Lowest first, as paths in the layout.
     pub layers: Vec<PathBuf>,
@@ -39,7 +40,7 @@ struct SavedImage {
 
 impl Layout<'_> {
     /// `tag` chooses among several images.
-    pub fn contents(&self, tag: Option<&str>) -> Result<Contents> {
+    pub(crate) fn contents(&self, tag: Option<&str>) -> Result<Contents> {
         let (configuration, layers) = if self.0.join("manifest.json").exists() {
             let saved: Vec<SavedImage> = self.json("manifest.json".as_ref())?;
             let image = choose(saved, tag, |image| image.repo_tags.clone().unwrap_or_default())?;
@@ -90,7 +91,7 @@ impl Layout<'_> {
     }
 
     /// Opens a plain file of the layout. No name and no symlink can reach another.
-    pub fn open(&self, name: &Path) -> Result<File> {
+    pub(crate) fn open(&self, name: &Path) -> Result<File> {
         let found = resolve(self.0, name)?;
         ensure!(
             !found.leads_out && found.path.is_file(),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 use super::unpack::Unpacker;
 use crate::run::{runtime::RunDir, scenario::is_image};
@@ -16,7 +16,7 @@ use crate::run::{runtime::RunDir, scenario::is_image};
 const ENGINES: [&str; 2] = ["docker", "podman"];
 const ARCHIVE_ENDINGS: [&str; 4] = [".tar", ".tgz", ".tar.gz", ".tar.zst"];
 
-pub struct Source<'a> {
+pub(crate) struct Source<'a> {
     pub folder: PathBuf,
     pub tag: Option<&'a str>,
     /// Holds the folder, unless that is the user's.
@@ -25,7 +25,7 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     /// Takes `PATH`, `PATH:NAME`, or the name of an image that a local engine has.
-    pub fn open(reference: &'a str) -> Result<Self> {
+    pub(crate) fn open(reference: &'a str) -> Result<Self> {
         let whole = Some((reference, None));
         let tagged = reference.split_once(':').map(|(path, tag)| (path, Some(tag)));
         let is_path = reference.starts_with(['/', '.'])

@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     ffi::OsStr,
     fs::{self, File, Permissions},
-    io::{self, BufRead, BufReader, Read},
+    io::{self, Read},
     os::unix::{
         ffi::OsStrExt,
         fs::{PermissionsExt, lchown, symlink},
@@ -22,7 +22,8 @@ use nix::{
     },
     unistd::mkfifo,
 };
-use observatory_core::{model::text::Text, output::report::shorten};
+use observatory_core::model::Text;
+use observatory_support::{files::decompress, phrase::shorten};
 use sha2::{Digest, Sha256};
 use tar::{Archive, Entry, EntryType};
 
@@ -38,7 +39,7 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
 /// A folder that nobody else writes to, and what has gone into it.
-pub struct Unpacker<'a> {
+pub(crate) struct Unpacker<'a> {
     root: &'a Path,
     entries: u64,
     /// What the current stream has made, which its own whiteouts do not remove.
@@ -46,13 +47,13 @@ pub struct Unpacker<'a> {
 }
 
 impl<'a> Unpacker<'a> {
-    pub fn new(root: &'a Path) -> Self {
+    pub(crate) fn new(root: &'a Path) -> Self {
         Self { root, entries: 0, made: HashSet::new() }
     }
 
     /// Lays a stream of `size` bytes, if that is known, over what is there. Returns the digest
     /// of the uncompressed tar, as `sha256:…`.
-    pub fn apply(&mut self, stream: impl Read, size: Option<u64>) -> Result<String> {
+    pub(crate) fn apply(&mut self, stream: impl Read, size: Option<u64>) -> Result<String> {
         let space = statvfs(self.root)?;
         let room = space.blocks_available() * space.fragment_size();
         let most = size.map(|size| size.saturating_mul(MAX_GROWTH).saturating_add(FREE_GROWTH));
@@ -172,15 +173,6 @@ fn set_metadata(path: &Path, header: &tar::Header) -> Result<()> {
     // Python, for one, recompiles a module whose time has changed.
     let time = TimeSpec::new(header.mtime().unwrap_or(0).try_into().unwrap_or(0), 0);
     Ok(utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink)?)
-}
-
-fn decompress<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
-    let mut stream = BufReader::with_capacity(1 << 16, stream);
-    Ok(match stream.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(stream)?),
-        _ => Box::new(stream),
-    })
 }
 
 /// The tar crate's own errors quote the bytes that it could not read.

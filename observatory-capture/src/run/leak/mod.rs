@@ -4,4 +4,4 @@ mod survey;
 mod verdict;
 
 pub use survey::Survey;
-pub use verdict::{Context, judge};
+pub(crate) use verdict::{Context, judge};

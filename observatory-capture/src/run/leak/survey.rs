@@ -8,11 +8,9 @@ use observatory_common::{
     protocol::{Frame, PROBES},
     survey::SurveyLine,
 };
-use observatory_core::{
-    analysis::primitive,
-    files::input,
-    model::{GuestResult, Leak, LeakVerdict},
-};
+use observatory_core::model::{GuestResult, Leak, LeakVerdict};
+use observatory_support::files::input;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Context, judge};
@@ -20,7 +18,7 @@ use super::{Context, judge};
 const MAX_BYTES: u64 = 4 << 20;
 
 /// The guest's side only: nothing watched the host.
-#[derive(Debug, Serialize)]
+#[derive(Debug, JsonSchema, Serialize)]
 pub struct Survey {
     /// Whether every probe and read has its line.
     pub complete: bool,
@@ -51,7 +49,7 @@ impl Survey {
         ensure!(ends <= 1, "it holds the output of {ends} runs of the agent; give one at a time");
         let result_of = |name: &&str| {
             let (_, result) = results.iter().find(|(reported, _)| reported == name)?;
-            Some(primitive::guest_result(name, result))
+            Some(GuestResult::of(name, result))
         };
         let primitives: Vec<_> = PROBES.iter().filter_map(result_of).collect();
         let has_all_reads =

@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 use observatory_common::leaks::{Likeness, MAX_VALUES, PROBES, Probe, Reading};
 use observatory_core::model::{Leak, LeakVerdict};
 
-use crate::mounts;
+use crate::host::mounts;
 
 /// What the comparison must know of the sandbox and the user's wishes.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Context {
+pub(crate) struct Context {
     /// The guest boots its own Linux, which may be the very image that the host runs.
     pub own_kernel: bool,
     /// Keep what the guest read, though it may be the host's value.
@@ -17,7 +17,7 @@ pub struct Context {
 }
 
 /// Judges every probe. Call it while the guest still runs: its mounts and cgroups are looked up.
-pub fn judge(readings: &[Reading], context: Context) -> Vec<Leak> {
+pub(crate) fn judge(readings: &[Reading], context: Context) -> Vec<Leak> {
     let judge_one = |probe: &Probe| {
         let reading = readings.iter().find(|reading| reading.name == probe.name);
         let guest = reading.map(|reading| &reading.values[..reading.values.len().min(MAX_VALUES)]);

@@ -1,15 +1,12 @@
 //! Splits what a sandbox prints into frames and noise. The sandbox is hostile: all is bounded.
 
-use observatory_common::protocol::{Frame, MAX_FRAME_BYTES, Reply};
-use observatory_core::model::text::Text;
+use observatory_common::protocol::{AGENT_GIVES_UP, Frame, MAX_FRAME_BYTES, Reply};
+use observatory_core::model::Text;
 
 const TAIL_BYTES: usize = 8192;
 const TAIL_LINES: usize = 12;
 const SHOWN_CHARS: usize = 300;
 const PANIC_BEGINS: &str = "Kernel panic - ";
-/// The start of the message with which the agent reports a fatal error. As process 1, its exit then
-/// makes the kernel panic.
-const AGENT_GIVES_UP: &str = "observatory agent: ";
 /// A kernel that halts on a panic says this last. Its monitor runs on.
 const PANIC_HALTS: &str = "---[ end Kernel panic";
 
@@ -104,7 +101,7 @@ impl Frames {
 
     /// Takes an unfinished line as noise, such as a dying kernel's last. Frames that were not taken
     /// explain nothing, and are dropped.
-    pub fn end_line(&mut self) {
+    pub(crate) fn end_line(&mut self) {
         let pending = std::mem::take(&mut self.pending);
         let lines = pending.split_inclusive(|&byte| byte == b'\n');
         for line in lines.filter(|line| !line.starts_with(Reply::MARKER.as_bytes())) {

@@ -1,7 +1,7 @@
 //! What is wrong with a plan, before it runs and after.
 
 use anyhow::{Result, ensure};
-use observatory_core::{footprint::Run, model::text::Text};
+use observatory_core::{footprint::Run, model::Text};
 
 use super::{Plan, oci, program, user};
 use crate::run::scenario::{Activity, Profile, Runtime};

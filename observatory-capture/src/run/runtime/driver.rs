@@ -3,11 +3,12 @@
 use std::{process::Command, time::Duration};
 
 use anyhow::Result;
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
-use super::{Engine, Plan, RunDir, Settings, Unavailable};
+use super::{Engine, Plan, RunDir, Unavailable};
+use crate::run::scenario::Settings;
 
-pub trait Driver {
+pub(crate) trait Driver {
     /// Whether the runtime can work here with these settings.
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable>;
 
@@ -16,19 +17,19 @@ pub trait Driver {
 }
 
 /// How to start a sandbox whose agent speaks on the command's standard input and output.
-pub struct Launch {
+pub(crate) struct Launch {
     /// It must exit with 0 once the agent has returned.
     pub command: Command,
     /// What shapes the footprint besides the version and the user's flags, for the recording.
     pub settings: Vec<Text>,
-    pub line: Line,
+    pub transport: Transport,
     /// The time-out, unless the user sets one.
     pub patience: Duration,
 }
 
 /// What carries the frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Line {
+pub(crate) enum Transport {
     /// Pipes that carry nothing else.
     Pipes,
     /// Pipes that also carry a kernel's messages.

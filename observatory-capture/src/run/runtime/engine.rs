@@ -9,16 +9,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
-use super::Settings;
+use crate::run::scenario::Settings;
 
 /// sudo and cron often leave these off PATH.
 const USUAL_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const VERSION_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Looks on PATH, and then where system programs usually are.
-pub fn find_program(name: &str) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
     which::which(name).or_else(|_| which::which_in(name, Some(USUAL_FOLDERS), "/")).ok()
 }
 
@@ -39,12 +39,12 @@ pub struct Unavailable {
 }
 
 impl Unavailable {
-    pub fn new(why: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(crate) fn new(why: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { why: why.into(), fix: fix.into() }
     }
 
     /// What a runtime that needs KVM lacks here, if anything.
-    pub fn of_kvm() -> Result<(), Self> {
+    pub(crate) fn of_kvm() -> Result<(), Self> {
         File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|error| {
             Self::new(
                 format!("cannot open /dev/kvm: {error}"),

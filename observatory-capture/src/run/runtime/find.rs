@@ -1,6 +1,7 @@
 //! From a runtime to its driver.
 
-use super::{Driver, Engine, Runtime, Settings, Unavailable, oci, vm};
+use super::{Driver, Engine, Unavailable, oci, vm};
+use crate::run::scenario::{Runtime, Settings};
 
 impl Runtime {
     /// The runtime as it is installed, or what it lacks here and the fix.

@@ -13,31 +13,31 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, setsid};
 use observatory_common::{guard::Order, protocol::Frame};
 
-use super::{AGENT, RunDir, process::leave_session};
+use super::{AGENT, RunDir};
 
 /// The guard acts this long after a time-out, so that as a rule we stop the sandbox ourselves.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the guard, and leaves the sandbox alone.
-pub struct Guard(Child);
+pub(crate) struct Guard(Child);
 
 impl Guard {
     /// Call it once every cgroup of the sandbox is in the ledger.
-    pub fn start(run_dir: &RunDir) -> Result<Self> {
+    pub(crate) fn start(run_dir: &RunDir) -> Result<Self> {
         let guard = Self(spawn(run_dir).context("cannot start the sandbox's guard process")?);
         run_dir.ledger().cgroups().for_each(|cgroup| guard.send(&Order::Cgroup(cgroup)));
         Ok(guard)
     }
 
-    pub fn add_process_group(&self, leader: Pid) {
+    pub(crate) fn add_process_group(&self, leader: Pid) {
         self.send(&Order::ProcessGroup(leader.as_raw()));
     }
 
     /// Replaces the earlier time-out.
-    pub fn stop_after(&self, patience: Duration) {
+    pub(crate) fn stop_after(&self, patience: Duration) {
         self.send(&Order::StopAfter(patience.saturating_add(GRACE)));
     }
 
@@ -74,4 +74,13 @@ fn spawn(run_dir: &RunDir) -> io::Result<Child> {
         }
     }
     command.spawn()
+}
+
+/// A child that calls this gets neither our terminal's signals nor any of our descriptors.
+pub(crate) fn leave_session() -> io::Result<()> {
+    setsid()?;
+    // SAFETY: it only sets a flag on descriptors.
+    let marked =
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Ok(nix::errno::Errno::result(marked).map(drop)?)
 }

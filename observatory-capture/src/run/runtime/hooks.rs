@@ -13,7 +13,7 @@ use observatory_core::model::Phase;
 use super::RunDir;
 use crate::session::Session;
 
-/// Lets a caller follow a run, and change the sandbox before it starts. `()` does neither.
+/// Lets a caller follow a run, and change the sandbox before it starts.
 pub trait Hooks {
     /// Has the last word on a container's OCI configuration.
     fn edit_spec(&mut self, _spec: &mut serde_json::Value, _run_dir: &RunDir) -> Result<()> {
@@ -47,5 +47,3 @@ pub trait Hooks {
         Ok(())
     }
 }
-
-impl Hooks for () {}

@@ -4,17 +4,17 @@ use std::{
     os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, thread, time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use observatory_common::{
     guard::TIME_TO_DIE,
     protocol::{Answer, GREETING_ID, Program, Request, Stream, Task},
 };
 use observatory_core::{
-    analysis::primitive,
-    files::recording::{Record, shell_status},
+    files::{Record, Trailer},
     footprint::Run,
-    model::{Gap, GapKind, Phase, SandboxId, StepResult, text::Text},
+    model::{Gap, GapKind, GuestResult, Phase, SandboxId, StepResult, Text},
 };
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{
     Hooks, Launch, Plan, RunDir,
@@ -52,7 +52,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     let driver = runtime.driver();
     let engine = driver.find(settings)?;
     let run_dir = RunDir::new()?;
-    let Launch { command, settings: mut shape, line, patience } =
+    let Launch { command, settings: mut shape, transport, patience } =
         driver.prepare(&engine, plan, &run_dir)?;
     if !runtime.is_microvm() {
         oci::edit_spec(&run_dir, |spec| hooks.edit_spec(spec, &run_dir))?;
@@ -80,7 +80,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     hooks.progress(Phase::Setup, None);
 
     let spawn = |command: &mut _| session.spawn_in(sandbox, command);
-    let (failure, status) = match Process::start(command, line, guard, spawn) {
+    let (failure, status) = match Process::start(command, transport, guard, spawn) {
         Ok(process) => {
             let place = "in set-up".to_owned();
             Lifecycle { plan, session: &session, sandbox, hooks, process, patience, place }
@@ -126,7 +126,7 @@ impl Lifecycle<'_> {
                 log::info!("{} said: {line}", self.plan.runtime);
             }
         }
-        (failure, self.process.status().map(shell_status))
+        (failure, self.process.status().map(Trailer::shell_status))
     }
 
     fn all_phases(&mut self, tasks: &[Task]) -> Result<(), Fault> {
@@ -177,7 +177,7 @@ impl Lifecycle<'_> {
             Task::Run(program) => self.run_program(program, sent),
             Task::Probe { .. } => {
                 let Answer::Probe(result) = self.ask(sent)? else { return Err(Fault::OutOfTurn) };
-                self.session.note(Record::Probe(primitive::guest_result(&step.name, &result)));
+                self.session.note(Record::Probe(GuestResult::of(&step.name, &result)));
                 Ok(())
             }
             Task::Leaks => {
@@ -282,7 +282,7 @@ impl Lifecycle<'_> {
 /// From the kernel: a guest that has seen earlier ids could predict a seeded generator's next.
 fn random_id() -> Result<u64> {
     let mut bytes = [0; 8];
-    // SAFETY: the length is that of `bytes`.
-    let filled = unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) };
-    (filled == 8).then_some(u64::from_ne_bytes(bytes)).ok_or_else(|| anyhow!("getrandom failed"))
+    // A read this short is never cut.
+    getrandom(&mut bytes, GetRandomFlags::empty()).context("getrandom failed")?;
+    Ok(u64::from_ne_bytes(bytes))
 }

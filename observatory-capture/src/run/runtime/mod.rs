@@ -1,6 +1,6 @@
 //! Starts a real sandbox around the guest agent, runs a scenario in it, and cleans up.
 //!
-//! A [`Driver`] knows only how to find its runtime and which command starts it. [`run`] does the
+//! A `Driver` knows only how to find its runtime and which command starts it. [`run`] does the
 //! rest, the same way for all.
 
 mod agent;
@@ -20,18 +20,16 @@ mod program;
 mod run_dir;
 mod task;
 mod user;
-#[doc(hidden)]
-pub mod vm;
+mod vm;
 
-use agent::GUEST_ENVIRONMENT;
-pub use agent::{AGENT, AGENT_PATH};
+pub use agent::AGENT;
+use agent::{AGENT_PATH, GUEST_ENVIRONMENT};
 pub use channel::Frames;
-pub use driver::{Driver, Launch, Line};
-pub use engine::{Engine, Unavailable, find_program};
+use driver::{Driver, Launch, Transport};
+pub(super) use engine::find_program;
+pub use engine::{Engine, Unavailable};
 pub use hooks::Hooks;
 pub use lifecycle::{Finished, run};
-pub use observatory_common::protocol::Stream;
 pub use plan::Plan;
 pub use run_dir::{RunDir, isolate_mounts};
-
-pub use crate::run::scenario::{Mount, Platform, Profile, Runtime, Settings};
+pub use vm::LibkrunGuest;

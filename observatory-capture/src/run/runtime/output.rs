@@ -1,21 +1,21 @@
 //! Makes a command's output safe for a terminal, piece by piece as it arrives.
 
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 /// One stream. It holds back a character whose last bytes have not arrived.
 #[derive(Default)]
-pub struct Printable(Vec<u8>);
+pub(crate) struct Printable(Vec<u8>);
 
 impl Printable {
-    /// Line breaks and tabs stay, and all else that a terminal would act on is spelt out.
-    pub fn push(&mut self, bytes: impl IntoIterator<Item = u8>) -> String {
+    /// Transport breaks and tabs stay, and all else that a terminal would act on is spelt out.
+    pub(crate) fn push(&mut self, bytes: impl IntoIterator<Item = u8>) -> String {
         self.0.extend(bytes);
         let unfinished = self.0.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         let rest = self.0.split_off(self.0.len() - unfinished);
         escape(&std::mem::replace(&mut self.0, rest))
     }
 
-    pub fn finish(self) -> String {
+    pub(crate) fn finish(self) -> String {
         escape(&self.0)
     }
 }

@@ -21,15 +21,15 @@ use nix::{
         termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr},
         wait::{Id, WaitPidFlag, WaitStatus, waitid},
     },
-    unistd::{Pid, setsid},
+    unistd::Pid,
 };
 use observatory_common::protocol::{Frame, Reply, Request};
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 use super::{
-    Line,
+    Transport,
     channel::{Frames, Garbage, Tail},
-    guard::Guard,
+    guard::{Guard, leave_session},
 };
 use crate::interrupt;
 
@@ -38,7 +38,7 @@ const POLL_MILLIS: u8 = 20;
 
 /// Why a sandbox did not do what it was asked.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub(crate) enum Fault {
     #[error("interrupted by {0}")]
     Interrupted(Signal),
     #[error("timed out after {0:?}; if it needs longer, raise --timeout")]
@@ -57,21 +57,21 @@ pub enum Fault {
 
 /// The limit on one wait.
 #[derive(Clone, Copy)]
-pub struct Deadline {
+pub(crate) struct Deadline {
     started: Instant,
     patience: Duration,
 }
 
 impl Deadline {
-    pub fn after(patience: Duration) -> Self {
+    pub(crate) fn after(patience: Duration) -> Self {
         Self { started: Instant::now(), patience }
     }
 
-    pub fn has_passed(self) -> bool {
+    pub(crate) fn has_passed(self) -> bool {
         self.started.elapsed() > self.patience
     }
 
-    pub fn check(self) -> Result<(), Fault> {
+    pub(crate) fn check(self) -> Result<(), Fault> {
         match interrupt::received() {
             Some(signal) => Err(Fault::Interrupted(signal)),
             None if self.has_passed() => Err(Fault::TimedOut(self.patience)),
@@ -81,7 +81,7 @@ impl Deadline {
 }
 
 /// Dropping it kills its process group.
-pub struct Process {
+pub(crate) struct Process {
     /// It is reaped only on drop, so that until then its id cannot be given to another process.
     child: Child,
     guard: Option<Guard>,
@@ -94,13 +94,13 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(
+    pub(crate) fn start(
         mut command: Command,
-        line: Line,
+        transport: Transport,
         guard: Guard,
         spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> io::Result<Self> {
-        let (input, output) = connect(&mut command, line)?;
+        let (input, output) = connect(&mut command, transport)?;
         let (errors, their_errors) = io::pipe()?;
         let [input, output, errors] = [input, output, errors.into()].map(File::from);
         for stream in [&input, &output, &errors] {
@@ -116,23 +116,23 @@ impl Process {
             input,
             unsent: Vec::new(),
             outputs: [Some(output), Some(errors)],
-            frames: Frames::new(line != Line::Pipes),
+            frames: Frames::new(transport != Transport::Pipes),
             errors: Tail::default(),
         })
     }
 
     /// Starts a time-out. The guard enforces it too, until the next call.
-    pub fn allow(&self, patience: Duration) -> Deadline {
+    pub(crate) fn allow(&self, patience: Duration) -> Deadline {
         self.guard.as_ref().inspect(|guard| guard.stop_after(patience));
         Deadline::after(patience)
     }
 
     /// Queues a request; the next wait delivers it.
-    pub fn send(&mut self, request: &Request) {
+    pub(crate) fn send(&mut self, request: &Request) {
         self.unsent.extend(request.encode());
     }
 
-    pub fn receive(&mut self, deadline: Deadline) -> Result<Reply, Fault> {
+    pub(crate) fn receive(&mut self, deadline: Deadline) -> Result<Reply, Fault> {
         loop {
             if let Some(reply) = self.frames.take()? {
                 return Ok(reply);
@@ -151,7 +151,7 @@ impl Process {
         }
     }
 
-    pub fn wait(&mut self, deadline: Deadline) -> Result<ExitStatus, Fault> {
+    pub(crate) fn wait(&mut self, deadline: Deadline) -> Result<ExitStatus, Fault> {
         loop {
             if self.frames.take()?.is_some() {
                 return Err(Fault::OutOfTurn);
@@ -164,12 +164,12 @@ impl Process {
         }
     }
 
-    pub fn kill(&self) {
+    pub(crate) fn kill(&self) {
         let _ = killpg(self.pid(), Signal::SIGKILL);
     }
 
     /// `None` while it runs.
-    pub fn status(&self) -> Option<ExitStatus> {
+    pub(crate) fn status(&self) -> Option<ExitStatus> {
         let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
         match waitid(Id::Pid(self.pid()), peek) {
             Ok(WaitStatus::Exited(_, code)) => Some(ExitStatus::from_raw(code << 8)),
@@ -179,12 +179,12 @@ impl Process {
     }
 
     /// Keeps output for [`last_words`](Self::last_words), which explains a failure.
-    pub fn remember(&mut self, output: &str) {
+    pub(crate) fn remember(&mut self, output: &str) {
         self.errors.push(output.as_bytes());
     }
 
     /// The cause of a panic, the end of its console, and then that of its standard error.
-    pub fn last_words(&mut self) -> Vec<Text> {
+    pub(crate) fn last_words(&mut self) -> Vec<Text> {
         self.pump();
         self.frames.end_line();
         let causes = self.frames.complaint.iter().chain(&self.frames.panic).cloned().collect();
@@ -244,8 +244,8 @@ fn read_some(stream: &mut Option<File>, buffer: &mut [u8]) -> usize {
 }
 
 /// Gives the command its input and output, and returns our ends of them.
-fn connect(command: &mut Command, line: Line) -> io::Result<(OwnedFd, OwnedFd)> {
-    if line != Line::Terminal {
+fn connect(command: &mut Command, transport: Transport) -> io::Result<(OwnedFd, OwnedFd)> {
+    if transport != Transport::Terminal {
         let ((their_input, input), (output, their_output)) = (io::pipe()?, io::pipe()?);
         command.stdin(their_input).stdout(their_output);
         return Ok((input.into(), output.into()));
@@ -265,13 +265,4 @@ fn connect(command: &mut Command, line: Line) -> io::Result<(OwnedFd, OwnedFd)> 
 fn detach() -> io::Result<()> {
     set_pdeathsig(Signal::SIGKILL)?;
     leave_session()
-}
-
-/// A child that calls this gets neither our terminal's signals nor any of our descriptors.
-pub fn leave_session() -> io::Result<()> {
-    setsid()?;
-    // SAFETY: it only sets a flag on descriptors.
-    let marked =
-        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-    Ok(nix::errno::Errno::result(marked).map(drop)?)
 }

@@ -9,11 +9,14 @@ use anyhow::{Result, bail, ensure};
 use observatory_common::protocol::Program;
 use observatory_core::model::names;
 
-use super::{GUEST_ENVIRONMENT, Plan, Profile, oci::Confines, user};
-use crate::run::{root_path::resolve, scenario::ProcessSettings};
+use super::{GUEST_ENVIRONMENT, Plan, oci::Confines, user};
+use crate::run::{
+    root_path::resolve,
+    scenario::{ProcessSettings, Profile},
+};
 
 /// `None` for a command with no settings, which inherits all from the agent.
-pub fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> {
+pub(crate) fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> {
     let (process, is_job) = (&plan.scenario.process, plan.scenario.is_job());
     if !is_job && *process == ProcessSettings::default() {
         return Ok(None);

@@ -2,9 +2,9 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicU32, Ordering},
 };
 
 use anyhow::{Context, Result, bail};
@@ -16,7 +16,10 @@ use nix::{
 
 use super::{AGENT, AGENT_PATH};
 use crate::{
-    ledger::{self, Ledger, Made},
+    host::{
+        ledger::{self, Ledger, Made},
+        process,
+    },
     run::{root_path::resolve, scenario::Scenario},
 };
 
@@ -29,9 +32,9 @@ pub(super) const SCRATCH_PATH: &str = "/.observatory/scratch";
 ///
 /// Every run does it. Calling it before any thread starts keeps the whole process in one.
 pub fn isolate_mounts() -> Result<()> {
-    static OURS: AtomicU64 = AtomicU64::new(0);
-    let current = || fs::metadata("/proc/thread-self/ns/mnt").map(|namespace| namespace.ino());
-    if current().is_ok_and(|namespace| namespace == OURS.load(Ordering::Relaxed)) {
+    static OURS: AtomicU32 = AtomicU32::new(0);
+    let current = || process::namespace("thread-self", "mnt");
+    if current() == Some(OURS.load(Ordering::Relaxed)) {
         return Ok(());
     }
     match unshare(CloneFlags::CLONE_NEWNS) {
@@ -42,7 +45,10 @@ pub fn isolate_mounts() -> Result<()> {
     }
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)
         .context("cannot make our mounts private; in a chroot, bind the root onto itself first")?;
-    OURS.store(current()?, Ordering::Relaxed);
+    OURS.store(
+        current().context("cannot read /proc/thread-self/ns; mount /proc")?,
+        Ordering::Relaxed,
+    );
     Ok(())
 }
 
@@ -66,21 +72,21 @@ impl RunDir {
     }
 
     /// Unique on this host: the name for this run's container and cgroups.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.ledger.name()
     }
 
-    pub fn ledger(&self) -> &Ledger {
+    pub(crate) fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
-    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.join(name)
     }
 
     /// Makes the guest's root: the agent, laid over the scenario's own root if it has one.
     /// What the guest writes never reaches the user's folder.
-    pub fn root(&self, scenario: &Scenario) -> Result<PathBuf> {
+    pub(crate) fn root(&self, scenario: &Scenario) -> Result<PathBuf> {
         let ours = self.path("root");
         let [agent, scratch] = [AGENT_PATH, SCRATCH_PATH].map(|path| ours.join(&path[1..]));
         fs::create_dir_all(&scratch)?;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use observatory_common::protocol::Task;
 
-use super::{Plan, Runtime, program};
+use super::{Plan, program};
 use crate::run::{
     modules,
-    scenario::{Activity, Step},
+    scenario::{Activity, Runtime, Step},
 };
 
 /// One task for each step. `patience` is how long the host waits for a step.
-pub fn of_steps(plan: &Plan, patience: Duration) -> Result<Vec<Task>> {
+pub(crate) fn of_steps(plan: &Plan, patience: Duration) -> Result<Vec<Task>> {
     plan.scenario.steps.iter().map(|step| of_step(plan, step, patience)).collect()
 }
 

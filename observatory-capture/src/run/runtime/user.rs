@@ -11,14 +11,17 @@ use crate::run::root_path::resolve;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 
 /// The user of the guest's commands, if the scenario or its image names one.
-pub fn identity(plan: &Plan) -> Result<Option<Identity>> {
+pub(crate) fn identity(plan: &Plan) -> Result<Option<Identity>> {
     let root = plan.scenario.rootfs.as_deref();
     let named = plan.scenario.process.user.as_deref();
     named.map(|name| Ok(look_up(root, name)?.0)).transpose()
 }
 
 /// The ids and the home folder of `USER` or `USER:GROUP`. A number needs no entry.
-pub fn look_up(root: Option<&Path>, user_and_group: &str) -> Result<(Identity, Option<String>)> {
+pub(crate) fn look_up(
+    root: Option<&Path>,
+    user_and_group: &str,
+) -> Result<(Identity, Option<String>)> {
     let (users, groups) = (table(root, "/etc/passwd"), table(root, "/etc/group"));
     let (user, group) = user_and_group.split_once(':').unwrap_or((user_and_group, ""));
     let entry = find(&users, user);

@@ -11,17 +11,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use observatory_core::{
-    files::input::{parse_toml, read_text},
-    model::text::Text,
-};
-pub use process::{Capability, ImageDefaults, Job, ProcessSettings};
+use observatory_core::model::Text;
+use observatory_support::files::input::{parse_toml, read_text};
 use serde::Deserialize;
-pub use settings::{Mount, Platform, Profile, Runtime, Settings, Timeout};
 use spelling::unknown;
-pub use step::{Activity, Step};
 use strum::VariantArray;
 use toml::Spanned;
+
+pub use process::{Capability, ImageDefaults, Job, ProcessSettings};
+pub use settings::{Mount, Platform, Profile, Runtime, Settings, Timeout};
+pub use step::{Activity, Step};
 
 const MAX_FILE_BYTES: u64 = 256 * 1024;
 const MAX_STEPS: usize = 200;
@@ -37,7 +36,6 @@ const BUILT_IN: [(&str, &str); 5] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scenario {
     pub name: Text,
-    pub description: Option<Text>,
     /// The user's own root file system. With none, the guest's root holds only the agent.
     pub rootfs: Option<PathBuf>,
     /// The image that is to be the root. `rootfs` is set once it has been unpacked.
@@ -51,6 +49,7 @@ pub struct Scenario {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ScenarioFile {
+    #[expect(dead_code, reason = "it is for those who read the file")]
     description: Option<Text>,
     rootfs: Option<Spanned<PathBuf>>,
     image: Option<Spanned<String>>,
@@ -171,7 +170,6 @@ impl Scenario {
         }
         Ok(Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().as_ref().into(),
-            description: file.description,
             rootfs: rootfs.transpose()?,
             image,
             process,
@@ -187,7 +185,6 @@ impl Scenario {
         let step = Step::of_command(job.words(&ImageDefaults::default()));
         Self {
             name: step.as_ref().map(|step| step.name.clone()).unwrap_or_default(),
-            description: None,
             rootfs: None,
             image: None,
             process: ProcessSettings::default(),
@@ -229,7 +226,7 @@ impl Scenario {
     }
 
     /// Whether the guest runs anything but our own agent.
-    pub fn runs_commands(&self) -> bool {
+    pub(crate) fn runs_commands(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.activity, Activity::Command(_)))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use observatory_core::model::{names, text::nearest};
+use observatory_core::model::names;
+use observatory_support::phrase::nearest;
 use serde::Deserialize;
 
 /// What is `None` or empty is left to the image, and then to the profile.
@@ -54,7 +55,7 @@ pub enum Capability {
 }
 
 impl Capability {
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         match self {
             Self::All => "ALL",
             Self::Named(name) => name,
@@ -90,12 +91,12 @@ impl TryFrom<String> for Capability {
 }
 
 impl ProcessSettings {
-    pub fn changes_capabilities(&self) -> bool {
+    pub(crate) fn changes_capabilities(&self) -> bool {
         !self.cap_add.is_empty() || !self.cap_drop.is_empty()
     }
 
     /// As in Docker, a capability that is named wins over `ALL`, and then adding over dropping.
-    pub fn capabilities(&self, usual: &[String], all: &[String]) -> Vec<String> {
+    pub(crate) fn capabilities(&self, usual: &[String], all: &[String]) -> Vec<String> {
         let has = |list: &[Capability], name: &str| list.iter().any(|it| it.name() == name);
         let start = match (has(&self.cap_add, "ALL"), has(&self.cap_drop, "ALL")) {
             (true, _) => all,

@@ -7,14 +7,14 @@ use std::{
     time::Duration,
 };
 
-use observatory_core::{files::input::parse_duration, model::vocabulary};
+use observatory_support::{files::input::parse_duration, vocabulary};
 use serde::{Deserialize, Deserializer, de::Error};
 use strum::VariantArray;
 
 use super::unknown;
 
 vocabulary! {
-    Runtime {
+    pub Runtime {
         Runc = "runc",
         Runsc = "runsc",
         Firecracker = "firecracker",
@@ -37,7 +37,7 @@ impl Runtime {
 
 vocabulary! {
     /// How runsc catches the guest's calls.
-    Platform {
+    pub Platform {
         Ptrace = "ptrace",
         Systrap = "systrap",
         Kvm = "kvm",
@@ -209,7 +209,7 @@ impl Settings {
     }
 
     /// Makes the host's paths relative to `folder`, that of the file which named them.
-    pub fn resolve_paths(&mut self, folder: &Path) {
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         let seccomp = match &mut self.profile {
             Profile::Seccomp(path) => Some(path),
             _ => None,

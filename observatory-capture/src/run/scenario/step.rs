@@ -3,7 +3,7 @@
 use std::{num::NonZeroU32, path::Path};
 
 use observatory_common::protocol::{PROBES, Work};
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::unknown;

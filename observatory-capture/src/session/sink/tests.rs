@@ -2,7 +2,7 @@ use std::fs::File;
 
 use nix::{sys::stat::Mode, unistd::mkfifo};
 use observatory_core::{
-    files::recording::{Reader, RowId, Tick},
+    files::{Reader, RowId, Tick},
     footprint::Footprint,
     model::{Row, Sandbox, SandboxId, Surface},
 };
@@ -11,7 +11,7 @@ use super::*;
 
 fn start() -> (Sink, Live) {
     let file = include_bytes!("../../../../tests/fixtures/format-1.obs");
-    let first = Reader::from_stream(&file[..], 0, "fixture".into()).unwrap().next_record().unwrap();
+    let first = Reader::new(&file[..], 0, "fixture".into()).unwrap().next_record().unwrap();
     let Some(Record::Header(header)) = first else { panic!("no header") };
     let live = Live::new(Run::new(header));
     (Sink::start(live.clone()).unwrap(), live)

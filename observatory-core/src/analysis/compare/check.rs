@@ -12,61 +12,68 @@ use crate::{
         sandbox::{SandboxView, sandboxes},
     },
     footprint::Footprint,
-    model::{Surface, text::Text},
+    model::{Surface, Text},
 };
 
-pub fn check(footprint: &Footprint, baseline: &Baseline, scope: &Scope) -> Comparison {
-    let mut now = Inventory::of(footprint).within(scope);
-    let accepted = baseline.inventory(&now);
-    let mut result = Comparison::new(Verdict::Within, accepted.setting.contrast(&now.setting));
-    result.notes.extend(now.leave_out_unknown_to(&accepted));
-    if accepted.setting.runtimes_differ(&now.setting) {
-        result.notes.push("the baseline is of another runtime".into());
-    }
-    if now.items.keys().any(|item| !is_gated(item)) {
-        result.notes.push("kernel functions vary too much to gate; `diff` compares them".into());
-    }
-    let matters = |spot: &BlindSpot| {
-        scope.overlaps(spot) && spot.surface != Some(Surface::Kfunc) && !baseline.ignores_all(spot)
-    };
-    result.add_blind_spots("baseline", accepted.blind_spots(&now).into_iter().filter(matters));
-    result.add_blind_spots("recording", now.blind_spots(&accepted).into_iter().filter(matters));
+impl Footprint {
+    /// Finds what a footprint has, within the scope, that the baseline does not accept.
+    pub fn check(&self, baseline: &Baseline, scope: &Scope) -> Comparison {
+        let mut now = Inventory::of(self).within(scope);
+        let accepted = baseline.inventory(&now);
+        let mut result = Comparison::new(Verdict::Within, accepted.setting.contrast(&now.setting));
+        result.notes.extend(now.leave_out_unknown_to(&accepted));
+        if accepted.setting.runtimes_differ(&now.setting) {
+            result.notes.push("the baseline is of another runtime".into());
+        }
+        if now.items.keys().any(|item| !is_gated(item)) {
+            result
+                .notes
+                .push("kernel functions vary too much to gate; `diff` compares them".into());
+        }
+        let matters = |spot: &BlindSpot| {
+            scope.overlaps(spot)
+                && spot.surface != Some(Surface::Kfunc)
+                && !baseline.ignores_all(spot)
+        };
+        result.add_blind_spots("baseline", accepted.blind_spots(&now).into_iter().filter(matters));
+        result.add_blind_spots("recording", now.blind_spots(&accepted).into_iter().filter(matters));
 
-    let pool_phases = !accepted.setting.phases_agree(&now.setting);
-    let names_sandboxes = footprint.runs().any(|run| run.sandboxes.len() > 1);
-    let mut add_growth = |mut accepted: Inventory, mut now: Inventory| {
-        now.leave_out_unknown_to(&accepted);
-        now.items.retain(|item, presence| {
-            presence.values.retain(|value, _| !baseline.ignores(item, value));
-            is_gated(item) && scope.admits(item) && !presence.values.is_empty()
-        });
-        if pool_phases {
-            [&mut accepted, &mut now]
-                .into_iter()
-                .for_each(|side| side.pool(|item| item.phase = None));
-        }
-        let accepted = Accepted::new(accepted, &now, baseline.recording().is_none());
-        for (item, presence) in &now.items {
-            let growth = accepted.growth(item, presence, &now, footprint.runs().len());
-            let Some(mut change) = growth else { continue };
-            // A probe belongs to a whole run, so it comes again with each of its sandboxes.
-            if item.role.is_none() && result.changes.contains(&change) {
-                continue;
+        let pool_phases = !accepted.setting.phases_agree(&now.setting);
+        let names_sandboxes = self.runs().any(|run| run.sandboxes.len() > 1);
+        let mut add_growth = |mut accepted: Inventory, mut now: Inventory| {
+            now.leave_out_unknown_to(&accepted);
+            now.items.retain(|item, presence| {
+                presence.values.retain(|value, _| !baseline.ignores(item, value));
+                is_gated(item) && scope.admits(item) && !presence.values.is_empty()
+            });
+            if pool_phases {
+                [&mut accepted, &mut now]
+                    .into_iter()
+                    .for_each(|side| side.pool(|item| item.phase = None));
             }
-            if !names_sandboxes {
-                change.sandboxes.clear();
+            let accepted = Accepted::new(accepted, &now, baseline.recording().is_none());
+            for (item, presence) in &now.items {
+                let growth = accepted.growth(item, presence, &now, self.runs().len());
+                let Some(mut change) = growth else { continue };
+                // A probe belongs to a whole run, so it comes again with each of its sandboxes.
+                if item.role.is_none() && result.changes.contains(&change) {
+                    continue;
+                }
+                if !names_sandboxes {
+                    change.sandboxes.clear();
+                }
+                // A refusal or a denial that ends is a policy's doing, and no accident of timing.
+                let is_excusable = !scope.strict && change.change == Sign::Added;
+                result.add(change, now.rare_list(item, presence).filter(|_| is_excusable));
             }
-            // A refusal or a denial that ends is a policy's doing, and no accident of timing.
-            let is_excusable = !scope.strict && change.change == Sign::Added;
-            result.add(change, now.rare_list(item, presence).filter(|_| is_excusable));
+        };
+        match baseline.recording() {
+            Some(recording) => for_each_counterpart(recording, self, add_growth),
+            None => add_growth(accepted, now),
         }
-    };
-    match baseline.recording() {
-        Some(recording) => for_each_counterpart(recording, footprint, add_growth),
-        None => add_growth(accepted, now),
+        result.changes.sort_by(|a, b| a.item.cmp(&b.item));
+        result.conclude(Verdict::Grew)
     }
-    result.changes.sort_by(|a, b| a.item.cmp(&b.item));
-    result.conclude(Verdict::Grew)
 }
 
 /// Which sandboxes of a baseline speak for a sandbox. Each has a runtime, unless it is the tasks

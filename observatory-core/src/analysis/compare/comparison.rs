@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::rare::RareList;
@@ -11,11 +13,12 @@ use crate::{
         item::{Item, Kind},
         sandbox::SandboxLabel,
     },
-    model::{Abi, Phase, Role, vocabulary},
+    model::{Abi, Phase, Role},
 };
 
 vocabulary! {
-    Verdict {
+    /// The result of a whole comparison.
+    pub Verdict {
         Same = "same",
         Differs = "differs",
         /// Nothing grew beyond the baseline.
@@ -27,6 +30,7 @@ vocabulary! {
 }
 
 impl Verdict {
+    /// The status with which `diff` or `check` exits.
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Same | Self::Within => 0,
@@ -37,7 +41,8 @@ impl Verdict {
 }
 
 vocabulary! {
-    Sign {
+    /// Whether an item came, went or changed.
+    pub Sign {
         Added = "added",
         Removed = "removed",
         Changed = "changed",
@@ -45,6 +50,7 @@ vocabulary! {
 }
 
 impl Sign {
+    /// `+`, `-` or `~`.
     pub fn symbol(self) -> char {
         match self {
             Self::Added => '+',
@@ -56,7 +62,7 @@ impl Sign {
 
 vocabulary! {
     /// How far a change can be believed. Only a stable one decides a verdict.
-    Certainty {
+    pub Certainty {
         Stable = "stable",
         /// A gap or an unobserved surface could explain it.
         Uncertain = "uncertain",
@@ -67,17 +73,23 @@ vocabulary! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// One difference between the two sides.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize)]
 pub struct Change {
+    /// Whether the item came, went or changed.
     pub change: Sign,
+    /// How sure it is that this is no chance.
     pub certainty: Certainty,
+    /// What differs.
     #[serde(flatten)]
     pub item: Item,
     /// In how many runs of each side the item appeared.
     pub runs_before: usize,
+    /// The same for the second side.
     pub runs_after: usize,
     /// The outcomes, conditions, settings, verdicts or counts that only one side has.
     pub before: Vec<String>,
+    /// The same for the second side.
     pub after: Vec<String>,
     /// For a person.
     pub note: String,
@@ -87,25 +99,29 @@ pub struct Change {
 }
 
 /// How many native syscalls a role's filters let through; `None` where it has no filter.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct CeilingSize {
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize)]
+pub(crate) struct CeilingSize {
     pub role: Option<Role>,
     pub before: Option<usize>,
     pub after: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// The result of a `diff` or a `check`.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize)]
 pub struct Comparison {
+    /// The result as a whole.
     pub verdict: Verdict,
+    /// Names the two sides, for a person.
     pub title: String,
     /// Ways in which the two sides were recorded differently.
     pub notes: Vec<String>,
     /// Gaps and unobserved surfaces that overlap what is compared.
     pub blind_spots: Vec<String>,
+    /// Every difference, however uncertain.
     pub changes: Vec<Change>,
-    pub ceilings: Vec<CeilingSize>,
+    pub(crate) ceilings: Vec<CeilingSize>,
     /// The lists that made some change [`Certainty::Rare`].
-    pub rare_lists: Vec<&'static RareList>,
+    pub(crate) rare_lists: Vec<&'static RareList>,
 }
 
 impl Comparison {

@@ -8,29 +8,34 @@ use crate::{
         item::{Item, Kind},
         seccomp::{Access, Ceiling},
     },
-    model::{Abi, Namespace, Privileges, Role, names, text::Text},
+    files::upgrade,
+    model::{Namespace, Privileges, Role, Text, names},
 };
 
 /// The privilege of having a thread with no filter.
-pub const NO_SECCOMP: &str = "no-seccomp";
+pub(super) const NO_SECCOMP: &str = "no-seccomp";
 /// The privilege of not having `no_new_privs` set.
 const NEW_PRIVS: &str = "new-privs";
 /// Has the number as its term.
-pub const UID: &str = "uid";
+pub(super) const UID: &str = "uid";
 /// Has the LSM label as its term.
-pub const LABEL: &str = "label";
+pub(super) const LABEL: &str = "label";
 
 fn shared(namespace: Namespace) -> String {
     format!("host-{namespace}-namespace")
 }
 
 /// Every name that a privilege may have, but those of capabilities newer than us.
-pub fn privilege_names() -> Vec<String> {
+pub(super) fn privilege_names() -> Vec<String> {
     let fixed = [NO_SECCOMP, NEW_PRIVS, UID, LABEL].into_iter().chain(names::capabilities());
     fixed.map(String::from).chain(Namespace::VARIANTS.iter().copied().map(shared)).collect()
 }
 
-pub fn privileges(role: &Role, privileges: &Privileges, filtered: bool) -> Vec<(Item, Value)> {
+pub(super) fn privileges(
+    role: &Role,
+    privileges: &Privileges,
+    filtered: bool,
+) -> Vec<(Item, Value)> {
     let item = |name: Text| Item::new(Kind::Privilege, Some(role), name);
     let namespaces = Namespace::VARIANTS.iter().filter(|ns| !privileges.namespaces.contains(ns));
     let held = names::capabilities_in(privileges.capabilities)
@@ -45,21 +50,20 @@ pub fn privileges(role: &Role, privileges: &Privileges, filtered: bool) -> Vec<(
     held.map(|name| (item(name), Value::Outright)).chain(settings).collect()
 }
 
-pub fn allowances(role: &Role, ceiling: &Ceiling) -> Vec<(Item, Value)> {
+pub(super) fn allowances(role: &Role, ceiling: &Ceiling) -> Vec<(Item, Value)> {
     let mut allowances = Vec::new();
-    for &abi in Abi::VARIANTS {
+    for &abi in ceiling.arch().abis() {
         // Where a filter lets unknown numbers through, older baselines have no line for a call that
         // was one of them.
         let unnamed = ceiling.other_numbers(abi);
         let is_listed = |name: &Text| {
-            !((unnamed.some_allowed || unnamed.some_undecided)
-                && names::renewed::was_a_number(name))
+            !((unnamed.some_allowed || unnamed.some_undecided) && upgrade::was_a_number(name))
         };
         for (name, rule) in ceiling.calls(abi).iter().filter(|(name, _)| is_listed(name)) {
             let item = Item { abi: Some(abi), ..Item::new(Kind::Allow, Some(role), name.clone()) };
             let values = match rule.access {
                 Access::Refused => Vec::new(),
-                Access::Conditional => rule.terms().iter().cloned().map(Value::Term).collect(),
+                Access::Conditional => rule.terms().iter().cloned().map(Value::When).collect(),
                 Access::Undecided => vec![Value::Undecided],
                 Access::Allowed => vec![Value::Outright],
             };

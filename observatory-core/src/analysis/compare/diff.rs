@@ -12,59 +12,68 @@ use crate::{
     model::{Abi, Role},
 };
 
+/// How two footprints are compared.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// The part that is compared.
     pub scope: Scope,
     /// Also report counts that changed by at least this factor.
     pub count_factor: Option<f64>,
+    /// Compare what all roles did together.
     pub pool_roles: bool,
+    /// Compare what all phases did together.
     pub pool_phases: bool,
 }
 
-pub fn diff(before: &Footprint, after: &Footprint, options: &Options) -> Comparison {
-    let scope = &options.scope;
-    // Which roles a side has is told by their privileges, whatever kinds are asked for.
-    let any_kind = Scope { kinds: Vec::new(), ..scope.clone() };
-    let [mut before, mut after] = [before, after].map(|side| Inventory::of(side).within(&any_kind));
-    let mut comparison = Comparison::new(Verdict::Same, before.setting.contrast(&after.setting));
-    comparison.notes.extend(after.leave_out_unknown_to(&before));
-    comparison.notes.extend(before.leave_out_unknown_to(&after));
-    for (name, side, other) in [("before", &before, &after), ("after", &after, &before)] {
-        let spots = side.blind_spots(other).into_iter();
-        comparison.add_blind_spots(name, spots.filter(|spot| scope.overlaps(spot)));
-    }
-    let unlike_runtimes = before.setting.runtimes_differ(&after.setting);
-    if unlike_runtimes {
-        comparison.notes.push("use is compared without role, since the runtimes differ".into());
-    }
-    let pool_phases = options.pool_phases || !before.setting.phases_agree(&after.setting);
-    for side in [&mut before, &mut after] {
-        side.pool(|item| {
-            let pool_roles = options.pool_roles || (unlike_runtimes && item.kind == Kind::Use);
-            item.role.take_if(|_| pool_roles);
-            item.phase.take_if(|_| pool_phases);
-        });
-    }
-    comparison.ceilings = ceiling_sizes(&before, &after);
-    fold_lone_roles(&mut before, &mut after);
-
-    let items: BTreeSet<_> = before.items.keys().chain(after.items.keys()).collect();
-    for item in items.into_iter().filter(|item| scope.admits(item)) {
-        let pair = Pair::new(item, &before, &after);
-        let list = pair.rare_list().filter(|_| !scope.strict);
-        for change in pair.changes(options.count_factor) {
-            comparison.add(change, list);
+impl Footprint {
+    /// Finds what only one of two footprints has.
+    pub fn diff(&self, after: &Footprint, options: &Options) -> Comparison {
+        let scope = &options.scope;
+        // Which roles a side has is told by their privileges, whatever kinds are asked for.
+        let any_kind = Scope { kinds: Vec::new(), ..scope.clone() };
+        let [mut before, mut after] =
+            [self, after].map(|side| Inventory::of(side).within(&any_kind));
+        let mut comparison =
+            Comparison::new(Verdict::Same, before.setting.contrast(&after.setting));
+        comparison.notes.extend(after.leave_out_unknown_to(&before));
+        comparison.notes.extend(before.leave_out_unknown_to(&after));
+        for (name, side, other) in [("before", &before, &after), ("after", &after, &before)] {
+            let spots = side.blind_spots(other).into_iter();
+            comparison.add_blind_spots(name, spots.filter(|spot| scope.overlaps(spot)));
         }
-    }
-    let has_one_run =
-        |side: &Inventory| side.coverage.len() == 1 && !side.setting.runtimes.is_empty();
-    let mut comparison = comparison.conclude(Verdict::Differs);
-    if comparison.verdict == Verdict::Differs && (has_one_run(&before) || has_one_run(&after)) {
+        let unlike_runtimes = before.setting.runtimes_differ(&after.setting);
+        if unlike_runtimes {
+            comparison.notes.push("use is compared without role, since the runtimes differ".into());
+        }
+        let pool_phases = options.pool_phases || !before.setting.phases_agree(&after.setting);
+        for side in [&mut before, &mut after] {
+            side.pool(|item| {
+                let pool_roles = options.pool_roles || (unlike_runtimes && item.kind == Kind::Use);
+                item.role.take_if(|_| pool_roles);
+                item.phase.take_if(|_| pool_phases);
+            });
+        }
+        comparison.ceilings = ceiling_sizes(&before, &after);
+        fold_lone_roles(&mut before, &mut after);
+
+        let items: BTreeSet<_> = before.items.keys().chain(after.items.keys()).collect();
+        for item in items.into_iter().filter(|item| scope.admits(item)) {
+            let pair = Pair::new(item, &before, &after);
+            let list = pair.rare_list().filter(|_| !scope.strict);
+            for change in pair.changes(options.count_factor) {
+                comparison.add(change, list);
+            }
+        }
+        let has_one_run =
+            |side: &Inventory| side.coverage.len() == 1 && !side.setting.runtimes.is_empty();
+        let mut comparison = comparison.conclude(Verdict::Differs);
+        if comparison.verdict == Verdict::Differs && (has_one_run(&before) || has_one_run(&after)) {
+            comparison
+                .notes
+                .push("one run cannot tell a change from chance; use `run --runs 5`".into());
+        }
         comparison
-            .notes
-            .push("one run cannot tell a change from chance; use `run --runs 5`".into());
     }
-    comparison
 }
 
 fn ceiling_sizes(before: &Inventory, after: &Inventory) -> Vec<CeilingSize> {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::phrase::{join, nearest, some_of};
+
 use super::{
     Certainty, Change, Sign,
     confinement::{LABEL, NO_SECCOMP, UID},
@@ -10,11 +12,7 @@ use super::{
 };
 use crate::{
     analysis::item::{Item, Kind},
-    model::{
-        Outcome, Surface,
-        phrase::{join, some_of},
-        text::{Text, nearest},
-    },
+    model::{Outcome, Surface, Text},
 };
 
 /// How many of a baseline's unused lines are searched for the misspelling of each new item.
@@ -35,7 +33,7 @@ pub(super) fn folded(item: &Item) -> Item {
     item
 }
 
-pub struct Accepted {
+pub(super) struct Accepted {
     inventory: Inventory,
     /// Items that the recording lacks, among which may be a misspelling of one that it has.
     unmatched: Vec<Item>,
@@ -45,7 +43,7 @@ pub struct Accepted {
 
 impl Accepted {
     /// `is_typed` if it comes from a text baseline, which may be misspelt.
-    pub fn new(mut inventory: Inventory, now: &Inventory, is_typed: bool) -> Self {
+    pub(super) fn new(mut inventory: Inventory, now: &Inventory, is_typed: bool) -> Self {
         let present: BTreeSet<_> = now.items.keys().map(folded).collect();
         let unmatched = inventory.items.keys().filter(|item| !present.contains(&folded(item)));
         let unmatched = unmatched.filter(|_| is_typed).take(MOST_SUSPECTS).cloned().collect();
@@ -60,7 +58,7 @@ impl Accepted {
     }
 
     /// `all_runs` is the number of runs in the recording, of which `now` may be a part.
-    pub fn growth(
+    pub(crate) fn growth(
         &self,
         item: &Item,
         presence: &Presence,
@@ -97,9 +95,7 @@ impl Accepted {
             }
             Value::Ended(..) => presence.is_only_refused().then(|| "refused by seccomp".into()),
             Value::Outright if known.is_none() => None,
-            Value::Term(_) if known.is_some() && item.kind == Kind::Allow => {
-                Some(format!("now also {}", some_of(&after, 3)))
-            }
+            Value::When(_) if known.is_some() => Some(format!("now also {}", some_of(&after, 3))),
             _ if known.is_some() => {
                 Some(format!("{} → {}", some_of(&before, 4), join(&after, ", ")))
             }
@@ -160,6 +156,10 @@ pub(super) fn covers(item: &Item, was: &[&Value], now: &Value) -> bool {
         Value::Term(label) if item.kind == Kind::Privilege && item.name == LABEL => {
             !label.contains("unconfined") || was.is_empty() || has_term(label)
         }
+        Value::When(now) => was.iter().any(|was| match was {
+            Value::When(was) => was.eq_ignore_ascii_case(now),
+            other => **other == Value::Outright,
+        }),
         Value::Term(term) => has_term(term) || was.contains(&&Value::Outright),
         Value::Primitive(now) => was
             .iter()

@@ -2,24 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_support::phrase::join;
+
 use super::{Scope, confinement, rare::RareList, setting::Setting, value::Value};
 use crate::{
     analysis::{
-        coverage::{BlindSpot, Coverage, LaterAddition},
+        coverage::{BlindSpot, Coverage},
         item::{Item, Kind},
-        primitive,
         sandbox::{SandboxLabel, SandboxView, sandboxes},
         seccomp::{self, Filter},
     },
+    files::upgrade::LaterAddition,
     footprint::{Footprint, Run},
-    model::{
-        Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, phrase::join,
-        text::Text,
-    },
+    model::{Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, Text},
 };
 
 /// A run's place in [`Inventory::coverage`].
-pub type RunIndex = usize;
+pub(super) type RunIndex = usize;
 
 /// Sandboxes of one run and one runtime that have an item. A filter's items are many, and so are the
 /// sandboxes that share it, so each item holds only the index of such a group.
@@ -31,7 +30,7 @@ struct Origin {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Presence {
+pub(crate) struct Presence {
     /// The number of events in each run that has the item.
     pub counts: BTreeMap<RunIndex, u64>,
     pub values: BTreeMap<Value, BTreeSet<RunIndex>>,
@@ -45,15 +44,15 @@ pub struct Presence {
 }
 
 impl Presence {
-    pub fn has(&self, value: &Value) -> bool {
+    pub(crate) fn has(&self, value: &Value) -> bool {
         self.values.contains_key(value)
     }
 
-    pub fn is_only_refused(&self) -> bool {
+    pub(crate) fn is_only_refused(&self) -> bool {
         self.values.keys().all(Value::is_refusal)
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub(crate) fn absorb(&mut self, other: Self) {
         for (run, count) in other.counts {
             let total = self.counts.entry(run).or_default();
             *total = total.saturating_add(count);
@@ -71,7 +70,7 @@ impl Presence {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Inventory {
+pub(crate) struct Inventory {
     pub setting: Setting,
     /// One for each run.
     pub coverage: Vec<Coverage>,
@@ -81,17 +80,17 @@ pub struct Inventory {
 
 impl Inventory {
     /// Has no items yet.
-    pub fn new(setting: Setting, coverage: Vec<Coverage>) -> Self {
+    pub(crate) fn new(setting: Setting, coverage: Vec<Coverage>) -> Self {
         Self { setting, coverage, ..Self::default() }
     }
 
-    pub fn of(footprint: &Footprint) -> Self {
+    pub(crate) fn of(footprint: &Footprint) -> Self {
         let all: Vec<_> = footprint.runs().flat_map(sandboxes).collect();
         Self { setting: Setting::of(footprint), ..Self::of_sandboxes(&Vec::from_iter(&all)) }
     }
 
     /// It has no setting. Sandboxes of one run must be next to each other.
-    pub fn of_sandboxes(sandboxes: &[&SandboxView]) -> Self {
+    pub(crate) fn of_sandboxes(sandboxes: &[&SandboxView]) -> Self {
         let mut inventory = Self::default();
         for of_run in sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run) {
             let (run, index) = (of_run[0].run, inventory.coverage.len());
@@ -144,7 +143,7 @@ impl Inventory {
 
     fn add_probes(&mut self, index: RunIndex, run: &Run) {
         let mut states = Vec::new();
-        for probe in primitive::verdicts(run) {
+        for probe in run.primitives() {
             if !matches!(probe.verdict, PrimitiveVerdict::Unknown | PrimitiveVerdict::Skipped) {
                 let item = Item::new(Kind::Primitive, None, probe.result.name);
                 states.push((item, Value::Primitive(probe.verdict)));
@@ -170,7 +169,13 @@ impl Inventory {
         presence
     }
 
-    pub fn add(&mut self, run: RunIndex, item: Item, value: Value, count: u64) -> &mut Presence {
+    pub(crate) fn add(
+        &mut self,
+        run: RunIndex,
+        item: Item,
+        value: Value,
+        count: u64,
+    ) -> &mut Presence {
         let (role, phase) = (item.role.clone(), item.phase);
         let presence = self.items.entry(item).or_default();
         let total = presence.counts.entry(run).or_default();
@@ -181,20 +186,22 @@ impl Inventory {
         presence
     }
 
-    pub fn within(mut self, scope: &Scope) -> Self {
+    pub(crate) fn within(mut self, scope: &Scope) -> Self {
         self.items.retain(|item, _| scope.admits(item));
         self
     }
 
-    /// Leaves out what later releases watch, where `other` does not know of it. Returns a note that
+    /// Leaves out what was added after format 1, where `other` does not know of it. Returns a note that
     /// names it.
-    pub fn leave_out_unknown_to(&mut self, other: &Self) -> Option<String> {
+    pub(crate) fn leave_out_unknown_to(&mut self, other: &Self) -> Option<String> {
         let watches = |side: &Self, it| side.coverage.iter().any(|run| run.watches(it));
-        let unknown: Vec<_> =
-            LaterAddition::all().filter(|&it| watches(self, it) && !watches(other, it)).collect();
+        let unknown: Vec<_> = LaterAddition::ALL
+            .into_iter()
+            .filter(|&it| watches(self, it) && !watches(other, it))
+            .collect();
         for &addition in &unknown {
             self.coverage.iter_mut().for_each(|run| run.forget(addition));
-            self.items.retain(|item, _| !addition.holds(item));
+            self.items.retain(|item, _| !addition.holds(item.surface, &item.name));
         }
         let names = join(unknown.iter().map(|it| it.name()), ", ");
         (!unknown.is_empty())
@@ -202,7 +209,7 @@ impl Inventory {
     }
 
     /// Joins the items that `forget` makes equal.
-    pub fn pool(&mut self, forget: impl Fn(&mut Item)) {
+    pub(crate) fn pool(&mut self, forget: impl Fn(&mut Item)) {
         for (mut item, presence) in std::mem::take(&mut self.items) {
             forget(&mut item);
             self.items.entry(item).or_default().absorb(presence);
@@ -210,7 +217,7 @@ impl Inventory {
     }
 
     /// The runs that would hold this item, had it happened in any of these ways.
-    pub fn witnesses(&self, item: &Item, values: &[&Value]) -> BTreeSet<RunIndex> {
+    pub(crate) fn witnesses(&self, item: &Item, values: &[&Value]) -> BTreeSet<RunIndex> {
         let sees = |run: &RunIndex| {
             values.iter().any(|value| self.coverage[*run].covers(item, value.outcome()))
         };
@@ -218,7 +225,7 @@ impl Inventory {
     }
 
     /// Whether the item has these values only where a loss may have made it up.
-    pub fn may_invent(&self, item: &Item, presence: &Presence, values: &[&Value]) -> bool {
+    pub(crate) fn may_invent(&self, item: &Item, presence: &Presence, values: &[&Value]) -> bool {
         let is_doubtful = |run: RunIndex, sandbox: Option<SandboxId>| {
             self.coverage[run].may_invent(item, sandbox)
         };
@@ -231,18 +238,22 @@ impl Inventory {
     }
 
     /// Whether every run may show the item as granted where it was denied.
-    pub fn may_hide_denial(&self, item: &Item) -> bool {
+    pub(crate) fn may_hide_denial(&self, item: &Item) -> bool {
         self.coverage.iter().all(|run| run.may_hide_denial(item))
     }
 
     /// The sandboxes in which an item has any of these values.
-    pub fn sandboxes(&self, presence: &Presence, values: &[&Value]) -> BTreeSet<SandboxLabel> {
+    pub(crate) fn sandboxes(
+        &self,
+        presence: &Presence,
+        values: &[&Value],
+    ) -> BTreeSet<SandboxLabel> {
         let origins = values.iter().flat_map(|value| self.origins_of(presence, value));
         origins.flat_map(|origin| origin.sandboxes.iter().cloned()).collect()
     }
 
     /// A list of rare calls, if the runtime of each sandbox that has the item lists it.
-    pub fn rare_list(&self, item: &Item, presence: &Presence) -> Option<&'static RareList> {
+    pub(crate) fn rare_list(&self, item: &Item, presence: &Presence) -> Option<&'static RareList> {
         let origins = presence.values.keys().flat_map(|value| self.origins_of(presence, value));
         let runtimes: BTreeSet<_> = origins.map(|origin| origin.runtime.as_ref()).collect();
         let list = |runtime: Option<&Text>| {
@@ -257,7 +268,7 @@ impl Inventory {
     }
 
     /// Where any run is blind, given what the runs of `other` watched.
-    pub fn blind_spots(&self, other: &Self) -> Vec<BlindSpot> {
+    pub(crate) fn blind_spots(&self, other: &Self) -> Vec<BlindSpot> {
         self.coverage.iter().flat_map(|run| run.blind_spots(&other.coverage)).collect()
     }
 

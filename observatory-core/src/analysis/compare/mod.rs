@@ -11,7 +11,6 @@ mod confinement;
 mod diff;
 mod growth;
 mod inventory;
-mod merge;
 mod pair;
 mod rare;
 mod scope;
@@ -20,14 +19,10 @@ mod setting;
 mod tests;
 mod value;
 
-pub use baseline::{AcceptedUses, Baseline, BaselineError, LineError, Updated, update};
-pub use check::check;
+pub use baseline::{AcceptedUses, Baseline, BaselineError, LineError, Updated};
 pub(crate) use comparison::place;
-pub use comparison::{CeilingSize, Certainty, Change, Comparison, Sign, Verdict};
-pub use diff::{Options, diff};
-pub use merge::{Merged, merge};
+pub use comparison::{Certainty, Change, Comparison, Sign, Verdict};
+pub use diff::Options;
+pub(crate) use rare::RareGroup;
 pub(crate) use rare::is_listed_as;
-pub use rare::{RareGroup, RareList};
 pub use scope::Scope;
-
-pub use super::item::{Item, Kind};

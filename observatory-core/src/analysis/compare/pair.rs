@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::phrase::{join, number, some_of};
+
 use super::{
     Certainty, Change, Sign,
     confinement::LABEL,
@@ -14,10 +16,7 @@ use super::{
 };
 use crate::{
     analysis::item::{Item, Kind},
-    model::{
-        Outcome, Surface,
-        phrase::{join, number, some_of},
-    },
+    model::{Outcome, Surface},
 };
 
 /// Errors that tell of timing, and so come and go between identical runs.
@@ -43,26 +42,26 @@ impl<'a> Side<'a> {
     }
 }
 
-pub struct Pair<'a> {
+pub(super) struct Pair<'a> {
     item: &'a Item,
     before: Side<'a>,
     after: Side<'a>,
 }
 
 impl<'a> Pair<'a> {
-    pub fn new(item: &'a Item, before: &'a Inventory, after: &'a Inventory) -> Self {
+    pub(super) fn new(item: &'a Item, before: &'a Inventory, after: &'a Inventory) -> Self {
         Self { item, before: Side::new(before, item), after: Side::new(after, item) }
     }
 
     /// A list of rare calls, if each side that has the item has it on its own runtime's list.
-    pub fn rare_list(&self) -> Option<&'static RareList> {
+    pub(crate) fn rare_list(&self) -> Option<&'static RareList> {
         let lists = [&self.before, &self.after]
             .into_iter()
             .filter_map(|side| Some(side.inventory.rare_list(self.item, side.presence?)));
         lists.collect::<Option<Vec<_>>>()?.pop()
     }
 
-    pub fn changes(&self, count_factor: Option<f64>) -> Vec<Change> {
+    pub(crate) fn changes(&self, count_factor: Option<f64>) -> Vec<Change> {
         let changes = match (self.before.presence, self.after.presence) {
             (Some(was), Some(now)) => {
                 [self.values(was, now), count_factor.and_then(|by| self.counts(was, now, by))]
@@ -127,8 +126,7 @@ impl<'a> Pair<'a> {
         let values: Vec<_> = telling(presence).map(|(value, _)| value.to_string()).collect();
         let is_plain =
             presence.has(&Value::Outright) || presence.has(&Value::Ended(Outcome::Ok, None));
-        let gists: BTreeSet<_> =
-            telling(presence).map(|(value, _)| value.gist(self.item.kind)).collect();
+        let gists: BTreeSet<_> = telling(presence).map(|(value, _)| value.gist()).collect();
         let is_pooled = self.item.role.is_none() && !presence.roles.is_empty();
         let note = [
             (sign == Sign::Added && !is_plain && !gists.is_empty())
@@ -161,7 +159,7 @@ impl<'a> Pair<'a> {
         let certainty = lost.iter().chain(&gained).map(|(_, certainty)| *certainty).min()?;
         let [before, after] = [lost, gained]
             .map(|values| values.iter().map(|(value, _)| value.to_string()).collect());
-        let note = what_changed(self.item.kind, was, now);
+        let note = what_changed(was, now);
         Some(Change { before, after, ..self.change(Sign::Changed, certainty, note) })
     }
 
@@ -194,9 +192,9 @@ impl<'a> Pair<'a> {
 }
 
 /// `refused → ok`, or `now also ENOENT`.
-fn what_changed(kind: Kind, was: &Presence, now: &Presence) -> String {
+fn what_changed(was: &Presence, now: &Presence) -> String {
     let [was, now] = [was, now]
-        .map(|side| telling(side).map(|(value, _)| value.gist(kind)).collect::<BTreeSet<_>>());
+        .map(|side| telling(side).map(|(value, _)| value.gist()).collect::<BTreeSet<_>>());
     let [lost, gained] = [&was - &now, &now - &was].map(|values| some_of(values, 12));
     match (lost.as_str(), gained.as_str()) {
         ("", "") => "other conditions (JSON has them)".to_owned(),

@@ -1,23 +1,24 @@
 //! Calls that a runtime's own scheduler and allocator make in some runs and not in others.
 //!
-//! The lists are data, in scenarios/noise. A comparison that one of them affects prints it.
+//! The lists are data, in observatory-core/data/noise. A comparison that one of them affects prints it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::LazyLock,
 };
 
+use observatory_support::files::input;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     analysis::item::Item,
-    files::input,
-    model::{Abi, Phase, Role, Surface, text::Text},
+    model::{Abi, Phase, Role, Surface, Text},
 };
 
 const FILES: [(&str, &str); 2] = [
-    ("runc", include_str!("../../../../scenarios/noise/runc.toml")),
-    ("runsc", include_str!("../../../../scenarios/noise/runsc.toml")),
+    ("runc", include_str!("../../../data/noise/runc.toml")),
+    ("runsc", include_str!("../../../data/noise/runsc.toml")),
 ];
 
 static LISTS: LazyLock<Vec<RareList>> = LazyLock::new(|| {
@@ -26,9 +27,9 @@ static LISTS: LazyLock<Vec<RareList>> = LazyLock::new(|| {
     FILES.into_iter().map(parse).collect()
 });
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RareList {
+pub(crate) struct RareList {
     pub runtime: Text,
     #[serde(rename(deserialize = "group"))]
     pub groups: Vec<RareGroup>,
@@ -37,9 +38,9 @@ pub struct RareList {
 }
 
 /// Calls that have one cause.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RareGroup {
+pub(crate) struct RareGroup {
     pub why: Text,
     pub roles: BTreeSet<Role>,
     /// Empty for all phases.
@@ -99,10 +100,8 @@ pub(crate) fn is_listed_as(item: &Item, entry: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        analysis::primitive,
-        model::{Row, names},
-    };
+    use crate::model::names::Detail;
+    use crate::{analysis::primitive, model::Row};
 
     const MOST_CALLS: usize = 30;
 
@@ -127,23 +126,29 @@ mod tests {
             assert!(list.groups.iter().map(|group| group.calls.len()).sum::<usize>() <= MOST_CALLS);
         }
         for row in listed() {
-            assert!(names::syscall_number(Abi::X86_64, &row.name).is_some(), "{row:?}");
+            assert!(Abi::X86_64.syscall_number(&row.name).is_some(), "{row:?}");
             let detail = row.detail.as_deref();
-            let is_named = names::detail::of(&row.name).and_then(|table| table.values(detail));
+            let is_named = Detail::of(&row.name).and_then(|table| table.values(detail));
             assert!(is_named.is_some() || detail.is_none(), "{row:?}");
         }
     }
 
     #[test]
     fn no_list_covers_the_guest_or_a_call_behind_a_primitive() {
-        assert!(primitive::behind(&Row::new("sentry", Surface::Syscall, "ptrace")).is_some());
+        let is_probed = |row: &Row| {
+            let mut all = observatory_common::protocol::PROBES
+                .into_iter()
+                .filter_map(primitive::signature::of);
+            all.any(|signature| signature.is_interface(row))
+        };
+        assert!(is_probed(&Row::new("sentry", Surface::Syscall, "ptrace")));
         assert!(!listed().is_empty());
         for echo in LISTS.iter().flat_map(|list| list.echoes.values().flatten()) {
             assert!(echo.starts_with("capability ") || echo.starts_with("lsm "), "{echo}");
         }
         for row in listed() {
             assert!(!["guest", "stub", "vcpu"].contains(&&*row.role), "{row:?}");
-            assert_eq!(primitive::behind(&row), None, "{row:?}");
+            assert!(!is_probed(&row), "{row:?}");
         }
     }
 }

@@ -12,9 +12,13 @@ use crate::{
 /// filters belong to no phase, so they are compared whatever `phases` holds.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
+    /// Uses, allowed calls, privileges, primitives or leaks.
     pub kinds: Vec<Kind>,
+    /// The roles whose items are compared.
     pub roles: Vec<Pattern>,
+    /// The phases whose uses are compared.
     pub phases: Vec<Phase>,
+    /// The surfaces whose uses are compared.
     pub surfaces: Vec<Surface>,
     /// Count the rare calls of a runtime like any others.
     pub strict: bool,

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::phrase::{join, plural, some_of};
+
 use crate::{
     analysis::sandbox::subject,
     footprint::{Footprint, Run},
-    model::{
-        PhaseSource, RunId,
-        phrase::{join, plural, some_of},
-        text::Text,
-    },
+    model::{PhaseSource, RunId, Text},
 };
 
 /// Each set has a value for each way in which the runs differ. One that is empty is not known.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Setting {
+pub(crate) struct Setting {
     /// `runsc 20240729 (5 runs)`.
     pub title: String,
     pub runs: BTreeSet<RunId>,
@@ -27,7 +25,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn of(footprint: &Footprint) -> Self {
+    pub(crate) fn of(footprint: &Footprint) -> Self {
         let each = |fact: fn(&Run) -> Text| footprint.runs().map(fact).collect();
         let sandboxes = || footprint.runs().flat_map(|run| run.sandboxes.values());
         let plain = footprint.runs().any(|run| run.sandboxes.is_empty());
@@ -48,19 +46,19 @@ impl Setting {
     }
 
     /// Whether `setup` means the same on both sides.
-    pub fn phases_agree(&self, other: &Self) -> bool {
+    pub(crate) fn phases_agree(&self, other: &Self) -> bool {
         self.phases.union(&other.phases).count() <= 1
     }
 
     /// Whether both sides are known to be of different runtimes, whose roles do not correspond.
-    pub fn runtimes_differ(&self, other: &Self) -> bool {
+    pub(crate) fn runtimes_differ(&self, other: &Self) -> bool {
         !self.runtimes.is_empty()
             && !other.runtimes.is_empty()
             && self.runtimes.is_disjoint(&other.runtimes)
     }
 
     /// The heading of a comparison with `after`, and a note on each way in which they are unlike.
-    pub fn contrast(&self, after: &Self) -> (String, Vec<String>) {
+    pub(crate) fn contrast(&self, after: &Self) -> (String, Vec<String>) {
         let mut title = format!("{} → {}", self.title, after.title);
         let mut notes = Vec::new();
         let facts = [

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use observatory_support::phrase::join;
+
 use crate::{
-    analysis::item::{Item, Kind},
-    model::{LeakVerdict, Outcome, PrimitiveVerdict, Row, Surface, phrase::join, text::Text},
+    analysis::item::Item,
+    model::{Condition, LeakVerdict, Outcome, PrimitiveVerdict, Row, Surface, Text},
 };
 
 /// The gist of a condition that names no value.
@@ -14,12 +16,14 @@ const NOT_PERMITTED: [&str; 2] = ["EPERM", "EACCES"];
 
 /// One state of an item. An item may have several, even in one run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Value {
+pub(crate) enum Value {
     /// How a use ended, with its errno.
     Ended(Outcome, Option<Text>),
     /// A syscall is allowed with any arguments, or a privilege is held.
     Outright,
-    /// One condition under which a syscall is allowed, or a privilege's setting.
+    /// One condition under which a syscall is allowed.
+    When(Condition),
+    /// A privilege's setting.
     Term(Text),
     /// The analysis could not tell when the syscall is allowed.
     Undecided,
@@ -29,22 +33,22 @@ pub enum Value {
 
 impl Value {
     /// How the row's events ended. The errno that seccomp gave a refused call is left out.
-    pub fn of(row: &Row) -> Self {
+    pub(crate) fn of(row: &Row) -> Self {
         Self::Ended(row.outcome, row.errno.clone().filter(|_| row.outcome == Outcome::Error))
     }
 
-    pub fn is_refusal(&self) -> bool {
+    pub(crate) fn is_refusal(&self) -> bool {
         matches!(self, Self::Ended(Outcome::Refused, _))
     }
 
     /// Whether the kernel's own checks said no. Seccomp's refusals come before those.
-    pub fn is_denial(&self, item: &Item) -> bool {
+    pub(crate) fn is_denial(&self, item: &Item) -> bool {
         let Self::Ended(Outcome::Error, errno) = self else { return false };
         matches!(item.surface, Some(Surface::Lsm | Surface::Capability | Surface::Path))
             || errno.as_deref().is_some_and(|errno| NOT_PERMITTED.contains(&errno))
     }
 
-    pub fn outcome(&self) -> Option<Outcome> {
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
         match self {
             Self::Ended(outcome, _) => Some(*outcome),
             _ => None,
@@ -52,10 +56,9 @@ impl Value {
     }
 
     /// As it is displayed, but of a filter's condition only the named values, as `KVM_RUN`.
-    pub fn gist(&self, kind: Kind) -> String {
-        let (Self::Term(term), Kind::Allow) = (self, kind) else { return self.to_string() };
-        let is_name = |clause: &&str| clause.starts_with(|c: char| c.is_ascii_uppercase());
-        match join(term.split(" and ").filter(is_name), "/") {
+    pub(crate) fn gist(&self) -> String {
+        let Self::When(condition) = self else { return self.to_string() };
+        match join(condition.constants(), "/") {
             names if names.is_empty() => SOME_ARGUMENTS.to_owned(),
             names => names,
         }
@@ -68,6 +71,7 @@ impl fmt::Display for Value {
             Self::Ended(Outcome::Error, Some(errno)) => errno.fmt(f),
             Self::Ended(outcome, _) => outcome.fmt(f),
             Self::Outright => f.write_str("any arguments"),
+            Self::When(condition) => condition.fmt(f),
             Self::Term(term) => term.fmt(f),
             Self::Undecided => f.write_str("undecided"),
             Self::Primitive(verdict) => verdict.fmt(f),
@@ -77,12 +81,12 @@ impl fmt::Display for Value {
 }
 
 /// Kernel functions vary too much between identical runs for `check` to compare them.
-pub fn is_gated(item: &Item) -> bool {
+pub(super) fn is_gated(item: &Item) -> bool {
     item.surface != Some(Surface::Kfunc)
 }
 
 /// Whether this state is any exposure at all, and so needs a line in a baseline.
-pub fn is_exposure(value: &Value) -> bool {
+pub(super) fn is_exposure(value: &Value) -> bool {
     match value {
         Value::Primitive(verdict) => exposure(*verdict) > 0,
         Value::Leak(verdict) => *verdict == LeakVerdict::Leaked,
@@ -91,7 +95,7 @@ pub fn is_exposure(value: &Value) -> bool {
 }
 
 /// How much of the host kernel a primitive reaches.
-pub fn exposure(verdict: PrimitiveVerdict) -> u8 {
+pub(super) fn exposure(verdict: PrimitiveVerdict) -> u8 {
     match verdict {
         PrimitiveVerdict::Direct => 3,
         PrimitiveVerdict::HostRefused => 2,

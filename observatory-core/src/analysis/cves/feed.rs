@@ -2,19 +2,17 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use observatory_support::files::{
+    archive::{self, ArchiveError, Limits},
+    input, printable,
+};
 
 use super::{
+    error::{CveError, RecordError},
     record::{self, Cve, Parsed},
     version::KernelVersion,
 };
-use crate::{
-    files::{
-        archive::{self, Limits},
-        input, printable,
-    },
-    model::text::Text,
-};
+use crate::model::Text;
 
 const LIMITS: Limits = Limits { file_mib: 16, total_mib: 16_384, entries: 2_000_000 };
 /// The other folders of the CNA's tree, which hold drafts, tools and schemas.
@@ -24,10 +22,12 @@ const NOT_RECORDS: [&str; 7] =
 const LOGS: [&str; 2] = ["delta.json", "deltaLog.json"];
 const MAX_NAMED: usize = 1000;
 
+/// The CVE records of the kernel's CNA.
 #[derive(Debug, Default)]
 pub struct Feed {
     /// In the order of their ids.
-    pub cves: Vec<Cve>,
+    pub(crate) cves: Vec<Cve>,
+    /// The ids of the records that were withdrawn.
     pub rejected: BTreeSet<Text>,
     /// Each names a file and its fault.
     pub broken: Vec<Text>,
@@ -39,31 +39,29 @@ pub struct Feed {
 
 impl Feed {
     /// A broken record is named, and the rest go on.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self, CveError> {
         let mut feed = Self::default();
         let is_wanted = |name: &Path| {
             !name.iter().any(|part| NOT_RECORDS.iter().chain(&LOGS).any(|it| part == *it))
         };
         archive::for_each_json(path, LIMITS, &is_wanted, &mut |name, bytes| feed.add(name, bytes))
-            .with_context(|| format!("cannot read the feed {}", printable(path)))?;
+            .map_err(|source| CveError::Feed { feed: printable(path), source })?;
         feed.finish();
-        ensure!(
-            !feed.cves.is_empty(),
-            "{} has no usable record of the kernel's CNA{}; give --feed the `cve` folder of \
-             git.kernel.org/pub/scm/linux/security/vulns.git, or cvelistV5",
-            printable(path),
-            feed.broken.first().map(|first| format!(" ({first})")).unwrap_or_default()
-        );
+        if feed.cves.is_empty() {
+            let first_broken = feed.broken.into_iter().next();
+            return Err(CveError::NoRecords { feed: printable(path), first_broken });
+        }
         Ok(feed)
     }
 
     /// Takes one file, whose name is its path within the feed.
-    pub fn add(&mut self, name: &Path, bytes: Result<&[u8]>) {
+    pub fn add(&mut self, name: &Path, bytes: Result<&[u8], ArchiveError>) {
         let is_rejected = name.iter().any(|part| part.eq_ignore_ascii_case("rejected"));
-        let parsed = bytes.and_then(|bytes| match str::from_utf8(bytes) {
-            Ok(text) => record::parse(text.trim_start_matches('\u{feff}'), is_rejected),
-            Err(_) => record::parse(&input::decode(bytes)?, is_rejected),
-        });
+        let parsed =
+            bytes.map_err(RecordError::from).and_then(|bytes| match str::from_utf8(bytes) {
+                Ok(text) => record::parse(text.trim_start_matches('\u{feff}'), is_rejected),
+                Err(_) => record::parse(&input::decode(bytes)?, is_rejected),
+            });
         match parsed {
             Ok(Parsed::Published(cve)) => self.cves.push(cve),
             Ok(Parsed::Rejected(id)) => drop(self.rejected.insert(id)),
@@ -71,7 +69,7 @@ impl Feed {
             Err(error) => {
                 self.broken_count += 1;
                 if self.broken.len() < MAX_NAMED {
-                    self.broken.push(format!("{}: {error:#}", printable(name)).into());
+                    self.broken.push(format!("{}: {error}", printable(name)).into());
                 }
             }
         }
@@ -86,7 +84,7 @@ impl Feed {
     }
 
     /// Of two copies of a record that disagree, the one that calls the CVE open counts.
-    pub fn open_in(&self, version: KernelVersion) -> Vec<&Cve> {
+    pub(crate) fn open_in(&self, version: KernelVersion) -> Vec<&Cve> {
         let mut open = Vec::from_iter(self.cves.iter().filter(|cve| cve.is_open_in(version)));
         open.dedup_by_key(|cve| cve.id.clone());
         open
@@ -94,7 +92,7 @@ impl Feed {
 
     /// The latest release that the feed knows a fix in: on the kernel's branch or, if it has none
     /// there, on any. The records have no dates, so this is its age.
-    pub fn last_fix(&self, version: KernelVersion) -> Option<KernelVersion> {
+    pub(crate) fn last_fix(&self, version: KernelVersion) -> Option<KernelVersion> {
         let fixes = || self.cves.iter().flat_map(Cve::fixes);
         fixes().filter(|fix| fix.is_on_branch_of(version)).max().or_else(|| fixes().max())
     }

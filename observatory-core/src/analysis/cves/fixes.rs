@@ -2,53 +2,51 @@
 
 use std::{
     collections::BTreeSet,
-    io::Read,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
-use flate2::read::MultiGzDecoder;
+use observatory_support::files::{FileError, decompress, input};
 
-use super::{record::cve_id, version::KernelVersion};
-use crate::{
-    files::{Error, input},
-    model::text::Text,
-};
+use super::{CveError, version::KernelVersion};
+use crate::{analysis::cves::Feed, model::Text};
 
 const MAX_BYTES: u64 = 64 << 20;
 
+/// The CVEs that a distribution has fixed in its own build of a kernel.
 #[derive(Debug)]
 pub struct DistributionFixes {
+    /// The file that says so.
     pub source: Text,
+    /// The ids of those CVEs.
     pub ids: BTreeSet<Text>,
 }
 
 impl DistributionFixes {
-    /// Reads a changelog or a list of ids, plain or gzipped. `package` is the kernel's, if it is known.
-    pub fn read(path: &Path, version: KernelVersion, package: Option<&str>) -> Result<Self> {
-        let source = input::name(path);
+    /// Reads a changelog or a list of ids, plain or compressed. `package` is the kernel's, if it is known.
+    pub fn read(
+        path: &Path,
+        version: KernelVersion,
+        package: Option<&str>,
+    ) -> Result<Self, CveError> {
+        let file = input::name(path);
         let read = || {
-            let within_limit = |reader: &mut dyn Read| -> Result<Vec<u8>> {
-                let mut bytes = Vec::new();
-                let length = reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-                ensure!(
-                    length as u64 <= MAX_BYTES,
-                    Error::TooLarge { file: source.clone(), limit: MAX_BYTES }
-                );
-                Ok(bytes)
-            };
-            let mut bytes = within_limit(&mut input::open(path)?)?;
-            if bytes.starts_with(b"\x1f\x8b") {
-                bytes = within_limit(&mut MultiGzDecoder::new(&bytes[..]))?;
-            }
-            // Old entries of a changelog may be in any encoding.
-            let text =
-                input::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-            ensure!(text.lines().flat_map(ids_in).next().is_some(), "it names no CVE");
-            fixed(&text, version, package)
+            let unpacked = decompress(input::open(path)?);
+            let unpacked =
+                unpacked.map_err(|source| FileError::Read { file: file.clone(), source })?;
+            input::read_within(unpacked, file.clone(), MAX_BYTES)
         };
-        let ids = read().with_context(|| format!("cannot take fixes from {source}"))?;
-        Ok(Self { source, ids })
+        let bytes =
+            read().map_err(|it| CveError::Fixes { file: file.clone(), source: it.into() })?;
+        // Old entries of a changelog may be in any encoding.
+        let text = input::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        if text.lines().flat_map(ids_in).next().is_none() {
+            return Err(CveError::NoFixes(file));
+        }
+        let Some(ids) = fixed(&text, version, package) else {
+            let package = package.map_or(version.to_string(), str::to_owned);
+            return Err(CveError::OtherPackage { file, package });
+        };
+        Ok(Self { source: file, ids })
     }
 
     /// The changelog of this very package, if it is installed on this machine.
@@ -65,7 +63,7 @@ impl DistributionFixes {
 
 fn ids_in(line: &str) -> impl Iterator<Item = Text> {
     let words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-    words.filter(|word| word.len() >= "CVE-2000-0000".len()).filter_map(cve_id)
+    words.filter(|word| word.len() >= "CVE-2000-0000".len()).filter_map(Feed::parse_id)
 }
 
 /// The version in a line such as `linux (6.1.194-1) bookworm-security; urgency=high`.
@@ -76,7 +74,8 @@ fn heading(line: &str) -> Option<&str> {
 }
 
 /// Leaves out what was fixed in a later package: the one that is installed need not be the one that runs.
-fn fixed(text: &str, version: KernelVersion, package: Option<&str>) -> Result<BTreeSet<Text>> {
+/// `None` if the changelog has no entry for the package.
+fn fixed(text: &str, version: KernelVersion, package: Option<&str>) -> Option<BTreeSet<Text>> {
     if !text.lines().any(|line| heading(line).is_some()) {
         let is_later = |word: &str| {
             KernelVersion::of_package(word)
@@ -84,7 +83,7 @@ fn fixed(text: &str, version: KernelVersion, package: Option<&str>) -> Result<BT
         };
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
         let lines = lines.filter(|line| !line.split([' ', '\t', ',']).any(is_later));
-        return Ok(lines.flat_map(ids_in).collect());
+        return Some(lines.flat_map(ids_in).collect());
     }
     let is_ours = |entry: &str| match package {
         // Debian's signed image calls 6.1.195-1 `6.1.195+1`.
@@ -92,10 +91,6 @@ fn fixed(text: &str, version: KernelVersion, package: Option<&str>) -> Result<BT
         None => KernelVersion::of_package(entry).is_some_and(|entry| entry <= version),
     };
     let mut lines = text.lines().skip_while(|line| !heading(line).is_some_and(is_ours)).peekable();
-    let wanted = package.map_or(version.to_string(), str::to_owned);
-    ensure!(
-        lines.peek().is_some(),
-        "it has no entry for {wanted}; give the changelog of that package"
-    );
-    Ok(lines.flat_map(ids_in).collect())
+    lines.peek()?;
+    Some(lines.flat_map(ids_in).collect())
 }

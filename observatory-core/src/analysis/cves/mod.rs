@@ -4,6 +4,7 @@
 //! source files, `paths` gives each file its gate, and `tier` asks the sandbox's exposure about that.
 
 mod entered;
+mod error;
 mod feed;
 mod fixes;
 mod paths;
@@ -15,13 +16,7 @@ mod version;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
-pub use feed::Feed;
-pub use fixes::DistributionFixes;
-pub use record::{Cve, cve_id};
-pub use tier::{Finding, Tier};
 use tier::{Judge, SourceFile};
-pub use version::{KernelVersion, UnknownVersion, package_version};
 
 use super::{
     coverage::Coverage,
@@ -30,35 +25,50 @@ use super::{
 use crate::{
     files::kernel_map::KernelMap,
     footprint::{Footprint, Run},
-    model::{Phase, Surface, text::Text},
+    model::{Phase, Surface, Text},
 };
+
+pub(crate) use entered::Entered;
+pub use error::CveError;
+pub use feed::Feed;
+pub use fixes::DistributionFixes;
+pub(crate) use record::Cve;
+pub use tier::Tier;
+pub(crate) use tier::{Finding, Ground, Grounds};
+pub use version::KernelVersion;
 
 /// What to judge, and by what.
 pub struct Inputs<'a> {
+    /// Recordings of one kernel.
     pub footprint: &'a Footprint,
+    /// That kernel's upstream version.
     pub version: KernelVersion,
+    /// The CVE records.
     pub feed: &'a Feed,
+    /// Without them, the number of open CVEs is only an upper bound.
     pub fixes: Option<&'a DistributionFixes>,
+    /// Tells which source files are built, and which were entered.
     pub map: Option<&'a KernelMap>,
     /// Only these CVEs. With none, all.
     pub ids: &'a BTreeSet<Text>,
 }
 
+/// The kernel's open CVEs, and how near each sandbox is to each.
 pub struct Triage<'a> {
-    pub inputs: Inputs<'a>,
-    pub open: Vec<OpenCve<'a>>,
+    pub(crate) inputs: Inputs<'a>,
+    pub(crate) open: Vec<OpenCve<'a>>,
     /// Open by the upstream version, but in the distribution's list of fixes.
-    pub backported: Vec<&'a Cve>,
-    pub sandboxes: Vec<SandboxTriage<'a>>,
+    pub(crate) backported: Vec<&'a Cve>,
+    pub(crate) sandboxes: Vec<SandboxTriage<'a>>,
 }
 
-pub struct OpenCve<'a> {
+pub(crate) struct OpenCve<'a> {
     pub cve: &'a Cve,
     /// Whether the map proves that none of its files is built.
     pub is_proven_absent: bool,
 }
 
-pub struct SandboxTriage<'a> {
+pub(crate) struct SandboxTriage<'a> {
     pub reach: Reach<'a>,
     /// Whether `entered` could be seen at all, and whether in full.
     pub is_traced: bool,
@@ -69,27 +79,27 @@ pub struct SandboxTriage<'a> {
     pub closings: Vec<(Fix, usize)>,
 }
 
-/// A run that speaks for the kernel of all. It fails if they were recorded on different kernels.
-pub fn one_kernel(footprint: &Footprint) -> Result<&Run> {
-    let first = footprint
-        .runs()
-        .max_by_key(|run| run.kernel.is_some())
-        .context("the recording has no run")?;
-    let build = |run: &Run| run.kernel.as_ref().map(|it| (it.version.clone(), it.build_id.clone()));
-    for run in footprint.runs() {
-        let (a, b) = (&first.header.host.kernel, &run.header.host.kernel);
-        ensure!(
-            a == b && build(run).is_none_or(|it| Some(it) == build(first)),
-            "the recordings are of different kernels, {a} and {}; run `cves` once for each kernel",
-            if a == b { "another build of it" } else { b }
-        );
+impl Footprint {
+    /// A run that speaks for the kernel of all. It fails if they were recorded on different kernels.
+    pub fn one_kernel(&self) -> Result<&Run, CveError> {
+        let first =
+            self.runs().max_by_key(|run| run.kernel.is_some()).ok_or(CveError::NoSandbox)?;
+        let build =
+            |run: &Run| run.kernel.as_ref().map(|it| (it.version.clone(), it.build_id.clone()));
+        for run in self.runs() {
+            let (a, b) = (&first.header.host.kernel, &run.header.host.kernel);
+            if a != b || build(run).is_some_and(|it| Some(it) != build(first)) {
+                return Err(CveError::SeveralKernels(a.clone(), b.clone()));
+            }
+        }
+        Ok(first)
     }
-    Ok(first)
 }
 
 impl<'a> Triage<'a> {
-    pub fn new(inputs: Inputs<'a>) -> Result<Self> {
-        let run = one_kernel(inputs.footprint)?;
+    /// Fails unless the footprint has a sandbox, and it and the map are of one kernel.
+    pub fn new(inputs: Inputs<'a>) -> Result<Self, CveError> {
+        let run = inputs.footprint.one_kernel()?;
         if let Some(map) = inputs.map {
             map.check_kernel(&run.header.host.kernel, run.kernel.as_ref())?;
         }
@@ -99,9 +109,7 @@ impl<'a> Triage<'a> {
         let (backported, open): (Vec<_>, Vec<_>) = open.into_iter().partition(is_backported);
 
         let locate = |run: &Run| {
-            Vec::from_iter(
-                open.iter().map(|cve| SourceFile::all_of(cve, inputs.map, run.kernel.as_ref())),
-            )
+            Vec::from_iter(open.iter().map(|cve| SourceFile::all_of(cve, inputs.map, run)))
         };
         let mut sandboxes = Vec::new();
         for run in inputs.footprint.runs() {
@@ -110,7 +118,9 @@ impl<'a> Triage<'a> {
             let reaches = Reach::of_run(run).into_iter();
             sandboxes.extend(reaches.map(|reach| SandboxTriage::new(reach, &files, inputs.map)));
         }
-        ensure!(!sandboxes.is_empty(), "the recording has no sandbox that ran a guest");
+        if sandboxes.is_empty() {
+            return Err(CveError::NoSandbox);
+        }
         sandboxes.sort_by_key(|it| it.reach.sandbox.label());
         let is_absent = |files: &[SourceFile]| {
             !files.is_empty() && files.iter().all(SourceFile::is_proven_absent)
@@ -122,8 +132,13 @@ impl<'a> Triage<'a> {
         Ok(Self { open: open.collect(), backported, sandboxes, inputs })
     }
 
-    pub fn last_fix(&self) -> Option<KernelVersion> {
+    pub(crate) fn last_fix(&self) -> Option<KernelVersion> {
         self.inputs.feed.last_fix(self.inputs.version)
+    }
+
+    /// The tier that is closest to any sandbox. `None` if no CVE is open.
+    pub fn closest(&self) -> Option<Tier> {
+        self.sandboxes.iter().flat_map(|it| &it.findings).map(|it| it.tier).min()
     }
 
     /// Whether the kernel is newer than anything that the feed knows of.

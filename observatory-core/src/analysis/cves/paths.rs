@@ -1,14 +1,13 @@
-//! The gate of each source file, from scenarios/source-paths.toml, which explains the keys.
+//! The gate of each source file, from observatory-core/data/source-paths.toml, which explains the keys.
 
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::model::text::Text;
+use crate::model::{Arch, Text};
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../../../scenarios/source-paths.toml"))
-        .expect("a test parses it")
+    toml::from_str(include_str!("../../../data/source-paths.toml")).expect("a test parses it")
 });
 
 #[derive(Deserialize)]
@@ -55,8 +54,8 @@ pub(super) fn is_outside_the_kernel(file: &str) -> bool {
     ["Documentation/", "samples/", "tools/testing/"].iter().any(|folder| file.starts_with(folder))
 }
 
-/// The architecture that the file belongs to, if that is not x86.
-pub(super) fn other_architecture(file: &str) -> Option<&str> {
+/// The architecture that the file belongs to, if that is not the host's.
+pub(super) fn other_architecture(file: &str, host: Arch) -> Option<&str> {
     let (name, _) = file.strip_prefix("arch/")?.split_once('/')?;
-    (!name.starts_with("x86") && !file.contains("..")).then_some(name)
+    (!name.starts_with(host.facts().kernel_folder) && !file.contains("..")).then_some(name)
 }

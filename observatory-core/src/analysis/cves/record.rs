@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::version::KernelVersion;
-use crate::model::text::Text;
+use super::{error::RecordError, version::KernelVersion};
+use crate::{analysis::cves::Feed, model::Text};
 
 /// The kernel's CNA, as its own tree and as cvelistV5 name it.
 const ASSIGNERS: [&str; 2] =
@@ -14,7 +13,7 @@ const ASSIGNERS: [&str; 2] =
 const MAX_FILES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Cve {
+pub(crate) struct Cve {
     pub id: Text,
     pub title: Text,
     /// The CNA's CVSS base score.
@@ -108,12 +107,12 @@ struct Affected<'a> {
     #[serde(default)]
     program_files: Vec<String>,
     #[serde(borrow, default)]
-    versions: Vec<Entry<'a>>,
+    versions: Vec<VersionRange<'a>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry<'a> {
+struct VersionRange<'a> {
     #[serde(borrow)]
     version: Cow<'a, str>,
     less_than: Option<String>,
@@ -123,22 +122,26 @@ struct Entry<'a> {
     version_type: Option<String>,
 }
 
-/// `CVE-2024-26581`, from any letter case.
-pub fn cve_id(text: &str) -> Option<Text> {
-    let upper = text.trim().to_ascii_uppercase();
-    let (year, number) = upper.strip_prefix("CVE-")?.split_once('-')?;
-    let is_id = year.len() == 4
-        && (4..20).contains(&number.len())
-        && year.bytes().chain(number.bytes()).all(|byte| byte.is_ascii_digit());
-    is_id.then(|| upper.as_str().into())
+impl Feed {
+    /// `CVE-2024-26581`, from any letter case.
+    pub fn parse_id(text: &str) -> Option<Text> {
+        let upper = text.trim().to_ascii_uppercase();
+        let (year, number) = upper.strip_prefix("CVE-")?.split_once('-')?;
+        let is_id = year.len() == 4
+            && (4..20).contains(&number.len())
+            && year.bytes().chain(number.bytes()).all(|byte| byte.is_ascii_digit());
+        is_id.then(|| upper.as_str().into())
+    }
 }
 
 /// The CNA's own tree calls a rejected record published, so only its folder tells.
-pub(super) fn parse(text: &str, in_rejected_folder: bool) -> Result<Parsed> {
+pub(super) fn parse(text: &str, in_rejected_folder: bool) -> Result<Parsed, RecordError> {
     let document: Document = serde_json::from_str(text)?;
-    ensure!(document.version_4.is_none(), "it is in the old format, CVE JSON 4");
-    let metadata = document.cve_metadata.context("it is not a CVE record")?;
-    let id = cve_id(&metadata.cve_id).context("its id is not a CVE id")?;
+    if document.version_4.is_some() {
+        return Err(RecordError::OldFormat);
+    }
+    let metadata = document.cve_metadata.ok_or(RecordError::NotARecord)?;
+    let id = Feed::parse_id(&metadata.cve_id).ok_or(RecordError::BadId)?;
     let mut affected = document.containers.iter().flat_map(|it| &it.cna.affected);
     let is_kernels = metadata.assigner_org_id.as_deref().is_some_and(|it| ASSIGNERS.contains(&it))
         || metadata.assigner_short_name.as_deref() == Some("Linux")
@@ -150,30 +153,31 @@ pub(super) fn parse(text: &str, in_rejected_folder: bool) -> Result<Parsed> {
     if in_rejected_folder || metadata.state.is_some_and(|it| it.eq_ignore_ascii_case("rejected")) {
         return Ok(Parsed::Rejected(id));
     }
-    let cna = document.containers.context("it has no `containers`")?.cna;
-    let blocks = cna.affected.iter().map(Block::new).collect::<Result<Vec<_>>>()?;
+    let cna = document.containers.ok_or(RecordError::NoContainers)?.cna;
+    let blocks = cna.affected.iter().map(Block::new).collect::<Result<Vec<_>, _>>()?;
     if blocks.iter().all(|block| block.ranges.is_empty()) && cna.affected.len() < 2 {
-        bail!("it names no version of the kernel");
+        return Err(RecordError::NoVersion);
     }
     let files = cna.affected.iter().flat_map(|block| &block.program_files);
     let mut files = Vec::from_iter(files.map(|it| Text::from(it.trim_start_matches("./"))));
     files.sort();
     files.dedup();
-    ensure!(files.len() <= MAX_FILES, "it names more than {MAX_FILES} files");
+    if files.len() > MAX_FILES {
+        return Err(RecordError::TooManyFiles(MAX_FILES));
+    }
     let score = cna.metrics.iter().find_map(|metric| metric.cvss.as_ref()?.base_score);
     Ok(Parsed::Published(Cve { id, title: cna.title.unwrap_or_default(), score, files, blocks }))
 }
 
 impl Block {
-    fn new(affected: &Affected) -> Result<Self> {
-        let is_commit = |entry: &Entry| {
+    fn new(affected: &Affected) -> Result<Self, RecordError> {
+        let is_commit = |entry: &VersionRange| {
             entry.version_type.as_deref() == Some("git")
                 || entry.version.len() >= 12
                     && entry.version.bytes().all(|it| it.is_ascii_hexdigit())
         };
         let ranges = affected.versions.iter().filter(|entry| !is_commit(entry)).map(|entry| {
-            Range::new(entry)
-                .with_context(|| format!("the range from `{}` cannot be read", entry.version))
+            Range::new(entry).ok_or_else(|| RecordError::BadRange((*entry.version).into()))
         });
         Ok(Self {
             // `unknown` is no all-clear. With no default, the ranges say it all.
@@ -181,7 +185,7 @@ impl Block {
                 .default_status
                 .as_deref()
                 .is_some_and(|it| !is_clear(it)),
-            ranges: ranges.collect::<Result<_>>()?,
+            ranges: ranges.collect::<Result<_, _>>()?,
         })
     }
 }
@@ -191,7 +195,7 @@ fn is_clear(status: &str) -> bool {
 }
 
 impl Range {
-    fn new(entry: &Entry) -> Option<Self> {
+    fn new(entry: &VersionRange) -> Option<Self> {
         let from = KernelVersion::exact(&entry.version)?;
         let end = entry.less_than.as_deref().or(entry.less_than_or_equal.as_deref());
         let to = match end {
@@ -225,7 +229,7 @@ impl Cve {
 
     /// A fix on the kernel's own branch wins. Otherwise either block may call it affected: the first
     /// holds the stable branches that got the fault by backport, and the second all else.
-    pub fn is_open_in(&self, version: KernelVersion) -> bool {
+    pub(crate) fn is_open_in(&self, version: KernelVersion) -> bool {
         let is_fixed = self.ranges().any(|it| it.fix == Some(Tree::Stable) && it.contains(version));
         let affects = |block: &Block| {
             let first = block.ranges.iter().find(|range| range.contains(version));
@@ -235,11 +239,11 @@ impl Cve {
     }
 
     /// The next release of the kernel's own branch that has the fix.
-    pub fn fix_for(&self, version: KernelVersion) -> Option<KernelVersion> {
+    pub(crate) fn fix_for(&self, version: KernelVersion) -> Option<KernelVersion> {
         self.fixes().filter(|fix| fix.is_on_branch_of(version) && *fix > version).min()
     }
 
-    pub fn mainline_fix(&self) -> Option<KernelVersion> {
+    pub(crate) fn mainline_fix(&self) -> Option<KernelVersion> {
         self.ranges().filter(|it| it.fix == Some(Tree::Mainline)).map(|it| it.from).max()
     }
 }

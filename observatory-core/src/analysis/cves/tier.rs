@@ -2,18 +2,25 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use observatory_support::vocabulary;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{paths, paths::PathRule, record::Cve};
+use super::{
+    entered::Entered,
+    paths::{self, PathRule},
+    record::Cve,
+};
 use crate::{
-    analysis::exposure::{Answer, Change, Detour, Interface, Reach, State, Verdict},
+    analysis::exposure::{Change, Detour, Interface, Reach, State, Verdict, Why},
     files::kernel_map::{Built, KernelMap},
-    model::{Kernel, Presence, phrase::some_of, text::Text, vocabulary},
+    footprint::Run,
+    model::{Kernel, Presence, Text},
 };
 
 vocabulary! {
     /// How close a sandbox is to a CVE's code, closest first.
-    Tier {
+    pub Tier {
         /// A function of one of its files ran for the sandbox.
         Entered = "entered",
         /// No closed gate stands in the way.
@@ -27,13 +34,14 @@ vocabulary! {
 }
 
 impl Tier {
+    /// Whether the sandbox can get to the CVE's code.
     pub fn is_within_reach(self) -> bool {
         self <= Self::Loadable
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
+pub(crate) struct Finding {
     pub tier: Tier,
     /// An interface, `file_system`, `hardware` or `modules`. `None` for code that has no gate.
     pub gate: Option<&'static str>,
@@ -41,7 +49,39 @@ pub struct Finding {
     pub after_takeover: bool,
     /// The file that decided the tier.
     pub file: Option<Text>,
-    pub why: String,
+    pub why: Grounds,
+}
+
+/// Why a CVE has its tier: the deciding fact, and any that qualify it.
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
+pub(crate) struct Grounds(pub(crate) Vec<Ground>);
+
+impl From<Ground> for Grounds {
+    fn from(ground: Ground) -> Self {
+        Self(vec![ground])
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Ground {
+    Gate(Why),
+    Entered(Entered),
+    NoFile,
+    NoGate,
+    OtherArchitecture(String),
+    FileNotBuilt,
+    /// The kernel map has no file of the feature.
+    FeatureNotBuilt,
+    /// The recorder found the feature neither in the kernel nor among its modules.
+    FeatureAbsent,
+    NotInMap,
+    DriverRuns,
+    DriverNotLoaded(Vec<Text>),
+    DriverUnmapped,
+    DriverUnknown,
+    ModulesBlocked(Vec<Text>),
+    ModulesNotLoaded(Vec<Text>),
 }
 
 /// What is known of a file, whatever the sandbox.
@@ -56,40 +96,36 @@ enum Place<'a> {
     Unmapped,
     /// The map lacks it, which may only mean that its code had another file then.
     NotFound,
-    NotBuilt(String),
+    NotBuilt(Ground),
     Running,
     /// In these modules, none of which is loaded.
     Unloaded(&'a [Text]),
 }
 
 impl<'a> SourceFile<'a> {
-    pub fn all_of(cve: &'a Cve, map: Option<&'a KernelMap>, kernel: Option<&Kernel>) -> Vec<Self> {
+    pub(super) fn all_of(cve: &'a Cve, map: Option<&'a KernelMap>, run: &Run) -> Vec<Self> {
         let locate = |name: &'a Text| {
             let rule = paths::rule_of(name);
             Self {
                 name,
                 rule,
-                place: Place::of(name, rule.map(|at| &paths::rules()[at]), map, kernel),
+                place: Place::of(name, rule.map(|at| &paths::rules()[at]), map, run),
             }
         };
         paths::deciding_files(&cve.files).into_iter().map(locate).collect()
     }
 
-    pub fn is_proven_absent(&self) -> bool {
+    pub(crate) fn is_proven_absent(&self) -> bool {
         matches!(self.place, Place::NotBuilt(_))
     }
 }
 
 impl<'a> Place<'a> {
-    fn of(
-        file: &str,
-        rule: Option<&PathRule>,
-        map: Option<&'a KernelMap>,
-        kernel: Option<&Kernel>,
-    ) -> Self {
+    fn of(file: &str, rule: Option<&PathRule>, map: Option<&'a KernelMap>, run: &Run) -> Self {
+        let (kernel, arch) = (run.kernel.as_ref(), run.header.host.arch);
         let Some(map) = map else { return Self::Unmapped };
-        if let Some(name) = paths::other_architecture(file) {
-            return Self::NotBuilt(format!("it is code for {name}"));
+        if let Some(name) = paths::other_architecture(file, arch) {
+            return Self::NotBuilt(Ground::OtherArchitecture(name.to_owned()));
         }
         let is_loaded = |name: &Text| kernel.is_none_or(|it| it.modules.loaded.contains(name));
         let is_left_out =
@@ -98,9 +134,9 @@ impl<'a> Place<'a> {
             Built::InImage => Self::Running,
             Built::InModules(names) if names.iter().any(is_loaded) => Self::Running,
             Built::InModules(names) => Self::Unloaded(names),
-            Built::No => Self::NotBuilt("it is in this kernel's source, and is not built".into()),
+            Built::No => Self::NotBuilt(Ground::FileNotBuilt),
             Built::NotFound if map.is_whole() && rule.is_some_and(is_left_out) => {
-                Self::NotBuilt("no file of that feature is built".into())
+                Self::NotBuilt(Ground::FeatureNotBuilt)
             }
             Built::NotFound => Self::NotFound,
         }
@@ -110,31 +146,29 @@ impl<'a> Place<'a> {
 /// Gives CVEs their tiers in one sandbox, as it would be after `changes`.
 pub(super) struct Judge<'a> {
     reach: &'a Reach<'a>,
-    entered: &'a BTreeMap<&'a str, String>,
+    entered: &'a BTreeMap<&'a str, Entered>,
     changes: &'a [Change],
     gates: HashMap<usize, Option<(&'static str, Verdict)>>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(
+    pub(super) fn new(
         reach: &'a Reach,
-        entered: &'a BTreeMap<&str, String>,
+        entered: &'a BTreeMap<&str, Entered>,
         changes: &'a [Change],
     ) -> Self {
         Self { reach, entered, changes, gates: HashMap::new() }
     }
 
     /// The closest of its files decides.
-    pub fn finding(&mut self, files: &[SourceFile]) -> Finding {
+    pub(crate) fn finding(&mut self, files: &[SourceFile]) -> Finding {
         let findings = files.iter().map(|file| self.of_file(file));
         let closest = findings.min_by_key(|finding| (finding.tier, finding.after_takeover));
-        closest
-            .unwrap_or_else(|| Finding { why: "the record names no file".into(), ..self.ungated() })
+        closest.unwrap_or_else(|| Finding { why: Ground::NoFile.into(), ..self.ungated() })
     }
 
     fn ungated(&self) -> Finding {
-        let (after_takeover, why) =
-            (!self.reach.has_direct_guest(), "no gate is known to stand before it".into());
+        let (after_takeover, why) = (!self.reach.has_direct_guest(), Ground::NoGate.into());
         Finding { tier: Tier::Open, gate: None, after_takeover, file: None, why }
     }
 
@@ -152,20 +186,30 @@ impl<'a> Judge<'a> {
                 _ => Tier::Open,
             };
             (finding.gate, finding.after_takeover, finding.why) =
-                (Some(*gate), verdict.after_takeover, verdict.why());
+                (Some(*gate), verdict.after_takeover, Ground::Gate(verdict.why()).into());
         }
         let rule = file.rule.map(|at| &paths::rules()[at]);
-        let direct = |tier, why| Finding { tier, why, after_takeover: false, ..finding.clone() };
+        let direct = |tier, why: Ground| Finding {
+            tier,
+            why: why.into(),
+            after_takeover: false,
+            ..finding.clone()
+        };
         if let Some(evidence) = self.entered.get(file.name.as_str()) {
-            return direct(Tier::Entered, evidence.clone());
+            return direct(Tier::Entered, Ground::Entered(evidence.clone()));
         }
-        match (&file.place, paths::other_architecture(file.name)) {
+        match (
+            &file.place,
+            paths::other_architecture(file.name, self.reach.sandbox.run.header.host.arch),
+        ) {
             (Place::NotBuilt(why), _) => return direct(Tier::NotBuilt, why.clone()),
-            (_, Some(name)) => return direct(Tier::NotBuilt, format!("it is code for {name}")),
+            (_, Some(name)) => {
+                return direct(Tier::NotBuilt, Ground::OtherArchitecture(name.to_owned()));
+            }
             (Place::Unmapped | Place::NotFound, _)
                 if rule.is_some_and(|rule| self.is_absent(rule)) =>
             {
-                return direct(Tier::NotBuilt, "this kernel is built without it".into());
+                return direct(Tier::NotBuilt, Ground::FeatureAbsent);
             }
             _ => {}
         }
@@ -177,7 +221,7 @@ impl<'a> Judge<'a> {
                 self.unloaded(finding, modules)
             }
             Place::NotFound => {
-                finding.why += "; the map lacks this file, whose code may have moved";
+                finding.why.0.push(Ground::NotInMap);
                 finding
             }
             _ => finding,
@@ -195,30 +239,29 @@ impl<'a> Judge<'a> {
     fn of_driver(&self, by_device: Finding, place: &Place) -> Finding {
         let (tier, why) = match place {
             _ if by_device.tier.is_within_reach() => return by_device,
-            Place::Running => (
-                Tier::Open,
-                "the host has this driver, and the sandbox's I/O may pass through it".into(),
-            ),
+            Place::Running => (Tier::Open, Ground::DriverRuns),
             Place::Unloaded(modules) if by_device.tier == Tier::Gated => {
-                (Tier::Gated, format!("the host has not loaded {}", some_of(*modules, 2)))
+                (Tier::Gated, Ground::DriverNotLoaded(modules.to_vec()))
             }
             Place::Unloaded(_) => return by_device,
-            Place::Unmapped => (
-                Tier::Unknown,
-                "without a map, it is not known whether the host uses this driver".into(),
-            ),
-            _ => (Tier::Unknown, "it is not known whether the host uses this driver".into()),
+            Place::Unmapped => (Tier::Unknown, Ground::DriverUnmapped),
+            _ => (Tier::Unknown, Ground::DriverUnknown),
         };
-        Finding { tier, why, gate: Some("hardware"), after_takeover: false, ..by_device }
+        Finding {
+            tier,
+            why: why.into(),
+            gate: Some("hardware"),
+            after_takeover: false,
+            ..by_device
+        }
     }
 
-    fn unloaded(&self, finding: Finding, modules: &[Text]) -> Finding {
+    fn unloaded(&self, mut finding: Finding, modules: &[Text]) -> Finding {
         let is_barred = |name: &Text| {
             self.kernel().is_some_and(|it| it.modules.disabled || it.modules.blocked.contains(name))
         };
-        let names = some_of(modules, 2);
         if modules.iter().all(is_barred) {
-            let why = format!("the module {names} is not loaded, and cannot be");
+            let why = Ground::ModulesBlocked(modules.to_vec()).into();
             return Finding {
                 tier: Tier::Gated,
                 gate: Some("modules"),
@@ -227,14 +270,11 @@ impl<'a> Judge<'a> {
                 ..finding
             };
         }
-        match finding.tier {
-            Tier::Loadable => finding,
-            _ => Finding {
-                tier: Tier::Loadable,
-                why: format!("{}; it is in the module {names}, which is not loaded", finding.why),
-                ..finding
-            },
+        if finding.tier != Tier::Loadable {
+            finding.tier = Tier::Loadable;
+            finding.why.0.push(Ground::ModulesNotLoaded(modules.to_vec()));
         }
+        finding
     }
 
     /// The widest of a rule's gates, and its name.
@@ -267,8 +307,9 @@ fn gate_of(reach: &Reach, name: &str, changes: &[Change]) -> Verdict {
     match after {
         Some(after) if is_closed(&after) && !is_closed(&reach.gates(interface, &[])) => after,
         _ => match reach.verdict(interface) {
-            touched if touched.answer.state == State::Touched => {
-                Verdict { answer: Answer::open(touched.why()), ..touched }
+            mut touched if touched.answer.state == State::Touched => {
+                touched.answer.state = State::Open;
+                touched
             }
             other => other,
         },

@@ -2,24 +2,22 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use crate::model::{Kernel, text::Text};
+use super::CveError;
+use crate::model::Kernel;
 
 const FINAL: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// An upstream release of Linux, such as 6.1.176.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String")]
 pub struct KernelVersion {
     numbers: [u32; 4],
     /// The number of a release candidate, or [`FINAL`].
     candidate: u32,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "`{0}` does not say which upstream kernel it is; give that with --kernel-version, as in 6.1.176"
-)]
-pub struct UnknownVersion(Text);
 
 impl KernelVersion {
     /// `6.1.176`, `6.8-rc4`, `2.6.32.71` or `0`, and nothing more.
@@ -51,40 +49,42 @@ impl KernelVersion {
     }
 
     /// From what a recording says of its kernel.
-    pub fn of_recording(release: &str, kernel: Option<&Kernel>) -> Result<Self, UnknownVersion> {
+    pub fn of_recording(release: &str, kernel: Option<&Kernel>) -> Result<Self, CveError> {
         let stated = kernel.and_then(|kernel| match &kernel.signature {
             Some(signature) => Self::exact(signature.split(' ').next_back()?),
-            None => Self::of_package(package_version(kernel)?),
+            None => Self::of_package(kernel.package_version()?),
         });
         stated.map_or_else(|| release.parse(), Ok)
     }
 
     /// Whether both are of one stable series, as 6.1.2 and 6.1.176 are.
-    pub fn is_on_branch_of(self, other: Self) -> bool {
+    pub(crate) fn is_on_branch_of(self, other: Self) -> bool {
         let length = if self.numbers[0] < 3 { 3 } else { 2 };
         self.numbers[..length] == other.numbers[..length]
     }
 }
 
-/// The version of the distribution's package that the kernel came in.
-pub fn package_version(kernel: &Kernel) -> Option<&str> {
-    match &kernel.signature {
-        // As in `Ubuntu 6.8.0-45.45-generic 6.8.12`.
-        Some(signature) => {
-            let named = signature.split(' ').nth(1)?;
-            Some(named.match_indices('-').nth(1).map_or(named, |(at, _)| &named[..at]))
-        }
-        None => {
-            kernel.version.split(' ').skip_while(|word| !["Debian", "Kali"].contains(word)).nth(1)
+impl Kernel {
+    /// The version of the distribution's package that the kernel came in.
+    pub fn package_version(&self) -> Option<&str> {
+        match &self.signature {
+            // As in `Ubuntu 6.8.0-45.45-generic 6.8.12`.
+            Some(signature) => {
+                let named = signature.split(' ').nth(1)?;
+                Some(named.match_indices('-').nth(1).map_or(named, |(at, _)| &named[..at]))
+            }
+            None => {
+                self.version.split(' ').skip_while(|word| !["Debian", "Kali"].contains(word)).nth(1)
+            }
         }
     }
 }
 
 /// Takes a version, or a release as `uname -r` prints it.
 impl FromStr for KernelVersion {
-    type Err = UnknownVersion;
+    type Err = CveError;
 
-    fn from_str(written: &str) -> Result<Self, UnknownVersion> {
+    fn from_str(written: &str) -> Result<Self, CveError> {
         let lower = written.trim().to_lowercase();
         let text = lower.strip_prefix('v').unwrap_or(&lower);
         let (numbers, suffix) =
@@ -99,7 +99,7 @@ impl FromStr for KernelVersion {
         Self::exact(numbers)
             .filter(|it| (2..100).contains(&it.numbers[0]) && !hides_version(it))
             .map(|it| Self { candidate: candidate.unwrap_or(FINAL), ..it })
-            .ok_or_else(|| UnknownVersion(written.into()))
+            .ok_or_else(|| CveError::UnknownVersion(written.into()))
     }
 }
 
@@ -129,7 +129,7 @@ mod tests {
         let of = |release, version: &str, signature: Option<&str>| {
             let kernel = Kernel {
                 version: version.into(),
-                signature: signature.map(Text::from),
+                signature: signature.map(Into::into),
                 ..Kernel::default()
             };
             KernelVersion::of_recording(release, Some(&kernel)).ok().map(|it| it.to_string())

@@ -1,10 +1,12 @@
 //! What one gate says, and how the answers of several gates combine.
 
-use crate::model::vocabulary;
+use observatory_support::vocabulary;
+
+use super::reason::Reason;
 
 vocabulary! {
     /// Widest first.
-    State {
+    pub State {
         /// Its kernel code ran for the sandbox after set-up.
         Touched = "touched",
         /// Every gate in front of it is open.
@@ -17,7 +19,7 @@ vocabulary! {
 
 vocabulary! {
     /// A step that a sandbox must take before it can use an interface.
-    Detour {
+    pub Detour {
         /// A call of the 32-bit or x32 convention, such as `socketcall`.
         OtherAbi = "other_abi",
         IoUring = "io_uring",
@@ -32,28 +34,28 @@ vocabulary! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Answer {
+pub(crate) struct Answer {
     pub state: State,
-    /// Clauses for a person. An answer that goes without saying has none.
-    pub reasons: Vec<String>,
+    /// An answer that goes without saying has none.
+    pub(crate) reasons: Vec<Reason>,
     pub detours: Vec<Detour>,
 }
 
 impl Answer {
-    pub(crate) fn new(state: State, reason: impl Into<String>) -> Self {
-        let reasons = Vec::from_iter(Some(reason.into()).filter(|reason| !reason.is_empty()));
+    pub(crate) fn new(state: State, reason: impl Into<Option<Reason>>) -> Self {
+        let reasons = Vec::from_iter(reason.into());
         Self { state, reasons, detours: Vec::new() }
     }
 
-    pub(crate) fn open(reason: impl Into<String>) -> Self {
+    pub(crate) fn open(reason: impl Into<Option<Reason>>) -> Self {
         Self::new(State::Open, reason)
     }
 
-    pub(crate) fn closed(reason: impl Into<String>) -> Self {
+    pub(crate) fn closed(reason: impl Into<Option<Reason>>) -> Self {
         Self::new(State::Closed, reason)
     }
 
-    pub(crate) fn unknown(reason: impl Into<String>) -> Self {
+    pub(crate) fn unknown(reason: impl Into<Option<Reason>>) -> Self {
         Self::new(State::Unknown, reason)
     }
 
@@ -64,17 +66,17 @@ impl Answer {
         self
     }
 
-    /// Gives an open answer these words in place of its own.
-    pub(super) fn if_open(self, reason: impl Into<String>) -> Self {
+    /// Gives an open answer this reason in place of its own.
+    pub(super) fn if_open(self, reason: Reason) -> Self {
         match self.state {
-            State::Open => Self { reasons: vec![reason.into()], ..self },
+            State::Open => Self { reasons: vec![reason], ..self },
             _ => self,
         }
     }
 
     /// Leaves it to another answer to explain a closed gate.
     pub(super) fn quiet_if_closed(self) -> Self {
-        if self.state == State::Closed { Self::closed("") } else { self }
+        if self.state == State::Closed { Self::closed(None) } else { self }
     }
 
     /// Gates that must all be passed: the most closed one decides.
@@ -94,7 +96,7 @@ impl Answer {
     }
 
     fn joined(state: State, answers: Vec<Self>) -> Self {
-        let mut whole = Self::new(state, "");
+        let mut whole = Self::new(state, None);
         for answer in answers.into_iter().filter(|answer| answer.state == state) {
             for reason in answer.reasons {
                 if !whole.reasons.contains(&reason) {
@@ -106,9 +108,5 @@ impl Answer {
         whole.detours.sort();
         whole.detours.dedup();
         whole
-    }
-
-    pub fn why(&self) -> String {
-        self.reasons.join("; ")
     }
 }

@@ -5,15 +5,16 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use strum::VariantArray;
-
-use super::answer::{Answer, Detour};
+use super::{
+    answer::{Answer, Detour},
+    reason::Reason,
+};
 use crate::{
     analysis::{
         call::Call,
         seccomp::{Access, Ceiling},
     },
-    model::{Abi, FilterStack},
+    model::{Abi, Arch, FilterStack, names::detail},
 };
 
 /// The most filters whose answers are remembered.
@@ -29,13 +30,16 @@ const NAMESPACE_FLAGS: [&str; 8] = [
     "CLONE_NEWTIME",
 ];
 
-/// The call of i386 that stands for this one, and hides its arguments from a filter.
-pub(crate) fn multiplexer(name: &str) -> Option<(&'static str, String)> {
-    match name {
-        "socket" | "setsockopt" => Some(("socketcall", format!("SYS_{}", name.to_uppercase()))),
-        _ if name.starts_with("msg") => Some(("ipc", name.to_uppercase())),
-        _ => None,
-    }
+/// A call of another ABI that stands for this one, and hides its arguments from a filter.
+pub(crate) fn multiplexer(arch: Arch, name: &str) -> Option<(Abi, Call)> {
+    let all = arch
+        .abis()
+        .iter()
+        .flat_map(|&abi| abi.facts().multiplexers.iter().map(move |it| (abi, it)));
+    all.into_iter().find_map(|(abi, multiplexer)| {
+        let (_, operation) = detail::multiplexed(multiplexer).find(|(call, _)| call == name)?;
+        Some((abi, Call::new(multiplexer.name, [operation])))
+    })
 }
 
 /// A ceiling, and what it was found to do with each call so far.
@@ -47,9 +51,9 @@ pub(super) struct Filter {
 
 impl Filter {
     /// Sandboxes with one profile share one, so a host full of them costs little more than one.
-    pub fn of(stack: &FilterStack) -> Arc<Self> {
+    pub(super) fn of(stack: &FilterStack, arch: Arch) -> Arc<Self> {
         static KNOWN: Mutex<Vec<Arc<Filter>>> = Mutex::new(Vec::new());
-        let ceiling = Ceiling::of(stack);
+        let ceiling = Ceiling::of(stack, arch);
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(filter) = known.iter().find(|it| Arc::ptr_eq(&it.ceiling, &ceiling)) {
             return filter.clone();
@@ -59,24 +63,25 @@ impl Filter {
         known[0].clone()
     }
 
-    pub fn passes(&self, call: &Call, missing_abis: &BTreeSet<Abi>) -> Answer {
-        let abis = Abi::VARIANTS.iter().copied().filter(|abi| !missing_abis.contains(abi));
+    pub(super) fn passes(&self, call: &Call, missing_abis: &BTreeSet<Abi>) -> Answer {
+        let arch = self.ceiling.arch();
+        let abis = arch.abis().iter().copied().filter(|abi| !missing_abis.contains(abi));
         let direct = abis.map(|abi| match self.admits(abi, call) {
-            Some(true) if abi.is_native() => Answer::open(format!("seccomp allows {call}")),
-            Some(true) => {
-                Answer::open(format!("seccomp allows {call} on {abi}")).by(Detour::OtherAbi)
-            }
-            Some(false) => Answer::closed(""),
-            None => Answer::unknown(format!("the filter alone does not decide {}", call.name)),
+            Some(true) if abi.is_native() => Answer::open(Reason::Allowed(call.clone(), abi)),
+            Some(true) => Answer::open(Reason::Allowed(call.clone(), abi)).by(Detour::OtherAbi),
+            Some(false) => Answer::closed(None),
+            None => Answer::unknown(Reason::Undecided(call.name.clone())),
         });
-        let multiplexed = multiplexer(&call.name).filter(|_| !missing_abis.contains(&Abi::I386));
-        let multiplexed = multiplexed.map(|(name, operation)| {
-            match self.admits(Abi::I386, &Call { name: name.into(), detail: Some(operation) }) {
-                Some(true) => Answer::open(format!("i386's {name} gets round the rule for {call}"))
-                    .by(Detour::OtherAbi),
-                Some(false) => Answer::closed(""),
-                None => Answer::unknown(format!("the filter alone does not decide {name}")),
+        let multiplexed =
+            multiplexer(arch, &call.name).filter(|(abi, _)| !missing_abis.contains(abi));
+        let multiplexed = multiplexed.map(|(abi, other)| match self.admits(abi, &other) {
+            Some(true) => {
+                let reason =
+                    Reason::ByMultiplexer { abi, multiplexer: other.name, call: call.clone() };
+                Answer::open(reason).by(Detour::OtherAbi)
             }
+            Some(false) => Answer::closed(None),
+            None => Answer::unknown(Reason::Undecided(other.name)),
         });
         Answer::any(direct.chain(multiplexed))
     }
@@ -99,12 +104,10 @@ impl Filter {
             Access::Conditional | Access::Undecided => {}
         }
         let mut details = spellings(call);
-        if let Some(listed) = rule.details().filter(|_| is_flag(call)) {
-            let has_flag =
-                |it: &&_| str::split(it, '|').any(|it| Some(it) == call.detail.as_deref());
-            details.extend(
-                listed.iter().map(|it| it.as_str()).filter(has_flag).map(|it| Some(it.into())),
-            );
+        if let Some((listed, flag)) = rule.details().zip(namespace_flag(call)) {
+            let with_flag =
+                listed.iter().filter(|it| detail::parts(it).flatten().any(|it| it == flag));
+            details.extend(with_flag.map(|it| Some(it.to_string())));
         }
         let mut verdict = if_refused;
         for detail in details {
@@ -118,26 +121,29 @@ impl Filter {
     }
 }
 
-fn is_flag(call: &Call) -> bool {
-    call.detail.as_deref().is_some_and(|detail| NAMESPACE_FLAGS.contains(&detail))
+fn namespace_flag(call: &Call) -> Option<&'static str> {
+    NAMESPACE_FLAGS.into_iter().find(|flag| call.fields == [*flag])
 }
 
 /// The details with which the call reaches the same code.
 fn spellings(call: &Call) -> Vec<Option<String>> {
-    let Some(detail) = &call.detail else { return vec![None] };
-    let spellings = if is_flag(call) {
+    if let Some(own) = namespace_flag(call) {
         // To `clone`, the bit of the last flag is part of a signal's number.
         let flags = &NAMESPACE_FLAGS[..NAMESPACE_FLAGS.len() - usize::from(call.name == "clone")];
-        flags.iter().filter(|flag| *flag != detail).fold(vec![detail.clone()], |sets, flag| {
-            sets.iter().flat_map(|set| [set.clone(), format!("{set}|{flag}")]).collect()
-        })
-    } else if detail.ends_with("/SOCK_PACKET") {
-        // The third argument is the type of frame: none, all, IPv4 or ARP, in network order.
-        ["", "/0x300", "/0x8", "/0x608"].map(|frames| format!("{detail}{frames}")).into()
-    } else if detail.ends_with("/SOCK_SEQPACKET") {
-        vec![detail.clone(), format!("{detail}/IPPROTO_SCTP")]
-    } else {
-        vec![detail.clone(), detail.replace("NETLINK/SOCK_RAW", "NETLINK/SOCK_DGRAM")]
+        let sets = flags.iter().filter(|flag| **flag != own).fold(vec![vec![own]], |sets, flag| {
+            sets.into_iter().flat_map(|set| [[&set[..], &[flag]].concat(), set]).collect()
+        });
+        return sets.iter().map(|set| Some(set.join(detail::BETWEEN_FLAGS))).collect();
+    }
+    let others = match Vec::from_iter(call.fields.iter().map(String::as_str))[..] {
+        // The third argument is the type of frame: all, IPv4 or ARP, in network order.
+        [family, kind @ "SOCK_PACKET"] => {
+            ["0x300", "0x8", "0x608"].map(|it| [family, kind, it]).into()
+        }
+        [family, kind @ "SOCK_SEQPACKET"] => vec![[family, kind, "IPPROTO_SCTP"]],
+        [family @ "AF_NETLINK", "SOCK_RAW", protocol] => vec![[family, "SOCK_DGRAM", protocol]],
+        _ => Vec::new(),
     };
-    spellings.into_iter().map(Some).collect()
+    let others = others.into_iter().map(|fields| Call::new(&call.name, fields).detail());
+    [call.detail()].into_iter().chain(others).collect()
 }

@@ -1,7 +1,8 @@
-//! The table of interfaces, from scenarios/interfaces.toml, which explains the keys.
+//! The table of interfaces, from observatory-core/data/interfaces.toml, which explains the keys.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
+use observatory_support::phrase::suggest;
 use serde::Deserialize;
 
 use crate::{
@@ -9,14 +10,11 @@ use crate::{
         call::Call,
         seccomp::{Access, SyscallRule},
     },
-    model::{
-        Pattern, Row, Surface,
-        text::{Text, suggest},
-    },
+    model::{Pattern, Row, Surface, Text},
 };
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../../../scenarios/interfaces.toml")).expect("a test parses it")
+    toml::from_str(include_str!("../../../data/interfaces.toml")).expect("a test parses it")
 });
 
 #[derive(Deserialize)]
@@ -25,12 +23,17 @@ struct Table {
     interface: Vec<Interface>,
 }
 
+/// A part of the kernel that a sandbox may be let into or kept out of, such as io_uring.
 #[derive(Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Interface {
+    /// As `exposure` takes it.
     pub name: String,
+    /// Kernel functions that exist only if its code is present.
     pub functions: Vec<String>,
+    /// The module that holds its code, where that is not built in.
     pub module: Option<String>,
+    /// The files through which it is reached.
     pub files: Vec<String>,
     pub(crate) calls: Vec<Call>,
     pub(super) shared: bool,
@@ -86,7 +89,7 @@ impl TryFrom<String> for Bound {
 /// A sysctl and a value for it.
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Setting {
+pub(crate) struct Setting {
     pub name: String,
     pub value: i64,
 }
@@ -113,6 +116,7 @@ impl TryFrom<String> for RowPattern {
     }
 }
 
+/// No interface has the name that was given.
 #[derive(Debug, thiserror::Error)]
 #[error("there is no interface named `{name}`; {hint}")]
 pub struct UnknownInterface {
@@ -121,6 +125,7 @@ pub struct UnknownInterface {
 }
 
 impl Interface {
+    /// Every interface that is known.
     pub fn all() -> &'static [Self] {
         &TABLE.interface
     }
@@ -148,7 +153,7 @@ impl Interface {
 
     /// Whether a seccomp rule can close it without taking every socket away.
     pub(crate) fn has_own_calls(&self) -> bool {
-        let is_any_socket = |call: &Call| call.name == "socket" && call.detail.is_none();
+        let is_any_socket = |call: &Call| call.name == "socket" && call.fields.is_empty();
         !self.calls.is_empty() && !self.calls.iter().any(is_any_socket)
     }
 
@@ -163,24 +168,29 @@ impl Interface {
     }
 }
 
-/// The interface that this row is a use of, if any.
-pub fn interface_of(row: &Row) -> Option<&'static str> {
-    Interface::all().iter().find(|it| it.is_touched_by(row)).map(|it| it.name.as_str())
+impl Row {
+    /// The interface that this row is a use of, if any.
+    pub fn interface(&self) -> Option<&'static str> {
+        Interface::all().iter().find(|it| it.is_touched_by(self)).map(|it| it.name.as_str())
+    }
 }
 
-/// The interfaces that a syscall may lead to, as far as its seccomp rule alone tells. One that needs
-/// a certain argument, as af_packet needs `socket(AF_PACKET)`, is named only if the rule passes it.
-pub fn interfaces_behind(syscall: &str, rule: &SyscallRule) -> Vec<&'static str> {
-    let passes = |call: &Call| match (rule.access, call.parts().flatten().next(), rule.details()) {
-        (Access::Refused, ..) => false,
-        (Access::Conditional, Some(argument), Some(passing)) => {
-            passing.iter().any(|detail| detail.split(['/', '|']).any(|part| part == argument))
-        }
-        _ => true,
-    };
-    let is_behind = |interface: &&Interface| {
-        interface.has_own_calls()
-            && interface.calls.iter().any(|call| call.name == syscall && passes(call))
-    };
-    Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
+impl SyscallRule {
+    /// The interfaces that a syscall may lead to, as far as its seccomp rule alone tells. One that needs
+    /// a certain argument, as af_packet needs `socket(AF_PACKET)`, is named only if the rule passes it.
+    pub fn interfaces(&self, syscall: &str) -> Vec<&'static str> {
+        let passes =
+            |call: &Call| match (self.access, call.parts().flatten().next(), self.details()) {
+                (Access::Refused, ..) => false,
+                (Access::Conditional, Some(argument), Some(passing)) => passing
+                    .iter()
+                    .any(|detail| detail.split(['/', '|']).any(|part| part == argument)),
+                _ => true,
+            };
+        let is_behind = |interface: &&Interface| {
+            interface.has_own_calls()
+                && interface.calls.iter().any(|call| call.name == syscall && passes(call))
+        };
+        Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
+    }
 }

@@ -9,26 +9,35 @@ mod change;
 mod filter;
 mod interface;
 mod reach;
+mod reason;
 #[cfg(test)]
 pub(crate) mod tests;
 mod threads;
 
 use std::collections::BTreeSet;
 
-pub use answer::{Answer, Detour, State};
-pub use change::{Change, Fix};
-pub(crate) use filter::multiplexer;
-pub use interface::{Interface, Setting, UnknownInterface, interface_of, interfaces_behind};
-pub use reach::{Reach, Verdict};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::sandbox::SandboxLabel;
 use crate::{footprint::Run, model::Role};
 
+pub use answer::{Detour, State};
+pub use change::Fix;
+pub(crate) use change::{Change, bypasses};
+pub(crate) use filter::multiplexer;
+pub(crate) use interface::Setting;
+pub use interface::{Interface, UnknownInterface};
+pub(crate) use reach::{Reach, Verdict};
+pub(crate) use reason::Reason;
+pub use reason::Why;
+
 /// One sandbox and one interface.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
 pub struct Exposure {
+    /// The interface's name.
     pub interface: &'static str,
+    /// The widest state of any role that runs or serves the guest.
     pub state: State,
     /// Whether the guest would first have to take over the sentry or the VMM.
     pub after_takeover: bool,
@@ -36,13 +45,14 @@ pub struct Exposure {
     pub roles: BTreeSet<Role>,
     /// What it would have to do first, if it is open.
     pub via: Vec<Detour>,
-    pub why: String,
+    /// The gates that decided the state.
+    pub why: Why,
     /// Alternatives, the safest first.
     pub close_with: Vec<Fix>,
 }
 
 impl Exposure {
-    pub fn new(reach: &Reach, interface: &'static Interface) -> Self {
+    pub(crate) fn new(reach: &Reach, interface: &'static Interface) -> Self {
         let verdict = reach.verdict(interface);
         let (why, state) = (verdict.why(), verdict.answer.state);
         let Verdict { answer, after_takeover, roles } = verdict;
@@ -50,26 +60,21 @@ impl Exposure {
         let (interface, via) = (interface.name.as_str(), answer.detours);
         Self { interface, state, after_takeover, roles, via, why, close_with }
     }
-
-    /// The state, as a table shows it.
-    pub fn label(&self) -> &'static str {
-        match self.state {
-            State::Open if self.after_takeover => "open after takeover",
-            state => state.into(),
-        }
-    }
 }
 
+/// What one sandbox can reach.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SandboxExposure {
+    /// Which sandbox.
     pub sandbox: SandboxLabel,
     /// Whether it is privileged enough to open closed gates again.
     pub can_undo_gates: bool,
+    /// The answer for each interface that was asked about.
     pub interfaces: Vec<Exposure>,
 }
 
 impl SandboxExposure {
-    pub fn new(reach: &Reach, interfaces: &[&'static Interface]) -> Self {
+    pub(crate) fn new(reach: &Reach, interfaces: &[&'static Interface]) -> Self {
         Self {
             sandbox: reach.sandbox.label(),
             can_undo_gates: reach.can_undo_gates(),
@@ -78,8 +83,10 @@ impl SandboxExposure {
     }
 }
 
-/// Every interface, for each sandbox of the run.
-pub fn of_run(run: &Run) -> Vec<SandboxExposure> {
-    let all = Vec::from_iter(Interface::all());
-    Reach::of_run(run).iter().map(|reach| SandboxExposure::new(reach, &all)).collect()
+impl Run {
+    /// Every interface, for each sandbox of the run.
+    pub fn exposure(&self) -> Vec<SandboxExposure> {
+        let all = Vec::from_iter(Interface::all());
+        Reach::of_run(self).iter().map(|reach| SandboxExposure::new(reach, &all)).collect()
+    }
 }

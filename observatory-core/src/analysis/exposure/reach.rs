@@ -7,16 +7,16 @@ use super::{
     change::{Change, Fix},
     filter::Filter,
     interface::Interface,
+    reason::{Reason, Why},
     threads::{Attempt, Seccomp, Threads},
 };
 use crate::{
     analysis::{
         coverage::Coverage,
-        primitive::signature::is_machinery,
         sandbox::{SandboxView, sandboxes},
     },
     footprint::Run,
-    model::{Outcome, Phase, Presence, Role, Row, SandboxId, Surface, phrase::some_of},
+    model::{Outcome, Phase, Presence, Role, Row, SandboxId, Surface},
 };
 
 /// With one of these, the kernel turned the call away at a gate.
@@ -25,7 +25,7 @@ const TURNED_AWAY: [&str; 6] =
 
 /// An answer for a whole sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub(crate) struct Verdict {
     pub answer: Answer,
     /// Whether the guest would first have to take over a thread that serves it.
     pub after_takeover: bool,
@@ -34,16 +34,14 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn why(&self) -> String {
-        match self.after_takeover {
-            true => format!("for {}: {}", some_of(&self.roles, 3), self.answer.why()),
-            false => self.answer.why(),
-        }
+    pub(crate) fn why(&self) -> Why {
+        let for_roles = if self.after_takeover { self.roles.clone() } else { BTreeSet::new() };
+        Why { for_roles, reasons: self.answer.reasons.clone() }
     }
 }
 
 /// One sandbox, prepared for questions about the interfaces that it can reach.
-pub struct Reach<'a> {
+pub(crate) struct Reach<'a> {
     pub sandbox: SandboxView<'a>,
     /// The roles that run the guest's code or serve it.
     pub(crate) exposed: BTreeSet<&'a Role>,
@@ -56,7 +54,7 @@ pub struct Reach<'a> {
 impl<'a> Reach<'a> {
     /// Leaves out a sandbox that never had a guest, such as that of `runc --version`. The tasks
     /// outside any sandbox are judged only if no sandbox is: otherwise they started the sandboxes.
-    pub fn of_run(run: &'a Run) -> Vec<Self> {
+    pub(crate) fn of_run(run: &'a Run) -> Vec<Self> {
         let mut all = Vec::from_iter(sandboxes(run).into_iter().map(Self::new));
         let is_outside = |reach: &Self| reach.sandbox.id == SandboxId::OUTSIDE;
         // Where records were lost, a sandbox may have had a guest that was not seen.
@@ -83,7 +81,7 @@ impl<'a> Reach<'a> {
             seccomp: match group.stack.map(|id| run.stacks.get(&id)) {
                 None => Seccomp::None,
                 Some(None) => Seccomp::Lost,
-                Some(Some(stack)) => Seccomp::Known(Filter::of(stack)),
+                Some(Some(stack)) => Seccomp::Known(Filter::of(stack, run.header.host.arch)),
             },
             privileges: &group.privileges,
             gates: Vec::from_iter(
@@ -97,20 +95,20 @@ impl<'a> Reach<'a> {
                 && row.surface != Surface::Kfunc
                 && row.outcome.reached_kernel()
                 && exposed.contains(&row.role)
-                && !is_machinery(runtime, row)
+                && !row.is_machinery_of(runtime)
         });
         let (used, coverage) = (used.collect(), Coverage::of_sandbox(run, sandbox.id));
         Self { sandbox, exposed, threads, used, coverage }
     }
 
     /// Whether any of the guest's own code makes calls to the host kernel.
-    pub fn has_direct_guest(&self) -> bool {
+    pub(crate) fn has_direct_guest(&self) -> bool {
         self.sandbox.sandbox().is_none()
             || self.exposed.iter().any(|role| self.sandbox.traits(role).untrusted)
     }
 
     /// Whether it was touched and, if not, what its gates say.
-    pub fn verdict(&self, interface: &'static Interface) -> Verdict {
+    pub(crate) fn verdict(&self, interface: &'static Interface) -> Verdict {
         let gated = self.gates(interface, &[]);
         let is_touch = |row: &&Row| {
             // A netlink row shows that a message was sent, and not that it was accepted.
@@ -125,38 +123,41 @@ impl<'a> Reach<'a> {
             return gated;
         }
         let roles: BTreeSet<_> = rows.iter().map(|row| row.role.clone()).collect();
-        let names: BTreeSet<_> = rows.iter().map(|row| &row.name).collect();
-        let why = format!("{} used {}", some_of(&roles, 3), some_of(names, 3));
+        let names = rows.iter().map(|row| row.name.clone()).collect();
+        let why = Reason::Used { roles: roles.clone(), names };
         Verdict { answer: Answer::new(State::Touched, why), after_takeover: false, roles }
     }
 
     /// What the gates would say after these changes.
-    pub fn gates(&self, interface: &'static Interface, changes: &[Change]) -> Verdict {
+    pub(crate) fn gates(&self, interface: &'static Interface, changes: &[Change]) -> Verdict {
         self.widest(changes, |attempt| attempt.reach(interface))
     }
 
     /// Whether a file system of one of these types is mounted in its view, or can be.
-    pub fn file_system(&self, types: &[String], in_userns: bool, changes: &[Change]) -> Verdict {
+    pub(crate) fn file_system(
+        &self,
+        types: &[String],
+        in_userns: bool,
+        changes: &[Change],
+    ) -> Verdict {
         let first_in =
             |mounted: &BTreeSet<_>| types.iter().find(|it| mounted.contains(it.as_str()));
         self.widest(changes, |attempt| {
             let own = attempt.threads.gates.iter().find_map(|gates| first_in(&gates.file_systems));
             let mounted = match (own, attempt.kernel.map(|it| first_in(&it.file_systems))) {
-                (Some(name), _) => Answer::open(format!("{name} is mounted in its view")),
+                (Some(name), _) => Answer::open(Reason::Mounted(name.clone())),
                 // An overlay does not show what it is made of.
-                (None, Some(Some(name))) => Answer::open(format!(
-                    "the host has {name} mounted, which may lie under its files"
-                )),
+                (None, Some(Some(name))) => Answer::open(Reason::MountedOnHost(name.clone())),
                 (None, Some(None)) if !attempt.threads.gates.is_empty() => {
-                    Answer::closed(format!("no {} is mounted", types[0]))
+                    Answer::closed(Reason::NotMounted(types[0].clone()))
                 }
-                (None, _) => Answer::unknown("the recording lacks this sandbox's mounts"),
+                (None, _) => Answer::unknown(Reason::MountsNotRecorded),
             };
             let mount = match in_userns {
                 true => attempt.reach(Interface::builtin("mount")),
                 false => attempt.may_mount_anything(),
             };
-            Answer::any([mounted, mount.if_open(format!("it can mount {}", types[0]))])
+            Answer::any([mounted, mount.if_open(Reason::CanMount(types[0].clone()))])
         })
     }
 
@@ -174,8 +175,7 @@ impl<'a> Reach<'a> {
             && self.exposed.iter().all(|&role| self.threads.iter().any(|it| it.role == role));
         let Some((state, after_takeover)) = best.filter(|it| is_whole || it.0 != State::Closed)
         else {
-            let answer =
-                Answer::unknown("the filters or privileges of some threads were not recorded");
+            let answer = Answer::unknown(Reason::ThreadsNotRecorded);
             return Verdict { answer, after_takeover: false, roles: BTreeSet::new() };
         };
         answers.retain(|each| rank(each) == (state, after_takeover));
@@ -187,7 +187,7 @@ impl<'a> Reach<'a> {
     }
 
     /// Each single change that closes it or, if there is none, each pair or triple that does.
-    pub fn fixes(&self, interface: &'static Interface) -> Vec<Fix> {
+    pub(crate) fn fixes(&self, interface: &'static Interface) -> Vec<Fix> {
         if self.gates(interface, &[]).answer.state == State::Closed {
             return Vec::new();
         }
@@ -220,7 +220,7 @@ impl<'a> Reach<'a> {
     }
 
     /// The changes that bear on the interface, and would change something.
-    pub fn candidates(&self, interface: &'static Interface) -> Vec<Change> {
+    pub(crate) fn candidates(&self, interface: &'static Interface) -> Vec<Change> {
         let userns = Interface::builtin("userns");
         let kernel = self.sandbox.run.kernel.as_ref();
         let mut capabilities: BTreeSet<&'static str> =
@@ -247,7 +247,7 @@ impl<'a> Reach<'a> {
     }
 
     /// Whether the sandbox was seen to use what any of the changes takes away.
-    pub fn uses_any(&self, changes: &[Change]) -> Option<bool> {
+    pub(crate) fn uses_any(&self, changes: &[Change]) -> Option<bool> {
         let uses = Vec::from_iter(changes.iter().map(|change| self.uses(change)));
         match uses.contains(&Some(true)) {
             true => Some(true),
@@ -288,7 +288,7 @@ impl<'a> Reach<'a> {
     }
 
     /// Whether the guest is root enough on the host to open closed gates again.
-    pub fn can_undo_gates(&self) -> bool {
+    pub(crate) fn can_undo_gates(&self) -> bool {
         let mut guests = self.threads.iter().filter(|threads| threads.is_guest);
         guests.any(|threads| self.attempt(threads, &[]).may_mount_anything().state == State::Open)
     }

@@ -12,7 +12,8 @@ use crate::{
     model::{
         Abi, Confinement, DeviceAccess, FilterStack, Gap, GapKind, Gates, Header, Host,
         Instruction, Kernel, Mode, Namespace, Outcome, Presence, Privileges, Row, RunId, Sandbox,
-        SandboxId, StackId, Surface, names,
+        SandboxId, StackId, Surface,
+        names::{self, Detail},
     },
 };
 
@@ -30,7 +31,7 @@ pub(crate) struct Made {
 }
 
 impl Made {
-    pub fn new(refused: &[&'static str], capabilities: &[&str]) -> Self {
+    pub(crate) fn new(refused: &[&'static str], capabilities: &[&str]) -> Self {
         let bit = |name: &&str| 1 << names::capabilities().position(|it| it == *name).unwrap();
         let denied = DeviceAccess { node: Some(false), allowed: Some(false) };
         let all = || Interface::all().iter();
@@ -59,7 +60,7 @@ impl Made {
         }
     }
 
-    pub fn with_kernel(mut self, change: impl FnOnce(&mut Kernel)) -> Self {
+    pub(crate) fn with_kernel(mut self, change: impl FnOnce(&mut Kernel)) -> Self {
         change(self.kernel.as_mut().unwrap());
         self
     }
@@ -69,7 +70,7 @@ impl Made {
     }
 
     fn filter(&self) -> FilterStack {
-        let number = |name| i64::from(names::syscall_number(Abi::X86_64, name).unwrap());
+        let number = |name| i64::from(Abi::X86_64.syscall_number(name).unwrap());
         let rules = self.refused.iter().map(|name| (number(name), Vec::new())).collect();
         let (allow, refuse) = (SeccompAction::Allow, SeccompAction::Errno(1));
         let filter = SeccompFilter::new(rules, allow, refuse, TargetArch::x86_64).unwrap();
@@ -79,7 +80,7 @@ impl Made {
         FilterStack(vec![program.collect()])
     }
 
-    pub fn run(&self) -> Run {
+    pub(crate) fn run(&self) -> Run {
         let mut run = Run::new(Header {
             format: 1,
             run: RunId("made".into()),
@@ -135,10 +136,10 @@ pub(crate) const NO_USERNS: [&str; 3] = ["unshare", "clone", "clone3"];
 fn the_table_names_every_probe_and_only_real_things() {
     PROBES.iter().for_each(|probe| _ = Interface::named(probe).unwrap());
     for interface in Interface::all() {
-        for Call { name, detail } in &interface.calls {
-            assert!(names::syscall_number(Abi::X86_64, name).is_some(), "{name}");
-            let Some(text) = detail else { continue };
-            let spec = names::detail::of(name).unwrap();
+        for call @ Call { name, .. } in &interface.calls {
+            assert!(Abi::X86_64.syscall_number(name).is_some(), "{name}");
+            let Some(text) = &call.detail() else { continue };
+            let spec = Detail::of(name).unwrap();
             let is_family = spec.fields[0].known(0).any(|(_, known)| known == text);
             assert!(is_family || spec.values(Some(text)).is_some(), "{text}");
         }
@@ -214,7 +215,7 @@ fn a_message_touches_its_interface_only_if_it_could_be_accepted() {
         let made = Made { rows: rows.to_vec(), ..Made::new(&NO_USERNS, capabilities) };
         assert_eq!(["nf_tables", "net_sched"].map(|name| made.of(name).state), [state; 2]);
     }
-    assert_eq!(interface_of(&Row::new("vcpu", Surface::KvmRequest, "cpuid")), Some("kvm"));
+    assert_eq!(Row::new("vcpu", Surface::KvmRequest, "cpuid").interface(), Some("kvm"));
 }
 
 #[test]

@@ -4,20 +4,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     answer::{Answer, Detour, State},
-    change::{Change, Device},
+    change::Change,
     filter::Filter,
     interface::{Bound, Interface, Scope, Way},
+    reason::Reason,
 };
 use crate::{
     analysis::{call::Call, seccomp::io_uring_can},
-    model::{
-        Gates, Header, Kernel, Namespace, Presence, Privileges, Role, kernel_version, names,
-        phrase::{join, some_of},
-    },
+    model::{Gates, Header, Host, Kernel, Namespace, Presence, Privileges, Role, names},
 };
-
-const NO_KERNEL: &str = "the recording lacks the kernel's modules and settings";
-const NO_GATES: &str = "the recording lacks this sandbox's devices and mounts";
 
 pub(super) enum Seccomp {
     None,
@@ -47,7 +42,7 @@ fn calls<const N: usize>(words: [&str; N]) -> [Call; N] {
 }
 
 impl Attempt<'_> {
-    pub fn reach(&self, interface: &'static Interface) -> Answer {
+    pub(super) fn reach(&self, interface: &'static Interface) -> Answer {
         let by_call = (!interface.calls.is_empty()).then(|| {
             let ways = interface.ways.iter().map(|way| self.way(way));
             let ways = (!interface.ways.is_empty()).then(|| Answer::any(ways));
@@ -65,14 +60,14 @@ impl Attempt<'_> {
     }
 
     /// Whether they can mount a file system that no user namespace may.
-    pub fn may_mount_anything(&self) -> Answer {
+    pub(crate) fn may_mount_anything(&self) -> Answer {
         let capability = self.capable(&["CAP_SYS_ADMIN"], Scope::Host);
         Answer::all([self.may_call(&Interface::builtin("mount").calls), capability])
     }
 
-    fn code(&self, interface: &Interface) -> Answer {
+    fn code(&self, interface: &'static Interface) -> Answer {
         if interface.functions.is_empty() {
-            return Answer::open("");
+            return Answer::open(None);
         }
         let module = interface.module.as_deref().unwrap_or_default();
         let is_blocked = self.changes.iter().any(|change| match change {
@@ -81,22 +76,22 @@ impl Attempt<'_> {
             _ => false,
         });
         match self.kernel.and_then(|kernel| kernel.code.get(interface.name.as_str())) {
-            None => Answer::unknown(NO_KERNEL),
-            Some(Presence::Present) => Answer::open(""),
+            None => Answer::unknown(Reason::KernelNotRecorded),
+            Some(Presence::Present) => Answer::open(None),
             Some(Presence::Loadable) if !is_blocked => {
-                Answer::open(format!("the module {module} can be loaded")).by(Detour::Module)
+                Answer::open(Reason::ModuleLoadable(module)).by(Detour::Module)
             }
             Some(Presence::Loadable | Presence::Blocked) => {
-                Answer::closed(format!("the module {module} is not loaded, and cannot be"))
+                Answer::closed(Reason::ModuleBlocked(module))
             }
-            Some(Presence::Absent) => Answer::closed("this kernel is built without it"),
+            Some(Presence::Absent) => Answer::closed(Reason::NotBuilt),
         }
     }
 
     fn may_call(&self, calls: &[Call]) -> Answer {
         match Answer::any(calls.iter().map(|call| self.passes(call))) {
             refused if refused.state == State::Closed => {
-                Answer::closed(format!("seccomp refuses {}", some_of(calls, 3)))
+                Answer::closed(Reason::Refused(calls.to_vec()))
             }
             other => other,
         }
@@ -107,11 +102,11 @@ impl Attempt<'_> {
             |change: &Change| matches!(change, Change::Refuse(it) if it.calls.contains(call));
         // An operator writes the guest's profile. A sentry or a VMM brings its own.
         if self.threads.is_guest && self.changes.iter().any(is_refused) {
-            return Answer::closed("");
+            return Answer::closed(None);
         }
         let direct = match &self.threads.seccomp {
-            Seccomp::None => return Answer::open("it has no seccomp filter"),
-            Seccomp::Lost => return Answer::unknown("its seccomp filter was lost"),
+            Seccomp::None => return Answer::open(Reason::NoFilter),
+            Seccomp::Lost => return Answer::unknown(Reason::FilterLost),
             Seccomp::Known(filter) => {
                 filter.passes(call, self.kernel.map_or(&BTreeSet::new(), |it| &it.missing_abis))
             }
@@ -120,21 +115,21 @@ impl Attempt<'_> {
             return direct;
         }
         let ring = self.reach(Interface::builtin("io_uring"));
-        let ring = ring.if_open(format!("io_uring gets round the rule for {call}"));
+        let ring = ring.if_open(Reason::ByIoUring(call.clone()));
         Answer::any([direct, ring.by(Detour::IoUring)])
     }
 
-    fn way(&self, way: &Way) -> Answer {
-        let version = kernel_version(&self.header.host.kernel);
+    fn way(&self, way: &'static Way) -> Answer {
+        let version = Host::kernel_version(&self.header.host.kernel);
         if version.zip(way.since).is_some_and(|(version, since)| version < since) {
-            return Answer::closed("");
+            return Answer::closed(None);
         }
         let distribution = (!way.except_on.is_empty()).then(|| match self.kernel {
-            None => Answer::unknown(NO_KERNEL),
+            None => Answer::unknown(Reason::KernelNotRecorded),
             Some(kernel) if way.except_on.iter().any(|it| kernel.version.contains(it)) => {
-                Answer::closed("")
+                Answer::closed(None)
             }
-            Some(_) => Answer::open(""),
+            Some(_) => Answer::open(None),
         });
         let capability =
             (!way.capabilities.is_empty()).then(|| self.capable(&way.capabilities, way.scope));
@@ -148,17 +143,17 @@ impl Attempt<'_> {
             _ => None,
         });
         match self.kernel.and_then(|kernel| kernel.sysctls.get(name.as_str())) {
-            None => Answer::unknown(NO_KERNEL),
-            Some(None) => Answer::open(""),
+            None => Answer::unknown(Reason::KernelNotRecorded),
+            Some(None) => Answer::open(None),
             Some(Some(now)) => match changed.unwrap_or(*now) {
-                value if range.contains(&value) => Answer::open(""),
-                value => Answer::closed(format!("{name} is {value}")),
+                value if range.contains(&value) => Answer::open(None),
+                value => Answer::closed(Reason::Sysctl { name: name.clone(), value }),
             },
         }
     }
 
     /// Whether they have the capability in their own user namespace, or get it back by an exec.
-    pub fn has(&self, capability: &str) -> bool {
+    pub(super) fn has(&self, capability: &str) -> bool {
         let Threads { privileges, gates, .. } = self.threads;
         let regained = gates.iter().filter(|gates| gates.is_root && !privileges.no_new_privs);
         let all = regained.fold(privileges.capabilities, |all, gates| all | gates.bounding);
@@ -168,25 +163,25 @@ impl Attempt<'_> {
         bit.is_some_and(|bit| all >> bit & 1 == 1) && !self.changes.iter().any(is_dropped)
     }
 
-    fn capable(&self, capabilities: &[impl AsRef<str>], scope: Scope) -> Answer {
+    fn capable(&self, capabilities: &'static [impl AsRef<str>], scope: Scope) -> Answer {
         let names = || capabilities.iter().map(AsRef::as_ref);
         let namespaces = &self.threads.privileges.namespaces;
         let on_host = !namespaces.contains(&Namespace::User);
         let own = match (names().find(|name| self.has(name)), scope) {
-            (None, _) => Answer::closed(format!("it lacks {}", join(names(), " and "))),
+            (None, _) => Answer::closed(Reason::Lacks(names().collect())),
             (Some(name), Scope::Host) if !on_host => {
-                Answer::closed(format!("it has {name} only in its own user namespace"))
+                Answer::closed(Reason::HasOnlyInOwnNamespace(name))
             }
             (Some(name), Scope::Network) if !on_host && !namespaces.contains(&Namespace::Net) => {
                 let may_unshare = self.capable(&["CAP_SYS_ADMIN"], Scope::User);
                 match Answer::all([may_unshare, self.may_unshare("CLONE_NEWNET")]) {
                     no if no.state == State::Closed => {
-                        Answer::closed(format!("its {name} does not hold over the host's network"))
+                        Answer::closed(Reason::HasOnlyOverOwnNetwork(name))
                     }
-                    other => other.if_open(format!("it has {name}")).by(Detour::UserNamespace),
+                    other => other.if_open(Reason::Has(name)).by(Detour::UserNamespace),
                 }
             }
-            (Some(name), _) => return Answer::open(format!("it has {name}")),
+            (Some(name), _) => return Answer::open(Reason::Has(name)),
         };
         let owned = match scope {
             Scope::Host => return own,
@@ -196,59 +191,54 @@ impl Attempt<'_> {
         };
         let nested = [self.reach(Interface::builtin("userns"))].into_iter().chain(owned);
         let nested = match Answer::all(nested) {
-            no if no.state == State::Closed => {
-                Answer::closed("it can make no user namespace for that")
-            }
-            other => {
-                other.if_open(format!("a user namespace grants {}", join(names().take(1), "")))
-            }
+            no if no.state == State::Closed => Answer::closed(Reason::NoUserNamespace),
+            other => other.if_open(Reason::UserNamespaceGrants(names().next().unwrap_or_default())),
         };
         Answer::any([own, nested.by(Detour::UserNamespace)])
     }
 
     fn may_unshare(&self, flag: &str) -> Answer {
-        let with_flag = |name: &str| Call { name: name.into(), detail: Some(flag.into()) };
+        let with_flag = |name: &str| Call::new(name, [flag]);
         self.may_call(&["unshare", "clone", "clone3"].map(with_flag))
     }
 
     /// The most open answer from any of the [`Gates`] that were recorded for this role.
     fn around(&self, judge: impl Fn(&Gates) -> Answer) -> Answer {
         match &self.threads.gates[..] {
-            [] => Answer::unknown(NO_GATES),
+            [] => Answer::unknown(Reason::GatesNotRecorded),
             all => Answer::any(all.iter().map(|gates| judge(gates))),
         }
     }
 
     fn holds(&self, kind: &str) -> Answer {
         match self.threads.gates.iter().any(|gates| gates.held.contains(kind)) {
-            true => Answer::open("it holds a descriptor of it").by(Detour::Descriptor),
-            false => Answer::closed(""),
+            true => Answer::open(Reason::HoldsDescriptor).by(Detour::Descriptor),
+            false => Answer::closed(None),
         }
     }
 
     fn device(&self, kind: &'static str) -> Answer {
         if self.changes.contains(&Change::RemoveDevice(kind)) {
-            return Answer::closed("");
+            return Answer::closed(None);
         }
-        let device = Device(kind);
         let opened = self.around(|gates| {
-            let Some(access) = gates.devices.get(kind) else { return Answer::unknown(NO_GATES) };
+            let Some(access) = gates.devices.get(kind) else {
+                return Answer::unknown(Reason::GatesNotRecorded);
+            };
             let node = match access.node {
-                Some(true) => Answer::open(format!("it can open {device}")),
-                Some(false) => {
-                    Answer::closed(format!("it has no node for {device} that it can open"))
-                }
-                None => Answer::unknown("its /dev could not be read whole"),
+                Some(true) => Answer::open(Reason::CanOpen(kind)),
+                Some(false) => Answer::closed(Reason::NoNode(kind)),
+                None => Answer::unknown(Reason::DevUnread),
             };
             let mknod = self.may_call(&calls(["mknod", "mknodat"]));
             let mknod = Answer::all([mknod, self.capable(&["CAP_MKNOD"], Scope::Host)]);
-            let mknod = mknod.if_open(format!("it can make a node for {device} with CAP_MKNOD"));
-            let mount = self.may_mount_anything().if_open("it can mount the host's /dev");
+            let mknod = mknod.if_open(Reason::CanMakeNode(kind));
+            let mount = self.may_mount_anything().if_open(Reason::CanMountDev);
             let made = Answer::any([mknod.by(Detour::Mknod), mount.by(Detour::Mount)]);
             let cgroup = match access.allowed {
-                Some(true) => Answer::open(""),
-                Some(false) => Answer::closed("the device cgroup denies it"),
-                None => Answer::unknown("its device cgroup could not be read"),
+                Some(true) => Answer::open(None),
+                Some(false) => Answer::closed(Reason::DeviceCgroupDenies),
+                None => Answer::unknown(Reason::DeviceCgroupUnread),
             };
             match Answer::all([Answer::any([node.clone(), made.quiet_if_closed()]), cgroup]) {
                 no if no.state == State::Closed => Answer::all([node, no]),
@@ -267,14 +257,11 @@ impl Attempt<'_> {
 
     fn files(&self, interface: &'static Interface) -> Answer {
         let is_protected = self.changes.contains(&Change::ProtectFiles(interface));
-        let (in_proc, what) = match &interface.files[..] {
-            [file] => (file.starts_with("/proc/"), file.as_str()),
-            _ => (false, "a container engine's socket"),
-        };
+        let in_proc = matches!(&interface.files[..], [file] if file.starts_with("/proc/"));
         let written = self.around(|gates| match gates.files.get(interface.name.as_str()) {
-            None => Answer::unknown(NO_GATES),
-            Some(true) if !is_protected => Answer::open(format!("it can write to {what}")),
-            Some(_) => Answer::closed(format!("it cannot write to {what}")),
+            None => Answer::unknown(Reason::GatesNotRecorded),
+            Some(true) if !is_protected => Answer::open(Reason::CanWrite(interface)),
+            Some(_) => Answer::closed(Reason::CannotWrite(interface)),
         });
         if !in_proc {
             let connect = self.may_call(&calls(["socket AF_UNIX"]));
@@ -284,7 +271,7 @@ impl Attempt<'_> {
                 if connect.state == State::Open { quiet } else { connect },
             ]);
         }
-        let mount = self.may_mount_anything().if_open("it can mount a writable /proc");
+        let mount = self.may_mount_anything().if_open(Reason::CanMountProc);
         let any_way = Answer::any([written, mount.by(Detour::Mount).quiet_if_closed()]);
         Answer::all([any_way, self.may_open()])
     }

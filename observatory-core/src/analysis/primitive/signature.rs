@@ -1,14 +1,16 @@
-//! How each probe shows on the host, from scenarios/signatures.toml, which explains the keys.
+//! How each probe shows on the host, from observatory-core/data/signatures.toml, which explains the keys.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
 
-pub use crate::analysis::call::Call;
-use crate::model::{Role, RoleTraits, Row, Surface, text::Text};
+use crate::{
+    analysis::call::Call,
+    model::{Primitive, Role, RoleTraits, Row, Surface, Text},
+};
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../../../scenarios/signatures.toml")).expect("a test parses it")
+    toml::from_str(include_str!("../../../data/signatures.toml")).expect("a test parses it")
 });
 
 #[derive(Deserialize)]
@@ -20,7 +22,7 @@ struct Table {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Signature {
+pub(crate) struct Signature {
     pub calls: Vec<Call>,
     own_calls: Vec<Call>,
     pub path: Option<Text>,
@@ -31,19 +33,13 @@ pub struct Signature {
 
 impl Signature {
     /// Whether the row is the interface itself, whoever used it and whenever.
-    pub fn is_interface(&self, row: &Row) -> bool {
+    pub(crate) fn is_interface(&self, row: &Row) -> bool {
         self.calls.iter().any(|call| call.matches_any_socket_type(row))
             || row.surface == Surface::Path && self.path.as_ref() == Some(&row.name)
     }
 
-    /// Whether a row of the probe's own step is evidence, if a role named `guest` is the guest.
-    #[deprecated(note = "use `is_evidence`, which does not judge a role by its name")]
-    pub fn matches(&self, row: &Row) -> bool {
-        self.is_evidence(row, RoleTraits::assumed("", &row.role))
-    }
-
     /// Whether a row of the probe's own step is evidence. `traits` are those of the row's role.
-    pub fn is_evidence(&self, row: &Row, traits: RoleTraits) -> bool {
+    pub(crate) fn is_evidence(&self, row: &Row, traits: RoleTraits) -> bool {
         let found_nothing = row.errno.as_deref() == Some("ENOENT");
         self.is_interface(row)
             || traits.untrusted
@@ -52,24 +48,28 @@ impl Signature {
     }
 }
 
-pub fn of(probe: &str) -> Option<&'static Signature> {
+pub(crate) fn of(probe: &str) -> Option<&'static Signature> {
     TABLE.probe.get(probe)
 }
 
-/// The primitive whose interface this row is, if any.
-pub fn behind(row: &Row) -> Option<&'static str> {
-    let mut probes = TABLE.probe.iter();
-    probes.find(|(_, signature)| signature.is_interface(row)).map(|(name, _)| name.as_str())
+impl Row {
+    /// Whether the runtime makes this call for its own ends.
+    pub fn is_machinery_of(&self, runtime: &str) -> bool {
+        let calls = TABLE.machinery.get(runtime).and_then(|roles| roles.get(&self.role));
+        calls.into_iter().flatten().any(|call| call.matches_any_socket_type(self))
+    }
 }
 
-/// Whether the runtime makes this call for its own ends.
-pub fn is_machinery(runtime: &str, row: &Row) -> bool {
-    let calls = TABLE.machinery.get(runtime).and_then(|roles| roles.get(&row.role));
-    calls.into_iter().flatten().any(|call| call.matches_any_socket_type(row))
-}
+impl Primitive {
+    /// The kernel symbol that shows whether the code behind this probe is loaded.
+    pub fn symbol(probe: &str) -> Option<&'static str> {
+        of(probe)?.symbol.as_deref()
+    }
 
-pub fn symbols() -> impl Iterator<Item = &'static str> {
-    TABLE.probe.values().filter_map(|signature| signature.symbol.as_deref())
+    /// Every kernel symbol that shows whether the code behind a probe is loaded.
+    pub fn symbols() -> impl Iterator<Item = &'static str> {
+        TABLE.probe.values().filter_map(|signature| signature.symbol.as_deref())
+    }
 }
 
 #[cfg(test)]
@@ -77,7 +77,8 @@ mod tests {
     use observatory_common::protocol::PROBES;
 
     use super::*;
-    use crate::model::{Abi, names};
+    use crate::model::Abi;
+    use crate::model::names::Detail;
 
     #[test]
     fn every_probe_has_a_signature_of_real_syscalls() {
@@ -86,9 +87,9 @@ mod tests {
             let calls: Vec<_> = signature.calls.iter().chain(&signature.own_calls).collect();
             assert!(!calls.is_empty());
             for call in calls {
-                assert!(names::syscall_number(Abi::X86_64, &call.name).is_some(), "{}", call.name);
-                if let Some(detail) = &call.detail {
-                    let values = names::detail::of(&call.name).unwrap().values(Some(detail));
+                assert!(Abi::X86_64.syscall_number(&call.name).is_some(), "{}", call.name);
+                if let Some(detail) = &call.detail() {
+                    let values = Detail::of(&call.name).unwrap().values(Some(detail));
                     assert!(values.is_some(), "{detail}");
                 }
             }

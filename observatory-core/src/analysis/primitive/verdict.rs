@@ -2,7 +2,7 @@
 
 use super::signature;
 use crate::{
-    analysis::{coverage::Coverage, sandbox},
+    analysis::coverage::Coverage,
     footprint::Run,
     model::{GuestResult, Outcome, Phase, Primitive, PrimitiveVerdict, Row, Surface},
 };
@@ -10,36 +10,38 @@ use crate::{
 pub(super) const SKIPPED: &str = "skipped";
 pub(super) const TIMEOUT: &str = "timeout";
 
-/// A verdict for each probe of the run, so far if it is live.
-pub fn verdicts(run: &Run) -> Vec<Primitive> {
-    let runtime = |row: &Row| run.sandboxes.get(&row.sandbox).map_or("", |it| &it.runtime);
-    let traits = |row: &Row| sandbox::traits(run, row.sandbox, &row.role);
-    let is_guest = |row: &Row| traits(row).untrusted;
-    // A probe's result does not name its sandbox, so a gap in any of them counts.
-    let coverage = Coverage::of(run);
-    let judge = |result: &GuestResult| {
-        let Some(signature) = signature::of(&result.name) else {
-            let (result, evidence) = (result.clone(), Vec::new());
-            return Primitive { result, verdict: PrimitiveVerdict::Unknown, evidence };
+impl Run {
+    /// A verdict for each probe of the run, so far if it is live.
+    pub fn primitives(&self) -> Vec<Primitive> {
+        let runtime = |row: &Row| self.sandboxes.get(&row.sandbox).map_or("", |it| &it.runtime);
+        let traits = |row: &Row| self.traits(row.sandbox, &row.role);
+        let is_guest = |row: &Row| traits(row).untrusted;
+        // A probe's result does not name its sandbox, so a gap in any of them counts.
+        let coverage = Coverage::of(self);
+        let judge = |result: &GuestResult| {
+            let Some(signature) = signature::of(&result.name) else {
+                let (result, evidence) = (result.clone(), Vec::new());
+                return Primitive { result, verdict: PrimitiveVerdict::Unknown, evidence };
+            };
+            let rows = self.rows().map(|(row, _)| row).filter(|row| {
+                row.step.as_ref() == Some(&result.name)
+                    && row.outcome != Outcome::Intercepted
+                    && signature.is_evidence(row, traits(row))
+                    && !row.is_machinery_of(runtime(row))
+            });
+            let mut evidence: Vec<Row> = rows.cloned().collect();
+            evidence.sort();
+            let seen = StepCoverage {
+                whole: is_counted(self, result)
+                    && coverage.has_all_rows(Surface::Syscall, Some(Phase::Workload)),
+                // In a container a call that seccomp refused is invisible to `--lean`.
+                refusals: coverage.sees_refusals() || !self.rows().any(|(row, _)| is_guest(row)),
+            };
+            let verdict = decide(result, &evidence, is_guest, signature.nested, seen);
+            Primitive { result: result.clone(), verdict, evidence }
         };
-        let rows = run.rows().map(|(row, _)| row).filter(|row| {
-            row.step.as_ref() == Some(&result.name)
-                && row.outcome != Outcome::Intercepted
-                && signature.is_evidence(row, traits(row))
-                && !signature::is_machinery(runtime(row), row)
-        });
-        let mut evidence: Vec<Row> = rows.cloned().collect();
-        evidence.sort();
-        let seen = StepCoverage {
-            whole: is_counted(run, result)
-                && coverage.has_all_rows(Surface::Syscall, Some(Phase::Workload)),
-            // In a container a call that seccomp refused is invisible to `--lean`.
-            refusals: coverage.sees_refusals() || !run.rows().any(|(row, _)| is_guest(row)),
-        };
-        let verdict = decide(result, &evidence, is_guest, signature.nested, seen);
-        Primitive { result: result.clone(), verdict, evidence }
-    };
-    run.probes.iter().map(judge).collect()
+        self.probes.iter().map(judge).collect()
+    }
 }
 
 /// What the host could see of one step.

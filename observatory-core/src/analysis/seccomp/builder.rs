@@ -18,14 +18,14 @@ const CACHE_BITS: u32 = 15;
 const VACANT: Id = Id(u32::MAX);
 
 #[derive(Debug)]
-pub struct OutOfWork;
-pub type Work<T> = Result<T, OutOfWork>;
+pub(super) struct OutOfWork;
+pub(super) type Work<T> = Result<T, OutOfWork>;
 
 /// Tells one operation's cached results from another's. Tags count down, as ids count up.
 #[derive(Clone, Copy)]
 struct Tag(Id);
 
-pub struct Builder {
+pub(super) struct Builder {
     diagram: Diagram,
     /// An open-addressed set of the nodes, at most half full.
     unique: Vec<Id>,
@@ -54,7 +54,7 @@ fn hash(a: u32, b: u32, c: u32, bits: u32) -> usize {
 }
 
 impl Builder {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let mut builder = Self {
             diagram: Diagram::default(),
             unique: vec![VACANT; 1 << 10],
@@ -72,12 +72,12 @@ impl Builder {
     }
 
     /// Replaces what is left of the budget.
-    pub fn grant(&mut self, steps: u32) {
+    pub(crate) fn grant(&mut self, steps: u32) {
         (self.left, self.left_for_large) = (steps, steps / 2);
     }
 
     /// Does one piece of work, or gives `None` if that takes more than its share of the budget.
-    pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Work<T>) -> Option<T> {
+    pub(crate) fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Work<T>) -> Option<T> {
         let share = self.left_for_large.clamp(SMALL_ATTEMPT, LARGE_ATTEMPT).min(self.left);
         self.left_in_attempt = share;
         let result = work(self).ok();
@@ -89,7 +89,7 @@ impl Builder {
         result
     }
 
-    pub fn spend(&mut self, steps: usize) -> Work<()> {
+    pub(super) fn spend(&mut self, steps: usize) -> Work<()> {
         match u32::try_from(steps) {
             Ok(steps) if steps <= self.left_in_attempt => self.left_in_attempt -= steps,
             _ => {
@@ -100,12 +100,12 @@ impl Builder {
         Ok(())
     }
 
-    pub fn leaf(&mut self, result: Return) -> Id {
+    pub(crate) fn leaf(&mut self, result: Return) -> Id {
         self.intern(Node::leaf(result))
     }
 
     /// The branches must test only variables after `var`.
-    pub fn node(&mut self, var: Var, clear: Id, set: Id) -> Id {
+    pub(super) fn node(&mut self, var: Var, clear: Id, set: Id) -> Id {
         if clear.0 == set.0 { set } else { self.intern(Node { var, clear, set }) }
     }
 
@@ -150,7 +150,7 @@ impl Builder {
     }
 
     /// `yes` where `test` holds, and `no` elsewhere.
-    pub fn choose(&mut self, test: Id, yes: Id, no: Id) -> Work<Id> {
+    pub(super) fn choose(&mut self, test: Id, yes: Id, no: Id) -> Work<Id> {
         self.spend(1)?;
         match (test, yes, no) {
             (FALSE, ..) => return Ok(no),
@@ -173,25 +173,25 @@ impl Builder {
         })
     }
 
-    pub fn not(&mut self, a: Id) -> Work<Id> {
+    pub(crate) fn not(&mut self, a: Id) -> Work<Id> {
         self.choose(a, FALSE, TRUE)
     }
 
-    pub fn and(&mut self, a: Id, b: Id) -> Work<Id> {
+    pub(super) fn and(&mut self, a: Id, b: Id) -> Work<Id> {
         self.choose(a, b, FALSE)
     }
 
-    pub fn or(&mut self, a: Id, b: Id) -> Work<Id> {
+    pub(super) fn or(&mut self, a: Id, b: Id) -> Work<Id> {
         self.choose(a, TRUE, b)
     }
 
-    pub fn xor(&mut self, a: Id, b: Id) -> Work<Id> {
+    pub(crate) fn xor(&mut self, a: Id, b: Id) -> Work<Id> {
         let flipped = self.not(b)?;
         self.choose(a, flipped, b)
     }
 
     /// Joins the results of two diagrams, call by call.
-    pub fn combine(&mut self, a: Id, b: Id, join: fn(Return, Return) -> Return) -> Work<Id> {
+    pub(crate) fn combine(&mut self, a: Id, b: Id, join: fn(Return, Return) -> Return) -> Work<Id> {
         let tag = self.new_tag();
         self.combine_tagged(a, b, join, tag)
     }
@@ -238,14 +238,19 @@ impl Builder {
     }
 
     /// Whether the first node reached that tests `end` or later is one that is `wanted`.
-    pub fn leads_to(&mut self, root: Id, end: Var, wanted: impl Fn(Id, Node) -> bool) -> Work<Id> {
+    pub(crate) fn leads_to(
+        &mut self,
+        root: Id,
+        end: Var,
+        wanted: impl Fn(Id, Node) -> bool,
+    ) -> Work<Id> {
         let tag = self.new_tag();
         let replace = |id, node: Node| (node.var >= end).then(|| Id(wanted(id, node).into()));
         self.rebuild(root, tag, &replace, &|this, var, clear, set| Ok(this.node(var, clear, set)))
     }
 
     /// Whether `root` can hold, as a function of the `kept` variables alone, given the `known` bits.
-    pub fn project(&mut self, root: Id, kept: &[Var], known: &Partial) -> Work<Id> {
+    pub(super) fn project(&mut self, root: Id, kept: &[Var], known: &Partial) -> Work<Id> {
         let tag = self.new_tag();
         let replace = |id, node: Node| (node.var == Var::LEAF).then_some(id);
         self.rebuild(root, tag, &replace, &|this, var, clear, set| match known.get(var) {
@@ -256,7 +261,7 @@ impl Builder {
     }
 
     /// A new builder that holds only this function, with each result changed by `map`.
-    pub fn keep_only(self, root: Id, map: impl Fn(Return) -> Return) -> (Self, Id) {
+    pub(crate) fn keep_only(self, root: Id, map: impl Fn(Return) -> Return) -> (Self, Id) {
         let mut needed = vec![false; root.0 as usize + 1];
         needed[root.0 as usize] = true;
         for (at, node) in self.diagram.0[..needed.len()].iter().enumerate().rev() {
@@ -277,7 +282,7 @@ impl Builder {
     }
 
     /// The nodes up to `root`.
-    pub fn into_diagram(mut self, root: Id) -> Diagram {
+    pub(crate) fn into_diagram(mut self, root: Id) -> Diagram {
         self.diagram.0.truncate(root.0 as usize + 1);
         self.diagram.0.shrink_to_fit();
         self.diagram

@@ -5,8 +5,6 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
-use strum::VariantArray;
-
 use super::{
     diagram::{Diagram, Id, Partial, Slot},
     execute::{Execution, execute},
@@ -14,11 +12,10 @@ use super::{
     verdict::{Access, Verdict, Verdicts},
     weakness::Weakness,
 };
-use crate::model::{Abi, FilterStack, names, text::Text};
+use crate::model::{Abi, Arch, FilterStack, Text, names};
 
-const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
-const AUDIT_ARCH_I386: u64 = 0x4000_0003;
-const X32_BIT: u32 = 30;
+/// The bits of a call's number that are below any ABI's marker.
+const NUMBER_BITS: u32 = 30;
 /// Numbers below 2 to this power are looked at one by one, and higher ones in blocks.
 const SMALL_NUMBER_BITS: u32 = 10;
 /// The work that may go into putting one ABI's conditions into words.
@@ -29,9 +26,11 @@ const KEPT: usize = 256;
 /// All that a filter is given.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
+    /// The convention in which it is made.
     pub abi: Abi,
-    /// Without x32's marker bit.
+    /// Without its ABI's marker bit.
     pub number: u32,
+    /// The registers that hold its arguments.
     pub args: [u64; 6],
     /// The address of the instruction after the call.
     pub address: u64,
@@ -44,8 +43,10 @@ struct Table {
     others: Verdicts,
 }
 
+/// All that a stack of seccomp filters lets through.
 #[derive(Debug)]
 pub struct Ceiling {
+    arch: Arch,
     diagram: Diagram,
     root: Id,
     tables: BTreeMap<Abi, Table>,
@@ -57,44 +58,39 @@ pub struct Ceiling {
 
 /// The calls with this number on this ABI, but for the lowest `free` bits of the number.
 fn numbered(abi: Abi, number: u32, free: u32) -> Partial {
-    let (arch, marker) = match abi {
-        Abi::X86_64 => (AUDIT_ARCH_X86_64, 0),
-        Abi::X32 => (AUDIT_ARCH_X86_64, 1 << X32_BIT),
-        Abi::I386 => (AUDIT_ARCH_I386, 0),
-    };
-    Partial::default().with(
-        Slot::SYSCALL,
-        u64::MAX << free,
-        arch << 32 | marker | u64::from(number),
-    )
+    let (audit, number) = (u64::from(abi.audit_number()), u64::from(abi.facts().marker | number));
+    Partial::default().with(Slot::SYSCALL, u64::MAX << free, audit << 32 | number)
 }
 
 impl Ceiling {
     /// As [`analyse`](Self::analyse), but remembered, so that it is cheap to ask again.
-    pub fn of(stack: &FilterStack) -> Arc<Self> {
+    pub fn of(stack: &FilterStack, arch: Arch) -> Arc<Self> {
         static KNOWN: Mutex<BTreeMap<FilterStack, Arc<Ceiling>>> = Mutex::new(BTreeMap::new());
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(ceiling) = known.get(stack) {
+        if let Some(ceiling) = known.get(stack).filter(|it| it.arch == arch) {
             return ceiling.clone();
         }
         if known.len() == KEPT {
             known.pop_last();
         }
-        known.entry(stack.clone()).or_insert(Arc::new(Self::analyse(stack))).clone()
+        let ceiling = Arc::new(Self::analyse(stack, arch));
+        known.insert(stack.clone(), ceiling.clone());
+        ceiling
     }
 
-    pub fn analyse(stack: &FilterStack) -> Self {
+    /// Works out what the filters do on a host of this architecture.
+    pub fn analyse(stack: &FilterStack, arch: Arch) -> Self {
         let Execution { mut builder, root, malformed } = execute(stack);
         let summaries = builder.summaries();
         let mut tables = BTreeMap::new();
-        for &abi in Abi::VARIANTS {
+        for &abi in arch.abis() {
             builder.grant(STEPS_TO_DESCRIBE);
             let block = |bit: u32| builder.follow(root, &numbered(abi, 1 << bit, bit));
-            let mut others = (SMALL_NUMBER_BITS..X32_BIT)
+            let mut others = (SMALL_NUMBER_BITS..NUMBER_BITS)
                 .map(|bit| summaries[block(bit).0 as usize])
                 .fold(Verdicts::default(), Verdicts::union);
             let open_by_default = others.some_allowed;
-            let named: BTreeMap<u32, &str> = names::syscalls(abi).collect();
+            let named: BTreeMap<u32, &str> = abi.syscalls().collect();
             let mut calls = BTreeMap::new();
             for number in 0..1 << SMALL_NUMBER_BITS {
                 let call = builder.follow(root, &numbered(abi, number, 0));
@@ -102,7 +98,7 @@ impl Ceiling {
                 // A number with no name stands out only where a filter opens it on purpose.
                 let stands_out = !open_by_default && verdicts.some_allowed;
                 if named.contains_key(&number) || stands_out {
-                    let name = names::syscall(abi, number);
+                    let name = abi.syscall(number);
                     let rule = SyscallRule::new(&mut builder, (abi, &name), call, verdicts);
                     calls.insert(name, rule);
                 } else {
@@ -112,7 +108,12 @@ impl Ceiling {
             tables.insert(abi, Table { calls, others });
         }
         let (diagram, filters) = (builder.into_diagram(root), stack.0.len());
-        Self { diagram, root, tables, weaknesses: OnceLock::new(), filters, malformed }
+        Self { arch, diagram, root, tables, weaknesses: OnceLock::new(), filters, malformed }
+    }
+
+    /// The architecture for whose ABIs it has answers.
+    pub fn arch(&self) -> Arch {
+        self.arch
     }
 
     /// Every named syscall of an ABI, and each `syscall_N` that the filters single out to allow.
@@ -121,10 +122,11 @@ impl Ceiling {
     }
 
     /// What becomes of all the numbers that are not among [`calls`](Self::calls).
-    pub fn other_numbers(&self, abi: Abi) -> Verdicts {
+    pub(crate) fn other_numbers(&self, abi: Abi) -> Verdicts {
         self.tables[&abi].others
     }
 
+    /// The syscalls of an ABI that have this access.
     pub fn names(&self, abi: Abi, access: Access) -> impl Iterator<Item = &Text> {
         self.calls(abi).iter().filter(move |(_, rule)| rule.access == access).map(|(name, _)| name)
     }
@@ -139,7 +141,7 @@ impl Ceiling {
     pub fn access(&self, abi: Abi, name: &str) -> Access {
         match self.calls(abi).get(name) {
             Some(rule) => rule.access,
-            None => names::syscall_number(abi, name).map_or(Access::Refused, |number| {
+            None => abi.syscall_number(name).map_or(Access::Refused, |number| {
                 self.diagram.verdicts(self.root, &numbered(abi, number, 0)).access()
             }),
         }
@@ -154,7 +156,7 @@ impl Ceiling {
             Access::Refused => return Some(false),
             Access::Conditional | Access::Undecided => {}
         }
-        let mut call = numbered(abi, names::syscall_number(abi, name)?, 0);
+        let mut call = numbered(abi, abi.syscall_number(name)?, 0);
         if let Some((text, detail)) = detail.zip(names::detail::testable(abi, name)) {
             let first_part = || detail.fields[0].known(0).find(|(_, known)| *known == text);
             let values = detail.values(Some(text)).or_else(|| Some(vec![first_part()?.0]))?;
@@ -166,6 +168,7 @@ impl Ceiling {
         (verdicts.some_allowed || !verdicts.some_undecided).then_some(verdicts.some_allowed)
     }
 
+    /// What the filters do with one call.
     pub fn verdict(&self, call: &Call) -> Verdict {
         let start = numbered(call.abi, call.number, 0).with(Slot::ADDRESS, u64::MAX, call.address);
         let bits = (0..)
@@ -185,11 +188,11 @@ impl Ceiling {
         &self.malformed
     }
 
-    /// Whether the filters take an i386 call for the 64-bit call of the same number.
-    pub(super) fn ignores_architecture(&self) -> bool {
-        let [native, i386] = [Abi::X86_64, Abi::I386]
+    /// Whether the filters take a call of this ABI for the native call of the same number.
+    pub(super) fn ignores_architecture(&self, abi: Abi) -> bool {
+        let [native, other] = [self.arch.native_abi(), abi]
             .map(|abi| self.diagram.follow(self.root, &numbered(abi, 0, 32)));
-        native == i386
+        native == other
     }
 
     /// Equal for stacks that do the same, however they are written. runc writes one profile in
@@ -204,9 +207,14 @@ impl Ceiling {
             (name.clone(), rule.verdicts, rule.terms().clone())
         }
         std::ptr::eq(self, other)
-            || Abi::VARIANTS.iter().all(|&abi| {
-                self.other_numbers(abi) == other.other_numbers(abi)
-                    && self.calls(abi).iter().map(outline).eq(other.calls(abi).iter().map(outline))
-            })
+            || self.arch == other.arch
+                && self.arch.abis().iter().all(|&abi| {
+                    self.other_numbers(abi) == other.other_numbers(abi)
+                        && self
+                            .calls(abi)
+                            .iter()
+                            .map(outline)
+                            .eq(other.calls(abi).iter().map(outline))
+                })
     }
 }

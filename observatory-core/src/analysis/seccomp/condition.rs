@@ -7,7 +7,7 @@ use super::{
     diagram::{FALSE, Id, Partial, Slot, TRUE},
     values::{LOW_HALF, Values},
 };
-use crate::model::names::detail::Field;
+use crate::model::{Condition, names::detail::Field};
 
 const MAX_CASES: usize = 128;
 const MAX_TERMS_OF_A_CASE: usize = 512;
@@ -22,10 +22,10 @@ const TAKES_A_CONSTANT_FIRST: &str = "clock_getres clock_gettime clock_nanosleep
 
 /// Tests that must all hold, at most one for each argument.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Case(Vec<(Slot, Values)>);
+pub(super) struct Case(Vec<(Slot, Values)>);
 
 /// Cases that together make up exactly the calls for which `allowed` holds.
-pub fn cases(builder: &mut Builder, allowed: Id, fields: &[Field]) -> Work<Vec<Case>> {
+pub(super) fn cases(builder: &mut Builder, allowed: Id, fields: &[Field]) -> Work<Vec<Case>> {
     if allowed == TRUE {
         return Ok(vec![Case::default()]);
     }
@@ -73,12 +73,12 @@ fn field_of(fields: &[Field], slot: Slot) -> Option<&Field> {
 
 impl Case {
     /// Values are named where one of the `fields` of the syscall's detail covers them.
-    pub fn describe(&self, fields: &[Field]) -> String {
+    pub(super) fn describe(&self, fields: &[Field]) -> Condition {
         self.describe_hiding(fields, |_, _| false)
     }
 
     /// A description for each choice from its lists, with `?` for what changes from run to run.
-    pub fn terms(&self, syscall: &str, fields: &[Field]) -> Vec<String> {
+    pub(crate) fn terms(&self, syscall: &str, fields: &[Field]) -> Vec<Condition> {
         let first_is_constant = fields.iter().any(|field| field.arg == 0)
             || TAKES_A_CONSTANT_FIRST.split_whitespace().any(|call| call == syscall);
         let changes = |slot: Slot, values: &Values| match (slot.as_argument(), values) {
@@ -108,7 +108,11 @@ impl Case {
         terms.iter().map(|term| term.describe_hiding(fields, changes)).collect()
     }
 
-    fn describe_hiding(&self, fields: &[Field], hidden: impl Fn(Slot, &Values) -> bool) -> String {
+    fn describe_hiding(
+        &self,
+        fields: &[Field],
+        hidden: impl Fn(Slot, &Values) -> bool,
+    ) -> Condition {
         // The names of a later field may depend on the first, as a socket option on its level.
         let first = fields.first().and_then(|field| {
             match self.0.iter().find(|(slot, _)| *slot == Slot::argument(field.arg))? {
@@ -125,7 +129,7 @@ impl Case {
                 false => argument.describe(values, self.0.len() == 1),
             }
         };
-        self.0.iter().map(describe).collect::<Vec<_>>().join(" and ")
+        self.0.iter().map(describe).collect()
     }
 }
 

@@ -22,14 +22,14 @@ const MAX_STATES: usize = 2 * MAX_STACK_INSTRUCTIONS;
 const MAX_STATES_OF_ONE_INSTRUCTION: usize = 64;
 
 /// The result of a stack for every call.
-pub struct Execution {
+pub(super) struct Execution {
     pub builder: Builder,
     pub root: Id,
     /// Why some filters could not be run at all.
     pub malformed: Vec<String>,
 }
 
-pub fn execute(stack: &FilterStack) -> Execution {
+pub(super) fn execute(stack: &FilterStack) -> Execution {
     let mut machine = Machine::new();
     let mut root = machine.builder.leaf(Return::ALLOW);
     let (mut exact, mut malformed, mut instructions) = (true, Vec::new(), 0);

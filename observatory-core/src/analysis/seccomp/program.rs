@@ -7,13 +7,13 @@ const MAX_INSTRUCTIONS: usize = 4096;
 const INPUT_BYTES: u32 = 64;
 
 /// An index into the machine's registers: 16 words of scratch memory, then A and X.
-pub type Register = usize;
-pub const A: Register = 16;
-pub const X: Register = 17;
-pub const REGISTERS: usize = 18;
+pub(super) type Register = usize;
+pub(super) const A: Register = 16;
+pub(super) const X: Register = 17;
+pub(super) const REGISTERS: usize = 18;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Operand {
+pub(super) enum Operand {
     Constant(u32),
     Register(Register),
     /// The word at this offset in `struct seccomp_data`.
@@ -21,7 +21,7 @@ pub enum Operand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arithmetic {
+pub(super) enum Arithmetic {
     Add,
     Sub,
     Mul,
@@ -34,7 +34,7 @@ pub enum Arithmetic {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Test {
+pub(super) enum Test {
     Equal,
     Greater,
     AtLeast,
@@ -43,7 +43,7 @@ pub enum Test {
 
 /// Jump targets are absolute.
 #[derive(Clone, Copy, Debug)]
-pub enum Op {
+pub(super) enum Op {
     Move(Register, Operand),
     /// Leaves its result in A.
     Compute(Operand, Arithmetic, Operand),
@@ -53,14 +53,14 @@ pub enum Op {
     Return(Operand),
 }
 
-pub struct Program {
+pub(super) struct Program {
     pub ops: Vec<Op>,
     /// For each instruction, a bit for each register that it or a later one may read unchanged.
     pub live: Vec<u32>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Malformed {
+pub(super) enum Malformed {
     #[error("it has {0} instructions, where 1 to {MAX_INSTRUCTIONS} are allowed")]
     Length(usize),
     #[error("instruction {0} is not one that seccomp takes")]
@@ -72,7 +72,7 @@ pub enum Malformed {
 }
 
 impl Program {
-    pub fn decode(code: &[Instruction]) -> Result<Self, Malformed> {
+    pub(super) fn decode(code: &[Instruction]) -> Result<Self, Malformed> {
         if !(1..=MAX_INSTRUCTIONS).contains(&code.len()) {
             return Err(Malformed::Length(code.len()));
         }
@@ -106,9 +106,11 @@ impl Program {
     }
 }
 
-/// Whether a kernel would take this as a seccomp filter.
-pub fn is_well_formed(code: &[Instruction]) -> bool {
-    Program::decode(code).is_ok()
+impl Instruction {
+    /// Whether a kernel would take this as a seccomp filter.
+    pub fn are_well_formed(code: &[Instruction]) -> bool {
+        Program::decode(code).is_ok()
+    }
 }
 
 fn decode(Instruction { code, jt, jf, k }: Instruction, next: usize) -> Option<Op> {

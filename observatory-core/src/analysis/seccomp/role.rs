@@ -9,15 +9,17 @@ use super::{Access, Ceiling};
 use crate::{
     analysis::sandbox::{SandboxView, sandboxes},
     footprint::Run,
-    model::{Abi, Outcome, Privileges, Role, RoleTraits, Row, SandboxId, StackId, text::Text},
+    model::{Abi, Outcome, Privileges, Role, RoleTraits, Row, SandboxId, StackId, Text},
 };
 
+/// What is known of the seccomp filters of some threads.
 #[derive(Clone, Debug)]
 pub enum Filter {
     /// The threads have no filter, and may make any call.
     None,
     /// The threads are filtered, but the recording does not hold their filters.
     Lost,
+    /// They were read, and let this through.
     Known(Arc<Ceiling>),
 }
 
@@ -27,12 +29,15 @@ pub enum Filter {
 /// in these sandboxes, also those that are shown apart.
 #[derive(Clone, Debug)]
 pub struct RoleCeiling {
+    /// The role of the threads.
     pub role: Role,
+    /// What that role is.
     pub traits: RoleTraits,
     /// `None` outside any sandbox.
     pub runtime: Option<Text>,
     /// The ABI that the sets of names, and the counts of them, are about.
     pub native: Abi,
+    /// The sandboxes that have such threads.
     pub sandboxes: BTreeSet<SandboxId>,
     /// The most in any one run.
     pub threads: u64,
@@ -40,71 +45,36 @@ pub struct RoleCeiling {
     pub names: BTreeSet<Text>,
     /// One entry, unless the threads differ in this.
     pub privileges: BTreeSet<Privileges>,
+    /// Their filters.
     pub filter: Filter,
     /// Calls that reached the kernel: under a filter, or for [`Filter::None`] without one.
     pub used: BTreeSet<Text>,
     /// Calls made while no filter was in force. Empty for [`Filter::None`].
     pub before_filter: BTreeSet<Text>,
+    /// The syscalls that their filters refused at least once.
     pub refused: BTreeSet<Text>,
 }
 
-/// The ceilings of one run, or of several, in the order of their roles' names.
-///
-/// Filters that name a pid or a descriptor differ in every run, so threads of different runs are
-/// pooled when their filters differ in nothing else. The first run's conditions are kept.
-pub fn roles<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<RoleCeiling> {
-    let mut all: Vec<RoleCeiling> = Vec::new();
-    for run in runs {
-        let mut unmatched: Vec<usize> = (0..all.len()).collect();
-        for group in roles_in(&sandboxes(run)) {
-            match unmatched.iter().position(|&earlier| all[earlier].is_like(&group)) {
-                Some(found) => all[unmatched.remove(found)].pool(group),
-                None => all.push(group),
-            }
-        }
-    }
-    all.sort_by(|a, b| a.role.cmp(&b.role).then(b.threads.cmp(&a.threads)));
-    all
-}
-
-/// The ceilings of some sandboxes of one run. Those with equal filters share an entry.
-pub fn roles_in<'a>(sandboxes: impl IntoIterator<Item = &'a SandboxView<'a>>) -> Vec<RoleCeiling> {
-    // Two ids may name stacks that do the same, as when many sandboxes load one profile.
-    let (mut by_stack, mut by_meaning) = (BTreeMap::new(), BTreeMap::new());
-    let mut groups: BTreeMap<(&Role, Option<StackId>, Option<&Text>), RoleCeiling> =
-        BTreeMap::new();
-    for sandbox in sandboxes {
-        let mut stacks_of = BTreeMap::<&Role, BTreeSet<_>>::new();
-        for threads in &sandbox.confinement {
-            let (id, filter) = threads.stack.map_or((None, Filter::None), |id| {
-                let stack = sandbox.run.stacks.get(&id);
-                let first = by_stack.entry(stack).or_insert_with(|| {
-                    let ceiling = stack.map(Ceiling::of);
-                    let meaning = ceiling.as_deref().map(Ceiling::meaning);
-                    let own = (Some(id), ceiling.map_or(Filter::Lost, Filter::Known));
-                    by_meaning.entry(meaning).or_insert(own).clone()
-                });
-                first.clone()
-            });
-            stacks_of.entry(&threads.role).or_default().insert(id);
-            let group = groups
-                .entry((&threads.role, id, sandbox.runtime()))
-                .or_insert_with(|| RoleCeiling::new(sandbox, &threads.role, filter));
-            group.sandboxes.insert(sandbox.id);
-            group.threads = group.threads.saturating_add(threads.threads);
-            group.names.extend(threads.names.iter().cloned());
-            group.privileges.insert(threads.privileges.clone());
-        }
-        for (row, _) in &sandbox.rows {
-            for &id in stacks_of.get(&row.role).into_iter().flatten() {
-                groups.entry((&row.role, id, sandbox.runtime())).and_modify(|it| it.add_use(row));
-            }
-        }
-    }
-    groups.into_values().collect()
-}
-
 impl RoleCeiling {
+    /// The ceilings of one run, or of several, in the order of their roles' names.
+    ///
+    /// Filters that name a pid or a descriptor differ in every run, so threads of different runs are
+    /// pooled when their filters differ in nothing else. The first run's conditions are kept.
+    pub fn of_runs<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<RoleCeiling> {
+        let mut all: Vec<RoleCeiling> = Vec::new();
+        for run in runs {
+            let mut unmatched: Vec<usize> = (0..all.len()).collect();
+            for group in roles_in(&sandboxes(run)) {
+                match unmatched.iter().position(|&earlier| all[earlier].is_like(&group)) {
+                    Some(found) => all[unmatched.remove(found)].pool(group),
+                    None => all.push(group),
+                }
+            }
+        }
+        all.sort_by(|a, b| a.role.cmp(&b.role).then(b.threads.cmp(&a.threads)));
+        all
+    }
+
     fn new(sandbox: &SandboxView, role: &Role, filter: Filter) -> Self {
         let (sandboxes, names, privileges, used, before_filter, refused) = Default::default();
         Self {
@@ -135,6 +105,7 @@ impl RoleCeiling {
         names.insert(row.name.clone());
     }
 
+    /// `None` if they have no filter, or it was lost.
     pub fn ceiling(&self) -> Option<&Ceiling> {
         match &self.filter {
             Filter::Known(ceiling) => Some(ceiling),
@@ -181,4 +152,44 @@ impl RoleCeiling {
         self.before_filter.extend(other.before_filter);
         self.refused.extend(other.refused);
     }
+}
+
+/// The ceilings of some sandboxes of one run. Those with equal filters share an entry.
+pub(crate) fn roles_in<'a>(
+    sandboxes: impl IntoIterator<Item = &'a SandboxView<'a>>,
+) -> Vec<RoleCeiling> {
+    // Two ids may name stacks that do the same, as when many sandboxes load one profile.
+    let (mut by_stack, mut by_meaning) = (BTreeMap::new(), BTreeMap::new());
+    let mut groups: BTreeMap<(&Role, Option<StackId>, Option<&Text>), RoleCeiling> =
+        BTreeMap::new();
+    for sandbox in sandboxes {
+        let mut stacks_of = BTreeMap::<&Role, BTreeSet<_>>::new();
+        for threads in &sandbox.confinement {
+            let (id, filter) = threads.stack.map_or((None, Filter::None), |id| {
+                let stack = sandbox.run.stacks.get(&id);
+                let first = by_stack.entry(stack).or_insert_with(|| {
+                    let ceiling =
+                        stack.map(|stack| Ceiling::of(stack, sandbox.run.header.host.arch));
+                    let meaning = ceiling.as_deref().map(Ceiling::meaning);
+                    let own = (Some(id), ceiling.map_or(Filter::Lost, Filter::Known));
+                    by_meaning.entry(meaning).or_insert(own).clone()
+                });
+                first.clone()
+            });
+            stacks_of.entry(&threads.role).or_default().insert(id);
+            let group = groups
+                .entry((&threads.role, id, sandbox.runtime()))
+                .or_insert_with(|| RoleCeiling::new(sandbox, &threads.role, filter));
+            group.sandboxes.insert(sandbox.id);
+            group.threads = group.threads.saturating_add(threads.threads);
+            group.names.extend(threads.names.iter().cloned());
+            group.privileges.insert(threads.privileges.clone());
+        }
+        for (row, _) in &sandbox.rows {
+            for &id in stacks_of.get(&row.role).into_iter().flatten() {
+                groups.entry((&row.role, id, sandbox.runtime())).and_modify(|it| it.add_use(row));
+            }
+        }
+    }
+    groups.into_values().collect()
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fmt};
 
+use observatory_support::phrase::join;
+
 use super::{
     builder::{Builder, Work},
     condition,
@@ -10,23 +12,28 @@ use super::{
     verdict::{Access, Verdict, Verdicts},
 };
 use crate::model::{
-    Abi,
-    names::detail::{self, Detail, Field},
-    text::Text,
+    Abi, Condition, Text,
+    names::{
+        Detail,
+        detail::{self, Field},
+    },
 };
 
+/// Baselines store these words.
 const UNLISTED: &str = "conditions too many to list";
 
 /// Calls that read all 64 bits of the argument that makes their detail.
 const READS_UPPER_HALF: [&str; 4] = ["ptrace", "unshare", "mprotect", "pkey_mprotect"];
 
+/// What a stack of filters does with one syscall. `Display` gives its conditions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SyscallRule {
+    /// Whether the syscall passes always, sometimes or never.
     pub access: Access,
-    pub verdicts: Verdicts,
+    pub(crate) verdicts: Verdicts,
     /// With [`Access::Conditional`]: the cases in which it is allowed, unless they are too many.
-    cases: Option<Vec<String>>,
-    terms: BTreeSet<Text>,
+    cases: Option<Vec<Condition>>,
+    terms: BTreeSet<Condition>,
     details: Option<BTreeSet<Text>>,
     /// Whether a refused detail gets through when bits that the kernel ignores are set.
     pub(super) fooled_by_upper_half: bool,
@@ -41,12 +48,18 @@ impl SyscallRule {
         verdicts: Verdicts,
     ) -> Self {
         let access = verdicts.access();
-        let (cases, terms, details, fooled_by_upper_half) = Default::default();
-        let mut rule = Self { access, verdicts, cases, terms, details, fooled_by_upper_half };
+        let mut rule = Self {
+            access,
+            verdicts,
+            cases: None,
+            terms: BTreeSet::new(),
+            details: None,
+            fooled_by_upper_half: false,
+        };
         if access != Access::Conditional {
             return rule;
         }
-        rule.terms.insert(UNLISTED.into());
+        rule.terms.insert(Condition::parse(UNLISTED));
         let Some(allowed) = builder.attempt(|builder| {
             builder.leads_to(root, Var::LEAF, |_, leaf| {
                 leaf.result().is_some_and(|result| result.verdict() == Verdict::Allowed)
@@ -60,8 +73,8 @@ impl SyscallRule {
             let (mut cases, mut terms) = (Vec::new(), BTreeSet::new());
             for case in condition::cases(builder, allowed, fields)? {
                 let more = case.terms(name, fields);
-                builder.spend(more.iter().map(String::len).sum())?;
-                terms.extend(more.into_iter().map(Text::from));
+                builder.spend(more.iter().flat_map(Condition::clauses).map(|it| it.len()).sum())?;
+                terms.extend(more);
                 cases.push(case.describe(fields));
             }
             Ok((Some(cases), terms))
@@ -80,7 +93,7 @@ impl SyscallRule {
 
     /// With [`Access::Conditional`]: each alternative that passes, in words that are the same in
     /// identical runs. A pid, a descriptor or an address is written `?`.
-    pub fn terms(&self) -> &BTreeSet<Text> {
+    pub(crate) fn terms(&self) -> &BTreeSet<Condition> {
         &self.terms
     }
 
@@ -94,7 +107,7 @@ impl fmt::Display for SyscallRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.access, &self.cases) {
             (Access::Refused, _) => f.write_str(&self.verdicts.refusal().unwrap_or_default()),
-            (Access::Conditional, Some(cases)) => f.write_str(&cases.join("; or ")),
+            (Access::Conditional, Some(cases)) => f.write_str(&join(cases, "; or ")),
             (Access::Conditional, None) => f.write_str(UNLISTED),
             (access, _) => access.fmt(f),
         }

@@ -35,7 +35,7 @@ fn if_equal(k: u32, length: usize) -> Instruction {
 
 /// Runs `body`, which must return, for one syscall number.
 fn for_call(name: &str, body: &[Instruction]) -> Vec<Instruction> {
-    let number = crate::model::names::syscall_number(X86_64, name).unwrap();
+    let number = X86_64.syscall_number(name).unwrap();
     [&[load(NUMBER), if_equal(number, body.len())], body].concat()
 }
 
@@ -44,7 +44,7 @@ fn deny_list(name: &str, body: &[Instruction]) -> Vec<Instruction> {
 }
 
 fn analyse(filters: &[Vec<Instruction>]) -> Ceiling {
-    Ceiling::analyse(&FilterStack(filters.to_vec()))
+    Ceiling::analyse(&FilterStack(filters.to_vec()), crate::model::Arch::X86_64)
 }
 
 /// The ceiling of a policy in firecracker's format, as the `seccompiler` crate compiles it.
@@ -99,7 +99,9 @@ fn conditions_read_as_they_were_written() {
     assert_eq!(ceiling.open(Abi::I386).count() + ceiling.open(Abi::X32).count(), 0);
     assert_eq!(ceiling.weaknesses(), []);
 
-    let terms = |name: &str| Vec::from_iter(ceiling.calls(X86_64)[name].terms().iter().cloned());
+    let terms = |name: &str| {
+        Vec::from_iter(ceiling.calls(X86_64)[name].terms().iter().map(ToString::to_string))
+    };
     assert_eq!(terms("ioctl"), ["KVM_CHECK_EXTENSION and arg2 = 0x83", "KVM_GET_REGS", "KVM_RUN"]);
     assert_eq!(terms("munmap"), ["arg0 = ? and arg1 = 0x1000"]);
     assert_eq!(terms("tgkill"), ["arg0 = ? and arg2 = 6"]);

@@ -7,7 +7,7 @@ use super::{
     diagram::{Diagram, FALSE, Id, Partial, Slot, TRUE, Var},
 };
 
-pub const LOW_HALF: u64 = 0xffff_ffff;
+pub(super) const LOW_HALF: u64 = 0xffff_ffff;
 /// The most values that are listed one by one.
 const MAX_LISTED: usize = 512;
 /// A list this short is clearer than a range.
@@ -16,7 +16,7 @@ const MAX_RANGES: usize = 8;
 const MAX_PATTERNS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Values {
+pub(super) enum Values {
     /// The masked value is in the list or, if `negated`, is not.
     Listed {
         mask: u64,
@@ -35,7 +35,12 @@ pub enum Values {
 impl Values {
     /// Describes `set`, a function of the bits of one slot that is not constant.
     /// `usual_mask` is that by which the argument's values are named, if they are.
-    pub fn of(builder: &mut Builder, set: Id, slot: Slot, usual_mask: Option<u64>) -> Work<Self> {
+    pub(super) fn of(
+        builder: &mut Builder,
+        set: Id,
+        slot: Slot,
+        usual_mask: Option<u64>,
+    ) -> Work<Self> {
         let nodes = builder.reachable(set, &Partial::default(), Var::LEAF);
         builder.spend(nodes.len())?;
         let vars = nodes.iter().map(|&id| builder[id].var).filter(|&var| var != Var::LEAF);
@@ -85,7 +90,7 @@ impl Values {
 
 /// Every setting of `vars` for which `set` is `wanted`, in rising order; `None` if there are many.
 /// The set tests no other variable.
-pub fn assignments(
+pub(super) fn assignments(
     builder: &mut Builder,
     set: Id,
     wanted: Id,

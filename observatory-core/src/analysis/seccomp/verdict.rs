@@ -7,8 +7,9 @@ use linux_raw_sys::ptrace::{
     SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_KILL_THREAD, SECCOMP_RET_LOG, SECCOMP_RET_TRACE,
     SECCOMP_RET_TRAP, SECCOMP_RET_USER_NOTIF,
 };
+use observatory_support::vocabulary;
 
-use crate::model::{Action, names, vocabulary};
+use crate::model::{Action, names};
 
 /// A filter's return value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,11 +20,11 @@ pub(super) struct Return {
 }
 
 impl Return {
-    pub const ALLOW: Self = Self { value: SECCOMP_RET_ALLOW, exact: true };
-    pub const UNKNOWN: Self = Self { exact: false, ..Self::ALLOW };
+    pub(crate) const ALLOW: Self = Self { value: SECCOMP_RET_ALLOW, exact: true };
+    pub(super) const UNKNOWN: Self = Self { exact: false, ..Self::ALLOW };
 
     /// Drops data that does not change the verdict, so that equal verdicts compare equal.
-    pub fn new(value: u32) -> Self {
+    pub(super) fn new(value: u32) -> Self {
         let action = value & SECCOMP_RET_ACTION_FULL;
         Self { value: if action == SECCOMP_RET_ERRNO { value } else { action }, exact: true }
     }
@@ -34,18 +35,18 @@ impl Return {
     }
 
     /// The result of two stacked filters. Of equal actions, the newer filter's data is used.
-    pub fn stacked(newer: Self, older: Self) -> Self {
+    pub(crate) fn stacked(newer: Self, older: Self) -> Self {
         let value = if older.mildness() < newer.mildness() { older.value } else { newer.value };
         Self { value, exact: newer.exact && older.exact }
     }
 
     /// What is known when the result is one of two.
-    pub fn either(a: Self, b: Self) -> Self {
+    pub(crate) fn either(a: Self, b: Self) -> Self {
         let value = if a.mildness() < b.mildness() { b.value } else { a.value };
         Self { value, exact: a == b && a.exact }
     }
 
-    pub fn verdict(self) -> Verdict {
+    pub(super) fn verdict(self) -> Verdict {
         if !self.exact && self.value != SECCOMP_RET_KILL_PROCESS {
             let may_run = self.mildness() >= SECCOMP_RET_LOG.cast_signed();
             return if may_run { Verdict::Undecided } else { Verdict::RefusedSomehow };
@@ -68,12 +69,15 @@ impl Return {
 /// What becomes of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
+    /// It reaches the kernel.
     Allowed,
+    /// It returns this error. With 0, it seems to succeed.
     Errno(u16),
     /// Any action but [`Action::Errno`].
     Refused(Action),
     /// One filter refuses it, and another, which may do so more strictly, is undecided.
     RefusedSomehow,
+    /// The analysis could not tell.
     Undecided,
 }
 
@@ -92,7 +96,7 @@ impl fmt::Display for Verdict {
 
 vocabulary! {
     /// How open a syscall is, least first.
-    Access {
+    pub Access {
         Refused = "refused",
         /// Allowed with some arguments.
         Conditional = "conditional",
@@ -105,7 +109,7 @@ vocabulary! {
 
 /// What becomes of a set of calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdicts {
+pub(crate) struct Verdicts {
     pub some_allowed: bool,
     pub some_undecided: bool,
     /// Whether a supervisor or a tracer decides some of them.
@@ -139,7 +143,7 @@ impl Verdicts {
         }
     }
 
-    pub fn access(self) -> Access {
+    pub(crate) fn access(self) -> Access {
         match self {
             Self { some_undecided: true, .. } => Access::Undecided,
             Self { some_allowed: false, .. } => Access::Refused,
@@ -149,7 +153,7 @@ impl Verdicts {
     }
 
     /// How the refused ones among them are refused.
-    pub fn refusal(self) -> Option<String> {
+    pub(crate) fn refusal(self) -> Option<String> {
         self.refusals.map(|(least, greatest)| match least == greatest {
             true => least.to_string(),
             false => format!("several actions, such as {least} and {greatest}"),

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::model::{phrase::some_of, text::Text};
+use observatory_support::phrase::some_of;
+
+use crate::model::Text;
 
 /// The most calls that a sentence names.
 const NAMED: usize = 6;
@@ -10,13 +12,19 @@ const NAMED: usize = 6;
 /// Each holds the native calls that are refused, wholly or in part, and can be had this way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Weakness {
+    /// The filter never looks at the architecture, so i386's numbers pass as native ones.
     NoArchitectureGuard(Vec<Text>),
     /// The filter tells i386 apart, and is laxer with it.
     WiderOnI386(Vec<Text>),
+    /// The filter lets x32's numbers through.
     NoX32Guard(Vec<Text>),
+    /// io_uring is open, and does the same work with no syscall.
     IoUring(Vec<Text>),
+    /// A multiplexer such as `socketcall` is open.
     Multiplexer(Vec<Text>),
+    /// The filter compares bits of an argument that the kernel ignores.
     UpperHalf(Vec<Text>),
+    /// A supervisor or a tracer decides.
     Delegated(Vec<Text>),
 }
 
@@ -46,10 +54,12 @@ impl Weakness {
         }
     }
 
+    /// Its name in JSON.
     pub fn kind(&self) -> &'static str {
         self.parts().0
     }
 
+    /// The calls whose effect can be had this way.
     pub fn calls(&self) -> &[Text] {
         self.parts().2
     }

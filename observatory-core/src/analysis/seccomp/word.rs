@@ -12,14 +12,14 @@ use super::{
 };
 
 /// Lowest bit first.
-pub type Word = [Id; 32];
+pub(super) type Word = [Id; 32];
 
-pub fn constant(value: u32) -> Word {
+pub(super) fn constant(value: u32) -> Word {
     from_fn(|bit| Id(value >> bit & 1))
 }
 
 /// The word at an offset in `struct seccomp_data`.
-pub fn input(builder: &mut Builder, offset: u32) -> Word {
+pub(super) fn input(builder: &mut Builder, offset: u32) -> Word {
     let slot = match (offset / 8 % 8) as u8 {
         0 => Slot::SYSCALL,
         1 => Slot::ADDRESS,
@@ -33,7 +33,12 @@ pub fn input(builder: &mut Builder, offset: u32) -> Word {
 }
 
 /// A division by zero gives any word: the filter ends before it is used.
-pub fn compute(builder: &mut Builder, a: Word, arithmetic: Arithmetic, b: Word) -> Work<Word> {
+pub(super) fn compute(
+    builder: &mut Builder,
+    a: Word,
+    arithmetic: Arithmetic,
+    b: Word,
+) -> Work<Word> {
     match arithmetic {
         Arithmetic::And => each_bit(|bit| builder.and(a[bit], b[bit])),
         Arithmetic::Or => each_bit(|bit| builder.or(a[bit], b[bit])),
@@ -52,7 +57,7 @@ pub fn compute(builder: &mut Builder, a: Word, arithmetic: Arithmetic, b: Word) 
     }
 }
 
-pub fn test(builder: &mut Builder, a: Word, test: Test, b: Word) -> Work<Id> {
+pub(super) fn test(builder: &mut Builder, a: Word, test: Test, b: Word) -> Work<Id> {
     // The answers when A's bit is the greater, when it is the lesser, and when all bits are equal.
     let (greater, lesser, equal) = match test {
         Test::Equal => (FALSE, FALSE, TRUE),
@@ -76,7 +81,7 @@ pub fn test(builder: &mut Builder, a: Word, test: Test, b: Word) -> Work<Id> {
 }
 
 /// The diagram of a filter that returns this word.
-pub fn result(builder: &mut Builder, word: &Word) -> Work<Id> {
+pub(super) fn result(builder: &mut Builder, word: &Word) -> Work<Id> {
     fn below(builder: &mut Builder, word: &Word, bits: usize, value: u32) -> Work<Id> {
         builder.spend(1)?;
         let only_data_is_left = bits <= SECCOMP_RET_ACTION_FULL.trailing_zeros() as usize;

@@ -6,17 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use observatory_support::{files::printable, phrase::some_of};
 
 use super::{
-    CORE_FILES, FORMAT, KernelMap, Summary,
+    CORE_FILES, KernelMap, Summary,
     dwarf::{self, Contents, Paths},
+    error::{MapError, Result},
     source::{self, Roots},
 };
-use crate::{
-    files::printable,
-    model::{phrase::some_of, text::Text},
-};
+use crate::model::{Header, Text};
 
 impl KernelMap {
     /// `debug_info` is an unpacked debug package, a build folder, or the image alone. Also returns what
@@ -30,9 +28,8 @@ impl KernelMap {
         };
         let image = if debug_info.is_dir() { image(debug_info, &files)? } else { debug_info };
         let (mut paths, mut notes) = (Paths::default(), Vec::new());
-        let contents = dwarf::read(image, &mut paths).with_context(|| {
-            format!("cannot use {}; give the kernel's debug package, unpacked", printable(image))
-        })?;
+        let contents = dwarf::read(image, &mut paths)
+            .map_err(|source| MapError::NoDebugInfo { image: printable(image), source })?;
         let build_id = contents.build_id.clone();
         let has_modules = contents.functions.iter().any(|function| function.name == "load_module");
         let mut parts = vec![(None, contents)];
@@ -40,7 +37,7 @@ impl KernelMap {
         for (name, path) in files.iter().filter_map(|path| Some((module_name(path)?, path))) {
             match dwarf::read(path, &mut paths) {
                 Ok(contents) => parts.push((Some(name), contents)),
-                Err(error) => unread.push(format!("{name} ({error:#})")),
+                Err(error) => unread.push(format!("{name} ({error})")),
             }
         }
 
@@ -51,11 +48,9 @@ impl KernelMap {
             .filter_map(|(path, &number)| Some((number, roots.within(path)?)))
             .collect();
         let files = built_files(&parts, &names);
-        ensure!(
-            CORE_FILES.iter().any(|file| files.contains_key(*file)),
-            "{} has no kernel/fork.c or any other core file, so it is not a Linux kernel",
-            printable(image)
-        );
+        if !CORE_FILES.iter().any(|file| files.contains_key(*file)) {
+            return Err(MapError::NotAKernel(printable(image)));
+        }
         for (module, contents) in &parts {
             if !contents.units.iter().any(|unit| names.contains_key(unit)) {
                 unread.push(format!(
@@ -73,7 +68,7 @@ impl KernelMap {
             source.into_iter().flatten().filter(|file| !files.contains_key(file.as_str()));
         let release = image.file_name().and_then(|name| name.to_str()?.strip_prefix("vmlinux-"));
         let summary = Summary {
-            kernel_map: FORMAT,
+            kernel_map: Header::FORMAT,
             build_id,
             release: release.map(Text::from),
             is_whole: notes.is_empty(),
@@ -102,15 +97,11 @@ fn image<'a>(folder: &Path, files: &'a [PathBuf]) -> Result<&'a Path> {
     images.dedup_by_key(|path| path.canonicalize().ok());
     match images[..] {
         [image] => Ok(image),
-        [] => bail!(
-            "{} has no vmlinux; unpack the kernel's debug package there, as with `dpkg-deb -x linux-image-*-dbg_*.deb DIR`",
-            printable(folder)
-        ),
-        _ => bail!(
-            "{} holds several kernels ({}); unpack the package of one into a folder of its own",
-            printable(folder),
-            some_of(images.iter().map(|path| printable(path)), 3)
-        ),
+        [] => Err(MapError::NoImage(printable(folder))),
+        _ => Err(MapError::SeveralImages {
+            folder: printable(folder),
+            images: images.iter().map(|path| printable(path)).collect(),
+        }),
     }
 }
 

@@ -3,18 +3,18 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use gimli::{AttributeValue, Dwarf, EndianSlice, LittleEndian, SectionId, Unit, UnitOffset};
 use object::{
     CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, RelocationKind,
     RelocationTarget,
 };
 
-use crate::model::text::Text;
+use super::error::invalid;
+use crate::model::Text;
 
 const MAX_SECTION_BYTES: u64 = 4 << 30;
 /// The sections that are read. The others, of ranges and locations, are as large again.
@@ -33,7 +33,7 @@ type Elf<'a> = object::File<'a, &'a ReadCache<File>>;
 
 /// Numbers each path, as the compiler wrote it.
 #[derive(Default)]
-pub struct Paths(pub HashMap<String, usize>);
+pub(super) struct Paths(pub HashMap<String, usize>);
 
 impl Paths {
     /// Joins the parts, and resolves `.` and `..`.
@@ -56,7 +56,7 @@ impl Paths {
 }
 
 #[derive(Default)]
-pub struct Contents {
+pub(super) struct Contents {
     pub build_id: Option<Text>,
     /// The files that were given to the compiler.
     pub units: BTreeSet<usize>,
@@ -65,25 +65,26 @@ pub struct Contents {
     pub functions: Vec<Function>,
 }
 
-pub struct Function {
+pub(super) struct Function {
     pub name: String,
     pub file: usize,
     pub inlined: BTreeSet<usize>,
 }
 
-pub fn read(path: &Path, paths: &mut Paths) -> Result<Contents> {
+pub(super) fn read(path: &Path, paths: &mut Paths) -> io::Result<Contents> {
     let cache = ReadCache::new(File::open(path)?);
-    let elf = Elf::parse(&cache).context("it is not an ELF file")?;
-    ensure!(elf.is_little_endian(), "it is for a big-endian machine");
+    let elf =
+        Elf::parse(&cache).map_err(|error| invalid(format!("it is not an ELF file: {error}")))?;
+    if !elf.is_little_endian() {
+        return Err(invalid("it is for a big-endian machine"));
+    }
     let mut sections = HashMap::new();
     for id in SECTIONS {
-        sections.insert(
-            id,
-            section(&elf, id).with_context(|| format!("cannot read its {}", id.name()))?,
-        );
+        let cannot_read = |error| invalid(format!("cannot read its {}: {error}", id.name()));
+        sections.insert(id, section(&elf, id).map_err(cannot_read)?);
     }
     let dwarf = Dwarf::load(|id| {
-        anyhow::Ok(EndianSlice::new(sections.get(&id).map_or(&[][..], |it| it), LittleEndian))
+        io::Result::Ok(EndianSlice::new(sections.get(&id).map_or(&[][..], |it| it), LittleEndian))
     })?;
     let build_id = elf.build_id().ok().flatten().map(|id| hex::encode(id).into());
     let mut contents = Contents { build_id, ..Contents::default() };
@@ -94,15 +95,20 @@ pub fn read(path: &Path, paths: &mut Paths) -> Result<Contents> {
         }
         Ok(())
     };
-    read_all().map_err(|error| anyhow!("its debug information is damaged: {error}"))?;
-    ensure!(!contents.units.is_empty(), "it has no debug information");
-    Ok(contents)
+    read_all().map_err(|error| invalid(format!("its debug information is damaged: {error}")))?;
+    if contents.units.is_empty() {
+        Err(invalid("it has no debug information"))
+    } else {
+        Ok(contents)
+    }
 }
 
-fn section<'a>(elf: &Elf<'a>, id: SectionId) -> Result<std::borrow::Cow<'a, [u8]>> {
+fn section<'a>(elf: &Elf<'a>, id: SectionId) -> io::Result<std::borrow::Cow<'a, [u8]>> {
     let Some(section) = elf.section_by_name(id.name()) else { return Ok(Vec::new().into()) };
-    let stored = section.compressed_data()?;
-    ensure!(stored.uncompressed_size <= MAX_SECTION_BYTES, "it is larger than the limit of 4 GiB");
+    let stored = section.compressed_data().map_err(invalid)?;
+    if stored.uncompressed_size > MAX_SECTION_BYTES {
+        return Err(invalid("it is larger than the limit of 4 GiB"));
+    }
     let unpack = |reader: &mut dyn Read| {
         let mut bytes = Vec::new();
         reader.take(stored.uncompressed_size).read_to_end(&mut bytes).map(|_| bytes)
@@ -111,7 +117,7 @@ fn section<'a>(elf: &Elf<'a>, id: SectionId) -> Result<std::borrow::Cow<'a, [u8]
         CompressionFormat::None => stored.data.into(),
         CompressionFormat::Zlib => unpack(&mut flate2::read::ZlibDecoder::new(stored.data))?.into(),
         CompressionFormat::Zstandard => unpack(&mut zstd::Decoder::new(stored.data)?)?.into(),
-        _ => bail!("its compression is not known"),
+        _ => return Err(invalid("its compression is not known")),
     };
     // A module is not linked yet. The image keeps its relocations too, but they are applied already.
     for (offset, relocation) in
@@ -119,15 +125,18 @@ fn section<'a>(elf: &Elf<'a>, id: SectionId) -> Result<std::borrow::Cow<'a, [u8]
     {
         let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
         if relocation.kind() == RelocationKind::Absolute {
-            let value =
-                elf.symbol_by_index(symbol)?.address().wrapping_add_signed(relocation.addend());
+            let value = elf
+                .symbol_by_index(symbol)
+                .map_err(invalid)?
+                .address()
+                .wrapping_add_signed(relocation.addend());
             let width = usize::from(relocation.size() / 8).min(8);
             let place = bytes
                 .to_mut()
-                .get_mut(usize::try_from(offset)?..)
+                .get_mut(usize::try_from(offset).map_err(invalid)?..)
                 .and_then(|it| it.get_mut(..width));
             place
-                .context("a relocation lies outside it")?
+                .ok_or_else(|| invalid("a relocation lies outside it"))?
                 .copy_from_slice(&value.to_le_bytes()[..width]);
         }
     }

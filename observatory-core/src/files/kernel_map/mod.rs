@@ -5,6 +5,7 @@
 
 mod build;
 mod dwarf;
+mod error;
 mod source;
 
 use std::{
@@ -14,11 +15,13 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use error::{Result, invalid};
+use observatory_support::files::input;
 use serde::{Deserialize, Serialize};
 
-use super::input;
-use crate::model::{Kernel, text::Text};
+use crate::model::{Kernel, Text};
+
+pub use error::MapError;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 256 << 20;
@@ -40,6 +43,7 @@ struct Summary {
     not_built: BTreeSet<Text>,
 }
 
+/// Which source files a kernel was built from, and which of them each function is in.
 #[derive(Debug)]
 pub struct KernelMap {
     summary: Summary,
@@ -47,7 +51,7 @@ pub struct KernelMap {
     functions: String,
 }
 
-pub enum Built<'a> {
+pub(crate) enum Built<'a> {
     InImage,
     InModules(&'a [Text]),
     No,
@@ -56,7 +60,7 @@ pub enum Built<'a> {
 
 /// Where a function is defined. Several functions may share one name.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Definition<'a> {
+pub(crate) struct Definition<'a> {
     pub module: Option<&'a str>,
     pub file: &'a str,
     /// The other C files that have code inlined in it.
@@ -64,40 +68,39 @@ pub struct Definition<'a> {
 }
 
 impl KernelMap {
+    /// Reads a file that `observatory kernel-map` made.
     pub fn open(path: &Path) -> Result<Self> {
         let map = Self::read(input::open(path)?);
-        map.with_context(|| {
-            format!("{} is not a map that `observatory kernel-map` made", input::name(path))
-        })
+        map.map_err(|source| MapError::NotAMap { file: input::name(path), source })
     }
 
-    pub fn read(source: impl Read) -> Result<Self> {
+    fn read(source: impl Read) -> io::Result<Self> {
         let mut text = String::new();
-        let length = zstd::Decoder::new(source)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-        ensure!(
-            length as u64 <= MAX_BYTES,
-            "it unpacks to more than the limit of {} MiB",
-            MAX_BYTES >> 20
-        );
+        if zstd::Decoder::new(source)?.take(MAX_BYTES + 1).read_to_string(&mut text)? as u64
+            > MAX_BYTES
+        {
+            return Err(invalid(format!(
+                "it unpacks to more than the limit of {} MiB",
+                MAX_BYTES >> 20
+            )));
+        }
         Self::parse(text)
     }
 
-    pub(crate) fn parse(mut text: String) -> Result<Self> {
-        let end = text.find('\n').context("it is cut")?;
+    pub(crate) fn parse(mut text: String) -> io::Result<Self> {
+        let end = text.find('\n').ok_or_else(|| invalid("it is cut"))?;
         let summary: Summary = serde_json::from_str(&text[..end])?;
-        ensure!(
-            summary.kernel_map == FORMAT,
-            "it has format {}; make it again",
-            summary.kernel_map
-        );
-        ensure!(
-            CORE_FILES.iter().any(|file| summary.files.contains_key(*file)),
-            "it lacks the kernel's core files"
-        );
+        if summary.kernel_map != FORMAT {
+            return Err(invalid(format!("it has format {}; make it again", summary.kernel_map)));
+        }
+        if !CORE_FILES.iter().any(|file| summary.files.contains_key(*file)) {
+            return Err(invalid("it lacks the kernel's core files"));
+        }
         text.drain(..=end);
         Ok(Self { summary, functions: text })
     }
 
+    /// Writes the map in the form that [`Self::open`] reads.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut out = zstd::Encoder::new(out, 12)?;
         out.include_checksum(true)?;
@@ -110,25 +113,23 @@ impl KernelMap {
     /// Fails unless the map is of the kernel that a recording was made on.
     pub fn check_kernel(&self, release: &str, kernel: Option<&Kernel>) -> Result<()> {
         let Summary { build_id, release: own, .. } = &self.summary;
-        let advice = "make one from that kernel's debug package, or leave out --map";
+        let release = release.into();
         match build_id.as_ref().zip(kernel.and_then(|kernel| kernel.build_id.as_ref())) {
             Some((own, recorded)) if own == recorded => Ok(()),
-            Some((own, recorded)) => bail!(
-                "the map is for another kernel: its build id is {own}, and the recording's ({release}) is {recorded}; {advice}"
-            ),
+            Some((own, recorded)) => {
+                Err(MapError::OtherKernel { own: own.clone(), release, recorded: recorded.clone() })
+            }
             // One release can have several builds, so its name is no proof.
-            None => bail!(
-                "the recording or the map has no build id, so the map ({}) may be for another kernel than \
-                 {release}; record again, or leave out --map",
-                own.as_deref().unwrap_or("of no known release")
-            ),
+            None => Err(MapError::NoBuildId { own: own.clone(), release }),
         }
     }
 
+    /// The build id of the kernel's image.
     pub fn build_id(&self) -> Option<&Text> {
         self.summary.build_id.as_ref()
     }
 
+    /// Whether the image and all of its modules were read.
     pub fn is_whole(&self) -> bool {
         self.summary.is_whole
     }
@@ -138,7 +139,7 @@ impl KernelMap {
         [self.summary.modules, self.summary.files.len(), self.functions.lines().count()]
     }
 
-    pub fn built(&self, file: &str) -> Built<'_> {
+    pub(crate) fn built(&self, file: &str) -> Built<'_> {
         match self.summary.files.get(file) {
             Some(modules) if modules.is_empty() => Built::InImage,
             Some(modules) => Built::InModules(modules),
@@ -148,12 +149,12 @@ impl KernelMap {
     }
 
     /// Whether any C file whose path starts so is built. Its headers may be in use without it.
-    pub fn builds_under(&self, start: &str) -> bool {
+    pub(crate) fn builds_under(&self, start: &str) -> bool {
         let later = self.summary.files.range::<str, _>((Bound::Included(start), Bound::Unbounded));
         later.take_while(|(file, _)| file.starts_with(start)).any(|(file, _)| file.ends_with(".c"))
     }
 
-    pub fn definitions(&self, names: &BTreeSet<&str>) -> HashMap<&str, Vec<Definition<'_>>> {
+    pub(crate) fn definitions(&self, names: &BTreeSet<&str>) -> HashMap<&str, Vec<Definition<'_>>> {
         let files = Vec::from_iter(self.summary.files.keys().map(Text::as_str));
         let mut found = HashMap::<_, Vec<_>>::new();
         for (name, rest) in self.functions.lines().filter_map(|line| line.split_once(' ')) {

@@ -6,10 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use observatory_support::files::{FileError, input, printable};
 
-use super::CORE_FILES;
-use crate::files::{input, printable};
+use super::{
+    CORE_FILES,
+    error::{MapError, Result},
+};
 
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_LIST_BYTES: u64 = 64 << 20;
@@ -29,20 +31,17 @@ const BUILT_APART: [&str; 8] = [
 ];
 
 /// Every file below a folder, in order. Links to folders are not followed.
-pub fn files_below(root: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn files_below(root: &Path) -> Result<Vec<PathBuf>> {
     let (mut files, mut folders, mut entries) = (Vec::new(), vec![root.to_owned()], 0);
     while let Some(folder) = folders.pop() {
-        for entry in
-            fs::read_dir(&folder).with_context(|| format!("cannot read {}", printable(&folder)))?
-        {
-            let entry = entry?;
+        let cannot_read = |source| FileError::Read { file: printable(&folder), source };
+        for entry in fs::read_dir(&folder).map_err(cannot_read)? {
+            let entry = entry.map_err(cannot_read)?;
             entries += 1;
-            ensure!(
-                entries <= MAX_ENTRIES,
-                "{} has more than the limit of {MAX_ENTRIES} files",
-                printable(root)
-            );
-            if entry.file_type()?.is_dir() {
+            if entries > MAX_ENTRIES {
+                return Err(MapError::TooManyFiles { folder: printable(root), limit: MAX_ENTRIES });
+            }
+            if entry.file_type().map_err(cannot_read)?.is_dir() {
                 folders.push(entry.path());
             } else if entry.path().is_file() {
                 files.push(entry.path());
@@ -54,10 +53,10 @@ pub fn files_below(root: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The folders that stand for the top of the kernel's tree, longest first.
-pub struct Roots<'a>(Vec<&'a str>);
+pub(super) struct Roots<'a>(Vec<&'a str>);
 
 impl<'a> Roots<'a> {
-    pub fn find(paths: impl Iterator<Item = &'a str> + Clone) -> Self {
+    pub(super) fn find(paths: impl Iterator<Item = &'a str> + Clone) -> Self {
         // The shortest, since `arch/um/kernel/exit.c` or `tools/include/…` can end the same way.
         let root_of = |landmark: &&str| {
             let roots = paths.clone().filter_map(|path| path.strip_suffix(landmark));
@@ -79,13 +78,13 @@ impl<'a> Roots<'a> {
     }
 
     /// `None` for a file outside the tree, such as one of the compiler's headers.
-    pub fn within<'p>(&self, path: &'p str) -> Option<&'p str> {
+    pub(crate) fn within<'p>(&self, path: &'p str) -> Option<&'p str> {
         self.0.iter().find_map(|root| path.strip_prefix(root)).filter(|rest| !rest.starts_with('/'))
     }
 }
 
 /// The C files of a source tree, or of a list of its files, that debug information would show if built.
-pub fn c_files(source: &Path) -> Result<BTreeSet<String>> {
+pub(super) fn c_files(source: &Path) -> Result<BTreeSet<String>> {
     let paths: Vec<String> = match source.is_dir() {
         true => {
             files_below(source)?.iter().map(|path| path.to_string_lossy().into_owned()).collect()
@@ -100,10 +99,5 @@ pub fn c_files(source: &Path) -> Result<BTreeSet<String>> {
     let files = files
         .filter(|it| it.ends_with(".c") && !BUILT_APART.iter().any(|apart| it.starts_with(apart)));
     let files: BTreeSet<String> = files.map(str::to_owned).collect();
-    ensure!(
-        !files.is_empty(),
-        "{} is not a kernel's source: it has no kernel/fork.c; give the unpacked tree, or the output of `tar -tf`",
-        printable(source)
-    );
-    Ok(files)
+    if files.is_empty() { Err(MapError::NotASource(printable(source))) } else { Ok(files) }
 }

@@ -11,7 +11,7 @@ const AFTER: &[u8] = b"\"}}";
 const RECORD_END: &[u8] = b"}}";
 
 #[derive(Default)]
-pub struct Checksum(Hasher);
+pub(super) struct Checksum(Hasher);
 
 impl Checksum {
     /// Adds a line to the sum. A header starts the sum again.
@@ -28,7 +28,7 @@ impl Checksum {
 
     /// Adds a line to the sum. If its kind of record carries a checksum, writes the sum into the line
     /// and returns true.
-    pub fn seal(&mut self, line: &mut Vec<u8>) -> bool {
+    pub(crate) fn seal(&mut self, line: &mut Vec<u8>) -> bool {
         self.add(line);
         let carries =
             matches!(super::line::kind(line), Some(b"header" | b"tick" | b"gap" | b"trailer"));
@@ -40,7 +40,7 @@ impl Checksum {
     }
 
     /// Adds a line to the sum. If it carries a checksum, that is checked and removed.
-    pub fn verify(&mut self, line: &mut Vec<u8>) -> Result<(), Damage> {
+    pub(crate) fn verify(&mut self, line: &mut Vec<u8>) -> Result<(), Damage> {
         let carried = || {
             let (start, digits) = line.strip_suffix(AFTER)?.split_last_chunk::<DIGITS>()?;
             Some((start.strip_suffix(BEFORE)?.len(), *digits))

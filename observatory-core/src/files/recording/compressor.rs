@@ -13,7 +13,7 @@ const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 /// Each padding ends a frame, and the next frame cannot refer back to it, so padding comes in bulk.
 const LEAST_PADDING: u64 = 16 << 10;
 
-pub struct Compressor {
+pub(super) struct Compressor {
     frame: zstd::Encoder<'static, CountedFile>,
     /// How many bytes we have been given.
     expanded: u64,
@@ -22,13 +22,13 @@ pub struct Compressor {
 }
 
 impl Compressor {
-    pub fn new(file: File) -> io::Result<Self> {
+    pub(super) fn new(file: File) -> io::Result<Self> {
         // The runs that a file already holds may have used all of the reader's free bytes.
         let free = if file.metadata()?.len() == 0 { FREE_BYTES / 2 } else { 0 };
         Ok(Self { frame: begin_frame(CountedFile { file, written: 0 })?, expanded: 0, free })
     }
 
-    pub fn finish(&mut self) -> io::Result<&File> {
+    pub(super) fn finish(&mut self) -> io::Result<&File> {
         self.frame.do_finish()?;
         Ok(&self.frame.get_ref().file)
     }

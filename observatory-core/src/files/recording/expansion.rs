@@ -7,8 +7,8 @@ use super::line;
 use crate::model::SandboxId;
 
 /// A file may expand to this many times its size, plus [`FREE_BYTES`].
-pub const MAX_FACTOR: u64 = 200;
-pub const FREE_BYTES: u64 = 64 << 20;
+pub(super) const MAX_FACTOR: u64 = 200;
+pub(super) const FREE_BYTES: u64 = 64 << 20;
 
 /// The recorder keeps 4 MiB of seccomp filters for each sandbox, and spells them in hex.
 const STACK_BYTES_PER_SANDBOX: u64 = 9 << 20;
@@ -21,7 +21,7 @@ const MAX_STACK_BYTES: u64 = 1 << 30;
 /// thousand times. Files that are not padded hold such stacks too, so each sandbox has a separate
 /// allowance for them.
 #[derive(Default)]
-pub struct Expansion {
+pub(super) struct Expansion {
     /// The bytes that no allowance covers.
     charged: u64,
     /// The sandboxes of the current run.
@@ -31,7 +31,7 @@ pub struct Expansion {
 }
 
 impl Expansion {
-    pub fn add(&mut self, line: &[u8]) {
+    pub(super) fn add(&mut self, line: &[u8]) {
         let (length, line) = (line.len() as u64, line.trim_ascii_end());
         match line::kind(line) {
             Some(b"stack") if self.stack_bytes + length <= self.stack_allowance => {
@@ -51,7 +51,7 @@ impl Expansion {
         self.charged += length;
     }
 
-    pub fn is_too_far_for(&self, file_size: u64) -> bool {
+    pub(crate) fn is_too_far_for(&self, file_size: u64) -> bool {
         self.charged > file_size.saturating_mul(MAX_FACTOR).saturating_add(FREE_BYTES)
     }
 }

@@ -7,14 +7,14 @@ use memchr::memmem::Finder;
 use crate::model::SandboxId;
 
 /// The kind of record: `tick`, for `{"tick":{…}}`.
-pub fn kind(line: &[u8]) -> Option<&[u8]> {
+pub(crate) fn kind(line: &[u8]) -> Option<&[u8]> {
     let rest = line.strip_prefix(b"{\"")?;
     let (kind, rest) = rest.split_at(rest.iter().position(|&byte| byte == b'"')?);
     (rest.starts_with(b"\":{\"") && rest.ends_with(b"}}")).then_some(kind)
 }
 
 /// The sandbox of a kind of record that comes in great numbers.
-pub fn sandbox(line: &[u8]) -> Option<SandboxId> {
+pub(crate) fn sandbox(line: &[u8]) -> Option<SandboxId> {
     // Inside a string, these quotes would be escaped.
     const KEY: &str = "\"sandbox\":";
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(KEY));
@@ -25,7 +25,7 @@ pub fn sandbox(line: &[u8]) -> Option<SandboxId> {
 }
 
 /// The sandbox that a `sandbox` record describes.
-pub fn described_sandbox(line: &[u8]) -> Option<SandboxId> {
+pub(crate) fn described_sandbox(line: &[u8]) -> Option<SandboxId> {
     leading_id(line.strip_prefix(b"{\"sandbox\":{\"id\":")?)
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, BufReader, Cursor, Read},
+    io::{self, BufRead, BufReader, Read},
     path::Path,
     sync::{
         Arc,
@@ -10,31 +10,30 @@ use std::{
     },
 };
 
+use observatory_support::files::{Compression, FileError, input};
 use serde::{Deserialize, de::IgnoredAny};
 use strum::VariantNames;
 
 use super::{
-    FORMAT, Record,
+    Record,
     checksum::Checksum,
     expansion::{Expansion, MAX_FACTOR},
-    format_2,
 };
 use crate::{
-    files::{Damage, Error, input},
-    model::text::Text,
+    files::{Damage, Error, upgrade},
+    model::{Header, Text},
 };
 
 /// The longest line that is read.
-pub const MAX_LINE_BYTES: u64 = 16 << 20;
+pub(super) const MAX_LINE_BYTES: u64 = 16 << 20;
 /// The largest zstd window, as a power of two: the memory that a file can make us reserve.
 const MAX_WINDOW_LOG: u32 = 25;
-const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const BUFFER_BYTES: usize = 1 << 16;
 
 /// Whether a file that starts with these bytes may be a recording, plain or compressed.
 pub(crate) fn could_be_one(start: &[u8]) -> bool {
-    start.starts_with(&ZSTD_MAGIC) || without_margin(start).starts_with(b"{")
+    Compression::of(start) == Some(Compression::Zstd) || without_margin(start).starts_with(b"{")
 }
 
 fn without_margin(line: &[u8]) -> &[u8] {
@@ -57,43 +56,25 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::from_path(path)?)
+    /// Opens a recording, or standard input for `-`.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let file = input::open(path)?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        Self::new(file, size, input::name(path))
     }
 
     /// Reads `size` bytes of a recording that errors will call `origin`. For a pipe, give 0.
-    pub fn new(
-        source: impl Read + Send + 'static,
-        size: u64,
-        origin: String,
-    ) -> anyhow::Result<Self> {
-        Ok(Self::from_stream(source, size, origin.into())?)
-    }
-
-    /// As [`Self::open`], with a typed error.
-    pub fn from_path(path: &Path) -> Result<Self, Error> {
-        let file = input::open(path)?;
-        let size = file.metadata().map_or(0, |metadata| metadata.len());
-        Self::from_stream(file, size, input::name(path))
-    }
-
-    /// As [`Self::new`], with a typed error.
-    pub fn from_stream(
-        source: impl Read + Send + 'static,
-        size: u64,
-        origin: Text,
-    ) -> Result<Self, Error> {
+    pub fn new(source: impl Read + Send + 'static, size: u64, origin: Text) -> Result<Self, Error> {
         let taken = Arc::<AtomicU64>::default();
         let lines = decompress(Counted(source, taken.clone()))
-            .map_err(|source| Error::Read { file: origin.clone(), source })?;
-        let (line, checksum) = Default::default();
+            .map_err(|source| FileError::Read { file: origin.clone(), source })?;
         Ok(Self {
             origin,
             lines,
-            line,
+            line: Vec::new(),
             number: 0,
             seen_header: false,
-            checksum,
+            checksum: Checksum::default(),
             size,
             taken,
             expansion: Expansion::default(),
@@ -142,9 +123,6 @@ impl Reader {
                 self.check_format()?;
                 return Err(self.damaged(damage));
             }
-            if self.seen_header && format_2::MARKERS.contains(&&self.line[..]) {
-                continue;
-            }
             self.seen_header = self.seen_header || matches!(self.parse()?, Some(Record::Header(_)));
             if !self.seen_header {
                 break;
@@ -156,6 +134,9 @@ impl Reader {
 
     /// The record on the current line, or `None` if it is of a kind that this release does not know.
     pub(crate) fn parse(&self) -> Result<Option<Record>, Error> {
+        if self.line == upgrade::FORMAT_2_MARKER {
+            return Ok(None);
+        }
         let record = serde_json::from_slice::<Record>(&self.line);
         if matches!(record, Ok(Record::Header(_)) | Err(_)) {
             self.check_format()?;
@@ -173,7 +154,7 @@ impl Reader {
         self.number += 1;
         match self.lines.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut self.line) {
             Err(source) if source.kind() != io::ErrorKind::UnexpectedEof => {
-                return Err(Error::Read { file: self.place().into(), source });
+                return Err(FileError::Read { file: self.place().into(), source }.into());
             }
             _ => {}
         }
@@ -206,8 +187,8 @@ impl Reader {
             format: u64,
         }
         match serde_json::from_slice(&self.line) {
-            Ok(AnyHeader { header: Version { format } }) if format > FORMAT.into() => {
-                Err(Error::NewerFormat { file: self.origin(), format, known: FORMAT })
+            Ok(AnyHeader { header: Version { format } }) if format > Header::FORMAT.into() => {
+                Err(Error::NewerFormat { file: self.origin(), format, known: Header::FORMAT })
             }
             _ => Ok(()),
         }
@@ -215,21 +196,18 @@ impl Reader {
 }
 
 impl Iterator for Reader {
-    type Item = anyhow::Result<Record>;
+    type Item = Result<Record, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_record().map_err(Into::into).transpose()
+        self.next_record().transpose()
     }
 }
 
-/// Passes a stream that is not compressed through as it is.
-fn decompress(mut source: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
-    // A pipe may hand over even the first four bytes in pieces.
-    let mut start = Vec::new();
-    source.by_ref().take(ZSTD_MAGIC.len() as u64).read_to_end(&mut start)?;
-    let is_compressed = start == ZSTD_MAGIC;
-    let source = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(start).chain(source));
-    if !is_compressed {
+/// Only zstd is taken, and with a smaller window than other files may have.
+fn decompress(source: impl Read + Send + 'static) -> io::Result<Box<dyn BufRead + Send>> {
+    let (compression, source) = Compression::of_stream(source)?;
+    let source = BufReader::with_capacity(BUFFER_BYTES, source);
+    if compression != Some(Compression::Zstd) {
         return Ok(Box::new(source));
     }
     let mut decoder = zstd::Decoder::with_buffer(source)?;

@@ -2,32 +2,37 @@
 
 use std::{collections::BTreeSet, os::unix::process::ExitStatusExt, process::ExitStatus};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    AttachMode, Confinement, FilterStack, Gap, Gates, GuestResult, Header, Kernel, Leak, Millis,
-    Phase, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent, Unobserved,
-    names::renewed, text::Text,
+use crate::{
+    files::upgrade,
+    model::{
+        AttachMode, Confinement, FilterStack, Gap, Gates, GuestResult, Header, Kernel, Leak,
+        Millis, Phase, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
+        Text, Unobserved,
+    },
 };
 
-/// The format in the headers that this release writes, and the highest that it reads in one.
-/// `format_2.rs` explains the marker line that makes older readers refuse newer surfaces.
-pub const FORMAT: u32 = 1;
-
 /// Stands for a [`Row`] in ticks. Ids count up from 0 within a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct RowId(pub u32);
 
 /// A line is an object with one key, the kind of record: `{"tick": {…}}`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::VariantNames)]
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Record {
+    /// Starts a run.
     Header(Header),
-    /// Adds to the header the surfaces that format 1 lacks.
+    /// Only in format 2, whose header leaves out the surfaces that format 1 lacks.
     MoreSurfaces {
+        /// Added to the header's `observed`.
         observed: BTreeSet<Surface>,
+        /// Added to the header's `unobserved`.
         unobserved: Vec<Unobserved>,
     },
     /// The programs were attached again in this mode, which replaces the header's.
@@ -36,42 +41,60 @@ pub enum Record {
     Sandbox(Sandbox),
     /// The sandbox's last task has ended. No row, count, task or gap of it follows.
     SandboxEnd {
+        /// When it ended.
         at: Millis,
+        /// Which sandbox.
         sandbox: SandboxId,
     },
     /// Defines the next [`RowId`].
-    #[serde(deserialize_with = "renewed::row")]
+    #[serde(deserialize_with = "upgrade::row")]
     Row(Row),
+    /// Adds to the counts.
     Tick(Tick),
+    /// Starts a phase or a step.
     Phase(PhaseMark),
+    /// Changes the tree of threads.
     Task(TaskEvent),
     /// Threads that came too fast to be listed in the tree. Their calls are counted all the same.
     Unlisted {
+        /// How many more.
         threads: u64,
     },
+    /// Defines a stack of seccomp filters.
     Stack {
+        /// How groups of threads refer to it.
         id: StackId,
+        /// Its filters, newest first.
         filters: FilterStack,
     },
     /// Replaces all that was said of this sandbox's confinement.
     Confinement {
+        /// Which sandbox.
         sandbox: SandboxId,
+        /// Its threads, grouped by role, filters and privileges.
         groups: Vec<Confinement>,
     },
     /// Replaces all that was said of the host's kernel.
     Kernel(Box<Kernel>),
     /// Replaces all that was said of this sandbox's gates.
     Gates {
+        /// Which sandbox.
         sandbox: SandboxId,
+        /// The gates of each of its roles.
         roles: Vec<Gates>,
     },
-    #[serde(deserialize_with = "renewed::refusal")]
+    /// Seccomp refused a call.
+    #[serde(deserialize_with = "upgrade::refusal")]
     Refusal(Refusal),
+    /// The guest finished a step of its scenario.
     Step(StepResult),
+    /// The guest tried an interface.
     Probe(GuestResult),
+    /// The guest looked for a fact about its host.
     Leak(Leak),
     /// Gaps that differ only in their count add up.
     Gap(Gap),
+    /// Ends a run.
     Trailer(Trailer),
 }
 
@@ -94,11 +117,14 @@ impl Record {
 }
 
 /// What was counted since the tick before.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 pub struct Tick {
+    /// When the counts were read.
     pub at: Millis,
+    /// How much each row grew.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counts: Vec<(RowId, u64)>,
+    /// How long the calls took, with `--latency`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub latencies: Vec<LatencyCount>,
     /// Calls that have not returned, as their `unfinished` rows. It is a snapshot, not a delta;
@@ -118,27 +144,35 @@ impl Tick {
 }
 
 /// A row, the upper edge of a histogram bucket in nanoseconds, and how many calls fell in it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
 pub struct LatencyCount(pub RowId, pub u64, pub u64);
 
 /// A sandbox entered a phase, or a step of its workload.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct PhaseMark {
+    /// When it did.
     pub at: Millis,
+    /// Which sandbox.
     pub sandbox: SandboxId,
+    /// The phase that it is now in.
     pub phase: Phase,
+    /// The step that it is now in, if any.
     pub step: Option<Text>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The last record of a run that ended in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 pub struct Trailer {
+    /// The length of the run.
     pub at: Millis,
     /// The exit status of the command or runtime, as a shell gives it, if we started one.
     pub status: Option<u8>,
 }
 
-/// For [`Trailer::status`]: 128 + N for a signal.
-pub fn shell_status(status: ExitStatus) -> u8 {
-    let status = status.code().or(status.signal().map(|signal| 128 + signal));
-    status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX)
+impl Trailer {
+    /// For [`Trailer::status`]: 128 + N for a signal.
+    pub fn shell_status(status: ExitStatus) -> u8 {
+        let status = status.code().or(status.signal().map(|signal| 128 + signal));
+        status.and_then(|status| status.try_into().ok()).unwrap_or(u8::MAX)
+    }
 }

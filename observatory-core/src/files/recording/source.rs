@@ -9,11 +9,10 @@ use std::{
     sync::Arc,
 };
 
+use observatory_support::files::{FileError, input};
+
 use super::Reader;
-use crate::{
-    files::{Error, input},
-    model::text::Text,
-};
+use crate::{files::Error, model::Text};
 
 /// Every reading sees the same bytes, although a recorder may still be adding to the file.
 #[derive(Clone)]
@@ -24,25 +23,26 @@ pub struct Source {
 }
 
 impl Source {
+    /// Opens a recording. A pipe is first copied to a temporary file.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let (mut file, origin) = (input::open(path)?, input::name(path));
         match (file.metadata(), file.stream_position()) {
             (Ok(metadata), Ok(start)) if metadata.is_file() => {
                 Ok(Self { file: Arc::new(file), bytes: start..metadata.len(), origin })
             }
-            _ => Self::copy_of(Reader::from_stream(file, 0, origin)?),
+            _ => Self::copy_of(Reader::new(file, 0, origin)?),
         }
     }
 
     /// Keeps what is left of `reader` in a temporary file.
     pub fn copy_of(mut reader: Reader) -> Result<Self, Error> {
-        let mut copy = BufWriter::new(tempfile::tempfile().map_err(Error::Temporary)?);
+        let mut copy = BufWriter::new(tempfile::tempfile().map_err(FileError::Temporary)?);
         while reader.advance()? {
             let written = copy.write_all(reader.line()).and_then(|()| copy.write_all(b"\n"));
-            written.map_err(Error::Temporary)?;
+            written.map_err(FileError::Temporary)?;
         }
-        let length = copy.stream_position().map_err(Error::Temporary)?;
-        let file = copy.into_inner().map_err(|error| Error::Temporary(error.into_error()))?;
+        let length = copy.stream_position().map_err(FileError::Temporary)?;
+        let file = copy.into_inner().map_err(|error| FileError::Temporary(error.into_error()))?;
         Ok(Self { file: Arc::new(file), bytes: 0..length, origin: reader.origin() })
     }
 
@@ -50,7 +50,7 @@ impl Source {
     pub fn reader(&self) -> Result<Reader, Error> {
         let size = self.bytes.end.saturating_sub(self.bytes.start);
         let stream = Position { file: self.file.clone(), offset: self.bytes.start };
-        Reader::from_stream(stream.take(size), size, self.origin.clone())
+        Reader::new(stream.take(size), size, self.origin.clone())
     }
 }
 

@@ -2,9 +2,9 @@
 //! Those of sockets, which the headers leave to the C library, and of signals are written by hand.
 
 use super::Table;
-pub use super::generated::constants::*;
+pub(super) use super::generated::constants::*;
 
-pub const FAMILIES: Table = table! {
+pub(super) const FAMILIES: Table = table! {
     AF_UNSPEC=0 AF_UNIX=1 AF_INET=2 AF_AX25=3 AF_IPX=4 AF_APPLETALK=5 AF_NETROM=6 AF_BRIDGE=7
     AF_ATMPVC=8 AF_X25=9 AF_INET6=10 AF_ROSE=11 AF_NETBEUI=13 AF_SECURITY=14 AF_KEY=15 AF_NETLINK=16
     AF_PACKET=17 AF_ASH=18 AF_ECONET=19 AF_ATMSVC=20 AF_RDS=21 AF_SNA=22 AF_IRDA=23 AF_PPPOX=24
@@ -13,16 +13,16 @@ pub const FAMILIES: Table = table! {
     AF_SMC=43 AF_XDP=44 AF_MCTP=45
 };
 
-pub const SOCKET_TYPES: Table = table! {
+pub(super) const SOCKET_TYPES: Table = table! {
     SOCK_STREAM=1 SOCK_DGRAM=2 SOCK_RAW=3 SOCK_RDM=4 SOCK_SEQPACKET=5 SOCK_DCCP=6 SOCK_PACKET=10
 };
 
-pub const SOCKET_LEVELS: Table = table! {
+pub(super) const SOCKET_LEVELS: Table = table! {
     SOL_IP=0 SOL_SOCKET=1 SOL_TCP=6 SOL_UDP=17 SOL_IPV6=41 SOL_ICMPV6=58 SOL_RAW=255 SOL_PACKET=263
     SOL_NETLINK=270 SOL_ALG=279 SOL_TLS=282 SOL_XDP=283
 };
 
-pub const SIGNALS: Table = table! {
+pub(super) const SIGNALS: Table = table! {
     SIGHUP=1 SIGINT=2 SIGQUIT=3 SIGILL=4 SIGTRAP=5 SIGABRT=6 SIGBUS=7 SIGFPE=8 SIGKILL=9 SIGUSR1=10
     SIGSEGV=11 SIGUSR2=12 SIGPIPE=13 SIGALRM=14 SIGTERM=15 SIGSTKFLT=16 SIGCHLD=17 SIGCONT=18
     SIGSTOP=19 SIGTSTP=20 SIGTTIN=21 SIGTTOU=22 SIGURG=23 SIGXCPU=24 SIGXFSZ=25 SIGVTALRM=26

@@ -53,11 +53,15 @@ const HYPERCALLS: Table = table! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum KvmTarget {
+    /// An I/O port.
     Port,
     /// By the address of its page.
     Mmio,
+    /// A model-specific register.
     Msr,
+    /// A leaf of CPUID.
     Cpuid,
+    /// A call to the hypervisor.
     Hypercall,
 }
 

@@ -4,20 +4,22 @@
 #[macro_use]
 mod table;
 
-mod call;
+mod arguments;
 mod constants;
-pub mod detail;
-mod generated;
-pub mod kvm;
-pub mod netlink;
-pub(crate) mod renewed;
+pub(crate) mod detail;
+pub(crate) mod generated;
+mod kvm;
+mod netlink;
 mod syscall;
 
-pub use call::{Pointee, Signature, call, path_arguments, socket_address, string_list};
-pub use syscall::{syscall, syscall_number, syscalls};
-pub use table::{Table, lookup};
+pub use arguments::{Pointee, Signature};
+pub use detail::Detail;
+pub use kvm::KvmTarget;
+pub use netlink::NetlinkProtocol;
+use observatory_support::phrase::join;
+use table::{Table, lookup};
 
-use crate::model::text::Text;
+use crate::model::{Abi, Text};
 
 /// The highest errno that a syscall can return.
 pub(crate) const MAX_ERRNO: u16 = 4095;
@@ -54,4 +56,10 @@ pub(crate) fn signal(number: i32) -> Option<&'static str> {
 pub fn io_uring_operation(number: u32) -> Text {
     lookup(constants::IO_URING_OPERATIONS, number.into())
         .map_or_else(|| format!("io_uring_op_{number}").into(), Text::from)
+}
+
+/// `ioctl KVM_RUN`, or `getpid [i386]`: the native ABI goes without saying.
+pub fn call(name: &str, abi: Option<Abi>, detail: Option<&str>) -> String {
+    let abi = abi.filter(|abi| !abi.is_native()).map(|abi| format!("[{abi}]"));
+    join([Some(name), abi.as_deref(), detail].into_iter().flatten(), " ")
 }

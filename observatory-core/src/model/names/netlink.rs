@@ -7,8 +7,6 @@ const SOCK_DIAG: u32 = 4;
 const XFRM: u32 = 6;
 const AUDIT: u32 = 9;
 const NETFILTER: u32 = 12;
-/// Its message types are the ids of families, which each running kernel hands out anew.
-pub const GENERIC: u32 = 16;
 
 /// The same in every protocol.
 const CONTROL: Table = table! { NLMSG_NOOP=1 NLMSG_ERROR=2 NLMSG_DONE=3 NLMSG_OVERRUN=4 };
@@ -55,25 +53,36 @@ const FILTERING: Table = table! {
     NFT_MSG_DESTROYFLOWTABLE=0xa20 NFT_MSG_GETSETELEM_RESET=0xa21 NFNL_MSG_COMPAT_GET=0xb00
 };
 
-/// `NETLINK_ROUTE`, or its number in hex.
-pub fn protocol(number: u32) -> String {
-    lookup(NETLINK_PROTOCOLS, number.into()).map_or_else(|| format!("{number:#x}"), str::to_owned)
-}
+/// The protocol of a netlink socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetlinkProtocol(pub u32);
 
-/// As in `RTM_GETLINK`. `None` for a type that has no fixed name.
-pub fn message_type(protocol: u32, number: u16) -> Option<String> {
-    let number = u64::from(number);
-    let table = match protocol {
-        _ if number < 16 => CONTROL,
-        ROUTE => {
-            let verb = ROUTE_VERBS[usize::try_from(number % 4).ok()?];
-            return Some(format!("RTM_{verb}{}", lookup(ROUTE_OBJECTS, number & !3)?));
-        }
-        SOCK_DIAG => DIAGNOSTICS,
-        XFRM => TRANSFORMS,
-        AUDIT => AUDITING,
-        NETFILTER => FILTERING,
-        _ => return None,
-    };
-    lookup(table, number).map(str::to_owned)
+impl NetlinkProtocol {
+    /// Its message types are the ids of families, which each running kernel hands out anew.
+    pub const GENERIC: Self = Self(16);
+
+    /// `NETLINK_ROUTE`, or its number in hex.
+    pub fn name(self) -> String {
+        let Self(number) = self;
+        lookup(NETLINK_PROTOCOLS, number.into())
+            .map_or_else(|| format!("{number:#x}"), str::to_owned)
+    }
+
+    /// As in `RTM_GETLINK`. `None` for a type that has no fixed name.
+    pub fn message_type(self, number: u16) -> Option<String> {
+        let number = u64::from(number);
+        let table = match self.0 {
+            _ if number < 16 => CONTROL,
+            ROUTE => {
+                let verb = ROUTE_VERBS[usize::try_from(number % 4).ok()?];
+                return Some(format!("RTM_{verb}{}", lookup(ROUTE_OBJECTS, number & !3)?));
+            }
+            SOCK_DIAG => DIAGNOSTICS,
+            XFRM => TRANSFORMS,
+            AUDIT => AUDITING,
+            NETFILTER => FILTERING,
+            _ => return None,
+        };
+        lookup(table, number).map(str::to_owned)
+    }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::{Table, generated};
-use crate::model::{Abi, text::Text};
+use crate::model::{Abi, Text};
 
 type Numbers = BTreeMap<u32, &'static str>;
 
@@ -24,20 +24,22 @@ fn numbers(abi: Abi) -> &'static Numbers {
     }
 }
 
-/// Every named call of an ABI, by rising number.
-pub fn syscalls(abi: Abi) -> impl Iterator<Item = (u32, &'static str)> {
-    numbers(abi).iter().map(|(&nr, &name)| (nr, name))
-}
+impl Abi {
+    /// Every named call of an ABI, by rising number.
+    pub fn syscalls(self) -> impl Iterator<Item = (u32, &'static str)> {
+        numbers(self).iter().map(|(&nr, &name)| (nr, name))
+    }
 
-/// The call's name, or `syscall_N`.
-pub fn syscall(abi: Abi, nr: u32) -> Text {
-    numbers(abi).get(&nr).map_or_else(|| format!("syscall_{nr}").into(), |&name| name.into())
-}
+    /// The call's name, or `syscall_N`.
+    pub fn syscall(self, nr: u32) -> Text {
+        numbers(self).get(&nr).map_or_else(|| format!("syscall_{nr}").into(), |&name| name.into())
+    }
 
-/// The inverse of [`syscall`].
-pub fn syscall_number(abi: Abi, name: &str) -> Option<u32> {
-    let known = syscalls(abi).find(|(_, known)| *known == name).map(|(nr, _)| nr);
-    known.or_else(|| name.strip_prefix("syscall_")?.parse().ok())
+    /// The inverse of [`syscall`].
+    pub fn syscall_number(self, name: &str) -> Option<u32> {
+        let known = self.syscalls().find(|(_, known)| *known == name).map(|(nr, _)| nr);
+        known.or_else(|| name.strip_prefix("syscall_")?.parse().ok())
+    }
 }
 
 #[cfg(test)]
@@ -46,11 +48,11 @@ mod tests {
 
     #[test]
     fn a_number_means_another_call_on_each_abi() {
-        assert_eq!(syscall(Abi::X86_64, 20), "writev");
-        assert_eq!(syscall(Abi::I386, 20), "getpid");
-        assert_eq!(syscall(Abi::X32, 20), "syscall_20");
-        assert_eq!(syscall_number(Abi::X32, "writev"), Some(516));
-        assert_eq!(syscall_number(Abi::X32, "pwritev2"), Some(547));
-        assert_eq!(syscall_number(Abi::X86_64, "syscall_999"), Some(999));
+        assert_eq!(Abi::X86_64.syscall(20), "writev");
+        assert_eq!(Abi::I386.syscall(20), "getpid");
+        assert_eq!(Abi::X32.syscall(20), "syscall_20");
+        assert_eq!(Abi::X32.syscall_number("writev"), Some(516));
+        assert_eq!(Abi::X32.syscall_number("pwritev2"), Some(547));
+        assert_eq!(Abi::X86_64.syscall_number("syscall_999"), Some(999));
     }
 }

@@ -1,9 +1,9 @@
 //! Tables of numbers and their names.
 
 /// Values and their names. Where two names share a value, the first is used.
-pub type Table = &'static [(u64, &'static str)];
+pub(super) type Table = &'static [(u64, &'static str)];
 
-pub fn lookup(table: Table, value: u64) -> Option<&'static str> {
+pub(super) fn lookup(table: Table, value: u64) -> Option<&'static str> {
     table.iter().find(|(known, _)| *known == value).map(|(_, name)| *name)
 }
 

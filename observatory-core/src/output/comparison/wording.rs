@@ -1,27 +1,37 @@
-//! The sentences and headings of a comparison, which text, Markdown and the TUI share.
+//! The sentences and headings of a comparison, which its document and the TUI share.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
 
+use observatory_support::phrase::{join, plural, some_of};
+
 use crate::{
-    analysis::compare::{
-        Certainty, Change, Comparison, Item, Kind, RareGroup, Sign, Verdict, is_listed_as, place,
+    analysis::{
+        Item, Kind,
+        compare::{Certainty, Change, Comparison, RareGroup, Sign, Verdict, is_listed_as, place},
     },
-    model::Surface,
-    output::report::format::{call, join, plural, some_of},
+    model::{Surface, names::call},
 };
 
-pub struct Section {
+/// The changes that stand under one heading.
+pub struct ChangeSection {
+    /// What they have in common.
     pub heading: String,
-    pub lines: Vec<Line>,
+    /// One for each change.
+    pub lines: Vec<ChangeLine>,
 }
 
-pub struct Line {
+/// One change, in words.
+pub struct ChangeLine {
+    /// Whether the item came, went or changed.
     pub sign: Sign,
+    /// What changed.
     pub item: String,
+    /// How it changed.
     pub note: String,
+    /// How sure it is that this is no chance.
     pub certainty: Certainty,
 }
 
@@ -51,9 +61,9 @@ impl Comparison {
     }
 
     /// The stable changes under their headings, and after them, if `all`, the rest.
-    pub fn sections(&self, all: bool) -> Vec<Section> {
+    pub fn sections(&self, all: bool) -> Vec<ChangeSection> {
         let same_place = |a: &Change, b: &Change| place(a) == place(b);
-        let line = |change: &Change| Line {
+        let line = |change: &Change| ChangeLine {
             sign: change.change,
             item: change.item.to_string(),
             note: note(change),
@@ -62,7 +72,7 @@ impl Comparison {
         self.changes
             .chunk_by(same_place)
             .filter(|changes| all || changes[0].certainty == Certainty::Stable)
-            .map(|changes| Section {
+            .map(|changes| ChangeSection {
                 heading: self.heading(&changes[0]),
                 lines: changes.iter().map(line).collect(),
             })
@@ -92,8 +102,13 @@ impl Comparison {
         }
     }
 
-    /// What is folded away, and each list of rare calls that was applied, in full.
-    pub fn footer(&self, all: bool) -> Vec<String> {
+    /// What is folded away, unless `all` is shown; and each list of rare calls that was applied.
+    /// `switch` names the flag or the key that shows all.
+    pub fn footer(&self, all: bool, switch: &str) -> Vec<String> {
+        [if all { Vec::new() } else { self.hidden(switch) }, self.rare_calls()].concat()
+    }
+
+    pub(super) fn hidden(&self, switch: &str) -> Vec<String> {
         let mut lines = Vec::new();
         let folded = [
             (
@@ -103,11 +118,16 @@ impl Comparison {
             ),
             (Certainty::Unstable, "unstable item", "that may come and go between identical runs"),
         ];
-        for (certainty, noun, why) in folded.into_iter().filter(|_| !all) {
+        for (certainty, noun, why) in folded {
             if let count @ 1.. = self.count(certainty) {
-                lines.push(format!("Hidden: {} {why} (--all shows them).", plural(count, noun)));
+                lines.push(format!("Hidden: {} {why} ({switch} shows them).", plural(count, noun)));
             }
         }
+        lines
+    }
+
+    pub(super) fn rare_calls(&self) -> Vec<String> {
+        let mut lines = Vec::new();
         if !self.rare_lists.is_empty() {
             let excused = self.with(Certainty::Rare).map(|change| change.item.to_string());
             let excused = join(excused.collect::<BTreeSet<_>>(), ", ");

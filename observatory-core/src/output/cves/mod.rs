@@ -1,7 +1,7 @@
 //! The answer of `cves`: a report for people, and data for programs.
 
 mod data;
+mod grounds;
 mod report;
 
-pub use data::{json, openvex};
-pub use report::{markdown, text};
+pub(super) use data::CvesJson;

@@ -1,10 +1,14 @@
-//! The answer of `cves` for people, as text or Markdown.
+//! The answer of `cves` for people.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
 
+use observatory_support::{
+    document::{Align, Block, Document, Table},
+    phrase::{join, number, plural, shorten, some_of},
+};
 use strum::VariantArray;
 
 use crate::{
@@ -12,15 +16,7 @@ use crate::{
         cves::{Cve, Finding, SandboxTriage, Tier, Triage},
         sandbox::SandboxLabel,
     },
-    model::{
-        phrase::{join, number, plural, shorten, some_of},
-        text::Text,
-    },
-    output::report::{
-        Align, Table,
-        escape::{self, markdown_table},
-        paragraph, sections,
-    },
+    model::Text,
 };
 
 /// The most sandboxes that stand side by side in one table.
@@ -29,33 +25,17 @@ const LISTED_GATES: usize = 14;
 const LISTED_CHANGES: usize = 6;
 const LISTED_CVES: usize = 10;
 
-enum Block {
-    Paragraph(String),
-    Table { title: String, columns: Vec<(String, Align)>, rows: Vec<Vec<String>> },
-}
-
 /// Sandboxes with the same answers, under one name.
 type Group<'a> = (String, &'a SandboxTriage<'a>);
 
-pub fn text(triage: &Triage) -> String {
-    sections(blocks(triage).into_iter().map(|block| match block {
-        Block::Paragraph(text) => paragraph("", &text),
-        Block::Table { title, columns, rows } => {
-            let mut table = Table::new(columns).indented(2);
-            rows.into_iter().for_each(|row| table.row(row));
-            format!("{}{table}", paragraph("", &title))
-        }
-    }))
-}
-
-pub fn markdown(triage: &Triage) -> String {
-    sections(blocks(triage).into_iter().map(|block| match block {
-        Block::Paragraph(text) => escape::markdown(&text) + "\n",
-        Block::Table { title, columns, rows } => {
-            let headings = Vec::from_iter(columns.into_iter().map(|(heading, _)| heading));
-            format!("### {}\n\n{}", escape::markdown(&title), markdown_table(&headings, &rows))
-        }
-    }))
+fn titled(
+    title: impl Into<String>,
+    columns: impl IntoIterator<Item = (impl ToString, Align)>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Document {
+    let mut table = Table::new(columns).indented(2);
+    rows.into_iter().for_each(|row| table.row(row));
+    Document::from_iter([Block::Heading(title.into()), Block::Table(table)])
 }
 
 pub(super) fn staleness(triage: &Triage) -> Option<String> {
@@ -107,37 +87,42 @@ fn count(n: usize) -> String {
     number(n as u64)
 }
 
-fn blocks(triage: &Triage) -> Vec<Block> {
-    let groups = groups(triage);
-    let mut blocks = Vec::from_iter(staleness(triage).map(Block::Paragraph));
-    if triage.inputs.ids.is_empty() {
-        blocks.push(Block::Paragraph(headline(triage, &groups)));
-        if !triage.open.is_empty() {
-            blocks.extend(groups.chunks(COLUMNS).flat_map(|groups| [tiers(groups), gates(groups)]));
-            blocks.extend(groups.iter().filter_map(changes));
-            blocks.extend(closest(triage));
+impl Triage<'_> {
+    /// What `cves` prints.
+    pub fn document(&self) -> Document {
+        let groups = groups(self);
+        let mut parts = Vec::from_iter(staleness(self).map(|it| Block::Lead(it).into()));
+        if self.inputs.ids.is_empty() {
+            parts.push(Block::Lead(headline(self, &groups)).into());
+            if !self.open.is_empty() {
+                parts.extend(
+                    groups.chunks(COLUMNS).flat_map(|groups| [tiers(groups), gates(groups)]),
+                );
+                parts.extend(groups.iter().filter_map(changes));
+                parts.extend(closest(self));
+            }
         }
+        for id in self.inputs.ids {
+            parts.push(Block::Lead(id_verdict(self, id).1).into());
+            parts.extend(
+                self.open
+                    .iter()
+                    .position(|open| open.cve.id == *id)
+                    .map(|at| one(self, &groups, at)),
+            );
+        }
+        parts.extend(notes(self).map(Document::paragraph));
+        Document::of_parts(parts)
     }
-    for id in triage.inputs.ids {
-        blocks.push(Block::Paragraph(id_verdict(triage, id).1));
-        blocks.extend(
-            triage
-                .open
-                .iter()
-                .position(|open| open.cve.id == *id)
-                .map(|at| one(triage, &groups, at)),
-        );
-    }
-    blocks.extend(notes(triage).map(Block::Paragraph));
-    blocks
 }
 
 fn groups<'a>(triage: &'a Triage) -> Vec<Group<'a>> {
     let labels = BTreeSet::from_iter(triage.sandboxes.iter().map(|it| it.reach.sandbox.label()));
     // Every recording counts its sandboxes from 1, so a number is shown only where it tells them apart.
+    let mut bearers = BTreeMap::<&str, usize>::new();
+    labels.iter().for_each(|label| *bearers.entry(label.name()).or_default() += 1);
     let name = |label: &SandboxLabel| {
-        let is_unique = labels.iter().filter(|other| other.name() == label.name()).count() == 1;
-        if is_unique { label.name().to_owned() } else { label.to_string() }
+        if bearers[label.name()] == 1 { label.name().to_owned() } else { label.to_string() }
     };
     let mut groups: Vec<(Vec<String>, &SandboxTriage)> = Vec::new();
     for sandbox in &triage.sandboxes {
@@ -186,13 +171,13 @@ fn headline(triage: &Triage, groups: &[Group]) -> String {
     )
 }
 
-fn side_by_side(title: &str, first: &str, groups: &[Group], rows: Vec<Vec<String>>) -> Block {
+fn side_by_side(title: &str, first: &str, groups: &[Group], rows: Vec<Vec<String>>) -> Document {
     let names = groups.iter().map(|(name, _)| (shorten(name, 22), Align::Right));
-    let columns = [(first.to_owned(), Align::Left)].into_iter().chain(names).collect();
-    Block::Table { title: title.to_owned(), columns, rows }
+    let columns = [(first.to_owned(), Align::Left)].into_iter().chain(names);
+    titled(title, columns, rows)
 }
 
-fn tiers(groups: &[Group]) -> Block {
+fn tiers(groups: &[Group]) -> Document {
     let row = |name: &str, test: &dyn Fn(&Finding) -> bool| {
         let cells = groups.iter().map(|(_, sandbox)| match name {
             "entered" if !sandbox.is_traced => "not traced".to_owned(),
@@ -212,7 +197,7 @@ fn tiers(groups: &[Group]) -> Block {
     side_by_side("Open CVEs, by how close each sandbox can get to them", "tier", groups, rows)
 }
 
-fn gates(groups: &[Group]) -> Block {
+fn gates(groups: &[Group]) -> Document {
     let mut gates = BTreeMap::<&str, Vec<[usize; 2]>>::new();
     for (column, (_, sandbox)) in groups.iter().enumerate() {
         for finding in sandbox.findings.iter().filter(|it| it.tier != Tier::NotBuilt) {
@@ -242,20 +227,18 @@ fn gates(groups: &[Group]) -> Block {
     )
 }
 
-fn changes((name, sandbox): &Group) -> Option<Block> {
+fn changes((name, sandbox): &Group) -> Option<Document> {
     let rows = sandbox
         .closings
         .iter()
         .take(LISTED_CHANGES)
         .map(|(fix, n)| vec![count(*n), fix.to_string()]);
-    (!sandbox.closings.is_empty()).then(|| Block::Table {
-        title: format!("Changes that take CVEs out of reach of sandbox {name}"),
-        columns: vec![("CVEs".into(), Align::Right), ("change".into(), Align::Left)],
-        rows: rows.collect(),
-    })
+    let title = format!("Changes that take CVEs out of reach of sandbox {name}");
+    let columns = [("CVEs", Align::Right), ("change", Align::Left)];
+    (!sandbox.closings.is_empty()).then(|| titled(title, columns, rows))
 }
 
-fn closest(triage: &Triage) -> Option<Block> {
+fn closest(triage: &Triage) -> Option<Document> {
     let ranked = triage.open.iter().enumerate().filter_map(|(at, open)| {
         let tier = triage.sandboxes.iter().map(|sandbox| sandbox.findings[at].tier).min()?;
         tier.is_within_reach().then_some((tier, open.cve))
@@ -269,39 +252,33 @@ fn closest(triage: &Triage) -> Option<Block> {
         let score = join(cve.score.map(|score| format!("{score:.1}")), "");
         vec![cve.id.to_string(), tier.to_string(), score, fix, shorten(&cve.title, 52)]
     };
-    (!ranked.is_empty()).then(|| Block::Table {
-        title: match ranked.len() {
-            ..=LISTED_CVES => "Within reach, by tier and score".to_owned(),
-            all => format!(
-                "The first {LISTED_CVES} of {}, by tier and score (--format json has all)",
-                count(all)
-            ),
-        },
-        columns: ["CVE", "tier", "score", "fix", "title"]
-            .map(|it| (it.to_owned(), Align::Left))
-            .into(),
-        rows: ranked.iter().take(LISTED_CVES).map(row).collect(),
-    })
+    let title = match ranked.len() {
+        0 => return None,
+        1..=LISTED_CVES => "Within reach, by tier and score".to_owned(),
+        all => format!(
+            "The first {LISTED_CVES} of {}, by tier and score (--format json has all)",
+            count(all)
+        ),
+    };
+    let columns = ["CVE", "tier", "score", "fix", "title"].map(|it| (it, Align::Left));
+    Some(titled(title, columns, ranked.iter().take(LISTED_CVES).map(row)))
 }
 
-fn one(triage: &Triage, groups: &[Group], at: usize) -> Block {
+fn one(triage: &Triage, groups: &[Group], at: usize) -> Document {
     let cve = triage.open[at].cve;
     let mut rows = Vec::new();
     for (name, sandbox) in groups {
         let Finding { tier, gate, after_takeover, why, .. } = &sandbox.findings[at];
         let tier = format!("{tier}{}", if *after_takeover { " after takeover" } else { "" });
-        rows.push(vec![name.clone(), tier, gate.unwrap_or("none").to_owned(), why.clone()]);
+        rows.push(vec![name.clone(), tier, gate.unwrap_or("none").to_owned(), why.to_string()]);
         // With one CVE, each of these closes that one.
         for (fix, _) in sandbox.closings.iter().filter(|_| triage.open.len() == 1) {
             rows.push(vec![String::new(), String::new(), "to close it".into(), fix.to_string()]);
         }
     }
     let score = cve.score.map(|score| format!("; CVSS {score:.1}")).unwrap_or_default();
-    Block::Table {
-        title: format!("{} ({}{score})", cve.title, some_of(&cve.files, 3)),
-        columns: ["sandbox", "tier", "gate", "why"].map(|it| (it.to_owned(), Align::Left)).into(),
-        rows,
-    }
+    let title = format!("{} ({}{score})", cve.title, some_of(&cve.files, 3));
+    titled(title, ["sandbox", "tier", "gate", "why"].map(|it| (it, Align::Left)), rows)
 }
 
 fn notes(triage: &Triage) -> Option<String> {

@@ -2,20 +2,28 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::phrase::join;
 use serde_json::json;
 
-use super::{ProfileError, oci::Draft};
 use crate::{
-    analysis::seccomp::{
-        Verdict,
-        profile::{Container, EPERM, RuleAction},
+    analysis::{
+        export::{Calls, Draft, ProfileError, Remark},
+        seccomp::{
+            Verdict,
+            profile::{Container, EPERM, RuleAction},
+        },
     },
-    model::{Arch, names, phrase::join},
+    model::Arch,
 };
 
 const CALLS_ON_A_LINE: usize = 6;
 
 impl Draft {
+    /// In the OCI form, with Docker's conditions if it began as Docker's profile.
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::to_value(&self.profile).expect("a profile has only string keys")
+    }
+
     /// A `SeccompProfile` for the Security Profiles Operator, in YAML.
     pub fn kubernetes(&mut self, name: &str) -> Result<String, ProfileError> {
         if self.profile.has_conditions() {
@@ -24,19 +32,10 @@ impl Draft {
         let anywhere = Container { arch: Arch::default(), kernel: "", capabilities: &[] };
         let mut spec = self.profile.resolve(&anywhere);
         if let Some(errno) = spec.default_errno_ret.take().filter(|&errno| errno != EPERM) {
-            self.notes.push(format!(
-                "a SeccompProfile has no default errno, so calls that it does not name get EPERM, not {}",
-                names::errno(errno)
-            ));
+            self.notes.push(Remark::NoDefaultErrno(errno).into());
         }
         let faked = spec.syscalls.iter().filter(|rule| rule.verdict() == Verdict::Errno(0));
-        let faked: BTreeSet<_> = faked.flat_map(|rule| &rule.names).collect();
-        if !faked.is_empty() {
-            let calls = join(faked, ", ");
-            self.notes.push(format!(
-                "the operator may drop an errnoRet of 0, so that these get EPERM: {calls}"
-            ));
-        }
+        self.notes.extend(Calls::FalseSuccess.note(faked.flat_map(|rule| &rule.names)));
         let object = json!({
             "apiVersion": "security-profiles-operator.x-k8s.io/v1beta1",
             "kind": "SeccompProfile",
@@ -83,20 +82,12 @@ impl Draft {
             text += "SystemCallErrorNumber=EPERM\n";
         }
 
-        let mut notes = vec!["systemd also allows its own set, which `systemd-analyze syscall-filter @default` lists".to_owned()];
-        if !tested.is_empty() {
-            notes.push(format!(
-                "systemd tests no arguments, so these calls may take any: {}",
-                join(tested, ", ")
-            ));
-        }
-        if !lost.is_empty() {
-            notes.push(format!(
-                "systemd cannot return what the profile returns for: {}",
-                join(lost, ", ")
-            ));
-        }
-        self.notes.extend(notes);
+        let notes = [
+            Some(Remark::SystemdDefaults.into()),
+            Calls::Untested.note(tested),
+            Calls::Unanswered.note(lost),
+        ];
+        self.notes.extend(notes.into_iter().flatten());
         text
     }
 }

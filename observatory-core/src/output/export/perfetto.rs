@@ -6,34 +6,35 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Write,
-    path::Path,
 };
 
-use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
     files::recording::{PhaseMark, Record, Tick},
-    footprint::{Run, Runs, SandboxFilter},
-    model::{Millis, Outcome, Phase, Role, Row, SandboxId, Surface, TaskChange},
-    output::report::{describe, format::call},
+    footprint::{Run, Runs},
+    model::{Millis, Outcome, Phase, Role, Row, SandboxId, Surface, TaskChange, names::call},
+    output::ReportError,
 };
 
-pub fn write(recording: &Path, out: &mut dyn Write) -> Result<()> {
-    write_runs(Runs::open(recording, &SandboxFilter::default())?, out)
-}
+type Result<T> = std::result::Result<T, ReportError>;
 
-pub fn write_runs(mut runs: Runs, out: &mut dyn Write) -> Result<()> {
-    let mut trace = Trace { out, events: 0, tracks: BTreeMap::new(), processes: BTreeMap::new() };
-    for index in 0.. {
-        let mut timeline = Timeline { index, drawn_to: BTreeMap::new(), marks: BTreeMap::new() };
-        let run = runs.next_run_with(|entry| {
-            entry.record.map_or(Ok(()), |record| timeline.draw(entry.run, record, &mut trace))
-        })?;
-        let Some(run) = run else { break };
-        timeline.finish(&run, &mut trace)?;
+impl Runs {
+    /// Writes the runs as a timeline that Perfetto opens.
+    pub fn write_perfetto(mut self, out: &mut dyn Write) -> Result<()> {
+        let mut trace =
+            Trace { out, events: 0, tracks: BTreeMap::new(), processes: BTreeMap::new() };
+        for index in 0.. {
+            let mut timeline =
+                Timeline { index, drawn_to: BTreeMap::new(), marks: BTreeMap::new() };
+            let run = self.next_run_with(|run, _, record| {
+                record.map_or(Ok(()), |record| timeline.draw(run, record, &mut trace))
+            })?;
+            let Some(run) = run else { break };
+            timeline.finish(&run, &mut trace)?;
+        }
+        Ok(trace.out.write_all(b"\n]}\n")?)
     }
-    Ok(trace.out.write_all(b"\n]}\n")?)
 }
 
 /// A run's place in the file, and a sandbox in it.
@@ -108,7 +109,7 @@ impl Timeline {
             }
             Record::Refusal(refusal) => {
                 let name = format!("refused {}", call(&refusal.syscall, Some(refusal.abi), None));
-                let args = json!({"what": describe::refusal(refusal)});
+                let args = json!({"what": refusal.describe()});
                 (
                     refusal.sandbox,
                     format!("role {}", refusal.role),
@@ -181,7 +182,7 @@ impl Timeline {
                 trace.emit_on(process, track, event)?;
             }
             for gap in run.gaps().filter(|gap| gap.sandbox.is_none_or(|sandbox| sandbox == id)) {
-                let event = span(&format!("INCOMPLETE: {}", describe::gap(gap)), Millis(0), end);
+                let event = span(&format!("INCOMPLETE: {gap}"), Millis(0), end);
                 trace.emit_on(process, "gaps", event)?;
             }
         }

@@ -2,22 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-use serde_json::{Value, json};
-use strum::VariantArray;
-
-use super::{
-    Align, Pattern, Table,
-    format::{join, plural, some_of},
-    paragraph,
+use observatory_support::{
+    document::{Align, Block, Cell, Document, Table, Tone},
+    phrase::{join, plural, some_of},
 };
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use crate::{
     analysis::{
         coverage::Coverage,
-        seccomp::{self, Access, Ceiling, Filter, RoleCeiling, SyscallRule, Verdicts},
+        seccomp::{Access, Ceiling, Filter, RoleCeiling, SyscallRule, Verdicts},
     },
     footprint::Footprint,
-    model::{Abi, Privileges, Role, names, text::Text},
+    model::{Abi, Namespace, Pattern, Privileges, Role, SandboxId, Text, names},
 };
 
 /// A longer list of refused calls is given as a count. JSON has them all.
@@ -26,51 +24,67 @@ const MOST_PRIVILEGES: usize = 6;
 const HEADING: &str =
     "How many syscalls each role used, and how many its seccomp filters allow (its ceiling)";
 
-/// With no `wanted` patterns, it shows every role.
+/// The report as plain text. With no `wanted` patterns, it shows every role.
 pub fn text(footprint: &Footprint, wanted: &[Pattern]) -> String {
-    let mut roles = seccomp::roles(footprint.runs());
-    if roles.is_empty() {
-        return "The recording has no seccomp filters or privileges to show.\n".into();
-    }
-    roles.retain(|group| wanted.is_empty() || wanted.iter().any(|role| role.matches(&group.role)));
-    if roles.is_empty() {
-        return "No thread had that role when it was last seen. Leave out --role to list them all.\n".into();
-    }
-    let mut parts = vec![format!("{HEADING}\n{}{}", overview(&roles), caveats(footprint))];
-    parts.extend(roles.iter().enumerate().map(|(at, group)| section(group, &roles, &roles[..at])));
-    parts.join("\n")
+    footprint.ceilings(wanted).text()
 }
 
-/// `uid 0, 14 capabilities (CAP_CHOWN, …), no_new_privs, own namespaces: mount pid`.
-pub fn privileges(privileges: &Privileges) -> String {
-    let Privileges { uid, no_new_privs, namespaces, label, landlock, .. } = privileges;
-    let held = capabilities(privileges);
-    let lacking: Vec<&str> =
-        names::capabilities().filter(|name| !held.iter().any(|held| held == name)).collect();
-    let facts = [
-        Some(format!("uid {uid}")),
-        Some(match (held.len(), lacking.len()) {
-            (0, _) => "no capabilities".into(),
-            (_, 0) => "all capabilities".into(),
-            (_, 1..=5) => format!("all capabilities but {}", lacking.join(" ")),
-            (count, _) => format!("{} ({})", plural(count, "capability"), join(&held, " ")),
-        }),
-        Some(format!("no_new_privs {}", if *no_new_privs { "on" } else { "off" })),
-        landlock.then(|| "under Landlock".to_owned()),
-        Some(match namespaces.is_empty() {
-            true => "no namespace of its own".into(),
-            false => format!("own namespaces ({})", join(namespaces, " ")),
-        }),
-        label.as_ref().map(|label| format!("label {label}")),
-    ];
-    join(facts.into_iter().flatten(), ", ")
+impl Footprint {
+    /// With no `wanted` patterns, it shows every role.
+    pub fn ceilings(&self, wanted: &[Pattern]) -> Document {
+        let mut roles = RoleCeiling::of_runs(self.runs());
+        if roles.is_empty() {
+            return Document::paragraph(
+                "The recording has no seccomp filters or privileges to show.",
+            );
+        }
+        roles.retain(|group| {
+            wanted.is_empty() || wanted.iter().any(|role| role.matches(&group.role))
+        });
+        if roles.is_empty() {
+            return Document::paragraph(
+                "No thread had that role when it was last seen. Leave out --role to list them all.",
+            );
+        }
+        let opening = Document::of_table(HEADING, overview(&roles)).and(caveats(self));
+        let sections =
+            roles.iter().enumerate().map(|(at, group)| section(group, &roles, &roles[..at]));
+        Document::of_parts([opening].into_iter().chain(sections))
+    }
+}
+
+impl Privileges {
+    /// `uid 0, 14 capabilities (CAP_CHOWN, …), no_new_privs, own namespaces: mount pid`.
+    pub fn describe(&self) -> String {
+        let Privileges { uid, no_new_privs, namespaces, label, landlock, .. } = self;
+        let held = capabilities(self);
+        let lacking: Vec<&str> =
+            names::capabilities().filter(|name| !held.iter().any(|held| held == name)).collect();
+        let facts = [
+            Some(format!("uid {uid}")),
+            Some(match (held.len(), lacking.len()) {
+                (0, _) => "no capabilities".into(),
+                (_, 0) => "all capabilities".into(),
+                (_, 1..=5) => format!("all capabilities but {}", lacking.join(" ")),
+                (count, _) => format!("{} ({})", plural(count, "capability"), join(&held, " ")),
+            }),
+            Some(format!("no_new_privs {}", if *no_new_privs { "on" } else { "off" })),
+            landlock.then(|| "under Landlock".to_owned()),
+            Some(match namespaces.is_empty() {
+                true => "no namespace of its own".into(),
+                false => format!("own namespaces ({})", join(namespaces, " ")),
+            }),
+            label.as_ref().map(|label| format!("label {label}")),
+        ];
+        join(facts.into_iter().flatten(), ", ")
+    }
 }
 
 fn capabilities(privileges: &Privileges) -> Vec<Text> {
     names::capabilities_in(privileges.capabilities).collect()
 }
 
-fn overview(roles: &[RoleCeiling]) -> String {
+fn overview(roles: &[RoleCeiling]) -> Table {
     let mut table = Table::new([
         ("role", Align::Left),
         ("threads", Align::Right),
@@ -80,21 +94,21 @@ fn overview(roles: &[RoleCeiling]) -> String {
     ]);
     for group in roles {
         let (used, open) = match (group.used_of_open(), &group.filter) {
-            (Some((used, open)), _) => (used, open.to_string()),
+            (Some((used, open)), _) => (used, Cell::new(open)),
             (None, Filter::Lost) => (group.used.len(), "unknown".into()),
-            (None, _) => (group.used.len(), "NO FILTER".into()),
+            (None, _) => (group.used.len(), Cell::toned("NO FILTER", Tone::Alarm)),
         };
         let remarks =
             group.ceiling().map(|ceiling| remarks(ceiling, group.native)).unwrap_or_default();
         table.row([
-            format!("{}{}", group.role, whereabouts(group, roles)),
-            group.threads.to_string(),
-            used.to_string(),
+            format!("{}{}", group.role, whereabouts(group, roles)).into(),
+            group.threads.into(),
+            used.into(),
             open,
-            remarks,
+            remarks.into(),
         ]);
     }
-    table.to_string()
+    table
 }
 
 fn remarks(ceiling: &Ceiling, native: Abi) -> String {
@@ -108,16 +122,20 @@ fn remarks(ceiling: &Ceiling, native: Abi) -> String {
     join(remarks.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")), ", ")
 }
 
-fn caveats(footprint: &Footprint) -> String {
+fn caveats(footprint: &Footprint) -> Document {
     let stale = footprint.runs().any(|run| !Coverage::of(run).has_all_confinement());
     let caveats = [
         (stale, "Filters and privileges may be missing or out of date: the recording has a gap."),
         (!footprint.is_complete(), "A call shown as never used may have been used in a gap."),
     ];
-    caveats.iter().filter(|(applies, _)| *applies).map(|(_, text)| paragraph("", text)).collect()
+    caveats
+        .iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, text)| Block::Paragraph((*text).into()))
+        .collect()
 }
 
-fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) -> String {
+fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) -> Document {
     let native = group.native;
     let has_same_threads = |other: &&RoleCeiling| {
         (&other.role, &other.runtime) == (&group.role, &group.runtime)
@@ -140,14 +158,20 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
         },
     ]);
     for held in group.privileges.iter().take(MOST_PRIVILEGES) {
-        table.row(["privileges", &privileges(held)]);
+        table.row(["privileges", &held.describe()]);
     }
     if group.privileges.len() > MOST_PRIVILEGES {
         table.row(["", "and others; `show --format json` has them all"]);
     }
     if let Some(ceiling) = ceiling {
-        ceiling.malformed().iter().for_each(|problem| table.row(["MALFORMED", problem]));
-        ceiling.weaknesses().iter().for_each(|weak| table.row(["WEAKNESS", &weak.to_string()]));
+        ceiling
+            .malformed()
+            .iter()
+            .for_each(|problem| table.line(Cell::toned("MALFORMED", Tone::Alarm), problem));
+        ceiling
+            .weaknesses()
+            .iter()
+            .for_each(|weak| table.line(Cell::toned("WEAKNESS", Tone::Alarm), weak));
     }
     let beyond = group.used_beyond();
     let lists: [(&str, Vec<&Text>); 6] = [
@@ -177,11 +201,8 @@ fn section(group: &RoleCeiling, all: &[RoleCeiling], earlier: &[RoleCeiling]) ->
         names.map(|names| format!(" ({names})")).unwrap_or_default(),
         if shares_role { "; \"used\" covers all threads of the role" } else { "" },
     );
-    let conditions = match conditions.is_empty() {
-        true => String::new(),
-        false => format!("  allowed only with\n{conditions}"),
-    };
-    format!("{}{table}{conditions}", paragraph("", &heading))
+    let lead = (!conditions.is_empty()).then(|| Block::Remark("allowed only with".into()));
+    Document::of_table(heading, table).and(lead).and([Block::Table(conditions)])
 }
 
 /// ` in runc sandbox 1, 3`, or nothing if the role is in no other sandbox.
@@ -199,7 +220,7 @@ fn whereabouts(group: &RoleCeiling, all: &[RoleCeiling]) -> String {
 /// `2 programs; open syscalls: 69 on x86_64, 0 on i386, 0 on x32`.
 fn extent(ceiling: &Ceiling) -> String {
     let open = |abi: &Abi| format!("{} on {abi}", ceiling.open(*abi).count());
-    let open = join(Abi::VARIANTS.iter().map(open), ", ");
+    let open = join(ceiling.arch().abis().iter().map(open), ", ");
     format!("{}; open syscalls: {open}", plural(ceiling.filters(), "program"))
 }
 
@@ -224,14 +245,39 @@ fn fate(verdicts: Verdicts) -> String {
 }
 
 /// One ABI's part of a ceiling.
-#[derive(Serialize)]
+#[derive(JsonSchema, Serialize)]
 struct Calls {
     allowed: Vec<Text>,
     conditional: Vec<Text>,
     undecided: Vec<Text>,
-    conditions: BTreeMap<Text, Value>,
+    conditions: BTreeMap<Text, ConditionJson>,
     refused: BTreeMap<Text, String>,
     unnamed: String,
+}
+
+#[derive(JsonSchema, Serialize)]
+struct ConditionJson {
+    when: String,
+    details: Option<BTreeSet<Text>>,
+    otherwise: Option<String>,
+}
+
+#[derive(JsonSchema, Serialize)]
+struct PrivilegesJson {
+    uid: u32,
+    capabilities: Vec<Text>,
+    no_new_privs: bool,
+    namespaces: BTreeSet<Namespace>,
+    label: Option<Text>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    landlock: bool,
+}
+
+#[derive(JsonSchema, Serialize)]
+struct WeaknessJson {
+    kind: &'static str,
+    why: String,
+    calls: Vec<Text>,
 }
 
 impl Calls {
@@ -240,7 +286,7 @@ impl Calls {
         let rules = |access| names(access).map(|name| (name.clone(), &ceiling.calls(abi)[&name]));
         let condition = |rule: &SyscallRule| {
             let otherwise = rule.verdicts.refusal();
-            json!({"when": rule.to_string(), "details": rule.details(), "otherwise": otherwise})
+            ConditionJson { when: rule.to_string(), details: rule.details().cloned(), otherwise }
         };
         Self {
             allowed: names(Access::Allowed).collect(),
@@ -254,7 +300,8 @@ impl Calls {
 
     /// With no filter everything is allowed, and with a lost one undecided. Neither is an empty list.
     fn of_group(group: &RoleCeiling, abi: Abi) -> Self {
-        let mut calls = Self::of(group.ceiling().unwrap_or(&Ceiling::of(&Default::default())), abi);
+        let mut calls =
+            Self::of(group.ceiling().unwrap_or(&Ceiling::of(&Default::default(), abi.arch())), abi);
         if matches!(group.filter, Filter::Lost) {
             calls.undecided = std::mem::take(&mut calls.allowed);
             calls.unnamed = Access::Undecided.to_string();
@@ -263,55 +310,60 @@ impl Calls {
     }
 }
 
-#[derive(Serialize)]
-struct Entry {
+#[derive(JsonSchema, Serialize)]
+pub(super) struct RoleJson {
     role: Role,
     runtime: Option<Text>,
     filtered: bool,
     /// `None` if the filters were lost.
     filters: Option<usize>,
-    sandboxes: Value,
+    sandboxes: BTreeSet<SandboxId>,
     threads: u64,
     thread_names: BTreeSet<Text>,
-    privileges: Vec<Value>,
+    privileges: Vec<PrivilegesJson>,
     #[serde(flatten)]
     native: Calls,
     other_abis: BTreeMap<Abi, Calls>,
     never_used: Option<Vec<Text>>,
     used: BTreeSet<Text>,
     used_before_filter: BTreeSet<Text>,
-    weaknesses: Vec<Value>,
+    weaknesses: Vec<WeaknessJson>,
     malformed: Vec<String>,
 }
 
 /// The `ceilings` of `show --format json`, as docs/ceiling.md describes them.
-pub fn json(footprint: &Footprint) -> impl Serialize + use<> {
-    Vec::from_iter(seccomp::roles(footprint.runs()).into_iter().map(entry))
+pub(super) fn json(footprint: &Footprint) -> Vec<RoleJson> {
+    Vec::from_iter(RoleCeiling::of_runs(footprint.runs()).into_iter().map(entry))
 }
 
-fn entry(group: RoleCeiling) -> Entry {
+fn entry(group: RoleCeiling) -> RoleJson {
     let ceiling = group.ceiling();
     let filtered = !matches!(group.filter, Filter::None);
-    let privileges = group.privileges.iter().map(|held| {
-        let mut object = json!(held);
-        object["capabilities"] = json!(capabilities(held));
-        object
+    let privileges = group.privileges.iter().cloned().map(|held| PrivilegesJson {
+        capabilities: capabilities(&held),
+        no_new_privs: held.no_new_privs,
+        uid: held.uid,
+        namespaces: held.namespaces,
+        label: held.label,
+        landlock: held.landlock,
     });
     let weaknesses = ceiling.iter().flat_map(|ceiling| ceiling.weaknesses());
-    let other_abis = Abi::VARIANTS.iter().filter(|&&abi| abi != group.native);
-    Entry {
+    let other_abis = group.native.arch().abis().iter().filter(|&&abi| abi != group.native);
+    RoleJson {
         filtered,
         filters: if filtered { ceiling.map(Ceiling::filters) } else { Some(0) },
-        sandboxes: json!(group.sandboxes),
+        sandboxes: group.sandboxes.clone(),
         threads: group.threads,
         privileges: privileges.collect(),
         native: Calls::of_group(&group, group.native),
         other_abis: other_abis.map(|&abi| (abi, Calls::of_group(&group, abi))).collect(),
         never_used: ceiling.map(|_| group.never_used().into_iter().cloned().collect()),
         weaknesses: weaknesses
-            .map(
-                |weak| json!({"kind": weak.kind(), "why": weak.to_string(), "calls": weak.calls()}),
-            )
+            .map(|weak| WeaknessJson {
+                kind: weak.kind(),
+                why: weak.to_string(),
+                calls: weak.calls().into(),
+            })
             .collect(),
         malformed: ceiling.map(|ceiling| ceiling.malformed().to_vec()).unwrap_or_default(),
         role: group.role,

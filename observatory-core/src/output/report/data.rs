@@ -2,28 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_support::phrase::join;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use super::{Column, Selection, escape::csv_cell, format::join, selection::group};
+use super::{
+    Column, Selection,
+    ceiling::{self, RoleJson},
+    reach::{self, InterfaceReach, SandboxReach},
+    selection::group,
+};
 use crate::{
-    analysis::{item::Item, primitive},
+    analysis::item::Item,
     footprint::{Footprint, RowStats, Run},
-    model::{Outcome, Row, RunId},
+    model::{
+        Gap, Host, Leak, Millis, Mode, Outcome, Primitive, Refusal, Row, RunId, Sandbox,
+        StepResult, Surface, Text, Unobserved,
+    },
+    output::ReportError,
 };
 
 /// The version of the JSON that `show` prints. It is not that of the recording.
 const FORMAT: u32 = 1;
-
-/// An output could not be encoded.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ReportError {
-    #[error("cannot write JSON")]
-    Json(#[from] serde_json::Error),
-    #[error("cannot write CSV")]
-    Csv(#[from] csv::Error),
-}
 
 /// A chosen row, with the number of runs in which its item appeared.
 type Counted<'a> = (&'a Run, &'a RowStats, usize);
@@ -46,7 +46,8 @@ fn counted<'a>(footprint: &'a Footprint, selection: &Selection, by: &[Column]) -
 }
 
 /// A record with the run that it belongs to.
-#[derive(Serialize)]
+#[derive(JsonSchema, Serialize)]
+#[schemars(rename = "{T}OfRun")]
 struct OfRun<'a, T> {
     run: &'a RunId,
     #[serde(flatten)]
@@ -63,7 +64,7 @@ fn of_runs<'a, I: IntoIterator<Item: Serialize>>(
     footprint.runs().flat_map(tagged).collect()
 }
 
-#[derive(Serialize)]
+#[derive(JsonSchema, Serialize)]
 struct JsonRow<'a> {
     run: &'a RunId,
     #[serde(flatten)]
@@ -71,73 +72,143 @@ struct JsonRow<'a> {
     count: u64,
     seen_in_runs: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    latency_ns: Option<Value>,
+    latency_ns: Option<Percentiles>,
 }
 
-#[derive(Serialize)]
-struct Document<'a> {
+#[derive(JsonSchema, Serialize)]
+struct Percentiles {
+    p50: u64,
+    p99: u64,
+    max: u64,
+}
+
+/// What `show --format json` prints.
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct ShowJson<'a> {
     format: u32,
     complete: bool,
-    gaps: Value,
-    unobserved: Value,
-    runs: Vec<Value>,
+    gaps: Vec<OfRun<'a, &'a Gap>>,
+    unobserved: BTreeSet<&'a Unobserved>,
+    runs: Vec<RunJson<'a>>,
     rows: Vec<JsonRow<'a>>,
-    ceilings: Value,
-    primitives: Value,
-    exposure: Value,
-    exposure_by_sandbox: Vec<OfRun<'a, primitive::SandboxExposure>>,
-    leaks: Value,
-    refusals: Value,
+    ceilings: Vec<RoleJson>,
+    primitives: Vec<OfRun<'a, Primitive>>,
+    exposure: Vec<InterfaceReach>,
+    exposure_by_sandbox: Vec<OfRun<'a, SandboxReach>>,
+    leaks: Vec<OfRun<'a, &'a Leak>>,
+    refusals: Vec<OfRun<'a, &'a Refusal>>,
 }
 
-/// One object, as docs/show.md describes it. The selection applies to its `rows` alone.
-pub fn json(
-    footprint: &Footprint,
-    selection: &Selection,
-    by: &[Column],
-) -> Result<String, ReportError> {
-    let rows = counted(footprint, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
-        run: &run.header.run,
-        row: &seen.row,
-        count: seen.count,
-        seen_in_runs: runs,
-        latency_ns: (seen.latency.p50_p99_max())
-            .map(|[p50, p99, max]| json!({"p50": p50, "p99": p99, "max": max})),
-    });
-    let document = Document {
-        format: FORMAT,
-        complete: footprint.is_complete(),
-        gaps: json!(of_runs(footprint, Run::gaps)),
-        unobserved: json!(footprint.unobserved()),
-        runs: footprint.runs().map(about).collect(),
-        rows: rows.collect(),
-        ceilings: json!(super::ceiling::json(footprint)),
-        primitives: json!(of_runs(footprint, primitive::verdicts)),
-        exposure: json!(primitive::exposures(footprint.runs())),
-        exposure_by_sandbox: of_runs(footprint, primitive::exposure_by_sandbox),
-        leaks: json!(of_runs(footprint, |run| &run.leaks)),
-        refusals: json!(of_runs(footprint, |run| &run.refusals)),
-    };
-    Ok(serde_json::to_string_pretty(&document)? + "\n")
+#[derive(JsonSchema, Serialize)]
+struct RunJson<'a> {
+    run: &'a RunId,
+    tool: &'a Text,
+    started: jiff::Timestamp,
+    duration_ms: Millis,
+    status: Option<u8>,
+    complete: bool,
+    host: &'a Host,
+    mode: Mode,
+    target: &'a Text,
+    scenario: &'a Option<Text>,
+    observed: &'a BTreeSet<Surface>,
+    sandboxes: Vec<&'a Sandbox>,
+    steps: &'a [StepResult],
 }
 
-fn about(run: &Run) -> Value {
+impl Footprint {
+    /// One object, as docs/show.md describes it. The selection applies to its `rows` alone.
+    pub fn json(&self, selection: &Selection, by: &[Column]) -> Result<String, ReportError> {
+        let rows = counted(self, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
+            run: &run.header.run,
+            row: &seen.row,
+            count: seen.count,
+            seen_in_runs: runs,
+            latency_ns: (seen.latency.p50_p99_max()).map(|[p50, p99, max]| Percentiles {
+                p50,
+                p99,
+                max,
+            }),
+        });
+        let document = ShowJson {
+            format: FORMAT,
+            complete: self.is_complete(),
+            gaps: of_runs(self, Run::gaps),
+            unobserved: self.unobserved(),
+            runs: self.runs().map(about).collect(),
+            rows: rows.collect(),
+            ceilings: ceiling::json(self),
+            primitives: of_runs(self, Run::primitives),
+            exposure: reach::widest(self),
+            exposure_by_sandbox: of_runs(self, reach::by_sandbox),
+            leaks: of_runs(self, |run| &run.leaks),
+            refusals: of_runs(self, |run| &run.refusals),
+        };
+        Ok(serde_json::to_string_pretty(&document)? + "\n")
+    }
+
+    /// One line a row. Each repeats what is known of its run, so that files can be put together.
+    pub fn csv(&self, selection: &Selection, by: &[Column]) -> Result<String, ReportError> {
+        fn optional(value: Option<impl ToString>) -> String {
+            value.map(|value| value.to_string()).unwrap_or_default()
+        }
+        let mut out = csv::Writer::from_writer(Vec::new());
+        out.write_record(CSV_COLUMNS)?;
+        for (run, RowStats { row, count, latency, .. }, runs) in counted(self, selection, by) {
+            let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
+            let latency = latency.p50_p99_max();
+            let cells: [String; CSV_COLUMNS.len()] = [
+                header.run.to_string(),
+                format!("{:.0}", header.started),
+                header.host.kernel.to_string(),
+                optional(sandbox.map(|sandbox| &sandbox.runtime)),
+                optional(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
+                optional(header.scenario.as_ref()),
+                header.mode.to_string(),
+                run.is_complete().to_string(),
+                join(&header.observed, " "),
+                row.sandbox.to_string(),
+                row.role.to_string(),
+                row.phase.to_string(),
+                optional(row.step.as_ref()),
+                row.surface.to_string(),
+                row.name.to_string(),
+                optional(row.abi),
+                optional(row.detail.as_ref()),
+                row.outcome.to_string(),
+                optional(row.errno.as_ref()),
+                optional(row.action),
+                row.filtered.to_string(),
+                count.to_string(),
+                runs.to_string(),
+                optional(latency.map(|[p50, _, _]| p50)),
+                optional(latency.map(|[_, p99, _]| p99)),
+                optional(latency.map(|[_, _, max]| max)),
+            ];
+            out.write_record(cells.iter().map(|cell| csv_cell(cell)))?;
+        }
+        out.flush().map_err(csv::Error::from)?;
+        Ok(String::from_utf8_lossy(out.get_ref()).into_owned())
+    }
+}
+
+fn about(run: &Run) -> RunJson<'_> {
     let header = &run.header;
-    json!({
-        "run": header.run,
-        "tool": header.tool,
-        "started": header.started,
-        "duration_ms": run.elapsed,
-        "status": run.trailer.as_ref().and_then(|trailer| trailer.status),
-        "complete": run.is_complete(),
-        "host": header.host,
-        "mode": header.mode,
-        "target": header.target,
-        "scenario": header.scenario,
-        "observed": header.observed,
-        "sandboxes": Vec::from_iter(run.sandboxes.values()),
-        "steps": run.steps,
-    })
+    RunJson {
+        run: &header.run,
+        tool: &header.tool,
+        started: header.started,
+        duration_ms: run.elapsed,
+        status: run.trailer.as_ref().and_then(|trailer| trailer.status),
+        complete: run.is_complete(),
+        host: &header.host,
+        mode: header.mode,
+        target: &header.target,
+        scenario: &header.scenario,
+        observed: &header.observed,
+        sandboxes: run.sandboxes.values().collect(),
+        steps: &run.steps,
+    }
 }
 
 const CSV_COLUMNS: [&str; 26] = [
@@ -169,50 +240,22 @@ const CSV_COLUMNS: [&str; 26] = [
     "max_ns",
 ];
 
-/// One line a row. Each repeats what is known of its run, so that files can be put together.
-pub fn csv(
-    footprint: &Footprint,
-    selection: &Selection,
-    by: &[Column],
-) -> Result<String, ReportError> {
-    fn optional(value: Option<impl ToString>) -> String {
-        value.map(|value| value.to_string()).unwrap_or_default()
+/// A cell that no spreadsheet takes for a formula. The `csv` crate still has to quote it.
+fn csv_cell(text: &str) -> String {
+    // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon.
+    let defuse = |part: &str| {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        if start.starts_with(['=', '+', '-', '@']) { format!("'{part}") } else { part.to_owned() }
+    };
+    text.split(';').map(defuse).collect::<Vec<_>>().join(";")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formulas_stay_text() {
+        assert_eq!(["=1+1", " @x", "a;-2", "a-b"].map(csv_cell), ["'=1+1", "' @x", "a;'-2", "a-b"]);
     }
-    let mut out = csv::Writer::from_writer(Vec::new());
-    out.write_record(CSV_COLUMNS)?;
-    for (run, RowStats { row, count, latency, .. }, runs) in counted(footprint, selection, by) {
-        let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
-        let latency = latency.p50_p99_max();
-        let cells: [String; CSV_COLUMNS.len()] = [
-            header.run.to_string(),
-            format!("{:.0}", header.started),
-            header.host.kernel.to_string(),
-            optional(sandbox.map(|sandbox| &sandbox.runtime)),
-            optional(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
-            optional(header.scenario.as_ref()),
-            header.mode.to_string(),
-            run.is_complete().to_string(),
-            join(&header.observed, " "),
-            row.sandbox.to_string(),
-            row.role.to_string(),
-            row.phase.to_string(),
-            optional(row.step.as_ref()),
-            row.surface.to_string(),
-            row.name.to_string(),
-            optional(row.abi),
-            optional(row.detail.as_ref()),
-            row.outcome.to_string(),
-            optional(row.errno.as_ref()),
-            optional(row.action),
-            row.filtered.to_string(),
-            count.to_string(),
-            runs.to_string(),
-            optional(latency.map(|[p50, _, _]| p50)),
-            optional(latency.map(|[_, p99, _]| p99)),
-            optional(latency.map(|[_, _, max]| max)),
-        ];
-        out.write_record(cells.iter().map(|cell| csv_cell(cell)))?;
-    }
-    out.flush().map_err(csv::Error::from)?;
-    Ok(String::from_utf8_lossy(out.get_ref()).into_owned())
 }

@@ -5,25 +5,27 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use observatory_support::{
+    document::{Align, Block, Document, Table},
+    phrase::{join, nanos, number, plural, some_of},
+    vocabulary,
+};
 use strum::VariantArray;
 
 use super::{
-    Align, Column, Selection, Table, describe,
-    format::{call, join, nanos, number, plural, some_of},
-    paragraph,
+    Column, Selection,
     selection::{Group, group},
     totals::nouns,
 };
 use crate::{
-    analysis::coverage::includes_accounting,
     footprint::{Footprint, Latency, RowStats, Run},
-    model::{Abi, Outcome, Phase, Role, Row, RunId, Surface, text::Text, vocabulary},
+    model::{Abi, Outcome, Phase, Role, Row, RunId, Surface, Text, names::call},
 };
 
 vocabulary! {
     /// The order of a table's lines.
     #[derive(Default)]
-    Order {
+    pub Order {
         /// The busiest in the workload first.
         #[default]
         Count = "count",
@@ -36,7 +38,9 @@ vocabulary! {
 /// How [`listing`] arranges its rows.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
+    /// The columns by which rows are grouped.
     pub by: Vec<Column>,
+    /// The order of the lines in each table.
     pub order: Order,
     /// The most names in one table.
     pub top: Option<usize>,
@@ -44,39 +48,43 @@ pub struct Layout {
 
 type Rows<'a> = Vec<(&'a Run, &'a RowStats)>;
 
-pub fn listing(footprint: &Footprint, selection: &Selection, layout: &Layout) -> String {
-    let mut groups = BTreeMap::<Group, BTreeMap<(bool, Surface), Rows>>::new();
-    for (run, seen) in selection.of(footprint) {
-        let table = (seen.row.outcome == Outcome::Intercepted, seen.row.surface);
-        let tables = groups.entry(group(&layout.by, run, &seen.row)).or_default();
-        tables.entry(table).or_default().push((run, seen));
-    }
-    let mut sections = Vec::new();
-    for (group, tables) in &groups {
-        let values = layout.by.iter().zip(group).map(|(column, (_, value))| match value {
-            Some(value) => format!("{column} {value}"),
-            None => format!("no {column}"),
-        });
-        let heading = join(values.chain([String::new()]), " · ");
-        for (&(intercepted, surface), rows) in tables {
-            sections.push(match surface {
-                Surface::Kfunc => kernel_functions(&heading, rows, layout, selection),
-                _ => {
-                    let title = heading.clone() + &title(surface, intercepted, rows);
-                    paragraph("", &title) + &table(rows, layout, footprint.runs().len())
-                }
+impl Footprint {
+    /// A table of the chosen rows for each surface.
+    pub fn listing(&self, selection: &Selection, layout: &Layout) -> Document {
+        let mut groups = BTreeMap::<Group, BTreeMap<(bool, Surface), Rows>>::new();
+        for (run, seen) in selection.of(self) {
+            let table = (seen.row.outcome == Outcome::Intercepted, seen.row.surface);
+            let tables = groups.entry(group(&layout.by, run, &seen.row)).or_default();
+            tables.entry(table).or_default().push((run, seen));
+        }
+        let mut sections = Vec::new();
+        for (group, tables) in &groups {
+            let values = layout.by.iter().zip(group).map(|(column, (_, value))| match value {
+                Some(value) => format!("{column} {value}"),
+                None => format!("no {column}"),
             });
+            let heading = join(values.chain([String::new()]), " · ");
+            for (&(intercepted, surface), rows) in tables {
+                sections.push(match surface {
+                    Surface::Kfunc => kernel_functions(&heading, rows, layout, selection),
+                    _ => {
+                        let title = heading.clone() + &title(surface, intercepted, rows);
+                        table(title, rows, layout, self.runs().len())
+                    }
+                });
+            }
         }
-    }
-    for &surface in &selection.surfaces {
-        if !footprint.observes(surface) {
-            sections.push(format!("The {surface} surface was not observed.\n"));
+        for &surface in &selection.surfaces {
+            if !self.observes(surface) {
+                sections
+                    .push(Document::paragraph(format!("The {surface} surface was not observed.")));
+            }
         }
+        if sections.is_empty() && self.rows().next().is_some() {
+            sections.push(Document::paragraph("No row matches the filters."));
+        }
+        Document::of_parts(sections)
     }
-    if sections.is_empty() && footprint.rows().next().is_some() {
-        sections.push("No row matches the filters.\n".to_owned());
-    }
-    sections.join("\n")
 }
 
 fn title(surface: Surface, intercepted: bool, rows: &Rows) -> String {
@@ -97,9 +105,9 @@ fn title(surface: Surface, intercepted: bool, rows: &Rows) -> String {
     }
 }
 
-/// The sum of some rows: one line of a table.
+/// The sum of some rows, which is one line of a table.
 #[derive(Default)]
-struct Line<'a> {
+struct Sum<'a> {
     by_phase: BTreeMap<Phase, u64>,
     roles: BTreeSet<&'a Role>,
     runs: BTreeSet<&'a RunId>,
@@ -109,11 +117,11 @@ struct Line<'a> {
     latency: Latency,
 }
 
-impl<'a> Line<'a> {
+impl<'a> Sum<'a> {
     fn add(&mut self, run: &'a Run, seen: &'a RowStats) {
         let add = |total: &mut u64| *total = total.saturating_add(seen.count);
         add(self.by_phase.entry(seen.row.phase).or_default());
-        if includes_accounting(run, &seen.row) {
+        if run.includes_accounting(&seen.row) {
             self.includes_accounting = true;
         } else if let Some(trouble) = trouble(&seen.row) {
             add(self.trouble.entry(trouble).or_default());
@@ -158,7 +166,7 @@ struct Shape {
 }
 
 impl Shape {
-    fn new(all: &Line, runs: Option<usize>) -> Self {
+    fn new(all: &Sum, runs: Option<usize>) -> Self {
         let timed = all.latency != Latency::default();
         let phased = all.by_phase.len() > 1 && !timed;
         let phases = Phase::VARIANTS.iter().copied().filter(|_| phased).collect();
@@ -178,7 +186,7 @@ impl Shape {
     }
 
     /// Without `with_words`, roles and outcomes are left out, since the lines below give them.
-    fn cells(&self, label: String, line: &Line, with_words: bool) -> Vec<String> {
+    fn cells(&self, label: String, line: &Sum, with_words: bool) -> Vec<String> {
         let count = |phase| line.by_phase.get(phase).map_or("-".to_owned(), |&n| number(n));
         let mut cells = vec![label];
         cells.extend(self.phases.iter().map(count));
@@ -191,17 +199,17 @@ impl Shape {
         if with_words {
             let trouble = line.trouble.iter().map(|(what, &n)| format!("{what}×{}", number(n)));
             cells.extend(self.roles.then(|| some_of(&line.roles, 5).replace(", ", " ")));
-            let note = line.includes_accounting.then(|| describe::ACCOUNTING.to_owned());
+            let note = line.includes_accounting.then(|| Row::ACCOUNTING.to_owned());
             cells.push(join(trouble.chain(note), " "));
         }
         cells
     }
 }
 
-fn table(rows: &Rows, layout: &Layout, runs: usize) -> String {
-    type Details<'a> = BTreeMap<Option<&'a str>, Line<'a>>;
-    let mut all = Line::default();
-    let mut names = BTreeMap::<(&Text, Option<Abi>), (Line, Details)>::new();
+fn table(title: String, rows: &Rows, layout: &Layout, runs: usize) -> Document {
+    type Details<'a> = BTreeMap<Option<&'a str>, Sum<'a>>;
+    let mut all = Sum::default();
+    let mut names = BTreeMap::<(&Text, Option<Abi>), (Sum, Details)>::new();
     for &(run, seen) in rows {
         let (line, details) = names.entry((&seen.row.name, seen.row.abi)).or_default();
         for line in [&mut all, line, details.entry(seen.row.detail.as_deref()).or_default()] {
@@ -226,15 +234,20 @@ fn table(rows: &Rows, layout: &Layout, runs: usize) -> String {
             table.row(shape.cells(format!("  {}", detail.unwrap_or("(other)")), &line, true));
         }
     }
-    table.to_string() + &more(left_out)
+    Document::from_iter([Block::Heading(title), Block::Table(table)]).and(more(left_out))
 }
 
-fn more(left_out: usize) -> String {
-    if left_out == 0 { String::new() } else { format!("  and {} more\n", number(left_out as u64)) }
+fn more(left_out: usize) -> Option<Block> {
+    (left_out > 0).then(|| Block::Remark(format!("and {} more", number(left_out as u64))))
 }
 
 /// There are thousands, so they are named in full only when this surface is asked for.
-fn kernel_functions(heading: &str, rows: &Rows, layout: &Layout, selection: &Selection) -> String {
+fn kernel_functions(
+    heading: &str,
+    rows: &Rows,
+    layout: &Layout,
+    selection: &Selection,
+) -> Document {
     const EXAMPLES: usize = 2;
     let in_full = !(selection.surfaces.is_empty()
         && selection.names.is_empty()
@@ -264,5 +277,6 @@ fn kernel_functions(heading: &str, rows: &Rows, layout: &Layout, selection: &Sel
         let [all, in_workload] = [functions.len(), in_workload].map(|n| number(n as u64));
         table.row([subsystem.to_string(), all, in_workload, join(names, " ")]);
     }
-    paragraph("", &title) + &table.to_string() + &more(subsystems.len() - shown)
+    Document::from_iter([Block::Heading(title), Block::Table(table)])
+        .and(more(subsystems.len() - shown))
 }

@@ -2,29 +2,40 @@
 
 use std::collections::BTreeSet;
 
-use super::format::some_of;
+use observatory_support::{
+    phrase::{nearest, some_of},
+    vocabulary,
+};
+
 use crate::{
     footprint::{Footprint, RowStats, Run},
-    model::{
-        Abi, Outcome, Pattern, Phase, Row, Surface,
-        text::{Text, nearest},
-        vocabulary,
-    },
+    model::{Abi, Outcome, Pattern, Phase, Row, Surface, Text},
 };
 
 /// Which rows to show. A row must match every list that is not empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
+    /// The ids of runs.
     pub runs: Vec<Pattern>,
+    /// The numbers of sandboxes.
     pub sandboxes: Vec<u32>,
+    /// The names of roles.
     pub roles: Vec<Pattern>,
+    /// The phases.
     pub phases: Vec<Phase>,
+    /// The names of steps.
     pub steps: Vec<Pattern>,
+    /// The surfaces.
     pub surfaces: Vec<Surface>,
+    /// The names of syscalls, hooks and the like.
     pub names: Vec<Pattern>,
+    /// The calling conventions.
     pub abis: Vec<Abi>,
+    /// Commands and flags, such as `KVM_*`.
     pub details: Vec<Pattern>,
+    /// The ways of ending.
     pub outcomes: Vec<Outcome>,
+    /// The names of errors.
     pub errnos: Vec<Pattern>,
 }
 
@@ -94,7 +105,7 @@ impl Selection {
 
 vocabulary! {
     /// A column by which rows can be grouped.
-    Column {
+    pub Column {
         Run = "run",
         Sandbox = "sandbox",
         Role = "role",

@@ -2,57 +2,64 @@
 
 use std::collections::BTreeSet;
 
+use observatory_support::{
+    document::{Align, Block, Cell, Document, Table, Tone},
+    phrase::{duration, join, number, shorten},
+};
 use strum::VariantArray;
 
 use super::{
-    Align, Table, describe,
-    format::{call, duration, join, number},
-    paragraph, shorten,
+    describe,
     summary::unobserved_line,
     totals::{ByPhase, heading, reached},
 };
 use crate::{
     analysis::{
         coverage::Coverage,
-        seccomp::{self, Access, Filter, RoleCeiling, explain_failure},
+        seccomp::{Access, Filter, RoleCeiling},
     },
     footprint::{Footprint, Run},
-    model::{Millis, Outcome, Phase, Surface},
+    model::{Millis, Outcome, Phase, Surface, names::call},
 };
 
 const WORKLOAD: Option<Phase> = Some(Phase::Workload);
 const PHASES: [Option<Phase>; 4] = [Some(Phase::Setup), WORKLOAD, Some(Phase::Teardown), None];
 
 /// A runtime's name, and its footprint or why it has none.
-pub type Contender<'a> = (&'a str, Result<&'a Footprint, &'a str>);
+type Contender<'a> = (&'a str, Result<&'a Footprint, &'a str>);
 
-/// What `run` prints at its end.
-pub fn side_by_side(contenders: &[Contender]) -> String {
-    let judged: Vec<Contender> = contenders
-        .iter()
-        .map(|&(name, result)| {
-            let failure = result.ok().and_then(describe::failure);
-            (name, failure.map_or(result, |why| Err(why)))
-        })
-        .collect();
-    let worked: Vec<_> = judged.iter().filter_map(|&(name, run)| Some((name, run.ok()?))).collect();
-    let parts =
-        [answer(&worked), totals(&judged), roles(&worked), workloads(&worked), caveats(contenders)];
-    super::sections(parts)
+impl Footprint {
+    /// What `run` prints at its end.
+    pub fn side_by_side(contenders: &[(&str, Result<&Footprint, &str>)]) -> Document {
+        let judged: Vec<Contender> = contenders
+            .iter()
+            .map(|&(name, result)| {
+                let failure = result.ok().and_then(describe::failure);
+                (name, failure.map_or(result, |why| Err(why)))
+            })
+            .collect();
+        let worked: Vec<_> =
+            judged.iter().filter_map(|&(name, run)| Some((name, run.ok()?))).collect();
+        let parts = [
+            answer(&worked),
+            totals(&judged),
+            roles(&worked),
+            workloads(&worked),
+            caveats(contenders),
+        ];
+        Document::of_parts(parts)
+    }
 }
 
 /// The main figure of each runtime that finished, in a sentence.
-fn answer(worked: &[(&str, &Footprint)]) -> String {
+fn answer(worked: &[(&str, &Footprint)]) -> Document {
     let figures = worked.iter().map(|&(name, footprint)| {
         let distinct = ByPhase::of(footprint, Surface::Syscall).distinct(WORKLOAD);
         format!("{} under {name}", figure(footprint, Surface::Syscall, WORKLOAD, distinct))
     });
-    match join(figures, ", ").as_str() {
-        "" => String::new(),
-        figures => {
-            paragraph("", &format!("Distinct host syscalls during the workload: {figures}."))
-        }
-    }
+    let figures = join(figures, ", ");
+    let answer = format!("Distinct host syscalls during the workload: {figures}.");
+    (!worked.is_empty()).then_some(Block::Lead(answer)).into_iter().collect()
 }
 
 /// A figure that says so if it is only a lower bound, or was not measured.
@@ -66,25 +73,36 @@ fn figure(footprint: &Footprint, surface: Surface, phase: Option<Phase>, value: 
     }
 }
 
-fn totals(contenders: &[Contender]) -> String {
+fn totals(contenders: &[Contender]) -> Document {
     let names = contenders.iter().map(|&(name, _)| (name, Align::Right));
     let mut table = Table::new([("", Align::Left)].into_iter().chain(names));
-    let mut add = |label: &str, if_failed: &str, cell: &dyn Fn(&Footprint) -> String| {
-        let cells = contenders.iter().map(|(_, run)| run.map_or(if_failed.to_owned(), cell));
-        table.row([label.to_owned()].into_iter().chain(cells));
+    let cells = |if_failed: Cell, cell: &dyn Fn(&Footprint) -> Cell| {
+        Vec::from_iter(contenders.iter().map(|(_, run)| run.map_or(if_failed.clone(), cell)))
     };
     let footprints = || contenders.iter().filter_map(|(_, run)| run.ok());
     let distinct = |footprint: &Footprint, surface, phase| {
         figure(footprint, surface, phase, ByPhase::of(footprint, surface).distinct(phase))
     };
-    add("version", "", &|footprint| {
+    let versions = cells(Cell::default(), &|footprint| {
         let sandboxes = footprint.runs().flat_map(|run| run.sandboxes.values());
         let versions: BTreeSet<_> = sandboxes.filter_map(|it| it.version.as_ref()).collect();
-        if versions.is_empty() { "unknown".to_owned() } else { shorten(&join(versions, "/"), 16) }
+        if versions.is_empty() {
+            "unknown".into()
+        } else {
+            shorten(&join(versions, "/"), 16).into()
+        }
     });
-    add("recording", "FAILED", &|footprint| {
-        if footprint.is_complete() { "complete" } else { "INCOMPLETE" }.to_owned()
-    });
+    table.row([Cell::new("version")].into_iter().chain(versions));
+    let states =
+        cells(Cell::toned("FAILED", Tone::Alarm), &|footprint| match footprint.is_complete() {
+            true => Cell::toned("complete", Tone::Good),
+            false => Cell::toned("INCOMPLETE", Tone::Alarm),
+        });
+    table.row([Cell::new("recording")].into_iter().chain(states));
+    let mut add = |label: &str, if_failed: &str, figure: &dyn Fn(&Footprint) -> String| {
+        let figures = cells(if_failed.into(), &|footprint| figure(footprint).into());
+        table.row([Cell::new(label)].into_iter().chain(figures));
+    };
     if footprints().any(|footprint| footprint.runs().len() > 1) {
         add("runs", "", &|footprint| footprint.runs().len().to_string());
     }
@@ -123,7 +141,7 @@ fn totals(contenders: &[Contender]) -> String {
             add(&heading(surface), "failed", &|run| distinct(run, surface, None));
         }
     }
-    table.to_string()
+    table.into()
 }
 
 fn median(footprint: &Footprint, time: fn(&Run) -> Option<Millis>) -> String {
@@ -133,7 +151,7 @@ fn median(footprint: &Footprint, time: fn(&Run) -> Option<Millis>) -> String {
 }
 
 /// The most that the filters of any of the role's threads allow.
-fn ceiling(groups: &[RoleCeiling], role: &str) -> String {
+fn ceiling(groups: &[RoleCeiling], role: &str) -> Cell {
     let groups = || groups.iter().filter(|group| *group.role == *role);
     let count = |wanted: fn(&Filter) -> bool| groups().filter(|it| wanted(&it.filter)).count();
     let open = groups().filter_map(RoleCeiling::used_of_open).map(|(_, open)| open).max();
@@ -144,48 +162,44 @@ fn ceiling(groups: &[RoleCeiling], role: &str) -> String {
         calls.is_some_and(|calls| calls.values().all(|rule| rule.access == Access::Allowed))
     };
     match open {
-        _ if lost > 0 => "unknown".to_owned(),
-        Some(open) if groups().any(refuses_nothing) => format!("all {open}"),
-        Some(open) if unfiltered > 0 => format!("{open}; some threads have no filter"),
-        Some(open) => open.to_string(),
-        None if unfiltered > 0 => "no filter".to_owned(),
-        None => "-".to_owned(),
+        _ if lost > 0 => "unknown".into(),
+        Some(open) if groups().any(refuses_nothing) => format!("all {open}").into(),
+        Some(open) if unfiltered > 0 => format!("{open}; some threads have no filter").into(),
+        Some(open) => open.into(),
+        None if unfiltered > 0 => Cell::toned("no filter", Tone::Bad),
+        None => "-".into(),
     }
 }
 
-fn roles(worked: &[(&str, &Footprint)]) -> String {
+fn roles(worked: &[(&str, &Footprint)]) -> Document {
     let phases = PHASES.map(|phase| (phase.map_or("all", Into::into), Align::Right));
     let labels = [("runtime", Align::Left), ("role", Align::Left)];
     let columns = labels.into_iter().chain(phases).chain([("ceiling", Align::Left)]);
     let mut table = Table::new(columns).indented(2);
     for &(name, footprint) in worked {
-        let groups = seccomp::roles(footprint.runs());
+        let groups = RoleCeiling::of_runs(footprint.runs());
         for (index, (role, reach)) in ByPhase::of_roles(footprint).iter().enumerate() {
             let cells = PHASES.map(|phase| {
-                match figure(footprint, Surface::Syscall, phase, reach.distinct(phase)) {
-                    none if none == "0" => "-".to_owned(),
-                    some => some,
+                let is_exact = |run| Coverage::of(run).has_all_rows(Surface::Syscall, phase);
+                match reach.distinct(phase) {
+                    0 if footprint.runs().all(is_exact) => Cell::new("-"),
+                    distinct => figure(footprint, Surface::Syscall, phase, distinct).into(),
                 }
             });
             let labels = [if index == 0 { name } else { "" }, role];
             table.row(
-                labels.map(String::from).into_iter().chain(cells).chain([ceiling(&groups, role)]),
+                labels.map(Cell::new).into_iter().chain(cells).chain([ceiling(&groups, role)]),
             );
         }
     }
-    if table.is_empty() {
-        String::new()
-    } else {
-        let title =
-            "Distinct host syscalls by role; the ceiling is how many its seccomp filters allow";
-        let note =
-            "A count can exceed its ceiling, since set-up begins before the filter is loaded.";
-        format!("{title}\n{table}  {note}\n")
-    }
+    let title = "Distinct host syscalls by role; the ceiling is how many its seccomp filters allow";
+    let note = "A count can exceed its ceiling, since set-up begins before the filter is loaded.";
+    let note = (!table.is_empty()).then(|| Block::Remark(note.into()));
+    Document::of_table(title, table).and(note)
 }
 
 /// The names behind the workload's figure: what all have in common, and what each adds.
-fn workloads(worked: &[(&str, &Footprint)]) -> String {
+fn workloads(worked: &[(&str, &Footprint)]) -> Document {
     let names = |footprint| -> BTreeSet<String> {
         let rows = reached(footprint, Surface::Syscall).map(|(row, _)| row);
         let workload = rows.filter(|row| row.phase == Phase::Workload);
@@ -205,34 +219,30 @@ fn workloads(worked: &[(&str, &Footprint)]) -> String {
         let label = if common.is_empty() { name.to_string() } else { format!("{name} adds") };
         table.row([label, join(set.difference(&common), " ")]);
     }
-    if table.is_empty() {
-        String::new()
-    } else {
-        format!("Host syscalls made during the workload\n{table}")
-    }
+    Document::of_table("Host syscalls made during the workload", table)
 }
 
-fn caveats(contenders: &[Contender]) -> String {
+fn caveats(contenders: &[Contender]) -> Document {
     let mut table = Table::labelled();
-    let mut unobserved = BTreeSet::new();
+    let (mut unobserved, failed) = (BTreeSet::new(), || Cell::toned("FAILED", Tone::Alarm));
     for &(name, result) in contenders {
         match result {
-            Err(why) => table.row(["FAILED", &format!("{name}: {}", why.replace('\n', " "))]),
+            Err(why) => table.line(failed(), format!("{name}: {}", why.replace('\n', " "))),
             Ok(footprint) => {
-                if let Some(lines) = footprint.runs().find_map(explain_failure) {
-                    table.row(["FAILED", &format!("{name}: {}", lines[0])]);
+                if let Some(lines) = footprint.runs().find_map(Run::explain_failure) {
+                    table.line(failed(), format!("{name}: {}", lines[0]));
                     lines[1..].iter().for_each(|line| table.row(["", &format!("  {line}")]));
                     continue;
                 }
                 for gap in footprint.gaps().collect::<BTreeSet<_>>() {
-                    table.row(["gap", &format!("{name}: {}", describe::gap(gap))]);
+                    table.line(Cell::toned("gap", Tone::Bad), format!("{name}: {gap}"));
                 }
                 unobserved.extend(footprint.unobserved());
             }
         }
     }
     if let Some(surfaces) = unobserved_line(unobserved) {
-        table.row(["not observed", &surfaces]);
+        table.line(Cell::toned("not observed", Tone::Quiet), surfaces);
     }
-    table.to_string()
+    table.into()
 }

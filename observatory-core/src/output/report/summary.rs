@@ -6,37 +6,101 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use observatory_support::{
+    document::{Align, Block, Cell, Document, Table, Tone},
+    phrase::{compact, duration, join, number, plural, some_of},
+};
 use strum::VariantArray;
 
 use super::{
-    Align, Table, describe,
-    format::{compact, duration, join, number, plural, some_of},
-    packed, paragraph,
+    describe,
     totals::{ByPhase, guests, nouns},
 };
 use crate::{
-    analysis::seccomp::refusals_before_failure,
+    analysis::sandbox::subject,
     footprint::{Footprint, Run},
-    model::{Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Surface, Unobserved},
+    model::{
+        Gap, GapKind, Millis, Mode, Outcome, Phase, PhaseSource, Refusal, Surface, Unobserved,
+    },
 };
 
 /// A build or a shell script has a role for each program; `show --by role` lists them all.
 const MOST_ROLES: usize = 15;
 const MOST_LINES: usize = 8;
 
-/// What `record` prints at its end, and how `show` opens.
-pub fn summary(footprint: &Footprint) -> String {
-    let parts =
-        [answer(footprint), status(footprint), roles(footprint), beside_the_table(footprint)];
-    super::sections(parts)
+impl Footprint {
+    /// What `record` prints at its end, and how `show` opens.
+    pub fn summary(&self) -> Document {
+        let parts = [answer(self), self.status(), roles(self), beside_the_table(self)];
+        Document::of_parts(parts)
+    }
+
+    /// What was recorded, whether it is complete, and whom seccomp killed.
+    pub fn status(&self) -> Document {
+        let mut table = Table::labelled();
+        let mut list = |label: &str, tone: Tone, lines: Vec<String>| {
+            let more = lines.len().saturating_sub(MOST_LINES);
+            for (index, line) in lines.iter().take(MOST_LINES).enumerate() {
+                table.line(Cell::toned(if index == 0 { label } else { "" }, tone), line);
+            }
+            if more > 0 {
+                table.row(["", &format!("and {more} more; `show --format json` has them all")]);
+            }
+        };
+        match (self.is_complete(), describe::failure(self)) {
+            (true, _) => list("complete", Tone::Good, vec!["no event was lost".into()]),
+            _ if !self.gaps().any(Gap::is_loss) => {
+                let is_late = self.gaps().any(|gap| gap.kind == GapKind::LateAttach);
+                let words = if is_late {
+                    "attached late: set-up not seen"
+                } else {
+                    "left early: end not seen"
+                };
+                list("nothing lost", Tone::Good, vec![words.into()]);
+            }
+            (_, Some(_)) => {
+                let refused = self.runs().find_map(Run::refusals_before_failure);
+                let warning = "incomplete: this is not the whole self".to_owned();
+                list("FAILED", Tone::Alarm, refused.into_iter().chain([warning]).collect());
+            }
+            _ if self
+                .gaps()
+                .filter(|gap| gap.is_loss())
+                .all(|gap| gap.kind == GapKind::CutFile) =>
+            {
+                list(
+                    "INCOMPLETE",
+                    Tone::Alarm,
+                    vec!["the file is still being written, or its end is missing".into()],
+                );
+            }
+            _ if self.gaps().all(|gap| !gap.is_loss() || gap.kind == GapKind::UnreadGates) => {
+                list(
+                    "INCOMPLETE",
+                    Tone::Alarm,
+                    vec!["no event was lost, but `exposure` lacks some answers".into()],
+                );
+            }
+            (_, None) => list(
+                "INCOMPLETE",
+                Tone::Alarm,
+                vec!["some events were missed, so the true figures may be higher".into()],
+            ),
+        }
+        list("gap", Tone::Bad, gaps(self));
+        list("SECCOMP", Tone::Alarm, stopped_threads(self));
+        list("not observed", Tone::Quiet, Vec::from_iter(unobserved_line(self.unobserved())));
+        list("inferred", Tone::Quiet, inferences(self));
+        Document::from_iter([headline(self), Block::Table(table)])
+    }
 }
 
 /// The main figure, in a sentence. A run that failed has none, since it would look too small.
-fn answer(footprint: &Footprint) -> String {
+fn answer(footprint: &Footprint) -> Document {
     let reach = ByPhase::of(footprint, Surface::Syscall);
     let (all, workload) = (reach.distinct(None), reach.distinct(Some(Phase::Workload)));
     if all == 0 || describe::failure(footprint).is_some() {
-        return String::new();
+        return Document::default();
     }
     let bound = if footprint.is_complete() { "" } else { "At least " };
     let share = match all == workload {
@@ -44,70 +108,24 @@ fn answer(footprint: &Footprint) -> String {
         false => format!(", {} of them during the workload", number(workload)),
     };
     let syscalls = plural(all, "distinct syscall");
-    paragraph("", &format!("{bound}{syscalls} reached the host kernel{share}."))
+    Block::Lead(format!("{bound}{syscalls} reached the host kernel{share}.")).into()
 }
 
 pub(super) fn unobserved_line<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> Option<String> {
-    describe::unobserved_briefly(all).map(|surfaces| format!("{surfaces} (-v says why)"))
+    Unobserved::briefly(all).map(|surfaces| format!("{surfaces} (-v says why)"))
 }
 
-/// The reasons behind the line `not observed`. It is empty if everything was observed.
-pub fn why_unobserved<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> String {
-    let reasons: String = describe::unobserved(all).iter().map(|it| paragraph("  ", it)).collect();
-    if reasons.is_empty() { reasons } else { format!("What was not observed, and why\n{reasons}") }
-}
-
-/// What was recorded, whether it is complete, and whom seccomp killed.
-pub fn status(footprint: &Footprint) -> String {
-    let mut table = Table::labelled();
-    let mut list = |label: &str, lines: Vec<String>| {
-        let more = lines.len().saturating_sub(MOST_LINES);
-        for (index, line) in lines.iter().take(MOST_LINES).enumerate() {
-            table.row([if index == 0 { label } else { "" }, line]);
-        }
-        if more > 0 {
-            table.row(["", &format!("and {more} more; `show --format json` has them all")]);
-        }
-    };
-    match (footprint.is_complete(), describe::failure(footprint)) {
-        (true, _) => list("complete", vec!["no event was lost".into()]),
-        _ if !footprint.gaps().any(Gap::is_loss) => {
-            let is_late = footprint.gaps().any(|gap| gap.kind == GapKind::LateAttach);
-            let words =
-                if is_late { "attached late: set-up not seen" } else { "left early: end not seen" };
-            list("nothing lost", vec![words.into()]);
-        }
-        (_, Some(_)) => {
-            let refused = footprint.runs().find_map(refusals_before_failure);
-            let warning = "incomplete: this is not the whole footprint".to_owned();
-            list("FAILED", refused.into_iter().chain([warning]).collect());
-        }
-        _ if footprint
-            .gaps()
-            .filter(|gap| gap.is_loss())
-            .all(|gap| gap.kind == GapKind::CutFile) =>
-        {
-            list(
-                "INCOMPLETE",
-                vec!["the file is still being written, or its end is missing".into()],
-            );
-        }
-        _ if footprint.gaps().all(|gap| !gap.is_loss() || gap.kind == GapKind::UnreadGates) => {
-            list("INCOMPLETE", vec!["no event was lost, but `exposure` lacks some answers".into()]);
-        }
-        (_, None) => list(
-            "INCOMPLETE",
-            vec!["some events were missed, so the true figures may be higher".into()],
-        ),
+impl Unobserved {
+    /// The reasons behind the line `not observed`. It is empty if everything was observed.
+    pub fn explain<'a>(all: impl IntoIterator<Item = &'a Unobserved>) -> Document {
+        let reasons = describe::unobserved(all);
+        let heading =
+            (!reasons.is_empty()).then(|| Block::Heading("What was not observed, and why".into()));
+        heading.into_iter().chain(reasons.into_iter().map(Block::Remark)).collect()
     }
-    list("gap", gaps(footprint));
-    list("SECCOMP", stopped_threads(footprint));
-    list("not observed", Vec::from_iter(unobserved_line(footprint.unobserved())));
-    list("inferred", inferences(footprint));
-    headline(footprint) + &table.to_string()
 }
 
-fn headline(footprint: &Footprint) -> String {
+fn headline(footprint: &Footprint) -> Block {
     let distinct = |fact: fn(&Run) -> Option<String>| {
         some_of(footprint.runs().filter_map(fact).collect::<BTreeSet<_>>(), 3)
     };
@@ -119,7 +137,7 @@ fn headline(footprint: &Footprint) -> String {
         .flat_map(|run| run.sandboxes.values())
         .map(|sandbox| join(&sandbox.settings, " "));
     let facts = [
-        describe::subject(footprint),
+        subject(footprint),
         some_of(settings.filter(|all| !all.is_empty()).collect::<BTreeSet<_>>(), 3),
         distinct(|run| Some(format!("scenario {}", run.header.scenario.as_ref()?))),
         if sandboxes > 1 { format!("{sandboxes} sandboxes") } else { String::new() },
@@ -133,15 +151,15 @@ fn headline(footprint: &Footprint) -> String {
         }),
         distinct(|run| Some(format!("kernel {}", run.header.host.kernel))),
     ];
-    packed("", facts.iter().filter(|fact| !fact.is_empty()), " · ")
+    Block::Facts(facts.into_iter().filter(|fact| !fact.is_empty()).collect())
 }
 
 fn gaps(footprint: &Footprint) -> Vec<String> {
     let mut runs_with = BTreeMap::<_, usize>::new();
     footprint.gaps().for_each(|gap| *runs_with.entry(gap).or_default() += 1);
     let line = |(gap, runs)| match footprint.runs().len() {
-        1 => describe::gap(gap),
-        all => format!("{}; in {runs} of {all} runs", describe::gap(gap)),
+        1 => Gap::to_string(gap),
+        all => format!("{gap}; in {runs} of {all} runs"),
     };
     // The gravest kinds come last in their enum.
     runs_with.into_iter().rev().map(line).collect()
@@ -155,9 +173,9 @@ fn stopped_threads(footprint: &Footprint) -> Vec<String> {
             alike.entry((refusal.action, &refusal.thread, call)).or_insert((refusal, 0)).1 += 1;
         }
     }
-    let line = |(first, times)| match times {
-        1_u64 => describe::refusal(first),
-        _ => format!("{}; {} more like it", describe::refusal(first), number(times - 1)),
+    let line = |(first, times): (&Refusal, u64)| match times {
+        1 => first.describe(),
+        _ => format!("{}; {} more like it", first.describe(), number(times - 1)),
     };
     alike.into_values().map(line).collect()
 }
@@ -178,11 +196,11 @@ fn inferences(footprint: &Footprint) -> Vec<String> {
     .collect()
 }
 
-fn roles(footprint: &Footprint) -> String {
+fn roles(footprint: &Footprint) -> Document {
     let all = ByPhase::of(footprint, Surface::Syscall);
     let mut roles = ByPhase::of_roles(footprint);
     if roles.is_empty() {
-        return "No syscall was seen to reach the host kernel.\n".to_owned();
+        return Document::paragraph("No syscall was seen to reach the host kernel.");
     }
     let left_out = roles.len().saturating_sub(MOST_ROLES);
     if left_out > 0 {
@@ -216,24 +234,22 @@ fn roles(footprint: &Footprint) -> String {
     if !footprint.is_complete() {
         text += " (at least)";
     }
-    text += &format!("\n{table}");
-    if left_out > 0 {
-        text += &format!(
-            "  and {}; `show --by role` lists them all\n",
+    let more = (left_out > 0).then(|| {
+        Block::Remark(format!(
+            "and {}; `show --by role` lists them all",
             plural(left_out, "quieter role")
-        );
-    }
-    text
+        ))
+    });
+    Document::of_table(text, table).and(more)
 }
 
 /// The calls that the table leaves out, and the other surfaces.
-fn beside_the_table(footprint: &Footprint) -> String {
+fn beside_the_table(footprint: &Footprint) -> Document {
     let mut table = Table::labelled();
     let with = |outcome| footprint.rows().filter(move |(row, _)| row.outcome == outcome);
     let calls = |outcome| with(outcome).map(|(_, count)| count).fold(0, u64::saturating_add);
     if let count @ 1.. = calls(Outcome::Refused) {
-        let names: BTreeSet<_> =
-            with(Outcome::Refused).map(|(row, _)| describe::row(row)).collect();
+        let names: BTreeSet<_> = with(Outcome::Refused).map(|(row, _)| row.call()).collect();
         let names = some_of(names, MOST_LINES);
         table.row(["refused", &format!("{} stopped by seccomp: {names}", plural(count, "call"))]);
     }
@@ -252,5 +268,5 @@ fn beside_the_table(footprint: &Footprint) -> String {
         }
         table.row([surface.to_string(), text]);
     }
-    table.to_string()
+    table.into()
 }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    analysis::sandbox::traits,
     footprint::Footprint,
-    model::{Abi, Phase, Role, Row, Surface, text::Text},
+    model::{Abi, Phase, Role, Row, Surface, Text},
 };
 
 /// The distinct names among some rows, and their number of events.
@@ -20,14 +19,14 @@ pub(super) struct Totals<'a> {
 pub(super) struct ByPhase<'a>(BTreeMap<Option<Phase>, Totals<'a>>);
 
 impl<'a> ByPhase<'a> {
-    pub fn of(footprint: &'a Footprint, surface: Surface) -> Self {
+    pub(super) fn of(footprint: &'a Footprint, surface: Surface) -> Self {
         let mut totals = Self::default();
         reached(footprint, surface).for_each(|(row, count)| totals.add(row, count));
         totals
     }
 
     /// Each role's syscalls, with the roles in the order of the phases in which they begin.
-    pub fn of_roles(footprint: &'a Footprint) -> Vec<(&'a Role, Self)> {
+    pub(crate) fn of_roles(footprint: &'a Footprint) -> Vec<(&'a Role, Self)> {
         let mut roles = BTreeMap::<_, Self>::new();
         for (row, count) in reached(footprint, Surface::Syscall) {
             roles.entry(&row.role).or_default().add(row, count);
@@ -46,19 +45,19 @@ impl<'a> ByPhase<'a> {
         }
     }
 
-    pub fn get(&self, phase: Option<Phase>) -> Option<&Totals<'a>> {
+    pub(super) fn get(&self, phase: Option<Phase>) -> Option<&Totals<'a>> {
         self.0.get(&phase)
     }
 
-    pub fn distinct(&self, phase: Option<Phase>) -> u64 {
+    pub(crate) fn distinct(&self, phase: Option<Phase>) -> u64 {
         self.get(phase).map_or(0, |totals| totals.names.len() as u64)
     }
 
-    pub fn events(&self, phase: Option<Phase>) -> u64 {
+    pub(super) fn events(&self, phase: Option<Phase>) -> u64 {
         self.get(phase).map_or(0, |totals| totals.events)
     }
 
-    pub fn phases(&self) -> impl Iterator<Item = Phase> {
+    pub(super) fn phases(&self) -> impl Iterator<Item = Phase> {
         self.0.keys().copied().flatten()
     }
 }
@@ -67,7 +66,7 @@ impl<'a> ByPhase<'a> {
 pub(super) fn guests(footprint: &Footprint) -> BTreeSet<&Role> {
     let mut guests = BTreeSet::new();
     for run in footprint.runs() {
-        let rows = run.rows().filter(|(row, _)| traits(run, row.sandbox, &row.role).untrusted);
+        let rows = run.rows().filter(|(row, _)| run.traits(row.sandbox, &row.role).untrusted);
         guests.extend(rows.map(|(row, _)| &row.role));
     }
     guests

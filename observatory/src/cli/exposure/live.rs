@@ -11,16 +11,14 @@ use observatory_capture::{
     session::Options,
     targets::{POLL_INTERVAL, Progress, Target, Watch},
 };
-use observatory_core::{
-    files::{input::parse_duration, output::temporary},
-    footprint::Footprint,
-};
+use observatory_core::footprint::Footprint;
+use observatory_support::files::{input::parse_duration, output::temporary};
 
 use crate::cli::{args::SandboxArgs, observe::TargetArgs};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {
+pub(crate) struct Args {
     /// Watch for this many seconds, to see what is in use [default: 1, or until a command ends]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
@@ -30,7 +28,7 @@ pub struct Args {
 
 impl Args {
     /// Records the target for a while, and leaves it as it is.
-    pub fn look(&self, mut target: Target, sandboxes: &SandboxArgs) -> Result<Footprint> {
+    pub(crate) fn look(&self, mut target: Target, sandboxes: &SandboxArgs) -> Result<Footprint> {
         let ends_by_itself = matches!(target, Target::Command(_) | Target::Next(_));
         if let Target::Command(command) = &mut target {
             // Standard output is for the answer.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{builder::BoolishValueParser, value_parser};
-use observatory_capture::run::runtime::{Plan, Runtime};
+use observatory_capture::run::{runtime::Plan, scenario::Runtime};
 
 use super::{
     runtimes::{RuntimeArgs, ensure_each_used},
@@ -19,7 +19,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The workload: idle, light, heavy, primitives, leaks, or a TOML file of your own [default: light]
     pub scenario: Option<PathBuf>,
     /// runc, runsc, firecracker, cloud-hypervisor or libkrun [default: all that work here]
@@ -61,7 +61,7 @@ pub struct Args {
 
 impl Args {
     /// The runtimes that were asked for, each once. A flag that applies to none of them is an error.
-    pub fn runtimes(&self) -> Result<Vec<Runtime>> {
+    pub(crate) fn runtimes(&self) -> Result<Vec<Runtime>> {
         let mut asked = Vec::new();
         for &runtime in &self.runtime {
             if !asked.contains(&runtime) {
@@ -80,7 +80,7 @@ impl Args {
         Ok(asked)
     }
 
-    pub fn adjust(&self, Plan { runtime, settings, .. }: &mut Plan) {
+    pub(crate) fn adjust(&self, Plan { runtime, settings, .. }: &mut Plan) {
         self.setup.adjust(*runtime, settings);
         settings.keep_leaked_values = self.keep_leaked_values;
         settings.nested_kvm |= self.nested_kvm && runtime.is_microvm();

@@ -9,19 +9,19 @@ use std::{
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget};
 use observatory_capture::{
-    run::runtime::{Finished, Hooks, Plan, Stream},
+    run::runtime::{Finished, Hooks, Plan},
     session::Session,
 };
-use observatory_core::{
-    analysis::seccomp::refusals_before_failure, model::Phase, output::report::format::duration,
-};
+use observatory_common::protocol::Stream;
+use observatory_core::model::Phase;
+use observatory_support::phrase::duration;
 
 use crate::{
     cli::{print, streams},
     tui::LiveRuns,
 };
 
-pub struct Progress<'a> {
+pub(crate) struct Progress<'a> {
     /// The runtime, the scenario and which run.
     title: String,
     spinner: ProgressBar,
@@ -35,7 +35,7 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn on_stderr() -> Self {
+    pub(crate) fn on_stderr() -> Self {
         Self {
             title: String::new(),
             spinner: ProgressBar::hidden(),
@@ -46,11 +46,11 @@ impl<'a> Progress<'a> {
         }
     }
 
-    pub fn on_screen(live_runs: &'a LiveRuns) -> Self {
+    pub(crate) fn on_screen(live_runs: &'a LiveRuns) -> Self {
         Self { live_runs: Some(live_runs), ..Self::on_stderr() }
     }
 
-    pub fn begin(&mut self, plan: &Plan, number: u16, runs: u16) {
+    pub(crate) fn begin(&mut self, plan: &Plan, number: u16, runs: u16) {
         self.title = format!("{} · {}", plan.runtime, plan.scenario.name);
         if runs > 1 {
             self.title += &format!(" · run {number} of {runs}");
@@ -62,7 +62,7 @@ impl<'a> Progress<'a> {
         self.spinner.enable_steady_tick(Duration::from_millis(120));
     }
 
-    pub fn end(&mut self, finished: &Result<Finished>) {
+    pub(crate) fn end(&mut self, finished: &Result<Finished>) {
         self.spinner.finish_and_clear();
         self.open_line.take().inspect(|&stream| write(stream, "\n"));
         match (self.live_runs, finished) {
@@ -74,7 +74,7 @@ impl<'a> Progress<'a> {
             let how = if failure.is_some() { "failed after" } else { "done in" };
             let took = duration(self.spinner.elapsed());
             let why =
-                refusals_before_failure(run).map(|why| format!(": {why}")).unwrap_or_default();
+                run.refusals_before_failure().map(|why| format!(": {why}")).unwrap_or_default();
             write(Stream::Errors, &format!("{} · {how} {took}{why}\n", self.title));
         }
     }

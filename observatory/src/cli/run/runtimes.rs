@@ -3,13 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use observatory_capture::run::{
-    runtime::{Platform, Profile, Runtime, Settings},
-    scenario::Timeout,
-};
+use observatory_capture::run::scenario::{Platform, Profile, Runtime, Settings, Timeout};
 
 #[derive(clap::Args)]
-pub struct RuntimeArgs {
+pub(crate) struct RuntimeArgs {
     /// Give up if starting, a step or stopping takes longer than this, as in 30s or 5m
     #[arg(long, value_name = "TIME")]
     timeout: Option<Timeout>,
@@ -45,7 +42,7 @@ fn for_runtime(text: &str) -> Result<(Runtime, String), String> {
 
 impl RuntimeArgs {
     /// Fails for a flag that is meant for one runtime, if that is not run.
-    pub fn ensure_used(&self, is_run: impl Fn(Runtime) -> bool) -> Result<()> {
+    pub(crate) fn ensure_used(&self, is_run: impl Fn(Runtime) -> bool) -> Result<()> {
         let left_out = |pairs: &[(Runtime, String)]| pairs.iter().any(|&(of, _)| !is_run(of));
         ensure_each_used(&[
             ("--binary", left_out(&self.binary)),
@@ -56,7 +53,7 @@ impl RuntimeArgs {
     }
 
     /// Overrides what a scenario has set.
-    pub fn adjust(&self, runtime: Runtime, settings: &mut Settings) {
+    pub(crate) fn adjust(&self, runtime: Runtime, settings: &mut Settings) {
         let its_own = |(of, value): &(Runtime, String)| (*of == runtime).then(|| value.clone());
         settings.binary = self.binary.iter().rev().find_map(its_own).map(PathBuf::from);
         settings.flags.extend(self.flag.iter().filter_map(its_own));
@@ -75,7 +72,7 @@ impl RuntimeArgs {
     }
 
     /// Where no scenario has set any.
-    pub fn settings(&self, runtime: Runtime) -> Settings {
+    pub(crate) fn settings(&self, runtime: Runtime) -> Settings {
         let mut settings = Settings::default();
         self.adjust(runtime, &mut settings);
         settings
@@ -83,7 +80,7 @@ impl RuntimeArgs {
 }
 
 /// Takes each flag with whether it was given for a runtime that is not run.
-pub fn ensure_each_used(flags: &[(&str, bool)]) -> Result<()> {
+pub(crate) fn ensure_each_used(flags: &[(&str, bool)]) -> Result<()> {
     for (flag, has_no_effect) in flags {
         ensure!(
             !has_no_effect,

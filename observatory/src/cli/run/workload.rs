@@ -10,7 +10,7 @@ use observatory_capture::run::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Your workload")]
-pub struct WorkloadArgs {
+pub(crate) struct WorkloadArgs {
     /// An OCI layout, a `docker save` archive, or an image that the local Docker or Podman has
     #[arg(long, value_name = "REF", conflicts_with = "rootfs")]
     image: Option<String>,
@@ -56,7 +56,7 @@ fn variable(text: &str) -> Result<String, String> {
 impl WorkloadArgs {
     /// The scenario in `file` or the command, with these flags laid over it. With neither, it is
     /// the built-in scenario `otherwise`.
-    pub fn scenario(&self, file: Option<&PathBuf>, otherwise: &str) -> Result<Scenario> {
+    pub(crate) fn scenario(&self, file: Option<&PathBuf>, otherwise: &str) -> Result<Scenario> {
         let has_root = self.image.is_some() || self.rootfs.is_some();
         let mut scenario = match file {
             Some(file) => Scenario::load(file)?,
@@ -100,7 +100,7 @@ impl WorkloadArgs {
 }
 
 /// Unpacks the scenario's image, if it has one. That can take a while, so a terminal is told.
-pub fn unpack(scenario: &mut Scenario) -> Result<Option<Image>> {
+pub(crate) fn unpack(scenario: &mut Scenario) -> Result<Option<Image>> {
     if scenario.image.is_none() {
         return Ok(None);
     }

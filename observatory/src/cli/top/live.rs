@@ -15,11 +15,10 @@ use observatory_capture::{
     targets::{Progress, Target, Watch},
 };
 use observatory_core::{
-    files::printable,
     footprint::{Live, Run},
-    model::{GapKind, Row, text::Text},
-    output::report::format::plural,
+    model::{GapKind, Row, Text},
 };
+use observatory_support::{files::printable, phrase::plural};
 
 use crate::{
     cli::observe::{self, TargetArgs, WatchArgs},
@@ -32,7 +31,7 @@ use crate::{
 const ENDED: &str = "the target has ended";
 
 #[derive(clap::Args)]
-pub struct LiveArgs {
+pub(crate) struct LiveArgs {
     /// Also record, to this file; the key r starts and stops recording
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -42,7 +41,7 @@ pub struct LiveArgs {
     pub target: TargetArgs,
 }
 
-pub fn run(args: LiveArgs) -> Result<ExitCode> {
+pub(crate) fn run(args: LiveArgs) -> Result<ExitCode> {
     let target = args.target.target()?.unwrap_or(Target::All);
     observe::ensure_named_file(args.output.as_deref(), "the screen")?;
     tui::ensure_terminal()?;

@@ -7,7 +7,7 @@ use std::{
 
 use observatory_capture::session::Subscription;
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     footprint::SandboxFilter,
     model::{Occurrence, SandboxId},
 };
@@ -16,7 +16,7 @@ use observatory_core::{
 const NAME_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 100_000;
 
-pub struct Chosen {
+pub(crate) struct Chosen {
     filter: SandboxFilter,
     records: Subscription,
     /// Whether each sandbox that has a name is chosen by it.
@@ -28,13 +28,13 @@ pub struct Chosen {
 }
 
 impl Chosen {
-    pub fn new(filter: SandboxFilter, records: Subscription) -> Self {
+    pub(crate) fn new(filter: SandboxFilter, records: Subscription) -> Self {
         let (named, waiting) = Default::default();
         Self { filter, records, named, waiting, lost: 0, has_matched: false }
     }
 
     /// Takes in the names that have come.
-    pub fn catch_up(&mut self) {
+    pub(crate) fn catch_up(&mut self) {
         while let Some(batch) = self.records.try_next() {
             for record in batch.inspect_err(|_| self.lost += 1).unwrap_or_default() {
                 let Record::Sandbox(sandbox) = record else { continue };
@@ -47,7 +47,7 @@ impl Chosen {
         }
     }
 
-    pub fn push(&mut self, event: Occurrence) {
+    pub(crate) fn push(&mut self, event: Occurrence) {
         match self.is_chosen(event.row.sandbox) {
             Some(false) => {}
             _ if self.waiting.len() == MAX_WAITING => self.lost += 1,
@@ -56,7 +56,7 @@ impl Chosen {
     }
 
     /// The next event to print, in order. With `is_last`, no more names will come.
-    pub fn pop(&mut self, is_last: bool) -> Option<Occurrence> {
+    pub(crate) fn pop(&mut self, is_last: bool) -> Option<Occurrence> {
         loop {
             let (arrived, event) = self.waiting.front()?;
             match self.is_chosen(event.row.sandbox) {

@@ -18,11 +18,11 @@ struct Printed {
 }
 
 #[derive(Default)]
-pub struct HostGaps(HashMap<(&'static str, Option<Surface>), Printed>);
+pub(crate) struct HostGaps(HashMap<(&'static str, Option<Surface>), Printed>);
 
 impl HostGaps {
     /// Gives the gap back if it is to be printed now.
-    pub fn pass(&mut self, gap: Trouble) -> Option<Trouble> {
+    pub(crate) fn pass(&mut self, gap: Trouble) -> Option<Trouble> {
         let (key, Some(count)) = ((gap.kind, gap.surface), gap.count) else { return Some(gap) };
         let Some(Printed { held, .. }) = self.0.get_mut(&key) else {
             self.0.insert(key, Printed { at: Instant::now(), held: None });
@@ -34,7 +34,7 @@ impl HostGaps {
     }
 
     /// The gaps that have been held for long enough, or `all` of them.
-    pub fn release(&mut self, all: bool) -> Vec<Trouble> {
+    pub(crate) fn release(&mut self, all: bool) -> Vec<Trouble> {
         let due = self.0.extract_if(|_, printed| all || printed.at.elapsed() > INTERVAL);
         due.filter_map(|(_, printed)| printed.held).collect()
     }

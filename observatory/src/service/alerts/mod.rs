@@ -8,10 +8,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use observatory_core::{
-    analysis::{compare::AcceptedUses, exposure::interface_of, item::Item},
-    files::recording::{Record, Tick},
+    analysis::{Item, compare::AcceptedUses},
+    files::{Record, Tick},
     model::{
-        Gap, GapKind, Millis, Outcome, Phase, SandboxId, Surface, TaskChange, TaskEvent, text::Text,
+        Gap, GapKind, Millis, Outcome, Phase, SandboxId, Surface, TaskChange, TaskEvent, Text,
     },
 };
 
@@ -34,12 +34,12 @@ const NAMING_TIME: Millis = Millis(1000);
 /// This many of a sandbox's kills are printed whatever its limit, so that a flood cannot hide them.
 const SPARE_KILLS: u64 = 10;
 
-pub struct Alerts {
+pub(crate) struct Alerts {
     pub baselines: Baselines,
     pub stream: Stream,
     metrics: Arc<Metrics>,
     sandboxes: HashMap<SandboxId, Watched>,
-    /// Those whose guest runs, and whose kind is not yet known.
+    /// The sandboxes whose guest runs, and whose kind is not yet known.
     unsettled: Vec<SandboxId>,
     /// The first program outside any sandbox.
     program: Option<Text>,
@@ -47,7 +47,7 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    pub fn new(baselines: Baselines, stream: Stream, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(baselines: Baselines, stream: Stream, metrics: Arc<Metrics>) -> Self {
         Self {
             baselines,
             stream,
@@ -60,7 +60,7 @@ impl Alerts {
     }
 
     /// `living` has taken the record in already.
-    pub fn notice(&mut self, record: &Record, living: &Living) {
+    pub(crate) fn notice(&mut self, record: &Record, living: &Living) {
         match record {
             Record::Phase(mark) if mark.phase != Phase::Setup => {
                 self.start_guest(mark.sandbox, living.time(mark.at), living);
@@ -93,12 +93,12 @@ impl Alerts {
     }
 
     /// Prints a gap of the service's own.
-    pub fn trouble(&mut self, trouble: Trouble, sandbox: Option<Named>) {
+    pub(crate) fn trouble(&mut self, trouble: Trouble, sandbox: Option<Named>) {
         self.metrics.gaps.with_label_values(&[trouble.kind]).inc();
         self.stream.print(&Event::Gap(trouble), Timestamp::now(), sandbox);
     }
 
-    pub fn maintain(&mut self, living: &Living) {
+    pub(crate) fn maintain(&mut self, living: &Living) {
         for id in std::mem::take(&mut self.unsettled) {
             let Some((since, _)) = self.sandboxes.get(&id).and_then(|it| it.guest) else {
                 continue;
@@ -119,7 +119,7 @@ impl Alerts {
     }
 
     /// Judges all that still waits, and says how many lines each running sandbox had left out.
-    pub fn close(&mut self, living: &Living) {
+    pub(crate) fn close(&mut self, living: &Living) {
         std::mem::take(&mut self.unsettled).into_iter().for_each(|id| self.settle(id, living));
         for (&id, watched) in self.sandboxes.iter().filter(|(_, it)| it.left_out > 0) {
             let why = "this sandbox had too many findings to print each";
@@ -129,7 +129,7 @@ impl Alerts {
     }
 
     /// Prints the baselines' troubles, and those of the host's gaps that are due, or `all` of them.
-    pub fn print_held(&mut self, all: bool) {
+    pub(crate) fn print_held(&mut self, all: bool) {
         for trouble in self.baselines.take_troubles() {
             self.trouble(trouble, None);
         }
@@ -197,7 +197,7 @@ impl Alerts {
         self.settle(id, living);
         let Some(watched) = self.sandboxes.remove(&id) else { return };
         let time = watched.end_time(time);
-        // One that never ran a guest, as `bwrap --version`, is not worth a line.
+        // A sandbox that never ran a guest, such as `bwrap --version`, is not worth a line.
         let Some(judged) = watched.judged else { return };
         judged.metrics.sandboxes.dec();
         let Watched { calls, new_items, left_out: lines_left_out, .. } = watched;
@@ -278,7 +278,7 @@ impl Alerts {
         // Some lines are printed whatever the limit. There are few of them, and a flood must not hide one.
         let (event, is_spared) = match finding {
             Finding::Row(row) => {
-                let (is_refused, interface) = (row.outcome == Outcome::Refused, interface_of(&row));
+                let (is_refused, interface) = (row.outcome == Outcome::Refused, row.interface());
                 let is_denied = matches!(row.errno.as_deref(), Some("EPERM" | "EACCES"));
                 if !watched.is_first(Repeat::Item(Item::of(&row), is_refused, is_denied)) {
                     return;

@@ -7,8 +7,8 @@ use std::{
 
 use jiff::Timestamp;
 use observatory_core::{
-    analysis::item::Item,
-    model::{Millis, Refusal, Role, Row, Sandbox, Surface, text::Text},
+    analysis::Item,
+    model::{Millis, Refusal, Role, Row, Sandbox, Surface, Text},
 };
 
 use crate::service::{event::Trouble, kind::Kind, metrics::KindMetrics};
@@ -19,7 +19,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(60);
 /// Past this many findings of one sandbox, an old one may be counted again.
 const MAX_REMEMBERED: usize = 10_000;
 
-pub enum Finding {
+pub(crate) enum Finding {
     /// A row that may be new.
     Row(Row),
     Kill(Refusal),
@@ -28,7 +28,7 @@ pub enum Finding {
 
 /// What makes two findings the same, so that only the first is printed.
 #[derive(PartialEq, Eq, Hash)]
-pub enum Repeat {
+pub(crate) enum Repeat {
     /// With whether it was refused, and whether it was denied: a call that gets further is news again.
     Item(Item, bool, bool),
     Interface(&'static str, bool),
@@ -37,7 +37,7 @@ pub enum Repeat {
 }
 
 /// A sandbox that has been given its baseline.
-pub struct Judged {
+pub(crate) struct Judged {
     pub kind: Kind,
     /// The name of that baseline. `None` if the kind is unknown.
     pub file: Option<String>,
@@ -45,7 +45,7 @@ pub struct Judged {
 }
 
 /// How well we know a sandbox's kind.
-pub enum Naming {
+pub(crate) enum Naming {
     Sure(Kind),
     /// Its image or its first program may have been lost, so this must not become a new kind.
     Doubtful(Kind),
@@ -53,7 +53,7 @@ pub enum Naming {
 }
 
 #[derive(Default)]
-pub struct Watched {
+pub(crate) struct Watched {
     pub judged: Option<Judged>,
     /// The last tick before we learnt that its guest runs, and when the guest began.
     pub guest: Option<(Millis, Timestamp)>,
@@ -77,7 +77,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn naming(&self, sandbox: &Sandbox) -> Naming {
+    pub(crate) fn naming(&self, sandbox: &Sandbox) -> Naming {
         let kind = Kind::of(sandbox);
         // The guest of a virtual machine, or of runsc, runs no program on the host.
         let runs_programs = sandbox.roles.iter().flatten().any(|(_, traits)| traits.untrusted);
@@ -93,14 +93,14 @@ impl Watched {
         if is_doubtful { Naming::Doubtful(kind) } else { Naming::Sure(kind) }
     }
 
-    pub fn is_first(&mut self, repeat: Repeat) -> bool {
+    pub(crate) fn is_first(&mut self, repeat: Repeat) -> bool {
         if self.seen.len() == MAX_REMEMBERED {
             self.seen.retain(|repeat| !matches!(repeat, Repeat::Item(..)));
         }
         self.seen.insert(repeat)
     }
 
-    pub fn may_print(&mut self) -> bool {
+    pub(crate) fn may_print(&mut self) -> bool {
         let now = Instant::now();
         let refilled_at = self.refilled_at.map_or(now, |at| at.max(now)) + LINE_INTERVAL;
         let is_allowed = (refilled_at - now).as_secs() <= BURST * LINE_INTERVAL.as_secs();
@@ -112,7 +112,7 @@ impl Watched {
 
     /// The time for the `ended` line. A finding has the time when it was noticed, which may be after
     /// the last task exited, and no line may say that the sandbox ended before that.
-    pub fn end_time(&self, exited: Timestamp) -> Timestamp {
+    pub(crate) fn end_time(&self, exited: Timestamp) -> Timestamp {
         self.last_finding.map_or(exited, |noticed| noticed.max(exited))
     }
 }

@@ -9,22 +9,22 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use observatory_core::{
     analysis::compare::{AcceptedUses, Baseline},
-    files::{input, printable},
     model::{Header, Row, Sandbox},
 };
+use observatory_support::files::{input, printable};
 
 use crate::service::kind::Kind;
 
 /// Starts the line that says when learning ends, so that a restart keeps to it.
 const LEARNING_UNTIL: &str = "# learning until ";
 /// A baseline grows to this size. A file of up to twice this size is still read.
-pub const MAX_BYTES: usize = 4 << 20;
+pub(crate) const MAX_BYTES: usize = 4 << 20;
 /// A file server's clock may be this far ahead of ours.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// The default is a blank: it accepts nothing, learns nothing, and has no file.
 #[derive(Default)]
-pub struct Learnt {
+pub(crate) struct Learnt {
     /// What `text` says. It is dropped while the kind is idle, since it takes far more memory.
     uses: Option<AcceptedUses>,
     /// The whole file. New lines go at its end, so that a person's edits stay as they are.
@@ -42,7 +42,12 @@ pub struct Learnt {
 }
 
 impl Learnt {
-    pub fn start(kind: &Kind, sandbox: Option<&Sandbox>, header: &Header, learn: Duration) -> Self {
+    pub(crate) fn start(
+        kind: &Kind,
+        sandbox: Option<&Sandbox>,
+        header: &Header,
+        learn: Duration,
+    ) -> Self {
         let text = format!(
             "# What `observatory watch` has learnt of: {kind}\n\
              # Edit it, or delete it to learn again, and then send SIGHUP.\n\
@@ -55,9 +60,9 @@ impl Learnt {
     }
 
     /// Whatever the file says, learning lasts no longer than `learn` from now.
-    pub fn read(path: &Path, header: &Header, learn: Duration) -> Result<Self> {
+    pub(crate) fn read(path: &Path, header: &Header, learn: Duration) -> Result<Self> {
         let text = input::read_text(path, 2 * MAX_BYTES as u64)?;
-        let baseline = Baseline::from_text(&text, &printable(path))?;
+        let baseline = Baseline::parse(&text, &printable(path))?;
         ensure!(!baseline.is_blank(), "{} is empty; delete it to learn again", printable(path));
         let (uses, whole) =
             (AcceptedUses::of(&baseline, header), text.trim_end().to_owned() + "\n");
@@ -83,7 +88,7 @@ impl Learnt {
     }
 
     /// Takes in its file as it was read again. Only an edit moves the end of its learning.
-    pub fn replace(&mut self, mut new: Self) {
+    pub(crate) fn replace(&mut self, mut new: Self) {
         if self.is_unsaved() {
             new.text += &self.text[self.saved..];
             new.unload();
@@ -92,37 +97,35 @@ impl Learnt {
         *self = Self { learning: if is_edited { new.learning } else { self.learning }, ..new };
     }
 
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.text.is_empty()
     }
 
-    pub fn is_learning(&self) -> bool {
+    pub(crate) fn is_learning(&self) -> bool {
         self.learning.is_some_and(|(since, length)| since.elapsed() < length)
     }
 
-    pub fn is_unsaved(&self) -> bool {
+    pub(crate) fn is_unsaved(&self) -> bool {
         self.saved != self.text.len() && !self.is_broken
     }
 
-    pub fn is_loaded(&self) -> bool {
+    pub(crate) fn is_loaded(&self) -> bool {
         self.uses.is_some()
     }
 
-    pub fn unload(&mut self) {
+    pub(crate) fn unload(&mut self) {
         self.uses = None;
     }
 
-    pub fn uses(&mut self, header: &Header) -> &mut AcceptedUses {
-        self.uses.get_or_insert_with(|| {
-            match Baseline::from_text(&self.text, "a learnt baseline") {
-                Ok(baseline) if !self.text.is_empty() => AcceptedUses::of(&baseline, header),
-                _ => AcceptedUses::none(header),
-            }
+    pub(crate) fn uses(&mut self, header: &Header) -> &mut AcceptedUses {
+        self.uses.get_or_insert_with(|| match Baseline::parse(&self.text, "a learnt baseline") {
+            Ok(baseline) if !self.text.is_empty() => AcceptedUses::of(&baseline, header),
+            _ => AcceptedUses::none(header),
         })
     }
 
     /// Accepts the row from now on, and returns how many bytes that took.
-    pub fn learn(&mut self, row: &Row, sandbox: Option<&Sandbox>, header: &Header) -> usize {
+    pub(crate) fn learn(&mut self, row: &Row, sandbox: Option<&Sandbox>, header: &Header) -> usize {
         let Some(line) = self.uses(header).learn(row, sandbox) else { return 0 };
         self.text.extend([line.as_str(), "\n"]);
         line.len() + 1

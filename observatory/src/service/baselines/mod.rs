@@ -21,7 +21,7 @@ use observatory_core::{
     model::{Header, Row, Sandbox},
 };
 
-pub use self::reviewed::ReviewedFiles;
+pub(crate) use self::reviewed::ReviewedFiles;
 use self::{
     learnt::Learnt,
     reviewed::Reviewed,
@@ -43,7 +43,7 @@ const STAYS_IN_FORCE: &str = "what it said before stays in force";
 
 /// How a sandbox that starts now is judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub(crate) enum Stage {
     Learning,
     Judging,
     /// There are too many kinds to learn another, so every item is new.
@@ -53,7 +53,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub fn trouble(self) -> Option<Trouble> {
+    pub(crate) fn trouble(self) -> Option<Trouble> {
         match self {
             Self::Learning | Self::Judging => None,
             Self::NoRoom => Some(Trouble::new(
@@ -73,14 +73,14 @@ impl Stage {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub(crate) enum Verdict {
     Accepted,
     New,
     /// It is new, and would have been learnt if there were room.
     NoRoom,
 }
 
-pub struct Baselines {
+pub(crate) struct Baselines {
     header: Header,
     reviewed: Reviewed,
     /// For a sandbox whose kind is unknown.
@@ -100,7 +100,7 @@ pub struct Baselines {
 
 impl Baselines {
     /// `folder` is where learnt baselines are kept, if anywhere.
-    pub fn new(
+    pub(crate) fn new(
         header: Header,
         reviewed: ReviewedFiles,
         folder: Option<PathBuf>,
@@ -123,7 +123,7 @@ impl Baselines {
     }
 
     /// Whether a sandbox can be judged under this file name without a new kind being learnt.
-    pub fn has(&self, file: &str) -> bool {
+    pub(crate) fn has(&self, file: &str) -> bool {
         self.learn.is_zero()
             || self.reviewed.get(Some(file)).is_some()
             || self.learnt.contains_key(file)
@@ -131,7 +131,12 @@ impl Baselines {
     }
 
     /// The first call for a kind starts its learning. `file` is `None` if the kind is unknown.
-    pub fn stage(&mut self, file: Option<&str>, kind: &Kind, sandbox: Option<&Sandbox>) -> Stage {
+    pub(crate) fn stage(
+        &mut self,
+        file: Option<&str>,
+        kind: &Kind,
+        sandbox: Option<&Sandbox>,
+    ) -> Stage {
         if self.reviewed.get(file).is_some() {
             return Stage::Judging;
         }
@@ -146,7 +151,7 @@ impl Baselines {
 
     /// While the kind is being learnt, this takes the row in, and adds its size to the sandbox's
     /// `learnt_bytes`.
-    pub fn judge(
+    pub(crate) fn judge(
         &mut self,
         file: Option<&str>,
         kind: &Kind,
@@ -177,12 +182,12 @@ impl Baselines {
     }
 
     /// How many kinds are being learnt.
-    pub fn learning(&self) -> usize {
+    pub(crate) fn learning(&self) -> usize {
         self.learnt.values().filter(|learnt| learnt.is_learning()).count()
     }
 
     /// Reads every file again. Where one is broken, what it said before stays in force.
-    pub fn reload(&mut self) {
+    pub(crate) fn reload(&mut self) {
         let errors = self.reviewed.reload(&self.header);
         self.troubles.extend(errors.iter().map(|error| broken(error, STAYS_IN_FORCE)));
         self.pending();
@@ -217,12 +222,12 @@ impl Baselines {
         });
     }
 
-    pub fn take_troubles(&mut self) -> Vec<Trouble> {
+    pub(crate) fn take_troubles(&mut self) -> Vec<Trouble> {
         std::mem::take(&mut self.troubles)
     }
 
     /// Once in a while, saves what has been learnt, and frees memory of the kinds that are not `in_use`.
-    pub fn maintain<'a>(&mut self, in_use: impl Iterator<Item = &'a str>) {
+    pub(crate) fn maintain<'a>(&mut self, in_use: impl Iterator<Item = &'a str>) {
         if self.maintained.elapsed() < SAVE_INTERVAL {
             return;
         }
@@ -247,13 +252,13 @@ impl Baselines {
     }
 
     /// Hands all that has been learnt to the disk.
-    pub fn save_all(&mut self) {
+    pub(crate) fn save_all(&mut self) {
         self.pending();
         self.save(|_| true);
     }
 
     /// Takes in what the disk has done, and returns how many writes it has yet to do.
-    pub fn pending(&mut self) -> usize {
+    pub(crate) fn pending(&mut self) -> usize {
         let Some(store) = &mut self.store else { return 0 };
         for Written { name, bytes, result } in store.take_results() {
             let Some(learnt) = self.learnt.get_mut(&name) else { continue };
@@ -273,7 +278,7 @@ impl Baselines {
     }
 
     /// At the end: says how many baselines the disk lacks, if any.
-    pub fn loss(&mut self) -> Option<String> {
+    pub(crate) fn loss(&mut self) -> Option<String> {
         self.pending();
         let unsaved = self.store.as_ref().map(|_| self.unsaved()).filter(|&count| count > 0)?;
         let cause = self.failure.as_deref().unwrap_or("the disk was too slow");

@@ -9,21 +9,21 @@ use std::{
 use anyhow::{Context, Error, Result, ensure};
 use observatory_core::{
     analysis::compare::{AcceptedUses, Baseline},
-    files::printable,
     model::Header,
 };
+use observatory_support::files::printable;
 
 use crate::service::kind::EXTENSION;
 
 /// The files as they were read, before there is a run to judge.
 #[derive(Default)]
-pub struct ReviewedFiles {
+pub(crate) struct ReviewedFiles {
     path: Option<PathBuf>,
     files: Vec<(Option<String>, Baseline)>,
 }
 
 impl ReviewedFiles {
-    pub fn load(path: Option<&Path>) -> Result<Self> {
+    pub(crate) fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
         let read = |(name, file): (_, PathBuf)| Ok((name, load(&file)?));
         let files = list(path)?.into_iter().map(read).collect::<Result<_>>()?;
@@ -31,25 +31,25 @@ impl ReviewedFiles {
     }
 }
 
-pub struct Reviewed {
+pub(crate) struct Reviewed {
     path: Option<PathBuf>,
     /// By file name. `None` is the one file that holds for every kind.
     uses: HashMap<Option<String>, AcceptedUses>,
 }
 
 impl Reviewed {
-    pub fn new(read: ReviewedFiles, header: &Header) -> Self {
+    pub(crate) fn new(read: ReviewedFiles, header: &Header) -> Self {
         let accept = |(name, baseline)| (name, AcceptedUses::of(&baseline, header));
         Self { path: read.path, uses: read.files.into_iter().map(accept).collect() }
     }
 
     /// `file` is `None` for a sandbox whose kind is unknown.
-    pub fn get(&self, file: Option<&str>) -> Option<&AcceptedUses> {
+    pub(crate) fn get(&self, file: Option<&str>) -> Option<&AcceptedUses> {
         self.uses.get(&None).or_else(|| self.uses.get(&file.map(str::to_owned)))
     }
 
     /// Reads every file again. Where one is broken, what it said before stays in force.
-    pub fn reload(&mut self, header: &Header) -> Vec<Error> {
+    pub(crate) fn reload(&mut self, header: &Header) -> Vec<Error> {
         let files = match self.path.as_deref().map(list) {
             Some(Ok(files)) => files,
             Some(Err(error)) => return vec![error],
@@ -80,7 +80,7 @@ fn list(path: &Path) -> Result<Vec<(Option<String>, PathBuf)>> {
 }
 
 fn load(path: &Path) -> Result<Baseline> {
-    let baseline = Baseline::load(path)?;
+    let baseline = Baseline::open(path)?;
     ensure!(!baseline.is_blank(), "{} is empty; `check --update` fills it", printable(path));
     Ok(baseline)
 }

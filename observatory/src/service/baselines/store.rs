@@ -8,8 +8,9 @@ use std::{
     thread,
 };
 
-use observatory_core::files::{
-    Error, input,
+use observatory_core::files::Error;
+use observatory_support::files::{
+    input,
     output::{self, Access},
 };
 
@@ -31,17 +32,21 @@ impl Job {
             .flatten()
             .filter(|file| !is_ours(file) && !file.trim().is_empty())
             .map(|file| format!("{}\n{}", file.trim_end(), &self.text[self.saved..]));
-        output::replace(path, Access::Private, edited.as_ref().unwrap_or(&self.text).as_bytes())
+        Ok(output::replace(
+            path,
+            Access::Private,
+            edited.as_ref().unwrap_or(&self.text).as_bytes(),
+        )?)
     }
 }
 
-pub struct Written {
+pub(crate) struct Written {
     pub name: String,
     pub bytes: usize,
     pub result: Result<(), Error>,
 }
 
-pub struct Store {
+pub(crate) struct Store {
     folder: PathBuf,
     jobs: Sender<Job>,
     results: Receiver<Written>,
@@ -50,7 +55,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn start(folder: PathBuf) -> io::Result<Self> {
+    pub(crate) fn start(folder: PathBuf) -> io::Result<Self> {
         let ((jobs, queue), (done, results)) = (mpsc::channel::<Job>(), mpsc::channel());
         let path = folder.clone();
         thread::Builder::new().name("baselines".into()).spawn(move || {
@@ -62,22 +67,22 @@ impl Store {
         Ok(Self { folder, jobs, results, pending: 0 })
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         fs::read_dir(&self.folder).map_or(0, Iterator::count)
     }
 
     /// The path of this baseline, if it has a file.
-    pub fn find(&self, name: &str) -> Option<PathBuf> {
+    pub(crate) fn find(&self, name: &str) -> Option<PathBuf> {
         // A file that cannot be looked at must not pass for a deleted one, which is learnt again.
         Some(self.folder.join(name)).filter(|path| path.try_exists().unwrap_or(true))
     }
 
-    pub fn save(&mut self, name: &str, learnt: &Learnt) {
+    pub(crate) fn save(&mut self, name: &str, learnt: &Learnt) {
         let job = Job { name: name.to_owned(), text: learnt.text.clone(), saved: learnt.saved };
         self.pending += usize::from(self.jobs.send(job).is_ok());
     }
 
-    pub fn take_results(&mut self) -> Vec<Written> {
+    pub(crate) fn take_results(&mut self) -> Vec<Written> {
         let results = Vec::from_iter(self.results.try_iter());
         self.pending -= results.len();
         results

@@ -1,13 +1,10 @@
-use observatory_core::{
-    files::recording::FORMAT,
-    model::{Host, Mode, Outcome, Phase, RunId, SandboxId, Surface},
-};
+use observatory_core::model::{Header, Host, Mode, Outcome, Phase, RunId, SandboxId, Surface};
 
 use super::*;
 
 fn baselines() -> Baselines {
     let header = Header {
-        format: FORMAT,
+        format: Header::FORMAT,
         run: RunId::random(),
         tool: "0.1.0".into(),
         started: jiff::Timestamp::UNIX_EPOCH,

@@ -4,19 +4,19 @@
 use std::collections::HashMap;
 
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     model::{Millis, SandboxId},
 };
 
 use super::retention::Retention;
 
 /// What one count of a tick takes in a compressed file.
-pub const COUNT_BYTES: usize = 3;
+pub(crate) const COUNT_BYTES: usize = 3;
 /// An ordinary program's start fits in this, however small `--max-size` is.
 const LEAST_BURST: u64 = 16 << 10;
 
 /// About what a record takes in a compressed file. Those that a guest cannot multiply are free.
-pub fn cost(record: &Record) -> usize {
+pub(crate) fn cost(record: &Record) -> usize {
     match record {
         Record::Row(row) => 16 + row.detail.as_ref().map_or(0, |detail| detail.len()),
         Record::Task(event) => 24 + event.command.as_ref().map_or(0, |command| command.len()),
@@ -28,7 +28,7 @@ pub fn cost(record: &Record) -> usize {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Room {
+pub(crate) enum Room {
     Ample,
     /// Half of the budget is spent. Counts are written less often, which loses none.
     Tight,
@@ -43,7 +43,7 @@ struct Account {
 }
 
 /// A sandbox may take a sixteenth of `--max-size` at once, and half of it over the time of `--keep`.
-pub struct Budgets {
+pub(crate) struct Budgets {
     burst: f64,
     bytes_per_milli: f64,
     accounts: HashMap<SandboxId, Account>,
@@ -52,7 +52,7 @@ pub struct Budgets {
 }
 
 impl Budgets {
-    pub fn new(Retention { keep, max_bytes, .. }: Retention) -> Self {
+    pub(crate) fn new(Retention { keep, max_bytes, .. }: Retention) -> Self {
         Self {
             burst: (max_bytes / 16).max(LEAST_BURST) as f64,
             bytes_per_milli: (max_bytes / 2) as f64 / keep.as_millis().max(1) as f64,
@@ -61,7 +61,7 @@ impl Budgets {
         }
     }
 
-    pub fn room(&mut self, sandbox: SandboxId, now: Millis) -> Room {
+    pub(crate) fn room(&mut self, sandbox: SandboxId, now: Millis) -> Room {
         let Some(account) = self.accounts.get_mut(&sandbox) else { return Room::Ample };
         let refill = now.0.saturating_sub(account.refilled.0) as f64 * self.bytes_per_milli;
         (account.spent, account.refilled) = ((account.spent - refill).max(0.0), now);
@@ -73,7 +73,7 @@ impl Budgets {
     }
 
     /// The tasks outside any sandbox are the user's own target, and have no budget.
-    pub fn spend(&mut self, sandbox: SandboxId, bytes: usize, now: Millis) {
+    pub(crate) fn spend(&mut self, sandbox: SandboxId, bytes: usize, now: Millis) {
         if sandbox != SandboxId::OUTSIDE && bytes > 0 {
             let new = Account { spent: 0.0, refilled: now, has_lost: false };
             self.accounts.entry(sandbox).or_insert(new).spent += bytes as f64;
@@ -81,18 +81,18 @@ impl Budgets {
     }
 
     /// Notes that something of the sandbox was left out.
-    pub fn note_loss(&mut self, sandbox: SandboxId) {
+    pub(crate) fn note_loss(&mut self, sandbox: SandboxId) {
         if let Some(account) = self.accounts.get_mut(&sandbox).filter(|it| !it.has_lost) {
             account.has_lost = true;
             self.losers.push(sandbox);
         }
     }
 
-    pub fn take_losers(&mut self) -> Vec<SandboxId> {
+    pub(crate) fn take_losers(&mut self) -> Vec<SandboxId> {
         std::mem::take(&mut self.losers)
     }
 
-    pub fn forget(&mut self, sandbox: SandboxId) {
+    pub(crate) fn forget(&mut self, sandbox: SandboxId) {
         self.accounts.remove(&sandbox);
     }
 }

@@ -4,18 +4,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use observatory_core::{
-    files::recording::{LatencyCount, Record, RowId, Tick, Trailer},
-    model::{
-        Gap, GapKind, Header, Millis, Phase, Row, RunId, SandboxId, StackId, TaskChange, TaskEvent,
-    },
+    files::{LatencyCount, Record, RowId, Tick, Trailer},
+    model::{Gap, GapKind, Header, Millis, Phase, Row, RunId, SandboxId, StackId},
 };
 
 use super::budget::{Budgets, COUNT_BYTES, Room, cost};
-use crate::service::living::{Living, stacks_of};
+use crate::service::living::Living;
 
 /// How often the counts of a sandbox with a tight budget are written.
 const HELD_TIME: Millis = Millis(60_000);
-pub const OVER_BUDGET: &str = "the sandbox used up its share of --max-size";
+pub(crate) const OVER_BUDGET: &str = "the sandbox used up its share of --max-size";
 
 /// What a sandbox's budget has kept out of the file so far.
 #[derive(Default)]
@@ -26,7 +24,7 @@ struct Held {
     left_out: u64,
 }
 
-pub struct Recording {
+pub(crate) struct Recording {
     pub start: Millis,
     /// The file's own id for each row of the run, in the order of the run's ids.
     rows: Vec<(RowId, RowId)>,
@@ -38,10 +36,13 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn start(living: &Living, budgets: &mut Budgets) -> Self {
+    pub(crate) fn start(living: &Living, budgets: &mut Budgets) -> Self {
         let start = living.elapsed;
-        let header =
-            Header { run: RunId::random(), started: living.time(start), ..living.header.clone() };
+        let header = Header {
+            run: RunId::random(),
+            started: living.time(start),
+            ..living.run.header.clone()
+        };
         let mut file = Self {
             start,
             rows: Vec::new(),
@@ -51,15 +52,8 @@ impl Recording {
             released: start,
             unwritten: vec![Record::Header(header)],
         };
-        let described = living.sandboxes.values().filter_map(|it| it.description.clone());
-        for record in described.map(Record::Sandbox).chain(living.latest.iter().cloned()) {
-            file.add(record, living, budgets);
-        }
-        for sandbox in living.sandboxes.values() {
-            let found = |task: &TaskEvent| {
-                Record::Task(TaskEvent { change: TaskChange::Found, ..task.clone() })
-            };
-            for record in sandbox.tasks.values().map(found).chain(sandbox.latest.iter().cloned()) {
+        for record in living.run.unfold() {
+            if !matches!(record, Record::Header(_) | Record::Tick(_)) {
                 file.add(record, living, budgets);
             }
         }
@@ -71,7 +65,7 @@ impl Recording {
     }
 
     /// The last records of a file that another will follow.
-    pub fn close(mut self, living: &Living, budgets: &mut Budgets) -> Vec<Record> {
+    pub(crate) fn close(mut self, living: &Living, budgets: &mut Budgets) -> Vec<Record> {
         self.release_all(living, budgets);
         let why = "the sandbox was still running when this file ended";
         self.add_gap_of_each(living, GapKind::Interrupted, Phase::Teardown, why);
@@ -80,7 +74,7 @@ impl Recording {
         self.unwritten
     }
 
-    pub fn add(&mut self, mut record: Record, living: &Living, budgets: &mut Budgets) {
+    pub(crate) fn add(&mut self, mut record: Record, living: &Living, budgets: &mut Budgets) {
         match &mut record {
             Record::Row(_) | Record::Stack { .. } => return,
             Record::Tick(tick) => {
@@ -118,7 +112,9 @@ impl Recording {
         let Some(sandbox) = record.sandbox().filter(|_| cost(&record) > 0) else {
             return self.unwritten.push(record);
         };
-        for id in stacks_of(std::slice::from_ref(&record)) {
+        let groups =
+            if let Record::Confinement { groups, .. } = &record { &groups[..] } else { &[] };
+        for id in groups.iter().filter_map(|group| group.stack) {
             if let Some(filters) = living.stack(id).filter(|_| !self.stacks.contains(&id)) {
                 let stack = Record::Stack { id, filters: filters.clone() };
                 if !self.add_within_budget(sandbox, stack, living, budgets) {
@@ -183,7 +179,7 @@ impl Recording {
         }
     }
 
-    pub fn release_all(&mut self, living: &Living, budgets: &mut Budgets) {
+    pub(crate) fn release_all(&mut self, living: &Living, budgets: &mut Budgets) {
         while let Some((&sandbox, _)) = self.held.first_key_value() {
             self.release(sandbox, living, budgets);
         }

@@ -16,14 +16,12 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use observatory_capture::kernel::collect::lock;
+use observatory_capture::lock;
 use observatory_core::{
-    files::{
-        output, printable,
-        recording::{Record, Writer},
-    },
+    files::{Record, Writer},
     model::Millis,
 };
+use observatory_support::files::{output, printable};
 
 use super::retention::{Archive, Retention};
 
@@ -36,7 +34,7 @@ const BASELINES: &str = "baselines";
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const QUEUED_JOBS: usize = 256;
 
-pub enum Job {
+pub(crate) enum Job {
     Write(Vec<Record>),
     /// Ends the open recording with `last`, and starts the next with `first`.
     Rotate {
@@ -48,7 +46,7 @@ pub enum Job {
     Close(Vec<Record>),
 }
 
-pub enum Report {
+pub(crate) enum Report {
     /// The recording that starts at this tick has its name.
     Opened(Millis),
     /// The open recording has been given up, and this was its last tick.
@@ -66,7 +64,7 @@ struct Shared {
     watched_until: Mutex<Option<Timestamp>>,
 }
 
-pub struct Folder {
+pub(crate) struct Folder {
     path: PathBuf,
     pub retention: Retention,
     last_seen: Option<Timestamp>,
@@ -77,7 +75,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn open(path: &Path, retention: Retention) -> Result<Self> {
+    pub(crate) fn open(path: &Path, retention: Retention) -> Result<Self> {
         output::create_private_dir(&path.join(BASELINES))?;
         let lock_path = path.join(LOCK);
         let last_seen = lock_path.symlink_metadata().and_then(|it| it.modified()).ok();
@@ -105,35 +103,35 @@ impl Folder {
         Ok(Self { path: path.to_owned(), retention, last_seen, lock, jobs, reports, shared })
     }
 
-    pub fn baselines(&self) -> PathBuf {
+    pub(crate) fn baselines(&self) -> PathBuf {
         self.path.join(BASELINES)
     }
 
     /// Until when `watch` last watched with this folder, if it ever did.
-    pub fn last_seen(&self) -> Option<Timestamp> {
+    pub(crate) fn last_seen(&self) -> Option<Timestamp> {
         self.last_seen
     }
 
     /// Sets what [`Self::last_seen`] gives the next run.
-    pub fn set_last_seen(&self, time: Timestamp) {
+    pub(crate) fn set_last_seen(&self, time: Timestamp) {
         *lock(&self.shared.watched_until) = Some(time);
     }
 
-    pub fn bytes_written(&self) -> u64 {
+    pub(crate) fn bytes_written(&self) -> u64 {
         self.shared.bytes.load(Ordering::Relaxed)
     }
 
-    pub fn written_until(&self) -> Millis {
+    pub(crate) fn written_until(&self) -> Millis {
         *lock(&self.shared.written_until)
     }
 
     /// How many jobs the disk has yet to do.
-    pub fn pending(&self) -> usize {
+    pub(crate) fn pending(&self) -> usize {
         self.shared.pending.load(Ordering::SeqCst)
     }
 
     /// `tick` is the last that the job holds. Returns false if the disk is too far behind to take it.
-    pub fn send(&self, job: Job, tick: Millis) -> bool {
+    pub(crate) fn send(&self, job: Job, tick: Millis) -> bool {
         if self.pending() >= QUEUED_JOBS && !matches!(job, Job::Close(_)) {
             return false;
         }
@@ -141,7 +139,7 @@ impl Folder {
         self.jobs.send((job, tick)).is_ok()
     }
 
-    pub fn reports(&self) -> Vec<Report> {
+    pub(crate) fn reports(&self) -> Vec<Report> {
         self.reports.try_iter().collect()
     }
 }
@@ -198,7 +196,7 @@ impl Disk {
     fn write(&mut self, records: &[Record], tick: Millis) -> Result<()> {
         let Some((writer, path)) = &mut self.open else { return Ok(()) };
         let written = records.iter().try_for_each(|record| writer.write(record));
-        written.map_err(|error| cannot_write(path, &error))?;
+        written.map_err(|error| cannot_write(path, &error.into()))?;
         self.shared.bytes.store(path.metadata().map_or(0, |it| it.len()), Ordering::Relaxed);
         *lock(&self.shared.written_until) = tick;
         Ok(())
@@ -207,7 +205,7 @@ impl Disk {
     fn close(&mut self, last: &[Record], tick: Millis) -> Result<()> {
         self.write(last, tick)?;
         let Some((writer, path)) = self.open.take() else { return Ok(()) };
-        writer.finish().map_err(|error| cannot_write(&path, &error))
+        writer.finish().map_err(|error| cannot_write(&path, &error.into()))
     }
 
     fn start(&mut self, started: Timestamp, first: &[Record], tick: Millis) -> Result<()> {

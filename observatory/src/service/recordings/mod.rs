@@ -12,7 +12,7 @@ use std::{
 };
 
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     model::{Millis, SandboxId},
 };
 
@@ -21,15 +21,16 @@ use self::{
     file::{OVER_BUDGET, Recording},
     folder::{Job, Report},
 };
-pub use self::{folder::Folder, retention::Retention};
 use super::{event::Trouble, living::Living, metrics::Metrics};
+
+pub(crate) use self::{folder::Folder, retention::Retention};
 
 /// How soon a paused recording is tried again.
 const RETRY: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_secs(1);
 const SLOW_DISK: &str = "the disk is too slow to keep up";
 
-pub struct Recordings {
+pub(crate) struct Recordings {
     pub folder: Folder,
     /// `None` while recording is paused.
     open: Option<Recording>,
@@ -45,7 +46,7 @@ pub struct Recordings {
 }
 
 impl Recordings {
-    pub fn new(folder: Folder, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(folder: Folder, metrics: Arc<Metrics>) -> Self {
         Self {
             budgets: Budgets::new(folder.retention),
             folder,
@@ -58,18 +59,18 @@ impl Recordings {
         }
     }
 
-    pub fn write(&mut self, record: Record, living: &Living) {
+    pub(crate) fn write(&mut self, record: Record, living: &Living) {
         if let Some(open) = &mut self.open {
             open.add(record, living, &mut self.budgets);
         }
     }
 
-    pub fn forget(&mut self, sandbox: SandboxId) {
+    pub(crate) fn forget(&mut self, sandbox: SandboxId) {
         self.budgets.forget(sandbox);
     }
 
     /// The gaps since the last call, each with its sandbox if it is not of the whole host.
-    pub fn take_troubles(&mut self) -> Vec<(Trouble, Option<SandboxId>)> {
+    pub(crate) fn take_troubles(&mut self) -> Vec<(Trouble, Option<SandboxId>)> {
         let over_budget = self.budgets.take_losers().into_iter().map(|sandbox| {
             let why = format!("{OVER_BUDGET}, so part of it is not recorded; its alerts go on");
             (Trouble::new(Trouble::NOT_RECORDED, why), Some(sandbox))
@@ -78,7 +79,7 @@ impl Recordings {
     }
 
     /// Hands records to the disk, and starts the next recording when that is due.
-    pub fn maintain(&mut self, living: &Living) {
+    pub(crate) fn maintain(&mut self, living: &Living) {
         self.take_reports(living);
         let (retention, age) =
             (self.folder.retention, self.changed.map_or(Duration::MAX, |it| it.elapsed()));
@@ -104,7 +105,7 @@ impl Recordings {
     }
 
     /// Hands the last records to the disk.
-    pub fn close(&mut self, living: &Living) {
+    pub(crate) fn close(&mut self, living: &Living) {
         let last = self.open.as_mut().map(|open| {
             // After a failure, no trailer has done this.
             open.release_all(living, &mut self.budgets);
@@ -114,7 +115,7 @@ impl Recordings {
     }
 
     /// Once the disk has had its time: says why some time of the run is in no recording, if any is.
-    pub fn loss(&mut self, living: &Living) -> Option<String> {
+    pub(crate) fn loss(&mut self, living: &Living) -> Option<String> {
         let is_unfinished = self.folder.pending() > 0;
         self.take_reports(living);
         if is_unfinished {

@@ -15,7 +15,7 @@ const PREFIX: &str = "watch-";
 const SUFFIX: &str = ".obs.zst";
 
 #[derive(Clone, Copy)]
-pub struct Retention {
+pub(crate) struct Retention {
     pub rotate: Duration,
     pub keep: Duration,
     pub max_bytes: u64,
@@ -23,7 +23,7 @@ pub struct Retention {
 
 impl Retention {
     /// A recording is closed at this size, so that deleting one never costs most of them.
-    pub fn bytes_per_file(self) -> u64 {
+    pub(crate) fn bytes_per_file(self) -> u64 {
         self.max_bytes / 8
     }
 }
@@ -35,7 +35,7 @@ struct Kept {
 }
 
 /// The closed recordings of a folder, oldest first.
-pub struct Archive {
+pub(crate) struct Archive {
     folder: PathBuf,
     retention: Retention,
     kept: Vec<Kept>,
@@ -44,12 +44,12 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn new(folder: &Path, retention: Retention) -> Self {
+    pub(crate) fn new(folder: &Path, retention: Retention) -> Self {
         Self { folder: folder.to_owned(), retention, kept: Vec::new(), is_listed: false }
     }
 
     /// The name for a recording that starts at this time. It is never that of an earlier one.
-    pub fn free_path(&self, mut time: Timestamp) -> PathBuf {
+    pub(crate) fn free_path(&self, mut time: Timestamp) -> PathBuf {
         loop {
             let name = format!("{PREFIX}{}{SUFFIX}", time.strftime("%Y%m%dT%H%M%S%.3fZ"));
             let path = self.folder.join(name);
@@ -62,7 +62,7 @@ impl Archive {
 
     /// Deletes our own recordings, oldest first, until they are within the limits. With
     /// `for_another`, it leaves room for one more.
-    pub fn prune(&mut self, for_another: bool) {
+    pub(crate) fn prune(&mut self, for_another: bool) {
         self.find_new();
         let Retention { keep, max_bytes, .. } = self.retention;
         let mut total = if for_another { self.retention.bytes_per_file() } else { 0 };

@@ -19,12 +19,12 @@ use std::{
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use observatory_capture::kernel::collect::lock;
+use observatory_capture::lock;
 use observatory_core::model::SandboxId;
 
 use self::output::Output;
 use super::{
-    event::{Event, Line, Named, Trouble},
+    event::{Event, EventLine, Named, Trouble},
     metrics::Metrics,
     patience::Patience,
 };
@@ -70,7 +70,7 @@ struct Shared {
     must_stop: AtomicBool,
 }
 
-pub struct Stream {
+pub(crate) struct Stream {
     lines: Sender<Bytes>,
     thread: JoinHandle<()>,
     shared: Arc<Shared>,
@@ -82,7 +82,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn start(metrics: Arc<Metrics>) -> io::Result<Self> {
+    pub(crate) fn start(metrics: Arc<Metrics>) -> io::Result<Self> {
         // Not through `Stdout`, whose buffer would hide how much of a line has gone out.
         Self::writing_to(io::stdout().as_fd().try_clone_to_owned()?.into(), metrics)
     }
@@ -107,22 +107,22 @@ impl Stream {
     }
 
     /// Whether the reader has gone for good.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.thread.is_finished()
     }
 
     /// Whether lines wait that would be lost if we were killed now.
-    pub fn is_behind(&self) -> bool {
+    pub(crate) fn is_behind(&self) -> bool {
         !self.waiting.is_empty() && !self.is_closed()
     }
 
-    pub fn print(&mut self, event: &Event, time: Timestamp, sandbox: Option<Named>) {
+    pub(crate) fn print(&mut self, event: &Event, time: Timestamp, sandbox: Option<Named>) {
         self.maintain();
         let owner = sandbox.as_ref().map(|it| it.id);
         let is_modest = self.bytes_of.get(&owner).is_none_or(|&own| own < BYTES_PER_SANDBOX);
         let limit = if is_modest { MAX_BYTES } else { SHARED_BYTES };
         if self.bytes < limit && !self.is_closed() {
-            return self.send(owner, &Line::new(event, time, sandbox), true);
+            return self.send(owner, &EventLine::new(event, time, sandbox), true);
         }
         self.metrics.dropped_lines.inc();
         let has_room = self.dropped.len() < MAX_LOSERS || self.dropped.contains_key(&owner);
@@ -134,7 +134,7 @@ impl Stream {
     }
 
     /// Once the reader has caught up, tells it how much it has missed.
-    pub fn maintain(&mut self) {
+    pub(crate) fn maintain(&mut self) {
         self.forget_written();
         if self.bytes < SHARED_BYTES / 2 && !self.is_closed() {
             self.report_dropped();
@@ -142,7 +142,7 @@ impl Stream {
     }
 
     /// Waits for the last line. If any line of the whole run was lost, says how many and why.
-    pub async fn finish(mut self) -> Option<String> {
+    pub(crate) async fn finish(mut self) -> Option<String> {
         self.report_dropped();
         let started = Instant::now();
         let left = || {
@@ -172,11 +172,11 @@ impl Stream {
             let why = "lines were dropped, because their reader stalled or their disk was full";
             let gap = Trouble::new(Trouble::LINES_LEFT_OUT, why).counted(lines).between(from, to);
             self.metrics.gaps.with_label_values(&[gap.kind]).inc();
-            self.send(owner, &Line::new(&Event::Gap(gap), Timestamp::now(), sandbox), false);
+            self.send(owner, &EventLine::new(&Event::Gap(gap), Timestamp::now(), sandbox), false);
         }
     }
 
-    fn send(&mut self, owner: Owner, line: &Line, is_event: bool) {
+    fn send(&mut self, owner: Owner, line: &EventLine, is_event: bool) {
         let mut text = serde_json::to_vec(line).expect("an event has only text for its keys");
         text.push(b'\n');
         self.bytes += text.len();

@@ -21,7 +21,7 @@ use nix::{
 /// The longest that one attempt waits for a reader, in milliseconds.
 const WAIT: u8 = 50;
 
-pub struct Output {
+pub(crate) struct Output {
     file: File,
     kind: OutputKind,
     /// How much of the current line is out, and cannot be taken back.
@@ -36,7 +36,7 @@ enum OutputKind {
 }
 
 impl Output {
-    pub fn new(file: File) -> io::Result<Self> {
+    pub(crate) fn new(file: File) -> io::Result<Self> {
         let kind = match file.metadata()?.file_type() {
             kind if kind.is_file() => OutputKind::File,
             kind if kind.is_fifo() => OutputKind::Pipe,
@@ -46,7 +46,7 @@ impl Output {
     }
 
     /// After any error, call it again with the same line. `WouldBlock` means that the reader is behind.
-    pub fn write_line(&mut self, line: &[u8]) -> io::Result<()> {
+    pub(crate) fn write_line(&mut self, line: &[u8]) -> io::Result<()> {
         while self.written < line.len() {
             let rest = &line[self.written..];
             match self.make_room(rest.len()).and_then(|()| self.file.write(rest)) {

@@ -1,22 +1,20 @@
 //! A section for each axis: its figures, its charts and its evidence.
 
+use observatory_capture::run::hardening::Layer;
+use observatory_catalog::{Impact, Isolation, wording};
 use observatory_common::{leaks, protocol};
-use observatory_core::{
-    analysis::catalog::{Impact, Isolation},
-    model::{LeakVerdict, PrimitiveVerdict},
-    output::{
-        advisories as wording,
-        report::format::{duration, join},
-    },
+use observatory_core::model::{LeakVerdict, PrimitiveVerdict};
+use observatory_support::{
+    document::{Block, Cell, Chart, Section, Table, Tone},
+    phrase::{duration, join},
 };
 use strum::VariantArray;
 
-use super::document::{Block, Cell, Chart, Section, Table, Tone};
 use crate::study::{
-    Entry, Study,
+    SandboxResults, Study,
     entry::{RoleFilter, Syscalls},
     figure::Figure,
-    hardening::{Layer, LayerResult, LayerVerdict},
+    hardening::{LayerResult, LayerVerdict},
 };
 
 /// The core primitives are the probes up to `kvm`. See docs/primitives.md.
@@ -26,10 +24,11 @@ const CORE_PRIMITIVES: usize = 14;
 fn by_sandbox<const N: usize>(
     study: &Study,
     headings: [&str; N],
-    cells: impl Fn(&Entry) -> [Cell; N],
+    cells: impl Fn(&SandboxResults) -> [Cell; N],
 ) -> Table {
-    let row = |entry: &Entry| [Cell::new(&entry.name)].into_iter().chain(cells(entry)).collect();
-    Table::new(["sandbox"].into_iter().chain(headings), study.entries().map(row))
+    let row =
+        |entry: &SandboxResults| [Cell::new(&entry.name)].into_iter().chain(cells(entry)).collect();
+    Table::of(["sandbox"].into_iter().chain(headings), study.entries().map(row))
 }
 
 /// A table with a column for each sandbox.
@@ -37,7 +36,7 @@ fn grid<T: ToString>(
     study: &Study,
     corner: &str,
     rows: impl IntoIterator<Item = T>,
-    cell: impl Fn(&Entry, &T) -> Option<Cell>,
+    cell: impl Fn(&SandboxResults, &T) -> Option<Cell>,
 ) -> Block {
     let headings = [corner].into_iter().chain(study.entries().map(|entry| &*entry.name));
     let row = |item: T| {
@@ -45,16 +44,16 @@ fn grid<T: ToString>(
             study.entries().map(|entry| cell(entry, &item).unwrap_or(Cell::measured(None::<u8>)));
         [Cell::new(item.to_string())].into_iter().chain(cells).collect()
     };
-    Block::Figures(Table::new(headings, rows.into_iter().map(row)))
+    Block::Table(Table::of(headings, rows.into_iter().map(row)))
 }
 
 fn chart<S: ToString>(
     study: &Study,
     title: &'static str,
     series: &[(S, Tone)],
-    count: impl Fn(&Entry, &S) -> Option<usize>,
+    count: impl Fn(&SandboxResults, &S) -> Option<usize>,
 ) -> Chart {
-    let bar = |entry: &Entry| {
+    let bar = |entry: &SandboxResults| {
         let counts = series.iter().map(|(kind, _)| Some(count(entry, kind)? as u64));
         (entry.name.to_string(), counts.collect())
     };
@@ -66,7 +65,7 @@ fn chart<S: ToString>(
     }
 }
 
-fn names_of(figure: Figure, entry: &Entry) -> Cell {
+fn names_of(figure: Figure, entry: &SandboxResults) -> Cell {
     Cell::measured(figure.of(entry).map(|value| match value.number {
         0 => "none".to_owned(),
         number => format!("{number}: {}", join(value.of, ", ")),
@@ -82,11 +81,11 @@ fn primitive_tone(verdict: PrimitiveVerdict) -> Tone {
         Relayed => Tone::Mixed,
         HostRefused => Tone::Neutral,
         Filtered | Contained | Absent => Tone::Good,
-        Unknown | Skipped => Tone::Blank,
+        Unknown | Skipped => Tone::Quiet,
     }
 }
 
-pub fn surface(study: &Study) -> Section {
+pub(crate) fn surface(study: &Study) -> Section {
     let headings = [
         "start",
         "workload",
@@ -113,7 +112,7 @@ pub fn surface(study: &Study) -> Section {
             Cell::measured(entry.ceilings.as_ref().map(|all| join(all.iter().map(ceiling), ", "))),
         ]
     });
-    let parts = [("in the workload", Tone::Neutral), ("only in set-up or teardown", Tone::Blank)];
+    let parts = [("in the workload", Tone::Neutral), ("only in set-up or teardown", Tone::Quiet)];
     let syscalls = chart(study, "Distinct host syscalls", &parts, |entry, part| {
         entry
             .heavy
@@ -145,9 +144,9 @@ pub fn surface(study: &Study) -> Section {
     );
     let blocks = vec![
         Block::Charts(vec![syscalls, primitives]),
-        Block::Figures(figures),
+        Block::Table(figures),
         Block::Paragraph(key),
-        Block::Detail("Each primitive", each.into()),
+        Block::detail("Each primitive", each),
     ];
     Section { title: "Attack surface", blocks }
 }
@@ -160,14 +159,14 @@ fn ceiling(group: &RoleFilter) -> String {
     }
 }
 
-pub fn leakage(study: &Study) -> Section {
+pub(crate) fn leakage(study: &Study) -> Section {
     let verdicts = [
         (LeakVerdict::Leaked, Tone::Bad),
         (LeakVerdict::Synthetic, Tone::Neutral),
         (LeakVerdict::Absent, Tone::Good),
-        (LeakVerdict::Unknown, Tone::Blank),
+        (LeakVerdict::Unknown, Tone::Quiet),
     ];
-    let count = |entry: &Entry, verdict: &LeakVerdict| {
+    let count = |entry: &SandboxResults, verdict: &LeakVerdict| {
         Some(entry.leaks.as_ref()?.iter().filter(|leak| leak.verdict == *verdict).count())
     };
     let figures = by_sandbox(study, ["leaked", "unknown"], |entry| {
@@ -187,17 +186,17 @@ pub fn leakage(study: &Study) -> Section {
         Block::Charts(vec![chart(study, "Reads in the guest", &verdicts, count)]),
         Block::Prose(figures),
         Block::Paragraph(key),
-        Block::Detail("Each read", each.into()),
+        Block::detail("Each read", each),
     ];
     Section { title: "Leakage", blocks }
 }
 
-pub fn hardening(study: &Study) -> Section {
+pub(crate) fn hardening(study: &Study) -> Section {
     let verdicts = [
         (LayerVerdict::Default, Tone::Good),
         (LayerVerdict::Stacks, Tone::Neutral),
         (LayerVerdict::Breaks, Tone::Bad),
-        (LayerVerdict::Untestable, Tone::Blank),
+        (LayerVerdict::Untestable, Tone::Quiet),
     ];
     let words = |verdict| match verdict {
         LayerVerdict::Default => "on by default",
@@ -236,9 +235,9 @@ pub fn hardening(study: &Study) -> Section {
                be added if we added it, confirmed that from the host, and the workload passed again.";
     let blocks = vec![
         Block::Charts(vec![bars]),
-        Block::Figures(figures),
+        Block::Table(figures),
         Block::Paragraph(key.into()),
-        Block::Prose(Table::new(["layer", "sandbox", "note"], notes)),
+        Block::Prose(Table::of(["layer", "sandbox", "note"], notes)),
     ];
     Section { title: "Hardening", blocks }
 }
@@ -254,7 +253,7 @@ fn layer_note(result: &LayerResult) -> Option<(Layer, String)> {
     (!note.is_empty()).then_some((result.layer, note))
 }
 
-pub fn advisories(study: &Study) -> Section {
+pub(crate) fn advisories(study: &Study) -> Section {
     let classes = [("Escape", Tone::Bad), ("all other classes", Tone::Neutral)];
     let history = chart(study, "Advisories in 24 months", &classes, |entry, class| {
         let history = Some(&entry.assessment.history).filter(|_| !entry.assessment.unmeasured)?;
@@ -292,7 +291,7 @@ pub fn advisories(study: &Study) -> Section {
             vec![Cell::new(&entry.name), id, Cell::new(wording::fix(standing)), Cell::new(what)]
         })
     });
-    let open = Block::Prose(Table::new(["sandbox", "advisory", "fix", "what"], open));
+    let open = Block::Prose(Table::of(["sandbox", "advisory", "fix", "what"], open));
     let blocks = vec![
         Block::Charts(vec![history, waiting]),
         Block::Notes(figures),
@@ -302,12 +301,12 @@ pub fn advisories(study: &Study) -> Section {
              negative lag is a fix that shipped before its disclosure.",
             study.catalog.classes
         )),
-        Block::Detail("Each open advisory", open.into()),
+        Block::detail("Each open advisory", open),
     ];
     Section { title: "CVE history and patch cadence", blocks }
 }
 
-pub fn fuzzing(study: &Study) -> Section {
+pub(crate) fn fuzzing(study: &Study) -> Section {
     let rows = Isolation::VARIANTS.iter().map(|class| {
         let engines = |is_fuzzed| {
             let chosen = study.engines.iter().filter(|engine| {
@@ -334,8 +333,8 @@ pub fn fuzzing(study: &Study) -> Section {
         ]
     });
     let blocks = vec![
-        Block::Prose(Table::new(["class", "fuzzed continuously in public", "not"], rows)),
-        Block::Detail("Each sandbox's engine", Block::Prose(postures).into()),
+        Block::Prose(Table::of(["class", "fuzzed continuously in public", "not"], rows)),
+        Block::detail("Each sandbox's engine", Block::Prose(postures)),
     ];
     Section { title: "Isolation class against fuzzing", blocks }
 }

@@ -1,34 +1,21 @@
-//! The report as a document: it is worded once, then printed as text, Markdown or HTML.
+//! The study's report, for people.
 
 mod axes;
-mod document;
-mod html;
-mod plain;
 mod summary;
 
-use self::document::Section;
+use observatory_support::document::Document;
+
 use super::Study;
 
-pub fn text(study: &Study) -> String {
-    plain::text(&compose(study))
-}
+const TITLE: &str = "Sandbox study";
 
 /// Only the summary and the matrix.
-pub fn short_text(study: &Study) -> String {
-    plain::text(&[summary::in_short(study), summary::matrix_alone(study)])
+pub(crate) fn summary(study: &Study) -> Document {
+    Document::of_sections(TITLE, [summary::in_short(study), summary::matrix_alone(study)])
 }
 
-pub fn markdown(study: &Study) -> String {
-    plain::markdown(&compose(study))
-}
-
-/// One file, with no script and nothing to fetch.
-pub fn html(study: &Study) -> String {
-    html::page(&compose(study))
-}
-
-fn compose(study: &Study) -> Vec<Section> {
-    vec![
+pub(crate) fn document(study: &Study) -> Document {
+    let sections = [
         summary::in_short(study),
         summary::matrix(study),
         summary::findings(study),
@@ -41,5 +28,6 @@ fn compose(study: &Study) -> Vec<Section> {
         summary::orders(study),
         summary::causes(study),
         summary::reasons(study),
-    ]
+    ];
+    Document::of_sections(TITLE, sections)
 }

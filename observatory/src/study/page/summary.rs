@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use observatory_core::output::{
-    advisories as wording,
-    report::format::{duration, join, plural},
+use observatory_catalog::wording;
+use observatory_support::{
+    document::{Block, Cell, Section, Table, Tone},
+    phrase::{duration, join, plural},
 };
 use strum::VariantArray;
 
-use super::document::{Block, Cell, Section, Table, Tone};
 use crate::study::{
-    Entry, Study,
+    SandboxResults, Study,
     answer::sentence,
     figure::Figure,
     matrix::{Question, Verdict},
@@ -21,9 +21,10 @@ const ABOUT_PRODUCTS: &str = "A product's row is a profile, not the product: the
     with the product's defaults, and patches are judged by the product's pin.";
 
 /// What a reader who stops here should know.
-pub fn in_short(study: &Study) -> Section {
-    let describe =
-        |entry: &Entry| entry.workload.as_deref().unwrap_or("our built-in workload").to_owned();
+pub(crate) fn in_short(study: &Study) -> Section {
+    let describe = |entry: &SandboxResults| {
+        entry.workload.as_deref().unwrap_or("our built-in workload").to_owned()
+    };
     let workloads: BTreeSet<_> = study.entries().map(describe).collect();
     let mut blocks = vec![Block::Paragraph(format!(
         "This study is of {} as a sandbox for {}. We ran the workload while watching the host's \
@@ -67,7 +68,7 @@ pub fn in_short(study: &Study) -> Section {
     Section { title: "In short", blocks }
 }
 
-pub fn scope(study: &Study) -> Section {
+pub(crate) fn scope(study: &Study) -> Section {
     let hosts = study.entries().filter_map(|entry| entry.host.as_ref());
     let kernels: BTreeSet<_> = hosts.map(|host| format!(", on Linux {}", host.kernel)).collect();
     let mut blocks = vec![
@@ -77,7 +78,7 @@ pub fn scope(study: &Study) -> Section {
             join(kernels, ""),
             study.threat_model
         )),
-        Block::Prose(Table::new(["sandbox", "class", "what ran"], study.entries().map(introduce))),
+        Block::Prose(Table::of(["sandbox", "class", "what ran"], study.entries().map(introduce))),
     ];
     if study.entries().any(|entry| entry.product.is_some()) {
         blocks.push(Block::Paragraph(ABOUT_PRODUCTS.into()));
@@ -88,15 +89,15 @@ pub fn scope(study: &Study) -> Section {
                     vec![Cell::new(&product.name), Cell::new(&default.what), Cell::new(source)]
                 })
             });
-        let defaults = Block::Prose(Table::new(["product", "default", "source"], defaults));
-        blocks.push(Block::Detail("What each profile rests on", defaults.into()));
+        let defaults = Block::Prose(Table::of(["product", "default", "source"], defaults));
+        blocks.push(Block::detail("What each profile rests on", defaults));
     }
     let troubles = study.entries().flat_map(|entry| {
         let failures = entry.failures.iter().map(|why| (Cell::toned("failed", Tone::Bad), why));
         let gaps = entry.gaps.iter().map(|why| (Cell::toned("gap", Tone::Mixed), why));
         failures.chain(gaps).map(|(kind, why)| vec![Cell::new(&entry.name), kind, Cell::new(why)])
     });
-    blocks.push(Block::Prose(Table::new(["sandbox", "trouble", "what is missing"], troubles)));
+    blocks.push(Block::Prose(Table::of(["sandbox", "trouble", "what is missing"], troubles)));
     let ran = |name: &str| study.entries().any(|entry| entry.assessment.engine == name);
     let absent = join(study.engines.iter().map(|it| &it.engine).filter(|name| !ran(name)), ", ");
     blocks.extend((!absent.is_empty()).then(|| Block::Paragraph(format!("Not run: {absent}."))));
@@ -105,7 +106,7 @@ pub fn scope(study: &Study) -> Section {
     Section { title: "Scope and threat model", blocks }
 }
 
-fn introduce(entry: &Entry) -> Vec<Cell> {
+fn introduce(entry: &SandboxResults) -> Vec<Cell> {
     let runtime = entry.runtime.to_string();
     let words = [Some(runtime.as_str()), entry.version.as_deref()].into_iter().flatten();
     let ran = match (&entry.host, &entry.settings[..]) {
@@ -126,7 +127,7 @@ fn verdict(verdict: Verdict) -> Cell {
         Verdict::Qualifies => Tone::Good,
         Verdict::WithCaveats => Tone::Mixed,
         Verdict::DoesNotQualify => Tone::Bad,
-        Verdict::Unmeasured => Tone::Blank,
+        Verdict::Unmeasured => Tone::Quiet,
     };
     Cell::toned(verdict, tone)
 }
@@ -135,14 +136,14 @@ fn evidence_id(row: usize, question: Question) -> Option<String> {
     Some(format!("{question}-{row}"))
 }
 
-pub fn matrix(study: &Study) -> Section {
+pub(crate) fn matrix(study: &Study) -> Section {
     let key = "The rules give each answer a verdict, which is the cell's colour on the HTML page. The \
                last section lists the verdicts with their evidence.";
     Section { title: MATRIX, blocks: vec![matrix_table(study), Block::Paragraph(key.into())] }
 }
 
 /// The matrix, for a reader who is not shown the sections that follow it.
-pub fn matrix_alone(study: &Study) -> Section {
+pub(crate) fn matrix_alone(study: &Study) -> Section {
     let mut blocks = vec![matrix_table(study)];
     if study.entries().any(|entry| entry.product.is_some()) {
         blocks.push(Block::Paragraph(ABOUT_PRODUCTS.into()));
@@ -162,18 +163,18 @@ fn matrix_table(study: &Study) -> Block {
     });
     let questions = Question::VARIANTS.iter().map(|it| format!("{it}: {}", it.in_full()));
     let headings = ["sandbox".to_owned()].into_iter().chain(questions);
-    Block::Prose(Table::new(headings, rows))
+    Block::Prose(Table::of(headings, rows))
 }
 
-pub fn findings(study: &Study) -> Section {
+pub(crate) fn findings(study: &Study) -> Section {
     let rows = study.findings.iter().map(|it| {
         vec![Cell::new(join(&it.sandboxes, ", ")), Cell::new(&it.what), Cell::new(&it.remedy)]
     });
-    let blocks = vec![Block::Notes(Table::new(["sandbox", "finding", "remedy"], rows))];
+    let blocks = vec![Block::Notes(Table::of(["sandbox", "finding", "remedy"], rows))];
     Section { title: "Findings", blocks }
 }
 
-pub fn orders(study: &Study) -> Section {
+pub(crate) fn orders(study: &Study) -> Section {
     let rows = study.orders.iter().map(|order| {
         let places = join(order.places.iter().map(|tied| join(tied, " = ")), " → ");
         let unmeasured = Some(join(&order.unmeasured, ", ")).filter(|names| !names.is_empty());
@@ -185,12 +186,12 @@ pub fn orders(study: &Study) -> Section {
         vec![Cell::new(order.axis), order_cell, Cell::new(order.axis.criteria())]
     });
     let classes = format!("Which advisories are escapes is {}.", study.catalog.classes);
-    let table = Table::new(["axis", "best first", "ordered by"], rows);
+    let table = Table::of(["axis", "best first", "ordered by"], rows);
     let blocks = vec![Block::Prose(table), Block::Paragraph(classes)];
     Section { title: "Order on each axis", blocks }
 }
 
-pub fn causes(study: &Study) -> Section {
+pub(crate) fn causes(study: &Study) -> Section {
     let rows = study.explanations.iter().map(|it| vec![Cell::new(it.cause), Cell::new(&it.text)]);
     let caution = if study.explanations.is_empty() {
         "There is no difference to explain: run more engines, or a product beside its engine."
@@ -198,14 +199,14 @@ pub fn causes(study: &Study) -> Section {
         "We put a difference down to the isolation class only if every engine in that class does \
          better, or worse, than all the others. A class of one engine cannot be told from that engine."
     };
-    let table = Block::Prose(Table::new(["cause", "result"], rows));
+    let table = Block::Prose(Table::of(["cause", "result"], rows));
     Section {
         title: "Class, defaults or pin",
         blocks: vec![table, Block::Paragraph(caution.into())],
     }
 }
 
-pub fn reasons(study: &Study) -> Section {
+pub(crate) fn reasons(study: &Study) -> Section {
     let cells = study.sandboxes.iter().enumerate().flat_map(|(row, sandbox)| {
         sandbox.matrix.iter().map(move |(&question, cell)| {
             let cell = &cell.cell;
@@ -229,13 +230,13 @@ pub fn reasons(study: &Study) -> Section {
         })
     });
     let blocks = vec![
-        Block::Prose(Table::new(["sandbox", "question", "verdict", "rule and evidence"], cells)),
+        Block::Prose(Table::of(["sandbox", "question", "verdict", "rule and evidence"], cells)),
         Block::Paragraph(
             "The first verdict whose rule holds is given. A rule that lacks its figure makes the \
              cell unmeasured if it could fail it, and is otherwise a caveat. Change them with --rules."
                 .into(),
         ),
-        Block::Prose(Table::new(["question", "verdict", "if any of"], rules)),
+        Block::Prose(Table::of(["question", "verdict", "if any of"], rules)),
         Block::Paragraph(wording::edition(&study.catalog)),
     ];
     Section { title: "Rules and evidence", blocks }

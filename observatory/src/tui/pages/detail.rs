@@ -5,12 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use observatory_core::{
     analysis::seccomp::{Access, Filter, RoleCeiling},
     footprint::{Run, Thread},
-    model::{Abi, Outcome, Primitive, Refusal, Role, Surface, text::Text},
-    output::report::{
-        self, describe,
-        format::{duration, join, nanos, number, plural, some_of},
-    },
+    model::{Abi, Outcome, Primitive, Refusal, Role, Surface, Text},
 };
+use observatory_support::phrase::{duration, join, nanos, number, plural, some_of};
 
 use crate::tui::{
     item::Item,
@@ -22,7 +19,7 @@ use crate::tui::{
 
 const MOST_LISTED: usize = 40;
 
-pub fn detail(pane: &Pane, subject: &Subject) -> Page {
+pub(crate) fn detail(pane: &Pane, subject: &Subject) -> Page {
     let run = &pane.run;
     let page = match subject {
         Subject::Item(id) => pane.item(*id).map(|found| item(pane, &found)),
@@ -41,8 +38,8 @@ pub fn detail(pane: &Pane, subject: &Subject) -> Page {
 
 fn item(pane: &Pane, item: &Item) -> Page {
     let row = item.row;
-    let mut page = Page::new(format!("{} · {} {}", row.role, row.surface, describe::row(row)));
-    page.field("name", describe::row(row));
+    let mut page = Page::new(format!("{} · {} {}", row.role, row.surface, row.call()));
+    page.field("name", row.call());
     let rate = pane.rate(item.indices()).map(|rate| format!(", now {} a second", number(rate)));
     page.field("count", number(item.count()) + &rate.unwrap_or_default());
     if let Some((seen, since)) = item.novelty.zip(cells::since(pane)) {
@@ -73,7 +70,7 @@ fn item(pane: &Pane, item: &Item) -> Page {
         (&refusal.role, &refusal.syscall, &refusal.detail) == (&row.role, &row.name, &row.detail)
     });
     for refusal in refusals.take(MOST_LISTED) {
-        page.styled_field(duration(refusal.at), describe::refusal(refusal), theme::BAD);
+        page.styled_field(duration(refusal.at), refusal.describe(), theme::BAD);
     }
     let call = row.abi.filter(|_| row.surface == Surface::Syscall).map(|abi| (abi, &row.name));
     confinement(&mut page, pane, &row.role, call);
@@ -92,7 +89,7 @@ fn probe(Primitive { result, verdict, evidence }: &Primitive) -> Page {
     page.styled_field("verdict", verdict, cells::verdict(*verdict).style);
     page.heading("What the host saw of it");
     for row in evidence {
-        let words = format!("{} {}: {}", row.surface, describe::row(row), cells::ending(row));
+        let words = format!("{} {}: {}", row.surface, row.call(), cells::ending(row));
         page.field(&row.role, words);
     }
     if evidence.is_empty() {
@@ -115,7 +112,7 @@ fn thread(pane: &Pane, thread: &Thread) -> Page {
 
 fn refusal(pane: &Pane, refusal: &Refusal) -> Page {
     let mut page = Page::new(format!("Refusal at {}", duration(refusal.at)));
-    page.line(describe::refusal(refusal), theme::ALARM);
+    page.line(refusal.describe(), theme::ALARM);
     page.field("registers", join(refusal.args.map(|arg| format!("{arg:#x}")), " "));
     confinement(&mut page, pane, &refusal.role, Some((refusal.abi, &refusal.syscall)));
     page
@@ -127,7 +124,7 @@ fn confinement(page: &mut Page, pane: &Pane, role: &Role, call: Option<(Abi, &Te
         let threads = plural(group.threads, "thread");
         page.heading(format!("Role {role}: {threads} ({})", join(&group.names, ", ")));
         for privileges in &group.privileges {
-            page.field("privileges", report::ceiling::privileges(privileges));
+            page.field("privileges", privileges.describe());
         }
         match &group.filter {
             Filter::None => page.styled_field("filter", "none: any call is allowed", theme::BAD),

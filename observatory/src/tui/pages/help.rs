@@ -36,7 +36,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("A profile", "observatory export FILE --to oci-seccomp"),
 ];
 
-pub fn help() -> Page {
+pub(crate) fn help() -> Page {
     let mut page = Page::new("Help");
     for (heading, fields) in
         [("Keys", KEYS), ("Where to look", QUESTIONS), ("With a recording", COMMANDS)]

@@ -3,12 +3,12 @@
 mod detail;
 mod help;
 
-pub use detail::detail;
-pub use help::help;
+pub(crate) use detail::detail;
+pub(crate) use help::help;
 
 use super::{Output, page::Page, theme};
 
-pub fn output(output: &Output) -> Page {
+pub(crate) fn output(output: &Output) -> Page {
     let mut page = Page::new("The command's output");
     output.lines().iter().for_each(|line| page.line(line, theme::PLAIN));
     if output.printed() == 0 {

@@ -1,6 +1,9 @@
 //! What keys do, and what must hold on every screen.
 
-use observatory_core::model::{Gap, GapKind, Outcome, Phase, Surface::Syscall};
+use observatory_core::{
+    files::Tick,
+    model::{Gap, GapKind, Outcome, Phase, Surface::Syscall},
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 use ratatui::style::Modifier;
 
@@ -95,7 +98,7 @@ fn nothing_is_redrawn_without_news() {
     live(|app, puppet, mut script| {
         assert!(!app.refresh(Duration::from_secs(1)).unwrap());
         script.end_tick();
-        puppet.run.borrow_mut().apply(script.records.pop().unwrap()).unwrap();
+        puppet.run.borrow_mut().fold(script.records.pop().unwrap()).unwrap();
         assert!(app.refresh(Duration::ZERO).unwrap());
     });
 }
@@ -137,9 +140,7 @@ fn extreme_numbers_in_a_file_are_drawn() {
         script.end_tick();
     }
     let at = observatory_core::model::Millis(u64::MAX);
-    script
-        .records
-        .push(Record::Tick(observatory_core::files::recording::Tick { at, ..Default::default() }));
+    script.records.push(Record::Tick(Tick { at, ..Default::default() }));
     let mut app = replaying(&[script]);
     for keys in ["→", "→", "⇥", "←2"] {
         assert!(after(&mut app, keys).contains("vmm"));

@@ -1,7 +1,7 @@
 //! The list of sandboxes, and the way into one and out again.
 
 use observatory_core::{
-    files::recording::{Record, RowId, Tick},
+    files::{Record, RowId, Tick},
     model::{Gap, GapKind, Millis, Phase, Row, Sandbox, SandboxId, Surface},
 };
 

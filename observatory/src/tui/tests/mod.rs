@@ -4,16 +4,16 @@ mod behaviour;
 mod host;
 mod priority;
 mod replay;
-pub mod sample;
+pub(crate) mod sample;
 mod screens;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use anyhow::Result;
 use observatory_core::{
-    files::recording::Record,
+    files::Record,
     footprint::Run,
-    model::{Row, text::Text},
+    model::{Row, Text},
 };
 use ratatui::{
     buffer::Buffer,
@@ -85,7 +85,7 @@ impl Puppet {
     fn perform(&self, script: &Script, app: &mut App) {
         let done = usize::try_from(self.run.borrow().records()).unwrap();
         for record in &script.records[1 + done..] {
-            self.run.borrow_mut().apply(record.clone()).unwrap();
+            self.run.borrow_mut().fold(record.clone()).unwrap();
             if matches!(record, Record::Tick(_)) {
                 app.refresh(Duration::ZERO).unwrap();
             }

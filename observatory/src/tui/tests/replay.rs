@@ -1,6 +1,6 @@
 //! What a replay keeps in memory, and which copy of a run it plays.
 
-use observatory_core::files::recording::Writer;
+use observatory_core::files::Writer;
 
 use super::{sample::Script, *};
 use crate::tui::Replay;

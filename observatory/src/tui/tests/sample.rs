@@ -3,9 +3,9 @@
 use std::io::Cursor;
 
 use observatory_core::{
-    files::recording::{FORMAT, LatencyCount, PhaseMark, Reader, Record, RowId, Tick, Trailer},
+    files::{LatencyCount, PhaseMark, Reader, Record, RowId, Source, Tick, Trailer},
     footprint::Run,
-    model::{Surface::*, *},
+    model::{Surface::*, Text, *},
 };
 
 use crate::tui::Replay;
@@ -14,10 +14,10 @@ const SANDBOX: SandboxId = SandboxId(1);
 /// A name that would clear the screen, and is not UTF-8.
 const HOSTILE_NAME: &[u8] = b"\x1b[2J\xff\n";
 
-pub fn header(id: &str) -> Header {
+pub(crate) fn header(id: &str) -> Header {
     let why = "the kernel has no such tracepoint".into();
     Header {
-        format: FORMAT,
+        format: Header::FORMAT,
         run: RunId(id.into()),
         tool: "0.1.0".into(),
         started: jiff::Timestamp::UNIX_EPOCH,
@@ -33,7 +33,7 @@ pub fn header(id: &str) -> Header {
 }
 
 /// Writes records as a recorder would.
-pub struct Script {
+pub(crate) struct Script {
     pub records: Vec<Record>,
     rows: Vec<Row>,
     tick: Tick,
@@ -41,7 +41,7 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn new(id: &str, version: &str) -> Self {
+    pub(crate) fn new(id: &str, version: &str) -> Self {
         let sandbox = Sandbox {
             id: SANDBOX,
             runtime: "firecracker".into(),
@@ -56,7 +56,7 @@ impl Script {
     }
 
     /// Set-up, two probes, file work, and a call that kills a thread. It has not ended.
-    pub fn microvm(id: &str, version: &str) -> Self {
+    pub(crate) fn microvm(id: &str, version: &str) -> Self {
         let mut script = Self::new(id, version);
         script.boot();
         script.probe();
@@ -143,14 +143,14 @@ impl Script {
         self.end_tick();
     }
 
-    pub fn enter(&mut self, phase: Phase, step: Option<&'static str>) {
+    pub(crate) fn enter(&mut self, phase: Phase, step: Option<&'static str>) {
         self.stage = (phase, step);
         let mark =
             PhaseMark { at: self.tick.at, sandbox: SANDBOX, phase, step: step.map(Into::into) };
         self.records.push(Record::Phase(mark));
     }
 
-    pub fn count(&mut self, row: Row, count: u64) {
+    pub(crate) fn count(&mut self, row: Row, count: u64) {
         let (phase, step) = (self.stage.0, self.stage.1.map(Into::into));
         let row = Row { sandbox: SANDBOX, phase, step, filtered: phase != Phase::Setup, ..row };
         if !self.rows.contains(&row) {
@@ -165,13 +165,13 @@ impl Script {
         }
     }
 
-    pub fn end_tick(&mut self) {
+    pub(crate) fn end_tick(&mut self) {
         let at = Millis(self.tick.at.0 + 250);
         let tick = std::mem::replace(&mut self.tick, Tick { at, ..Tick::default() });
         self.records.push(Record::Tick(Tick { at, ..tick }));
     }
 
-    pub fn ended(mut self) -> Self {
+    pub(crate) fn ended(mut self) -> Self {
         self.records.push(Record::Trailer(Trailer { at: self.tick.at, status: Some(0) }));
         self
     }
@@ -186,31 +186,31 @@ impl Script {
             parent_pid: 1,
             sandbox: SANDBOX,
             role: role.into(),
-            name: observatory_core::model::text::Text::from_bytes(name),
+            name: Text::from_bytes(name),
             command: (change == TaskChange::Exec).then(|| "firecracker --no-api".into()),
         }));
     }
 
     fn reader(&self) -> anyhow::Result<Reader> {
         let lines = self.records.iter().map(|record| serde_json::to_string(record).unwrap() + "\n");
-        Reader::new(Cursor::new(lines.collect::<String>()), 0, "sample".into())
+        Ok(Reader::new(Cursor::new(lines.collect::<String>()), 0, "sample".into())?)
     }
 
     /// The run after its first `records` records, the header among them.
-    pub fn run_until(&self, records: usize) -> Run {
+    pub(crate) fn run_until(&self, records: usize) -> Run {
         let Record::Header(header) = self.records[0].clone() else { panic!("no header") };
         let mut run = Run::new(header);
-        self.records[1..records].iter().for_each(|record| run.apply(record.clone()).unwrap());
+        self.records[1..records].iter().for_each(|record| run.fold(record.clone()).unwrap());
         run
     }
 
-    pub fn run(&self) -> Run {
+    pub(crate) fn run(&self) -> Run {
         self.run_until(self.records.len())
     }
 }
 
-pub fn replay(scripts: &[Script]) -> Replay {
-    Replay::read(scripts.iter().map(Script::reader)).unwrap()
+pub(crate) fn replay(scripts: &[Script]) -> Replay {
+    Replay::of(scripts.iter().map(|script| Ok(Source::copy_of(script.reader()?)?))).unwrap()
 }
 
 fn ioctl(role: &str, command: &str) -> Row {

@@ -3,11 +3,12 @@
 use insta::assert_snapshot;
 use observatory_core::{
     analysis::compare,
+    footprint::Footprint,
     model::{Gap, GapKind, Surface},
 };
 
 use super::{sample::Script, *};
-use crate::tui::{Choice, diff::Diff, picker::Picker};
+use crate::tui::diff::Diff;
 
 fn lossy(mut script: Script) -> Script {
     let gap = Gap::new(GapKind::LostDetail, "the table of details was full");
@@ -73,29 +74,13 @@ fn replays_side_by_side() {
 }
 
 #[test]
-fn picker() {
-    let choice = |pid, filtered_threads| Choice {
-        pid,
-        runtime: "runc".into(),
-        version: (pid < 900).then(|| "1.1.5".into()),
-        name: Text::from_bytes(b"web\x1b[2J"),
-        threads: 4,
-        filtered_threads,
-    };
-    let mut find = || Ok(vec![choice(400, 4), choice(812, 0), choice(950, 3)]);
-    let mut picker = Picker::new(&mut find).unwrap();
-    assert_snapshot!(after(&mut picker, "j"));
-    press(&mut picker, "\n");
-    assert_eq!(picker.chosen, Some(812));
-}
-
-#[test]
 fn diff() {
     let before = Script::microvm("a", "1.15.0").ended();
     let mut upgraded = Script::microvm("b", "1.16.1");
     upgraded.count(Row::new("vmm", Surface::Syscall, "close"), 5);
     upgraded.end_tick();
-    let [before, upgraded] = [before, upgraded.ended()].map(|script| script.run().into());
-    let comparison = compare::diff(&before, &upgraded, &compare::Options::default());
+    let [before, upgraded]: [Footprint; 2] =
+        [before, upgraded.ended()].map(|script| script.run().into());
+    let comparison = before.diff(&upgraded, &compare::Options::default());
     assert_snapshot!(after(&mut Diff::new(&comparison, false), ""));
 }

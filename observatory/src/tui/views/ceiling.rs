@@ -3,23 +3,20 @@
 use std::collections::{BTreeSet, HashMap};
 
 use observatory_core::{
-    analysis::{
-        exposure::interfaces_behind,
-        seccomp::{Access, RoleCeiling},
-    },
-    model::{Privileges, Role, text::Text},
-    output::report::format::{join, some_of},
+    analysis::seccomp::{Access, RoleCeiling},
+    model::{Privileges, Role, Text},
 };
+use observatory_support::phrase::{join, some_of};
 use ratatui::text::Line;
 
 use super::{Lens, Panels, Subject, cells, rank::Rank};
 use crate::tui::{
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
-pub fn panels(pane: &Pane, lens: Lens) -> Panels {
+pub(crate) fn panels(pane: &Pane, lens: Lens) -> Panels {
     let mut groups = Vec::from_iter(pane.ceilings());
     groups.sort_by_cached_key(|group| (rank(pane, group), group.ceiling().is_none()));
     Panels { summaries: vec![confinement(&groups)], list: allowances(pane, lens, &groups) }
@@ -60,7 +57,7 @@ fn confinement(groups: &[&RoleCeiling]) -> Sheet<()> {
                 if held.namespaces.is_empty() { "none".into() } else { join(&held.namespaces, " ") }
             }),
         ];
-        Entry::new((), cells)
+        SheetRow::new((), cells)
     };
     let weaknesses = groups.iter().flat_map(|group| {
         let all = group.ceiling().into_iter().flat_map(|ceiling| ceiling.weaknesses());
@@ -116,7 +113,7 @@ fn allowances(pane: &Pane, lens: Lens, groups: &[&RoleCeiling]) -> Sheet<Subject
                     (_, false) => (Use::Never, "never used", theme::ACCENT),
                     (_, true) => (Use::Used, "used", theme::PLAIN),
                 };
-            let interfaces = interfaces_behind(name, rule);
+            let interfaces = rule.interfaces(name);
             let cells = [
                 Cell::plain(&group.role),
                 Cell::plain(name),
@@ -131,7 +128,7 @@ fn allowances(pane: &Pane, lens: Lens, groups: &[&RoleCeiling]) -> Sheet<Subject
             ];
             let subject = Subject::Allowance(group.role.clone(), name.clone());
             let is_notable = group.refused.contains(name) || !interfaces.is_empty();
-            entries.push(((!is_notable, rank, used), Entry::new(subject, cells)));
+            entries.push(((!is_notable, rank, used), SheetRow::new(subject, cells)));
         }
     }
     entries.sort_by_key(|(order, _)| *order);

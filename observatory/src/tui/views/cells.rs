@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use observatory_core::{
     analysis::seccomp::{Filter, RoleCeiling},
-    model::{Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface, text::Text},
-    output::report::{
-        describe,
-        format::{compact, duration, join, number, plural},
-    },
+    model::{Millis, Outcome, Phase, PrimitiveVerdict, Row, Surface, Text, Unobserved},
 };
+use observatory_support::phrase::{compact, duration, join, number, plural};
 use ratatui::{style::Style, text::Line};
 
 use crate::tui::{
@@ -22,32 +19,32 @@ use crate::tui::{
 
 const BAR_WIDTH: u64 = 10;
 
-pub fn count(count: u64) -> Cell {
+pub(crate) fn count(count: u64) -> Cell {
     Cell::plain(number(count)).valued(count)
 }
 
-pub fn tally(count: usize) -> Cell {
+pub(crate) fn tally(count: usize) -> Cell {
     self::count(count as u64)
 }
 
 /// Padded, so that columns stand still while rates change.
-pub fn rate(rate: Option<u64>) -> Cell {
+pub(crate) fn rate(rate: Option<u64>) -> Cell {
     let Some(rate) = rate else { return Cell::default() };
     let style = if rate == 0 { theme::QUIET } else { theme::PLAIN };
     Cell::new(format!("{:>5}", compact(rate)), style).valued(rate)
 }
 
-pub fn time(Millis(at): Millis) -> Cell {
+pub(crate) fn time(Millis(at): Millis) -> Cell {
     Cell::quiet(format!("{}:{:02}.{:03}", at / 60_000, at / 1000 % 60, at % 1000)).valued(at)
 }
 
 /// `workload/files`.
-pub fn stage(phase: Phase, step: Option<&Text>) -> String {
+pub(crate) fn stage(phase: Phase, step: Option<&Text>) -> String {
     step.map_or_else(|| phase.to_string(), |step| format!("{phase}/{step}"))
 }
 
 /// What the run's new items are new since.
-pub fn since(pane: &Pane) -> Option<String> {
+pub(crate) fn since(pane: &Pane) -> Option<String> {
     match pane.since() {
         Since::Nothing => None,
         Since::Setup => Some("since set-up".into()),
@@ -56,7 +53,7 @@ pub fn since(pane: &Pane) -> Option<String> {
 }
 
 /// How a row ended: `ok`, `ENOENT`, `REFUSED (trap)`.
-pub fn ending(row: &Row) -> String {
+pub(crate) fn ending(row: &Row) -> String {
     match (row.outcome, &row.errno, row.action) {
         (Outcome::Refused, Some(errno), _) => format!("REFUSED ({errno})"),
         (Outcome::Refused, None, Some(action)) => format!("REFUSED ({action})"),
@@ -66,7 +63,7 @@ pub fn ending(row: &Row) -> String {
     }
 }
 
-pub fn ending_style(outcome: Outcome) -> Style {
+pub(crate) fn ending_style(outcome: Outcome) -> Style {
     match outcome {
         Outcome::Refused => theme::ALARM,
         Outcome::Error | Outcome::Ok | Outcome::Entered => theme::PLAIN,
@@ -75,7 +72,7 @@ pub fn ending_style(outcome: Outcome) -> Style {
 }
 
 /// All that did not simply succeed, gravest first. It sorts by refusals and errors.
-pub fn troubles(item: &Item) -> Cell {
+pub(crate) fn troubles(item: &Item) -> Cell {
     const GRAVEST_FIRST: [Outcome; 4] =
         [Outcome::Refused, Outcome::Error, Outcome::Intercepted, Outcome::Unfinished];
     let mut endings = BTreeMap::<(usize, String), u64>::new();
@@ -100,7 +97,7 @@ pub fn troubles(item: &Item) -> Cell {
 }
 
 /// `14/46` and a bar: how many of the syscalls that a filter leaves open were used.
-pub fn use_of_ceiling(group: Option<&RoleCeiling>) -> [Cell; 2] {
+pub(crate) fn use_of_ceiling(group: Option<&RoleCeiling>) -> [Cell; 2] {
     let Some((used, open)) = group.and_then(RoleCeiling::used_of_open) else {
         let words = match group.map(|group| &group.filter) {
             None => Cell::quiet("not known"),
@@ -115,7 +112,7 @@ pub fn use_of_ceiling(group: Option<&RoleCeiling>) -> [Cell; 2] {
 }
 
 /// Red where the guest reaches the host's own implementation.
-pub fn verdict(verdict: PrimitiveVerdict) -> Cell {
+pub(crate) fn verdict(verdict: PrimitiveVerdict) -> Cell {
     use PrimitiveVerdict::*;
     let style = match verdict {
         Direct => theme::ALARM,
@@ -127,14 +124,14 @@ pub fn verdict(verdict: PrimitiveVerdict) -> Cell {
 }
 
 /// Says what a view has left out, and how to see it.
-pub fn folded(count: usize, noun: &str) -> Option<Line<'static>> {
+pub(crate) fn folded(count: usize, noun: &str) -> Option<Line<'static>> {
     let words = format!("{} of the runtime folded; press a to show all", plural(count, noun));
     (count > 0).then(|| Line::styled(words, theme::QUIET))
 }
 
 /// Names those of the `wanted` surfaces that were not observed, in whole or in part.
-pub fn unobserved(pane: &Pane, wanted: impl Fn(Surface) -> bool) -> Option<Line<'static>> {
+pub(crate) fn unobserved(pane: &Pane, wanted: impl Fn(Surface) -> bool) -> Option<Line<'static>> {
     let missing = pane.unobserved.iter().filter(|missing| wanted(missing.surface));
-    let surfaces = describe::unobserved_briefly(missing)?;
+    let surfaces = Unobserved::briefly(missing)?;
     Some(Line::styled(format!("not observed: {surfaces} (view 8 says why)"), theme::ACCENT))
 }

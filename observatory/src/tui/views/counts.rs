@@ -2,17 +2,14 @@
 
 use std::cmp::Reverse;
 
-use observatory_core::{
-    analysis::coverage::includes_accounting,
-    model::Surface,
-    output::report::{describe, format::nanos},
-};
+use observatory_core::model::{Row, Surface};
+use observatory_support::phrase::{join, nanos};
 
 use super::{Lens, Subject, cells, rank::Rank};
 use crate::tui::{
     item::Item,
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
@@ -29,11 +26,11 @@ const COLUMNS: [Column; 10] = [
     Column::prose("not ok").spare(1),
 ];
 
-pub fn syscalls(pane: &Pane, lens: Lens) -> Sheet<Subject> {
+pub(crate) fn syscalls(pane: &Pane, lens: Lens) -> Sheet<Subject> {
     sheet("Syscalls", pane, lens, |surface| surface == Surface::Syscall)
 }
 
-pub fn other_surfaces(pane: &Pane, lens: Lens) -> Sheet<Subject> {
+pub(crate) fn other_surfaces(pane: &Pane, lens: Lens) -> Sheet<Subject> {
     sheet("Hooks and other surfaces", pane, lens, |surface| surface != Surface::Syscall)
 }
 
@@ -41,7 +38,7 @@ fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sh
     let mut items: Vec<Item> = lens.items(pane).filter(|item| wanted(item.row.surface)).collect();
     items.sort_by_cached_key(|item| {
         let rank = Rank::of(pane, item.row.sandbox, &item.row.role);
-        (includes_accounting(&pane.run, item.row), rank, item.row.surface, Reverse(item.count()))
+        (pane.run.includes_accounting(item.row), rank, item.row.surface, Reverse(item.count()))
     });
     let new = items.iter().filter(|item| item.novelty.is_some()).count();
     let title = match (cells::since(pane), lens.only_new) {
@@ -50,7 +47,7 @@ fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sh
         _ => lens.title(name),
     };
     let observed = pane.run.header.observed.iter().filter(|&&surface| wanted(surface));
-    let when_empty = match observatory_core::output::report::format::join(observed, ", ").as_str() {
+    let when_empty = match join(observed, ", ").as_str() {
         "" => "None of these surfaces was observed.".to_owned(),
         _ if lens.only_new => "Nothing is new. m sets a mark, and n shows everything.".to_owned(),
         observed => format!("Nothing was seen on the surfaces observed: {observed}."),
@@ -60,8 +57,8 @@ fn sheet(name: &str, pane: &Pane, lens: Lens, wanted: fn(Surface) -> bool) -> Sh
         .with_notes(cells::unobserved(pane, wanted))
 }
 
-fn entry(pane: &Pane, item: &Item) -> Entry<Subject> {
-    let is_accounting = includes_accounting(&pane.run, item.row);
+fn entry(pane: &Pane, item: &Item) -> SheetRow<Subject> {
+    let is_accounting = pane.run.includes_accounting(item.row);
     let style = match item.novelty {
         _ if is_accounting => theme::QUIET,
         Some(_) => theme::NEW,
@@ -77,13 +74,13 @@ fn entry(pane: &Pane, item: &Item) -> Entry<Subject> {
         Cell::maybe(item.novelty.map(|_| '+'), theme::NEW),
         Cell::plain(&item.row.role),
         Cell::maybe(surface, theme::QUIET),
-        Cell::new(describe::row(item.row), style),
+        Cell::new(item.row.call(), style),
         cells::count(item.count()),
         cells::rate(pane.rate(item.indices())),
         p50,
         p99,
         max,
-        if is_accounting { Cell::quiet(describe::ACCOUNTING) } else { cells::troubles(item) },
+        if is_accounting { Cell::quiet(Row::ACCOUNTING) } else { cells::troubles(item) },
     ];
-    Entry::new(Subject::Item(item.id), cells)
+    SheetRow::new(Subject::Item(item.id), cells)
 }

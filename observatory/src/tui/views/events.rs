@@ -3,16 +3,16 @@
 use std::cmp::Reverse;
 
 use observatory_core::{
-    files::recording::Trailer,
-    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
-    output::report::format::{call, plural},
+    files::Trailer,
+    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent, names::call},
 };
+use observatory_support::phrase::plural;
 use ratatui::style::Style;
 
 use super::{Lens, Subject, cells, rank::Rank};
 use crate::tui::{
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
@@ -23,7 +23,7 @@ const COLUMNS: [Column; 4] = [
     Column::prose("what"),
 ];
 
-pub fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
+pub(crate) fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
     let run = &pane.run;
     let phases = run.phases.iter().map(|mark| {
         event(mark.at, ("phase", theme::ACCENT), None, cells::stage(mark.phase, mark.step.as_ref()))
@@ -37,7 +37,7 @@ pub fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
         .collect();
     entries.reverse();
     // Kills go first, or the exits that follow one would push it off the screen.
-    let is_kill = |entry: &Entry<Subject>| matches!(entry.subject, Subject::Refusal(index) if run.refusals[index].action.kills());
+    let is_kill = |entry: &SheetRow<Subject>| matches!(entry.subject, Subject::Refusal(index) if run.refusals[index].action.kills());
     entries.sort_by_key(|entry| (!is_kill(entry), Reverse(entry.cells[0].value)));
     let title = match run.refusals.len() {
         0 => "Events".to_owned(),
@@ -58,16 +58,16 @@ fn event(
     (kind, style): (&str, Style),
     role: Option<&Role>,
     what: String,
-) -> Entry<Subject> {
+) -> SheetRow<Subject> {
     let time = cells::time(at);
     let subject = Subject::Words(format!("{} {kind}: {what}", time.text));
-    Entry::new(
+    SheetRow::new(
         subject,
         [time, Cell::new(kind, style), Cell::maybe(role, theme::PLAIN), Cell::plain(what)],
     )
 }
 
-fn task(task: &TaskEvent) -> Entry<Subject> {
+fn task(task: &TaskEvent) -> SheetRow<Subject> {
     let style = if task.change == TaskChange::Filter { theme::GOOD } else { theme::QUIET };
     let what = match &task.command {
         Some(command) => format!("{} ({}): {command}", task.name, task.tid),
@@ -76,20 +76,23 @@ fn task(task: &TaskEvent) -> Entry<Subject> {
     event(task.at, (task.change.into(), style), Some(&task.role), what)
 }
 
-fn failed_step(step: &StepResult) -> Option<Entry<Subject>> {
+fn failed_step(step: &StepResult) -> Option<SheetRow<Subject>> {
     let what = format!("step {}: {}", step.name, step.error.as_ref()?);
     Some(event(step.at, ("FAILED", theme::ALARM), None, what))
 }
 
-fn refusal((index, refusal): (usize, &Refusal)) -> Entry<Subject> {
+fn refusal((index, refusal): (usize, &Refusal)) -> SheetRow<Subject> {
     let Refusal { at, role, thread, action, .. } = refusal;
     let kind = if action.kills() { "KILLED" } else { "REFUSED" };
     let what =
         format!("{} by \"{thread}\": {action}", call(&refusal.call, Some(refusal.abi), None));
-    Entry { subject: Subject::Refusal(index), ..event(*at, (kind, theme::ALARM), Some(role), what) }
+    SheetRow {
+        subject: Subject::Refusal(index),
+        ..event(*at, (kind, theme::ALARM), Some(role), what)
+    }
 }
 
-fn end(trailer: &Trailer) -> Entry<Subject> {
+fn end(trailer: &Trailer) -> SheetRow<Subject> {
     let what = match trailer.status {
         Some(status) => format!("exit status {status}"),
         None => "the recording ended".to_owned(),

@@ -1,19 +1,17 @@
 //! What was missed: events that were lost, and what this host or mode could not see.
 
-use observatory_core::{
-    model::{Gap, Header, Unobserved},
-    output::report::{describe, format::join},
-};
+use observatory_core::model::{Gap, Header, Unobserved};
+use observatory_support::phrase::join;
 use ratatui::text::Line;
 
 use super::{Panels, Subject};
 use crate::tui::{
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
-pub fn panels(pane: &Pane) -> Panels {
+pub(crate) fn panels(pane: &Pane) -> Panels {
     const COLUMNS: [Column; 3] =
         [Column::word("kind"), Column::prose("what"), Column::prose("why")];
     let unobserved = pane.unobserved.iter().map(unobserved);
@@ -42,22 +40,22 @@ fn setting(pane: &Pane) -> Sheet<()> {
         ),
         ("observed", join(observed, ", ")),
     ];
-    let entry = |(label, fact)| Entry::new((), [Cell::quiet(label), Cell::plain(fact)]);
+    let entry = |(label, fact)| SheetRow::new((), [Cell::quiet(label), Cell::plain(fact)]);
     Sheet::new("How it was watched", &COLUMNS, facts.map(entry))
 }
 
-fn gap(gap: &Gap) -> Entry<Subject> {
-    let words = describe::gap(gap);
+fn gap(gap: &Gap) -> SheetRow<Subject> {
+    let words = gap.to_string();
     let cells = [Cell::new("GAP", theme::ALARM), Cell::plain(gap.kind), Cell::plain(&words)];
-    Entry::new(Subject::Words(words), cells)
+    SheetRow::new(Subject::Words(words), cells)
 }
 
-fn unobserved(Unobserved { surface, part, why }: &Unobserved) -> Entry<Subject> {
+fn unobserved(Unobserved { surface, part, why }: &Unobserved) -> SheetRow<Subject> {
     let why = match part {
         Some(part) => format!("{part}: {why}"),
         None => why.to_string(),
     };
     let subject = Subject::Words(format!("Not observed on the surface {surface}: {why}"));
     let kind = Cell::new("not observed", theme::ACCENT);
-    Entry::new(subject, [kind, Cell::plain(surface), Cell::plain(why)])
+    SheetRow::new(subject, [kind, Cell::plain(surface), Cell::plain(why)])
 }

@@ -1,7 +1,7 @@
 //! The numbered views. Each turns a pane into sheets, and knows nothing of keys or of the terminal.
 
 mod ceiling;
-pub mod cells;
+pub(crate) mod cells;
 mod counts;
 mod events;
 mod gaps;
@@ -14,14 +14,14 @@ mod tree;
 
 use strum::VariantArray;
 
-pub use self::{
+pub(crate) use self::{
     panels::{Lens, Panels, Subject},
     sandbox::busiest_in,
 };
 use super::pane::Pane;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, VariantArray)]
-pub enum View {
+pub(crate) enum View {
     #[default]
     Overview,
     Syscalls,
@@ -34,11 +34,11 @@ pub enum View {
 }
 
 impl View {
-    pub fn numbered(number: u32) -> Option<Self> {
+    pub(crate) fn numbered(number: u32) -> Option<Self> {
         Self::VARIANTS.get(usize::try_from(number.checked_sub(1)?).ok()?).copied()
     }
 
-    pub fn panels(self, pane: &Pane, lens: Lens) -> Panels {
+    pub(crate) fn panels(self, pane: &Pane, lens: Lens) -> Panels {
         match self {
             Self::Overview => overview::panels(pane, lens),
             Self::Syscalls => counts::syscalls(pane, lens).into(),

@@ -6,10 +6,9 @@ use std::{
 };
 
 use observatory_core::{
-    analysis::{coverage::includes_accounting, seccomp::RoleCeiling},
+    analysis::seccomp::RoleCeiling,
     footprint::RowStats,
     model::{Action, Outcome, Phase, Role, Surface},
-    output::report::describe,
 };
 use strum::VariantArray;
 
@@ -17,11 +16,11 @@ use super::{Lens, Panels, Subject, cells, primitives, rank::Rank};
 use crate::tui::{
     item::Item,
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
-pub fn panels(pane: &Pane, lens: Lens) -> Panels {
+pub(crate) fn panels(pane: &Pane, lens: Lens) -> Panels {
     let items: Vec<Item> = pane.items(lens.phase).collect();
     let summaries = [roles(pane, lens, &items)].into_iter().chain(primitives::summary(pane));
     let summaries = summaries.chain([surfaces(pane, &items), busiest(pane, &items)]).collect();
@@ -89,7 +88,7 @@ fn roles(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<()> {
             cells::rate(pane.rate(items.iter().flat_map(|item| item.indices()))),
             Cell::new(pane.rates.sparkline(role, pane.workload_start()), theme::ACCENT),
         ];
-        Entry::new((), cells)
+        SheetRow::new((), cells)
     });
     Sheet::new(lens.title("Roles"), &COLUMNS, entries)
 }
@@ -117,8 +116,11 @@ fn busiest(pane: &Pane, items: &[Item]) -> Sheet<()> {
     });
     let entries = ranked.into_iter().take(LISTED).map(|(rate, count, item)| {
         let style = if item.reached_kernel() { theme::PLAIN } else { theme::QUIET };
-        let name = Cell::new(describe::row(item.row), style);
-        Entry::new((), [Cell::plain(&item.row.role), name, cells::count(count), cells::rate(rate)])
+        let name = Cell::new(item.row.call(), style);
+        SheetRow::new(
+            (),
+            [Cell::plain(&item.row.role), name, cells::count(count), cells::rate(rate)],
+        )
     });
     Sheet::new("Busiest", &COLUMNS, entries)
 }
@@ -127,7 +129,7 @@ fn surfaces(pane: &Pane, items: &[Item]) -> Sheet<()> {
     const COLUMNS: [Column; 2] = [Column::word("surface"), Column::number("distinct")];
     let entry = |&surface: &Surface| {
         let seen = cells::tally(distinct(items.iter().filter(|item| item.row.surface == surface)));
-        Entry::new((), [Cell::plain(surface), seen])
+        SheetRow::new((), [Cell::plain(surface), seen])
     };
     let observed = Surface::VARIANTS.iter().filter(|&&surface| pane.run.observes(surface));
     Sheet::new("Surfaces observed", &COLUMNS, observed.map(entry))
@@ -147,7 +149,7 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
     let listed =
         items.iter().filter(|item| !matches!(item.row.surface, Surface::Path | Surface::Kfunc));
     let mut news: Vec<(&Item, &RowStats)> = listed
-        .filter(|item| !includes_accounting(&pane.run, item.row))
+        .filter(|item| !pane.run.includes_accounting(item.row))
         .filter_map(|item| match since {
             Some(_) => Some((item, item.novelty?)),
             None => {
@@ -165,8 +167,8 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
     let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
     let entries = news.iter().map(|(item, RowStats { row, first_seen, .. })| {
         let what = match row.surface {
-            Surface::Syscall => describe::row(row),
-            surface => format!("{surface} {}", describe::row(row)),
+            Surface::Syscall => row.call(),
+            surface => format!("{surface} {}", row.call()),
         };
         let ending = (!row.outcome.reached_kernel()).then(|| cells::ending(row));
         let cells = [
@@ -177,7 +179,7 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
             cells::count(item.count()),
             Cell::maybe(row.step.as_ref(), theme::QUIET),
         ];
-        Entry::new(Subject::Item(item.id), cells)
+        SheetRow::new(Subject::Item(item.id), cells)
     });
     match since {
         Some(ref since) => Sheet::new(lens.title(&format!("New {since}")), &COLUMNS, entries)

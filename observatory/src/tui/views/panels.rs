@@ -1,6 +1,6 @@
 //! What every view is given, and what it gives back.
 
-use observatory_core::model::{Millis, Phase, Role, text::Text};
+use observatory_core::model::{Millis, Phase, Role, Text};
 use strum::VariantArray;
 
 use crate::tui::{
@@ -10,7 +10,7 @@ use crate::tui::{
 };
 
 /// What a view shows: a few fixed summaries, above the list that has the cursor.
-pub struct Panels {
+pub(crate) struct Panels {
     pub summaries: Vec<Sheet<()>>,
     pub list: Sheet<Subject>,
 }
@@ -23,7 +23,7 @@ impl From<Sheet<Subject>> for Panels {
 
 /// What an entry is about, and so what Enter opens.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Subject {
+pub(crate) enum Subject {
     Item(ItemId),
     /// A role, and a syscall that its filters allow or refuse.
     Allowance(Role, Text),
@@ -38,7 +38,7 @@ pub enum Subject {
 
 /// Which part of a run the user has asked to see.
 #[derive(Clone, Copy, Default)]
-pub struct Lens {
+pub(crate) struct Lens {
     pub phase: Option<Phase>,
     pub only_new: bool,
     /// Whether to list the runtime's own threads one by one.
@@ -46,7 +46,7 @@ pub struct Lens {
 }
 
 impl Lens {
-    pub fn next_phase(&mut self) {
+    pub(crate) fn next_phase(&mut self) {
         self.phase = Phase::VARIANTS.iter().copied().find(|&phase| Some(phase) > self.phase);
     }
 

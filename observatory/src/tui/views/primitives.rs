@@ -2,14 +2,14 @@
 
 use observatory_core::{
     analysis::exposure::{Exposure, State},
-    model::{Leak, LeakVerdict, Primitive},
-    output::report::{describe, format::join},
+    model::{Leak, LeakVerdict, Primitive, Row},
 };
+use observatory_support::phrase::join;
 
 use super::{Subject, cells};
 use crate::tui::{
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
@@ -20,7 +20,7 @@ const COLUMNS: [Column; 4] = [
     Column::prose("on the host").spare(2),
 ];
 
-pub fn sheet(pane: &Pane) -> Sheet<Subject> {
+pub(crate) fn sheet(pane: &Pane) -> Sheet<Subject> {
     let has_probes = !pane.primitives().is_empty() || !pane.run.leaks.is_empty();
     if !has_probes && pane.run.sandboxes.len() <= 1 && !pane.run.gates.is_empty() {
         return exposure(pane);
@@ -51,22 +51,22 @@ fn exposure(pane: &Pane) -> Sheet<Subject> {
             words += &format!(" To close it: {}.", join(&it.close_with, "; or "));
         }
         let cells = [Cell::plain(it.interface), Cell::new(it.label(), style), Cell::plain(&it.why)];
-        Entry::new(Subject::Words(words), cells)
+        SheetRow::new(Subject::Words(words), cells)
     };
     Sheet::new("Kernel interfaces that it can reach", &COLUMNS, all.into_iter().map(entry))
 }
 
 /// For the overview: the verdicts alone, those that reach the host first.
-pub fn summary(pane: &Pane) -> Option<Sheet<()>> {
+pub(crate) fn summary(pane: &Pane) -> Option<Sheet<()>> {
     let mut primitives = Vec::from_iter(pane.primitives());
     primitives.sort_by_key(|primitive| primitive.verdict);
-    let entry = |primitive| Entry::new((), probe(primitive).cells.into_iter().take(3));
+    let entry = |primitive| SheetRow::new((), probe(primitive).cells.into_iter().take(3));
     (!primitives.is_empty())
         .then(|| Sheet::new("Primitives", &COLUMNS[..3], primitives.into_iter().map(entry)))
 }
 
-fn probe(Primitive { result, verdict, evidence }: &Primitive) -> Entry<Subject> {
-    let seen = |row| format!("{} {}", describe::row(row), cells::ending(row));
+fn probe(Primitive { result, verdict, evidence }: &Primitive) -> SheetRow<Subject> {
+    let seen = |row: &Row| format!("{} {}", row.call(), cells::ending(row));
     let evidence = evidence.iter().map(|row| format!("{}: {}", row.role, seen(row)));
     let cells = [
         Cell::plain(&result.name),
@@ -74,10 +74,10 @@ fn probe(Primitive { result, verdict, evidence }: &Primitive) -> Entry<Subject> 
         cells::verdict(*verdict),
         Cell::plain(join(evidence, "; ")),
     ];
-    Entry::new(Subject::Primitive(result.name.clone()), cells)
+    SheetRow::new(Subject::Primitive(result.name.clone()), cells)
 }
 
-fn leak(Leak { name, verdict, why, .. }: &Leak) -> Entry<Subject> {
+fn leak(Leak { name, verdict, why, .. }: &Leak) -> SheetRow<Subject> {
     let style = match verdict {
         LeakVerdict::Leaked => theme::ALARM,
         LeakVerdict::Synthetic | LeakVerdict::Absent => theme::GOOD,
@@ -90,5 +90,5 @@ fn leak(Leak { name, verdict, why, .. }: &Leak) -> Entry<Subject> {
         Cell::maybe(why.as_ref(), theme::PLAIN),
     ];
     let words = format!("{name}: {verdict}. {}", why.as_deref().unwrap_or_default());
-    Entry::new(Subject::Words(words), cells)
+    SheetRow::new(Subject::Words(words), cells)
 }

@@ -2,15 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use observatory_core::{
-    footprint::Thread,
-    output::report::format::{duration, plural},
-};
+use observatory_core::footprint::Thread;
+use observatory_support::phrase::{duration, plural};
 
 use super::{Lens, Subject, cells, rank::Rank};
 use crate::tui::{
     pane::Pane,
-    sheet::{Cell, Column, Entry, Sheet},
+    sheet::{Cell, Column, Sheet, SheetRow},
     theme,
 };
 
@@ -33,7 +31,7 @@ struct Node<'a> {
     count: usize,
 }
 
-pub fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
+pub(crate) fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
     let nodes = nodes(pane, lens);
     let folded = cells::folded(nodes.iter().map(|node| node.count - 1).sum(), "similar thread");
     let entries = branches(&nodes).into_iter().map(|(stem, node)| entry(pane, &stem, node));
@@ -102,7 +100,7 @@ fn branches<'a>(nodes: &[Node<'a>]) -> Vec<(String, Node<'a>)> {
     lines
 }
 
-fn entry(pane: &Pane, stem: &str, Node { thread, count }: Node) -> Entry<Subject> {
+fn entry(pane: &Pane, stem: &str, Node { thread, count }: Node) -> SheetRow<Subject> {
     let style = match Rank::of(pane, thread.sandbox, &thread.role) {
         _ if thread.ended.is_some() && !pane.has_ended() => theme::QUIET,
         Rank::Guest if !pane.run.sandboxes.is_empty() => theme::STRONG,
@@ -126,5 +124,5 @@ fn entry(pane: &Pane, stem: &str, Node { thread, count }: Node) -> Entry<Subject
         state,
         Cell::maybe(thread.command.as_ref().filter(|_| is_leader), style),
     ];
-    Entry::new(Subject::Thread(thread.tid, thread.started), cells)
+    SheetRow::new(Subject::Thread(thread.tid, thread.started), cells)
 }

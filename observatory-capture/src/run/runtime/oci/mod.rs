@@ -7,18 +7,22 @@ mod spec;
 use std::{fs, process::Command, time::Duration};
 
 use anyhow::Result;
-use observatory_core::model::text::Text;
-pub use profile::Confines;
+use observatory_core::model::Text;
 use serde_json::Value;
-pub use spec::seccomp;
 
-use super::{Driver, Engine, Launch, Line, Plan, Platform, Profile, RunDir, Settings, Unavailable};
-use crate::ledger::Made;
+use super::{Driver, Engine, Launch, Plan, RunDir, Transport, Unavailable};
+use crate::{
+    host::ledger::Made,
+    run::scenario::{Platform, Profile, Settings},
+};
+
+pub(crate) use profile::Confines;
+pub(crate) use spec::seccomp;
 
 const CONFIG: &str = "config.json";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Runc;
+pub(crate) struct Runc;
 
 impl Driver for Runc {
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
@@ -26,17 +30,12 @@ impl Driver for Runc {
     }
 
     fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
-        launch(
-            engine,
-            plan,
-            run_dir,
-            &[],
-            vec![format!("profile={}", plan.settings.profile).into()],
-        )
+        let shape = vec![format!("profile={}", plan.settings.profile).into()];
+        launch(engine, plan, run_dir, &[], shape)
     }
 }
 
-pub struct Runsc;
+pub(crate) struct Runsc;
 
 impl Driver for Runsc {
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
@@ -80,11 +79,14 @@ fn launch(
     let chosen = plan.settings.no_new_privileges;
     settings.extend(chosen.map(|on| format!("no_new_privileges={on}").into()));
     settings.extend(plan.settings.log_refusals.then(|| "log_refusals".into()));
-    Ok(Launch { command, settings, line: Line::Pipes, patience: PATIENCE })
+    Ok(Launch { command, settings, transport: Transport::Pipes, patience: PATIENCE })
 }
 
 /// Changes the configuration of a bundle that is prepared.
-pub fn edit_spec(run_dir: &RunDir, edit: impl FnOnce(&mut Value) -> Result<()>) -> Result<()> {
+pub(crate) fn edit_spec(
+    run_dir: &RunDir,
+    edit: impl FnOnce(&mut Value) -> Result<()>,
+) -> Result<()> {
     let mut spec = serde_json::from_slice(&fs::read(run_dir.path(CONFIG))?)?;
     edit(&mut spec)?;
     Ok(fs::write(run_dir.path(CONFIG), spec.to_string())?)

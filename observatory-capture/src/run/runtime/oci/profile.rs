@@ -1,21 +1,25 @@
 //! What each [`Profile`] confines a container with.
 
 use anyhow::Result;
-use nix::sys::utsname::uname;
 use observatory_core::{
-    analysis::seccomp::profile::{self as seccomp, Container},
-    files::input::parse_toml,
-    model::{Arch, names},
+    analysis::seccomp::{self, Container},
+    model::names,
 };
+use observatory_support::files::input::parse_toml;
+use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use serde::Deserialize;
 
-use crate::run::scenario::{ProcessSettings, Profile};
+use crate::{
+    arch::ARCH,
+    host::kernel,
+    run::scenario::{ProcessSettings, Profile},
+};
 
 const DEFAULT: &str = include_str!("../../../../../scenarios/profiles/default.toml");
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Confines {
+pub(crate) struct Confines {
     pub capabilities: Vec<String>,
     pub no_new_privileges: bool,
     pub masked_paths: Vec<String>,
@@ -25,7 +29,7 @@ pub struct Confines {
 }
 
 impl Confines {
-    pub fn of(profile: &Profile, process: &ProcessSettings) -> Result<Self> {
+    pub(crate) fn of(profile: &Profile, process: &ProcessSettings) -> Result<Self> {
         let default = parse_toml(DEFAULT, "the default profile")?;
         let usual = match profile {
             Profile::Default => default,
@@ -43,9 +47,8 @@ impl Confines {
             }
         };
         let capabilities = process.capabilities(&usual.capabilities, &our_capabilities());
-        let host = uname()?;
-        let kernel = &host.release().to_string_lossy();
-        let container = Container { arch: Arch::default(), kernel, capabilities: &capabilities };
+        let kernel = &kernel::release();
+        let container = Container { arch: ARCH, kernel, capabilities: &capabilities };
         let seccomp = usual.seccomp.as_ref().map(|profile| profile.resolve(&container));
         Ok(Self { capabilities, seccomp, ..usual })
     }
@@ -53,8 +56,8 @@ impl Confines {
 
 /// Our bounding set: a runtime can grant no more.
 fn our_capabilities() -> Vec<String> {
-    // SAFETY: this request takes no pointer.
-    let held =
-        |&number: &u32| unsafe { libc::prctl(libc::PR_CAPBSET_READ, u64::from(number)) } == 1;
+    let held = |&number: &u32| {
+        capability_is_in_bounding_set(CapabilitySet::from_bits_retain(1 << number)) == Ok(true)
+    };
     (0..64).filter(held).map(|number| names::capability(number).to_string()).collect()
 }

@@ -8,15 +8,16 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{major, minor};
-use observatory_core::analysis::seccomp::profile::Profile as SeccompProfile;
+use observatory_core::analysis::seccomp::Profile as SeccompProfile;
 use serde_json::{Value, json};
 
 use super::{cgroups, profile::Confines};
-use crate::run::runtime::{
-    AGENT_PATH, GUEST_ENVIRONMENT, Mount, Plan, Profile, RunDir, run_dir::SCRATCH_PATH, user,
+use crate::run::{
+    runtime::{AGENT_PATH, GUEST_ENVIRONMENT, Plan, RunDir, run_dir::SCRATCH_PATH, user},
+    scenario::{Mount, Profile},
 };
 
-pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
+pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let settings = &plan.settings;
     let confines = Confines::of(&settings.profile, &plan.scenario.process)?;
     let user = user::identity(plan)?.unwrap_or_default();
@@ -63,7 +64,7 @@ pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
 }
 
 /// The seccomp profile as the runtime gets it.
-pub fn seccomp(plan: &Plan) -> Result<Option<SeccompProfile>> {
+pub(crate) fn seccomp(plan: &Plan) -> Result<Option<SeccompProfile>> {
     let mut seccomp = Confines::of(&plan.settings.profile, &plan.scenario.process)?.seccomp;
     if let Some(profile) = seccomp.as_mut().filter(|_| plan.settings.log_refusals) {
         profile.log_refusals();

@@ -8,14 +8,17 @@ use std::{
 use anyhow::Result;
 
 use super::{DiskGuest, Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};
-use crate::run::runtime::{Driver, Engine, Launch, Line, Plan, RunDir, Settings, Unavailable};
+use crate::run::{
+    runtime::{Driver, Engine, Launch, Plan, RunDir, Transport, Unavailable},
+    scenario::Settings,
+};
 
 const FIX: &str = "get it from https://github.com/cloud-hypervisor/cloud-hypervisor/releases";
 
 /// A reboot starts the guest again, so a panic must halt. We see it on the console.
 const KERNEL_PARAMETERS: &str = "panic=0";
 
-pub struct CloudHypervisor;
+pub(crate) struct CloudHypervisor;
 
 impl Driver for CloudHypervisor {
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
@@ -49,7 +52,7 @@ impl Driver for CloudHypervisor {
         command.args(["--serial", "tty", "--console", "off"]).args(&plan.settings.flags);
         let settings = vec![guest.kernel.setting(), nested_kvm_setting(nested_kvm)];
         // It reads the guest's input only from a terminal.
-        Ok(Launch { command, settings, line: Line::Terminal, patience: PATIENCE })
+        Ok(Launch { command, settings, transport: Transport::Terminal, patience: PATIENCE })
     }
 }
 

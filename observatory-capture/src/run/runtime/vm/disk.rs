@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::fstatvfs;
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 use crate::run::runtime::{Unavailable, find_program};
 
@@ -17,7 +17,7 @@ const BLOCK: u64 = 4096;
 /// Room for the guest's own files. The image is sparse, so it costs nothing until it is used.
 const SPARE: Usage = Usage { bytes: 512 << 20, files: 16_384 };
 
-pub fn find_formatter() -> Result<PathBuf, Unavailable> {
+pub(crate) fn find_formatter() -> Result<PathBuf, Unavailable> {
     find_program("mke2fs").ok_or_else(|| {
         Unavailable::new(
             "mke2fs, which makes the guest's disk, is not on PATH",
@@ -26,7 +26,7 @@ pub fn find_formatter() -> Result<PathBuf, Unavailable> {
     })
 }
 
-pub fn write(image: &Path, root: &Path) -> Result<()> {
+pub(crate) fn write(image: &Path, root: &Path) -> Result<()> {
     let file = File::create(image)?;
     let space = fstatvfs(&file)?;
     let mut usage = Usage::default();

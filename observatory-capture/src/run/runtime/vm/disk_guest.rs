@@ -10,12 +10,13 @@ use super::{
     monitor::Ending,
     root,
 };
-use crate::run::runtime::{
-    AGENT_PATH, Engine, GUEST_ENVIRONMENT, Plan, RunDir, Settings, Unavailable,
+use crate::run::{
+    runtime::{AGENT_PATH, Engine, GUEST_ENVIRONMENT, Plan, RunDir, Unavailable},
+    scenario::Settings,
 };
 
 /// The files of a guest that boots an initramfs and then moves onto a virtio disk.
-pub struct DiskGuest {
+pub(crate) struct DiskGuest {
     pub kernel: Kernel,
     pub initramfs: PathBuf,
     pub disk: PathBuf,
@@ -23,7 +24,11 @@ pub struct DiskGuest {
 
 impl DiskGuest {
     /// The monitor `name`, if it and all that such a guest needs are here.
-    pub fn find_monitor(name: &str, settings: &Settings, fix: &str) -> Result<Engine, Unavailable> {
+    pub(crate) fn find_monitor(
+        name: &str,
+        settings: &Settings,
+        fix: &str,
+    ) -> Result<Engine, Unavailable> {
         let engine = Engine::locate(name, settings, fix)?;
         Unavailable::of_kvm()?;
         disk::find_formatter()?;
@@ -31,7 +36,7 @@ impl DiskGuest {
         Ok(engine)
     }
 
-    pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<Self> {
+    pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Self> {
         let kernel = Kernel::open(&kernel::choose(&plan.settings)?)?;
         let (initramfs, disk) = (run_dir.path("initramfs"), run_dir.path("disk"));
         initramfs::write(&initramfs, &kernel)?;
@@ -40,7 +45,7 @@ impl DiskGuest {
     }
 
     /// `extra` holds the monitor's own kernel parameters.
-    pub fn command_line(extra: &str, ending: Ending) -> String {
+    pub(crate) fn command_line(extra: &str, ending: Ending) -> String {
         // The timer check and the crypto self-tests fail or crawl on a busy or nested host.
         format!(
             "console=ttyS0 quiet oops=panic no_timer_check cryptomgr.notests {extra} {} \

@@ -6,14 +6,17 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{DiskGuest, Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};
-use crate::run::runtime::{Driver, Engine, Launch, Line, Plan, RunDir, Settings, Unavailable};
+use crate::run::{
+    runtime::{Driver, Engine, Launch, Plan, RunDir, Transport, Unavailable},
+    scenario::Settings,
+};
 
 const FIX: &str = "get it from https://github.com/firecracker-microvm/firecracker/releases";
 
 /// It exits when the guest resets through the keyboard controller, which has no other use here.
 const KERNEL_PARAMETERS: &str = "reboot=k panic=-1 i8042.noaux i8042.nokbd";
 
-pub struct Firecracker;
+pub(crate) struct Firecracker;
 
 impl Driver for Firecracker {
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
@@ -54,7 +57,7 @@ impl Driver for Firecracker {
             command.args(flag.splitn(pieces, '='));
         }
         let settings = vec![guest.kernel.setting(), nested_kvm_setting(plan.settings.nested_kvm)];
-        Ok(Launch { command, settings, line: Line::Console, patience: PATIENCE })
+        Ok(Launch { command, settings, transport: Transport::Console, patience: PATIENCE })
     }
 }
 

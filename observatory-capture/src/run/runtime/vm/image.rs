@@ -2,28 +2,29 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use observatory_support::files::{Compression, decompress};
 
 /// No kernel or module is near this, even with its debug information.
-pub const MAX_BYTES: u64 = 1 << 30;
+pub(crate) const MAX_BYTES: u64 = 1 << 30;
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
 /// Offsets in a bzImage, from the kernel's Documentation/arch/x86/boot.rst.
 mod header {
-    pub const SETUP_SECTORS: usize = 0x1f1;
-    pub const MAGIC: usize = 0x202;
-    pub const VERSION_POINTER: usize = 0x20e;
-    pub const PAYLOAD_OFFSET: usize = 0x248;
-    pub const PAYLOAD_LENGTH: usize = 0x24c;
-    pub const SECTOR: usize = 512;
+    pub(crate) const SETUP_SECTORS: usize = 0x1f1;
+    pub(crate) const MAGIC: usize = 0x202;
+    pub(crate) const VERSION_POINTER: usize = 0x20e;
+    pub(crate) const PAYLOAD_OFFSET: usize = 0x248;
+    pub(crate) const PAYLOAD_LENGTH: usize = 0x24c;
+    pub(crate) const SECTOR: usize = 512;
 }
 
-pub fn is_elf(bytes: &[u8]) -> bool {
+pub(crate) fn is_elf(bytes: &[u8]) -> bool {
     bytes.starts_with(ELF_MAGIC)
 }
 
-pub fn is_bzimage(bytes: &[u8]) -> bool {
+pub(crate) fn is_bzimage(bytes: &[u8]) -> bool {
     field(bytes, header::MAGIC) == Some(*b"HdrS")
 }
 
@@ -32,7 +33,7 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 }
 
 /// What `uname -r` would say under this kernel.
-pub fn release(image: &[u8]) -> Option<String> {
+pub(crate) fn release(image: &[u8]) -> Option<String> {
     let start = if is_bzimage(image) {
         usize::from(u16::from_le_bytes(field(image, header::VERSION_POINTER)?)) + header::SECTOR
     } else {
@@ -47,27 +48,26 @@ pub fn release(image: &[u8]) -> Option<String> {
 }
 
 /// The ELF inside a bzImage.
-pub fn extract_elf(bzimage: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn extract_elf(bzimage: &[u8]) -> Result<Vec<u8>> {
     let payload = || {
         let number = |offset| usize::try_from(u32::from_le_bytes(field(bzimage, offset)?)).ok();
         let setup = (usize::from(*bzimage.get(header::SETUP_SECTORS)?) + 1) * header::SECTOR;
         let start = setup + number(header::PAYLOAD_OFFSET)?;
         bzimage.get(start..start + number(header::PAYLOAD_LENGTH)?)
     };
-    decompress_elf(payload().context("the file is cut short")?)
+    let payload = payload().context("the file is cut short")?;
+    // The unpacked size follows the stream in 4 bytes, but for gzip, whose stream ends with it.
+    let has_trailer = Compression::of(payload).is_some_and(|it| it != Compression::Gzip);
+    decompress_elf(&payload[..payload.len() - if has_trailer { 4 } else { 0 }])
 }
 
-/// Reads the first compressed stream only, since a bzImage has its size after that.
-pub fn decompress_elf(bytes: &[u8]) -> Result<Vec<u8>> {
-    let reader: Box<dyn Read> = match bytes {
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new(bytes)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes)?.single_frame()),
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::GzDecoder::new(bytes)),
-        _ if is_elf(bytes) => Box::new(bytes),
-        _ => bail!("its compression is none of xz, zstd and gzip"),
-    };
+pub(crate) fn decompress_elf(bytes: &[u8]) -> Result<Vec<u8>> {
+    ensure!(
+        is_elf(bytes) || Compression::of(bytes).is_some(),
+        "its compression is none of xz, zstd and gzip"
+    );
     let mut elf = Vec::new();
-    let length = reader.take(MAX_BYTES).read_to_end(&mut elf)?;
+    let length = decompress(bytes)?.take(MAX_BYTES).read_to_end(&mut elf)?;
     ensure!((length as u64) < MAX_BYTES, "it unpacks to more than {} MiB", MAX_BYTES >> 20);
     ensure!(is_elf(&elf), "it holds no ELF file");
     Ok(elf)
@@ -80,7 +80,8 @@ mod tests {
     const ELF: &[u8] = b"\x7fELF Linux version %s\0 Linux version 6.12.9+deb-amd64 (builder)";
 
     fn bzimage(compressed: &[u8]) -> Vec<u8> {
-        let payload = [compressed, &[1, 2, 3, 4]].concat();
+        let is_gzip = Compression::of(compressed) == Some(Compression::Gzip);
+        let payload = [compressed, if is_gzip { &[] } else { &[1, 2, 3, 4] }].concat();
         let mut image = vec![0; 2 * header::SECTOR + 16];
         let mut put = |at: usize, bytes: &[u8]| image[at..][..bytes.len()].copy_from_slice(bytes);
         put(header::SETUP_SECTORS, &[1]);

@@ -15,7 +15,7 @@ use crate::run::runtime::AGENT;
 const FILE: u32 = libc::S_IFREG | 0o755;
 const FOLDER: u32 = libc::S_IFDIR | 0o755;
 
-pub fn write(path: &Path, kernel: &Kernel) -> Result<()> {
+pub(crate) fn write(path: &Path, kernel: &Kernel) -> Result<()> {
     let modules = kernel.modules_folder().map(|folder| modules::for_guest(&folder));
     let modules = modules.transpose()?.unwrap_or_default();
 

@@ -7,14 +7,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::utsname::uname;
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 use super::image;
-use crate::run::runtime::{RunDir, Settings, Unavailable};
+use crate::{
+    host,
+    run::{
+        runtime::{RunDir, Unavailable},
+        scenario::Settings,
+    },
+};
 
 /// The image that a guest with these settings boots.
-pub fn choose(settings: &Settings) -> Result<PathBuf, Unavailable> {
+pub(crate) fn choose(settings: &Settings) -> Result<PathBuf, Unavailable> {
     match &settings.kernel {
         Some(path) if path.is_file() => Ok(path.clone()),
         Some(path) => Err(Unavailable::new(
@@ -30,8 +35,7 @@ pub fn choose(settings: &Settings) -> Result<PathBuf, Unavailable> {
 }
 
 fn running() -> Option<PathBuf> {
-    let host = uname().ok()?;
-    let release = host.release().display();
+    let release = host::kernel::release();
     let places = [format!("/boot/vmlinuz-{release}"), format!("/lib/modules/{release}/vmlinuz")];
     places.into_iter().map(PathBuf::from).find(|path| path.is_file())
 }
@@ -44,14 +48,14 @@ fn newest_installed() -> Option<PathBuf> {
         .max_by_key(|path| path.metadata().and_then(|it| it.modified()).ok())
 }
 
-pub struct Kernel {
+pub(crate) struct Kernel {
     path: PathBuf,
     bytes: Vec<u8>,
     release: Option<String>,
 }
 
 impl Kernel {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         let name = path.display();
         let read = || -> Result<_> {
             let mut file = File::open(path)?;
@@ -69,17 +73,17 @@ impl Kernel {
         Ok(Self { release: image::release(&bytes), path, bytes })
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// For the recording, since the guest's kernel shapes what its monitor does.
-    pub fn setting(&self) -> Text {
+    pub(crate) fn setting(&self) -> Text {
         format!("kernel={}", self.release.as_deref().unwrap_or("unknown")).into()
     }
 
     /// The path of this kernel as an uncompressed ELF file.
-    pub fn as_elf(&self, run_dir: &RunDir) -> Result<PathBuf> {
+    pub(crate) fn as_elf(&self, run_dir: &RunDir) -> Result<PathBuf> {
         if image::is_elf(&self.bytes) {
             return Ok(self.path.clone());
         }
@@ -91,7 +95,7 @@ impl Kernel {
     }
 
     /// Its modules: beside the image, as in an unpacked package, or installed.
-    pub fn modules_folder(&self) -> Option<PathBuf> {
+    pub(crate) fn modules_folder(&self) -> Option<PathBuf> {
         let release = self.release.as_ref()?;
         let roots = [self.path.ancestors().nth(2), Some(Path::new("/"))];
         let folders =

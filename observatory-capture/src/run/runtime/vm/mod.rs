@@ -7,13 +7,14 @@ mod firecracker;
 mod image;
 mod initramfs;
 mod kernel;
-pub mod libkrun;
+mod libkrun;
 mod modules;
 mod monitor;
 mod root;
 
-pub use cloud_hypervisor::CloudHypervisor;
+pub(crate) use cloud_hypervisor::CloudHypervisor;
 use disk_guest::DiskGuest;
-pub use firecracker::Firecracker;
-pub use libkrun::Libkrun;
+pub(crate) use firecracker::Firecracker;
+pub(super) use libkrun::Libkrun;
+pub use libkrun::LibkrunGuest;
 use monitor::{Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};

@@ -16,13 +16,13 @@ fn for_probes() -> [&'static str; 3] {
     [kvm, "fuse", "tun"]
 }
 
-pub struct Module {
+pub(crate) struct Module {
     pub name: String,
     pub contents: Vec<u8>,
 }
 
 /// Uncompressed, in the order to load them. One that `folder` lacks is taken to be built in.
-pub fn for_guest(folder: &Path) -> Result<Vec<Module>> {
+pub(crate) fn for_guest(folder: &Path) -> Result<Vec<Module>> {
     let index = fs::read_to_string(folder.join("modules.dep"))?;
     let read = |file: &str| {
         let path = folder.join(file);

@@ -12,11 +12,14 @@ use nix::mount::{MsFlags, mount};
 use observatory_common::protocol::STORED_TASKS_PATH;
 
 use super::PATIENCE;
-use crate::run::runtime::{Mount, Plan, RunDir, task};
+use crate::run::{
+    runtime::{Plan, RunDir, task},
+    scenario::Mount,
+};
 
 const NONE: Option<&str> = None;
 
-pub fn build(plan: &Plan, run_dir: &RunDir) -> Result<PathBuf> {
+pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<PathBuf> {
     let root = run_dir.root(&plan.scenario)?;
     store_tasks(plan, &root).context("cannot write the steps into the guest's root")?;
     for Mount { source, target } in &plan.settings.mounts {

@@ -9,19 +9,20 @@ use crate::{
         compare::value::Value,
         item::{Item, Kind},
     },
-    model::{LeakVerdict, Outcome, Role, Surface, names::renewed, text::Text},
+    files::upgrade,
+    model::{Condition, LeakVerdict, Outcome, Role, Surface, Text},
 };
 
 /// A use that seccomp always stopped.
-pub const REFUSED: &str = "refused";
+pub(super) const REFUSED: &str = "refused";
 /// A use that the kernel's own checks never permitted.
-pub const DENIED: &str = "denied";
+pub(super) const DENIED: &str = "denied";
 const UNDECIDED: &str = "undecided";
 /// The place of the word that may be a list: the phases of a use, the ABIs of an allowance.
-pub const LIST: usize = 2;
+pub(super) const LIST: usize = 2;
 
 /// Each line's first word, and what follows it.
-pub const FORMS: [(&str, &str); 7] = [
+pub(super) const FORMS: [(&str, &str); 7] = [
     ("use", "ROLE PHASES SURFACE NAME [DETAIL]"),
     (DENIED, "ROLE PHASES SURFACE NAME [DETAIL]"),
     (REFUSED, "ROLE PHASES SURFACE NAME [DETAIL]"),
@@ -32,7 +33,7 @@ pub const FORMS: [(&str, &str); 7] = [
 ];
 
 /// The words that accept one state of an item.
-pub fn words(item: &Item, value: &Value) -> Vec<String> {
+pub(super) fn words(item: &Item, value: &Value) -> Vec<String> {
     let keyword = match value {
         _ if value.is_refusal() => REFUSED,
         _ if value.is_denial(item) => DENIED,
@@ -45,7 +46,9 @@ pub fn words(item: &Item, value: &Value) -> Vec<String> {
     };
     let last = match value {
         Value::Ended(..) => item.detail.as_ref().map(Text::to_string),
-        Value::Term(_) | Value::Undecided | Value::Primitive(_) => Some(value.to_string()),
+        Value::When(_) | Value::Term(_) | Value::Undecided | Value::Primitive(_) => {
+            Some(value.to_string())
+        }
         Value::Outright | Value::Leak(_) => None,
     };
     let role = item.role.as_ref().map(Role::to_string);
@@ -55,7 +58,7 @@ pub fn words(item: &Item, value: &Value) -> Vec<String> {
 }
 
 /// What a line accepts. `keyword` is one of [`FORMS`].
-pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
+pub(super) fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let term = |word: Option<&&str>| word.map_or(Value::Outright, |&term| Value::Term(term.into()));
     let item = |kind, role: &str, name: Text| Item::new(kind, Some(&role.into()), name);
@@ -65,12 +68,12 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
         {
             let phases = spelling::variants(phases, "a phase")?;
             let (surface, abi) = spelling::surface(surface)?;
-            let name = renewed::name(surface, abi, &spelling::name(name, surface, abi)?);
+            let name = upgrade::name(surface, abi, &spelling::name(name, surface, abi)?);
             if let (Surface::Syscall, [detail]) = (surface, detail) {
                 spelling::detail(detail, &name)?;
             }
             let detail = detail.first().map(|&detail| match surface {
-                Surface::Syscall => renewed::detail(&name, &detail.into()),
+                Surface::Syscall => upgrade::detail(&name, &detail.into()),
                 _ => detail.into(),
             });
             let item = Item { surface: Some(surface), abi, detail, ..item(Kind::Use, role, name) };
@@ -85,12 +88,15 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
         ("allow", &[role, abis, name, ref condition @ ..]) if condition.len() < 2 => {
             let value = match condition {
                 [word] if word.eq_ignore_ascii_case(UNDECIDED) => Value::Undecided,
-                [word] => Value::Term(renewed::condition(&name.to_ascii_lowercase(), word)),
+                [word] => Value::When(upgrade::condition(
+                    &name.to_ascii_lowercase(),
+                    Condition::parse(word),
+                )),
                 _ => Value::Outright,
             };
             let on = |abi| {
                 let name =
-                    renewed::name(Surface::Syscall, Some(abi), &spelling::syscall(name, abi)?);
+                    upgrade::name(Surface::Syscall, Some(abi), &spelling::syscall(name, abi)?);
                 let item = item(Kind::Allow, role, name);
                 Ok((Item { abi: Some(abi), ..item }, value.clone()))
             };
@@ -115,7 +121,7 @@ pub fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)>> {
 
 /// A state as it reads back from its line, which holds no errno and no outcome but a refusal
 /// or a denial.
-pub fn as_written(item: &Item, value: &Value) -> Value {
+pub(super) fn as_written(item: &Item, value: &Value) -> Value {
     match value {
         _ if value.is_denial(item) => denial(),
         Value::Ended(..) if !value.is_refusal() => widest(Kind::Use),
@@ -128,6 +134,6 @@ fn denial() -> Value {
 }
 
 /// The state that covers all others of a use or an allowance.
-pub fn widest(kind: Kind) -> Value {
+pub(super) fn widest(kind: Kind) -> Value {
     if kind == Kind::Use { Value::Ended(Outcome::Ok, None) } else { Value::Outright }
 }

@@ -1,17 +1,16 @@
-//! Why a baseline cannot be read.
+//! Why a baseline cannot be read or written.
 
-use std::error::Error;
+use observatory_support::files::FileError;
 
-use crate::{files, model::text::Text};
+use crate::{files, model::Text};
 
-/// `origin` is what the file is called.
+/// Why a baseline cannot be read or written. `origin` is what the file is called.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each variant has its message")]
 pub enum BaselineError {
     #[error("there is no baseline to read (`check --update` makes one)")]
-    Open(#[source] files::Error),
-    #[error("cannot read {origin}")]
-    Encoding { origin: Text, source: Box<dyn Error + Send + Sync> },
+    Open(#[source] FileError),
     #[error(
         "{origin} is larger than the limit of {limit_mib} MiB for a text baseline; check that it is one"
     )]
@@ -19,15 +18,24 @@ pub enum BaselineError {
     #[error("{origin}, line {number}: {problem}")]
     Line { origin: Text, number: usize, problem: LineError },
     #[error(transparent)]
-    File(#[from] files::Error),
-    /// It is a recording, and a damaged one.
+    File(#[from] FileError),
     #[error(transparent)]
-    Recording(Box<dyn Error + Send + Sync>),
+    Recording(#[from] files::Error),
+    #[error(
+        "{0} is a recording, and --update writes text; name another file, or add runs to it with `merge`"
+    )]
+    NotText(Text),
+    #[error(
+        "the recording is incomplete, so no baseline was written: {0}; record again, or leave that part \
+         out with --phase, --role, --surface or --kind"
+    )]
+    Incomplete(Text),
 }
 
 /// What is wrong with one line of a text baseline.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each variant has its message")]
 pub enum LineError {
     #[error("`{word}` is not {what}; {fix}")]
     UnknownWord { word: String, what: String, fix: String },

@@ -11,15 +11,16 @@ use crate::{
         coverage::BlindSpot,
         item::{Item, Kind},
     },
-    model::{Abi, Pattern, Phase, names::renewed},
+    files::upgrade,
+    model::{Abi, Pattern, Phase},
 };
 
 /// For each word, the patterns of which it must match one. Words past the last are free.
 #[derive(Clone, Debug, PartialEq)]
-pub struct IgnoreRule(Vec<Vec<Pattern>>);
+pub(super) struct IgnoreRule(Vec<Vec<Pattern>>);
 
 impl IgnoreRule {
-    pub fn parse(words: &[String]) -> Result<Self> {
+    pub(super) fn parse(words: &[String]) -> Result<Self> {
         if words.is_empty() {
             return Err(LineError::NothingToIgnore);
         }
@@ -53,16 +54,16 @@ impl IgnoreRule {
         Ok(Self(words.iter().enumerate().map(patterns).collect()))
     }
 
-    pub fn covers(&self, item: &Item, value: &Value) -> bool {
+    pub(crate) fn covers(&self, item: &Item, value: &Value) -> bool {
         let words = entry::words(item, value);
         // The rule may be older than a name, and have its number.
         let as_number = |word: &String| {
-            renewed::as_number(item.surface, item.abi, word).unwrap_or_else(|| word.clone())
+            upgrade::as_number(item.surface, item.abi, word).unwrap_or_else(|| word.clone())
         };
         self.matches(&words) || self.matches(&Vec::from_iter(words.iter().map(as_number)))
     }
 
-    pub fn covers_all(&self, spot: &BlindSpot) -> bool {
+    pub(crate) fn covers_all(&self, spot: &BlindSpot) -> bool {
         // Only a lone `*` matches the empty word that stands for "any".
         let role =
             spot.role.as_deref().filter(|_| !matches!(spot.kind, Kind::Primitive | Kind::Leak));

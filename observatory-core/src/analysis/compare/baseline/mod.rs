@@ -13,6 +13,6 @@ mod words;
 pub use self::{
     error::{BaselineError, LineError},
     source::Baseline,
-    update::{Updated, update},
+    update::Updated,
     uses::AcceptedUses,
 };

@@ -5,6 +5,8 @@ use std::{
     path::Path,
 };
 
+use observatory_support::files::{FileError, input};
+
 use super::{error::BaselineError, text_file::TextFile};
 use crate::{
     analysis::{
@@ -12,16 +14,14 @@ use crate::{
         coverage::BlindSpot,
         item::Item,
     },
-    files::{
-        self, input,
-        recording::{self, Reader},
-    },
+    files::recording::{self, Reader},
     footprint::Footprint,
 };
 
 /// The largest text baseline that is read.
 const MAX_TEXT_BYTES: u64 = 8 << 20;
 
+/// What `check` accepts: an earlier recording, or a text file that a person has reviewed.
 pub struct Baseline(pub(super) Source);
 
 pub(super) enum Source {
@@ -32,44 +32,32 @@ pub(super) enum Source {
 impl Baseline {
     /// Tells a recording from text by its first bytes, whatever the file is called. It is opened
     /// once, since it may be a pipe from `git show`.
-    pub fn load(path: &Path) -> Result<Self, BaselineError> {
+    pub fn open(path: &Path) -> Result<Self, BaselineError> {
         let origin = input::name(path);
-        let cannot_read = |source| files::Error::Read { file: origin.clone(), source };
+        let cannot_read = |source| FileError::Read { file: origin.clone(), source };
         let file = input::open(path).map_err(BaselineError::Open)?;
         let size = file.metadata().map_err(cannot_read)?.len();
         let mut start = Vec::new();
         (&file).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start).map_err(cannot_read)?;
         if recording::could_be_one(&start) {
-            let reader = Reader::new(Cursor::new(start).chain(file), size, origin.to_string());
-            let footprint = reader.and_then(Footprint::read);
-            return footprint
-                .map(Self::from)
-                .map_err(|error| BaselineError::Recording(error.into()));
+            let reader = Reader::new(Cursor::new(start).chain(file), size, origin.clone())?;
+            return Ok(Footprint::read(reader)?.into());
         }
         if start.len() as u64 > MAX_TEXT_BYTES {
             return Err(BaselineError::TooLarge { origin, limit_mib: MAX_TEXT_BYTES >> 20 });
         }
         match input::decode(&start) {
-            Ok(text) => Self::from_text(&text, &origin),
-            Err(source) => Err(BaselineError::Encoding { origin, source: source.into() }),
+            Ok(text) => Self::parse(&text, &origin),
+            Err(source) => Err(FileError::NotText { file: origin, source }.into()),
         }
     }
 
     /// Reads a text baseline that errors will call `origin`.
-    pub fn from_text(text: &str, origin: &str) -> Result<Self, BaselineError> {
+    pub fn parse(text: &str, origin: &str) -> Result<Self, BaselineError> {
         TextFile::parse(text, origin).map(|file| Self(Source::Text(Box::new(file))))
     }
 
-    /// [`load`](Self::load), with the error type of the first release.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::load(path)?)
-    }
-
-    /// [`from_text`](Self::from_text), with the error type of the first release.
-    pub fn parse(text: &str, origin: &str) -> anyhow::Result<Self> {
-        Ok(Self::from_text(text, origin)?)
-    }
-
+    /// Whether it is a recording rather than a text file.
     pub fn is_recording(&self) -> bool {
         matches!(self.0, Source::Recording(_))
     }

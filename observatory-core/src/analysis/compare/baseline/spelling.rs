@@ -1,14 +1,14 @@
 //! Checks the words of a baseline against the names that exist, and suggests the near one.
 
+use observatory_support::phrase::{join, nearest, shorten};
 use strum::VariantArray;
 
 use super::error::{LineError, Result};
 use crate::{
     analysis::compare::confinement::privilege_names,
     model::{
-        Abi, Arch, Surface, names,
-        phrase::{join, shorten},
-        text::{Text, nearest},
+        Abi, Arch, Surface, Text,
+        names::{self, Detail},
     },
 };
 
@@ -16,7 +16,7 @@ use crate::{
 const FEW: usize = 10;
 
 /// The name among `known` that `word` is, in any letter case. `what` completes "is not …".
-pub fn one_of<'a>(word: &str, what: &str, known: &[&'a str]) -> Result<&'a str> {
+pub(super) fn one_of<'a>(word: &str, what: &str, known: &[&'a str]) -> Result<&'a str> {
     known.iter().copied().find(|name| name.eq_ignore_ascii_case(word)).ok_or_else(|| {
         let fix = match nearest(word, known.iter().copied()) {
             Some(near) => format!("did you mean {near}?"),
@@ -28,7 +28,7 @@ pub fn one_of<'a>(word: &str, what: &str, known: &[&'a str]) -> Result<&'a str> 
 }
 
 /// A word of the model's vocabulary.
-pub fn variant<T>(word: &str, what: &str) -> Result<T>
+pub(super) fn variant<T>(word: &str, what: &str) -> Result<T>
 where
     T: VariantArray + Copy + Into<&'static str>,
 {
@@ -38,7 +38,7 @@ where
 }
 
 /// Each of a list such as `setup,workload`.
-pub fn variants<T>(list: &str, what: &str) -> Result<Vec<T>>
+pub(super) fn variants<T>(list: &str, what: &str) -> Result<Vec<T>>
 where
     T: VariantArray + Copy + Into<&'static str>,
 {
@@ -46,7 +46,7 @@ where
 }
 
 /// `syscall`, `lsm`, or for a foreign ABI `syscall:i386`.
-pub fn surface(word: &str) -> Result<(Surface, Option<Abi>)> {
+pub(super) fn surface(word: &str) -> Result<(Surface, Option<Abi>)> {
     let (surface, abi) = word.split_once(':').map_or((word, None), |(s, abi)| (s, Some(abi)));
     let surface = variant(surface, "a surface")?;
     if surface != Surface::Syscall && abi.is_some() {
@@ -56,18 +56,18 @@ pub fn surface(word: &str) -> Result<(Surface, Option<Abi>)> {
     Ok((surface, Some(abi).filter(|_| surface == Surface::Syscall)))
 }
 
-pub fn syscall(word: &str, abi: Abi) -> Result<Text> {
+pub(super) fn syscall(word: &str, abi: Abi) -> Result<Text> {
     let name = word.to_ascii_lowercase();
     // A row may hold any number that a sandbox passed, or stand for a flood of them.
-    if name.starts_with("syscall_") || names::syscall_number(abi, &name).is_some() {
+    if name.starts_with("syscall_") || abi.syscall_number(&name).is_some() {
         return Ok(name.into());
     }
-    let known: Vec<_> = names::syscalls(abi).map(|(_, name)| name).collect();
+    let known: Vec<_> = abi.syscalls().map(|(_, name)| name).collect();
     one_of(word, &format!("a syscall on {abi}"), &known).map(Text::from)
 }
 
 /// A name on a surface. Only syscalls and capabilities have a list that holds on every kernel.
-pub fn name(word: &str, surface: Surface, abi: Option<Abi>) -> Result<Text> {
+pub(super) fn name(word: &str, surface: Surface, abi: Option<Abi>) -> Result<Text> {
     match (surface, abi) {
         (Surface::Syscall, Some(abi)) => syscall(word, abi),
         (Surface::Capability, _) if !is_numbered_capability(word) => {
@@ -77,7 +77,7 @@ pub fn name(word: &str, surface: Surface, abi: Option<Abi>) -> Result<Text> {
     }
 }
 
-pub fn privilege(word: &str) -> Result<Text> {
+pub(super) fn privilege(word: &str) -> Result<Text> {
     if is_numbered_capability(word) {
         return Ok(word.into());
     }
@@ -91,19 +91,19 @@ fn is_numbered_capability(word: &str) -> bool {
 }
 
 /// Refuses a detail only if it is near one that exists: a later release may know more names.
-pub fn detail(word: &str, syscall: &str) -> Result<()> {
-    let Some(table) = names::detail::of(syscall) else { return Ok(()) };
+pub(super) fn detail(word: &str, syscall: &str) -> Result<()> {
+    let Some(table) = Detail::of(syscall) else { return Ok(()) };
     let mut first = 0;
-    for (index, (part, field)) in word.split('/').zip(table.fields).enumerate() {
+    for (index, (part, field)) in names::detail::parts(word).zip(table.fields).enumerate() {
         let known: Vec<_> = field.known(first).map(|(_, name)| name).collect();
-        for name in part.split('|').filter(|name| !name.starts_with("0x")) {
+        for name in part.filter(|name| !name.starts_with("0x")) {
             if !known.contains(&name) && nearest(name, known.iter().copied()).is_some() {
                 one_of(name, &format!("a detail of {syscall}"), &known)?;
             }
-        }
-        if index == 0 {
-            let named = field.known(0).find(|(_, name)| name.eq_ignore_ascii_case(part));
-            first = named.map_or(0, |(value, _)| value);
+            if index == 0 {
+                let named = field.known(0).find(|(_, known)| known.eq_ignore_ascii_case(name));
+                first = named.map_or(0, |(value, _)| value);
+            }
         }
     }
     Ok(())

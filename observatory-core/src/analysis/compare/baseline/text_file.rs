@@ -11,19 +11,20 @@ use super::{
 use crate::{
     analysis::{
         compare::{inventory::Inventory, setting::Setting, value::Value},
-        coverage::{Coverage, LaterAddition},
+        coverage::Coverage,
         item::Item,
     },
-    model::{Mode, Surface, text::Text},
+    files::upgrade::LaterAddition,
+    model::{Mode, Surface, Text},
 };
 
 /// The format that this release writes, and the highest that it reads.
-pub const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 /// Starts a line that says how the baseline was recorded.
-pub const RECORDED: &str = "recorded";
-pub const IGNORE: &str = "ignore";
+pub(super) const RECORDED: &str = "recorded";
+pub(super) const IGNORE: &str = "ignore";
 /// How many names a `recorded hooks` line is written with.
-pub const HOOKS_A_LINE: usize = 4;
+pub(super) const HOOKS_A_LINE: usize = 4;
 /// Every ignore rule is tried on every item, so their number is limited.
 const MAX_RULES: usize = 1000;
 const FACTS: [&str; 11] = [
@@ -33,7 +34,7 @@ const FACTS: [&str; 11] = [
 
 /// A line that is more than a comment, with the comments that belong to it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Line {
+pub(super) struct Line {
     pub above: Vec<String>,
     pub words: Vec<String>,
     pub beside: Option<String>,
@@ -41,7 +42,7 @@ pub struct Line {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TextFile {
+pub(super) struct TextFile {
     pub lines: Vec<Line>,
     /// The comments after the last line.
     pub below: Vec<String>,
@@ -53,7 +54,7 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    pub fn parse(text: &str, origin: &str) -> Result<Self, BaselineError> {
+    pub(super) fn parse(text: &str, origin: &str) -> Result<Self, BaselineError> {
         let mut file = Self::default();
         file.setting.title = "the baseline".to_owned();
         for (index, line) in text.lines().enumerate() {
@@ -123,7 +124,7 @@ impl TextFile {
     }
 
     /// What the file does not say of how it was recorded is taken from `now`.
-    pub fn inventory(&self, now: &Inventory) -> Inventory {
+    pub(crate) fn inventory(&self, now: &Inventory) -> Inventory {
         let modes = &self.setting.modes;
         let mut coverage = Coverage {
             gaps: Vec::new(),
@@ -145,8 +146,10 @@ impl TextFile {
             hooks: self.hooks.clone(),
             ..Coverage::default()
         };
-        for addition in LaterAddition::all() {
-            if !listed.watches(addition) && !accepted().any(|(item, _)| addition.holds(item)) {
+        for addition in LaterAddition::ALL {
+            if !listed.watches(addition)
+                && !accepted().any(|(item, _)| addition.holds(item.surface, &item.name))
+            {
                 coverage.forget(addition);
             }
         }

@@ -5,29 +5,34 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Result, bail};
+use observatory_support::{
+    files::{
+        is_standard_stream,
+        output::{self, Access},
+        printable,
+    },
+    phrase::join,
+};
 
 use super::{
     entry::{self, LIST},
+    error::BaselineError,
     source::{Baseline, Source},
     text_file::{FORMAT, HOOKS_A_LINE, IGNORE, Line, RECORDED, TextFile},
     words,
 };
 use crate::{
     analysis::{
+        Item, Kind,
         compare::{
-            Item, Kind, Scope,
+            Scope,
             inventory::Inventory,
             value::{Value, is_exposure, is_gated},
         },
         sandbox::subject,
     },
-    files::{
-        self,
-        output::{self, Access},
-    },
     footprint::Footprint,
-    model::{Surface, phrase::join},
+    model::Surface,
 };
 
 const PREFACE: &str = "\
@@ -36,25 +41,34 @@ const PREFACE: &str = "\
 
 /// How many accepted states the new file has, and how that differs from the old.
 pub struct Updated {
+    /// Those in the new file.
     pub entries: usize,
+    /// Those that the old file lacked.
     pub added: usize,
+    /// Those that only the old file had.
     pub removed: usize,
 }
 
-/// With `keep`, what the old file accepts stays, even if the footprint lacks it.
-pub fn update(path: &Path, footprint: &Footprint, scope: &Scope, keep: bool) -> Result<Updated> {
-    let shown = files::printable(path);
-    let exists = path.exists() && !files::is_standard_stream(path);
-    let old = match exists.then(|| Baseline::load(path)).transpose()? {
-        None => TextFile::default(),
-        Some(Baseline(Source::Text(file))) => *file,
-        Some(Baseline(Source::Recording(_))) => bail!(
-            "{shown} is a recording, and --update writes text; name another file, or add runs to it with `merge`"
-        ),
-    };
-    let (text, updated) = rewrite(&old, footprint, scope, keep)?;
-    output::replace(path, Access::Shared, text.as_bytes())?;
-    Ok(updated)
+impl Baseline {
+    /// With `keep`, what the old file accepts stays, even if the footprint lacks it.
+    pub fn update(
+        path: &Path,
+        footprint: &Footprint,
+        scope: &Scope,
+        keep: bool,
+    ) -> Result<Updated, BaselineError> {
+        let exists = path.exists() && !is_standard_stream(path);
+        let old = match exists.then(|| Baseline::open(path)).transpose()? {
+            None => TextFile::default(),
+            Some(Baseline(Source::Text(file))) => *file,
+            Some(Baseline(Source::Recording(_))) => {
+                return Err(BaselineError::NotText(printable(path)));
+            }
+        };
+        let (text, updated) = rewrite(&old, footprint, scope, keep)?;
+        output::replace(path, Access::Shared, text.as_bytes())?;
+        Ok(updated)
+    }
 }
 
 fn rewrite(
@@ -62,16 +76,13 @@ fn rewrite(
     footprint: &Footprint,
     scope: &Scope,
     keep: bool,
-) -> Result<(String, Updated)> {
+) -> Result<(String, Updated), BaselineError> {
     let inventory = Inventory::of(footprint).within(scope);
     let mut spots = inventory.blind_spots(&Inventory::default());
     spots
         .retain(|spot| scope.overlaps(spot) && !old.rules.iter().any(|rule| rule.covers_all(spot)));
     if let Some(spot) = spots.iter().find(|spot| spot.surface != Some(Surface::Kfunc)) {
-        bail!(
-            "the recording is incomplete, so no baseline was written: {}; record again, or leave that part out with --phase, --role, --surface or --kind",
-            spot.why
-        );
+        return Err(BaselineError::Incomplete(spot.why.to_string().into()));
     }
     let was: BTreeSet<_> = old.lines.iter().flat_map(|line| line.accepts.clone()).collect();
     let mut states: BTreeSet<_> =

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use observatory_support::phrase::join;
+
 use super::{
     entry,
     ignore::IgnoreRule,
@@ -22,7 +24,7 @@ use crate::{
         item::{Item, Kind},
     },
     footprint::Run,
-    model::{Header, Outcome, Phase, PhaseSource, Row, Sandbox, phrase::join},
+    model::{Header, Outcome, Phase, PhaseSource, Row, Sandbox},
 };
 
 /// The uses that a baseline accepts. Rows are judged by `check`'s rules, but only those that the
@@ -41,6 +43,7 @@ impl AcceptedUses {
         Self { values: HashMap::new(), ignored: Vec::new(), coverage }
     }
 
+    /// The uses that a baseline accepts in the run that has the header `now`.
     pub fn of(baseline: &Baseline, now: &Header) -> Self {
         let inventory =
             baseline.inventory(&Inventory::new(Setting::default(), Self::none(now).coverage));

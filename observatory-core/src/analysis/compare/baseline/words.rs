@@ -3,7 +3,7 @@
 use super::error::{LineError, Result};
 
 /// A word is bare, or a JSON string. A `#` where a word would start begins the comment.
-pub fn split(line: &str) -> Result<(Vec<String>, Option<&str>)> {
+pub(super) fn split(line: &str) -> Result<(Vec<String>, Option<&str>)> {
     let mut words = Vec::new();
     let mut rest = line.trim();
     while !rest.is_empty() && !rest.starts_with('#') {
@@ -21,7 +21,7 @@ pub fn split(line: &str) -> Result<(Vec<String>, Option<&str>)> {
     Ok((words, Some(rest).filter(|comment| !comment.is_empty())))
 }
 
-pub fn join(words: &[String]) -> String {
+pub(super) fn join(words: &[String]) -> String {
     let quote = |word: &String| {
         if word.is_empty() || word.starts_with(['#', '"']) || word.contains(char::is_whitespace) {
             serde_json::Value::from(word.as_str()).to_string()

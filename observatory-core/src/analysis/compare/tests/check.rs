@@ -2,9 +2,9 @@ use super::*;
 
 /// Checks against the runs as a recording and as text, which must agree.
 #[track_caller]
-pub fn assert_gate(baseline: &[Sketch], run: Sketch, verdict: Verdict, changes: &[&str]) {
+pub(super) fn assert_gate(baseline: &[Sketch], run: Sketch, verdict: Verdict, changes: &[&str]) {
     let recording = Baseline::from(footprint(baseline));
-    let result = crate::analysis::compare::check(&run.run().into(), &recording, &Scope::default());
+    let result = Footprint::from(run.run()).check(&recording, &Scope::default());
     assert_stable(&result, verdict, changes);
     let text = updated(None, baseline, false).unwrap();
     assert_stable(&checked_against_text(&text, run), verdict, changes);
@@ -71,7 +71,7 @@ fn a_gap_spoils_only_what_it_overlaps() {
     assert_gate(&[Sketch::new()], late().call("guest", "bpf"), Verdict::Grew, &["+ bpf"]);
     let workload = Scope { phases: vec![Phase::Workload], ..Scope::default() };
     let baseline = Baseline::from(footprint(&[Sketch::new()]));
-    let result = crate::analysis::compare::check(&footprint(&[late()]), &baseline, &workload);
+    let result = footprint(&[late()]).check(&baseline, &workload);
     assert_stable(&result, Verdict::Within, &[]);
     let text = "use guest workload syscall read\nignore use * setup";
     assert_stable(&checked_against_text(text, late()), Verdict::Within, &[]);
@@ -105,15 +105,13 @@ fn a_rare_call_is_excused_aloud_and_only_for_the_runtime() {
 
     let result = diffed(&baseline, &[rare()]);
     assert_stable(&result, Verdict::Same, &[]);
-    for output in [result.text(false), result.markdown(false), result.json().unwrap()] {
+    for output in
+        [result.document(false).text(), result.document(false).markdown(), result.json().unwrap()]
+    {
         assert!(output.contains("rt_sigreturn"), "the whole list is printed: {output}");
     }
     let strict = Scope { strict: true, ..Scope::default() };
-    let result = crate::analysis::compare::check(
-        &footprint(&[rare()]),
-        &footprint(&baseline).into(),
-        &strict,
-    );
+    let result = footprint(&[rare()]).check(&footprint(&baseline).into(), &strict);
     assert_stable(&result, Verdict::Grew, &["+ sched_yield"]);
 }
 

@@ -8,8 +8,8 @@ fn watching() -> Sketch {
     })
 }
 
-fn without(surface: Surface, part: &str) -> Sketch {
-    let unobserved = Unobserved { surface, part: Some(part.into()), why: "no fexit".into() };
+fn without(surface: Surface, part: Part) -> Sketch {
+    let unobserved = Unobserved { surface, part: Some(part), why: "no fexit".into() };
     watching().header(|header| header.unobserved.push(unobserved))
 }
 
@@ -56,7 +56,7 @@ fn a_use_line_and_its_ignore_rule_cover_a_denial() {
 
 #[test]
 fn a_run_that_cannot_see_failed_opens_says_nothing_of_them() {
-    let blind = || without(Surface::Path, Unobserved::FAILED_OPENS);
+    let blind = || without(Surface::Path, Part::FailedOpens);
     let [no, yes] = [denied, granted].map(|row| move || row(Surface::Path, "/dev/kmsg"));
     assert_stable(&diffed(&[watching().row(no())], &[blind()]), Verdict::Inconclusive, &[]);
     assert_stable(&diffed(&[blind()], &[watching().row(no())]), Verdict::Inconclusive, &[]);
@@ -68,7 +68,7 @@ fn a_run_that_cannot_see_failed_opens_says_nothing_of_them() {
 
 #[test]
 fn a_grant_is_in_doubt_where_only_the_baseline_saw_denials_by_lsms() {
-    let blind = || without(Surface::Capability, Unobserved::DENIALS_BY_LSMS);
+    let blind = || without(Surface::Capability, Part::DenialsByLsms);
     let [no, yes] = [denied, granted].map(|row| move || row(Surface::Capability, "CAP_BPF"));
     assert_gate(&[watching().row(no())], blind().row(yes()), Verdict::Inconclusive, &[]);
     let change = "~ capability CAP_BPF was denied; now granted";

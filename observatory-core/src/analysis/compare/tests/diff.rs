@@ -1,4 +1,5 @@
 use super::*;
+use crate::analysis::Kind;
 
 #[test]
 fn only_what_holds_in_every_run_is_stable() {
@@ -7,7 +8,10 @@ fn only_what_holds_in_every_run_is_stable() {
     let result = diffed(&before, &[planted(), planted().call("guest", "pause")]);
     assert_stable(&result, Verdict::Differs, &["+ ioctl TCGETS", "- kill"]);
     assert_eq!(outline(&result, Certainty::Unstable).1, ["+ pause in 1 of 2 runs"]);
-    assert!(!result.text(false).contains("pause") && result.text(true).contains("pause"));
+    assert!(
+        !result.document(false).text().contains("pause")
+            && result.document(true).text().contains("pause")
+    );
 }
 
 #[test]
@@ -78,7 +82,7 @@ fn ceilings_privileges_and_leaks_are_compared() {
     let result = diffed(&before, &[after]);
     let changes = ["~ hostname synthetic → leaked", "+ write", "+ CAP_CHOWN"];
     assert_stable(&result, Verdict::Differs, &changes);
-    assert!(result.text(false).contains("ceiling of guest: 1 → 2"));
+    assert!(result.document(false).text().contains("ceiling of guest: 1 → 2"));
     let result = diffed(&before, &[Sketch::new().confined(None, 0)]);
     assert_stable(&result, Verdict::Differs, &["- the filter", "+ no-seccomp"]);
 }
@@ -87,9 +91,8 @@ fn ceilings_privileges_and_leaks_are_compared() {
 fn a_ceiling_can_be_compared_alone() {
     let before = footprint(&[Sketch::new().confined(Some(&[0]), 0)]);
     let after = footprint(&[Sketch::new().confined(Some(&[0, 1]), 1).call("guest", "bpf")]);
-    let scope = Scope { kinds: vec![crate::analysis::compare::Kind::Allow], ..Scope::default() };
-    let result =
-        crate::analysis::compare::diff(&before, &after, &Options { scope, ..Options::default() });
+    let scope = Scope { kinds: vec![Kind::Allow], ..Scope::default() };
+    let result = before.diff(&after, &Options { scope, ..Options::default() });
     assert_stable(&result, Verdict::Differs, &["+ write"]);
 }
 
@@ -97,13 +100,7 @@ fn a_ceiling_can_be_compared_alone() {
 fn counts_are_compared_on_request() {
     let [before, after] =
         [100, 450].map(|n| footprint(&[Sketch::new().counted(syscall("guest", "write"), n)]));
-    let with = |count_factor| {
-        crate::analysis::compare::diff(
-            &before,
-            &after,
-            &Options { count_factor, ..Options::default() },
-        )
-    };
+    let with = |count_factor| before.diff(&after, &Options { count_factor, ..Options::default() });
     assert_stable(&with(None), Verdict::Same, &[]);
     assert_stable(&with(Some(5.0)), Verdict::Same, &[]);
     assert_stable(&with(Some(2.0)), Verdict::Differs, &["~ write count 100 → 450 a run"]);
@@ -111,14 +108,15 @@ fn counts_are_compared_on_request() {
 
 #[test]
 fn a_command_in_a_note_is_one_code_span() {
-    let markdown = diffed(&[Sketch::new()], &[Sketch::new().call("guest", "bpf")]).markdown(false);
+    let markdown =
+        diffed(&[Sketch::new()], &[Sketch::new().call("guest", "bpf")]).document(false).markdown();
     assert!(markdown.contains("use `run --runs 5`\n"), "{markdown}");
 }
 
 #[test]
 fn a_sandboxs_words_stay_text_in_markdown() {
     let after = Sketch::new().call("<img>|@all", "[a](b)");
-    let markdown = diffed(&[Sketch::new()], &[after]).markdown(false);
+    let markdown = diffed(&[Sketch::new()], &[after]).document(false).markdown();
     assert!(markdown.contains(r"| | `<img>\|@all`, workload | |"), "{markdown}");
     assert!(markdown.contains("| added | `[a](b)` |"), "{markdown}");
 }

@@ -1,7 +1,6 @@
-//! What the first release did not watch is compared only where both sides watched it.
+//! What format 1 did not watch is compared only where both sides watched it.
 
 use super::*;
-use crate::files::recording::{Reader, Writer};
 
 fn watching(hooks: &[&str], surfaces: &[Surface]) -> Sketch {
     Sketch::new().header(|header| {
@@ -41,24 +40,6 @@ fn a_recording_that_leaves_out_what_the_baseline_watched_is_inconclusive() {
 #[test]
 fn an_old_and_a_new_recording_of_one_program_are_the_same() {
     let sides = [watching(&["file_ioctl"], &[]), today()].map(|run| footprint(&[run]));
-    let result = super::super::diff(&sides[0], &sides[1], &Options::default());
+    let result = sides[0].diff(&sides[1], &Options::default());
     assert_stable(&result, Verdict::Same, &[]);
-}
-
-#[test]
-fn a_file_leaves_format_1_only_when_it_has_to() {
-    let folder = tempfile::tempdir().unwrap();
-    for (run, has_to) in [(watching(&[], &[Surface::Netlink]), false), (today(), true)] {
-        let path = folder.path().join("run.obs");
-        let mut writer = Writer::create(&path).unwrap();
-        run.records().for_each(|record| writer.write(&record).unwrap());
-        writer.finish().unwrap();
-        let text = std::fs::read_to_string(&path).unwrap();
-        assert!(!text.lines().next().unwrap().contains("netlink"));
-        assert_eq!(text.matches(r#"{"header":{"format":2"#).count(), usize::from(has_to));
-
-        let (read, written) = (Footprint::read(Reader::open(&path).unwrap()).unwrap(), run.run());
-        let read = read.runs().next().unwrap();
-        assert!(read.header == written.header && read.rows().eq(written.rows()));
-    }
 }

@@ -6,12 +6,12 @@ mod denials;
 mod diff;
 mod later;
 mod properties;
-mod renewed;
 mod sandboxes;
+mod upgrade;
 
-use super::{Baseline, Certainty, Comparison, Options, Scope, Verdict};
+use super::{Baseline, BaselineError, Certainty, Comparison, Options, Scope, Verdict};
 use crate::{
-    files::recording::{FORMAT, Record, RowId, Tick, Trailer},
+    files::recording::{Record, RowId, Tick, Trailer},
     footprint::{Footprint, Run},
     model::*,
 };
@@ -23,7 +23,7 @@ struct Sketch(Vec<Record>);
 impl Sketch {
     fn new() -> Self {
         let header = Header {
-            format: FORMAT,
+            format: Header::FORMAT,
             run: RunId::random(),
             tool: "0".into(),
             started: jiff::Timestamp::UNIX_EPOCH,
@@ -122,7 +122,7 @@ impl Sketch {
         let mut records = self.records();
         let Some(Record::Header(header)) = records.next() else { unreachable!() };
         let mut run = Run::new(header);
-        records.for_each(|record| run.apply(record).unwrap());
+        records.for_each(|record| run.fold(record).unwrap());
         run
     }
 }
@@ -142,20 +142,20 @@ fn footprint(runs: &[Sketch]) -> Footprint {
 }
 
 fn diffed(before: &[Sketch], after: &[Sketch]) -> Comparison {
-    super::diff(&footprint(before), &footprint(after), &Options::default())
+    footprint(before).diff(&footprint(after), &Options::default())
 }
 
 /// The text that `--update` makes of `old`.
-fn updated(old: Option<&str>, runs: &[Sketch], keep: bool) -> anyhow::Result<String> {
-    let folder = tempfile::tempdir()?;
+fn updated(old: Option<&str>, runs: &[Sketch], keep: bool) -> Result<String, BaselineError> {
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("baseline");
-    old.map(|old| std::fs::write(&path, old)).transpose()?;
-    super::update(&path, &footprint(runs), &Scope::default(), keep)?;
-    Ok(std::fs::read_to_string(path)?)
+    old.map(|old| std::fs::write(&path, old)).transpose().unwrap();
+    Baseline::update(&path, &footprint(runs), &Scope::default(), keep)?;
+    Ok(std::fs::read_to_string(path).unwrap())
 }
 
 fn checked_against_text(text: &str, run: Sketch) -> Comparison {
-    super::check(&footprint(&[run]), &Baseline::parse(text, "b").unwrap(), &Scope::default())
+    footprint(&[run]).check(&Baseline::parse(text, "b").unwrap(), &Scope::default())
 }
 
 /// The verdict, and each change of this certainty as `+ name note`.
@@ -168,5 +168,10 @@ fn outline(comparison: &Comparison, certainty: Certainty) -> (Verdict, Vec<Strin
 #[track_caller]
 fn assert_stable(comparison: &Comparison, verdict: Verdict, changes: &[&str]) {
     let expected = (verdict, changes.iter().map(ToString::to_string).collect());
-    assert_eq!(outline(comparison, Certainty::Stable), expected, "{}", comparison.text(true));
+    assert_eq!(
+        outline(comparison, Certainty::Stable),
+        expected,
+        "{}",
+        comparison.document(true).text()
+    );
 }

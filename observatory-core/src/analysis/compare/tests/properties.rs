@@ -10,9 +10,10 @@ use strum::VariantArray;
 
 use super::*;
 use crate::{
-    analysis::compare::{Sign, check, diff, merge},
+    analysis::compare::Sign,
     files::recording::{LatencyCount, Reader, Writer},
-    model::text::Text,
+    footprint::Merged,
+    model::Text,
 };
 
 fn any_of<T: VariantArray + Clone + std::fmt::Debug>() -> impl Strategy<Value = T> {
@@ -104,7 +105,7 @@ proptest! {
         let footprint = footprint(&runs);
         let options = Options { count_factor: Some(1.01), ..Options::default() };
         let own = Baseline::from(footprint.clone());
-        for result in [diff(&footprint, &footprint, &options), check(&footprint, &own, &options.scope)] {
+        for result in [footprint.diff(&footprint, &options), footprint.check(&own, &options.scope)] {
             prop_assert_eq!(&result.changes, &[]);
             prop_assert_eq!(result.verdict == Verdict::Inconclusive, !result.blind_spots.is_empty());
             let lost_nothing = footprint.gaps().all(|gap| gap.kind == GapKind::UnreadGates);
@@ -132,7 +133,7 @@ proptest! {
         // With a cut copy of the first run, which must give way to the whole one.
         let c = write(&path("c"), runs[2].records().chain(runs[0].records().take(cut)));
         let merged = |inputs: [&PathBuf; 2], output| {
-            merge(&inputs.map(PathBuf::clone), &path(output)).unwrap();
+            Merged::write(&inputs.map(PathBuf::clone), &path(output)).unwrap();
             path(output)
         };
         let left = merged([&merged([&a, &b], "left"), &c], "left");
@@ -164,7 +165,7 @@ proptest! {
             items.sort();
             items
         };
-        let by_recording = check(&run.run().into(), &footprint(&runs).into(), &Scope::default());
+        let by_recording = Footprint::from(run.run()).check(&footprint(&runs).into(), &Scope::default());
         prop_assert_eq!(grown(checked_against_text(&text, run)), grown(by_recording));
     }
 }

@@ -1,9 +1,9 @@
 //! Runs with several sandboxes, in every analysis that must keep them apart.
 
 use super::{check::assert_gate, *};
-use crate::{
-    analysis::primitive::{Reach, exposure_by_sandbox, exposures},
-    output::export,
+use crate::analysis::{
+    export::{self, Draft},
+    exposure::{Exposure, State},
 };
 
 const BPF: u32 = 321;
@@ -35,27 +35,26 @@ fn web_and_db() -> Sketch {
     run.call_in(1, "guest", "read").call_in(2, "guest", "write")
 }
 
-fn reach_of_bpf(run: &Sketch) -> Vec<(u32, Reach)> {
-    let sandboxes = exposure_by_sandbox(&run.run()).into_iter();
-    sandboxes
-        .map(|it| {
-            (it.sandbox.id.0, it.interfaces.iter().find(|it| it.name == "bpf").unwrap().reach)
-        })
-        .collect()
+fn reach_of_bpf(run: &Sketch) -> Vec<(u32, State)> {
+    let bpf = |all: &[Exposure]| all.iter().find(|it| it.interface == "bpf").unwrap().state;
+    run.run().exposure().iter().map(|it| (it.sandbox.id.0, bpf(&it.interfaces))).collect()
 }
 
-fn profile(run: &Sketch, sandbox: Option<u32>) -> Result<String, export::ProfileError> {
-    let options = export::Options { sandbox: sandbox.map(SandboxId), ..Default::default() };
-    Ok(export::oci_seccomp(&run.run().into(), &options)?.json.to_string())
+fn profile(run: &Sketch) -> Result<String, export::ProfileError> {
+    Ok(Draft::for_container(&run.run().into(), &export::Options::default())?.json().to_string())
 }
 
 #[test]
 fn what_one_sandbox_may_do_does_not_excuse_another() {
     let now = footprint(&[web_and_db().call_in(1, "guest", "write")]);
     let baseline = footprint(&[web_and_db()]).into();
-    let result = crate::analysis::compare::check(&now, &baseline, &Scope::default());
+    let result = now.check(&baseline, &Scope::default());
     assert_stable(&result, Verdict::Grew, &["+ write"]);
-    assert!(result.text(false).contains("in sandbox 1 (web)"), "{}", result.text(false));
+    assert!(
+        result.document(false).text().contains("in sandbox 1 (web)"),
+        "{}",
+        result.document(false).text()
+    );
 
     let renamed = Sketch::plain().named(1, "runc", "cache").call_in(1, "guest", "write");
     assert_gate(&[web_and_db()], renamed, Verdict::Within, &[]);
@@ -69,33 +68,39 @@ fn a_gap_casts_doubt_only_on_its_own_sandbox() {
     assert_gate(&baseline, lossy().call_in(2, "guest", "ioctl"), Verdict::Inconclusive, &[]);
 
     let run = lossy().call_in(1, "guest", "ioctl TCGETS");
-    assert!(profile(&run, Some(1)).unwrap().contains("TCGETS"));
-    for sandbox in [Some(2), None] {
-        assert!(matches!(profile(&run, sandbox), Err(export::ProfileError::Incomplete(_))));
-    }
+    assert!(matches!(profile(&run), Err(export::ProfileError::Incomplete(_))));
 }
 
 #[test]
 fn each_sandbox_has_its_own_exposure() {
     let run = web_and_db().confined_in(1, Some(&[0]), 0).confined_in(2, Some(&[BPF]), 0);
-    assert_eq!(reach_of_bpf(&run), [(1, Reach::Filtered), (2, Reach::Open)]);
+    assert_eq!(
+        reach_of_bpf(&run),
+        [(1, State::Closed), (2, State::Unknown)],
+        "no sysctl is on record"
+    );
     let lossy = |id| reach_of_bpf(&run.clone().gap_in(id, GapKind::LostEvents))[0].1;
-    assert_eq!([1, 2].map(lossy), [Reach::Unknown, Reach::Filtered]);
+    assert_eq!([1, 2].map(lossy), [State::Unknown, State::Closed]);
 
     let run = run.named(3, "firecracker", "vm").call_in(3, "vmm", "bpf");
-    let widest = exposures([&run.run()]).into_iter().find(|it| it.name == "bpf").unwrap();
-    assert_eq!((widest.reach, widest.roles), (Reach::Touched, ["vmm".into()].into()));
+    let shown = Footprint::from(run.run()).json(&Default::default(), &[]).unwrap();
+    let shown: serde_json::Value = serde_json::from_str(&shown).unwrap();
+    let widest = shown["exposure"].as_array().unwrap().iter().find(|it| it["name"] == "bpf");
+    assert_eq!(
+        widest.unwrap(),
+        &serde_json::json!({"name": "bpf", "reach": "touched", "roles": ["vmm"]})
+    );
 }
 
 #[test]
 fn a_sandbox_whose_filters_were_all_lost_is_unknown() {
     let run = web_and_db().confined_in(1, Some(&[0]), 0).gap_in(2, GapKind::LostEvents);
-    assert_eq!(reach_of_bpf(&run), [(1, Reach::Filtered), (2, Reach::Unknown)]);
+    assert_eq!(reach_of_bpf(&run), [(1, State::Closed), (2, State::Unknown)]);
 }
 
 #[test]
 fn a_role_is_what_its_traits_say_and_not_what_it_is_called() {
-    let allows = |run: &Sketch| ["bpf", "mount"].map(|it| profile(run, None).unwrap().contains(it));
+    let allows = |run: &Sketch| ["bpf", "mount"].map(|it| profile(run).unwrap().contains(it));
     let plain = Sketch::plain().call("guest", "bpf").call("ls", "mount");
     assert_eq!(allows(&plain), [true, true]);
 

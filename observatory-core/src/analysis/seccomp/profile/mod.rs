@@ -11,5 +11,6 @@ mod types;
 
 pub use read::ReadError;
 pub use resolve::Container;
-pub use rules::KnownBits;
-pub use types::{Argument, Comparison, ENOSYS, EPERM, Profile, Rule, RuleAction, architecture};
+pub(crate) use rules::KnownBits;
+pub use types::Profile;
+pub(crate) use types::{Argument, Comparison, ENOSYS, EPERM, Rule, RuleAction, architecture};

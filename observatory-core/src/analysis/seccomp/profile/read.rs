@@ -3,18 +3,15 @@
 
 use std::path::Path;
 
+use observatory_support::{files::input, phrase::nearest};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use strum::VariantArray;
 
 use super::types::{Profile, Rule};
-use crate::{
-    files::input,
-    model::{
-        Abi, kernel_version,
-        names::{self, MAX_ERRNO},
-        text::{Text, nearest},
-    },
+use crate::model::{
+    Abi, Host, Text,
+    names::{self, MAX_ERRNO},
 };
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -29,6 +26,7 @@ const KEYS: &str = "defaultAction defaultErrnoRet defaultErrno architectures arc
 const CALLS_OF_OTHER_ARCHITECTURES: &str = "breakpoint cacheflush recv send set_tls swapcontext \
     sync_file_range2 syscall timerfd arm_ pciconfig_ riscv_ s390_";
 
+/// A file is no profile. The message says where and why.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ReadError(Text);
@@ -54,7 +52,7 @@ impl Profile {
             known.any(|it| name == it || it.ends_with('_') && name.starts_with(it))
         };
         let is_known = |name: &str| {
-            Abi::VARIANTS.iter().any(|&abi| names::syscalls(abi).any(|(_, known)| known == name))
+            Abi::VARIANTS.iter().any(|&abi| abi.syscalls().any(|(_, known)| known == name))
         };
         let named = self.syscalls.iter().flat_map(|rule| &rule.names).map(String::as_str);
         named.filter(|name| !is_known(name) && !is_foreign(name)).collect()
@@ -181,7 +179,7 @@ fn rule(value: Value) -> Result<Rule, String> {
             return Err(format!("there is no capability `{name}`; write one as CAP_SYS_ADMIN"));
         }
         let version = condition.min_kernel.as_deref().filter(|version| !version.is_empty());
-        if let Some(version) = version.filter(|version| kernel_version(version).is_none()) {
+        if let Some(version) = version.filter(|version| Host::kernel_version(version).is_none()) {
             return Err(format!("`minKernel` is `{version}`; write it as \"4.8\""));
         }
     }

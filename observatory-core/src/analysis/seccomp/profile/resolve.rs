@@ -2,11 +2,12 @@
 //! hand a profile to the runtime.
 
 use super::types::{Condition, Profile, Rule, architecture};
-use crate::model::{Abi, Arch, kernel_version};
+use crate::model::{Abi, Arch, Host};
 
 /// What the conditions ask about.
 #[derive(Clone, Copy, Debug)]
 pub struct Container<'a> {
+    /// The host's architecture.
     pub arch: Arch,
     /// The host's release, as `uname -r` prints it.
     pub kernel: &'a str,
@@ -31,7 +32,7 @@ impl Profile {
     }
 
     /// Makes the rules hold on another ABI too. Returns whether they did not before.
-    pub fn open_abi(&mut self, abi: Abi, container: &Container) -> bool {
+    pub(crate) fn open_abi(&mut self, abi: Abi, container: &Container) -> bool {
         let (mut open, wanted) = (self.resolve(container).architectures, architecture(abi));
         if open.iter().any(|it| it == wanted) {
             return false;
@@ -44,7 +45,7 @@ impl Profile {
     }
 
     /// Whether [`resolve`](Self::resolve) could give another result for another container.
-    pub fn has_conditions(&self) -> bool {
+    pub(crate) fn has_conditions(&self) -> bool {
         let conditions =
             self.syscalls.iter().flat_map(|rule| rule.includes.iter().chain(&rule.excludes));
         conditions.into_iter().any(|it| !it.caps.is_empty() || it.min_kernel.is_some())
@@ -52,7 +53,7 @@ impl Profile {
 }
 
 impl Rule {
-    pub fn applies_to(&self, container: &Container) -> bool {
+    pub(crate) fn applies_to(&self, container: &Container) -> bool {
         self.includes.iter().flat_map(|it| it.tests(container)).all(|holds| holds)
             && !self.excludes.iter().flat_map(|it| it.tests(container)).any(|holds| holds)
     }
@@ -61,12 +62,11 @@ impl Rule {
 impl Condition {
     /// Whether each part holds. Every capability is a part of its own.
     fn tests(&self, container: &Container) -> Vec<bool> {
-        let arch = match container.arch {
-            Arch::X86_64 => "amd64",
-        };
+        let arch = container.arch.facts().go_name;
         let on_arch = (!self.arches.is_empty()).then(|| self.arches.iter().any(|it| it == arch));
-        let oldest = self.min_kernel.as_deref().and_then(kernel_version);
-        let new_enough = oldest.map(|oldest| kernel_version(container.kernel) >= Some(oldest));
+        let oldest = self.min_kernel.as_deref().and_then(Host::kernel_version);
+        let new_enough =
+            oldest.map(|oldest| Host::kernel_version(container.kernel) >= Some(oldest));
         let held = self.caps.iter().map(|name| container.capabilities.contains(name));
         held.chain(on_arch).chain(new_enough).collect()
     }

@@ -8,10 +8,10 @@ use crate::{
 
 /// What a recording tells of a call's arguments: for each, a mask and the value under it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct KnownBits([(u64, u64); 6]);
+pub(crate) struct KnownBits([(u64, u64); 6]);
 
 impl KnownBits {
-    pub fn of(abi: Abi, syscall: &str, text: Option<&str>) -> Self {
+    pub(crate) fn of(abi: Abi, syscall: &str, text: Option<&str>) -> Self {
         let mut known = Self::default();
         let testable = detail::testable(abi, syscall);
         if let Some((detail, values)) = testable.and_then(|it| Some((it, it.values(text)?))) {
@@ -47,7 +47,7 @@ impl KnownBits {
 
 impl Rule {
     /// Whether its tests hold for these arguments; `None` if that is not known.
-    pub fn matches(&self, arguments: &KnownBits) -> Option<bool> {
+    pub(crate) fn matches(&self, arguments: &KnownBits) -> Option<bool> {
         // runc makes a rule of each test when two of them are about the same argument.
         let repeats = |(at, test): (usize, &Argument)| {
             self.args[..at].iter().any(|earlier| earlier.index == test.index)
@@ -76,7 +76,7 @@ impl Profile {
     }
 
     /// `None` if it turns on arguments that are not known.
-    pub fn verdict(&self, syscall: &str, arguments: &KnownBits) -> Option<Verdict> {
+    pub(crate) fn verdict(&self, syscall: &str, arguments: &KnownBits) -> Option<Verdict> {
         let (mut possible, mut is_matched) = (Vec::new(), false);
         for rule in self.deciding_rules(syscall) {
             let matches = rule.matches(arguments);
@@ -112,7 +112,7 @@ impl Profile {
 
     /// Answers clone3 with ENOSYS if it is refused only by default. No filter can read its flags,
     /// and that answer makes the C library use clone. Returns whether a rule was added.
-    pub fn keep_clone3_unimplemented(&mut self) -> bool {
+    pub(crate) fn keep_clone3_unimplemented(&mut self) -> bool {
         let is_named = self.syscalls.iter().any(|rule| rule.is_about("clone3"));
         let is_needed = !is_named && self.default_verdict() != Verdict::Allowed;
         self.syscalls.extend(is_needed.then(|| Rule::errno(["clone3"], ENOSYS)));

@@ -1,17 +1,18 @@
 //! The keys of a profile.
 
+use observatory_support::vocabulary;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     analysis::seccomp::verdict::Verdict,
-    model::{Abi, Action, vocabulary},
+    model::{Abi, Action},
 };
 
-pub const EPERM: u16 = 1;
-pub const ENOSYS: u16 = 38;
+pub(crate) const EPERM: u16 = 1;
+pub(crate) const ENOSYS: u16 = 38;
 
 vocabulary! {
-    RuleAction {
+    pub(crate) RuleAction {
         Allow = "SCMP_ACT_ALLOW",
         Log = "SCMP_ACT_LOG",
         Errno = "SCMP_ACT_ERRNO",
@@ -39,7 +40,7 @@ impl RuleAction {
 }
 
 vocabulary! {
-    Comparison {
+    pub(crate) Comparison {
         Equal = "SCMP_CMP_EQ",
         NotEqual = "SCMP_CMP_NE",
         Less = "SCMP_CMP_LT",
@@ -51,28 +52,29 @@ vocabulary! {
     }
 }
 
+/// A seccomp profile, as OCI runtimes, Docker and Podman write it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Profile {
-    pub default_action: RuleAction,
+    pub(crate) default_action: RuleAction,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub default_errno_ret: Option<u16>,
+    pub(crate) default_errno_ret: Option<u16>,
     /// Podman's: an errno by name. Reading puts its number in `default_errno_ret`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) default_errno: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub architectures: Vec<String>,
+    pub(crate) architectures: Vec<String>,
     /// Docker's and Podman's: the architectures to open, for each kind of host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) arch_map: Vec<ArchitectureGroup>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub flags: Option<Vec<String>>,
+    pub(crate) flags: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub listener_path: Option<String>,
+    pub(crate) listener_path: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub listener_metadata: Option<String>,
+    pub(crate) listener_metadata: Option<String>,
     #[serde(default)]
-    pub syscalls: Vec<Rule>,
+    pub(crate) syscalls: Vec<Rule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,7 +87,7 @@ pub(super) struct ArchitectureGroup {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Rule {
+pub(crate) struct Rule {
     #[serde(default)]
     pub names: Vec<String>,
     /// Docker's older form. Reading moves it into `names`.
@@ -111,7 +113,7 @@ pub struct Rule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Argument {
+pub(crate) struct Argument {
     #[serde(default)]
     pub index: u8,
     pub op: Comparison,
@@ -133,17 +135,13 @@ pub(super) struct Condition {
 }
 
 /// What a profile calls an ABI.
-pub fn architecture(abi: Abi) -> &'static str {
-    match abi {
-        Abi::X86_64 => "SCMP_ARCH_X86_64",
-        Abi::I386 => "SCMP_ARCH_X86",
-        Abi::X32 => "SCMP_ARCH_X32",
-    }
+pub(crate) fn architecture(abi: Abi) -> &'static str {
+    abi.facts().profile_name
 }
 
 impl Profile {
     /// One that answers whatever these rules do not name with EPERM.
-    pub fn allow_list(abis: impl IntoIterator<Item = Abi>, syscalls: Vec<Rule>) -> Self {
+    pub(crate) fn allow_list(abis: impl IntoIterator<Item = Abi>, syscalls: Vec<Rule>) -> Self {
         Self {
             default_action: RuleAction::Errno,
             default_errno_ret: Some(EPERM),
@@ -157,13 +155,13 @@ impl Profile {
         }
     }
 
-    pub fn default_verdict(&self) -> Verdict {
+    pub(crate) fn default_verdict(&self) -> Verdict {
         self.default_action.verdict(self.default_errno_ret)
     }
 }
 
 impl Rule {
-    pub fn new(names: impl IntoIterator<Item = impl ToString>, action: RuleAction) -> Self {
+    pub(crate) fn new(names: impl IntoIterator<Item = impl ToString>, action: RuleAction) -> Self {
         Self {
             names: names.into_iter().map(|name| name.to_string()).collect(),
             name: None,
@@ -177,15 +175,15 @@ impl Rule {
         }
     }
 
-    pub fn errno(names: impl IntoIterator<Item = impl ToString>, errno: u16) -> Self {
+    pub(crate) fn errno(names: impl IntoIterator<Item = impl ToString>, errno: u16) -> Self {
         Self { errno_ret: Some(errno), ..Self::new(names, RuleAction::Errno) }
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> Verdict {
         self.action.verdict(self.errno_ret)
     }
 
-    pub fn is_about(&self, syscall: &str) -> bool {
+    pub(crate) fn is_about(&self, syscall: &str) -> bool {
         self.names.iter().any(|name| name == syscall)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::model::names::Table;
 
-pub const COMMANDS: Table = table! {
+pub(crate) const COMMANDS: Table = table! {
     KVM_CHECK_EXTENSION=0xae03 KVM_CLEAR_DIRTY_LOG=0xc018aec0 KVM_CREATE_DEVICE=0xc00caee0
     KVM_CREATE_GUEST_MEMFD=0xc040aed4 KVM_CREATE_IRQCHIP=0xae60 KVM_CREATE_PIT=0xae64
     KVM_CREATE_PIT2=0x4040ae77 KVM_CREATE_VCPU=0xae41 KVM_CREATE_VM=0xae01 KVM_ENABLE_CAP=0x4068aea3
@@ -121,8 +121,8 @@ pub const COMMANDS: Table = table! {
     FUSE_DEV_IOC_BACKING_CLOSE=0x4004e502 FUSE_DEV_IOC_SYNC_INIT=0xe503
 };
 
-/// The names above that the first release lacked.
-pub const ADDED: Table = table! {
+/// The names above that format 1 held as numbers.
+pub(crate) const ADDED: Table = table! {
     FUSE_DEV_IOC_BACKING_CLOSE=0x4004e502 FUSE_DEV_IOC_BACKING_OPEN=0x4010e501
     FUSE_DEV_IOC_CLONE=0x8004e500 FUSE_DEV_IOC_SYNC_INIT=0xe503 VFIO_CHECK_EXTENSION=0x3b65
     VFIO_DEVICE_ATTACH_IOMMUFD_PT=0x3b77 VFIO_DEVICE_BIND_IOMMUFD=0x3b76

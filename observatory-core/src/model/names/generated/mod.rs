@@ -1,5 +1,5 @@
 //! The tables that `cargo xtask names` keeps up to date with the kernel's headers.
 
-pub mod constants;
-pub mod ioctls;
-pub mod syscalls;
+pub(crate) mod constants;
+pub(crate) mod ioctls;
+pub(crate) mod syscalls;

@@ -2,7 +2,7 @@
 
 use crate::model::names::Table;
 
-pub const X86_64: Table = table! {
+pub(crate) const X86_64: Table = table! {
     read=0 write=1 open=2 close=3 stat=4 fstat=5 lstat=6 poll=7 lseek=8 mmap=9 mprotect=10 munmap=11
     brk=12 rt_sigaction=13 rt_sigprocmask=14 rt_sigreturn=15 ioctl=16 pread64=17 pwrite64=18
     readv=19 writev=20 access=21 pipe=22 select=23 sched_yield=24 mremap=25 msync=26 mincore=27
@@ -65,7 +65,7 @@ pub const X86_64: Table = table! {
     listns=470 rseq_slice_yield=471 fchroot=472
 };
 
-pub const I386: Table = table! {
+pub(crate) const I386: Table = table! {
     restart_syscall=0 exit=1 fork=2 read=3 write=4 open=5 close=6 waitpid=7 creat=8 link=9 unlink=10
     execve=11 chdir=12 time=13 mknod=14 chmod=15 lchown=16 break=17 oldstat=18 lseek=19 getpid=20
     mount=21 umount=22 setuid=23 getuid=24 stime=25 ptrace=26 alarm=27 oldfstat=28 pause=29 utime=30
@@ -141,7 +141,7 @@ pub const I386: Table = table! {
     listns=470 rseq_slice_yield=471 fchroot=472
 };
 
-pub const X32: Table = table! {
+pub(crate) const X32: Table = table! {
     read=0 write=1 open=2 close=3 stat=4 fstat=5 lstat=6 poll=7 lseek=8 mmap=9 mprotect=10 munmap=11
     brk=12 rt_sigprocmask=14 pread64=17 pwrite64=18 access=21 pipe=22 select=23 sched_yield=24
     mremap=25 msync=26 mincore=27 madvise=28 shmget=29 shmat=30 shmctl=31 dup=32 dup2=33 pause=34
@@ -202,7 +202,7 @@ pub const X32: Table = table! {
     fchroot=472
 };
 
-/// The names above that the first release lacked.
-pub const ADDED: Table = table! {
+/// The names above that format 1 held as numbers.
+pub(crate) const ADDED: Table = table! {
     fchroot=472
 };

@@ -35,21 +35,21 @@ macro_rules! call {
     };
 }
 
-pub fn has_firmware() -> bool {
+pub(crate) fn has_firmware() -> bool {
     FIRMWARE.iter().any(|name| Library::open(name.as_ref()).is_ok())
 }
 
-pub struct Library(libloading::Library);
+pub(crate) struct Library(libloading::Library);
 
 impl Library {
     /// Takes a path, or a name for the loader to look for.
-    pub fn open(name: &Path) -> Result<Self> {
+    pub(crate) fn open(name: &Path) -> Result<Self> {
         // SAFETY: loading runs the library's initialisers. The user chose to run this library.
         Ok(Self(unsafe { libloading::Library::new(name) }?))
     }
 
     /// The file that was loaded, past any symlink.
-    pub fn path(&self) -> Result<PathBuf> {
+    pub(crate) fn path(&self) -> Result<PathBuf> {
         let mut info = MaybeUninit::<libc::Dl_info>::uninit();
         // SAFETY: the symbol is used only as an address. When dladdr succeeds it fills `info`,
         // whose strings live as long as the library is loaded.
@@ -64,18 +64,18 @@ impl Library {
         Ok(Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize()?)
     }
 
-    pub fn can_disable_sockets(&self) -> bool {
+    pub(crate) fn can_disable_sockets(&self) -> bool {
         // SAFETY: the symbol is not used.
         unsafe { self.symbol::<*const c_void>(DISABLE_SOCKETS) }.is_ok()
     }
 
     /// Sends its errors, and the guest kernel's console, to standard error.
-    pub fn log_errors(&self) -> Result<()> {
+    pub(crate) fn log_errors(&self) -> Result<()> {
         // SAFETY: as declared in libkrun.h.
         unsafe { call!(self, "krun_set_log_level", LOG_ERRORS => u32) }.map(drop)
     }
 
-    pub fn create_context(&self) -> Result<Context<'_>> {
+    pub(crate) fn create_context(&self) -> Result<Context<'_>> {
         // SAFETY: as declared in libkrun.h.
         let id = unsafe { call!(self, "krun_create_ctx") }?;
         Ok(Context { library: self, id })
@@ -94,13 +94,13 @@ impl Library {
 }
 
 /// A guest that is being configured.
-pub struct Context<'a> {
+pub(crate) struct Context<'a> {
     library: &'a Library,
     id: u32,
 }
 
 impl Context<'_> {
-    pub fn set_size(&self, vcpus: u8, mib: u32) -> Result<()> {
+    pub(crate) fn set_size(&self, vcpus: u8, mib: u32) -> Result<()> {
         // SAFETY: as declared in libkrun.h.
         unsafe {
             call!(self.library, "krun_set_vm_config", self.id => u32, vcpus => u8, mib => u32)
@@ -108,7 +108,7 @@ impl Context<'_> {
         .map(drop)
     }
 
-    pub fn set_root(&self, folder: &Path) -> Result<()> {
+    pub(crate) fn set_root(&self, folder: &Path) -> Result<()> {
         let folder = c_string(folder)?;
         // SAFETY: as declared in libkrun.h; the string outlives the call.
         unsafe {
@@ -117,7 +117,7 @@ impl Context<'_> {
         .map(drop)
     }
 
-    pub fn set_elf_kernel(&self, kernel: &Path) -> Result<()> {
+    pub(crate) fn set_elf_kernel(&self, kernel: &Path) -> Result<()> {
         let kernel = c_string(kernel)?;
         // SAFETY: as declared in libkrun.h, which allows a null initramfs and command line; the
         // string outlives the call.
@@ -129,18 +129,23 @@ impl Context<'_> {
         .map(drop)
     }
 
-    pub fn offer_nested_kvm(&self) -> Result<()> {
+    pub(crate) fn offer_nested_kvm(&self) -> Result<()> {
         // SAFETY: as declared in libkrun.h.
         unsafe { call!(self.library, "krun_set_nested_virt", self.id => u32, true => bool) }
             .map(drop)
     }
 
-    pub fn disable_sockets(&self) -> Result<()> {
+    pub(crate) fn disable_sockets(&self) -> Result<()> {
         // SAFETY: as declared in libkrun.h.
         unsafe { call!(self.library, DISABLE_SOCKETS, self.id => u32) }.map(drop)
     }
 
-    pub fn set_command(&self, program: &str, args: &[&str], environment: &[&str]) -> Result<()> {
+    pub(crate) fn set_command(
+        &self,
+        program: &str,
+        args: &[&str],
+        environment: &[&str],
+    ) -> Result<()> {
         let (program, args, environment) =
             (c_string(program)?, List::new(args)?, List::new(environment)?);
         // SAFETY: as declared in libkrun.h; the strings and the lists outlive the call.
@@ -154,7 +159,7 @@ impl Context<'_> {
     }
 
     /// Returns only if the guest cannot start.
-    pub fn start(self) -> Result<Infallible> {
+    pub(crate) fn start(self) -> Result<Infallible> {
         // SAFETY: as declared in libkrun.h.
         unsafe { call!(self.library, "krun_start_enter", self.id => u32) }?;
         bail!("krun_start_enter returned")

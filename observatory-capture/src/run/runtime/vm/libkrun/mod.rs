@@ -10,16 +10,18 @@ use std::{
 
 use anyhow::{Context, Result};
 use library::Library;
-use observatory_core::model::text::Text;
+use observatory_core::model::Text;
 
 use super::{
     Ending, MEMORY_MIB, PATIENCE, VCPUS,
     kernel::{self, Kernel},
     monitor_command, nested_kvm_setting, root,
 };
-use crate::run::runtime::{
-    AGENT_PATH, Driver, Engine, GUEST_ENVIRONMENT, Launch, Line, Plan, RunDir, Settings,
-    Unavailable,
+use crate::run::{
+    runtime::{
+        AGENT_PATH, Driver, Engine, GUEST_ENVIRONMENT, Launch, Plan, RunDir, Transport, Unavailable,
+    },
+    scenario::Settings,
 };
 
 const SONAME: &str = "libkrun.so.1";
@@ -28,7 +30,7 @@ const NEXT_SONAME: &str = "libkrun.so.2";
 const FIX: &str = "install libkrun and libkrunfw (https://github.com/containers/libkrun), \
                    or name the library with --binary";
 
-pub struct Libkrun;
+pub(crate) struct Libkrun;
 
 impl Driver for Libkrun {
     fn find(&self, settings: &Settings) -> Result<Engine, Unavailable> {
@@ -75,7 +77,7 @@ impl Driver for Libkrun {
             settings.push("--tsi".into());
         }
         command.args(&plan.settings.flags);
-        Ok(Launch { command, settings, line: Line::Pipes, patience: PATIENCE })
+        Ok(Launch { command, settings, transport: Transport::Pipes, patience: PATIENCE })
     }
 }
 
@@ -102,7 +104,7 @@ fn version_of(library: &Path) -> Option<Text> {
 /// The guest that `observatory krun` boots.
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
-pub struct Guest {
+pub struct LibkrunGuest {
     /// The libkrun to load
     #[arg(long)]
     library: PathBuf,
@@ -120,7 +122,7 @@ pub struct Guest {
     tsi: bool,
 }
 
-impl Guest {
+impl LibkrunGuest {
     /// Turns this process into the monitor. libkrun ends it when the guest ends.
     pub fn boot(&self) -> Result<Infallible> {
         let library = Library::open(&self.library)?;

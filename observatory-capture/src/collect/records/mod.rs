@@ -1,0 +1,12 @@
+//! Turns counts and reports into the records of a recording, within a budget for each sandbox.
+
+mod confinement;
+pub(crate) mod history;
+pub(crate) mod losses;
+pub(crate) mod output;
+pub(crate) mod reports;
+pub(crate) mod rows;
+pub(crate) mod sandboxes;
+mod stacks;
+pub(crate) mod tasks;
+pub(crate) mod ticks;

@@ -1,0 +1,252 @@
+//! Keeps track of the living tasks, from the kernel's reports about them.
+
+use std::collections::HashMap;
+
+use observatory_common::kernel::{Change, Credentials, FilterReport, TaskReport};
+use observatory_core::{
+    files::Record,
+    model::{Millis, Namespace, Privileges, Role, SandboxId, StackId, TaskChange, TaskEvent, Text},
+};
+
+use super::{
+    confinement::{Confinements, ThreadState},
+    output::{Allowance, Output},
+    stacks::{self, Stacks},
+};
+use crate::host::process;
+
+/// Task events of one sandbox: about 200 bytes each. Beyond this, new threads are counted but not listed.
+const EVENTS: Allowance = Allowance::new(50_000, 20);
+
+/// In the order of [`Credentials::namespaces`], with their names under /proc.
+const NAMESPACES: [(Namespace, &str); 7] = [
+    (Namespace::Cgroup, "cgroup"),
+    (Namespace::Ipc, "ipc"),
+    (Namespace::Mount, "mnt"),
+    (Namespace::Net, "net"),
+    (Namespace::Pid, "pid"),
+    (Namespace::User, "user"),
+    (Namespace::Uts, "uts"),
+];
+
+struct Tracked {
+    state: ThreadState,
+    /// The kernel's number for `state.stack`.
+    stack_number: u32,
+    /// A worker runs no code of the sandbox's, so its filters say nothing about the role.
+    is_worker: bool,
+    is_listed: bool,
+    /// When the kernel wrote the last report that was applied.
+    reported: u64,
+}
+
+pub(crate) struct Tasks {
+    alive: HashMap<u64, Tracked>,
+    stacks: Stacks,
+    confinements: Confinements,
+    own_namespaces: [Option<u32>; 7],
+    /// Whether /proc numbers tasks as we do, and has labels to read.
+    has_labels: bool,
+    has_foreign_tasks: bool,
+    allowances: HashMap<SandboxId, Allowance>,
+    unlisted: u64,
+}
+
+impl Tasks {
+    pub(crate) fn new() -> Self {
+        Self {
+            alive: HashMap::new(),
+            stacks: Stacks::default(),
+            confinements: Confinements::default(),
+            own_namespaces: NAMESPACES.map(|(_, name)| process::namespace("thread-self", name)),
+            has_labels: process::is_our_namespace() && process::label(std::process::id()).is_some(),
+            has_foreign_tasks: false,
+            allowances: HashMap::new(),
+            unlisted: 0,
+        }
+    }
+
+    pub(crate) fn add_filter(&mut self, sandbox: SandboxId, piece: &FilterReport) {
+        self.stacks.add(sandbox, piece);
+    }
+
+    pub(crate) fn take_unused_stacks(&mut self) -> Vec<StackId> {
+        self.stacks.take_unused()
+    }
+
+    /// Whether any task was outside the recorder's pid namespace.
+    pub(crate) fn has_foreign_tasks(&self) -> bool {
+        self.has_foreign_tasks
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        report: &TaskReport,
+        sandbox: SandboxId,
+        role: Role,
+        command: Option<Text>,
+        at: Millis,
+        out: &mut Output,
+    ) {
+        self.has_foreign_tasks |= report.tid == 0;
+        let before = self.alive.get(&report.serial);
+        // A snapshot is applied late: it must not undo a newer report, or re-add an exited task.
+        if report.change == Change::NONE && before.is_none_or(|task| task.reported > report.time) {
+            return;
+        }
+        let inherited = before.or_else(|| self.alive.get(&report.creator));
+        let stack = match inherited {
+            _ if report.stack == 0 => None,
+            Some(task) if task.stack_number == report.stack => task.state.stack,
+            _ if report.change == Change::FILTER => {
+                Some(self.stacks.claim(report.stack, sandbox, out))
+            }
+            _ => Some(
+                self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(sandbox, out)),
+            ),
+        };
+        if inherited.is_none_or(|task| task.state.sandbox != sandbox) {
+            self.stacks.keep_for(sandbox, stack);
+        }
+        let label = match report.change {
+            Change::EXEC | Change::FOUND if self.has_labels => process::label(report.tid),
+            _ => inherited.and_then(|task| task.state.privileges.label.clone()),
+        };
+        let state = ThreadState {
+            sandbox,
+            role,
+            name: Text::from_c_bytes(&report.name.to_bytes()),
+            stack,
+            privileges: self.privileges(&report.credentials, label),
+        };
+        let is_listed = before.map(|task| task.is_listed);
+        let is_listed = self.list(report, &state, is_listed, command, at, out);
+        let is_worker = report.credentials.is_worker != 0;
+        let now = Tracked {
+            state,
+            stack_number: report.stack,
+            is_worker,
+            is_listed,
+            reported: report.time,
+        };
+        self.replace(report, now);
+    }
+
+    fn replace(&mut self, report: &TaskReport, now: Tracked) {
+        let before = self.alive.remove(&report.serial).map(|task| task.state);
+        if before.as_ref() != Some(&now.state) {
+            self.confinements.touch(now.state.sandbox);
+        }
+        if let Some(before) =
+            before.filter(|before| report.change == Change::EXEC && before.role != now.state.role)
+        {
+            self.confinements.retire(&before, report.is_early != 0);
+        }
+        if report.change != Change::EXIT {
+            self.alive.insert(report.serial, now);
+        } else if !now.is_worker {
+            self.confinements.retire(&now.state, report.is_early != 0);
+        }
+    }
+
+    /// Writes the event, if the thread is in the tree or may join it. Returns whether it is.
+    fn list(
+        &mut self,
+        report: &TaskReport,
+        state: &ThreadState,
+        is_listed: Option<bool>,
+        command: Option<Text>,
+        at: Millis,
+        out: &mut Output,
+    ) -> bool {
+        let Some(change) = change(report.change).filter(|_| is_listed != Some(false)) else {
+            return is_listed == Some(true);
+        };
+        // A thread that was listed is always seen to end.
+        let allowance = self.allowances.entry(state.sandbox).or_insert(EVENTS);
+        if !allowance.spend(1, at) && (change != TaskChange::Exit || is_listed.is_none()) {
+            self.unlisted += u64::from(is_listed.is_none());
+            return is_listed.is_some();
+        }
+        out.push(Record::Task(TaskEvent {
+            at,
+            change,
+            serial: report.serial,
+            tid: report.tid,
+            pid: report.pid,
+            parent_pid: report.parent_pid,
+            sandbox: state.sandbox,
+            role: state.role.clone(),
+            name: state.name.clone(),
+            command,
+        }));
+        true
+    }
+
+    /// After a lost report: forgets the tasks that a snapshot taken at `time` did not find.
+    pub(crate) fn forget_unseen(&mut self, time: u64) {
+        for (_, task) in self.alive.extract_if(|_, task| task.reported < time) {
+            self.confinements.retire(&task.state, false);
+        }
+    }
+
+    /// Writes what has changed, and frees all that is kept for the sandboxes that have `ended`.
+    pub(crate) fn publish(
+        &mut self,
+        ended: &[SandboxId],
+        is_last: bool,
+        at: Millis,
+        out: &mut Output,
+    ) {
+        let has_ended = |sandbox: SandboxId| ended.binary_search(&sandbox).is_ok();
+        if !ended.is_empty() {
+            // These are left only if the reports of their exits were lost.
+            for (_, task) in self.alive.extract_if(|_, task| has_ended(task.state.sandbox)) {
+                self.confinements.retire(&task.state, false);
+            }
+            self.allowances.retain(|&sandbox, _| !has_ended(sandbox));
+            self.stacks.forget(ended);
+        }
+        let alive = self.alive.values().filter(|task| !task.is_worker).map(|task| &task.state);
+        self.confinements.publish(alive, |sandbox| is_last || has_ended(sandbox), at, out);
+        if self.unlisted > 0 {
+            out.push(Record::Unlisted { threads: std::mem::take(&mut self.unlisted) });
+        }
+    }
+
+    /// For a task whose creator's report was lost.
+    fn stack_of_any(&self, number: u32) -> Option<StackId> {
+        const SEARCHED: usize = 64;
+        let holder = self.alive.values().take(SEARCHED).find(|task| task.stack_number == number);
+        holder?.state.stack
+    }
+
+    fn privileges(&self, credentials: &Credentials, label: Option<Text>) -> Privileges {
+        let inodes = credentials.namespaces.iter().zip(self.own_namespaces);
+        let foreign = NAMESPACES
+            .iter()
+            .zip(inodes)
+            .filter(|&(_, (&inode, own))| inode != 0 && Some(inode) != own);
+        Privileges {
+            uid: credentials.uid,
+            capabilities: credentials.capabilities,
+            no_new_privs: credentials.no_new_privs != 0,
+            namespaces: foreign.map(|((namespace, _), _)| *namespace).collect(),
+            label,
+            landlock: credentials.has_landlock != 0,
+        }
+    }
+}
+
+fn change(code: Change) -> Option<TaskChange> {
+    Some(match code {
+        Change::FOUND => TaskChange::Found,
+        Change::BORN => TaskChange::Born,
+        Change::EXEC => TaskChange::Exec,
+        Change::RENAME => TaskChange::Rename,
+        Change::ROLE => TaskChange::Role,
+        Change::FILTER => TaskChange::Filter,
+        Change::EXIT => TaskChange::Exit,
+        _ => return None,
+    })
+}

@@ -1,0 +1,35 @@
+//! Why no profile can be made from a recording.
+
+use crate::{
+    analysis::exposure::UnknownInterface,
+    model::{Gap, Text},
+};
+
+/// Why no profile can be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant has its message")]
+pub enum ProfileError {
+    #[error("the recording holds no syscalls; record the workload again")]
+    NoSyscalls,
+    #[error("the recording has no role {wanted}; {hint}")]
+    NoSuchRole { wanted: Text, hint: String },
+    #[error(
+        "the recording is incomplete, so a profile from it could refuse calls that are needed \
+         ({0}); record again, or give --force"
+    )]
+    Incomplete(Gap),
+    #[error(
+        "the base profile has Docker's conditions on capabilities or the kernel, which a \
+         SeccompProfile cannot hold; use --to oci-seccomp"
+    )]
+    Conditional,
+    #[error(transparent)]
+    UnknownInterface(#[from] UnknownInterface),
+    #[error("no seccomp rule closes {0}; `observatory exposure {0} --from FILE` says what does")]
+    NoRule(&'static str),
+    #[error(
+        "the profile allows every call that it does not name, so nothing can be taken out of it"
+    )]
+    NotAnAllowList,
+}

@@ -1,0 +1,126 @@
+//! Processor architectures and their calling conventions.
+//!
+//! They are data from the recording, and never the host's own, so any machine reads any host's file.
+
+use observatory_support::vocabulary;
+
+vocabulary! {
+    /// The host's processor architecture. Recordings that name none were made on x86-64.
+    #[derive(Default)]
+    pub Arch {
+        /// 64-bit x86.
+        #[default]
+        X86_64 = "x86_64",
+    }
+}
+
+vocabulary! {
+    /// The calling convention of one syscall. It belongs to the call, not to the process.
+    pub Abi {
+        /// The 64-bit convention of x86.
+        X86_64 = "x86_64",
+        /// The 32-bit convention of x86, as by `int 0x80`.
+        I386 = "i386",
+        /// 64-bit x86 with 32-bit pointers.
+        X32 = "x32",
+    }
+}
+
+/// What is particular to one [`Arch`].
+pub(crate) struct ArchFacts {
+    /// The native one comes first.
+    abis: &'static [Abi],
+    /// Its name in Go, and so in the conditions of Docker's and Podman's profiles.
+    pub go_name: &'static str,
+    /// Its folder under `arch/` in the kernel's source.
+    pub kernel_folder: &'static str,
+}
+
+/// What is particular to one [`Abi`].
+pub(crate) struct AbiFacts {
+    /// The architecture that a seccomp filter sees: one of the kernel's `AUDIT_ARCH_*`.
+    pub audit: u32,
+    /// A bit that is set in the number of each call.
+    pub marker: u32,
+    /// Its name in an OCI seccomp profile.
+    pub profile_name: &'static str,
+    /// Calls that stand for several others, and take the arguments of those from memory.
+    pub multiplexers: &'static [Multiplexer],
+    /// Other calls that take their arguments from memory.
+    pub indirect_calls: &'static [&'static str],
+}
+
+/// A call whose first argument picks another call.
+pub(crate) struct Multiplexer {
+    pub name: &'static str,
+    /// The start of each operation's name. The rest is the other call's name in capitals.
+    pub prefix: &'static str,
+}
+
+const X86_64: AbiFacts = AbiFacts {
+    audit: 0xc000_003e,
+    marker: 0,
+    profile_name: "SCMP_ARCH_X86_64",
+    multiplexers: &[],
+    indirect_calls: &[],
+};
+const X32: AbiFacts = AbiFacts { marker: 1 << 30, profile_name: "SCMP_ARCH_X32", ..X86_64 };
+const I386: AbiFacts = AbiFacts {
+    audit: 0x4000_0003,
+    marker: 0,
+    profile_name: "SCMP_ARCH_X86",
+    multiplexers: &[
+        Multiplexer { name: "socketcall", prefix: "SYS_" },
+        Multiplexer { name: "ipc", prefix: "" },
+    ],
+    indirect_calls: &["mmap", "select"],
+};
+
+impl Arch {
+    pub(crate) fn facts(self) -> &'static ArchFacts {
+        match self {
+            Self::X86_64 => &ArchFacts {
+                abis: &[Abi::X86_64, Abi::I386, Abi::X32],
+                go_name: "amd64",
+                kernel_folder: "x86",
+            },
+        }
+    }
+
+    /// Every convention in which its programs can make calls. The native one comes first.
+    pub fn abis(self) -> &'static [Abi] {
+        self.facts().abis
+    }
+
+    /// The calling convention of programs built for this architecture.
+    pub fn native_abi(self) -> Abi {
+        self.abis()[0]
+    }
+}
+
+impl Abi {
+    pub(crate) fn facts(self) -> &'static AbiFacts {
+        match self {
+            Self::X86_64 => &X86_64,
+            Self::I386 => &I386,
+            Self::X32 => &X32,
+        }
+    }
+
+    /// The architecture that has this convention.
+    pub fn arch(self) -> Arch {
+        match self {
+            Self::X86_64 | Self::I386 | Self::X32 => Arch::X86_64,
+        }
+    }
+
+    /// Whether it is its architecture's own convention, and not one kept for older programs.
+    pub fn is_native(self) -> bool {
+        self == self.arch().native_abi()
+    }
+
+    /// The architecture that a seccomp filter sees for a call in this convention.
+    pub fn audit_number(self) -> u32 {
+        self.facts().audit
+    }
+}

@@ -1,0 +1,107 @@
+//! The answer of `exposure` as JSON. `cves` describes sandboxes and fixes in the same way.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use observatory_support::phrase::join;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::{
+    analysis::exposure::{Change, Exposure, Fix, Reach, Setting, bypasses},
+    model::{RunId, SandboxId, Text},
+};
+
+/// What `exposure --format json` prints.
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct ExposureJson<'a> {
+    pub format: u32,
+    pub exposure: Vec<InterfaceJson<'a>>,
+}
+
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct InterfaceJson<'a> {
+    pub sandbox: &'a SandboxJson,
+    #[serde(flatten)]
+    pub exposure: &'a Exposure,
+}
+
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct SandboxJson {
+    id: SandboxId,
+    run: RunId,
+    runtime: Option<Text>,
+    name: Option<Text>,
+    container_id: Option<Text>,
+    image: Option<Text>,
+    labels: BTreeMap<Text, Text>,
+}
+
+impl SandboxJson {
+    pub(crate) fn of(reach: &Reach) -> Self {
+        let (label, sandbox) = (reach.sandbox.label(), reach.sandbox.sandbox());
+        Self {
+            id: label.id,
+            run: reach.sandbox.run.header.run.clone(),
+            runtime: label.runtime,
+            name: label.name,
+            container_id: sandbox.and_then(|it| it.container_id.clone()),
+            image: sandbox.and_then(|it| it.image.clone()),
+            labels: sandbox.map(|it| it.labels.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+/// Changes that together close an interface.
+#[derive(JsonSchema, Serialize)]
+struct FixJson<'a> {
+    /// The kinds of its steps, joined by `+`.
+    kind: String,
+    change: String,
+    /// Whether the recording shows what it would take away. Null if that could not be seen.
+    used: Option<bool>,
+    steps: Vec<Step<'a>>,
+}
+
+#[derive(JsonSchema, Serialize, strum::IntoStaticStr)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+enum Step<'a> {
+    Seccomp { interface: &'a str, calls: Vec<String> },
+    Capability { capabilities: &'a [&'a str] },
+    Sysctl { sysctl: &'a str, value: i64 },
+    Device { device: &'a str },
+    Mount { files: &'a [String] },
+    Module { module: &'a str },
+}
+
+fn step(change: &Change) -> Step<'_> {
+    match change {
+        Change::Refuse(interface) => {
+            let calls = interface.calls.iter().map(ToString::to_string).chain(bypasses(interface));
+            Step::Seccomp { interface: &interface.name, calls: calls.collect() }
+        }
+        Change::Drop(capabilities) => Step::Capability { capabilities },
+        Change::Set(Setting { name, value }) => Step::Sysctl { sysctl: name, value: *value },
+        Change::RemoveDevice(device) => Step::Device { device },
+        Change::ProtectFiles(interface) => Step::Mount { files: &interface.files },
+        Change::BlockModule(module) => Step::Module { module },
+    }
+}
+
+impl Serialize for Fix {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let steps = Vec::from_iter(self.changes.iter().map(step));
+        let kind = join(steps.iter().map(<&str>::from), "+");
+        FixJson { kind, change: self.words(), used: self.used, steps }.serialize(serializer)
+    }
+}
+
+impl JsonSchema for Fix {
+    fn schema_name() -> Cow<'static, str> {
+        "Fix".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        FixJson::json_schema(generator)
+    }
+}

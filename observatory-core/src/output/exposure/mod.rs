@@ -1,0 +1,197 @@
+//! The answer of `exposure`, as a document and as JSON.
+
+pub(super) mod data;
+mod wording;
+
+use std::collections::BTreeMap;
+
+use data::{ExposureJson, InterfaceJson, SandboxJson};
+use observatory_support::{
+    document::{Align, Block, Cell, Document, Table, Tone},
+    phrase::{join, plural, some_of},
+};
+
+use crate::{
+    analysis::exposure::{Change, Exposure, Interface, Reach, SandboxExposure, State},
+    footprint::Footprint,
+    output::ReportError,
+};
+
+const CAN_UNDO: &str =
+    "It has CAP_SYS_ADMIN on the host and may mount, so it can undo what closes an interface.";
+const TAKEOVER: &str = "\"After takeover\": the guest's calls do not reach the host kernel, so it would \
+    first have to take over the sentry or the VMM, or have it make the call.";
+
+const NAMES_WIDTH: usize = 26;
+
+/// The interfaces that share a row of the table.
+struct Alike<'a> {
+    names: Vec<&'static str>,
+    first: &'a Exposure,
+    why: String,
+}
+
+pub(super) fn tone(state: State) -> Option<Tone> {
+    match state {
+        State::Touched => Some(Tone::Alarm),
+        State::Open => Some(Tone::Bad),
+        State::Unknown => None,
+        State::Closed => Some(Tone::Good),
+    }
+}
+
+/// Which interfaces each sandbox of a footprint can reach.
+pub struct ExposureReport {
+    /// Each with the description that JSON gives of it.
+    sandboxes: Vec<(SandboxJson, SandboxExposure)>,
+    /// Whether the user named the interfaces.
+    is_named: bool,
+}
+
+impl ExposureReport {
+    /// With no interfaces named, it is about all.
+    pub fn new(footprint: &Footprint, named: &[&'static Interface]) -> Self {
+        let all = Vec::from_iter(Interface::all());
+        let interfaces = if named.is_empty() { &all } else { named };
+        let mut sandboxes = Vec::from_iter(
+            footprint
+                .runs()
+                .flat_map(Reach::of_run)
+                .map(|reach| (SandboxJson::of(&reach), SandboxExposure::new(&reach, interfaces))),
+        );
+        sandboxes.sort_by(|(_, a), (_, b)| a.sandbox.cmp(&b.sandbox));
+        Self { sandboxes, is_named: !named.is_empty() }
+    }
+
+    /// The widest state of any interface in any sandbox. `None` if there is no sandbox.
+    pub fn widest(&self) -> Option<State> {
+        self.exposures().map(|it| it.state).min()
+    }
+
+    /// The first interface that is within reach, and that a seccomp rule would help to close.
+    pub fn closable_by_seccomp(&self) -> Option<&'static str> {
+        let mut changes =
+            self.exposures().flat_map(|it| &it.close_with).flat_map(|fix| &fix.changes);
+        changes.find_map(|change| match change {
+            Change::Refuse(interface) => Some(interface.name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// What `exposure --format json` prints.
+    pub fn json(&self) -> Result<String, ReportError> {
+        let all = self.sandboxes.iter().flat_map(|(sandbox, all)| {
+            all.interfaces.iter().map(move |exposure| InterfaceJson { sandbox, exposure })
+        });
+        Ok(serde_json::to_string_pretty(&ExposureJson { format: 1, exposure: all.collect() })?
+            + "\n")
+    }
+
+    /// What `exposure` prints.
+    pub fn document(&self) -> Document {
+        let tables = self.groups().into_iter().map(|(title, exposure)| {
+            let warning = exposure.can_undo_gates.then(|| Block::Remark(CAN_UNDO.into()));
+            Document::from(Block::Heading(title))
+                .and(warning)
+                .and([Block::Prose(self.table(exposure))])
+        });
+        let lead = Document::from(Block::Lead(self.answer()));
+        Document::of_parts(
+            [lead].into_iter().chain(tables).chain(self.footnote().map(Document::paragraph)),
+        )
+    }
+
+    fn table(&self, exposure: &SandboxExposure) -> Table {
+        let columns = [
+            ("interface", Align::LeftWithin(NAMES_WIDTH)),
+            ("state", Align::Left),
+            ("why", Align::Left),
+        ];
+        let mut table = Table::new(columns).self_evident().indented(2);
+        for Alike { names, first, why } in self.rows(exposure) {
+            let shown =
+                if self.is_named { usize::MAX } else { (first.state <= State::Open).into() };
+            let leads = ["to close it:"].into_iter().chain(std::iter::repeat("or:"));
+            let fixes = leads.zip(&first.close_with).take(shown);
+            let more = fixes.map(|(lead, fix)| format!("{lead} {fix}")).collect();
+            let state = Cell::toned(first.label(), tone(first.state));
+            table.row([names.join(" ").into(), state, Cell { more, ..Cell::new(why) }]);
+        }
+        table
+    }
+
+    /// The first sentence.
+    fn answer(&self) -> String {
+        let total = match self.sandboxes.len() {
+            1 => "1 sandbox".to_owned(),
+            n => format!("{n} sandboxes"),
+        };
+        let Some((_, first)) = self.sandboxes.first() else {
+            return "No sandbox with a guest was found, so there is nothing to report.".to_owned();
+        };
+        if !self.is_named {
+            let is_reached = |at: &usize| {
+                self.sandboxes.iter().any(|(_, it)| it.interfaces[*at].state <= State::Open)
+            };
+            let reached = (0..first.interfaces.len()).filter(is_reached).count();
+            let all = plural(first.interfaces.len(), "kernel interface");
+            return format!("{reached} of {all} are within reach of {total}.");
+        }
+        let sentence = |(at, named): (usize, &Exposure)| {
+            let mut counts = BTreeMap::<_, usize>::new();
+            for it in self.sandboxes.iter().map(|(_, it)| &it.interfaces[at]) {
+                *counts.entry((it.state, it.label())).or_default() += 1;
+            }
+            let states = counts.iter().map(|((_, label), count)| format!("{label} in {count}"));
+            format!("{} is {} of {total}.", named.interface, join(states, ", "))
+        };
+        join(first.interfaces.iter().enumerate().map(sentence), " ")
+    }
+
+    /// Sandboxes with the same answers share a table.
+    fn groups(&self) -> Vec<(String, &SandboxExposure)> {
+        let mut groups: Vec<(Vec<String>, &SandboxExposure)> = Vec::new();
+        for (_, it) in &self.sandboxes {
+            let is_alike = |other: &SandboxExposure| {
+                (other.can_undo_gates, &other.interfaces) == (it.can_undo_gates, &it.interfaces)
+            };
+            match groups.iter_mut().find(|(_, other)| is_alike(other)) {
+                Some((labels, _)) => labels.push(it.sandbox.to_string()),
+                None => groups.push((vec![it.sandbox.to_string()], it)),
+            }
+        }
+        let titled = |(mut labels, exposure): (Vec<String>, _)| {
+            labels.dedup();
+            let noun = if labels.len() == 1 { "Sandbox" } else { "Sandboxes" };
+            (format!("{noun} {}", some_of(labels, 20)), exposure)
+        };
+        groups.into_iter().map(titled).collect()
+    }
+
+    /// Widest first. Unless they were named, the closed and the unknown share a line for each reason.
+    fn rows<'a>(&self, exposure: &'a SandboxExposure) -> Vec<Alike<'a>> {
+        let mut all = Vec::from_iter(&exposure.interfaces);
+        all.sort_by_key(|it| (it.state, it.after_takeover));
+        let mut rows: Vec<Alike> = Vec::new();
+        for it in all {
+            let is_alone = self.is_named || it.state <= State::Open;
+            let why = if is_alone { it.why.to_string() } else { it.why.briefly() };
+            match rows
+                .iter_mut()
+                .find(|row| !is_alone && (row.first.state, &row.why) == (it.state, &why))
+            {
+                Some(row) => row.names.push(it.interface),
+                None => rows.push(Alike { names: vec![it.interface], first: it, why }),
+            }
+        }
+        rows
+    }
+
+    fn exposures(&self) -> impl Iterator<Item = &Exposure> {
+        self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces)
+    }
+
+    fn footnote(&self) -> Option<&'static str> {
+        self.exposures().any(|it| it.after_takeover).then_some(TAKEOVER)
+    }
+}
