@@ -9,12 +9,12 @@ use std::{
 use observatory_support::{files::printable, phrase::some_of};
 
 use super::{
-    CORE_FILES, KernelMap, Summary,
+    CORE_FILES, FORMAT, KernelMap, Summary,
     dwarf::{self, Contents, Paths},
     error::{MapError, Result},
     source::{self, Roots},
 };
-use crate::model::{Header, Text};
+use crate::model::Text;
 
 impl KernelMap {
     /// `debug_info` is an unpacked debug package, a build folder, or the image alone. Also returns what
@@ -68,7 +68,7 @@ impl KernelMap {
             source.into_iter().flatten().filter(|file| !files.contains_key(file.as_str()));
         let release = image.file_name().and_then(|name| name.to_str()?.strip_prefix("vmlinux-"));
         let summary = Summary {
-            kernel_map: Header::FORMAT,
+            kernel_map: FORMAT,
             build_id,
             release: release.map(Text::from),
             is_whole: notes.is_empty(),
