@@ -23,7 +23,7 @@ pub fn check(bytes: &[u8]) {
             let inputs = Inputs { footprint, version, feed: &feed, fixes: None, map: None, ids };
             let triage = Triage::new(inputs).unwrap();
             assert_printable(&triage.document().text());
-            assert_printable(&triage.openvex().unwrap());
+            assert_printable(&triage.openvex().unwrap().unwrap_or_default());
         }
         Err(error) => assert_printable(&error.to_string()),
     }

@@ -60,6 +60,11 @@ impl Version {
         let word = lower.split_once(".so.").map_or(&*lower, |(_library, version)| version);
         let epoch = leading_number(word).and_then(|(_epoch, rest)| rest.strip_prefix(':'));
         let word = epoch.unwrap_or(word);
+        // A package that has gone back to an older release names that one after `really`.
+        let really = word
+            .rsplit_once("really")
+            .map(|(_, real)| real.trim_start_matches(['.', '-', '+', '~']));
+        let word = really.unwrap_or(word);
         let word = word.strip_prefix('v').unwrap_or(word);
         let (numbers, stage, rest) = dated(word).or_else(|| numbered(word))?;
         let (stage, commit, rest) = match (pseudo_version(rest), stage) {
@@ -75,7 +80,10 @@ impl Version {
             numbers,
             stage,
             commit,
-            modified: !rest.is_empty() || word.starts_with("0.0~") || stage == Stage::Development,
+            modified: really.is_some()
+                || !rest.is_empty()
+                || word.starts_with("0.0~")
+                || stage == Stage::Development,
         })
     }
 
@@ -269,6 +277,14 @@ mod tests {
         }
         for text in ["1.1.5", "release-20241341.0", "runsc version VERSION_MISSING\nspec: 1.0.2"] {
             assert!(Version::parse(text, Dated).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_package_that_went_back_is_the_older_release() {
+        let parse = |text| Version::parse(text, Scheme::Numbered).unwrap();
+        for text in ["1.1.12+really1.1.5-1", "2:1.1.12~really1.1.5+ds1", "1.1.12.is.really.1.1.5"] {
+            assert_eq!(parse(text).cmp(&parse("1.1.5")), std::cmp::Ordering::Equal, "{text}");
         }
     }
 }

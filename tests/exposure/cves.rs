@@ -18,6 +18,9 @@ pub fn tests() -> Vec<Trial> {
         bad_records_are_named_and_the_rest_go_on,
         a_stale_feed_is_the_first_thing_said,
         a_distributions_fixes_count_up_to_the_package_that_runs,
+        a_fix_that_was_reverted_does_not_count,
+        a_feed_that_is_cut_between_two_records_is_refused,
+        openvex_is_never_empty_and_names_the_build_that_has_a_fix,
         bad_input_names_its_fix,
     ]
 }
@@ -223,6 +226,46 @@ fn a_distributions_fixes_count_up_to_the_package_that_runs() {
     );
     assert_eq!(column(&with(&["--fixes", "list.txt"]), "id"), ["CVE-2099-1000", "CVE-2099-1001"]);
     with(&["--fixes", "other"]).exits(2).complains("no entry for 6.1.176-2");
+}
+
+fn a_fix_that_was_reverted_does_not_count() {
+    let scratch = with_fixtures();
+    feed(&scratch, &["mm/a.c", "mm/b.c", "mm/c.c"]);
+    let changelog = "* Mon Aug 17 2099 6.1.176-4\n- Fix CVE-2099-1002 again\n\
+                     * Sun Aug 16 2099 6.1.176-3\n- Revert the fix for CVE-2099-1002\n\
+                     - Revert \"mm: a made-up fix\"\n  (CVE-2099-1000)\n- Fix CVE-2099-1001\n\
+                     * Sat Aug 15 2099 6.1.176-2\n- Fix CVE-2099-1000 and CVE-2099-1002\n";
+    scratch.write("changelog", changelog);
+    let output = cves(&scratch, "format-1.obs", &["--fixes", "changelog", "--format", "json"]);
+    assert_eq!(column(&output, "id"), ["CVE-2099-1000"]);
+}
+
+fn a_feed_that_is_cut_between_two_records_is_refused() {
+    let scratch = with_fixtures();
+    feed(&scratch, &["mm/a.c", "mm/b.c"]);
+    Output::of(scratch.program("tar").args(["-b1", "-cf", "whole.tar", "feed"])).exits(0);
+    let whole = fs::read(scratch.path("whole.tar")).unwrap();
+    cves(&scratch, "format-1.obs", &["--feed", "whole.tar"]).exits(0).prints("2 open CVEs");
+    // The last two blocks are empty, and one of them is enough to mark the end.
+    for length in (512..whole.len() - 512).step_by(512) {
+        scratch.write("cut.tar", &whole[..length]);
+        cves(&scratch, "format-1.obs", &["--feed", "cut.tar"]).exits(2);
+    }
+}
+
+fn openvex_is_never_empty_and_names_the_build_that_has_a_fix() {
+    let scratch = with_fixtures();
+    feed(&scratch, &["mm/a.c"]);
+    let none =
+        cves(&scratch, "format-1.obs", &["--format", "openvex", "--kernel-version", "6.1.180"]);
+    assert_eq!(none.exits(0).complains("no CVE is open").stdout, "");
+    scratch.write("fixes", "CVE-2099-1000");
+    let fixed = cves(&scratch, "format-1.obs", &["--format", "openvex", "--fixes", "fixes"]).json();
+    let release = scratch.open("format-1.obs").header.host.kernel.replace('+', "%2B");
+    assert_eq!(
+        fixed["statements"][0]["products"][0]["@id"],
+        format!("pkg:generic/linux@6.1.176?release={release}")
+    );
 }
 
 fn bad_input_names_its_fix() {

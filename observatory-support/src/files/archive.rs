@@ -12,6 +12,7 @@ use zip::ZipArchive;
 use crate::files::{Compression, decompress, input};
 
 const MIB: u64 = 1 << 20;
+const TAR_BLOCK: u64 = 512;
 const MAX_DEPTH: usize = 16;
 /// An archive may unpack to this many times its own size, and to [`ALWAYS_FINE`] in any case.
 const MAX_RATIO: u64 = 200;
@@ -36,6 +37,8 @@ pub enum ArchiveError {
          and give the folder"
     )]
     ExpandsTooFar,
+    #[error("it is cut short; download it again")]
+    Cut,
     #[error("it unpacks to more than it declares")]
     LargerThanDeclared,
     #[error("it is larger than the limit of {0} MiB for one file")]
@@ -170,8 +173,11 @@ impl Walk<'_> {
             it.saturating_mul(2 * MAX_RATIO).max(2 * ALWAYS_FINE)
         });
         let mut archive = tar::Archive::new(source.take(limit));
+        let mut end_of_files = 0;
         for entry in archive.entries()? {
             let entry = entry?;
+            end_of_files =
+                entry.raw_file_position().saturating_add(entry.size().next_multiple_of(TAR_BLOCK));
             self.count(entry.size())?;
             let name = entry.path()?.into_owned();
             if entry.header().entry_type().is_file() && self.wants(&name) {
@@ -181,7 +187,12 @@ impl Walk<'_> {
         // Only at its end does a compressed stream show that it was whole.
         let mut rest = archive.into_inner();
         io::copy(&mut rest, &mut io::sink())?;
-        if rest.limit() > 0 { Ok(()) } else { Err(ArchiveError::ExpandsTooFar) }
+        match rest.limit() {
+            0 => Err(ArchiveError::ExpandsTooFar),
+            // A whole archive ends with empty blocks. The reader also stops quietly where it was cut.
+            left if limit - left < end_of_files.saturating_add(TAR_BLOCK) => Err(ArchiveError::Cut),
+            _ => Ok(()),
+        }
     }
 
     /// cvelistV5's daily release is a zip that holds one zip.

@@ -100,7 +100,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Format::Markdown => print(&triage.document().markdown()),
         Format::Html => print(&triage.document().html()),
         Format::Json => print(&triage.json()?),
-        Format::Openvex => print(&triage.openvex()?),
+        Format::Openvex => match triage.openvex()? {
+            Some(document) => print(&document),
+            None => {
+                log::warn!(
+                    "no CVE is open, and an OpenVEX document cannot be empty, so none was written"
+                );
+                Ok(())
+            }
+        },
     }?;
     feed.broken.iter().for_each(|broken| log::warn!("skipped {broken}"));
     if !feed.rejected.is_empty() && ids.is_empty() {

@@ -1,7 +1,7 @@
 //! A distribution's own list of the CVEs that its kernel has fixed.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -83,7 +83,7 @@ fn fixed(text: &str, version: KernelVersion, package: Option<&str>) -> Option<BT
         };
         let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
         let lines = lines.filter(|line| !line.split([' ', '\t', ',']).any(is_later));
-        return Some(lines.flat_map(ids_in).collect());
+        return Some(unreverted(lines));
     }
     let is_ours = |entry: &str| match package {
         // Debian's signed image calls 6.1.195-1 `6.1.195+1`.
@@ -92,5 +92,18 @@ fn fixed(text: &str, version: KernelVersion, package: Option<&str>) -> Option<BT
     };
     let mut lines = text.lines().skip_while(|line| !heading(line).is_some_and(is_ours)).peekable();
     lines.peek()?;
-    Some(lines.flat_map(ids_in).collect())
+    Some(unreverted(lines))
+}
+
+/// The CVEs whose first mention, which in a changelog is the newest, does not speak of a revert. A
+/// revert can itself be the fix, but the words do not tell which it is.
+fn unreverted<'a>(lines: impl Iterator<Item = &'a str>) -> BTreeSet<Text> {
+    let (mut is_fixed, mut in_revert) = (BTreeMap::new(), false);
+    for line in lines {
+        let text = line.trim_start();
+        let continues = text.len() < line.len() && !text.starts_with(['-', '*', '+']);
+        in_revert = continues && in_revert || line.to_ascii_lowercase().contains("revert");
+        ids_in(line).for_each(|id| _ = is_fixed.entry(id).or_insert(!in_revert));
+    }
+    is_fixed.into_iter().filter_map(|(id, is_fixed)| is_fixed.then_some(id)).collect()
 }

@@ -45,7 +45,8 @@ impl KernelVersion {
 
     /// The upstream part of a package's version, such as `6.1.195-1` or `6.12~rc6-1~exp1`.
     pub(super) fn of_package(package: &str) -> Option<Self> {
-        Self::exact(package.split(['-', '+']).next()?)
+        // A package that has gone back to an older release names that one after `really`.
+        Self::exact(package.rsplit("really").next()?.split(['-', '+']).next()?)
     }
 
     /// From what a recording says of its kernel.

@@ -144,12 +144,27 @@ impl Triage<'_> {
         Ok(serde_json::to_string_pretty(&document)? + "\n")
     }
 
+    /// `None` if there is nothing to state, since OpenVEX needs at least one statement.
+    ///
     /// The product is the kernel. A gate holds for one sandbox only, and a function that was not entered
     /// may be entered tomorrow, so neither ever makes a CVE `not_affected`.
-    pub fn openvex(&self) -> serde_json::Result<String> {
+    pub fn openvex(&self) -> serde_json::Result<Option<String>> {
         let version = self.inputs.version;
-        let products = json!([{"@id": format!("pkg:generic/linux@{version}")}]);
-        let statement = |id: &Text, status: &str, key: &str, text: String| json!({"vulnerability": {"name": id}, "products": products, "status": status, key: text});
+        // What is left out of a build, or fixed by a distribution, holds for that build alone.
+        let build = self
+            .inputs
+            .footprint
+            .one_kernel()
+            .map(|run| run.header.host.kernel.replace('+', "%2B"));
+        let statement = |id: &Text, status: &str, key: &str, text: String| {
+            let product = match &build {
+                Ok(build) if status != "affected" => {
+                    format!("pkg:generic/linux@{version}?release={build}")
+                }
+                _ => format!("pkg:generic/linux@{version}"),
+            };
+            json!({"vulnerability": {"name": id}, "products": [{"@id": product}], "status": status, key: text})
+        };
         let mut statements = Vec::new();
         for (at, OpenCve { cve, is_proven_absent }) in self.open.iter().enumerate() {
             let mut entry = match (is_proven_absent, cve.fix_for(version)) {
@@ -183,6 +198,9 @@ impl Triage<'_> {
         statements.extend(
             self.backported.iter().map(|cve| statement(&cve.id, "fixed", "status_notes", notes())),
         );
+        if statements.is_empty() {
+            return Ok(None);
+        }
         let digest = crc32fast::hash(&serde_json::to_vec(&statements)?);
         let document = json!({
             "@context": "https://openvex.dev/ns/v0.2.0",
@@ -193,7 +211,7 @@ impl Triage<'_> {
             "version": 1,
             "statements": statements,
         });
-        Ok(serde_json::to_string_pretty(&document)? + "\n")
+        Ok(Some(serde_json::to_string_pretty(&document)? + "\n"))
     }
 }
 

@@ -247,8 +247,11 @@ fn closest(triage: &Triage) -> Option<Document> {
     let score = |cve: &Cve| cve.score.unwrap_or(0.0);
     ranked.sort_by(|(a, one), (b, other)| a.cmp(b).then(score(other).total_cmp(&score(one))));
     let row = |(tier, cve): &(Tier, &Cve)| {
-        let fix =
-            cve.fix_for(triage.inputs.version).map_or("none yet".into(), |fix| fix.to_string());
+        let fix = match (cve.fix_for(triage.inputs.version), cve.mainline_fix()) {
+            (Some(fix), _) => fix.to_string(),
+            (None, Some(mainline)) => format!("only in {mainline}"),
+            (None, None) => "none yet".into(),
+        };
         let score = join(cve.score.map(|score| format!("{score:.1}")), "");
         vec![cve.id.to_string(), tier.to_string(), score, fix, shorten(&cve.title, 52)]
     };
