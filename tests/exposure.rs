@@ -5,13 +5,19 @@ pub mod cves;
 mod guest;
 mod kernel_map;
 mod matrix;
+mod other_ways;
 
 use crate::support::{Subject, Trial};
 
-pub const SUBJECTS: &[Subject] = &[("every-way", guest::every_way), ("one-way", guest::one_way)];
+pub const SUBJECTS: &[Subject] = &[
+    ("every-way", guest::every_way),
+    ("one-way", guest::one_way),
+    ("refuse-and-go-round", other_ways::refuse_and_go_round),
+    ("linger", other_ways::linger),
+];
 
 pub fn tests() -> Vec<Trial> {
-    [matrix::tests(), commands::tests(), cves::tests(), kernel_map::tests()]
+    [matrix::tests(), other_ways::tests(), commands::tests(), cves::tests(), kernel_map::tests()]
         .into_iter()
         .flatten()
         .collect()

@@ -16,7 +16,7 @@ use nix::{
 
 use crate::support::raw;
 
-pub const WAYS: [&str; 5] = ["plain", "socketcall", "user-namespace", "mount", "mknod"];
+pub const WAYS: [&str; 5] = ["plain", "other-sockets", "user-namespace", "mount", "mknod"];
 /// The folder that the sandbox shares with the test. It holds the agent, and takes the results.
 pub const SHARED: &str = "/shared";
 const NONE: Option<&str> = None;
@@ -37,7 +37,7 @@ pub fn every_way(flags: &[String]) {
 pub fn one_way(args: &[String]) {
     let has = |flag: &str| args.iter().any(|it| it == flag);
     match args[0].as_str() {
-        "socketcall" => return by_socketcall(has("--allow-module-load")),
+        "other-sockets" => return other_sockets(has("--allow-module-load")),
         "user-namespace" => {
             let all =
                 CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS;
@@ -68,7 +68,7 @@ pub fn one_way(args: &[String]) {
             }
             let _ = mknod("/dev/loop0", SFlag::S_IFBLK, mode, makedev(7, 0));
         }
-        _ => {}
+        _ => reopen_a_pidfd(),
     }
     let flag = has("--allow-module-load").then_some("--allow-module-load");
     panic!("{}", Command::new(format!("{SHARED}/agent")).args(flag).exec());
@@ -112,7 +112,32 @@ fn reopen_a_folder() {
     }
 }
 
-fn by_socketcall(may_load_modules: bool) {
+/// Recent kernels ask for no capability here.
+fn reopen_a_pidfd() {
+    let (pidfd, mut handle) =
+        (raw::call(libc::SYS_pidfd_open, &[std::process::id().into(), 0]), [0_u32; 34]);
+    handle[0] = 128;
+    let mut mount_id = 0;
+    // SAFETY: the handle has the room that it states, and the name ends in NUL.
+    let reopened = unsafe {
+        let (name, handle) = (c"".as_ptr(), handle.as_mut_ptr());
+        libc::syscall(
+            libc::SYS_name_to_handle_at,
+            pidfd,
+            name,
+            handle,
+            &raw mut mount_id,
+            libc::AT_EMPTY_PATH,
+        );
+        libc::syscall(libc::SYS_open_by_handle_at, pidfd, handle, 0)
+    };
+    if reopened >= 0 {
+        println!("works open_by_handle");
+    }
+}
+
+/// By `socketpair` and by `socketcall`, in place of `socket`.
+fn other_sockets(may_load_modules: bool) {
     const SOCKETCALL: i64 = 102;
     const SYS_SOCKET: i64 = 1;
     let sockets = [
@@ -122,7 +147,18 @@ fn by_socketcall(may_load_modules: bool) {
         ("af_alg", [libc::AF_ALG, libc::SOCK_SEQPACKET, 0]),
         ("af_vsock", [libc::AF_VSOCK, libc::SOCK_STREAM, 0]),
     ];
-    for (name, arguments) in sockets.into_iter().take(if may_load_modules { 5 } else { 1 }) {
+    let sockets = &sockets[..if may_load_modules { 5 } else { 1 }];
+    for &(name, arguments) in sockets {
+        let ([family, kind, protocol], mut pair) = (arguments.map(i64::from), [0_i32; 2]);
+        let paired =
+            raw::call(libc::SYS_socketpair, &[family, kind, protocol, raw::address(&raw mut pair)]);
+        // This error comes only after the family's code has made both sockets.
+        if paired == raw::fails(libc::EOPNOTSUPP) {
+            println!("works {name}");
+        }
+    }
+    // These come last, since a filter may kill whoever makes a 32-bit call.
+    for &(name, arguments) in sockets {
         // SAFETY: the new page has room for the three arguments. A 32-bit call can take its address.
         let page = unsafe {
             let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;

@@ -109,6 +109,10 @@ fn agree(scratch: &Scratch, mut sandbox: Command, target: impl Fn(u32) -> [Strin
     }
     // Only the lab has a /dev/kvm that a test may open.
     skipped.extend((!in_lab()).then(|| "kvm".to_owned()));
+    // The guest tries `socketpair` on most families only where it may load their modules.
+    let is_untried =
+        |name: &&String| !may_probe_everything() && answer[*name]["via"] == json!(["socketpair"]);
+    skipped.extend(answer.keys().filter(is_untried).cloned());
     let differs = |probe: &&str| match works.contains(*probe) {
         true => !is_open(&answer[*probe]),
         false => is_open(&answer[*probe]) && !skipped.contains(*probe),

@@ -7,8 +7,10 @@
 mod device_cgroup;
 mod devices;
 mod kernel;
+mod mounted;
 mod root;
 mod sandboxes;
+mod setuid;
 mod task;
 mod unread;
 

@@ -20,7 +20,7 @@ use observatory_core::{
 use super::{
     device_cgroup::DeviceCgroup,
     devices::{Device, KINDS, Kinds},
-    root,
+    mounted, root, setuid,
     unread::Unread,
 };
 use crate::host::{
@@ -42,6 +42,7 @@ pub(crate) struct Identity {
     gids: Vec<u32>,
     permitted: u64,
     bounding: u64,
+    no_new_privs: bool,
 }
 
 pub(crate) struct Task {
@@ -87,6 +88,7 @@ impl Task {
             gids: status.numbers("Gid").chain(status.numbers("Groups")).collect(),
             permitted: status.capabilities("CapPrm")?,
             bounding: status.capabilities("CapBnd")?,
+            no_new_privs: status.numbers("NoNewPrivs").any(|it| it != 0),
         };
         let is_filtered = status.numbers("Seccomp").any(|mode| mode != 0);
         Some(Self { tid, identity, is_filtered })
@@ -138,15 +140,23 @@ impl Task {
         };
         let with_files = Interface::all().iter().filter(|interface| !interface.files.is_empty());
         let files = with_files.clone().filter_map(|interface| {
-            let writable = interface.files.iter().map(|file| view.may_write(file));
-            let writable: Option<Vec<bool>> = writable.collect();
-            Some((interface.name.as_str().into(), writable?.contains(&true)))
+            let usual = interface.files.iter().map(|file| view.may_write(file.as_ref(), interface));
+            let usual: Option<Vec<bool>> = usual.collect();
+            // Most of these places are guesses, so one that cannot be read is no gap.
+            let elsewhere = mounted::places(interface, &view.root, &mounts);
+            let is_elsewhere =
+                elsewhere.iter().any(|it| view.may_write(it, interface) == Some(true));
+            Some((interface.name.as_str().into(), is_elsewhere || usual?.contains(&true)))
         });
         let root = view.uid_map.iter().find(|range| range[0] == 0).map(|range| range[1]);
+        let Identity { uids, permitted, bounding, no_new_privs, .. } = &self.identity;
+        let is_root = uids.iter().any(|&uid| Some(uid.into()) == root);
+        let may_gain = !is_root && !no_new_privs && bounding & !permitted != 0;
         let gates = Gates {
             role: None,
-            bounding: self.identity.bounding,
-            is_root: self.identity.uids.iter().any(|&uid| Some(uid.into()) == root),
+            bounding: *bounding,
+            is_root,
+            has_setuid: may_gain.then(|| setuid::is_in_view(&view.root, &mounts, root)).flatten(),
             devices: KINDS.iter().map(|&kind| (kind.into(), access(kind))).collect(),
             held: self.held(&kinds),
             files: files.collect(),
@@ -199,8 +209,8 @@ impl View<'_> {
     }
 
     /// `None` if that cannot be told.
-    fn may_write(&self, path: &str) -> Option<bool> {
-        let file = match root::find(&self.root, path.as_ref()) {
+    fn may_write(&self, path: &Path, interface: &Interface) -> Option<bool> {
+        let file = match root::find(&self.root, path) {
             Ok(file) => file,
             Err(Errno::ENOENT | Errno::ENOTDIR) => return Some(false),
             Err(_) => return None,
@@ -209,7 +219,9 @@ impl View<'_> {
         // A read-only mount does not stop anyone connecting to a socket. A masked file is /dev/null.
         let is_writable = match facts.mode() & libc::S_IFMT {
             libc::S_IFSOCK => true,
-            libc::S_IFREG => !fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY),
+            libc::S_IFREG if interface.is_in_proc() => {
+                !fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY)
+            }
             _ => false,
         };
         Some(is_writable && self.permits(&file, &facts, 0o2))

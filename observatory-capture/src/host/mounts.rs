@@ -23,8 +23,32 @@ pub(crate) struct Mount {
     pub point: PathBuf,
     pub kind: String,
     pub is_nodev: bool,
+    pub is_nosuid: bool,
     /// The file system's own options, among which a cgroup v1 names its controllers.
     pub options: String,
+}
+
+impl Mount {
+    /// Whether it holds ordinary files, and a look inside starts no helper and mounts nothing.
+    pub(crate) fn is_plain(&self) -> bool {
+        const OTHERS: [&str; 14] = [
+            "autofs",
+            "binfmt_misc",
+            "bpf",
+            "cgroup",
+            "cgroup2",
+            "debugfs",
+            "devpts",
+            "fuse",
+            "mqueue",
+            "nsfs",
+            "proc",
+            "securityfs",
+            "sysfs",
+            "tracefs",
+        ];
+        !OTHERS.contains(&self.kind.as_str())
+    }
 }
 
 /// `task` is a thread's id, `self` or `thread-self`.
@@ -43,10 +67,13 @@ pub(crate) fn parse(line: &str) -> Option<Mount> {
         let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
         PathBuf::from(escapes.iter().fold(field.to_owned(), |it, (from, to)| it.replace(from, to)))
     };
+    let (root, point, flags) = (path(mount.next()?), path(mount.next()?), mount.next()?);
+    let has = |flag| flags.split(',').any(|it| it == flag);
     Some(Mount {
-        root: path(mount.next()?),
-        point: path(mount.next()?),
-        is_nodev: mount.next()?.split(',').any(|option| option == "nodev"),
+        root,
+        point,
+        is_nodev: has("nodev"),
+        is_nosuid: has("nosuid"),
         // The subtype of `fuse.sshfs` is whatever the mounter chose.
         kind: file_system.next()?.split('.').next()?.to_owned(),
         options: file_system.nth(1)?.to_owned(),

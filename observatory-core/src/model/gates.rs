@@ -69,6 +69,10 @@ pub struct Gates {
     pub bounding: u64,
     /// Whether the thread is root in its own user namespace.
     pub is_root: bool,
+    /// Whether a program in its view is setuid root or has file capabilities. `None` where that could
+    /// grant nothing, or the search did not finish.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub has_setuid: Option<bool>,
     /// By kind, such as `kvm` or `block`.
     pub devices: BTreeMap<Text, DeviceAccess>,
     /// The kinds of device, ring and socket that it had open.

@@ -56,10 +56,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let json = || Ok(report.json()?);
     args.format.print(|| report.document(), json, advice(&args, &report))?;
     Ok(ExitCode::from(match report.widest() {
+        // With no sandbox, nothing was shown to be closed.
+        None => 3,
         _ if named.is_empty() => 0,
         Some(State::Touched | State::Open) => 1,
-        // With no sandbox, nothing was shown to be closed.
-        Some(State::Unknown) | None => 3,
+        Some(State::Unknown) => 3,
         Some(State::Closed) => 0,
     }))
 }

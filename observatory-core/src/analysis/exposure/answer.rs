@@ -23,10 +23,14 @@ vocabulary! {
         /// A call of the 32-bit or x32 convention, such as `socketcall`.
         OtherAbi = "other_abi",
         IoUring = "io_uring",
+        /// In place of `socket`. Most families refuse it, but only after their own code has run.
+        Socketpair = "socketpair",
         UserNamespace = "user_namespace",
         Mknod = "mknod",
         Mount = "mount",
-        /// It was given a descriptor, and cannot make one.
+        /// Running a program that is setuid root, or has file capabilities.
+        Setuid = "setuid",
+        /// It works only through a descriptor that the sandbox has.
         Descriptor = "descriptor",
         /// The kernel would load a module for it.
         Module = "module",
@@ -77,6 +81,11 @@ impl Answer {
     /// Leaves it to another answer to explain a closed gate.
     pub(super) fn quiet_if_closed(self) -> Self {
         if self.state == State::Closed { Self::closed(None) } else { self }
+    }
+
+    /// Leaves it to another answer to explain an open gate.
+    pub(super) fn quiet_if_open(self) -> Self {
+        if self.state == State::Open { Self { reasons: Vec::new(), ..self } } else { self }
     }
 
     /// Gates that must all be passed: the most closed one decides.

@@ -13,6 +13,7 @@ pub(crate) enum Change {
     /// Refuse the interface's calls, and those that get round such a rule.
     Refuse(&'static Interface),
     Drop(Vec<&'static str>),
+    NoNewPrivileges,
     Set(&'static Setting),
     /// Remove the nodes of this kind of device, and deny it in the device cgroup.
     RemoveDevice(&'static str),

@@ -10,11 +10,18 @@ use crate::{
         call::Call,
         seccomp::{Access, SyscallRule},
     },
-    model::{Pattern, Row, Surface, Text},
+    model::{Pattern, Row, Surface, Text, names::detail},
 };
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../../data/interfaces.toml")).expect("a test parses it")
+    let text = include_str!("../../../data/interfaces.toml");
+    let mut table: Table = toml::from_str(text).expect("a test parses it");
+    for interface in table.interface.iter_mut().filter(|it| !it.shared) {
+        let sockets = interface.calls.iter().filter(|call| call.name == "socket");
+        let pairs = sockets.map(|call| Call { name: "socketpair".into(), ..call.clone() });
+        interface.calls.extend(Vec::from_iter(pairs));
+    }
+    table
 });
 
 #[derive(Deserialize)]
@@ -52,6 +59,7 @@ pub(super) struct Way {
     pub scope: Scope,
     pub since: Option<(u32, u32)>,
     pub except_on: Vec<String>,
+    pub only_for: Option<String>,
 }
 
 /// In which user namespace a capability must hold.
@@ -157,6 +165,11 @@ impl Interface {
         !self.calls.is_empty() && !self.calls.iter().any(is_any_socket)
     }
 
+    /// Whether its files are in /proc. Otherwise they are sockets.
+    pub fn is_in_proc(&self) -> bool {
+        self.files.first().is_some_and(|file| file.starts_with("/proc/"))
+    }
+
     pub(super) fn is_touched_by(&self, row: &Row) -> bool {
         // Anyone may read such a file. The interface is writing it.
         let only_reads =
@@ -184,7 +197,7 @@ impl SyscallRule {
                 (Access::Refused, ..) => false,
                 (Access::Conditional, Some(argument), Some(passing)) => passing
                     .iter()
-                    .any(|detail| detail.split(['/', '|']).any(|part| part == argument)),
+                    .any(|it| detail::parts(it).flatten().any(|part| part == argument)),
                 _ => true,
             };
         let is_behind = |interface: &&Interface| {

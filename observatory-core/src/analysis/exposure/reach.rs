@@ -16,7 +16,7 @@ use crate::{
         sandbox::{SandboxView, sandboxes},
     },
     footprint::Run,
-    model::{Outcome, Phase, Presence, Role, Row, SandboxId, Surface},
+    model::{Namespace, Outcome, Phase, Presence, Role, Row, SandboxId, Surface},
 };
 
 /// With one of these, the kernel turned the call away at a gate.
@@ -230,13 +230,17 @@ impl<'a> Reach<'a> {
             capabilities.extend(["CAP_MKNOD", "CAP_SYS_ADMIN"]);
         }
         capabilities.extend((!interface.files.is_empty()).then_some("CAP_SYS_ADMIN"));
-        capabilities.retain(|name| self.threads.iter().any(|it| self.attempt(it, &[]).has(name)));
+        let held = |name| self.threads.iter().map(move |it| self.attempt(it, &[]).has(name));
+        capabilities.retain(|name| held(name).any(|has| has.state != State::Closed));
+        let needs_setuid = |has: Answer| has.state == State::Unknown || !has.detours.is_empty();
+        let needs_setuid = capabilities.iter().copied().flat_map(held).any(needs_setuid);
         let presence = kernel.and_then(|kernel| kernel.code.get(interface.name.as_str()));
         let module = interface.module.as_deref().filter(|_| presence == Some(&Presence::Loadable));
 
         let mut all = Vec::new();
         all.extend(interface.has_own_calls().then_some(Change::Refuse(interface)));
         all.extend(needs_capability.then_some(Change::Refuse(userns)));
+        all.extend(needs_setuid.then_some(Change::NoNewPrivileges));
         all.extend((!capabilities.is_empty()).then(|| Change::Drop(Vec::from_iter(capabilities))));
         all.extend(interface.device.as_deref().map(Change::RemoveDevice));
         all.extend((!interface.files.is_empty()).then_some(Change::ProtectFiles(interface)));
@@ -271,8 +275,25 @@ impl<'a> Reach<'a> {
                     |row: &&Row| row.surface == Surface::Capability && names.contains(&&*row.name);
                 (granted.any(is_check), Surface::Capability)
             }
+            // It binds the runtime too, which may need the interface to start the sandbox at all.
             Change::Set(setting) => {
-                (touches(&|it| it.settings.contains(setting)), Surface::Syscall)
+                let set = || Interface::all().iter().filter(|it| it.settings.contains(setting));
+                let mut all = self.sandbox.rows.iter().map(|&(row, _)| row);
+                let is_use = |row: &Row| {
+                    !matches!(row.outcome, Outcome::Error | Outcome::Refused | Outcome::Intercepted)
+                        && set().any(|it| it.is_touched_by(row))
+                };
+                // After a late start, set-up was not seen, but the namespace that it made is still there.
+                let in_userns = set().any(|it| it == Interface::builtin("userns"))
+                    && self
+                        .sandbox
+                        .confinement
+                        .iter()
+                        .any(|it| it.privileges.namespaces.contains(&Namespace::User));
+                (
+                    in_userns || all.any(is_use) || touches(&|it| it.settings.contains(setting)),
+                    Surface::Syscall,
+                )
             }
             Change::RemoveDevice(kind) => {
                 (touches(&|it| it.device.as_deref() == Some(kind)), Surface::Path)
@@ -280,6 +301,8 @@ impl<'a> Reach<'a> {
             // No row names a socket's path, or every device of a kind.
             Change::ProtectFiles(interface) if interface.rows.is_empty() => return None,
             Change::ProtectFiles(interface) => (touches(&|it| it == *interface), Surface::Path),
+            // No row says that a program was setuid.
+            Change::NoNewPrivileges => return None,
             // Had anything used it, it would be loaded.
             Change::BlockModule(_) => return Some(false),
         };
@@ -290,6 +313,6 @@ impl<'a> Reach<'a> {
     /// Whether the guest is root enough on the host to open closed gates again.
     pub(crate) fn can_undo_gates(&self) -> bool {
         let mut guests = self.threads.iter().filter(|threads| threads.is_guest);
-        guests.any(|threads| self.attempt(threads, &[]).may_mount_anything().state == State::Open)
+        guests.any(|threads| self.attempt(threads, &[]).may_change_mounts().state == State::Open)
     }
 }

@@ -51,6 +51,9 @@ pub(crate) enum Reason {
     HasOnlyOverOwnNetwork(Capability),
     UserNamespaceGrants(Capability),
     NoUserNamespace,
+    SetuidGrants(Capability),
+    SetuidUnread,
+    OnlyFor(&'static str),
     Sysctl {
         name: String,
         value: i64,
@@ -71,7 +74,7 @@ pub(crate) enum Reason {
 
     CanWrite(&'static Interface),
     CannotWrite(&'static Interface),
-    CanMountProc,
+    CanChangeMounts,
 
     /// These four have the type of a file system.
     Mounted(String),

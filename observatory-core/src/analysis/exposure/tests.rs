@@ -137,7 +137,10 @@ fn the_table_names_every_probe_and_only_real_things() {
     PROBES.iter().for_each(|probe| _ = Interface::named(probe).unwrap());
     for interface in Interface::all() {
         for call @ Call { name, .. } in &interface.calls {
-            assert!(Abi::X86_64.syscall_number(name).is_some(), "{name}");
+            assert!(
+                [Abi::X86_64, Abi::I386].iter().any(|abi| abi.syscall_number(name).is_some()),
+                "{name}"
+            );
             let Some(text) = &call.detail() else { continue };
             let spec = Detail::of(name).unwrap();
             let is_family = spec.fields[0].known(0).any(|(_, known)| known == text);
@@ -169,10 +172,13 @@ fn dropping_a_capability_is_suggested_alone_only_where_that_closes_it() {
 
 #[test]
 fn io_uring_gets_round_a_rule_for_socket() {
-    let with_ring = Made::new(&["socket"], &[]);
+    let with_ring = Made::new(&["socket", "socketpair"], &[]);
     assert_eq!(with_ring.of("af_vsock").via, [Detour::IoUring]);
     assert_eq!(with_ring.sysctl("kernel.io_uring_disabled", 2).of("af_vsock").state, State::Closed);
-    assert_eq!(Made::new(&["socket", "io_uring_setup"], &[]).of("af_vsock").state, State::Closed);
+    assert_eq!(
+        Made::new(&["socket", "socketpair", "io_uring_setup"], &[]).of("af_vsock").state,
+        State::Closed
+    );
 }
 
 #[test]

@@ -62,6 +62,12 @@ impl Attempt<'_> {
     /// Whether they can mount a file system that no user namespace may.
     pub(crate) fn may_mount_anything(&self) -> Answer {
         let capability = self.capable(&["CAP_SYS_ADMIN"], Scope::Host);
+        Answer::all([self.may_call(&calls(["mount", "fsopen"])), capability])
+    }
+
+    /// Whether they can take away a mount that protects a file, or make it writable.
+    pub(super) fn may_change_mounts(&self) -> Answer {
+        let capability = self.capable(&["CAP_SYS_ADMIN"], Scope::Host);
         Answer::all([self.may_call(&Interface::builtin("mount").calls), capability])
     }
 
@@ -111,6 +117,9 @@ impl Attempt<'_> {
                 filter.passes(call, self.kernel.map_or(&BTreeSet::new(), |it| &it.missing_abis))
             }
         };
+        if call.name == "socketpair" {
+            return direct.by(Detour::Socketpair);
+        }
         if direct.state == State::Open || !io_uring_can(&call.name) {
             return direct;
         }
@@ -134,7 +143,9 @@ impl Attempt<'_> {
         let capability =
             (!way.capabilities.is_empty()).then(|| self.capable(&way.capabilities, way.scope));
         let sysctls = way.sysctls.iter().map(|bound| self.sysctl(bound));
-        Answer::all(sysctls.chain(capability).chain(distribution))
+        let limit = way.only_for.as_deref().map(Reason::OnlyFor);
+        let limit = limit.map(|reason| Answer::open(reason).by(Detour::Descriptor));
+        Answer::all(sysctls.chain(capability).chain(distribution).chain(limit))
     }
 
     fn sysctl(&self, Bound { name, range }: &Bound) -> Answer {
@@ -152,36 +163,54 @@ impl Attempt<'_> {
         }
     }
 
-    /// Whether they have the capability in their own user namespace, or get it back by an exec.
-    pub(super) fn has(&self, capability: &str) -> bool {
+    /// Whether they have the capability in their own user namespace, or can get it by an exec.
+    pub(super) fn has(&self, capability: &'static str) -> Answer {
         let Threads { privileges, gates, .. } = self.threads;
-        let regained = gates.iter().filter(|gates| gates.is_root && !privileges.no_new_privs);
-        let all = regained.fold(privileges.capabilities, |all, gates| all | gates.bounding);
+        let bit = names::capabilities().position(|name| name == capability);
         let is_dropped =
             |it: &Change| matches!(it, Change::Drop(names) if names.contains(&capability));
-        let bit = names::capabilities().position(|name| name == capability);
-        bit.is_some_and(|bit| all >> bit & 1 == 1) && !self.changes.iter().any(is_dropped)
+        let is_in = |set: u64| {
+            bit.is_some_and(|bit| set >> bit & 1 == 1) && !self.changes.iter().any(is_dropped)
+        };
+        if is_in(privileges.capabilities) {
+            return Answer::open(Reason::Has(capability));
+        }
+        let may_gain = !privileges.no_new_privs && !self.changes.contains(&Change::NoNewPrivileges);
+        let by_exec = gates.iter().filter(|gates| may_gain && is_in(gates.bounding));
+        Answer::any(by_exec.map(|gates| match gates.has_setuid {
+            _ if gates.is_root => Answer::open(Reason::Has(capability)),
+            Some(true) => Answer::open(Reason::SetuidGrants(capability)).by(Detour::Setuid),
+            Some(false) => Answer::closed(None),
+            None => Answer::unknown(Reason::SetuidUnread),
+        }))
     }
 
     fn capable(&self, capabilities: &'static [impl AsRef<str>], scope: Scope) -> Answer {
         let names = || capabilities.iter().map(AsRef::as_ref);
         let namespaces = &self.threads.privileges.namespaces;
         let on_host = !namespaces.contains(&Namespace::User);
-        let own = match (names().find(|name| self.has(name)), scope) {
+        let held =
+            names().map(|name| (name, self.has(name))).filter(|it| it.1.state != State::Closed);
+        let own = match (held.min_by_key(|(_, it)| (it.state, it.detours.len())), scope) {
             (None, _) => Answer::closed(Reason::Lacks(names().collect())),
-            (Some(name), Scope::Host) if !on_host => {
+            (Some((name, _)), Scope::Host) if !on_host => {
                 Answer::closed(Reason::HasOnlyInOwnNamespace(name))
             }
-            (Some(name), Scope::Network) if !on_host && !namespaces.contains(&Namespace::Net) => {
+            (Some((name, has)), Scope::Network)
+                if !on_host && !namespaces.contains(&Namespace::Net) =>
+            {
                 let may_unshare = self.capable(&["CAP_SYS_ADMIN"], Scope::User);
                 match Answer::all([may_unshare, self.may_unshare("CLONE_NEWNET")]) {
                     no if no.state == State::Closed => {
                         Answer::closed(Reason::HasOnlyOverOwnNetwork(name))
                     }
-                    other => other.if_open(Reason::Has(name)).by(Detour::UserNamespace),
+                    other => Answer::all([other.quiet_if_open(), has]).by(Detour::UserNamespace),
                 }
             }
-            (Some(name), _) => return Answer::open(Reason::Has(name)),
+            (Some((_, has)), _) if has.state == State::Open && has.detours.is_empty() => {
+                return has;
+            }
+            (Some((_, has)), _) => has,
         };
         let owned = match scope {
             Scope::Host => return own,
@@ -249,29 +278,23 @@ impl Attempt<'_> {
     }
 
     fn may_open(&self) -> Answer {
-        match self.may_call(&calls(["openat", "open", "openat2", "creat"])) {
-            yes if yes.state == State::Open => Answer { reasons: Vec::new(), ..yes },
-            other => other,
-        }
+        self.may_call(&calls(["openat", "open", "openat2", "creat"])).quiet_if_open()
     }
 
     fn files(&self, interface: &'static Interface) -> Answer {
         let is_protected = self.changes.contains(&Change::ProtectFiles(interface));
-        let in_proc = matches!(&interface.files[..], [file] if file.starts_with("/proc/"));
         let written = self.around(|gates| match gates.files.get(interface.name.as_str()) {
             None => Answer::unknown(Reason::GatesNotRecorded),
             Some(true) if !is_protected => Answer::open(Reason::CanWrite(interface)),
             Some(_) => Answer::closed(Reason::CannotWrite(interface)),
         });
-        if !in_proc {
-            let connect = self.may_call(&calls(["socket AF_UNIX"]));
-            let quiet = Answer { reasons: Vec::new(), ..connect.clone() };
+        if !interface.is_in_proc() {
             return Answer::all([
                 written,
-                if connect.state == State::Open { quiet } else { connect },
+                self.may_call(&calls(["socket AF_UNIX"])).quiet_if_open(),
             ]);
         }
-        let mount = self.may_mount_anything().if_open(Reason::CanMountProc);
+        let mount = self.may_change_mounts().if_open(Reason::CanChangeMounts);
         let any_way = Answer::any([written, mount.by(Detour::Mount).quiet_if_closed()]);
         Answer::all([any_way, self.may_open()])
     }

@@ -68,6 +68,7 @@ struct FixJson<'a> {
 enum Step<'a> {
     Seccomp { interface: &'a str, calls: Vec<String> },
     Capability { capabilities: &'a [&'a str] },
+    NoNewPrivs,
     Sysctl { sysctl: &'a str, value: i64 },
     Device { device: &'a str },
     Mount { files: &'a [String] },
@@ -81,6 +82,7 @@ fn step(change: &Change) -> Step<'_> {
             Step::Seccomp { interface: &interface.name, calls: calls.collect() }
         }
         Change::Drop(capabilities) => Step::Capability { capabilities },
+        Change::NoNewPrivileges => Step::NoNewPrivs,
         Change::Set(Setting { name, value }) => Step::Sysctl { sysctl: name, value: *value },
         Change::RemoveDevice(device) => Step::Device { device },
         Change::ProtectFiles(interface) => Step::Mount { files: &interface.files },

@@ -78,6 +78,13 @@ impl fmt::Display for Reason {
             }
             Self::UserNamespaceGrants(name) => write!(f, "a user namespace grants {name}"),
             Self::NoUserNamespace => f.write_str("it can make no user namespace for that"),
+            Self::SetuidGrants(name) => {
+                write!(f, "a setuid program or file capabilities in its view can grant {name}")
+            }
+            Self::SetuidUnread => f.write_str(
+                "it may run setuid programs, and the recording does not say whether it has any",
+            ),
+            Self::OnlyFor(what) => write!(f, "{what} needs no capability"),
             Self::Sysctl { name, value } => write!(f, "{name} is {value}"),
             Self::ModuleLoadable(name) => write!(f, "the module {name} can be loaded"),
             Self::ModuleBlocked(name) => {
@@ -98,7 +105,7 @@ impl fmt::Display for Reason {
             Self::DeviceCgroupUnread => f.write_str("its device cgroup could not be read"),
             Self::CanWrite(interface) => write!(f, "it can write to {}", files(interface)),
             Self::CannotWrite(interface) => write!(f, "it cannot write to {}", files(interface)),
-            Self::CanMountProc => f.write_str("it can mount a writable /proc"),
+            Self::CanChangeMounts => f.write_str("it can mount /proc again, or make it writable"),
             Self::Mounted(name) => write!(f, "{name} is mounted in its view"),
             Self::MountedOnHost(name) => {
                 write!(f, "the host has {name} mounted, which may lie under its files")
@@ -147,6 +154,7 @@ impl fmt::Display for Change {
                 }
             }
             Self::Drop(capabilities) => write!(f, "drop {}", join(capabilities, " and ")),
+            Self::NoNewPrivileges => f.write_str("set no_new_privs"),
             Self::Set(Setting { name, value }) => write!(f, "set {name}={value} on the host"),
             Self::RemoveDevice(kind) => {
                 write!(f, "remove {}, and deny it in the device cgroup", device(kind, "each"))

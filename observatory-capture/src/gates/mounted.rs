@@ -1,0 +1,52 @@
+//! Finds where a sandbox has one of the host's files, whatever it is called there.
+//!
+//! A mount says which file or folder it comes from, but only as a path within its own file system. So
+//! a file is looked for below every mount, by each ending of its usual path.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use observatory_core::analysis::exposure::Interface;
+
+use super::root;
+use crate::host::{mounts::Mount, process};
+
+/// The most folders that a `*` stands for.
+const MAX_USERS: usize = 256;
+
+/// The paths in the sandbox's view at which one of the interface's files may be.
+pub(crate) fn places(interface: &Interface, root: &File, mounts: &[Mount]) -> BTreeSet<PathBuf> {
+    let usual = || interface.files.iter().map(Path::new);
+    let endings = usual().flat_map(|file| {
+        (1..file.iter().count()).map(|start| PathBuf::from_iter(file.iter().skip(start)))
+    });
+    let endings = BTreeSet::from_iter(endings);
+    let may_hold = |mount: &&Mount| {
+        if interface.is_in_proc() { mount.kind == "proc" } else { mount.is_plain() }
+    };
+    let mut places = BTreeSet::new();
+    for Mount { root: source, point, .. } in mounts.iter().filter(may_hold) {
+        if usual().any(|file| file.file_name() == source.file_name()) {
+            places.insert(point.clone());
+        }
+        // Only /run/user holds a folder for each user, and any other could be large.
+        let fits = |ending: &&PathBuf| !ending.starts_with("*") || source.ends_with("user");
+        places.extend(endings.iter().filter(fits).flat_map(|it| expand(root, point, it)));
+    }
+    places
+}
+
+fn expand(root: &File, point: &Path, ending: &Path) -> Vec<PathBuf> {
+    let Some(star) = ending.iter().position(|name| name == "*") else {
+        return vec![point.join(ending)];
+    };
+    let before = point.join(PathBuf::from_iter(ending.iter().take(star)));
+    let after = PathBuf::from_iter(ending.iter().skip(star + 1));
+    let entries =
+        root::find(root, &before).ok().and_then(|it| fs::read_dir(process::path_of(&it)).ok());
+    let entries = entries.into_iter().flatten().flatten().take(MAX_USERS);
+    entries.map(|entry| before.join(entry.file_name()).join(&after)).collect()
+}
