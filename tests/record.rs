@@ -4,6 +4,7 @@ mod child;
 mod file;
 mod privileges;
 mod refused;
+mod secrets;
 
 use std::{
     fs::File,
@@ -21,7 +22,10 @@ pub fn tests() -> Vec<Trial> {
         without_btf_it_names_the_kernel_option,
         a_usage_error_is_our_failure_and_not_the_commands,
     ];
-    [own, child::tests(), file::tests(), privileges::tests()].into_iter().flatten().collect()
+    [own, child::tests(), file::tests(), privileges::tests(), secrets::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn without_root_it_says_to_use_sudo_and_still_reads_files() {

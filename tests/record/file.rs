@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Trial> {
         an_unwritable_output_is_refused_before_the_command_runs,
         it_is_never_written_through_a_link,
         it_is_private_and_belongs_to_whoever_ran_sudo,
-        it_holds_no_environment_and_no_buffer,
+        an_earlier_one_is_kept_even_if_the_new_run_fails,
         a_compressed_one_reads_the_same_and_opens_when_cut,
         a_cut_one_is_incomplete_and_a_newer_one_is_refused,
     ]
@@ -58,13 +58,25 @@ fn it_is_private_and_belongs_to_whoever_ran_sudo() {
     }
 }
 
-fn it_holds_no_environment_and_no_buffer() {
+fn an_earlier_one_is_kept_even_if_the_new_run_fails() {
     let scratch = Scratch::new();
-    let mut record = scratch.command(&["record", "-o", "out.obs", "--", "/usr/bin/printenv"]);
-    // The only variable, so that it lies right after the arguments in the command's memory.
-    Output::of(record.env_clear().env("TOKEN", "hunter2")).exits(0).prints("hunter2");
-    let text = fs::read_to_string(scratch.path("out.obs")).unwrap();
-    assert!(text.contains("printenv") && !text.contains("TOKEN") && !text.contains("hunter2"));
+    for name in ["out.obs", "out.obs.zst"] {
+        let record =
+            |program| scratch.run(&["record", "--surfaces=syscall", "-o", name, "--", program]);
+        let old = format!("{name}.old");
+        record("true").exits(0);
+        assert!(!scratch.path(&old).exists());
+        let first = fs::read(scratch.path(name)).unwrap();
+        record("false").exits(1);
+        assert_eq!(fs::read(scratch.path(&old)).unwrap(), first);
+        let targets = [name, &old].map(|name| scratch.open(name).header.target);
+        assert_eq!(targets, ["false", "true"]);
+
+        fs::remove_file(scratch.path(&old)).unwrap();
+        fs::create_dir(scratch.path(&old)).unwrap();
+        assert_refused(&scratch, &mut attempt(&scratch, name), "cannot keep the earlier");
+        assert_eq!(scratch.open(name).header.target, "false");
+    }
 }
 
 fn a_compressed_one_reads_the_same_and_opens_when_cut() {

@@ -86,7 +86,8 @@ fn a_runtime_or_guest_that_misbehaves_fails_the_run() {
 fn a_failing_command_gives_no_figures() {
     let scratch = Scratch::new();
     let scenario = shell_scenario(&scratch, "echo no luck; exit 3");
-    let output = scratch.run(&["run", scenario, "--runtime", "runc", "--runs", "3", "-o", "."]);
+    let output =
+        scratch.run(&["run", scenario, "--runtime=runc", "--runs=3", "--keep-arguments", "-o."]);
     let output = output.exits(1).complains("in step sh: /bin/sh ended with exit status: 3");
     let figures = output.stdout.lines().find(|line| line.starts_with("distinct host syscalls"));
     assert!(figures.unwrap().ends_with("failed"), "{output:?}");
@@ -98,7 +99,14 @@ fn a_failing_command_gives_no_figures() {
 fn a_command_that_hangs_times_out() {
     let scratch = Scratch::new();
     let scenario = shell_scenario(&scratch, "sleep 600");
-    let output = scratch.run(&["run", scenario, "--runtime", "runc", "--timeout", "1s", "-o", "."]);
+    let output = scratch.run(&[
+        "run",
+        scenario,
+        "--runtime=runc",
+        "--timeout=1s",
+        "--keep-arguments",
+        "-o.",
+    ]);
     output.exits(1).complains("timed out after 1s");
     assert_nothing_is_left(&scratch.open("runc.obs"));
 }

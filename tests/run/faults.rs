@@ -48,7 +48,8 @@ impl Stuck {
     fn start(runtime: &str) -> Self {
         let scratch = Scratch::new();
         let scenario = shell_scenario(&scratch, "sleep 600");
-        let args = ["run", scenario, "--runtime", runtime, "--timeout", "10m", "-o", "."];
+        let args =
+            ["run", scenario, "--runtime", runtime, "--timeout=10m", "--keep-arguments", "-o."];
         let mut command = scratch.command(&args);
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let recording = format!("{runtime}.obs");
@@ -141,8 +142,10 @@ fn a_runtime_killed_in_any_phase_fails_the_run() {
         for (phase, place) in phases {
             let plan = Plan::new(runtime, Scenario::load("idle").unwrap());
             let mut killer = Killer { phase, session: None };
+            let mut options = Options::default();
+            options.privacy.keep_arguments = true;
             // On a thread of its own, which takes its mount namespace with it.
-            let run = move || runtime::run(&plan, Options::default(), &mut killer).unwrap();
+            let run = move || runtime::run(&plan, options, &mut killer).unwrap();
             let finished = std::thread::spawn(run).join().unwrap();
             let failure = finished.failure.unwrap();
             assert!(

@@ -30,8 +30,9 @@ pub fn tests() -> Vec<Trial> {
 
 fn both_containers_give_complete_footprints() {
     let scratch = Scratch::new();
-    let output =
-        scratch.run(&["run", "heavy", "--runtime", "runc,RUNSC", "-o", "new/out"]).exits(0);
+    let output = scratch
+        .run(&["run", "heavy", "--runtime", "runc,RUNSC", "--keep-arguments", "-o", "new/out"])
+        .exits(0);
     assert!(output.stdout.lines().all(|line| line.chars().count() <= 100), "{}", output.stdout);
     output.prints("guest").prints("sentry").prints("gofer");
 

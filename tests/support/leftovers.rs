@@ -6,7 +6,8 @@ use observatory_core::footprint::Run;
 
 use super::command::Output;
 
-/// The folders, cgroups and processes that still bear the name of this run.
+/// The folders, cgroups and processes that still bear the name of this run, which must have been made
+/// with `--keep-arguments`.
 pub fn leftovers(run: &Run) -> Vec<String> {
     let mut commands = run.tree.threads().filter_map(|thread| thread.command.as_deref());
     let name = commands

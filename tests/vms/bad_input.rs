@@ -105,7 +105,8 @@ fn a_file_that_is_no_kernel() {
 fn a_monitor_that_is_killed() {
     let scratch = Scratch::new();
     scratch.write("long.toml", "[[step]]\nwork = 'wait'\nrounds = 3000");
-    let mut command = scratch.command(&["run", "long.toml", "--runtime", LIBKRUN, "-o", "."]);
+    let mut command =
+        scratch.command(&["run", "long.toml", "--runtime", LIBKRUN, "--keep-arguments", "-o."]);
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut monitor = None;
     wait_until("the guest runs", || {

@@ -39,8 +39,9 @@ pub fn needs_monitor(monitor: &str) -> Need {
 
 /// `observatory run SCENARIO --runtime RUNTIME -o . FLAGS…`, and its recording.
 pub fn run(scratch: &Scratch, scenario: &str, runtime: &str, flags: &[&str]) -> (Output, Run) {
-    let output =
-        scratch.run(&[&["run", scenario, "--runtime", runtime, "-o", "."], flags].concat());
+    let output = scratch.run(
+        &[&["run", scenario, "--runtime", runtime, "--keep-arguments", "-o."], flags].concat(),
+    );
     let recording = format!("{runtime}.obs");
     assert!(scratch.path(&recording).exists(), "no recording was made: {output:?}");
     (output, scratch.open(&recording))

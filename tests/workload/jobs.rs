@@ -53,7 +53,7 @@ fn an_image_runs_as_it_says(runtime: &str) {
     let (scratch, config) = with_layers();
     oci_layout(&scratch, "image", &["1.tar", "2.tar"], "amd64", &config);
     let caps = ["--cap-drop", "all", "--cap-add", "kill"];
-    let run = ["run", "--image", "image", "--runtime", runtime, "-o", "."];
+    let run = ["run", "--image", "image", "--runtime", runtime, "--keep-arguments", "-o."];
     let output = scratch.run(&[&run[..], &caps].concat()).exits(0);
     let output = output.prints("1000:100 29 /home/app /srv/job hello there /bin/report\n");
     output.prints("CapBnd:\t0000000000000020\n/a/kept /a/linked /b/new\n1000 640 1000000 2\n");

@@ -49,7 +49,7 @@ impl Running {
         busybox_root(&scratch);
         let (reader, writer) = io::pipe().unwrap();
         let flags = ["run", "--rootfs=root", "-o.", "--runtime", runtime, "--timeout", timeout];
-        let child = (scratch.command(&flags).args(["--", "sh", "-c", script]))
+        let child = (scratch.command(&flags).args(["--keep-arguments", "--", "sh", "-c", script]))
             .stdout(writer)
             .stderr(errors)
             .process_group(0)

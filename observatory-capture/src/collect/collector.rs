@@ -14,6 +14,7 @@ use observatory_core::{
 };
 
 use super::{
+    Privacy,
     counts::Counts,
     focus::HeldBack,
     handle::Handle,
@@ -59,7 +60,12 @@ pub(crate) struct Collector {
 
 impl Collector {
     /// Attaches the programs. They follow nobody until [`Handle::control`] says so.
-    pub(crate) fn start(mode: Mode, scope: &Scope, rules: Rules) -> Result<(Self, Observed)> {
+    pub(crate) fn start(
+        mode: Mode,
+        scope: &Scope,
+        rules: Rules,
+        privacy: Privacy,
+    ) -> Result<(Self, Observed)> {
         let ((loader, raw_btf), plan) = (Loader::new()?, AttachPlan::choose()?);
         if let Some(warning) = plan.warning {
             log::warn!("{warning}");
@@ -67,7 +73,7 @@ impl Collector {
         let btf = Btf::parse(&raw_btf)?;
         let mut programs = Programs::load(loader, &btf, mode, scope, rules.table().len(), &plan)?;
         let names = EventNames::new(&btf, scope, plan.tracefs.as_ref());
-        let handle = Arc::new(Handle::new(&mut programs, scope, rules, names)?);
+        let handle = Arc::new(Handle::new(&mut programs, scope, rules, privacy, names)?);
         let (mut probes, observed) = Probes::attach(programs, plan, &handle, &btf, mode, scope)?;
         drop(btf);
         drop(raw_btf);

@@ -8,7 +8,9 @@ use std::{
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 
-use super::{control::Control, decode::Decoder, descriptions::Descriptions, names::EventNames};
+use super::{
+    Privacy, control::Control, decode::Decoder, descriptions::Descriptions, names::EventNames,
+};
 use crate::{
     bpf::{Clock, KprobeSource, Programs, Scope, SharedMemory},
     rules::Rules,
@@ -21,6 +23,7 @@ pub(crate) struct Handle {
     pub control: Control,
     pub decoder: Decoder,
     pub descriptions: Descriptions,
+    pub privacy: Privacy,
     /// The ring of single events, if the session can stream them.
     pub traces: Option<Mutex<RingBuf<MapData>>>,
     /// The program that a stream attaches to the kernel functions that it names.
@@ -33,6 +36,7 @@ impl Handle {
         programs: &mut Programs,
         scope: &Scope,
         rules: Rules,
+        privacy: Privacy,
         events: EventNames,
     ) -> Result<Self> {
         let (shared, rules) = (Arc::new(SharedMemory::new(programs, &rules)?), Arc::new(rules));
@@ -45,6 +49,7 @@ impl Handle {
             function_program: (scope.traceable && KprobeSource::find().is_some())
                 .then(|| programs.kprobe("function_entry"))
                 .transpose()?,
+            privacy,
             rules,
             shared,
             clock,

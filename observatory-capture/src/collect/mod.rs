@@ -11,6 +11,7 @@ mod descriptions;
 mod focus;
 mod handle;
 mod names;
+mod privacy;
 mod probes;
 mod records;
 mod running;
@@ -23,3 +24,4 @@ pub(crate) use self::{
     records::history::{History, HistoryChange, HistoryEntry, TaskState},
     running::MAX_PASSES,
 };
+pub use privacy::Privacy;

@@ -38,6 +38,7 @@ use crate::{
 };
 
 pub use self::subscription::{FellBehind, Subscription};
+pub use crate::collect::Privacy;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -47,6 +48,7 @@ pub struct Options {
     pub kfuncs: bool,
     /// A folder of role rules to use before the built-in ones.
     pub rules: Option<PathBuf>,
+    pub privacy: Privacy,
     pub output: Option<PathBuf>,
     /// Add this run to `output`, rather than replace what it holds.
     pub append: bool,
@@ -76,7 +78,8 @@ impl Session {
 
     /// For a caller that has already loaded the rules that `options` names.
     pub(crate) fn start_with(rules: Rules, options: Options) -> Result<Self> {
-        let (mut collector, mut observed) = Collector::start(options.mode, &options.scope, rules)?;
+        let (mut collector, mut observed) =
+            Collector::start(options.mode, &options.scope, rules, options.privacy)?;
         let handle = collector.handle();
         let tracer = kfunc::Tracer::start(options.kfuncs, &collector, &mut observed);
         let (enroller, history) =

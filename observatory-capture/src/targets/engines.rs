@@ -12,10 +12,12 @@ use std::{
 use observatory_core::model::{Sandbox, Text};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::host::{process::file_name, view};
+use crate::{
+    host::{process::file_name, view},
+    session::Privacy,
+};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
-const MAX_LABELS: usize = 32;
 const MAX_TEXT_BYTES: usize = 256;
 
 const NAMESPACE: &str = "io.kubernetes.pod.namespace";
@@ -50,7 +52,8 @@ pub(crate) struct Description {
     pub container_id: Option<Text>,
     pub name: Option<Text>,
     pub image: Option<Text>,
-    pub labels: BTreeMap<Text, Text>,
+    /// All of them, secrets too.
+    pub labels: Labels,
     pub program: Option<Text>,
 }
 
@@ -91,25 +94,22 @@ impl Description {
         let pod = pod_labels(&annotations);
         let labels = known.labels.or(pod).unwrap_or(annotations);
         let program = spec.process.and_then(|it| it.args?.into_iter().next());
-        // The labels that name the pod must not be crowded out.
-        let (first, rest): (Vec<_>, Vec<_>) =
-            labels.iter().partition(|(key, _)| [NAMESPACE, POD, CONTAINER].contains(&key.as_str()));
-        let kept = first.into_iter().chain(rest).take(MAX_LABELS);
         Self {
             container_id: Some(id.clone()),
             name: Some(short(pod_name(&labels).or(name).as_deref().unwrap_or(id))),
             image: image.as_deref().filter(|image| !image.is_empty()).map(short),
-            labels: kept.map(|(key, value)| (short(key), short(value))).collect(),
+            labels,
             program: program.map(|path| short(&Text::from_bytes(file_name(path.as_bytes())))),
         }
     }
 
-    pub(crate) fn apply_to(self, sandbox: &mut Sandbox) {
+    pub(crate) fn apply_to(self, sandbox: &mut Sandbox, privacy: &Privacy) {
         sandbox.container_id = self.container_id.or(sandbox.container_id.take());
         sandbox.name = self.name.or(sandbox.name.take());
         sandbox.image = self.image.or(sandbox.image.take());
         sandbox.program = self.program.or(sandbox.program.take());
-        sandbox.labels.extend(self.labels);
+        let kept = self.labels.iter().filter(|(key, _)| privacy.keeps_label(key));
+        sandbox.labels.extend(kept.map(|(key, value)| (short(key), short(value))));
     }
 }
 
@@ -204,6 +204,7 @@ fn podman(id: &str, bundle: &Path) -> Option<Known> {
 
 #[cfg(test)]
 mod tests {
+    use observatory_core::model::SandboxId;
     use serde_json::{Value, json};
 
     use super::*;
@@ -261,8 +262,12 @@ mod tests {
     fn a_hostile_bundle_is_bounded_and_leaves_the_id_as_the_name() {
         let many = Labels::from_iter((0..999).map(|n| (format!("k{n}"), "\x1b".repeat(999))));
         let found = describe(&[("b/config.json", json!({"annotations": many}))]);
-        assert_eq!((found.labels.len(), name_and_image(&found)), (MAX_LABELS, ["abc", "none"]));
-        assert!(found.labels.values().all(|it| it.len() < 1100 && !it.contains('\x1b')));
+        assert_eq!(name_and_image(&found), ["abc", "none"]);
+        let mut sandbox = Sandbox::inferred(SandboxId::OUTSIDE, "runc".into(), None);
+        found
+            .apply_to(&mut sandbox, &Privacy { labels: vec!["k998".into()], ..Privacy::default() });
+        assert_eq!(Vec::from_iter(sandbox.labels.keys()), [&"k998"]);
+        assert!(sandbox.labels.values().all(|it| it.len() < 1100 && !it.contains('\x1b')));
 
         let folder = tempfile::tempdir().unwrap();
         nix::unistd::mkfifo(&folder.path().join("config.json"), nix::sys::stat::Mode::S_IRWXU)

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use observatory_core::model::{Sandbox, SandboxId, Text};
 
 use super::survey::{Group, Survey};
-use crate::{host::process, rules::Rules};
+use crate::{host::process, rules::Rules, session::Privacy};
 
 pub(crate) struct RunningContainer {
     pub runtime: Text,
@@ -21,7 +21,7 @@ fn running(rules: &Rules) -> Result<Vec<RunningContainer>> {
     let describe = |group: Group| {
         let (pid, id) = group.anchor.zip(group.id.clone())?;
         let mut sandbox = Sandbox::inferred(SandboxId::OUTSIDE, group.runtime.clone(), None);
-        group.describe(rules, &mut sandbox);
+        group.describe(rules, &Privacy::default(), &mut sandbox);
         let Group { runtime, roots, .. } = group;
         Some(RunningContainer { runtime, pid, roots, id, name: sandbox.name })
     };

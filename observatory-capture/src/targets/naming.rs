@@ -31,7 +31,9 @@ fn name(handle: &Handle, launch: Launch) {
         Launch::Runtime { sandbox, runtime, pid, arguments } => {
             let arguments = arguments.unwrap_or_else(|| process::arguments(pid));
             let description = describe(&handle.rules, &runtime, pid, &arguments);
-            handle.descriptions.revise(sandbox, |sandbox| description.apply_to(sandbox));
+            handle
+                .descriptions
+                .revise(sandbox, |sandbox| description.apply_to(sandbox, &handle.privacy));
         }
         Launch::Guest { sandbox, runtime, pid, program } => {
             let mut is_unknown = false;
@@ -42,7 +44,7 @@ fn name(handle: &Handle, launch: Launch) {
             let container = containers.as_ref().and_then(|all| all.holding(pid));
             let found = container.map(|it| Description::of_container(&it.id, it.bundle.as_deref()));
             handle.descriptions.revise(sandbox, |sandbox| {
-                found.unwrap_or_default().apply_to(sandbox);
+                found.unwrap_or_default().apply_to(sandbox, &handle.privacy);
                 set_program(sandbox, program);
             });
         }

@@ -188,7 +188,7 @@ impl FoundSandbox {
         let id = handle.control.open_sandbox(false)?;
         let mut sandbox =
             Sandbox { roles_inferred: true, ..Sandbox::inferred(id, runtime.clone(), version) };
-        group.describe(&handle.rules, &mut sandbox);
+        group.describe(&handle.rules, &handle.privacy, &mut sandbox);
         if let Some((container, start)) = group.id.as_ref().zip(handle.rules.start(runtime, 0)) {
             handle.control.set_container(
                 id,

@@ -12,6 +12,7 @@ use super::{containers::Containers, engines::Description, gvisor::Sentries, nami
 use crate::{
     host::process::{self, Process},
     rules::{Facts, OciCommand, Rules, option_value},
+    session::Privacy,
 };
 
 /// The processes of one sandbox.
@@ -31,13 +32,13 @@ pub(crate) struct Group {
 
 impl Group {
     /// Adds its name, and all else that its engine or its command line says.
-    pub(crate) fn describe(&self, rules: &Rules, sandbox: &mut Sandbox) {
+    pub(crate) fn describe(&self, rules: &Rules, privacy: &Privacy, sandbox: &mut Sandbox) {
         let root = self.roots[0];
         match &self.id {
             Some(id) => Description::of_container(id, self.bundle.as_deref()),
             None => naming::describe(rules, &self.runtime, root, &process::arguments(root)),
         }
-        .apply_to(sandbox);
+        .apply_to(sandbox, privacy);
         let has_guest_role = rules.traits(&self.runtime).values().any(|role| role.untrusted);
         if let Some(guest) = self.anchor.filter(|_| has_guest_role).and_then(Process::read) {
             naming::set_program(sandbox, Text::from_bytes(&guest.name));

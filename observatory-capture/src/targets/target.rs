@@ -7,6 +7,8 @@ use std::{
 
 use observatory_core::model::Text;
 
+use crate::session::Privacy;
+
 pub enum Target {
     /// We start it, with whatever streams it has been given.
     Command(Command),
@@ -25,9 +27,9 @@ pub enum Target {
 }
 
 impl Target {
-    pub(super) fn describe(&self) -> Text {
+    pub(super) fn describe(&self, privacy: &Privacy) -> Text {
         match self {
-            Self::Command(command) => command_line(command),
+            Self::Command(command) => command_line(command, privacy),
             Self::Pid(pid) => format!("pid {pid}").into(),
             Self::Cgroup(path) => format!("cgroup {}", path.display()).into(),
             Self::Container(name) => format!("container {name}").into(),
@@ -38,8 +40,9 @@ impl Target {
     }
 }
 
-fn command_line(command: &Command) -> Text {
+fn command_line(command: &Command, privacy: &Privacy) -> Text {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
-    let words: Vec<_> = [program].into_iter().chain(command.get_args()).collect();
+    let arguments = command.get_args().filter(|_| privacy.keep_arguments);
+    let words: Vec<_> = [program].into_iter().chain(arguments).collect();
     Text::from_bytes(words.join(" ".as_ref()).as_encoded_bytes())
 }

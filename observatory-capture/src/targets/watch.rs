@@ -102,7 +102,7 @@ impl Watch {
         mut options: Options,
         first: impl FnOnce(&Session) -> Result<T>,
     ) -> Result<(Self, T)> {
-        options.target = target.describe();
+        options.target = target.describe(&options.privacy);
         options.scope.attaches = !matches!(target, Target::Command(_));
         let is_host = matches!(target, Target::All);
         options.scope.joins_commands |= is_host || matches!(target, Target::Containers(_));

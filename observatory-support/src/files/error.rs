@@ -30,6 +30,8 @@ pub enum FileError {
     Append { file: Text, source: io::Error },
     #[error("cannot write {file}; it is unchanged")]
     Replace { file: Text, source: io::Error },
+    #[error("cannot keep the earlier {file} as {old}; remove it, or choose another path")]
+    KeepOld { file: Text, old: Text, source: io::Error },
     #[error("{file} is a symbolic link; name the real file, or remove the link")]
     SymbolicLink { file: Text },
     #[error("{file} has other hard links; remove it, or choose another path")]

@@ -36,6 +36,8 @@ pub enum Access {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     Empty,
+    /// In a new file. One that holds anything is kept as `NAME.old`.
+    BesideOld,
     AtTheEnd,
 }
 
@@ -76,8 +78,18 @@ pub fn open_private(path: &Path, start: Start) -> Result<File, FileError> {
         if metadata.nlink() > 1 {
             return Err(FileError::HardLink { file: name(path) });
         }
-        if start == Start::Empty {
-            file.set_len(0).map_err(failed)?;
+        match start {
+            Start::Empty => file.set_len(0).map_err(failed)?,
+            Start::BesideOld if metadata.len() > 0 => {
+                let old = path.with_added_extension("old");
+                fs::rename(path, &old).map_err(|source| FileError::KeepOld {
+                    file: name(path),
+                    old: name(&old),
+                    source,
+                })?;
+                return open_private(path, Start::Empty);
+            }
+            Start::BesideOld | Start::AtTheEnd => {}
         }
         set_access(&file, Access::Private, None);
     }

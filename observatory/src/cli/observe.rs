@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use observatory_capture::{
     Scope, interrupt,
-    session::Options,
+    session::{Options, Privacy},
     targets::{self, NotStarted, POLL_INTERVAL, Progress, Target, Watch},
 };
 use observatory_core::{
@@ -42,6 +42,12 @@ pub(crate) struct WatchArgs {
     /// A folder of role rules to use before the built-in ones
     #[arg(long, value_name = "DIR")]
     rules: Option<PathBuf>,
+    /// Keep each program's arguments, which may hold secrets
+    #[arg(long)]
+    keep_arguments: bool,
+    /// Keep these labels of a container, beside those that name its workload
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',')]
+    label: Vec<String>,
 }
 
 impl WatchArgs {
@@ -58,6 +64,7 @@ impl WatchArgs {
             scope,
             kfuncs: self.kfuncs,
             rules: self.rules.clone(),
+            privacy: Privacy { keep_arguments: self.keep_arguments, labels: self.label.clone() },
             ..Options::default()
         }
     }

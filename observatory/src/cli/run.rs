@@ -51,7 +51,7 @@ struct Attempt {
     result: Result<Footprint, String>,
     /// The status of a job's command that failed, as a shell gives it.
     job_status: Option<u8>,
-    /// About the user's seccomp profile.
+    /// About the user's seccomp profile, and what a command printed before it failed.
     warnings: Vec<String>,
 }
 
@@ -166,6 +166,7 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
                 if number == 1 {
                     warnings = plan.profile_warnings(&finished.run);
                 }
+                warnings.extend(finished.quote_last_output());
                 footprint.extend([finished.run]);
                 if finished.failure.is_some() || interrupt::received().is_some() {
                     break;

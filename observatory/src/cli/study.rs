@@ -54,6 +54,9 @@ pub(crate) struct Args {
     /// Run nothing, and report on the recordings in this folder; needs no root
     #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "scenario", "RuntimeArgs", "WorkloadArgs"])]
     from: Option<PathBuf>,
+    /// Keep each program's arguments, which may hold secrets
+    #[arg(long, conflicts_with = "from")]
+    keep_arguments: bool,
     /// Your own rules for rating each sandbox
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
@@ -147,6 +150,7 @@ fn measure(args: &Args, subjects: &[Subject]) -> Result<Vec<Measurement>> {
         folder: args.output.as_deref(),
         as_of: args.catalog.as_of.unwrap_or_else(Day::today),
         settings: &|runtime| args.setup.settings(runtime),
+        keep_arguments: args.keep_arguments,
         progress: &progress,
     };
     let measured = bench.check(subjects, own).and_then(|()| bench.measure(subjects, own));

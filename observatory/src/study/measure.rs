@@ -84,6 +84,7 @@ pub(crate) struct Bench<'a> {
     pub as_of: Day,
     /// The user's settings for a runtime, on which a product's are laid.
     pub settings: &'a dyn Fn(Runtime) -> Settings,
+    pub keep_arguments: bool,
     /// Told of each run as it starts: the sandbox, then the recording's name.
     pub progress: &'a dyn Fn(&str, &str),
 }
@@ -134,7 +135,7 @@ impl Bench<'_> {
             build: installed_build(subject.runtime, &(self.settings)(subject.runtime))
                 .ok()
                 .map(Into::into),
-            workload: own.map(describe),
+            workload: own.map(|own| describe(own, self.keep_arguments)),
             runs: BTreeMap::new(),
         }
     }
@@ -233,6 +234,7 @@ impl Bench<'_> {
         }
         let output = folder.map(|folder| recording_path(folder, name));
         let mut options = Options { output, ..Options::default() };
+        options.privacy.keep_arguments = self.keep_arguments;
         // The report reads only syscalls, and LSM hooks take seconds to attach and detach.
         options.scope.surfaces = Some(BTreeSet::new());
         let mut watcher = Watcher { trial, pids_limited: HeldRoles::new() };
@@ -244,6 +246,10 @@ impl Bench<'_> {
         }
         let attempt = match finished {
             Ok(finished) => {
+                // A trial that breaks the workload is a result, and needs no explaining here.
+                if let Some(output) = finished.quote_last_output().filter(|_| trial.is_none()) {
+                    log::warn!("{}: {name} failed; {output}", manifest.name());
+                }
                 runs.insert(name.into(), finished.run);
                 Attempt::Recorded { pids_limited: watcher.pids_limited }
             }
@@ -254,9 +260,10 @@ impl Bench<'_> {
     }
 }
 
-fn describe(own: &Scenario) -> Text {
+fn describe(own: &Scenario, keep_arguments: bool) -> Text {
     let what = match own.steps.first().map(|step| &step.activity) {
         Some(Activity::Command(words)) if own.is_job() => {
+            let words = if keep_arguments { words } else { &words[..words.len().min(1)] };
             format!("the command “{}”", shorten(&words.join(" "), 200))
         }
         _ => format!("the scenario {}", own.name),

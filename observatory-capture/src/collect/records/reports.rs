@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     bpf::{Programs, memory},
-    collect::{Focus, Handle, HeldBack, Launch, decode},
+    collect::{Focus, Handle, HeldBack, Launch, Privacy, decode},
     host::process,
 };
 
@@ -104,7 +104,8 @@ impl Reports {
             && now.identity.role != start.task.identity.role
             && self.handle.rules.may_start_sandbox(
                 start.task.identity.role,
-                &command_line(&start).unwrap_or_default(),
+                &command_line(&start, &Privacy { keep_arguments: true, ..Privacy::default() })
+                    .unwrap_or_default(),
             )
         {
             self.handle.control.choose(self.handle.decoder.sandbox(sandbox));
@@ -210,9 +211,11 @@ impl Reports {
     ) {
         let (slot, role) = (report.identity.sandbox, report.identity.role);
         self.announce(slot, role, exec, out);
+        let privacy = &self.handle.privacy;
         let command = match exec {
-            Some(exec) => command_line(exec),
-            None => (report.change == Change::FOUND).then(|| running_command(report.tid)).flatten(),
+            Some(exec) => command_line(exec, privacy),
+            None if report.change == Change::FOUND => running_command(report.tid, privacy),
+            None => None,
         };
         let (sandbox, role) = (self.handle.decoder.sandbox(slot), self.handle.decoder.role(role));
         if exec.is_some() {
@@ -277,19 +280,22 @@ fn slot_of(report: &[u8]) -> Option<u16> {
     }
 }
 
-fn command_line(exec: &ExecReport) -> Option<Text> {
+fn command_line(exec: &ExecReport, privacy: &Privacy) -> Option<Text> {
     let length = usize::try_from(exec.length).ok()?;
-    join_arguments(&exec.command[..length.min(exec.command.len())], length > exec.command.len())
+    join_arguments(&exec.command[..length.min(exec.command.len())], length, privacy)
 }
 
-fn running_command(tid: u32) -> Option<Text> {
-    const KEPT: usize = ExecReport::COMMAND_BYTES;
+fn running_command(tid: u32, privacy: &Privacy) -> Option<Text> {
     let bytes = process::command_line(tid);
-    join_arguments(&bytes[..bytes.len().min(KEPT)], bytes.len() > KEPT)
+    join_arguments(&bytes[..bytes.len().min(ExecReport::COMMAND_BYTES)], bytes.len(), privacy)
 }
 
-fn join_arguments(bytes: &[u8], is_cut: bool) -> Option<Text> {
-    let mut line: Vec<u8> = bytes.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect();
-    line.extend(if is_cut { "…" } else { "" }.bytes());
+/// `start` is the start of a command line that has `length` bytes in all.
+fn join_arguments(start: &[u8], length: usize, privacy: &Privacy) -> Option<Text> {
+    let kept = privacy.of_command_line(start);
+    let mut line: Vec<u8> = kept.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect();
+    if kept.len() == start.len() && length > start.len() {
+        line.extend("…".bytes());
+    }
     Some(Text::from_bytes(line.trim_ascii_end())).filter(|line| !line.is_empty())
 }

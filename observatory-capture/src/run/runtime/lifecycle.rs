@@ -42,6 +42,25 @@ pub struct Finished {
     pub run: Run,
     /// Why it did not. The run then has a gap that says the same.
     pub failure: Option<Text>,
+    last_output: Vec<Text>,
+}
+
+impl Finished {
+    /// What a sandbox that failed printed last, if it had run a command. That may hold secrets, so it
+    /// is for the terminal, and is not in the run.
+    pub fn quote_last_output(&self) -> Option<String> {
+        let lines: String = self.last_output.iter().map(|line| format!("\n    {line}")).collect();
+        (!lines.is_empty()).then(|| format!("its last output:{lines}"))
+    }
+}
+
+/// How a sandbox's life ended.
+#[derive(Default)]
+struct Ending {
+    failure: Option<Gap>,
+    last_output: Vec<Text>,
+    /// The runtime's exit status.
+    status: Option<u8>,
 }
 
 /// Makes one run. An error means that no sandbox was started, or that the recorder failed; a
@@ -80,20 +99,30 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     hooks.progress(Phase::Setup, None);
 
     let spawn = |command: &mut _| session.spawn_in(sandbox, command);
-    let (failure, status) = match Process::start(command, transport, guard, spawn) {
-        Ok(process) => {
-            let place = "in set-up".to_owned();
-            Lifecycle { plan, session: &session, sandbox, hooks, process, patience, place }
+    let Ending { failure, last_output, status } =
+        match Process::start(command, transport, guard, spawn) {
+            Ok(process) => {
+                let place = "in set-up".to_owned();
+                Lifecycle {
+                    plan,
+                    session: &session,
+                    sandbox,
+                    hooks,
+                    process,
+                    patience,
+                    place,
+                    has_run_command: false,
+                }
                 .complete(&tasks, &run_dir)
-        }
-        Err(error) => {
-            let why = format!("cannot start {}: {error}", engine.program.display());
-            (Some(Gap::new(GapKind::Failed, why)), None)
-        }
-    };
+            }
+            Err(error) => {
+                let why = format!("cannot start {}: {error}", engine.program.display());
+                Ending { failure: Some(Gap::new(GapKind::Failed, why)), ..Ending::default() }
+            }
+        };
     failure.iter().cloned().map(Record::Gap).for_each(|gap| session.note(gap));
     let run = session.finish(status).context("the recorder failed")?;
-    Ok(Finished { run, failure: failure.map(|gap| gap.why) })
+    Ok(Finished { run, failure: failure.map(|gap| gap.why), last_output })
 }
 
 struct Lifecycle<'a> {
@@ -105,19 +134,24 @@ struct Lifecycle<'a> {
     patience: Duration,
     /// How far the run has come, for a failure's message.
     place: String,
+    has_run_command: bool,
 }
 
 impl Lifecycle<'_> {
-    /// Returns the failure, if any, and the runtime's exit status. No task is left either way.
-    fn complete(mut self, tasks: &[Task], run_dir: &RunDir) -> (Option<Gap>, Option<u8>) {
+    /// No task is left, whether or not the sandbox fails.
+    fn complete(mut self, tasks: &[Task], run_dir: &RunDir) -> Ending {
+        let mut last_output = Vec::new();
         let failure = self.all_phases(tasks).err().map(|fault| {
             let mut why = format!("{}: {fault}", self.place);
             self.stop(run_dir);
-            let last_words = self.process.last_words();
-            if !last_words.is_empty() && !matches!(fault, Fault::Interrupted(_)) {
-                let lines: Vec<&str> = last_words.iter().map(Text::as_str).collect();
-                let start = if lines.len() == 1 { ' ' } else { '\n' };
-                why += &format!("; its last output:{start}{}", lines.join("\n"));
+            match self.process.last_words() {
+                lines if lines.is_empty() || matches!(fault, Fault::Interrupted(_)) => {}
+                lines if self.has_run_command => last_output = lines,
+                lines => {
+                    let start = if lines.len() == 1 { ' ' } else { '\n' };
+                    let lines: Vec<&str> = lines.iter().map(Text::as_str).collect();
+                    why += &format!("; its last output:{start}{}", lines.join("\n"));
+                }
             }
             Gap::new(GapKind::Failed, why)
         });
@@ -126,7 +160,7 @@ impl Lifecycle<'_> {
                 log::info!("{} said: {line}", self.plan.runtime);
             }
         }
-        (failure, self.process.status().map(Trailer::shell_status))
+        Ending { failure, last_output, status: self.process.status().map(Trailer::shell_status) }
     }
 
     fn all_phases(&mut self, tasks: &[Task]) -> Result<(), Fault> {
@@ -199,6 +233,7 @@ impl Lifecycle<'_> {
 
     fn run_program(&mut self, program: &Program, task: Task) -> Result<(), Fault> {
         let (id, name) = (random_id()?, program.words.first().cloned().unwrap_or_default());
+        self.has_run_command = true;
         let is_job = self.plan.scenario.is_job();
         let patience = if is_job { self.plan.timeout_or(JOB_PATIENCE) } else { self.patience };
         let deadline = self.process.allow(patience);

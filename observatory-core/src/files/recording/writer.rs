@@ -24,9 +24,10 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// A path that ends in `.zst` is compressed. A file that is being written already is refused.
+    /// A path that ends in `.zst` is compressed. A file that is being written already is refused,
+    /// and any other is kept as `NAME.old`.
     pub fn create(path: &Path) -> Result<Self, Error> {
-        Self::new(path, Start::Empty)
+        Self::new(path, Start::BesideOld)
     }
 
     /// Adds a run to a recording that may already hold some.

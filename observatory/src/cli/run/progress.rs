@@ -70,7 +70,7 @@ impl<'a> Progress<'a> {
             (Some(live_runs), Ok(_)) => live_runs.say(""),
             (None, _) => {}
         }
-        if let Ok(Finished { failure, run }) = finished {
+        if let Ok(Finished { failure, run, .. }) = finished {
             let how = if failure.is_some() { "failed after" } else { "done in" };
             let took = duration(self.spinner.elapsed());
             let why =

@@ -210,6 +210,8 @@ impl Disk {
 
     fn start(&mut self, started: Timestamp, first: &[Record], tick: Millis) -> Result<()> {
         self.archive.prune(true);
+        // What a failed start left there is no recording, and must not be kept as one.
+        let _ = fs::remove_file(&self.next);
         let mut writer = Writer::create(&self.next)?;
         first.iter().try_for_each(|record| writer.write(record))?;
         let path = self.archive.free_path(started);
