@@ -5,7 +5,9 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
     fs::{self, File},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -16,6 +18,8 @@ use crate::host::{mounts::Mount, process};
 
 /// The most folders that a `*` stands for.
 const MAX_USERS: usize = 256;
+/// In a larger folder, it is quicker to try each ending than to list the folder.
+const MAX_LISTED: usize = 256;
 
 /// The paths in the sandbox's view at which one of the interface's files may be.
 pub(crate) fn places(interface: &Interface, root: &File, mounts: &[Mount]) -> BTreeSet<PathBuf> {
@@ -32,11 +36,25 @@ pub(crate) fn places(interface: &Interface, root: &File, mounts: &[Mount]) -> BT
         if usual().any(|file| file.file_name() == source.file_name()) {
             places.insert(point.clone());
         }
-        // Only /run/user holds a folder for each user, and any other could be large.
-        let fits = |ending: &&PathBuf| !ending.starts_with("*") || source.ends_with("user");
+        let names = names_in(root, point);
+        let fits = |ending: &&PathBuf| match ending.iter().next() {
+            // Only /run/user holds a folder for each user, and any other could be large.
+            Some(first) if first == "*" => source.ends_with("user"),
+            first => first.zip(names.as_ref()).is_none_or(|(first, names)| names.contains(first)),
+        };
         places.extend(endings.iter().filter(fits).flat_map(|it| expand(root, point, it)));
     }
     places
+}
+
+/// The names at the top of a mount, which rule most endings out. `None` if they are not all known.
+fn names_in(root: &File, point: &Path) -> Option<BTreeSet<OsString>> {
+    let entries = match fs::read_dir(process::path_of(&root::find(root, point).ok()?)) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => return Some(BTreeSet::new()),
+        entries => entries.ok()?,
+    };
+    let names = entries.take(MAX_LISTED).map(|entry| Some(entry.ok()?.file_name()));
+    names.collect::<Option<BTreeSet<_>>>().filter(|names| names.len() < MAX_LISTED)
 }
 
 fn expand(root: &File, point: &Path, ending: &Path) -> Vec<PathBuf> {
