@@ -98,7 +98,9 @@ fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
 fn choose_a_sandbox() {
     let scratch = Scratch::new();
     follow(&scratch, "choose-a-sandbox.md", &["time of the workload", "sentry", "not directly"]);
-    assert!(fs::read_to_string(scratch.path("study/study.html")).unwrap().contains("job.sh"));
+    assert!(
+        fs::read_to_string(scratch.path("study/study.html")).unwrap().contains("the command “sh”")
+    );
 }
 
 fn coding_agent() {

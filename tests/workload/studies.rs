@@ -18,7 +18,8 @@ fn a_command_is_measured_and_tried_under_each_layer() {
     let script =
         "sleep 0.3; grep -q 'NoNewPrivs:.0' /proc/self/status || { echo '<b>no' >&2; exit 1; }";
     let args = ["study", "--runtime", "runc", "--rootfs", "root", "-o", "out", "--format=text"];
-    let printed = scratch.run(&[&args[..], &["--", "sh", "-c", script]].concat()).exits(0).stdout;
+    let job = ["--keep-arguments", "--", "sh", "-c", script];
+    let printed = scratch.run(&[&args[..], &job].concat()).exits(0).complains("<b>no").stdout;
     let study: Value =
         serde_json::from_slice(&fs::read(scratch.path("out/study.json")).unwrap()).unwrap();
     let runc = &study["sandboxes"][0];

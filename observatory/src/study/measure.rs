@@ -246,8 +246,7 @@ impl Bench<'_> {
         }
         let attempt = match finished {
             Ok(finished) => {
-                // A trial that breaks the workload is a result, and needs no explaining here.
-                if let Some(output) = finished.quote_last_output().filter(|_| trial.is_none()) {
+                if let Some(output) = finished.quote_last_output() {
                     log::warn!("{}: {name} failed; {output}", manifest.name());
                 }
                 runs.insert(name.into(), finished.run);
