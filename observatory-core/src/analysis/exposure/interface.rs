@@ -36,6 +36,10 @@ struct Table {
 pub struct Interface {
     /// As `exposure` takes it.
     pub name: String,
+    /// Whether ordinary programs do not need it, and kernel escapes have used it or its like.
+    pub risky: bool,
+    /// Why it is risky, or why it is not.
+    pub reason: String,
     /// Kernel functions that exist only if its code is present.
     pub functions: Vec<String>,
     /// The module that holds its code, where that is not built in.
