@@ -27,8 +27,8 @@ use std::{
 use observatory_core::{
     analysis::exposure::Interface,
     files::Record,
-    footprint::Live,
-    model::{SandboxId, TaskChange},
+    footprint::{Live, Run},
+    model::{Gap, GapKind, SandboxId, TaskChange},
 };
 
 use self::{
@@ -41,6 +41,7 @@ use crate::{host::view, sync::lock};
 const REFRESH: Duration = Duration::from_secs(10);
 /// The longest that the end of a recording, or the start of a workload, waits for its gates.
 const PATIENCE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// News of one sandbox's tasks beyond this is dropped. If that leaves it with no gates, it gets a gap.
 const QUEUED_PER_SANDBOX: usize = 1024;
 
@@ -87,17 +88,7 @@ impl Recorder {
             let queued = queued.clone();
             move || {
                 view::enter_cgroup_namespace();
-                let mut sandboxes = Sandboxes::new(live);
-                for news in inbox {
-                    match &news {
-                        News::Task { sandbox, .. } | News::Dropped(sandbox) => {
-                            lock(&queued).entry(*sandbox).and_modify(|count| *count -= 1);
-                        }
-                        News::Ended(sandbox) => drop(lock(&queued).remove(sandbox)),
-                        News::Described(_) => {}
-                    }
-                    sandboxes.take(news).into_iter().for_each(|it| outlet.send(it));
-                }
+                follow_sandboxes(Sandboxes::new(live), &inbox, &queued, &outlet);
             }
         });
         Self { channels: Some((news, stop)), running, queued, deliver }
@@ -145,6 +136,38 @@ fn spawn(work: impl FnOnce() + Send + 'static) {
     }
 }
 
+fn follow_sandboxes(
+    mut sandboxes: Sandboxes,
+    inbox: &Receiver<News>,
+    queued: &Mutex<HashMap<SandboxId, usize>>,
+    outlet: &Outlet,
+) {
+    let send = |records: Vec<Record>| records.into_iter().for_each(|it| outlet.send(it));
+    loop {
+        match inbox.recv_timeout(if sandboxes.has_slow_looks() { POLL_INTERVAL } else { REFRESH }) {
+            Ok(news) => {
+                match &news {
+                    News::Task { sandbox, .. } | News::Dropped(sandbox) => {
+                        lock(queued).entry(*sandbox).and_modify(|count| *count -= 1);
+                    }
+                    News::Ended(sandbox) => drop(lock(queued).remove(sandbox)),
+                    News::Described(_) => {}
+                }
+                send(sandboxes.take(news));
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+        send(sandboxes.end_slow_looks(false));
+    }
+    // A look that has hung must get its gap while the recording still waits for us.
+    let deadline = Instant::now() + PATIENCE / 2;
+    while sandboxes.has_slow_looks() {
+        thread::sleep(POLL_INTERVAL);
+        send(sandboxes.end_slow_looks(Instant::now() > deadline));
+    }
+}
+
 fn follow_kernel(stopped: &Receiver<()>, outlet: &Outlet) {
     let (build, mut last, mut is_over) = (kernel::Build::read(), None, false);
     loop {
@@ -165,8 +188,10 @@ fn follow_kernel(stopped: &Receiver<()>, outlet: &Outlet) {
 
 /// Waits until a sandbox has been looked at, for a caller whose guest may be about to end.
 pub(crate) fn wait_for(live: &Live, sandbox: SandboxId) {
-    let deadline = Instant::now() + PATIENCE / 5;
-    while !live.read(|run| run.gates.contains_key(&sandbox)) && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(1));
+    let deadline = Instant::now() + PATIENCE;
+    let is_unread = |gap: &Gap| gap.kind == GapKind::UnreadGates && gap.sandbox == Some(sandbox);
+    let is_done = |run: &Run| run.gates.contains_key(&sandbox) || run.gaps().any(is_unread);
+    while !live.read(is_done) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(2));
     }
 }

@@ -1,10 +1,13 @@
 //! Decides which tasks to look at, so that a sandbox costs a few looks however many tasks it has.
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, mpsc},
+    collections::{HashMap, HashSet, VecDeque},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use observatory_core::{
@@ -14,6 +17,7 @@ use observatory_core::{
 };
 
 use super::{
+    QUEUED_PER_SANDBOX,
     task::{Identity, Look, Task},
     unread::Unread,
 };
@@ -21,8 +25,10 @@ use crate::host::process;
 
 const MAX_LOOKS_PER_ROLE: usize = 8;
 const MAX_ROLES: usize = 16;
+/// Other sandboxes wait this long for a look. After that it goes on beside theirs.
+const TURN: Duration = Duration::from_secs(1);
 /// If reading a task takes longer than this, we give up, and read no other task of its sandbox.
-const LOOK_LIMIT: Duration = Duration::from_secs(5);
+const LOOK_LIMIT: Duration = Duration::from_secs(30);
 const MAX_HUNG_LOOKS: usize = 64;
 
 pub(crate) enum News {
@@ -36,6 +42,25 @@ pub(crate) enum News {
     /// News of one of its tasks did not fit in the queue.
     Dropped(SandboxId),
     Ended(SandboxId),
+}
+
+impl News {
+    fn sandbox(&self) -> SandboxId {
+        match *self {
+            Self::Described(ref sandbox) => sandbox.id,
+            Self::Task { sandbox, .. } | Self::Dropped(sandbox) | Self::Ended(sandbox) => sandbox,
+        }
+    }
+}
+
+/// A look that is under way on a thread of its own.
+struct Looking {
+    role: Option<Role>,
+    is_guest: bool,
+    /// As in [`Seen::looks`].
+    subject: (Identity, bool),
+    began: Instant,
+    result: Receiver<Look>,
 }
 
 #[derive(Default)]
@@ -58,6 +83,8 @@ impl Seen {
 pub(crate) struct Sandboxes {
     live: Live,
     seen: HashMap<SandboxId, Seen>,
+    /// The looks that have outlasted their turn, each with the news of its sandbox since.
+    slow: HashMap<SandboxId, (Looking, VecDeque<News>)>,
     /// Whether /proc numbers tasks as the recording does.
     proc_is_ours: bool,
     /// Each look that has not returned holds a copy.
@@ -69,6 +96,7 @@ impl Sandboxes {
         Self {
             live,
             seen: HashMap::new(),
+            slow: HashMap::new(),
             proc_is_ours: process::is_our_namespace(),
             looking: Arc::new(()),
         }
@@ -76,6 +104,12 @@ impl Sandboxes {
 
     pub(crate) fn take(&mut self, news: News) -> Vec<Record> {
         let mut records = Vec::new();
+        if let Some((_, waiting)) = self.slow.get_mut(&news.sandbox()) {
+            if waiting.len() < QUEUED_PER_SANDBOX || matches!(news, News::Ended(_)) {
+                waiting.push_back(news);
+            }
+            return records;
+        }
         match news {
             News::Described(sandbox) => {
                 let seen = self.seen.entry(sandbox.id).or_default();
@@ -90,24 +124,50 @@ impl Sandboxes {
                 }
             }
             News::Task { sandbox, role, tid, change } => {
-                let mut unread = Vec::new();
-                records.extend(self.consider(sandbox, role, tid, change, &mut unread));
-                let seen = self.seen.entry(sandbox).or_default();
-                records.extend(unread.into_iter().filter_map(|it| seen.gap(sandbox, it)));
+                match self.begin_look(sandbox, role, tid, change) {
+                    Some(Ok(looking)) => match looking.result.recv_timeout(TURN) {
+                        Err(RecvTimeoutError::Timeout) => {
+                            self.slow.insert(sandbox, (looking, VecDeque::new()));
+                        }
+                        found => records = self.end_look(sandbox, looking, found.ok()),
+                    },
+                    Some(Err(why)) => {
+                        records.extend(self.seen.entry(sandbox).or_default().gap(sandbox, why));
+                    }
+                    None => {}
+                }
             }
         }
         records
     }
 
-    /// The sandbox's gates, if this task changes them. It adds to `unread` what it could not read.
-    fn consider(
+    pub(crate) fn has_slow_looks(&self) -> bool {
+        !self.slow.is_empty()
+    }
+
+    /// Ends the slow looks that have returned or run out of time, or `all` of them.
+    pub(crate) fn end_slow_looks(&mut self, all: bool) -> Vec<Record> {
+        let mut records = Vec::new();
+        for (id, (looking, waiting)) in std::mem::take(&mut self.slow) {
+            let found = looking.result.try_recv().ok();
+            if found.is_none() && !all && looking.began.elapsed() < LOOK_LIMIT {
+                self.slow.insert(id, (looking, waiting));
+                continue;
+            }
+            records.extend(self.end_look(id, looking, found));
+            records.extend(waiting.into_iter().flat_map(|news| self.take(news)));
+        }
+        records
+    }
+
+    /// `None` if this task can tell nothing new of its sandbox's gates.
+    fn begin_look(
         &mut self,
         id: SandboxId,
         role: Role,
         tid: u32,
         change: TaskChange,
-        unread: &mut Vec<Unread>,
-    ) -> Option<Record> {
+    ) -> Option<Result<Looking, Unread>> {
         let seen = self.seen.entry(id).or_default();
         let (role, is_guest) = if id == SandboxId::OUTSIDE {
             (None, true)
@@ -134,36 +194,43 @@ impl Sandboxes {
         } else {
             Task::read(tid)
         };
-        let task = task.map_err(|why| unread.push(why)).ok()??;
+        let task = match task {
+            Ok(task) => task?,
+            Err(why) => return Some(Err(why)),
+        };
         // A sentry or a VMM loads its filter last, after it has opened its devices and confined itself.
         let is_settled = !is_guest && task.is_filtered;
         let looks = seen.looks.entry(role.clone()).or_default();
-        let look = (task.identity.clone(), is_settled);
-        if looks.len() >= MAX_LOOKS_PER_ROLE || looks.contains(&look) {
+        let subject = (task.identity.clone(), is_settled);
+        if looks.len() >= MAX_LOOKS_PER_ROLE || looks.contains(&subject) {
             return None;
         }
-        let Ok(found) = look_at(task, self.looking.clone()) else {
-            unread.push(Unread::Hung);
-            // What was seen earlier may not hold for the task that could not be read.
-            return Some(Record::Gates { sandbox: id, roles: Vec::new() });
-        };
-        unread.extend(found.unread);
-        let gates = Gates { role, ..found.gates? };
-        looks.insert(look);
-        if seen.gates.contains(&gates) {
-            return None;
-        }
-        seen.gates.retain(|earlier| is_guest || earlier.role != gates.role);
-        seen.gates.push(gates);
-        Some(Record::Gates { sandbox: id, roles: seen.gates.clone() })
+        let ((done, result), looking) = (mpsc::channel(), self.looking.clone());
+        let _ = thread::Builder::new().name("gates".into()).spawn(move || {
+            let _ = done.send(task.look());
+            drop(looking);
+        });
+        Some(Ok(Looking { role, is_guest, subject, began: Instant::now(), result }))
     }
-}
 
-fn look_at(task: Task, looking: Arc<()>) -> Result<Look, mpsc::RecvTimeoutError> {
-    let (result, done) = mpsc::channel();
-    let _ = thread::Builder::new().name("gates".into()).spawn(move || {
-        let _ = result.send(task.look());
-        drop(looking);
-    });
-    done.recv_timeout(LOOK_LIMIT)
+    /// The sandbox's gates, if the look changes them, and its gaps. `found` is `None` if it hung.
+    fn end_look(&mut self, id: SandboxId, looking: Looking, found: Option<Look>) -> Vec<Record> {
+        let seen = self.seen.entry(id).or_default();
+        let Some(found) = found else {
+            // What was seen earlier may not hold for the task that could not be read.
+            let no_gates = Record::Gates { sandbox: id, roles: Vec::new() };
+            return [no_gates].into_iter().chain(seen.gap(id, Unread::Hung)).collect();
+        };
+        let mut records =
+            Vec::from_iter(found.unread.into_iter().filter_map(|it| seen.gap(id, it)));
+        let Some(gates) = found.gates else { return records };
+        let gates = Gates { role: looking.role, ..gates };
+        seen.looks.entry(gates.role.clone()).or_default().insert(looking.subject);
+        if !seen.gates.contains(&gates) {
+            seen.gates.retain(|earlier| looking.is_guest || earlier.role != gates.role);
+            seen.gates.push(gates);
+            records.push(Record::Gates { sandbox: id, roles: seen.gates.clone() });
+        }
+        records
+    }
 }
