@@ -64,12 +64,14 @@ pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<Trace
     let calls = theirs.filter_map(|(tid, call)| Some((*tid, call.trim_start().split_once('(')?)));
     // The rest are signals, resumed calls, and calls of threads that died before strace looked.
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let mut seen = BTreeSet::new();
+    // Once `exit_group` has run, its status stands, so a process that ends as killed has not made it.
+    let killed = lines.iter().filter(|(_, line)| line.trim_start().starts_with("+++ killed by"));
+    let (killed, mut seen) = (BTreeSet::from_iter(killed.map(|(tid, _)| *tid)), BTreeSet::new());
     let backwards = calls.filter(|(_, (name, _))| is_name(name)).rev();
     let traced = backwards.map(|(tid, (name, arguments))| Traced {
         name: name.into(),
         arguments: arguments.into(),
-        may_not_have_run: seen.insert(tid) && name != "exit_group",
+        may_not_have_run: seen.insert(tid) && (name != "exit_group" || killed.contains(tid)),
     });
     traced.collect()
 }
