@@ -72,7 +72,7 @@ fn malformed_filters_are_those_the_kernel_rejects() {
     for (code, k) in (0..=0x100).flat_map(|code| [0, 32].map(|k| (code, k))) {
         let tried = [oracle::instruction(code, k, 0, 1), oracle::instruction(BPF_RET, 0, 0, 0)];
         let body: Vec<_> = stores.clone().chain(tried).chain([tried[1]]).collect();
-        let stack = FilterStack(vec![oracle::with_password(&body)]);
+        let stack = FilterStack::from_iter([oracle::with_password(&body)]);
         let is_taken = oracle::ask(&stack, &mut []).is_some();
         assert_eq!(Instruction::are_well_formed(&stack.0[0]), is_taken, "code {code:#x}, k {k}");
         accepted += usize::from(is_taken);

@@ -71,7 +71,7 @@ fn a_pid_brings_its_threads_descendants_and_filters() {
     assert!(run.refusals.is_empty() && syscalls(&run).all(|(row, _)| row.filtered));
     let installed = raw::filter(&[(libc::SYS_getpgid, raw::errno(libc::EPERM))]);
     let stacks: Vec<_> =
-        run.confinement().map(|group| &run.stacks[&group.stack.unwrap()].0[0]).collect();
+        run.confinement().map(|group| &*run.stacks[&group.stack.unwrap()].0[0]).collect();
     assert_eq!(stacks, [&installed]);
     assert_gaps(&run, &[GapKind::LateAttach]);
     assert!(run.gaps().all(|gap| !gap.spoils_rows(None, Some(Phase::Workload), None)));

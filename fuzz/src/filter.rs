@@ -11,14 +11,15 @@ const RETURN_ALLOW: Instruction = Instruction { code: 0x06, jt: 0, jf: 0, k: 0x7
 
 pub fn check(bytes: &[u8]) {
     let encoded: &[[u8; 7]] = bytes.as_chunks().0;
-    let stack = FilterStack(encoded.split(|insn| insn[0] == SEPARATOR).map(filter).collect());
+    let stack = FilterStack::from_iter(encoded.split(|insn| insn[0] == SEPARATOR).map(filter));
     let ceiling = Ceiling::analyse(&stack, Arch::X86_64);
     if !stack.0.iter().all(|code| Instruction::are_well_formed(code)) {
         assert!(!ceiling.malformed().is_empty());
         return;
     }
     // The filters' own constants are the values that their tests turn on.
-    let constants: Vec<u32> = stack.0.iter().flatten().map(|insn| insn.k).collect();
+    let constants: Vec<u32> =
+        stack.0.iter().flat_map(|code| code.iter()).map(|insn| insn.k).collect();
     for round in 0..32 {
         let mut input: [u32; 16] =
             std::array::from_fn(|word| constants[(round + word * (round / 4)) % constants.len()]);

@@ -57,7 +57,7 @@ struct Trial {
 pub fn ask(stack: &FilterStack, calls: &mut [Call]) -> Option<Vec<Verdict>> {
     let guard = with_password(&[instruction(BPF_RET, SECCOMP_RET_TRACE, 0, 0)]);
     let convert = |i: &Instruction| sock_filter { code: i.code, jt: i.jt, jf: i.jf, k: i.k };
-    let oldest_first = [&guard].into_iter().chain(stack.0.iter().rev());
+    let oldest_first = [&guard[..]].into_iter().chain(stack.0.iter().rev().map(|code| &**code));
     let filters: Vec<Vec<_>> =
         oldest_first.map(|code| code.iter().map(convert).collect()).collect();
 

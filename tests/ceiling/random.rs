@@ -94,7 +94,7 @@ impl Generator {
     }
 
     pub fn stack(&mut self) -> FilterStack {
-        FilterStack((0..self.pick(&[1, 1, 2, 3])).map(|_| self.filter()).collect())
+        (0..self.pick(&[1, 1, 2, 3])).map(|_| self.filter()).collect()
     }
 
     pub fn call(&mut self) -> Call {

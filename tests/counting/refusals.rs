@@ -107,7 +107,7 @@ fn stacked_and_synced_filters_are_read_and_the_strictest_wins() {
     let groups: Vec<_> = run.confinement().collect();
     assert_eq!(groups.iter().map(|group| group.threads).sum::<u64>(), 2, "{groups:#?}");
     for group in groups {
-        assert!(run.stacks[&group.stack.unwrap()] == FilterStack(two_filters().into()));
+        assert!(run.stacks[&group.stack.unwrap()] == FilterStack::from_iter(two_filters()));
     }
 }
 

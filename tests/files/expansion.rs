@@ -32,7 +32,7 @@ fn run_with(more: impl IntoIterator<Item = Record>) -> Vec<Record> {
 /// 384 kB in a file.
 fn stack(id: u32) -> Record {
     let filter = vec![Instruction::from_bytes([0; 8]); 4000];
-    Record::Stack { id: StackId(id), filters: FilterStack(vec![filter; 6]) }
+    Record::Stack { id: StackId(id), filters: FilterStack::from_iter(vec![filter; 6]) }
 }
 
 fn line_of(record: &Record) -> String {

@@ -146,7 +146,7 @@ fn build_id(notes: &[u8]) -> Option<Text> {
         NoteIterator::<FileHeader64<_>>::new(NativeEndian, 4, notes).ok()?.map_while(Result::ok);
     let note =
         notes.find(|it| it.name() == ELF_NOTE_GNU && it.n_type(NativeEndian) == NT_GNU_BUILD_ID)?;
-    Some(hex::encode(note.desc()).into())
+    Some(const_hex::encode(note.desc()).into())
 }
 
 #[cfg(test)]

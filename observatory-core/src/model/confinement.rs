@@ -1,6 +1,10 @@
 //! What confines a role: its seccomp filters and its privileges.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use observatory_support::vocabulary;
 use schemars::JsonSchema;
@@ -10,7 +14,7 @@ use super::{Role, SandboxId};
 use crate::model::Text;
 
 /// One classic BPF instruction, as the kernel's `struct sock_filter`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instruction {
     /// The operation.
     pub code: u16,
@@ -35,35 +39,53 @@ impl Instruction {
     }
 }
 
+/// As one word, which takes a quarter of the time of its four fields.
+impl Hash for Instruction {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.to_bytes());
+    }
+}
+
 /// The seccomp filters of one thread, newest first: the order in which the kernel runs them.
 ///
 /// It is stored as one hex string per filter. A file may hold programs that no kernel would take.
+/// A copy shares its filters with the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
 #[schemars(with = "Vec<String>")]
-pub struct FilterStack(pub Vec<Vec<Instruction>>);
+pub struct FilterStack(pub Vec<Arc<[Instruction]>>);
 
 impl FilterStack {
     /// The length of all its filters together.
     pub fn instructions(&self) -> usize {
-        self.0.iter().map(Vec::len).sum()
+        self.0.iter().map(|filter| filter.len()).sum()
+    }
+}
+
+impl FromIterator<Vec<Instruction>> for FilterStack {
+    fn from_iter<I: IntoIterator<Item = Vec<Instruction>>>(filters: I) -> Self {
+        Self(filters.into_iter().map(Arc::from).collect())
     }
 }
 
 impl Serialize for FilterStack {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.iter().map(|program| {
-            hex::encode(program.iter().flat_map(|insn| insn.to_bytes()).collect::<Vec<_>>())
+            const_hex::encode(
+                Vec::from_iter(program.iter().map(|insn| insn.to_bytes())).as_flattened(),
+            )
         }))
     }
 }
 
 impl<'de> Deserialize<'de> for FilterStack {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let decode =
-            |program: String| match hex::decode(program).map_err(D::Error::custom)?.as_chunks() {
-                (whole, []) => Ok(whole.iter().copied().map(Instruction::from_bytes).collect()),
-                _ => Err(D::Error::custom("a filter ends inside an instruction")),
-            };
+        let decode = |program: String| match const_hex::decode(program)
+            .map_err(D::Error::custom)?
+            .as_chunks()
+        {
+            (whole, []) => Ok(whole.iter().copied().map(Instruction::from_bytes).collect()),
+            _ => Err(D::Error::custom("a filter ends inside an instruction")),
+        };
         Vec::deserialize(deserializer)?.into_iter().map(decode).collect::<Result<_, _>>().map(Self)
     }
 }

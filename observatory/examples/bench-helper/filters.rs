@@ -60,7 +60,7 @@ const KINDS: [(&str, Piece); 5] = [
 pub fn time_each() {
     for (name, piece) in KINDS {
         let mut random = Rng::with_seed(1);
-        let stack = FilterStack((0..FILTERS).map(|_| filter(piece, &mut random)).collect());
+        let stack = FilterStack::from_iter((0..FILTERS).map(|_| filter(piece, &mut random)));
         let start = Instant::now();
         let ceiling = Ceiling::analyse(&stack, observatory_core::model::Arch::X86_64);
         let seconds = start.elapsed().as_secs_f64();

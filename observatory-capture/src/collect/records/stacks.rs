@@ -20,8 +20,14 @@ const MAX_INCOMING: usize = 1024;
 /// A stack whose pieces are arriving, or that waits for the report of the task that has it.
 #[derive(Default)]
 struct Incoming {
-    stack: FilterStack,
+    filters: Vec<Vec<Instruction>>,
     is_whole: bool,
+}
+
+impl Incoming {
+    fn instructions(&self) -> usize {
+        self.filters.iter().map(Vec::len).sum()
+    }
 }
 
 #[derive(Default)]
@@ -31,6 +37,8 @@ struct SandboxStacks {
     /// The stacks that its tasks have had.
     used: HashSet<StackId>,
     instructions: usize,
+    /// The last of them. The next one mostly adds a filter to it, and shares the rest.
+    last: FilterStack,
 }
 
 #[derive(Default)]
@@ -47,19 +55,18 @@ impl Stacks {
     pub(crate) fn add(&mut self, sandbox: SandboxId, piece: &FilterReport) {
         let incoming = &mut self.sandboxes.entry(sandbox).or_default().incoming;
         if !incoming.contains_key(&piece.stack) {
-            let mut instructions: usize = incoming.values().map(|it| it.stack.instructions()).sum();
+            let mut instructions: usize = incoming.values().map(Incoming::instructions).sum();
             while (incoming.len() >= MAX_INCOMING || instructions > MAX_INSTRUCTIONS)
                 && let Some((_, oldest)) = incoming.pop_first()
             {
-                instructions -= oldest.stack.instructions();
+                instructions -= oldest.instructions();
             }
             // The start of this stack was among those dropped, and the rest would pass for the whole.
             if piece.is_first == 0 {
                 return;
             }
         }
-        let Incoming { stack: FilterStack(filters), is_whole } =
-            incoming.entry(piece.stack).or_default();
+        let Incoming { filters, is_whole } = incoming.entry(piece.stack).or_default();
         if piece.start == 0 {
             filters.push(Vec::new());
         }
@@ -78,7 +85,13 @@ impl Stacks {
 
     fn intern(&mut self, number: u32, sandbox: SandboxId, out: &mut Output) -> Option<StackId> {
         let own = self.sandboxes.get_mut(&sandbox)?;
-        let stack = own.incoming.remove(&number).filter(|it| it.is_whole)?.stack;
+        let filters = own.incoming.remove(&number).filter(|it| it.is_whole)?.filters;
+        let mut stack = FilterStack::from_iter(filters);
+        for (filter, earlier) in stack.0.iter_mut().rev().zip(own.last.0.iter().rev()) {
+            if filter == earlier {
+                filter.clone_from(earlier);
+            }
+        }
         let known = self.written.get(&stack).copied();
         if known.is_some_and(|id| own.used.contains(&id)) {
             return known;
@@ -92,7 +105,7 @@ impl Stacks {
         let id = known.unwrap_or_else(|| {
             self.last_id += 1;
             let id = StackId(self.last_id);
-            // The copy has no spare capacity, so it is the one that is kept.
+            own.last = stack.clone();
             self.written.insert(stack.clone(), id);
             out.push(Record::Stack { id, filters: stack });
             id

@@ -110,7 +110,8 @@ impl Layout<'_> {
             MAX_JSON_BYTES >> 20
         );
         // Both formats name a file after its digest.
-        let stem = name.file_stem().and_then(|stem| hex::decode(stem.as_encoded_bytes()).ok());
+        let stem =
+            name.file_stem().and_then(|stem| const_hex::decode(stem.as_encoded_bytes()).ok());
         ensure!(
             stem.filter(|digest| digest.len() == 32)
                 .is_none_or(|it| it == Sha256::digest(&bytes)[..]),

@@ -78,7 +78,7 @@ impl<'a> Unpacker<'a> {
             self.place(&mut entry).with_context(|| format!("cannot unpack `{name}`"))?;
         }
         io::copy(&mut tar, &mut io::sink()).map_err(unreadable)?;
-        Ok(format!("sha256:{}", hex::encode(tar.hash.finalize())))
+        Ok(format!("sha256:{}", const_hex::encode(tar.hash.finalize())))
     }
 
     fn place(&mut self, entry: &mut Entry<impl Read>) -> Result<()> {

@@ -77,7 +77,7 @@ impl Made {
         let program = BpfProgram::try_from(filter).unwrap().into_iter();
         let program =
             program.map(|it| Instruction { code: it.code, jt: it.jt, jf: it.jf, k: it.k });
-        FilterStack(vec![program.collect()])
+        FilterStack::from_iter([program.collect()])
     }
 
     pub(crate) fn run(&self) -> Run {

@@ -44,7 +44,7 @@ fn deny_list(name: &str, body: &[Instruction]) -> Vec<Instruction> {
 }
 
 fn analyse(filters: &[Vec<Instruction>]) -> Ceiling {
-    Ceiling::analyse(&FilterStack(filters.to_vec()), crate::model::Arch::X86_64)
+    Ceiling::analyse(&FilterStack::from_iter(filters.to_vec()), crate::model::Arch::X86_64)
 }
 
 /// The ceiling of a policy in firecracker's format, as the `seccompiler` crate compiles it.

@@ -86,7 +86,7 @@ pub(super) fn read(path: &Path, paths: &mut Paths) -> io::Result<Contents> {
     let dwarf = Dwarf::load(|id| {
         io::Result::Ok(EndianSlice::new(sections.get(&id).map_or(&[][..], |it| it), LittleEndian))
     })?;
-    let build_id = elf.build_id().ok().flatten().map(|id| hex::encode(id).into());
+    let build_id = elf.build_id().ok().flatten().map(|id| const_hex::encode(id).into());
     let mut contents = Contents { build_id, ..Contents::default() };
     let mut units = dwarf.units();
     let mut read_all = || -> gimli::Result<()> {

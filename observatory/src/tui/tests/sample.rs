@@ -227,7 +227,7 @@ fn filter(id: u32, rules: &[String]) -> Record {
         seccompiler::compile_from_json(policy.as_bytes(), seccompiler::TargetArch::x86_64);
     let program = programs.unwrap().remove("t").unwrap().into_iter();
     let program = program.map(|op| Instruction { code: op.code, jt: op.jt, jf: op.jf, k: op.k });
-    Record::Stack { id: StackId(id), filters: FilterStack(vec![program.collect()]) }
+    Record::Stack { id: StackId(id), filters: FilterStack::from_iter([program.collect()]) }
 }
 
 fn threads(role: &str, name: &str, stack: Option<u32>) -> Confinement {

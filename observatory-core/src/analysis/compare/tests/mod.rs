@@ -106,7 +106,7 @@ impl Sketch {
             threads: 1,
             names: Default::default(),
         };
-        self.with(Record::Stack { id, filters: FilterStack(vec![program]) })
+        self.with(Record::Stack { id, filters: FilterStack::from_iter([program]) })
             .with(Record::Confinement { sandbox, groups: vec![group] })
     }
 

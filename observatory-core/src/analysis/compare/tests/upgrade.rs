@@ -33,7 +33,7 @@ fn filtered(offset: u32, value: u32, allows_it: bool) -> Sketch {
     let mut sketch = Sketch::new().confined(Some(&[]), 0);
     for record in &mut sketch.0 {
         if let Record::Stack { filters, .. } = record {
-            *filters = FilterStack(vec![program.clone()]);
+            *filters = FilterStack::from_iter([program.clone()]);
         }
     }
     sketch
