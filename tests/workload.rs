@@ -31,10 +31,11 @@ mod jobs;
 mod profiles;
 mod stopping;
 mod studies;
+mod view;
 
 use crate::support::{Subject, Trial};
 
-pub const SUBJECTS: &[Subject] = &[("make-calls", exports::make_calls)];
+pub const SUBJECTS: &[Subject] = &[("make-calls", exports::make_calls), ("knock", view::knock)];
 
 pub fn tests() -> Vec<Trial> {
     [
@@ -44,6 +45,7 @@ pub fn tests() -> Vec<Trial> {
         exports::tests(),
         stopping::tests(),
         studies::tests(),
+        view::tests(),
     ]
     .into_iter()
     .flatten()

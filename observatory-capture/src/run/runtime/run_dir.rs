@@ -14,13 +14,16 @@ use nix::{
     sched::{CloneFlags, unshare},
 };
 
-use super::{AGENT, AGENT_PATH};
+use super::{AGENT, AGENT_PATH, layers::Layers, system_root};
 use crate::{
     host::{
         ledger::{self, Ledger, Made},
         process,
     },
-    run::{root_path::resolve, scenario::Scenario},
+    run::{
+        root_path::resolve,
+        scenario::{Mount, Scenario},
+    },
 };
 
 const NONE: Option<&str> = None;
@@ -56,6 +59,7 @@ pub fn isolate_mounts() -> Result<()> {
 pub struct RunDir {
     folder: PathBuf,
     ledger: Ledger,
+    layers: Layers,
 }
 
 impl RunDir {
@@ -68,7 +72,7 @@ impl RunDir {
         // The size bounds what a hostile guest can write.
         mount(Some("tmpfs"), &folder, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=711,size=25%"))
             .with_context(|| format!("cannot mount a tmpfs on {}", folder.display()))?;
-        Ok(Self { folder, ledger })
+        Ok(Self { layers: Layers::new(folder.clone()), folder, ledger })
     }
 
     /// Unique on this host: the name for this run's container and cgroups.
@@ -98,12 +102,11 @@ impl RunDir {
         fs::set_permissions(scratch, Permissions::from_mode(0o1777))?;
         let root = match &scenario.rootfs {
             None => ours,
-            Some(theirs) => self.overlay(theirs, &ours).with_context(|| {
-                format!(
-                    "cannot mount an overlay on the rootfs {}; the kernel needs overlayfs",
-                    theirs.display()
-                )
-            })?,
+            Some(theirs) if system_root::is_host_root(theirs) => {
+                system_root::fill(&ours, &scenario.steps, &self.layers)?;
+                ours
+            }
+            Some(theirs) => self.layers.lay_over(theirs, &ours)?,
         };
         if let Some(folder) = &scenario.process.workdir {
             create_folder(&root, folder.as_ref())
@@ -112,15 +115,11 @@ impl RunDir {
         Ok(root)
     }
 
-    fn overlay(&self, below: &Path, above: &Path) -> Result<PathBuf> {
-        let [lower, work, merged] = ["lower", "work", "merged"].map(|name| self.path(name));
-        [&lower, &work, &merged].into_iter().try_for_each(fs::create_dir)?;
-        // The user's path may hold the commas and colons that separate options; ours cannot.
-        mount(Some(below), &lower, NONE, MsFlags::MS_BIND, NONE)?;
-        let (lower, upper, work) = (lower.display(), above.display(), work.display());
-        let options = format!("lowerdir={lower},upperdir={upper},workdir={work}");
-        mount(Some("overlay"), &merged, Some("overlay"), MsFlags::empty(), Some(options.as_str()))?;
-        Ok(merged)
+    /// A path of ours that shows the mount's source for reading only. Bind it with the mounts below it.
+    pub(crate) fn source_of(&self, Mount { source, target }: &Mount) -> Result<PathBuf> {
+        self.layers.read_only(source).with_context(|| {
+            format!("cannot mount {} at {} in the guest", source.display(), target.display())
+        })
     }
 }
 

@@ -14,7 +14,8 @@ pub(crate) struct WorkloadArgs {
     /// An OCI layout, a `docker save` archive, or an image that the local Docker or Podman has
     #[arg(long, value_name = "REF", conflicts_with = "rootfs")]
     image: Option<String>,
-    /// A folder to use as the guest's root; the guest's writes never reach it
+    /// A folder to use as the guest's root; the guest's writes never reach it. With /, the guest
+    /// gets only this host's programs and libraries
     #[arg(long, value_name = "DIR")]
     rootfs: Option<PathBuf>,
     /// Run as this user of the guest, by name or number
@@ -75,7 +76,7 @@ impl WorkloadArgs {
             }
             None => bail!(
                 "a command needs files to run in: add --image REF, or --rootfs DIR (`--rootfs /` \
-                 shows it this host's files, and discards its writes)"
+                 shows it this host's programs, and discards its writes)"
             ),
         };
         if let Some(root) = &self.rootfs {

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::sys::stat::{major, minor};
 use observatory_core::analysis::seccomp::Profile as SeccompProfile;
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let privileged = settings.profile == Profile::Privileged;
     let mut mounts = usual_mounts(privileged);
     for mount in &settings.mounts {
-        mounts.push(read_only_bind(mount)?);
+        mounts.push(read_only_bind(mount, run_dir)?);
     }
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
     let mut spec = json!({
@@ -88,12 +88,9 @@ fn usual_mounts(privileged: bool) -> Vec<Value> {
     mounts.map(mount).into()
 }
 
-fn read_only_bind(Mount { source, target }: &Mount) -> Result<Value> {
+fn read_only_bind(mount @ Mount { target, .. }: &Mount, run_dir: &RunDir) -> Result<Value> {
     ensure!(target.is_absolute(), "the mount target {} must start with /", target.display());
-    let source = fs::canonicalize(source)
-        .with_context(|| format!("cannot mount {} in the guest", source.display()))?;
-    // Not recursive: the mounts below it would stay writable.
-    let options = ["bind", "ro", "nosuid", "nodev"];
+    let (source, options) = (run_dir.source_of(mount)?, ["rbind", "ro", "nosuid", "nodev"]);
     Ok(json!({"destination": target, "type": "bind", "source": source, "options": options}))
 }
 

@@ -22,8 +22,8 @@ const NONE: Option<&str> = None;
 pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<PathBuf> {
     let root = run_dir.root(&plan.scenario)?;
     store_tasks(plan, &root).context("cannot write the steps into the guest's root")?;
-    for Mount { source, target } in &plan.settings.mounts {
-        bind_read_only(source, &root, target).with_context(|| {
+    for shared @ Mount { source, target } in &plan.settings.mounts {
+        bind(&run_dir.source_of(shared)?, &root, target).with_context(|| {
             format!("cannot mount {} at {} in the guest", source.display(), target.display())
         })?;
     }
@@ -39,7 +39,7 @@ fn store_tasks(plan: &Plan, root: &Path) -> Result<()> {
     Ok(File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(&tasks)?)
 }
 
-fn bind_read_only(source: &Path, root: &Path, target: &Path) -> Result<()> {
+fn bind(source: &Path, root: &Path, target: &Path) -> Result<()> {
     let target = inside(root, target)?;
     if source.metadata()?.is_dir() {
         fs::create_dir_all(&target)?;
@@ -47,9 +47,7 @@ fn bind_read_only(source: &Path, root: &Path, target: &Path) -> Result<()> {
         fs::create_dir_all(target.parent().unwrap_or(root))?;
         File::create_new(&target)?;
     }
-    mount(Some(source), &target, NONE, MsFlags::MS_BIND, NONE)?;
-    let read_only = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
-    Ok(mount(NONE, &target, NONE, read_only, NONE)?)
+    Ok(mount(Some(source), &target, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?)
 }
 
 /// The host's path for a guest's. A symlink in the user's root would lead to the host's files.
