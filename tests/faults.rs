@@ -20,6 +20,7 @@ use crate::support::{
 };
 
 pub const SUBJECTS: &[Subject] = &[
+    ("hang-a-look", waits::hang_a_look),
     ("flood-beside-neighbours", neighbours::flood_beside_neighbours),
     ("own-filters", neighbours::sandboxes_with_own_filters),
 ];

@@ -4,14 +4,17 @@ mod finding;
 mod losses;
 mod neighbours;
 mod restarts;
+mod risks;
 mod service;
 pub mod watcher;
 
-use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc};
+use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc, needs_runsc};
 
 pub const SUBJECTS: &[Subject] = &[
     ("landlocked", finding::restrict_a_child),
     ("killed-at", service::be_killed),
+    ("plant", risks::plant),
+    ("hide", risks::hide),
     ("random-names", neighbours::take_random_names),
 ];
 
@@ -20,6 +23,7 @@ pub fn tests() -> Vec<Trial> {
     use losses::*;
     use neighbours::*;
     use restarts::*;
+    use risks::*;
     use service::*;
     trials![
         bubblewrap_is_set_up_and_then_runs_its_guest if needs_bwrap,
@@ -31,6 +35,14 @@ pub fn tests() -> Vec<Trial> {
         what_is_beyond_the_learnt_baseline_is_printed_once_and_kept_over_a_restart if needs_bwrap,
         a_reviewed_baseline_is_reloaded_unless_it_is_broken if needs_bwrap,
         a_flood_is_cut_short_and_hides_neither_an_interface_nor_a_kill if needs_bwrap,
+        #[always(Lab)]
+        #[full(Newest)]
+        each_planted_call_is_one_event_even_in_the_first_sandbox
+            if || needs_bwrap().and(needs_runc()).and(needs_runsc()),
+        a_guest_that_floods_and_renames_itself_is_named_once if needs_bwrap,
+        innocent_work_is_new_but_not_risky if needs_bwrap,
+        another_name_of_a_learnt_image_or_program_is_judged_at_once if || needs_bwrap().and(needs_runc()),
+        a_sandboxs_risks_are_in_its_events_and_in_the_gauges if needs_runc,
         rotated_recordings_add_up_and_survive_a_kill if needs_bwrap,
         old_recordings_are_deleted_and_nothing_else_is,
         a_full_disk_pauses_only_the_recording if needs_bwrap,

@@ -33,6 +33,7 @@ pub fn tests() -> Vec<Trial> {
         #[full(Lab)]
         a_target_that_is_not_there_is_named,
         docker_containers_are_recorded_with_their_execs_and_filters if needs_lab,
+        a_host_fits_on_one_page_with_the_worst_first if needs_lab,
         running_sandboxes_are_found_and_attached_by_id if needs_lab,
     ]
 }

@@ -30,7 +30,8 @@ fn a_container_does_not_hide_the_exposure_of_a_microvm() {
     let scratch = with_fixtures();
     scratch.run(&["merge", "format-1.obs", "firecracker.obs.zst", "-o", "both.obs"]).exits(0);
     let shown = scratch.run(&["show", "both.obs", "--format", "json"]).exits(0).json();
-    let widest = json!({"name": "bpf", "reach": "open", "roles": ["api", "vcpu", "vmm"]});
+    let widest =
+        json!({"name": "bpf", "risky": true, "reach": "open", "roles": ["api", "vcpu", "vmm"]});
     assert_eq!(*bpf(&shown["exposure"]), widest);
     let each = shown["exposure_by_sandbox"].as_array().unwrap().iter();
     let mut each: Vec<_> = each

@@ -16,7 +16,10 @@ use aya_ebpf::{
 };
 use observatory_common::kernel::{Context, Event, Key, Loss, Ordered, Resource, Shared, Slot};
 
-use crate::shared::{self, Step, config, lose, repeat, unknown_zero};
+use crate::{
+    claimant::{self, Table},
+    shared::{self, Step, config, lose, repeat, unknown_zero},
+};
 
 /// How many places in a shared table a key may try. Budgets keep a quarter of the table free, so a key
 /// finds no place less than once in a hundred million times.
@@ -117,11 +120,13 @@ extern "C" fn count_elsewhere(
 #[inline(always)]
 fn count_at(index: u32, key: &Key) -> bool {
     let Some(slot) = SLOTS.get(index) else { return false };
-    let is_ours = claim(slot, key) || holds(slot, key);
-    if is_ours {
-        count_alone(slot);
+    if claim(slot, key) {
+        claimant::note(Table::OfCpu, index);
+    } else if !holds(slot, key) {
+        return false;
     }
-    is_ours
+    count_alone(slot);
+    true
 }
 
 const UNCOUNTED: u32 = 0;
@@ -155,6 +160,8 @@ extern "C" fn spill(context: u64, event: u64, detail: u64, generation: u32) -> u
     }
     if search.result == UNCOUNTED {
         lose(shared, sandbox, Loss::Count);
+    } else if search.result == NEW {
+        claimant::note(Table::Spill, search.first);
     }
     search.result
 }
@@ -162,6 +169,7 @@ extern "C" fn spill(context: u64, event: u64, detail: u64, generation: u32) -> u
 /// Looks through one shared table for a key's slot, and counts there.
 struct Search {
     key: Key,
+    /// The index at which the table starts. Once a slot is claimed, it is that slot's.
     first: u32,
     length: u32,
     may_claim: u32,
@@ -194,7 +202,7 @@ impl Step for Search {
             return false;
         };
         if self.may_claim != 0 && claim(slot, &self.key) {
-            self.result = NEW;
+            (self.result, self.first) = (NEW, index);
         } else if holds_shared(slot, &self.key) {
             self.result = KNOWN;
         } else {

@@ -11,6 +11,7 @@ mod adopt;
 mod call;
 mod capability;
 mod cell;
+mod claimant;
 mod classic;
 mod count;
 mod filter;

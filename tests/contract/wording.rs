@@ -53,7 +53,12 @@ fn a_suggested_command_keeps_the_flags_that_shape_its_answer() {
     let next = suggestion(&paste(&scratch, words).exits(1));
     assert!(next.contains("--sandbox 2") && next.contains("--strict"), "{next}");
     paste(&scratch, &next).exits(0);
-    paste(&scratch, words).exits(0);
+    let left = paste(&scratch, &format!("{words} --format json")).exits(1).json();
+    assert!(left["changes"].as_array().unwrap().iter().all(|it| it["risky"] == true), "{left}");
+    let lines = left["changes"].as_array().unwrap().iter().map(|it| it["accept"].as_str().unwrap());
+    let text = fs::read_to_string(scratch.path("own.baseline")).unwrap();
+    scratch.write("own.baseline", lines.fold(text, |text, line| text + line + "\n"));
+    paste(&scratch, &format!("{words} --kind use,privilege")).exits(0);
 
     let next = suggestion(&paste(&scratch, "show three-containers.obs.zst --sandbox 2"));
     assert!(next.contains("--sandbox 2"), "{next}");

@@ -2,19 +2,31 @@
 
 use std::{
     fs,
-    os::fd::{FromRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
     sync::atomic::Ordering::SeqCst,
 };
 
 use libc::*;
-use nix::unistd::Pid;
+use nix::{
+    fcntl::{OFlag, open},
+    mount::{MsFlags, mount},
+    sys::stat::Mode,
+    unistd::Pid,
+};
 use observatory_common::kernel::Shared;
 use observatory_core::model::GapKind;
 
-use crate::support::{Output, Scratch, Trial, expect::assert_gaps, raw::call, work::Recorder};
+use crate::support::{
+    Output, Scratch, Trial, expect::assert_gaps, needs_bwrap, needs_full_speed, raw::call, subject,
+    work::Recorder,
+};
 
 pub fn tests() -> Vec<Trial> {
-    trials![a_collector_that_dies_ends_the_command_and_says_why, a_missed_exit_is_noticed_and_named]
+    trials![a_collector_that_dies_ends_the_command_and_says_why, a_missed_exit_is_noticed_and_named, a_look_that_hangs_keeps_no_neighbour_unread if || needs_bwrap().and(needs_full_speed())]
 }
 
 fn a_collector_that_dies_ends_the_command_and_says_why() {
@@ -53,4 +65,26 @@ fn a_missed_exit_is_noticed_and_named() {
     shared_memory(recorder.pid()).sandbox(0).joined.fetch_add(1, SeqCst);
     recorder.finish().exits(0).complains("ended without our seeing it");
     assert_gaps(&scratch.open("out.obs"), &[GapKind::MissedRuns]);
+}
+
+/// Mounts a file system below its /dev that never answers, and then runs a program, which earns it a look.
+pub fn hang_a_look(_: &[String]) {
+    assert_eq!(call(SYS_unshare, &[CLONE_NEWNS.into()]), 0);
+    let device = open("/dev/fuse", OFlag::O_RDWR, Mode::empty()).unwrap();
+    let options =
+        format!("fd={},rootmode=40000,user_id=0,group_id=0,allow_other", device.as_raw_fd());
+    mount(Some("e2e"), "/dev/pts", Some("fuse"), MsFlags::empty(), Some(&*options)).unwrap();
+    panic!("{}", Command::new("sleep").arg("5").exec());
+}
+
+fn a_look_that_hangs_keeps_no_neighbour_unread() {
+    let (scratch, hostile) = (Scratch::new(), subject("hang-a-look", &[]).join(" "));
+    let script = format!(
+        "bwrap --dev-bind / / {hostile} & sleep 0.5; bwrap --dev-bind / / sleep 4; wait $!"
+    );
+    let (output, run) = scratch.record(&["--surfaces=syscall"], &["sh", "-c", &script]);
+    output.exits(0);
+    let neighbour =
+        run.sandboxes.values().find(|it| it.program.as_deref() == Some("sleep")).unwrap();
+    assert!(run.gates.get(&neighbour.id).is_some_and(|gates| !gates.is_empty()));
 }

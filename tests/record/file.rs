@@ -49,6 +49,8 @@ fn it_is_private_and_belongs_to_whoever_ran_sudo() {
     let scratch = Scratch::new();
     let old = scratch.write("old.obs", "x".repeat(1 << 20));
     fs::set_permissions(old, Permissions::from_mode(0o666)).unwrap();
+    // The command runs as that user too, and writes here.
+    fs::set_permissions(scratch.path(""), Permissions::from_mode(0o777)).unwrap();
     for name in ["new.obs", "old.obs"] {
         let mut record = attempt(&scratch, name);
         Output::of(record.env("SUDO_UID", "1234").env("SUDO_GID", "5678")).exits(0);

@@ -8,12 +8,13 @@ use std::{
 use super::refused::OUR_FAILURE;
 use crate::support::{
     NOBODY, Output, Scratch, Trial,
+    bundle::busybox_bundle,
     expect::{assert_gaps, total},
-    observatory,
+    needs_runc, observatory,
 };
 
 pub fn tests() -> Vec<Trial> {
-    trials![two_capabilities_are_enough, the_command_can_run_as_another_user]
+    trials![two_capabilities_are_enough, the_command_can_run_as_another_user, under_sudo_the_command_runs_as_the_user, a_runtime_that_lacks_privilege_says_how_to_keep_root if needs_runc]
 }
 
 fn two_capabilities_are_enough() {
@@ -44,4 +45,34 @@ fn the_command_can_run_as_another_user() {
         .run(&["record", "--user", "no-such-user", "--", "true"])
         .exits(OUR_FAILURE)
         .complains("there is no user");
+}
+
+fn under_sudo(scratch: &Scratch, words: &str) -> Output {
+    let mut command = scratch.command(&Vec::from_iter(words.split(' ')));
+    Output::of(command.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, NOBODY.to_string()))))
+}
+
+fn under_sudo_the_command_runs_as_the_user() {
+    let scratch = Scratch::new();
+    for command in ["record", "trace", "watch", "exposure"] {
+        let output = under_sudo(&scratch, &format!("{command} -- id"))
+            .complains("runs as nobody, who ran sudo");
+        let printed = output.stdout + &output.stderr;
+        assert!(
+            printed.contains(&format!("uid={NOBODY}(")) && !printed.contains("0(root)"),
+            "{printed}"
+        );
+    }
+    let output = under_sudo(&scratch, "record --user root -- id").exits(0).prints("uid=0(");
+    assert!(!output.stderr.contains("sudo"), "{output:?}");
+}
+
+fn a_runtime_that_lacks_privilege_says_how_to_keep_root() {
+    let scratch = Scratch::new();
+    busybox_bundle(&scratch, &["true"]);
+    let runc = format!("-- runc --root state run e2e-{:x}", fastrand::u64(..));
+    under_sudo(&scratch, &format!("record {runc}"))
+        .exits(1)
+        .complains("if it needs that, add `--user root`");
+    under_sudo(&scratch, &format!("record --user root {runc}")).exits(0);
 }

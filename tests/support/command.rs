@@ -96,7 +96,8 @@ impl Scratch {
     /// Any program, to be run in this folder with no input.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).stdin(Stdio::null());
+        // Where sudo has started the tests, observatory would run their subjects as that user.
+        command.current_dir(self.0.path()).stdin(Stdio::null()).env_remove("SUDO_UID");
         command
     }
 

@@ -171,3 +171,45 @@ pub fn running_sandboxes_are_found_and_attached_by_id() {
         .exits(125)
         .complains("no running container is named nobody");
 }
+
+pub fn a_host_fits_on_one_page_with_the_worst_first() {
+    let scratch = Scratch::new();
+    let docker = Docker::start(&scratch);
+    for (name, flags) in [
+        ("web", ""),
+        ("cache", ""),
+        ("backup", "--volume /:/host "),
+        ("tight", "--cap-drop ALL "),
+        ("ci-runner", "--volume /run/docker.sock:/docker.sock "),
+        ("debugger", "--pid host "),
+        ("builder", "--privileged "),
+        ("loose", "--security-opt seccomp=unconfined "),
+    ] {
+        docker.run(&format!(
+            "run --detach --network=none --name {name} {flags}box /busybox sleep 3600"
+        ));
+    }
+    let page = scratch
+        .run(&["exposure", "--all"])
+        .exits(0)
+        .prints("3 of 8 sandboxes can take over")
+        .stdout;
+    let mut first =
+        Vec::from_iter(page.lines().skip(2).take(3).map(|line| line.split_whitespace().next()));
+    first[1..].sort();
+    assert_eq!(first, ["builder", "backup", "ci-runner"].map(Some), "{page}");
+    assert!(page.lines().count() <= 30 && page.contains("web and 1 more"), "{page}");
+    scratch
+        .run(&["exposure", "--all", "--sandbox", "backup"])
+        .prints("/ is mounted at /host, writable");
+
+    // One that is started by its image's id is known by the image's name.
+    let id = Output::of(scratch.program("docker").args(["images", "--quiet", "box"])).stdout;
+    docker.run(&format!(
+        "run --detach --network=none --name by-id {} /busybox sleep 3600",
+        id.trim()
+    ));
+    let json = scratch.run(&["exposure", "kvm", "--container", "by-id", "--format=json"]).json();
+    assert_eq!(json["exposure"][0]["sandbox"]["image"], "box:latest");
+    docker.run("kill web cache backup tight ci-runner debugger builder loose by-id");
+}

@@ -141,6 +141,10 @@ fn times_and_ceilings_stand_side_by_side() {
     let line = |word| output.stdout.lines().find(|line| line.contains(word)).unwrap();
     let seconds = line("time of the workload").split_whitespace().filter_map(|it| it.parse().ok());
     assert_eq!(seconds.filter(|&seconds: &f64| seconds >= 1.0).count(), 2, "{output:?}");
+    scratch
+        .run(&["export", "runsc.obs"])
+        .exits(2)
+        .complains("Record the job with `run --runtime runc`");
     // The agent's own way of starting a command must not widen a profile made from the job.
     assert!(
         !syscall_names(&scratch.open("runc.obs"), |row| row.role.is_guest()).contains("socketpair")

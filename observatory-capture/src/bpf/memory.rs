@@ -4,7 +4,7 @@ use std::{io, num::NonZeroUsize, ops::Deref, os::fd::AsFd, ptr::NonNull, slice};
 
 use aya::maps::MapData;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use observatory_common::kernel::{Shared, Slot, StringEntry};
+use observatory_common::kernel::{Claimant, Shared, Slot, StringEntry};
 
 /// A map's value that the host and the kernel programs use at the same time.
 ///
@@ -17,6 +17,8 @@ pub(crate) unsafe trait SharedValue: Sync {}
 unsafe impl SharedValue for Shared {}
 // SAFETY: it is all atomic integers.
 unsafe impl SharedValue for Slot {}
+// SAFETY: it is all atomic integers.
+unsafe impl SharedValue for Claimant {}
 // SAFETY: it is all atomic integers.
 unsafe impl SharedValue for StringEntry {}
 

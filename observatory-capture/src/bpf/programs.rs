@@ -144,6 +144,7 @@ impl Programs {
             traceable: scope.traceable.into(),
             attaches: scope.attaches.into(),
             joins_commands: scope.joins_commands.into(),
+            names_callers: scope.names_callers.into(),
             spill: limits.spill,
             coarse: limits.coarse,
             strings: limits.strings,
@@ -151,17 +152,20 @@ impl Programs {
             trace_bytes: limits.trace,
             tasks: limits.tasks,
             tasks_in_hash_map: plan.tasks_in_hash_map.into(),
-            ..Config::default()
         });
         let cpus =
             aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
         let (cpus, strings) = (u32::try_from(cpus)?, StringLimit(limits.strings).entries());
+        let slots = cpus * 2 * Slot::PER_TABLE;
+        let spill = (limits.spill + limits.coarse).saturating_mul(2);
         let mut loader: EbpfLoader = loader.0;
         loader
             .override_global("OFFSETS", offsets.as_slice(), true)
             .override_global("CONFIG", &config, true)
-            .map_max_entries("SLOTS", cpus * 2 * Slot::PER_TABLE)
-            .map_max_entries("SPILL", (limits.spill + limits.coarse).saturating_mul(2))
+            .map_max_entries("SLOTS", slots)
+            .map_max_entries("SPILL", spill)
+            .map_max_entries("SLOT_CLAIMANTS", if scope.names_callers { slots } else { 1 })
+            .map_max_entries("SPILL_CLAIMANTS", if scope.names_callers { spill } else { 1 })
             .map_max_entries("REPORTS", limits.ring)
             .map_max_entries("PROGRAMS", limits.programs)
             .map_max_entries("STRINGS", strings)

@@ -15,7 +15,7 @@ use observatory_core::{
 
 use super::{
     Privacy,
-    counts::Counts,
+    counts::{Count, Counts, FirstEvent},
     focus::HeldBack,
     handle::Handle,
     names::EventNames,
@@ -44,7 +44,7 @@ pub(crate) struct Collector {
     handle: Arc<Handle>,
     mode: Mode,
     counts: Counts,
-    held_counts: HeldBack<(Key, u64)>,
+    held_counts: HeldBack<Count>,
     reports: Reports,
     tasks: Tasks,
     history: History,
@@ -79,7 +79,8 @@ impl Collector {
         drop(raw_btf);
         return_freed_memory();
         // Only now, since mapped tables are resident, and would add to the peak of the start.
-        let (counts, history) = (Counts::new(&probes.programs)?, History::default());
+        let (counts, history) =
+            (Counts::new(&probes.programs, scope.names_callers)?, History::default());
         let reports = Reports::new(&probes.programs, handle.clone(), history.clone())?;
         let collector = Self {
             logger: probes.programs.logger(),
@@ -89,7 +90,7 @@ impl Collector {
             counts,
             held_counts: HeldBack::default(),
             reports,
-            tasks: Tasks::new(),
+            tasks: Tasks::new(scope.names_callers),
             history,
             out: Output::default(),
             rows: Rows::default(),
@@ -126,10 +127,10 @@ impl Collector {
         let counts = self.counts.take(&handle.shared, self.probes.may_be_preempted(), is_last)?;
         let at = handle.clock.now();
         self.reports.read(&mut self.tasks, &mut self.out);
-        for (key, count) in self.in_focus(counts) {
-            let row = self.row(key, count);
+        for count @ Count { key, events, .. } in self.in_focus(counts) {
+            let row = self.row(count);
             let sandbox = handle.shared.sandbox_in(key.context.sandbox());
-            self.ticks.add(sandbox, row, count, key.event.nanos());
+            self.ticks.add(sandbox, row, events, key.event.nanos());
         }
         strings.give_back();
         if is_last || self.ticks_taken.is_multiple_of(TICKS_PER_SNAPSHOT) {
@@ -144,6 +145,7 @@ impl Collector {
         self.probes.check(&handle.shared, out)?;
         out.report_losses();
         self.rows.forget(&ended);
+        self.tasks.lineages.iter_mut().for_each(|lineages| lineages.forget(&ended));
         out.push(Record::Tick(self.ticks.take(at, &ended, is_last)));
         self.end(&ended, is_last);
         Ok(self.out.take())
@@ -173,7 +175,7 @@ impl Collector {
         }
     }
 
-    fn in_focus(&mut self, counts: Vec<(Key, u64)>) -> Vec<(Key, u64)> {
+    fn in_focus(&mut self, counts: Vec<Count>) -> Vec<Count> {
         let focus = self.handle.control.focus();
         let (mut kept, dropped) = self.held_counts.release(focus);
         if dropped > 0 {
@@ -181,16 +183,24 @@ impl Collector {
             self.out.push(Record::Gap(Gap::new(GapKind::LostCounts, why)));
         }
         kept.extend(
-            counts
-                .into_iter()
-                .filter_map(|count| self.held_counts.pass(focus, count.0.context.sandbox(), count)),
+            counts.into_iter().filter_map(|count| {
+                self.held_counts.pass(focus, count.key.context.sandbox(), count)
+            }),
         );
         kept
     }
 
-    fn row(&mut self, key: Key, count: u64) -> RowId {
+    fn row(&mut self, Count { key, events, first }: Count) -> RowId {
         self.reports.announce(key.context.sandbox(), key.context.role(), None, &mut self.out);
-        self.rows.id(key, count, &self.handle.decoder, &mut self.out)
+        let (Handle { decoder, callers, .. }, next) = (&*self.handle, self.rows.next_id());
+        let id = self.rows.id(key, events, decoder, &mut self.out);
+        if let Some((first, lineages)) =
+            first.zip(self.tasks.lineages.as_ref()).filter(|_| id == next)
+        {
+            let during = (first.call.event != Event::NONE).then(|| decoder.row(&first.call));
+            callers.add(id, lineages.caller(&first, during));
+        }
+        id
     }
 
     /// Finds the calls in flight, and the filters and privileges that changed with no event.
@@ -218,7 +228,10 @@ impl Collector {
                 let key =
                     Key { event: task.call.event.ended(OutcomeCode::UNFINISHED, 0), ..task.call };
                 let sandbox = self.handle.shared.sandbox_in(key.context.sandbox());
-                *in_flight.entry((self.row(key, 0), sandbox)).or_default() += 1;
+                let TaskReport { serial, time, pid, call, .. } = task;
+                let first = FirstEvent { serial, time, pid, uid: task.credentials.uid, call };
+                let row = self.row(Count { key, events: 0, first: Some(first) });
+                *in_flight.entry((row, sandbox)).or_default() += 1;
             }
         }
         self.ticks.set_in_flight(in_flight);

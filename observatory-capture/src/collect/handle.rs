@@ -9,7 +9,8 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 
 use super::{
-    Privacy, control::Control, decode::Decoder, descriptions::Descriptions, names::EventNames,
+    Callers, Privacy, control::Control, decode::Decoder, descriptions::Descriptions,
+    names::EventNames,
 };
 use crate::{
     bpf::{Clock, KprobeSource, Programs, Scope, SharedMemory},
@@ -24,6 +25,7 @@ pub(crate) struct Handle {
     pub decoder: Decoder,
     pub descriptions: Descriptions,
     pub privacy: Privacy,
+    pub callers: Callers,
     /// The ring of single events, if the session can stream them.
     pub traces: Option<Mutex<RingBuf<MapData>>>,
     /// The program that a stream attaches to the kernel functions that it names.
@@ -49,6 +51,7 @@ impl Handle {
             function_program: (scope.traceable && KprobeSource::find().is_some())
                 .then(|| programs.kprobe("function_entry"))
                 .transpose()?,
+            callers: Callers::default(),
             privacy,
             rules,
             shared,

@@ -3,6 +3,7 @@
 //! `probes` attaches the programs. The [`Collector`] takes their `counts` and reports, has the
 //! [`decode::Decoder`] name them, and makes `records`. Other threads reach all this through a [`Handle`].
 
+mod callers;
 mod collector;
 mod control;
 mod counts;
@@ -16,6 +17,10 @@ mod probes;
 mod records;
 mod running;
 
+pub use self::{
+    callers::{Caller, Callers, Process},
+    privacy::Privacy,
+};
 pub(crate) use self::{
     collector::Collector,
     descriptions::Launch,
@@ -24,4 +29,3 @@ pub(crate) use self::{
     records::history::{History, HistoryChange, HistoryEntry, TaskState},
     running::MAX_PASSES,
 };
-pub use privacy::Privacy;

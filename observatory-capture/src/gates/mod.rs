@@ -6,6 +6,7 @@
 
 mod device_cgroup;
 mod devices;
+mod host_mounts;
 mod kernel;
 mod mounted;
 mod root;

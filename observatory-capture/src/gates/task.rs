@@ -20,7 +20,7 @@ use observatory_core::{
 use super::{
     device_cgroup::DeviceCgroup,
     devices::{Device, KINDS, Kinds},
-    mounted, root, setuid,
+    host_mounts, mounted, root, setuid,
     unread::Unread,
 };
 use crate::host::{
@@ -161,6 +161,7 @@ impl Task {
             held: self.held(&kinds),
             files: files.collect(),
             file_systems: mounts::types(&mounts),
+            host_mounts: host_mounts::find(&view.root, &mounts),
         };
         let of_cgroup = if cgroup.is_some() { Unread::DeviceProgram } else { Unread::DeviceCgroup };
         let unread = [

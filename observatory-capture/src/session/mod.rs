@@ -38,7 +38,7 @@ use crate::{
 };
 
 pub use self::subscription::{FellBehind, Subscription};
-pub use crate::collect::Privacy;
+pub use crate::collect::{Caller, Callers, Privacy, Process};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -145,6 +145,11 @@ impl Session {
 
     pub(crate) fn handle(&self) -> &Arc<Handle> {
         &self.handle
+    }
+
+    /// It stays empty unless the scope names callers.
+    pub fn callers(&self) -> Callers {
+        self.handle.callers.clone()
     }
 
     pub fn now(&self) -> Millis {

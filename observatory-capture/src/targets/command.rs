@@ -1,7 +1,7 @@
 //! A command that we start, and follow from its `execve`.
 
 use std::{
-    ffi::OsString,
+    ffi::{CString, OsString},
     io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -11,12 +11,13 @@ use std::{
 use anyhow::{Result, bail};
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::{Pid, User},
+    unistd::{Gid, Pid, Uid, User, getgrouplist, setgid, setgroups, setuid},
 };
 use observatory_core::{
     files::Trailer,
     model::{Sandbox, SandboxId, Text},
 };
+use observatory_support::files::output::invoking_user;
 
 use super::{running, version::Installed};
 use crate::{bpf::slot, session::Session};
@@ -63,17 +64,47 @@ pub fn run_as(command: &mut Command, user: &str) -> Result<()> {
         Err(_) => User::from_name(user)?,
     };
     match (known, user.parse()) {
-        (Some(known), _) => command
-            .env("HOME", known.dir)
-            .env("USER", &known.name)
-            .uid(known.uid.into())
-            .gid(known.gid.into()),
+        (Some(known), _) => {
+            set_variables(command, &known).uid(known.uid.into()).gid(known.gid.into())
+        }
         (None, Ok(id)) => command.uid(id).gid(id),
         (None, Err(_)) => {
             bail!("there is no user {}; give a name from /etc/passwd, or a uid", Text::from(user))
         }
     };
     Ok(())
+}
+
+/// Under sudo, makes the command run as the user who ran that, with all of their groups. Returns what to
+/// call that user.
+pub fn run_as_invoking_user(command: &mut Command) -> Result<Option<Text>> {
+    let Some((uid, gid)) = invoking_user().filter(|&(uid, _)| uid != 0) else { return Ok(None) };
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    let (name, groups) = match User::from_uid(uid)? {
+        Some(known) => {
+            set_variables(command, &known);
+            (known.name.clone(), getgrouplist(&CString::new(known.name)?, gid)?)
+        }
+        None => {
+            command.env_remove("HOME").env_remove("USER").env_remove("LOGNAME");
+            (format!("uid {uid}"), vec![gid])
+        }
+    };
+    let become_user = move || {
+        setgroups(&groups)?;
+        setgid(gid)?;
+        Ok(setuid(uid)?)
+    };
+    // SAFETY: the three calls allocate nothing and take no lock, as the child of a fork has one thread.
+    unsafe { command.pre_exec(become_user) };
+    Ok(Some(name.into()))
+}
+
+fn set_variables<'a>(command: &'a mut Command, user: &User) -> &'a mut Command {
+    // sudo drops this, and rootless engines keep their state there.
+    let runtime_folder = PathBuf::from(format!("/run/user/{}", user.uid));
+    command.envs(runtime_folder.is_dir().then_some(("XDG_RUNTIME_DIR", runtime_folder)));
+    command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name)
 }
 
 pub(crate) struct Started {

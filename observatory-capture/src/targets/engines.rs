@@ -155,6 +155,11 @@ fn docker(id: &str, spec: &Spec) -> Option<Known> {
     #[serde(rename_all = "PascalCase")]
     struct Stored {
         name: String,
+        /// The image's id.
+        #[serde(default)]
+        image: String,
+        #[serde(default)]
+        driver: String,
         config: Config,
     }
     #[derive(Deserialize)]
@@ -167,14 +172,30 @@ fn docker(id: &str, spec: &Spec) -> Option<Known> {
     let sources = spec.mounts.iter().flatten().filter_map(|mount| mount.source.as_deref());
     let folders =
         sources.filter_map(|it| it.parent()?.parent()).filter(|it| it.ends_with("containers"));
-    let Stored { name, config } = folders
+    let (folder, stored) = folders
         .chain([Path::new("/var/lib/docker/containers")])
-        .find_map(|folder| read_json(&folder.join(id).join("config.v2.json")))?;
+        .find_map(|folder| Some((folder, read_json(&folder.join(id).join("config.v2.json"))?)))?;
+    let Stored { name, image: image_id, driver, config } = stored;
+    let digits = |id: &str| id.trim_start_matches("sha256:").to_owned();
+    let is_id =
+        config.image.as_deref().is_some_and(|it| digits(&image_id).starts_with(&digits(it)));
+    let names = folder.with_file_name("image").join(driver).join("repositories.json");
     Some(Known {
         name: Some(name.trim_start_matches('/').to_owned()),
-        image: config.image,
+        image: is_id.then(|| docker_image_name(&names, &image_id)).flatten().or(config.image),
         labels: Some(config.labels.unwrap_or_default()),
     })
+}
+
+/// A name that Docker's list of repositories has for the image with this id.
+fn docker_image_name(list: &Path, id: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Stored {
+        repositories: BTreeMap<String, BTreeMap<String, String>>,
+    }
+    let mut names = read_json::<Stored>(list)?.repositories.into_values().flatten();
+    names.find_map(|(name, its_id)| (its_id == id).then_some(name))
 }
 
 /// Its bundle is STORE/ID/userdata, beside the store's list of containers. Labels are only in

@@ -14,7 +14,7 @@ mod version;
 mod watch;
 
 pub use self::{
-    command::{NotStarted, parse as parse_command, run_as},
+    command::{NotStarted, parse as parse_command, run_as, run_as_invoking_user},
     target::Target,
     watch::{POLL_INTERVAL, Progress, Watch},
 };

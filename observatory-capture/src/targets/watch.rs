@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use observatory_core::{
     files::Record,
     footprint::Run,
-    model::{Gap, GapKind, Phase},
+    model::{Gap, GapKind, Phase, Sandbox},
 };
 
 use super::{
@@ -233,7 +233,17 @@ impl Watch {
         if let Some(gap) = self.shortfall(status, stopped || interrupt::received().is_some()) {
             self.session.note(Record::Gap(gap));
         }
+        let has_no_guest = !self.session.handle().control.has_started_any_guest();
         let run = self.session.finish(status);
+        if let (Ok(run), Some(1..)) = (&run, status)
+            && let Some(Sandbox { id, runtime, .. }) =
+                run.sandbox().filter(|_| has_no_guest && !stopped)
+            && run.confinement_of(*id).iter().any(|group| group.privileges.uid != 0)
+        {
+            log::warn!(
+                "{runtime} started no guest, and was not root; if it needs that, add `--user root`"
+            );
+        }
         self.failure.map_or(run, Err)
     }
 

@@ -3,7 +3,7 @@
 // Each accessor takes its own bits out of a word.
 #![allow(clippy::cast_possible_truncation)]
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::{RoleId, codes};
 
@@ -304,6 +304,18 @@ impl Slot {
     pub const INDEX_BITS: u32 = 10;
     /// Slots in one table. Each CPU has two tables, one for each generation.
     pub const PER_TABLE: u32 = 1 << Self::INDEX_BITS;
+}
+
+/// The task that claimed a [`Slot`], and so was the first to cause its key there in this tick.
+#[repr(C)]
+pub struct Claimant {
+    pub serial: AtomicU64,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: AtomicU64,
+    pub pid: AtomicU32,
+    pub uid: AtomicU32,
+    /// The syscall that it was in, if any.
+    pub call: AtomicKey,
 }
 
 #[cfg(test)]

@@ -23,7 +23,8 @@ use code::codes;
 pub use detail::{DetailField, DetailSpec};
 pub use field::{Field, FieldSource};
 pub use key::{
-    AbiCode, AtomicKey, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot, SurfaceCode,
+    AbiCode, AtomicKey, Claimant, Context, Epoch, Event, Key, OutcomeCode, PhaseCode, Slot,
+    SurfaceCode,
 };
 pub use launch::{Discovery, StateFolder, StateFolderHash, Word, WordHash, container_key};
 pub use order::Ordered;

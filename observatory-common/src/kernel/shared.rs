@@ -42,7 +42,8 @@ pub struct Config {
     pub tasks_in_hash_map: u8,
     /// The commands of an OCI runtime that name one container are one sandbox.
     pub joins_commands: u8,
-    pub padding: u8,
+    /// Each slot of counts has a [`Claimant`](super::Claimant).
+    pub names_callers: u8,
 }
 
 /// A running thread that the host wants followed.

@@ -118,7 +118,7 @@ impl Coverage {
         let is_watched = match (item.surface, outcome) {
             (None, _) => true,
             (Some(Surface::Lsm), _) if !self.hooks.contains(&item.name) => false,
-            (_, Some(Outcome::Refused)) if !self.outcomes => false,
+            (_, Some(Outcome::Refused | Outcome::Intercepted)) if !self.outcomes => false,
             (Some(Surface::Path), Some(Outcome::Error)) => self.denials.contains(&Surface::Path),
             (Some(surface), _) => self.surfaces.contains(&surface),
         };

@@ -187,6 +187,11 @@ impl Run {
         self.confinement.values().flatten()
     }
 
+    /// The same for one sandbox.
+    pub fn confinement_of(&self, sandbox: SandboxId) -> &[Confinement] {
+        self.confinement.get(&sandbox).map_or(&[], Vec::as_slice)
+    }
+
     /// All that it lost.
     pub fn gaps(&self) -> impl Iterator<Item = &Gap> {
         self.gaps.values()

@@ -126,7 +126,7 @@ pub struct Privileges {
     pub capabilities: u64,
     /// Whether running a program can no longer raise its privileges.
     pub no_new_privs: bool,
-    /// The namespaces that are not the recorder's own.
+    /// The namespaces that are neither the recorder's nor pid 1's.
     pub namespaces: BTreeSet<Namespace>,
     /// `None` where the host has no labelling LSM, or the thread ended before it could be read.
     pub label: Option<Text>,

@@ -101,6 +101,13 @@ pub struct Refusal {
     pub errno: Option<Text>,
 }
 
+impl Refusal {
+    /// The call with its arguments, and its ABI if that is foreign.
+    pub fn call_on_abi(&self) -> String {
+        super::names::call(&self.call, Some(self.abi), None)
+    }
+}
+
 /// One event of any surface, as `trace` prints it.
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
 pub struct Occurrence {

@@ -1,7 +1,7 @@
 //! The gates between a sandbox and the kernel, apart from seccomp and capabilities.
 //!
-//! Nothing here identifies the host: there are no paths, addresses or names of its own. In each map,
-//! a missing key means that the recorder did not look, which is not the same as "no".
+//! Nothing here names the host or its addresses. In each map, a
+//! missing key means that the recorder did not look, which is not the same as "no".
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -81,6 +81,20 @@ pub struct Gates {
     pub files: BTreeMap<Text, bool>,
     /// The types of the file systems that are mounted in its view.
     pub file_systems: BTreeSet<Text>,
+    /// The host's sensitive folders that are mounted in its view.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub host_mounts: BTreeSet<HostMount>,
+}
+
+/// A folder of the host that a sandbox has mounted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
+pub struct HostMount {
+    /// Its path on the host.
+    pub folder: Text,
+    /// Its path in the sandbox.
+    pub at: Text,
+    /// Whether the mount allows writing. The files' modes may still forbid it.
+    pub is_writable: bool,
 }
 
 /// What stands between a role and one kind of device.

@@ -20,7 +20,7 @@ pub(crate) use condition::Condition;
 pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileges, StackId};
 pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
 pub use gap::{Gap, GapKind, Part, Unobserved};
-pub use gates::{DeviceAccess, Gates, Kernel, Modules, Presence};
+pub use gates::{DeviceAccess, Gates, HostMount, Kernel, Modules, Presence};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
 pub use observatory_support::Text;
 pub use pattern::Pattern;

@@ -16,7 +16,7 @@ mod exposure;
 pub mod report;
 mod schema;
 
-pub use comparison::{ChangeLine, ChangeSection};
+pub use comparison::ChangeLine;
 pub use error::ReportError;
 pub use exposure::ExposureReport;
 pub use schema::schemas;

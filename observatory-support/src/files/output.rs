@@ -46,8 +46,8 @@ pub fn name(path: &Path) -> Text {
     if is_standard_stream(path) { "standard output".into() } else { printable(path) }
 }
 
-/// The uid and gid of the user who ran sudo.
-fn invoking_user() -> Option<(u32, u32)> {
+/// The uid and gid of the user who ran sudo, if that is how we became root.
+pub fn invoking_user() -> Option<(u32, u32)> {
     let id = |name| env::var(name).ok()?.parse().ok();
     rustix::process::geteuid().is_root().then_some(()).and(id("SUDO_UID").zip(id("SUDO_GID")))
 }

@@ -1,7 +1,5 @@
 //! The arguments that `diff` and `check` share.
 
-use std::process::ExitCode;
-
 use anyhow::{Result, ensure};
 use observatory_core::{
     analysis::{
@@ -28,9 +26,8 @@ pub(super) struct OutputArgs {
 
 impl OutputArgs {
     /// `next` is the advice that ends the text.
-    pub(super) fn print(&self, comparison: &Comparison, next: Option<String>) -> Result<ExitCode> {
-        self.format.print(|| comparison.document(self.all), || Ok(comparison.json()?), next)?;
-        Ok(comparison.verdict.exit_status().into())
+    pub(super) fn print(&self, comparison: &Comparison, next: Option<String>) -> Result<()> {
+        self.format.print(|| comparison.document(self.all), || Ok(comparison.json()?), next)
     }
 }
 

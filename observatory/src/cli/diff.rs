@@ -64,7 +64,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let comparison = before.diff(&after, &options);
     if args.tui {
         tui::diff(&comparison, args.output.all)?;
-        return Ok(comparison.verdict.exit_status().into());
+    } else {
+        args.output.print(&comparison, None)?;
     }
-    args.output.print(&comparison, None)
+    Ok(comparison.verdict.exit_status().into())
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use observatory_core::{
     analysis::{
-        export::{Draft, Note, Options, ThreadPolicies},
+        export::{Draft, Options, ThreadPolicies},
         seccomp,
     },
     footprint::{Footprint, Runs},
@@ -99,20 +99,25 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         !args.log || !matches!(format, Format::Seccompiler | Format::Perfetto),
         "--log works with --to oci-seccomp, --to kubernetes and --to systemd"
     );
+    let mut has_advice = true;
     let (text, notes) = match format {
         Format::Perfetto => (timeline(&args)?, Vec::new()),
         Format::Seccompiler => {
             let policies = ThreadPolicies::new(&args.footprint()?, &args.options())?;
             (serde_json::to_string_pretty(&policies.json())? + "\n", policies.notes)
         }
-        _ => profile(&args, format)?,
+        _ => {
+            let (text, draft) = profile(&args, format)?;
+            has_advice = !draft.is_of_a_runtime();
+            (text, draft.notes)
+        }
     };
     notes.iter().for_each(|note| log::warn!("{note}"));
     match output {
         Some(path) => output::replace(path, Access::Private, text.as_bytes())?,
         None => print(&text)?,
     }
-    if let Some(advice) = output.and_then(|path| advice(format, path)) {
+    if let Some(advice) = output.filter(|_| has_advice).and_then(|path| advice(format, path)) {
         print_report_on_stderr(&next_step(advice));
     }
     Ok(ExitCode::SUCCESS)
@@ -147,8 +152,8 @@ impl Args {
     }
 }
 
-/// The text of a profile, and its notes.
-fn profile(args: &Args, format: Format) -> Result<(String, Vec<Note>)> {
+/// The text of a profile, and its draft.
+fn profile(args: &Args, format: Format) -> Result<(String, Draft)> {
     let options = &args.options();
     let mut draft = match args.base.as_deref().map(seccomp::Profile::read).transpose()? {
         Some(profile) if args.file.is_none() => Draft { profile, notes: Vec::new() },
@@ -168,7 +173,7 @@ fn profile(args: &Args, format: Format) -> Result<(String, Vec<Note>)> {
         }
         _ => serde_json::to_string_pretty(&draft.json())? + "\n",
     };
-    Ok((text, draft.notes))
+    Ok((text, draft))
 }
 
 fn timeline(args: &Args) -> Result<String> {

@@ -22,7 +22,8 @@ use super::{
 };
 
 const EXAMPLES: &str = "Examples:
-  observatory exposure --from app.obs          every interface, for each sandbox of a recording
+  observatory exposure --from app.obs          every interface that a recorded sandbox can reach
+  sudo observatory exposure --all              every running sandbox on one page, the worst first
   sudo observatory exposure io_uring --all     can any running sandbox reach io_uring?
 
 With interfaces named, the exit status is 1 if one is touched or open, and 3 if none is but one is unknown.";
@@ -76,6 +77,12 @@ fn interface(name: &str) -> Result<&'static Interface> {
 }
 
 fn advice(args: &Args, report: &ExposureReport) -> Option<String> {
+    if let Some(worst) = report.worst_of_many() {
+        let name = shell_word(&worst);
+        return Some(format!(
+            "add `--sandbox {name}` to see all that it can reach, and what closes each"
+        ));
+    }
     let (name, flags) = (report.closable_by_seccomp()?, args.sandboxes.flags());
     let (first, file) = match &args.from[..] {
         [file] => ("", shell_path(file)),

@@ -96,7 +96,7 @@ pub(crate) struct TargetArgs {
     /// The next sandbox that anyone starts with this runtime, from its first call
     #[arg(long, value_name = "PROGRAM")]
     next: Option<PathBuf>,
-    /// Run the command as this user
+    /// Run the command as this user [default: the user who ran sudo]
     #[arg(long, value_name = "NAME|UID", requires = "command")]
     user: Option<String>,
     /// The command to start and follow, with all of its descendants
@@ -122,6 +122,8 @@ impl TargetArgs {
         let mut command = targets::parse_command(&self.command)?;
         if let Some(user) = &self.user {
             targets::run_as(&mut command, user)?;
+        } else if let Some(user) = targets::run_as_invoking_user(&mut command)? {
+            log::warn!("the command runs as {user}, who ran sudo; `--user root` runs it as root");
         }
         Ok(Some(Target::Command(command)))
     }

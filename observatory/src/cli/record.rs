@@ -20,7 +20,7 @@ use super::{
 };
 
 const EXAMPLES: &str = "Examples:
-  sudo observatory record -o app.obs -- runc run app
+  sudo observatory record -o app.obs --user root -- runc run app
   sudo observatory record -o web.obs --container web --duration 30s";
 
 #[derive(clap::Args)]

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use observatory_core::model::{
-    Abi, Action, Gap, Outcome, Refusal, Role, Row, Sandbox, SandboxId, Surface, Text,
+use observatory_capture::session::Caller;
+use observatory_core::{
+    analysis::{compare::AcceptedUses, exposure::Risk},
+    model::{Abi, Action, Gap, Outcome, Refusal, Role, Row, Sandbox, SandboxId, Surface, Text},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -33,13 +35,16 @@ pub(crate) struct Named {
     container_id: Option<Text>,
     image: Option<Text>,
     labels: BTreeMap<Text, Text>,
+    /// The worst first.
+    risks: Vec<Risk>,
 }
 
 impl Named {
     /// `sandbox` is `None` for the tasks outside any.
-    pub(crate) fn new(id: SandboxId, sandbox: Option<&Sandbox>) -> Self {
+    pub(crate) fn new(id: SandboxId, sandbox: Option<&Sandbox>, risks: Vec<Risk>) -> Self {
         Self {
             id,
+            risks,
             runtime: sandbox.map(|it| it.runtime.clone()),
             name: sandbox.and_then(|it| it.name.clone()),
             container_id: sandbox.and_then(|it| it.container_id.clone()),
@@ -59,6 +64,8 @@ pub(crate) enum Event {
         baseline: Option<String>,
         learning: bool,
         attached_late: bool,
+        /// If not, its `risks` lack those of mounts, sockets and devices.
+        gates_read: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         note: Option<&'static str>,
     },
@@ -76,6 +83,19 @@ pub(crate) enum Event {
         interface: Option<&'static str>,
         abi: Option<Abi>,
         errno: Option<Text>,
+        /// Whether it is a risky act.
+        risky: bool,
+        /// The process that did it first, as the host numbers it.
+        pid: Option<u32>,
+        uid: Option<u32>,
+        /// The name of the file that it was running. `None` if its reports were lost.
+        program: Option<Text>,
+        /// The nearest first.
+        parents: Vec<Parent>,
+        /// The recording that was being written.
+        recording: Option<Text>,
+        /// The line that accepts it in a baseline.
+        accept: String,
     },
     Killed {
         role: Role,
@@ -89,10 +109,38 @@ pub(crate) enum Event {
     Gap(Trouble),
 }
 
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct Parent {
+    pid: u32,
+    program: Text,
+}
+
 impl Event {
-    pub(crate) fn new_item(row: &Row, interface: Option<&'static str>) -> Self {
+    pub(crate) fn new_item(
+        row: &Row,
+        sandbox: Option<&Sandbox>,
+        caller: Option<&Caller>,
+        recording: Option<Text>,
+    ) -> Self {
         let Row { role, surface, name, detail, outcome, abi, errno, .. } = row.clone();
-        Self::New { role, surface, name, detail, outcome, interface, abi, errno }
+        let mut lineage = caller.into_iter().flat_map(|caller| caller.lineage.iter().cloned());
+        Self::New {
+            role,
+            surface,
+            name,
+            detail,
+            outcome,
+            interface: row.interface().map(|it| it.name.as_str()),
+            abi,
+            errno,
+            risky: row.risky_act(sandbox).is_some(),
+            pid: caller.map(|it| it.pid),
+            uid: caller.map(|it| it.uid),
+            program: lineage.next().map(|it| it.program),
+            parents: lineage.map(|it| Parent { pid: it.pid, program: it.program }).collect(),
+            recording,
+            accept: AcceptedUses::accepting_line(row, sandbox),
+        }
     }
 
     pub(crate) fn killed(refusal: &Refusal) -> Self {

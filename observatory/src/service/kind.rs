@@ -13,17 +13,65 @@ const UNKNOWN: &str = "(unknown)";
 /// File systems take names of 255 bytes.
 const MAX_NAME_BYTES: usize = 200;
 
+/// These only start the program that their arguments name.
+const LAUNCHERS: [&str; 10] = [
+    "env",
+    "nice",
+    "ionice",
+    "nohup",
+    "setsid",
+    "stdbuf",
+    "taskset",
+    "timeout",
+    "tini",
+    "dumb-init",
+];
+
+pub(crate) fn is_launcher(program: &str) -> bool {
+    LAUNCHERS.contains(&program)
+}
+
+/// An image's name without its tag, its digest, and what Docker assumes of a short name.
+fn repository(image: &str) -> &str {
+    if image.starts_with("sha256:") {
+        return image;
+    }
+    let name = image.split_once('@').map_or(image, |(name, _)| name);
+    // A colon before a slash is that of a registry's port.
+    let name = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |it| it.0);
+    let short = ["docker.io/", "index.docker.io/"].iter().find_map(|it| name.strip_prefix(it));
+    let name = short.unwrap_or(name);
+    name.strip_prefix("library/").filter(|rest| !rest.contains('/')).unwrap_or(name)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kind {
     pub runtime: Text,
-    /// The image, or else the entry program. A virtual machine has neither.
+    /// The image's repository, or else the entry program. A virtual machine has neither.
     pub subject: Option<Text>,
 }
 
 impl Kind {
+    /// It has no subject yet if its first program is a launcher.
     pub(crate) fn of(sandbox: &Sandbox) -> Self {
+        let program = || sandbox.program.clone().filter(|it| !is_launcher(it));
+        let subject = sandbox.image.as_deref().map(|it| repository(it).into()).or_else(program);
+        Self { runtime: sandbox.runtime.clone(), subject }
+    }
+
+    /// The kind with the image's whole name, or the very first program. A baseline may be stored under it.
+    pub(crate) fn exactly(sandbox: &Sandbox) -> Self {
         let subject = sandbox.image.clone().or_else(|| sandbox.program.clone());
         Self { runtime: sandbox.runtime.clone(), subject }
+    }
+
+    /// If this is the file name of one tag of an image: that of its repository.
+    pub(crate) fn file_of_repository(file: &str) -> Option<String> {
+        let (runtime, image) = file.strip_suffix(EXTENSION)?.strip_suffix('.')?.split_once('-')?;
+        // No other character of an image's name is escaped.
+        let image = image.replace("%2F", "/").replace("%3A", ":").replace("%40", "@");
+        let kind = Self { runtime: runtime.into(), subject: Some(repository(&image).into()) };
+        Some(kind.file_name()).filter(|name| name != file)
     }
 
     pub(crate) fn plain(program: Option<Text>) -> Self {
@@ -53,7 +101,7 @@ impl Kind {
     }
 }
 
-/// `runc nginx:1.27`.
+/// `runc nginx`.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.runtime.fmt(f)?;
@@ -64,6 +112,25 @@ impl fmt::Display for Kind {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_name_of_an_image_gives_its_repository() {
+        for image in [
+            "nginx",
+            "nginx:1.27",
+            "docker.io/library/nginx:1@sha256:ab",
+            "library/nginx@sha256:ab",
+        ] {
+            assert_eq!(repository(image), "nginx");
+        }
+        assert_eq!(["r:5000/a/b", "r:5000/a/b:2"].map(repository), ["r:5000/a/b"; 2]);
+        assert_eq!(repository("sha256:ab"), "sha256:ab");
+        let files = ["runc-r%3A5000%2Fa-b%3A2.baseline", "runc-nginx.baseline"];
+        assert_eq!(
+            files.map(Kind::file_of_repository),
+            [Some("runc-r%3A5000%2Fa-b.baseline".into()), None]
+        );
+    }
 
     #[test]
     fn any_image_gives_one_short_file_name_of_its_own() {

@@ -81,13 +81,30 @@ impl Living {
     }
 
     pub(crate) fn named(&self, id: SandboxId) -> Named {
-        Named::new(id, self.description(id))
+        Named::new(id, self.description(id), self.run.risks(id))
     }
 
     /// A row's sandbox, and the rest of it.
     pub(crate) fn row(&self, id: RowId) -> Option<(SandboxId, &Row)> {
         let (_, sandbox, row) = &self.rows[self.rows.binary_search_by_key(&id, |it| it.0).ok()?];
         Some((*sandbox, row))
+    }
+
+    /// The id that the next row will get.
+    pub(crate) fn next_row(&self) -> RowId {
+        RowId(self.next_row)
+    }
+
+    /// A run that holds only what confines this sandbox.
+    pub(crate) fn confinement_alone(&self, id: SandboxId) -> Option<Run> {
+        let (mut run, groups) = (Run::new(self.run.header.clone()), self.run.confinement_of(id));
+        run.kernel.clone_from(&self.run.kernel);
+        run.sandboxes.insert(id, self.description(id)?.clone());
+        run.gates.extend(self.run.gates.get(&id).map(|gates| (id, gates.clone())));
+        let stacks = groups.iter().filter_map(|group| group.stack);
+        run.stacks.extend(stacks.filter_map(|it| Some((it, self.stack(it)?.clone()))));
+        run.fold(Record::Confinement { sandbox: id, groups: groups.to_vec() }).ok()?;
+        Some(run)
     }
 
     /// Whether the run has nearly used up its row ids, as it can in weeks of constant starts.
@@ -134,7 +151,7 @@ impl Living {
             self.ended_rows = 0;
         }
         self.ends += 1;
-        let groups = self.run.confinement().filter(|group| group.sandbox == id);
+        let groups = self.run.confinement_of(id).iter();
         self.touch_stacks(groups.filter_map(|group| group.stack).collect());
         self.run.forget(id);
         if self.ends.is_multiple_of(ENDS_PER_SWEEP) {

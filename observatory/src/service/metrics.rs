@@ -16,12 +16,15 @@ use nix::{
     unistd::{SysconfVar, sysconf},
 };
 use observatory_capture::lock;
-use observatory_core::model::GapKind;
+use observatory_core::{
+    analysis::exposure::{Interface, Risk},
+    model::GapKind,
+};
 use prometheus::{
     Counter, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
     core::Collector,
 };
-use strum::VariantArray;
+use strum::{VariantArray, VariantNames};
 
 use super::{event::Trouble, kind::Kind};
 
@@ -29,6 +32,7 @@ use super::{event::Trouble, kind::Kind};
 const MAX_KINDS: usize = 200;
 const OTHER: &str = "(other)";
 const BY_KIND: [&str; 2] = ["runtime", "kind"];
+const BY_INTERFACE: [&str; 4] = ["runtime", "kind", "interface", "risky"];
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -39,6 +43,8 @@ pub(crate) struct Metrics {
     refusals: IntCounterVec,
     new_items: IntCounterVec,
     kills: IntCounterVec,
+    pub with_open_interface: IntGaugeVec,
+    pub with_risk: IntGaugeVec,
     pub gaps: IntCounterVec,
     pub dropped_lines: IntCounter,
     pub waiting_lines: IntGauge,
@@ -57,8 +63,17 @@ pub(crate) struct KindMetrics {
     pub started: IntCounter,
     pub calls: IntCounter,
     pub refusals: IntCounter,
-    pub new_items: IntCounter,
     pub kills: IntCounter,
+    labels: [String; 2],
+    new_items: IntCounterVec,
+}
+
+impl KindMetrics {
+    pub(crate) fn new_items(&self, interface: Option<&Interface>, is_risky: bool) -> IntCounter {
+        let ([runtime, kind], interface) = (&self.labels, interface.map_or("", |it| &it.name));
+        let risky = if is_risky { "true" } else { "false" };
+        self.new_items.with_label_values(&[runtime, kind, interface, risky])
+    }
 }
 
 fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
@@ -78,13 +93,26 @@ impl Metrics {
         let dropped = opts("dropped_lines_total", "Events that standard output did not take.");
         let cpu =
             opts("cpu_seconds_total", "CPU time of this process, without its kernel programs.");
+        let new_items = opts("new_items_total", "Items beyond the baseline, once a sandbox.");
+        let gauges =
+            |name, help, label| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
         let metrics = Self {
             kinds: Mutex::default(),
             sandboxes: add(&registry, IntGaugeVec::new(sandboxes, &BY_KIND))?,
             started: by_kind("sandboxes_started_total", "Sandboxes that started or were found.")?,
             calls: by_kind("calls_total", "Syscalls on the host, refused ones among them.")?,
             refusals: by_kind("refusals_total", "Syscalls that seccomp refused.")?,
-            new_items: by_kind("new_items_total", "Items beyond the baseline, once a sandbox.")?,
+            new_items: add(&registry, IntCounterVec::new(new_items, &BY_INTERFACE))?,
+            with_open_interface: gauges(
+                "sandboxes_with_open_interface",
+                "Running sandboxes whose guest can reach a risky interface.",
+                "interface",
+            )?,
+            with_risk: gauges(
+                "sandboxes_with_risk",
+                "Running sandboxes that have a risk.",
+                "risk",
+            )?,
             kills: by_kind("kills_total", "Threads and processes that seccomp killed.")?,
             gaps: add(&registry, IntCounterVec::new(gaps, &["cause"]))?,
             dropped_lines: add(&registry, IntCounter::with_opts(dropped))?,
@@ -100,6 +128,12 @@ impl Metrics {
         // A counter that first shows with its first event has no increase for a rule to see.
         for cause in GapKind::VARIANTS.iter().map(<&str>::from).chain(Trouble::KINDS) {
             metrics.gaps.with_label_values(&[cause]);
+        }
+        for interface in Interface::all().iter().filter(|it| it.risky) {
+            metrics.with_open_interface.with_label_values(&[&interface.name]);
+        }
+        for risk in Risk::VARIANTS {
+            metrics.with_risk.with_label_values(&[risk]);
         }
         metrics.tick();
         Ok(metrics)
@@ -122,14 +156,18 @@ impl Metrics {
         }
         let subject = if kinds.contains(kind) { kind.subject.as_deref() } else { Some(OTHER) };
         let labels = [kind.runtime.as_str(), subject.unwrap_or_default()];
-        KindMetrics {
+        let metrics = KindMetrics {
             sandboxes: self.sandboxes.with_label_values(&labels),
             started: self.started.with_label_values(&labels),
             calls: self.calls.with_label_values(&labels),
             refusals: self.refusals.with_label_values(&labels),
-            new_items: self.new_items.with_label_values(&labels),
             kills: self.kills.with_label_values(&labels),
-        }
+            labels: labels.map(String::from),
+            new_items: self.new_items.clone(),
+        };
+        // So that a sum over a kind's new items is 0, and not absent.
+        metrics.new_items(None, false);
+        metrics
     }
 
     /// In Prometheus's text format.

@@ -4,14 +4,16 @@
 //!                            ┌─► alerts ◄─► baselines ──► store, a thread for their files
 //! session ─records─► living ─┤      ├─► stream ──► thread for standard output
 //!                            │      └─► metrics ◄── http
+//!                            ├─► gauges, with a thread for filters ──► metrics
 //!                            └─► recordings ──► folder, a thread for their files
 //! ```
 //!
-//! All but those three threads runs on one tokio thread, which waits for no reader, writer or client.
+//! All but those four threads runs on one tokio thread, which waits for no reader, writer or client.
 
 mod alerts;
 mod baselines;
 pub(crate) mod event;
+mod gauges;
 mod http;
 mod kind;
 mod living;
@@ -36,7 +38,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use observatory_capture::{
     interrupt,
-    session::{Options, Session, Subscription},
+    session::{Callers, Options, Session, Subscription},
     targets::{Progress, Target, Watch},
 };
 use observatory_core::{
@@ -49,6 +51,7 @@ use self::{
     alerts::Alerts,
     baselines::{Baselines, ReviewedFiles},
     event::Trouble,
+    gauges::Gauges,
     living::Living,
     metrics::Metrics,
     notify::{State, notify},
@@ -93,6 +96,7 @@ pub(crate) fn run(target: Target, mut options: Options, settings: &Settings) -> 
     let must_reload = catch_signals()?;
 
     (options.streams_only, options.scope.joins_commands) = (true, true);
+    options.scope.names_callers = true;
     let (mut watch, mut records) = Watch::start_with(target, options, Session::subscribe)?;
     watch.outlast_cgroup();
     let mut service = Service::new(watch.session(), &mut records, reviewed, folder, settings)?;
@@ -136,7 +140,10 @@ fn catch_signals() -> Result<Arc<AtomicBool>> {
 
 struct Service {
     living: Living,
+    callers: Callers,
     alerts: Alerts,
+    /// `None` unless metrics are served.
+    gauges: Option<Gauges>,
     recordings: Option<Recordings>,
     metrics: Arc<Metrics>,
 }
@@ -163,7 +170,9 @@ impl Service {
             alerts.trouble(Trouble::not_running(since, attached), None);
         }
         let recordings = folder.map(|folder| Recordings::new(folder, metrics.clone()));
-        let mut service = Self { living: Living::new(header, began), alerts, recordings, metrics };
+        let gauges = settings.listen.map(|_| Gauges::start(metrics.clone())).transpose()?;
+        let (living, callers) = (Living::new(header, began), session.callers());
+        let mut service = Self { living, callers, alerts, gauges, recordings, metrics };
         service.maintain();
         first.for_each(|record| service.handle(record));
         Ok(service)
@@ -219,8 +228,10 @@ impl Service {
     }
 
     fn handle(&mut self, record: Record) {
+        let row = matches!(record, Record::Row(_)).then(|| self.living.next_row());
         self.living.apply(&record);
-        self.alerts.notice(&record, &self.living);
+        self.alerts.notice(&record, row.and_then(|row| self.callers.take(row)), &self.living);
+        self.gauges.iter_mut().for_each(|gauges| gauges.notice(&record, &self.living));
         let ended = match record {
             Record::SandboxEnd { sandbox, .. } => Some(sandbox),
             Record::Tick(_) => {
@@ -243,8 +254,10 @@ impl Service {
     fn maintain(&mut self) {
         self.living.follow_clock();
         self.alerts.maintain(&self.living);
+        self.gauges.iter_mut().for_each(|gauges| gauges.maintain(&self.living));
         if let Some(recordings) = &mut self.recordings {
             recordings.maintain(&self.living);
+            self.alerts.recording.clone_from(&recordings.path);
             // If we are killed, the next run's `not_running` gap then covers the lines that waited.
             if self.living.elapsed > Millis(0) && !self.alerts.stream.is_behind() {
                 recordings.folder.set_last_seen(self.living.time(self.living.elapsed));

@@ -53,9 +53,8 @@ impl<'a> Diff<'a> {
             Column::prose("item"),
             Column::prose("evidence").spare(1),
         ];
-        let sections = self.comparison.sections(self.all);
-        let entries = (sections.iter())
-            .flat_map(|section| section.lines.iter().map(|line| entry(&section.heading, line)));
+        let lines = self.comparison.lines(self.all);
+        let entries = lines.iter().map(entry);
         let title = if self.all { "All changes" } else { "Stable changes" };
         Sheet::new(title, &COLUMNS, entries).when_empty("none")
     }
@@ -86,8 +85,8 @@ impl<'a> Diff<'a> {
     }
 }
 
-fn entry(heading: &str, line: &ChangeLine) -> SheetRow<String> {
-    let ChangeLine { sign, item, note, certainty } = line;
+fn entry(line: &ChangeLine) -> SheetRow<String> {
+    let ChangeLine { heading, sign, item, note, certainty } = line;
     let style = match (certainty, sign) {
         (Certainty::Stable, Sign::Added) => theme::NEW,
         (Certainty::Stable, Sign::Removed) => theme::GOOD,

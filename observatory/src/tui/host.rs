@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use observatory_core::{
-    analysis::{Item, seccomp::Ceiling},
+    analysis::{Item, exposure::Risk, seccomp::Ceiling},
     footprint::{RowStats, Run},
     model::{Abi, Confinement, Millis, Outcome, Phase, Sandbox, SandboxId, StackId, Surface},
 };
@@ -53,7 +53,8 @@ struct Tally<'a> {
     syscall_rows: Vec<usize>,
     /// The native syscalls with which the guest reached the kernel, itself or through those who serve it.
     used: HashSet<&'a str>,
-    interfaces: BTreeSet<&'static str>,
+    /// Its risks that give the guest the host, and then the interfaces of its risky acts.
+    alarms: Vec<&'static str>,
     recent: Vec<&'a RowStats>,
     groups: Vec<&'a Confinement>,
 }
@@ -192,14 +193,22 @@ impl HostList {
 }
 
 fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
-    let mut tallies: HashMap<_, _> =
-        run.sandboxes.keys().map(|&id| (id, Tally::default())).collect();
+    let of_risks = |id| {
+        let grave = run.risks(id).into_iter().filter(Risk::gives_the_host);
+        Tally { alarms: grave.map(|risk| risk.name()).collect(), ..Tally::default() }
+    };
+    let mut tallies: HashMap<_, _> = run.sandboxes.keys().map(|&id| (id, of_risks(id))).collect();
     let is_exposed =
         |id, role| run.sandboxes.get(&id).is_none_or(|it| it.traits(role).is_exposed());
     for (index, seen) in run.sightings().iter().enumerate().filter(|(_, seen)| seen.count > 0) {
         let (row, tally) = (&seen.row, tallies.entry(seen.row.sandbox).or_default());
         if row.surface == Surface::Syscall {
             tally.syscall_rows.push(index);
+        }
+        let sandbox = run.sandboxes.get(&row.sandbox);
+        if let Some(interface) = row.risky_act(sandbox) {
+            let name = interface.name.as_str();
+            tally.alarms.extend((!tally.alarms.contains(&name)).then_some(name));
         }
         if row.phase != Phase::Workload
             || row.outcome == Outcome::Intercepted
@@ -210,14 +219,11 @@ fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
         if row.abi.is_some_and(Abi::is_native) && row.outcome.reached_kernel() {
             tally.used.insert(&row.name);
         }
-        let sandbox = run.sandboxes.get(&row.sandbox);
-        let is_machinery = |it: &Sandbox| row.is_machinery_of(&it.runtime);
-        let interface = row.interface().filter(|_| !sandbox.is_some_and(is_machinery));
-        tally.interfaces.extend(interface.filter(|_| row.outcome.reached_kernel()));
         let started = sandbox.and_then(|it| it.started).unwrap_or_default();
         if seen.first_seen.0 > started.0.saturating_add(SETTLING)
             && seen.first_seen.0.saturating_add(NEW_FOR) > run.elapsed.0
             && row.surface == Surface::Syscall
+            && row.risky_act(sandbox).is_none()
         {
             tally.recent.push(seen);
         }
@@ -259,15 +265,15 @@ fn age(sandbox: &Sandbox, now: Millis) -> Cell {
     Cell::plain(words).valued(age)
 }
 
-/// The kernel interfaces that it has touched, and then its latest new calls.
+/// Its alarms, and then its latest new calls.
 fn news(tally: &Tally) -> Cell {
+    let mut seen = HashSet::new();
     let calls = tally
         .recent
         .iter()
-        .filter(|seen| seen.row.interface().is_none() || !seen.row.outcome.reached_kernel());
-    let mut seen = HashSet::new();
-    let calls = calls.map(|it| it.row.name.to_string()).filter(|name| seen.insert(name.clone()));
-    let words = Vec::from_iter(tally.interfaces.iter().map(|name| format!("{name}!")).chain(calls));
-    let style = if tally.interfaces.is_empty() { theme::NEW } else { theme::ALARM };
+        .map(|it| it.row.name.to_string())
+        .filter(|name| seen.insert(name.clone()));
+    let words = Vec::from_iter(tally.alarms.iter().map(|name| format!("{name}!")).chain(calls));
+    let style = if tally.alarms.is_empty() { theme::NEW } else { theme::ALARM };
     Cell::new(some_of(&words, 3), style).valued(words.len() as u64)
 }

@@ -169,9 +169,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Lab::prepare(Boot::DEFAULT)?.run(&again, &[], &mut io::stdout())? == 0
         } else {
             tools::require(TOOLS)?;
-            let mut unshare = as_root("unshare");
-            unshare
-                .args(["--mount", "sh", "-c", WITH_TRACEFS, "sh"])
+            // Otherwise the recorder would run its commands as the user who ran sudo.
+            as_root("env")
+                .args(["--unset=SUDO_UID", "unshare", "--mount", "sh", "-c", WITH_TRACEFS, "sh"])
                 .args(again)
                 .status()?
                 .success()

@@ -39,6 +39,8 @@ struct SandboxRows {
     per_role: HashMap<RoleId, u32>,
     /// By role, and by [`Decoder::nameless_kind`].
     nameless: HashMap<(RoleId, Event), u32>,
+    /// The risky interfaces that were given a row past the limits, so that a flood cannot hide them.
+    spared: HashSet<(RoleId, &'static str)>,
 }
 
 impl SandboxRows {
@@ -105,6 +107,9 @@ impl Rows {
         let (mut row, mut lost) = (decode(&key), key.is_coarse().then_some(GapKind::LostDetail));
         if !own.ids.contains_key(&row)
             && !own.has_room_for(context.role(), decoder.nameless_kind(&key))
+            && !row
+                .interface()
+                .is_some_and(|it| it.risky && own.spared.insert((context.role(), &it.name)))
         {
             let coarse = decode(&key.coarse());
             if coarse != row {
@@ -125,6 +130,11 @@ impl Rows {
         let id = self.define(Row { sandbox, ..Row::clone(&row) }, out);
         self.sandboxes.entry(sandbox).or_default().ids.insert(row, id);
         Admitted { id, lost }
+    }
+
+    /// The id that the next new row will get.
+    pub(crate) fn next_id(&self) -> RowId {
+        RowId(self.defined)
     }
 
     pub(crate) fn define(&mut self, row: Row, out: &mut Output) -> RowId {

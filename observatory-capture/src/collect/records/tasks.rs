@@ -13,7 +13,7 @@ use super::{
     output::{Allowance, Output},
     stacks::{self, Stacks},
 };
-use crate::host::process;
+use crate::{collect::callers::Lineages, host::process};
 
 /// Task events of one sandbox: about 200 bytes each. Beyond this, new threads are counted but not listed.
 const EVENTS: Allowance = Allowance::new(50_000, 20);
@@ -44,7 +44,10 @@ pub(crate) struct Tasks {
     alive: HashMap<u64, Tracked>,
     stacks: Stacks,
     confinements: Confinements,
-    own_namespaces: [Option<u32>; 7],
+    /// `None` unless the run names callers.
+    pub lineages: Option<Lineages>,
+    /// Ours and pid 1's, of each kind. A hardened service or a pod has some of its own.
+    host_namespaces: [[Option<u32>; 2]; 7],
     /// Whether /proc numbers tasks as we do, and has labels to read.
     has_labels: bool,
     has_foreign_tasks: bool,
@@ -53,12 +56,14 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(names_callers: bool) -> Self {
         Self {
             alive: HashMap::new(),
             stacks: Stacks::default(),
             confinements: Confinements::default(),
-            own_namespaces: NAMESPACES.map(|(_, name)| process::namespace("thread-self", name)),
+            lineages: names_callers.then(Lineages::default),
+            host_namespaces: NAMESPACES
+                .map(|(_, name)| ["thread-self", "1"].map(|task| process::namespace(task, name))),
             has_labels: process::is_our_namespace() && process::label(std::process::id()).is_some(),
             has_foreign_tasks: false,
             allowances: HashMap::new(),
@@ -89,6 +94,7 @@ impl Tasks {
         out: &mut Output,
     ) {
         self.has_foreign_tasks |= report.tid == 0;
+        self.lineages.iter_mut().for_each(|lineages| lineages.apply(report, sandbox));
         let before = self.alive.get(&report.serial);
         // A snapshot is applied late: it must not undo a newer report, or re-add an exited task.
         if report.change == Change::NONE && before.is_none_or(|task| task.reported > report.time) {
@@ -222,11 +228,11 @@ impl Tasks {
     }
 
     fn privileges(&self, credentials: &Credentials, label: Option<Text>) -> Privileges {
-        let inodes = credentials.namespaces.iter().zip(self.own_namespaces);
+        let inodes = credentials.namespaces.iter().zip(self.host_namespaces);
         let foreign = NAMESPACES
             .iter()
             .zip(inodes)
-            .filter(|&(_, (&inode, own))| inode != 0 && Some(inode) != own);
+            .filter(|&(_, (&inode, hosts))| inode != 0 && !hosts.contains(&Some(inode)));
         Privileges {
             uid: credentials.uid,
             capabilities: credentials.capabilities,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Baseline, Comparison, Scope, Sign, Verdict, growth::Accepted, inventory::Inventory,
-    value::is_gated,
+    Baseline, Comparison, Scope, Sign, Verdict, baseline::accepting_line, growth::Accepted,
+    inventory::Inventory, value::is_gated,
 };
 use crate::{
     analysis::{
@@ -54,7 +54,8 @@ impl Footprint {
             let accepted = Accepted::new(accepted, &now, baseline.recording().is_none());
             for (item, presence) in &now.items {
                 let growth = accepted.growth(item, presence, &now, self.runs().len());
-                let Some(mut change) = growth else { continue };
+                let Some((mut change, value)) = growth else { continue };
+                change.accept = change.risky.then(|| accepting_line(item, value, true));
                 // A probe belongs to a whole run, so it comes again with each of its sandboxes.
                 if item.role.is_none() && result.changes.contains(&change) {
                     continue;

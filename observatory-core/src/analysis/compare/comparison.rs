@@ -83,6 +83,14 @@ pub struct Change {
     /// What differs.
     #[serde(flatten)]
     pub item: Item,
+    /// The interface that the item uses, tries or opens.
+    pub interface: Option<&'static str>,
+    /// Whether it is a risky act, opens a risky interface, or is a privilege of the guest or of a role
+    /// that serves it.
+    pub risky: bool,
+    /// In a `check`, for a risky change: the line of a text baseline that accepts it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accept: Option<String>,
     /// In how many runs of each side the item appeared.
     pub runs_before: usize,
     /// The same for the second side.
@@ -138,7 +146,9 @@ impl Comparison {
 
     /// Adds a change, which is only [`Certainty::Rare`] if a list covers it.
     pub(super) fn add(&mut self, mut change: Change, covered_by: Option<&'static RareList>) {
-        if let Some(list) = covered_by.filter(|_| change.certainty == Certainty::Stable) {
+        if let Some(list) =
+            covered_by.filter(|_| change.certainty == Certainty::Stable && !change.risky)
+        {
             change.certainty = Certainty::Rare;
             if !self.rare_lists.contains(&list) {
                 self.rare_lists.push(list);
@@ -181,7 +191,9 @@ impl Comparison {
         // With roles pooled, an echo could be the guest's.
         let rare = self.with(Certainty::Rare).filter(|call| call.item.role.is_some());
         let rare: Vec<Change> = rare.cloned().collect();
-        for change in self.changes.iter_mut().filter(|it| it.certainty == Certainty::Stable) {
+        for change in
+            self.changes.iter_mut().filter(|it| it.certainty == Certainty::Stable && !it.risky)
+        {
             let explains = |call: &Change| {
                 call.change == change.change
                     && change.sandboxes.is_subset(&call.sandboxes)
@@ -190,6 +202,24 @@ impl Comparison {
             if rare.iter().any(explains) {
                 change.certainty = Certainty::Rare;
             }
+        }
+    }
+
+    /// The stable changes that are risky.
+    pub fn risky(&self) -> impl Iterator<Item = &Change> {
+        self.with(Certainty::Stable).filter(|change| change.risky)
+    }
+
+    /// The verdict of a `check` that lets ordinary growth through.
+    pub fn verdict_on_risk(&self) -> Verdict {
+        if self.risky().next().is_some() {
+            return Verdict::Grew;
+        }
+        // A name or a detail that was lost may have been a risky one.
+        let may_be_risky = |it: &Change| it.risky || it.item.is_catch_all();
+        match self.blind_spots.is_empty() && !self.with(Certainty::Uncertain).any(may_be_risky) {
+            true => Verdict::Within,
+            false => Verdict::Inconclusive,
         }
     }
 

@@ -8,6 +8,7 @@ use super::{
     Certainty, Change, Sign,
     confinement::{LABEL, NO_SECCOMP, UID},
     inventory::{Inventory, Presence},
+    risk,
     value::{Value, exposure, is_exposure},
 };
 use crate::{
@@ -57,14 +58,15 @@ impl Accepted {
         Self { inventory, unmatched, unfiltered }
     }
 
-    /// `all_runs` is the number of runs in the recording, of which `now` may be a part.
-    pub(crate) fn growth(
+    /// The change, and the first state that has grown. `all_runs` is the number of runs in the
+    /// recording, of which `now` may be a part.
+    pub(crate) fn growth<'a>(
         &self,
         item: &Item,
-        presence: &Presence,
+        presence: &'a Presence,
         now: &Inventory,
         all_runs: usize,
-    ) -> Option<Change> {
+    ) -> Option<(Change, &'a Value)> {
         let key = folded(item);
         let no_filter = Item::new(Kind::Privilege, key.role.as_ref(), NO_SECCOMP);
         if item.kind == Kind::Allow && self.unfiltered.contains(&no_filter) {
@@ -93,6 +95,9 @@ impl Accepted {
             Value::Ended(..) if known.is_some() => {
                 Some("was refused; now reaches the kernel".into())
             }
+            Value::Ended(Outcome::Intercepted, _) => {
+                Some("an attempt that the runtime caught".into())
+            }
             Value::Ended(..) => presence.is_only_refused().then(|| "refused by seccomp".into()),
             Value::Outright if known.is_none() => None,
             Value::When(_) if known.is_some() => Some(format!("now also {}", some_of(&after, 3))),
@@ -107,7 +112,11 @@ impl Accepted {
             (all_runs > 1).then(|| format!("in {runs} of {all_runs} runs")),
             self.misspelling(item).filter(|_| known.is_none()),
         ];
-        Some(Change {
+        let (interface, risky) = risk::of(item, presence, &grown);
+        let change = Change {
+            interface,
+            risky,
+            accept: None,
             change: if known.is_some() { Sign::Changed } else { Sign::Added },
             certainty: if is_doubtful { Certainty::Uncertain } else { Certainty::Stable },
             item: item.clone(),
@@ -117,7 +126,8 @@ impl Accepted {
             after,
             note: join(note.into_iter().flatten(), "; "),
             sandboxes: now.sandboxes(presence, &grown),
-        })
+        };
+        Some((change, first))
     }
 
     /// Roles, hooks and paths have no fixed list against which to check a baseline's spelling.
@@ -145,16 +155,16 @@ pub(super) fn covers(item: &Item, was: &[&Value], now: &Value) -> bool {
     match now {
         _ if !is_exposure(now) => true,
         Value::Ended(outcome, _) => was.iter().any(|was| match outcome {
-            Outcome::Refused => true,
+            Outcome::Refused | Outcome::Intercepted => true,
             Outcome::Ok => !was.is_refusal() && !was.is_denial(item),
             _ => !was.is_refusal(),
         }),
         // Another uid or label is growth only if it is the one that lifts all limits.
         Value::Term(uid) if item.kind == Kind::Privilege && item.name == UID => {
-            *uid != "0" || has_term(uid)
+            !now.lifts_limits() || has_term(uid)
         }
         Value::Term(label) if item.kind == Kind::Privilege && item.name == LABEL => {
-            !label.contains("unconfined") || was.is_empty() || has_term(label)
+            !now.lifts_limits() || was.is_empty() || has_term(label)
         }
         Value::When(now) => was.iter().any(|was| match was {
             Value::When(was) => was.eq_ignore_ascii_case(now),

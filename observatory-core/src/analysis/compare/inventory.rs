@@ -41,6 +41,8 @@ pub(crate) struct Presence {
     origins: BTreeMap<Value, Vec<usize>>,
     /// Whether the untrusted code itself used it.
     by_guest: bool,
+    /// Whether it is a risky act, or a privilege of a role that the guest can reach.
+    pub may_be_risky: bool,
 }
 
 impl Presence {
@@ -64,6 +66,7 @@ impl Presence {
             self.origins.entry(value).or_default().extend(origins);
         }
         self.by_guest |= other.by_guest;
+        self.may_be_risky |= other.may_be_risky;
         self.roles.extend(other.roles);
         self.phases.extend(other.phases);
     }
@@ -107,15 +110,18 @@ impl Inventory {
         let runtime = sandbox.runtime().cloned();
         let origin = self.add_origin(Origin { run, runtime, sandboxes: vec![sandbox.label()] });
         for &(row, count) in &sandbox.rows {
-            if row.outcome != Outcome::Intercepted {
-                self.add_from(origin, Item::of(row), Value::of(row), count).by_guest |=
-                    sandbox.traits(&row.role).untrusted;
+            let is_risky = row.risky_act(sandbox.sandbox()).is_some();
+            if is_risky || row.outcome != Outcome::Intercepted {
+                let presence = self.add_from(origin, Item::of(row), Value::of(row), count);
+                presence.by_guest |= sandbox.traits(&row.role).untrusted;
+                presence.may_be_risky |= is_risky;
             }
         }
         for group in &sandbox.confinement {
             let filtered = group.stack.is_some();
             for (item, value) in confinement::privileges(&group.role, &group.privileges, filtered) {
-                self.add_from(origin, item, value, 0);
+                self.add_from(origin, item, value, 0).may_be_risky |=
+                    sandbox.sandbox().is_none() || sandbox.traits(&group.role).is_exposed();
             }
         }
     }

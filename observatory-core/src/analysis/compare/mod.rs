@@ -13,6 +13,7 @@ mod growth;
 mod inventory;
 mod pair;
 mod rare;
+mod risk;
 mod scope;
 mod setting;
 #[cfg(test)]

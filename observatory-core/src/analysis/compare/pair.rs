@@ -12,6 +12,7 @@ use super::{
     confinement::LABEL,
     inventory::{Inventory, Presence, RunIndex},
     rare::RareList,
+    risk,
     value::Value,
 };
 use crate::{
@@ -74,9 +75,15 @@ impl<'a> Pair<'a> {
     }
 
     fn change(&self, change: Sign, certainty: Certainty, note: String) -> Change {
+        let sides = [self.after.presence, self.before.presence].into_iter().flatten();
+        let risks = sides.map(|it| risk::of(self.item, it, &Vec::from_iter(it.values.keys())));
+        let (interface, risky) = risks.min_by_key(|(_, is_risky)| !is_risky).unwrap_or_default();
         Change {
             change,
             certainty,
+            interface,
+            risky,
+            accept: None,
             item: self.item.clone(),
             runs_before: self.before.runs(),
             runs_after: self.after.runs(),

@@ -37,8 +37,9 @@ impl Value {
         Self::Ended(row.outcome, row.errno.clone().filter(|_| row.outcome == Outcome::Error))
     }
 
+    /// Whether seccomp or the runtime stopped the call before the host kernel ran it.
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Ended(Outcome::Refused, _))
+        self.outcome().is_some_and(|outcome| !outcome.reached_kernel())
     }
 
     /// Whether the kernel's own checks said no. Seccomp's refusals come before those.
@@ -46,6 +47,11 @@ impl Value {
         let Self::Ended(Outcome::Error, errno) = self else { return false };
         matches!(item.surface, Some(Surface::Lsm | Surface::Capability | Surface::Path))
             || errno.as_deref().is_some_and(|errno| NOT_PERMITTED.contains(&errno))
+    }
+
+    /// Of a privilege: whether it is held. Only one uid and one sort of label count as that.
+    pub(super) fn lifts_limits(&self) -> bool {
+        !matches!(self, Self::Term(term) if *term != "0" && !term.contains("unconfined"))
     }
 
     pub(crate) fn outcome(&self) -> Option<Outcome> {

@@ -24,6 +24,12 @@ pub enum ProfileError {
          SeccompProfile cannot hold; use --to oci-seccomp"
     )]
     Conditional,
+    #[error(
+        "the guest of runsc makes no call to the host kernel, so this profile would hold runsc's own \
+         calls, and not the job's. Record the job with `run --runtime runc`; or for a profile of \
+         runsc itself, name its roles with --role, or use --to systemd or --to seccompiler"
+    )]
+    OfRunsc,
     #[error(transparent)]
     UnknownInterface(#[from] UnknownInterface),
     #[error("no seccomp rule closes {0}; `observatory exposure {0} --from FILE` says what does")]

@@ -25,6 +25,7 @@ impl Draft {
         options: &Options,
     ) -> Result<Self, ProfileError> {
         let mut source = Source::even_if_failed(footprint, options)?;
+        source.check_guest()?;
         let rows = rows_under_the_filter(&mut source);
         let (host, capabilities) = (&source.sandboxes[0].run.header.host, capabilities(&source));
         let container =

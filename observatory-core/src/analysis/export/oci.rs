@@ -31,6 +31,7 @@ impl Draft {
     /// Allows what the recording's container did, and what runc needs to start it.
     pub fn for_container(footprint: &Footprint, options: &Options) -> Result<Self, ProfileError> {
         let mut source = Source::new(footprint, options)?;
+        source.check_guest()?;
         let rows = rows_under_the_filter(&mut source);
         Ok(Self::allowing(source, &rows, &[&UNSEEN.always, &UNSEEN.runc]))
     }
@@ -47,6 +48,11 @@ impl Draft {
     pub fn close(&mut self, interfaces: &[String]) -> Result<(), ProfileError> {
         self.notes.extend(closing::close(&mut self.profile, interfaces)?);
         Ok(())
+    }
+
+    /// Whether it was made from a runtime's own calls, and so is no profile for that runtime's guest.
+    pub fn is_of_a_runtime(&self) -> bool {
+        self.notes.contains(&Remark::NoGuest.into())
     }
 
     /// Makes the profile log the calls that it would refuse, and let them through.

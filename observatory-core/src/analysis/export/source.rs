@@ -104,6 +104,19 @@ impl<'a> Source<'a> {
         Err(ProfileError::NoSuchRole { wanted: wanted.clone(), hint })
     }
 
+    /// runsc takes the same profile as runc, but applies it to the guest, whose calls the host never
+    /// runs. So a profile of its own calls would pass for one of the job.
+    pub(super) fn check_guest(&self) -> Result<(), ProfileError> {
+        let has_guest =
+            |it: &SandboxView| it.roles().into_iter().any(|role| it.traits(role).untrusted);
+        let is_runsc =
+            self.sandboxes.iter().filter_map(SandboxView::runtime).any(|it| *it == "runsc");
+        match is_runsc && !self.sandboxes.iter().any(has_guest) && self.options.roles.is_empty() {
+            true => Err(ProfileError::OfRunsc),
+            false => Ok(()),
+        }
+    }
+
     fn spelling(&self, role: &str) -> Option<&'a str> {
         self.rows().map(|row| &*row.role).find(|known| known.eq_ignore_ascii_case(role))
     }

@@ -47,6 +47,7 @@ pub struct Interface {
     /// The files through which it is reached.
     pub files: Vec<String>,
     pub(crate) calls: Vec<Call>,
+    pub(super) of_runtimes: bool,
     pub(super) shared: bool,
     pub(super) ways: Vec<Way>,
     pub(super) device: Option<String>,
@@ -182,13 +183,6 @@ impl Interface {
             |RowPattern(on, name): &RowPattern| *on == row.surface && name.matches(&row.name);
         !self.shared && self.calls.iter().any(|call| call.matches(row))
             || !only_reads && self.rows.iter().any(is_listed)
-    }
-}
-
-impl Row {
-    /// The interface that this row is a use of, if any.
-    pub fn interface(&self) -> Option<&'static str> {
-        Interface::all().iter().find(|it| it.is_touched_by(self)).map(|it| it.name.as_str())
     }
 }
 

@@ -4,12 +4,14 @@
 //! through them, and `reach` does so for a sandbox. A `change` is suggested only if the same walk,
 //! with that change made, ends at a closed gate.
 
+mod act;
 mod answer;
 mod change;
 mod filter;
 mod interface;
 mod reach;
 mod reason;
+mod risk;
 #[cfg(test)]
 pub(crate) mod tests;
 mod threads;
@@ -31,12 +33,17 @@ pub use interface::{Interface, UnknownInterface};
 pub(crate) use reach::{Reach, Verdict};
 pub(crate) use reason::Reason;
 pub use reason::Why;
+pub use risk::Risk;
 
 /// One sandbox and one interface.
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
 pub struct Exposure {
     /// The interface's name.
     pub interface: &'static str,
+    /// Whether ordinary programs do not need the interface, and kernel escapes have used it.
+    pub risky: bool,
+    /// Whether a risky act was aimed at it, even one that was stopped.
+    pub tried: bool,
     /// The widest state of any role that runs or serves the guest.
     pub state: State,
     /// Whether the guest would first have to take over the sentry or the VMM.
@@ -57,8 +64,9 @@ impl Exposure {
         let (why, state) = (verdict.why(), verdict.answer.state);
         let Verdict { answer, after_takeover, roles } = verdict;
         let close_with = if state == State::Closed { Vec::new() } else { reach.fixes(interface) };
-        let (interface, via) = (interface.name.as_str(), answer.detours);
-        Self { interface, state, after_takeover, roles, via, why, close_with }
+        let (risky, interface, via) = (interface.risky, interface.name.as_str(), answer.detours);
+        let tried = reach.tried.contains(interface);
+        Self { interface, risky, tried, state, after_takeover, roles, via, why, close_with }
     }
 }
 
@@ -67,6 +75,8 @@ impl Exposure {
 pub struct SandboxExposure {
     /// Which sandbox.
     pub sandbox: SandboxLabel,
+    /// The worst first.
+    pub risks: Vec<Risk>,
     /// Whether it is privileged enough to open closed gates again.
     pub can_undo_gates: bool,
     /// The answer for each interface that was asked about.
@@ -77,6 +87,7 @@ impl SandboxExposure {
     pub(crate) fn new(reach: &Reach, interfaces: &[&'static Interface]) -> Self {
         Self {
             sandbox: reach.sandbox.label(),
+            risks: reach.sandbox.run.risks(reach.sandbox.id),
             can_undo_gates: reach.can_undo_gates(),
             interfaces: interfaces.iter().map(|it| Exposure::new(reach, it)).collect(),
         }
@@ -88,5 +99,16 @@ impl Run {
     pub fn exposure(&self) -> Vec<SandboxExposure> {
         let all = Vec::from_iter(Interface::all());
         Reach::of_run(self).iter().map(|reach| SandboxExposure::new(reach, &all)).collect()
+    }
+
+    /// The names of the risky interfaces that any of its guests can reach without a takeover.
+    pub fn open_risky_interfaces(&self) -> BTreeSet<&'static str> {
+        let reaches = Reach::of_run(self);
+        let is_open = |interface: &&'static Interface| {
+            let mut verdicts = reaches.iter().map(|reach| reach.gates(interface, &[]));
+            interface.risky
+                && verdicts.any(|it| it.answer.state == State::Open && !it.after_takeover)
+        };
+        Interface::all().iter().filter(is_open).map(|it| it.name.as_str()).collect()
     }
 }

@@ -45,6 +45,8 @@ pub(crate) struct Reach<'a> {
     pub sandbox: SandboxView<'a>,
     /// The roles that run the guest's code or serve it.
     pub(crate) exposed: BTreeSet<&'a Role>,
+    /// The interfaces of its risky acts.
+    pub(super) tried: BTreeSet<&'static str>,
     threads: Vec<Threads<'a>>,
     /// The rows of those roles whose code ran in the kernel after set-up.
     used: Vec<&'a Row>,
@@ -98,7 +100,9 @@ impl<'a> Reach<'a> {
                 && !row.is_machinery_of(runtime)
         });
         let (used, coverage) = (used.collect(), Coverage::of_sandbox(run, sandbox.id));
-        Self { sandbox, exposed, threads, used, coverage }
+        let acts = sandbox.rows.iter().filter_map(|(row, _)| row.risky_act(sandbox.sandbox()));
+        let tried = acts.map(|it| it.name.as_str()).collect();
+        Self { sandbox, exposed, tried, threads, used, coverage }
     }
 
     /// Whether any of the guest's own code makes calls to the host kernel.

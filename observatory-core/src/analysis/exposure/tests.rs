@@ -221,7 +221,7 @@ fn a_message_touches_its_interface_only_if_it_could_be_accepted() {
         let made = Made { rows: rows.to_vec(), ..Made::new(&NO_USERNS, capabilities) };
         assert_eq!(["nf_tables", "net_sched"].map(|name| made.of(name).state), [state; 2]);
     }
-    assert_eq!(Row::new("vcpu", Surface::KvmRequest, "cpuid").interface(), Some("kvm"));
+    assert_eq!(Row::new("vcpu", Surface::KvmRequest, "cpuid").interface().unwrap().name, "kvm");
 }
 
 #[test]

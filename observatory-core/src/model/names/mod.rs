@@ -59,7 +59,7 @@ pub fn io_uring_operation(number: u32) -> Text {
 }
 
 /// `ioctl KVM_RUN`, or `getpid [i386]`: the native ABI goes without saying.
-pub fn call(name: &str, abi: Option<Abi>, detail: Option<&str>) -> String {
+pub(crate) fn call(name: &str, abi: Option<Abi>, detail: Option<&str>) -> String {
     let abi = abi.filter(|abi| !abi.is_native()).map(|abi| format!("[{abi}]"));
     join([Some(name), abi.as_deref(), detail].into_iter().flatten(), " ")
 }

@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
-    analysis::compare::{Comparison, Sign},
+    analysis::compare::{Certainty, Comparison, Sign},
     output::ReportError,
 };
 
-pub use self::wording::{ChangeLine, ChangeSection};
+pub use self::wording::ChangeLine;
 
 /// The version of the JSON that `diff` and `check` print.
 const FORMAT: u32 = 1;
@@ -34,17 +34,16 @@ impl Comparison {
         let mut caveats = Table::labelled();
         self.notes.iter().for_each(|note| caveats.line(Cell::toned("note", Tone::Quiet), note));
         self.blind_spots.iter().for_each(|it| caveats.line(Cell::toned("UNSEEN", Tone::Alarm), it));
-        let mut stable = self.sections(true);
-        let folded = stable.split_off(self.sections(false).len());
-        let count: usize = folded.iter().map(|section| section.lines.len()).sum();
-        let folded = Document::of_parts(folded.iter().map(lists))
-            .and([Block::Break].into_iter().filter(|_| count > 0));
+        let lines = self.lines(true);
+        let (stable, folded) = lines.split_at(self.count(Certainty::Stable));
+        let count = folded.len();
+        let folded = sections(folded).and([Block::Break].into_iter().filter(|_| count > 0));
         let folded =
             Block::folded(format!("Not stable: {count}"), folded, all, self.hidden("--all"));
         Document::of_parts([
             Block::Lead(self.conclusion()).into(),
             Document::paragraph(&self.title).and([Block::Table(caveats)]),
-            Document::of_parts(stable.iter().map(lists)),
+            sections(stable),
             Document::from(folded).and(self.rare_calls().into_iter().map(Block::Paragraph)),
         ])
     }
@@ -56,22 +55,23 @@ impl Comparison {
     }
 }
 
+fn sections(lines: &[ChangeLine]) -> Document {
+    Document::of_parts(lines.chunk_by(|a, b| a.heading == b.heading).map(lists))
+}
+
 /// The lines of a section, in groups that share a sign and a note.
-fn groups(section: &ChangeSection) -> Vec<Vec<&ChangeLine>> {
-    if section.lines.len() <= LONG_SECTION {
-        return section.lines.iter().map(|line| vec![line]).collect();
+fn groups(section: &[ChangeLine]) -> Vec<Vec<&ChangeLine>> {
+    if section.len() <= LONG_SECTION {
+        return section.iter().map(|line| vec![line]).collect();
     }
     let mut alike = BTreeMap::<_, Vec<_>>::new();
-    section
-        .lines
-        .iter()
-        .for_each(|line| alike.entry((line.sign, &line.note)).or_default().push(line));
+    section.iter().for_each(|line| alike.entry((line.sign, &line.note)).or_default().push(line));
     let mut groups = Vec::from_iter(alike.into_values());
     groups.sort_by_key(|group| (group[0].sign, group.len() == 1, &group[0].item));
     groups
 }
 
-fn lists(section: &ChangeSection) -> Document {
+fn lists(section: &[ChangeLine]) -> Document {
     let list = |group: Vec<&ChangeLine>| {
         let ChangeLine { sign, note, .. } = group[0];
         let tone = match sign {
@@ -82,5 +82,5 @@ fn lists(section: &ChangeSection) -> Document {
         let names = group.iter().map(|line| line.item.clone()).collect();
         List { symbol: sign.symbol(), mark: Cell::toned(sign, tone), names, note: note.clone() }
     };
-    Block::Lists(section.heading.clone(), groups(section).into_iter().map(list).collect()).into()
+    Block::Lists(section[0].heading.clone(), groups(section).into_iter().map(list).collect()).into()
 }

@@ -15,16 +15,10 @@ use crate::{
     model::{Surface, names::call},
 };
 
-/// The changes that stand under one heading.
-pub struct ChangeSection {
-    /// What they have in common.
-    pub heading: String,
-    /// One for each change.
-    pub lines: Vec<ChangeLine>,
-}
-
 /// One change, in words.
 pub struct ChangeLine {
+    /// What it has in common with the lines around it.
+    pub heading: String,
     /// Whether the item came, went or changed.
     pub sign: Sign,
     /// What changed.
@@ -38,6 +32,10 @@ pub struct ChangeLine {
 impl Comparison {
     /// The verdict in a sentence.
     pub fn conclusion(&self) -> String {
+        let risky = match self.risky().count() {
+            0 => "none of them risky".to_owned(),
+            count => format!("{count} of them risky"),
+        };
         let mut signs = BTreeMap::<Sign, usize>::new();
         self.with(Certainty::Stable)
             .for_each(|change| *signs.entry(change.change).or_default() += 1);
@@ -46,12 +44,12 @@ impl Comparison {
             Verdict::Same => "No stable difference.".to_owned(),
             Verdict::Differs => {
                 let signs = signs.iter().map(|(sign, count)| format!("{count} {sign}"));
-                format!("They differ: {}.", join(signs, ", "))
+                format!("They differ: {}; {risky}.", join(signs, ", "))
             }
             Verdict::Within => "Within the baseline.".to_owned(),
             Verdict::Grew => {
                 let items = plural(self.count(Certainty::Stable), "item");
-                format!("The footprint grew: {items} beyond the baseline.")
+                format!("The footprint grew: {items} beyond the baseline, {risky}.")
             }
             Verdict::Inconclusive => {
                 "Inconclusive: no certain change was found, but part of the run was not observed."
@@ -60,26 +58,23 @@ impl Comparison {
         }
     }
 
-    /// The stable changes under their headings, and after them, if `all`, the rest.
-    pub fn sections(&self, all: bool) -> Vec<ChangeSection> {
-        let same_place = |a: &Change, b: &Change| place(a) == place(b);
+    /// The stable changes, and after them, if `all`, the rest. The risky ones
+    /// come first.
+    pub fn lines(&self, all: bool) -> Vec<ChangeLine> {
+        let shown = self.changes.iter().filter(|it| all || it.certainty == Certainty::Stable);
+        let mut changes = Vec::from_iter(shown);
+        changes.sort_by_cached_key(|change| (change.certainty, !change.risky, place(change)));
         let line = |change: &Change| ChangeLine {
+            heading: self.heading(change),
             sign: change.change,
             item: change.item.to_string(),
             note: note(change),
             certainty: change.certainty,
         };
-        self.changes
-            .chunk_by(same_place)
-            .filter(|changes| all || changes[0].certainty == Certainty::Stable)
-            .map(|changes| ChangeSection {
-                heading: self.heading(&changes[0]),
-                lines: changes.iter().map(line).collect(),
-            })
-            .collect()
+        changes.into_iter().map(line).collect()
     }
 
-    fn heading(&self, Change { item, certainty, .. }: &Change) -> String {
+    fn heading(&self, Change { item, certainty, risky, .. }: &Change) -> String {
         let role = item.role.as_deref().unwrap_or("any role");
         let heading = match (item.kind, item.phase) {
             (Kind::Use, Some(phase)) if item.role.is_none() => phase.to_string(),
@@ -96,6 +91,7 @@ impl Comparison {
             (Kind::Leak, _) => "leaks".to_owned(),
             (Kind::Role, _) => "roles".to_owned(),
         };
+        let heading = if *risky { format!("RISKY: {heading}") } else { heading };
         match certainty {
             Certainty::Stable => heading,
             other => format!("{heading} ({other})"),
@@ -149,13 +145,15 @@ impl Comparison {
     }
 }
 
-fn note(Change { note, sandboxes, .. }: &Change) -> String {
+fn note(Change { note, sandboxes, interface, risky, item, .. }: &Change) -> String {
     let sandboxes = match sandboxes.len() {
-        0 => return note.clone(),
+        0 => String::new(),
         1 => format!("in sandbox {}", join(sandboxes, "")),
         _ => format!("in sandboxes {}", some_of(sandboxes, 3)),
     };
-    if note.is_empty() { sandboxes } else { format!("{note}; {sandboxes}") }
+    let interface =
+        interface.filter(|_| *risky && item.kind != Kind::Primitive).unwrap_or_default();
+    join([interface, note, &sandboxes].into_iter().filter(|part| !part.is_empty()), "; ")
 }
 
 /// Without its role and phase, which a heading gives.

@@ -19,7 +19,7 @@ impl fmt::Display for Note {
                  finds them all at once".into(),
             Remark::Incomplete(gap) => format!("the profile may refuse calls that are needed: {gap}"),
             Remark::SeveralSandboxes(all) => format!("the profile allows what any of the sandboxes {} used; --sandbox chooses one", some_of(all, 3)),
-            Remark::NoGuest => "the recording has no container's guest, so the profile is for the whole tree".into(),
+            Remark::NoGuest => "the recording has no container's guest, so the profile is for the runtime's whole tree, and not for a job".into(),
             Remark::Clone3 => "the profile allows clone3, whose flags no filter can test; record under a \
                  profile that answers it with ENOSYS, and programs use clone".into(),
             Remark::Lean => "a --lean recording does not show which calls were refused, so they all get \

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
-    analysis::exposure::{Change, Exposure, Fix, Reach, Setting, bypasses},
-    model::{RunId, SandboxId, Text},
+    analysis::exposure::{Change, Exposure, Fix, Reach, Risk, Setting, bypasses},
+    model::{Millis, RunId, SandboxId, Text},
 };
 
 /// What `exposure --format json` prints.
@@ -34,14 +34,22 @@ pub(crate) struct SandboxJson {
     container_id: Option<Text>,
     image: Option<Text>,
     labels: BTreeMap<Text, Text>,
+    risks: Vec<Risk>,
+    /// For how long its use of interfaces was watched.
+    pub watched_ms: Millis,
 }
 
 impl SandboxJson {
     pub(crate) fn of(reach: &Reach) -> Self {
         let (label, sandbox) = (reach.sandbox.label(), reach.sandbox.sandbox());
+        let run = reach.sandbox.run;
+        let start = sandbox.and_then(|it| it.started).unwrap_or_default();
+        let end = sandbox.and_then(|it| it.ended).unwrap_or(run.elapsed);
         Self {
             id: label.id,
-            run: reach.sandbox.run.header.run.clone(),
+            risks: run.risks(label.id),
+            watched_ms: Millis(end.0.saturating_sub(start.0)),
+            run: run.header.run.clone(),
             runtime: label.runtime,
             name: label.name,
             container_id: sandbox.and_then(|it| it.container_id.clone()),
@@ -66,7 +74,7 @@ struct FixJson<'a> {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 enum Step<'a> {
-    Seccomp { interface: &'a str, calls: Vec<String> },
+    Seccomp { interface: &'a str, risky: bool, calls: Vec<String> },
     Capability { capabilities: &'a [&'a str] },
     NoNewPrivs,
     Sysctl { sysctl: &'a str, value: i64 },
@@ -79,7 +87,11 @@ fn step(change: &Change) -> Step<'_> {
     match change {
         Change::Refuse(interface) => {
             let calls = interface.calls.iter().map(ToString::to_string).chain(bypasses(interface));
-            Step::Seccomp { interface: &interface.name, calls: calls.collect() }
+            Step::Seccomp {
+                interface: &interface.name,
+                risky: interface.risky,
+                calls: calls.collect(),
+            }
         }
         Change::Drop(capabilities) => Step::Capability { capabilities },
         Change::NoNewPrivileges => Step::NoNewPrivs,
@@ -105,5 +117,29 @@ impl JsonSchema for Fix {
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         FixJson::json_schema(generator)
+    }
+}
+
+/// A weakness in how a sandbox was started.
+#[derive(JsonSchema, Serialize)]
+struct RiskJson {
+    /// `privileged`, `runtime_socket`, `host_mount`, `host_namespace` or `no_seccomp`.
+    risk: &'static str,
+    why: String,
+}
+
+impl Serialize for Risk {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        RiskJson { risk: self.name(), why: self.to_string() }.serialize(serializer)
+    }
+}
+
+impl JsonSchema for Risk {
+    fn schema_name() -> Cow<'static, str> {
+        "Risk".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        RiskJson::json_schema(generator)
     }
 }

@@ -1,6 +1,7 @@
 //! The answer of `exposure`, as a document and as JSON.
 
 pub(super) mod data;
+mod overview;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -8,7 +9,7 @@ use std::collections::BTreeMap;
 use data::{ExposureJson, InterfaceJson, SandboxJson};
 use observatory_support::{
     document::{Align, Block, Cell, Document, Table, Tone},
-    phrase::{join, plural, some_of},
+    phrase::{duration, join, plural, some_of},
 };
 
 use crate::{
@@ -87,17 +88,32 @@ impl ExposureReport {
             + "\n")
     }
 
+    /// Where the document gives each sandbox only a line: a name that picks the worst, or else its id.
+    pub fn worst_of_many(&self) -> Option<String> {
+        let all = self.sandboxes.iter().map(|(_, it)| it);
+        let worst = overview::worst(all.clone())?;
+        let mut others = all.map(|it| &it.sandbox).filter(|&it| it != worst).peekable();
+        others.peek().filter(|_| !self.is_named)?;
+        let name = worst.name.as_ref().filter(|_| others.all(|it| it.name != worst.name));
+        Some(name.map_or_else(|| worst.id.to_string(), ToString::to_string))
+    }
+
     /// What `exposure` prints.
     pub fn document(&self) -> Document {
+        if self.worst_of_many().is_some() {
+            return overview::document(self.sandboxes.iter().map(|(_, it)| it));
+        }
         let tables = self.groups().into_iter().map(|(title, exposure)| {
             let warning = exposure.can_undo_gates.then(|| Block::Remark(CAN_UNDO.into()));
+            let risks = exposure.risks.iter().filter(|it| !self.is_named || it.gives_the_host());
             Document::from(Block::Heading(title))
+                .and(risks.map(|risk| Block::Remark(format!("Risk: {risk}."))))
                 .and(warning)
                 .and([Block::Prose(self.table(exposure))])
         });
         let lead = Document::from(Block::Lead(self.answer()));
         Document::of_parts(
-            [lead].into_iter().chain(tables).chain(self.footnote().map(Document::paragraph)),
+            [lead].into_iter().chain(tables).chain(self.footnotes().map(Document::paragraph)),
         )
     }
 
@@ -114,7 +130,13 @@ impl ExposureReport {
             let leads = ["to close it:"].into_iter().chain(std::iter::repeat("or:"));
             let fixes = leads.zip(&first.close_with).take(shown);
             let more = fixes.map(|(lead, fix)| format!("{lead} {fix}")).collect();
-            let state = Cell::toned(first.label(), tone(first.state));
+            let is_ordinary = !first.risky && first.state <= State::Open;
+            let state = Cell::toned(first.label(), tone(first.state).filter(|_| !is_ordinary));
+            let why = match (is_ordinary, first.tried && first.state != State::Touched) {
+                (true, _) => format!("not risky; {why}"),
+                (_, true) => format!("the guest tried it; {why}"),
+                _ => why,
+            };
             table.row([names.join(" ").into(), state, Cell { more, ..Cell::new(why) }]);
         }
         table
@@ -133,9 +155,13 @@ impl ExposureReport {
             let is_reached = |at: &usize| {
                 self.sandboxes.iter().any(|(_, it)| it.interfaces[*at].state <= State::Open)
             };
-            let reached = (0..first.interfaces.len()).filter(is_reached).count();
+            let reached = Vec::from_iter((0..first.interfaces.len()).filter(is_reached));
+            let risky = reached.iter().filter(|&&at| first.interfaces[at].risky).count();
+            let reached = reached.len();
             let all = plural(first.interfaces.len(), "kernel interface");
-            return format!("{reached} of {all} are within reach of {total}.");
+            return format!(
+                "{reached} of {all} are within reach of {total}, {risky} of them risky."
+            );
         }
         let sentence = |(at, named): (usize, &Exposure)| {
             let mut counts = BTreeMap::<_, usize>::new();
@@ -153,7 +179,8 @@ impl ExposureReport {
         let mut groups: Vec<(Vec<String>, &SandboxExposure)> = Vec::new();
         for (_, it) in &self.sandboxes {
             let is_alike = |other: &SandboxExposure| {
-                (other.can_undo_gates, &other.interfaces) == (it.can_undo_gates, &it.interfaces)
+                (other.can_undo_gates, &other.risks, &other.interfaces)
+                    == (it.can_undo_gates, &it.risks, &it.interfaces)
             };
             match groups.iter_mut().find(|(_, other)| is_alike(other)) {
                 Some((labels, _)) => labels.push(it.sandbox.to_string()),
@@ -168,18 +195,19 @@ impl ExposureReport {
         groups.into_iter().map(titled).collect()
     }
 
-    /// Widest first. Unless they were named, the closed and the unknown share a line for each reason.
+    /// Those that were tried first, then the risky that are within reach, and then the widest. Unless they were named, the closed and the unknown share a line for each reason.
     fn rows<'a>(&self, exposure: &'a SandboxExposure) -> Vec<Alike<'a>> {
         let mut all = Vec::from_iter(&exposure.interfaces);
-        all.sort_by_key(|it| (it.state, it.after_takeover));
+        all.sort_by_key(|it| {
+            (!it.tried, !it.risky || it.state > State::Open, it.state, it.after_takeover)
+        });
         let mut rows: Vec<Alike> = Vec::new();
         for it in all {
-            let is_alone = self.is_named || it.state <= State::Open;
+            let is_alone = self.is_named || it.tried || it.state <= State::Open;
             let why = if is_alone { it.why.to_string() } else { it.why.briefly() };
-            match rows
-                .iter_mut()
-                .find(|row| !is_alone && (row.first.state, &row.why) == (it.state, &why))
-            {
+            match rows.iter_mut().find(|row| {
+                !is_alone && !row.first.tried && (row.first.state, &row.why) == (it.state, &why)
+            }) {
                 Some(row) => row.names.push(it.interface),
                 None => rows.push(Alike { names: vec![it.interface], first: it, why }),
             }
@@ -191,7 +219,18 @@ impl ExposureReport {
         self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces)
     }
 
-    fn footnote(&self) -> Option<&'static str> {
-        self.exposures().any(|it| it.after_takeover).then_some(TAKEOVER)
+    fn footnotes(&self) -> impl Iterator<Item = String> {
+        let takeover = self.exposures().any(|it| it.after_takeover).then(|| TAKEOVER.to_owned());
+        let has_unused =
+            self.exposures().flat_map(|it| &it.close_with).any(|it| it.used == Some(false));
+        let watched =
+            self.sandboxes.iter().map(|(it, _)| it.watched_ms).min().filter(|_| has_unused);
+        let watched = watched.map(|time| {
+            format!(
+                "\"Not seen in use\": use was watched for {}, and may come later.",
+                duration(time)
+            )
+        });
+        takeover.into_iter().chain(watched)
     }
 }

@@ -6,7 +6,7 @@ use observatory_support::phrase::{join, some_of};
 use serde::{Serialize, Serializer};
 
 use crate::analysis::exposure::{
-    Change, Exposure, Fix, Interface, Reason, Setting, State, Why, bypasses,
+    Change, Exposure, Fix, Interface, Reason, Risk, Setting, State, Why, bypasses,
 };
 
 impl Exposure {
@@ -15,6 +15,30 @@ impl Exposure {
         match self.state {
             State::Open if self.after_takeover => "open after takeover",
             state => state.into(),
+        }
+    }
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Privileged { capabilities, .. } if capabilities.is_empty() => {
+                f.write_str("it can open a disk of the host")
+            }
+            Self::Privileged { capabilities, has_disk } => {
+                let disk = if *has_disk { ", and a disk of the host" } else { " on the host" };
+                write!(f, "it has {}{disk}", some_of(capabilities, 1))
+            }
+            Self::HostMount { mount, .. } => {
+                let access = if mount.is_writable { "writable" } else { "read-only" };
+                write!(f, "the host's {} is mounted at {}, {access}", mount.folder, mount.at)
+            }
+            Self::RuntimeSocket => f.write_str("it can connect to a container engine's socket"),
+            Self::HostNamespace(shared) => {
+                let noun = if shared.len() == 1 { "namespace" } else { "namespaces" };
+                write!(f, "it shares the host's {} {noun}", join(shared, ", "))
+            }
+            Self::NoSeccomp => Reason::NoFilter.fmt(f),
         }
     }
 }

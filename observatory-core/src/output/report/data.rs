@@ -13,7 +13,7 @@ use super::{
     selection::group,
 };
 use crate::{
-    analysis::item::Item,
+    analysis::{exposure::Risk, item::Item},
     footprint::{Footprint, RowStats, Run},
     model::{
         Gap, Host, Leak, Millis, Mode, Outcome, Primitive, Refusal, Row, RunId, Sandbox,
@@ -69,6 +69,12 @@ struct JsonRow<'a> {
     run: &'a RunId,
     #[serde(flatten)]
     row: &'a Row,
+    /// The interface that the row uses or tries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    interface: Option<&'static str>,
+    /// With an `interface`: whether the row is a risky act.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    risky: Option<bool>,
     count: u64,
     seen_in_runs: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,8 +118,15 @@ struct RunJson<'a> {
     target: &'a Text,
     scenario: &'a Option<Text>,
     observed: &'a BTreeSet<Surface>,
-    sandboxes: Vec<&'a Sandbox>,
+    sandboxes: Vec<SandboxJson<'a>>,
     steps: &'a [StepResult],
+}
+
+#[derive(JsonSchema, Serialize)]
+struct SandboxJson<'a> {
+    #[serde(flatten)]
+    sandbox: &'a Sandbox,
+    risks: Vec<Risk>,
 }
 
 impl Footprint {
@@ -122,6 +135,9 @@ impl Footprint {
         let rows = counted(self, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
             run: &run.header.run,
             row: &seen.row,
+            interface: seen.row.interface().map(|it| it.name.as_str()),
+            risky: (seen.row.interface())
+                .map(|_| seen.row.risky_act(run.sandboxes.get(&seen.row.sandbox)).is_some()),
             count: seen.count,
             seen_in_runs: runs,
             latency_ns: (seen.latency.p50_p99_max()).map(|[p50, p99, max]| Percentiles {
@@ -206,7 +222,11 @@ fn about(run: &Run) -> RunJson<'_> {
         target: &header.target,
         scenario: &header.scenario,
         observed: &header.observed,
-        sandboxes: run.sandboxes.values().collect(),
+        sandboxes: Vec::from_iter(
+            run.sandboxes
+                .values()
+                .map(|sandbox| SandboxJson { sandbox, risks: run.risks(sandbox.id) }),
+        ),
         steps: &run.steps,
     }
 }

@@ -7,6 +7,7 @@ mod leaks;
 mod listing;
 mod primitives;
 mod reach;
+mod risks;
 mod selection;
 mod side_by_side;
 mod summary;

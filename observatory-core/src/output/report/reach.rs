@@ -49,6 +49,7 @@ impl From<State> for ShownState {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize)]
 pub(super) struct InterfaceReach {
     name: &'static str,
+    risky: bool,
     #[serde(skip)]
     state: State,
     reach: ShownState,
@@ -65,9 +66,10 @@ pub(super) struct SandboxReach {
 pub(super) fn by_sandbox(run: &Run) -> Vec<SandboxReach> {
     let of_sandbox = |reach: &Reach| {
         let of_interface = |name| {
-            let verdict = reach.verdict(Interface::builtin(name));
-            let state = verdict.answer.state;
-            InterfaceReach { name, state, reach: state.into(), roles: verdict.roles }
+            let interface = Interface::builtin(name);
+            let verdict = reach.verdict(interface);
+            let (state, risky) = (verdict.answer.state, interface.risky);
+            InterfaceReach { name, risky, state, reach: state.into(), roles: verdict.roles }
         };
         SandboxReach { sandbox: reach.sandbox.label(), interfaces: PROBES.map(of_interface).into() }
     };

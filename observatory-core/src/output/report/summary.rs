@@ -13,7 +13,7 @@ use observatory_support::{
 use strum::VariantArray;
 
 use super::{
-    describe,
+    describe, risks,
     totals::{ByPhase, guests, nouns},
 };
 use crate::{
@@ -31,7 +31,13 @@ const MOST_LINES: usize = 8;
 impl Footprint {
     /// What `record` prints at its end, and how `show` opens.
     pub fn summary(&self) -> Document {
-        let parts = [answer(self), self.status(), roles(self), beside_the_table(self)];
+        let parts = [
+            answer(self),
+            risks::document(self),
+            self.status(),
+            roles(self),
+            beside_the_table(self),
+        ];
         Document::of_parts(parts)
     }
 
@@ -60,7 +66,7 @@ impl Footprint {
             }
             (_, Some(_)) => {
                 let refused = self.runs().find_map(Run::refusals_before_failure);
-                let warning = "incomplete: this is not the whole self".to_owned();
+                let warning = "incomplete: this is not the whole footprint".to_owned();
                 list("FAILED", Tone::Alarm, refused.into_iter().chain([warning]).collect());
             }
             _ if self

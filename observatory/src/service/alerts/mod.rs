@@ -7,17 +7,19 @@ mod watched;
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
+use observatory_capture::session::Caller;
 use observatory_core::{
     analysis::{Item, compare::AcceptedUses},
     files::{Record, Tick},
     model::{
-        Gap, GapKind, Millis, Outcome, Phase, SandboxId, Surface, TaskChange, TaskEvent, Text,
+        Gap, GapKind, Millis, Outcome, Phase, Row, Sandbox, SandboxId, Surface, TaskChange,
+        TaskEvent, Text,
     },
 };
 
 use self::{
     host::HostGaps,
-    watched::{Finding, Judged, Naming, Repeat, Watched},
+    watched::{Finding, Judged, Naming, Progress, Repeat, Watched},
 };
 use super::{
     baselines::{Baselines, Stage, Verdict},
@@ -29,7 +31,7 @@ use super::{
 };
 
 /// How long a sandbox's findings wait for us to learn its image or program, which decides its
-/// baseline. A virtual machine has neither.
+/// baseline, and to read its gates. A virtual machine has neither image nor program.
 const NAMING_TIME: Millis = Millis(1000);
 /// This many of a sandbox's kills are printed whatever its limit, so that a flood cannot hide them.
 const SPARE_KILLS: u64 = 10;
@@ -37,6 +39,8 @@ const SPARE_KILLS: u64 = 10;
 pub(crate) struct Alerts {
     pub baselines: Baselines,
     pub stream: Stream,
+    /// The recording that is being written.
+    pub recording: Option<Text>,
     metrics: Arc<Metrics>,
     sandboxes: HashMap<SandboxId, Watched>,
     /// The sandboxes whose guest runs, and whose kind is not yet known.
@@ -51,6 +55,7 @@ impl Alerts {
         Self {
             baselines,
             stream,
+            recording: None,
             metrics,
             sandboxes: HashMap::new(),
             unsettled: Vec::new(),
@@ -59,22 +64,13 @@ impl Alerts {
         }
     }
 
-    /// `living` has taken the record in already.
-    pub(crate) fn notice(&mut self, record: &Record, living: &Living) {
+    /// `living` has taken the record in already. A row comes with its caller.
+    pub(crate) fn notice(&mut self, record: &Record, caller: Option<Caller>, living: &Living) {
         match record {
             Record::Phase(mark) if mark.phase != Phase::Setup => {
                 self.start_guest(mark.sandbox, living.time(mark.at), living);
             }
-            Record::Row(row) if row.phase == Phase::Workload => {
-                self.start_guest(row.sandbox, Timestamp::now(), living);
-                if row.sandbox == SandboxId::OUTSIDE {
-                    self.program.get_or_insert_with(|| row.role.0.clone());
-                }
-                let sandbox = living.description(row.sandbox);
-                if AcceptedUses::judges(row, sandbox) {
-                    self.find(row.sandbox, Finding::Row(row.clone()), living);
-                }
-            }
+            Record::Row(row) => self.row(row, caller, living),
             Record::Task(event)
                 if event.sandbox == SandboxId::OUTSIDE && event.command.is_some() =>
             {
@@ -92,6 +88,24 @@ impl Alerts {
         }
     }
 
+    fn row(&mut self, row: &Row, caller: Option<Caller>, living: &Living) {
+        let sandbox = living.description(row.sandbox);
+        let is_judged = AcceptedUses::judges(row, sandbox);
+        if is_judged || row.phase == Phase::Workload {
+            self.start_guest(row.sandbox, Timestamp::now(), living);
+        }
+        if row.sandbox == SandboxId::OUTSIDE {
+            self.program.get_or_insert_with(|| row.role.0.clone());
+        }
+        // The checks that the kernel makes inside a risky call are reported, or accepted, as that call.
+        let during = caller.as_ref().and_then(|caller| caller.during.as_ref());
+        let is_part_of_risky_call = matches!(row.surface, Surface::Lsm | Surface::Capability)
+            && during.is_some_and(|call| call.risky_act(sandbox).is_some());
+        if is_judged && !is_part_of_risky_call {
+            self.find(row.sandbox, Finding::Row(row.clone(), caller), living);
+        }
+    }
+
     /// Prints a gap of the service's own.
     pub(crate) fn trouble(&mut self, trouble: Trouble, sandbox: Option<Named>) {
         self.metrics.gaps.with_label_values(&[trouble.kind]).inc();
@@ -100,15 +114,19 @@ impl Alerts {
 
     pub(crate) fn maintain(&mut self, living: &Living) {
         for id in std::mem::take(&mut self.unsettled) {
-            let Some((since, _)) = self.sandboxes.get(&id).and_then(|it| it.guest) else {
+            let Some(watched @ Watched { guest: Some((since, _)), .. }) = self.sandboxes.get(&id)
+            else {
                 continue;
             };
-            let has_subject =
-                living.description(id).is_some_and(|it| Kind::of(it).subject.is_some());
+            let is_named = |it: &Sandbox| {
+                Kind::of(it).subject.is_some() || it.program.is_some() && watched.has_own_program()
+            };
+            let is_known =
+                living.description(id).is_some_and(is_named) && living.run.gates.contains_key(&id);
             // Only the next tick says whether any of its reports were lost.
             let waited = Millis(living.elapsed.0.saturating_sub(since.0));
-            let is_ready = id == SandboxId::OUTSIDE
-                || waited > if has_subject { Millis(0) } else { NAMING_TIME };
+            let is_ready =
+                id == SandboxId::OUTSIDE || waited > if is_known { Millis(0) } else { NAMING_TIME };
             if is_ready { self.settle(id, living) } else { self.unsettled.push(id) }
         }
         let in_use = self.sandboxes.values().filter_map(|it| it.judged.as_ref()?.file.as_deref());
@@ -140,8 +158,7 @@ impl Alerts {
 
     fn exec(&mut self, event: &TaskEvent, living: &Living) {
         if living.description(event.sandbox).is_some_and(|it| it.traits(&event.role).untrusted) {
-            let watched = self.sandboxes.entry(event.sandbox).or_default();
-            watched.program.get_or_insert_with(|| event.name.clone());
+            self.sandboxes.entry(event.sandbox).or_default().run(&event.name);
         }
     }
 
@@ -162,11 +179,13 @@ impl Alerts {
         let sandbox = living.description(id);
         let kind = match sandbox.map(|sandbox| watched.naming(sandbox)) {
             Some(Naming::Sure(kind)) => Some(kind),
-            Some(Naming::Doubtful(kind)) => self.baselines.has(&kind.file_name()).then_some(kind),
+            Some(Naming::Doubtful(kind)) => {
+                self.baselines.has(&self.baselines.file_of(&kind, sandbox)).then_some(kind)
+            }
             Some(Naming::Lost) => None,
             None => (id == SandboxId::OUTSIDE).then(|| Kind::plain(self.program.clone())),
         };
-        let file = kind.as_ref().map(Kind::file_name);
+        let file = kind.as_ref().map(|kind| self.baselines.file_of(kind, sandbox));
         let kind = kind.unwrap_or_else(|| Kind::unknown(sandbox));
         let metrics = self.metrics.of(&kind);
         metrics.calls.inc_by(watched.calls);
@@ -181,6 +200,7 @@ impl Alerts {
                 baseline: file.clone(),
                 learning: stage == Stage::Learning,
                 attached_late,
+                gates_read: living.run.gates.get(&id).is_some_and(|gates| !gates.is_empty()),
                 note: attached_late.then_some("attached late: set-up not seen"),
             };
             self.stream.print(&event, time, Some(living.named(id)));
@@ -250,7 +270,7 @@ impl Alerts {
         let Some(Judged { kind, file, .. }) = &watched.judged else {
             return watched.waiting.push(finding);
         };
-        if let Finding::Row(row) = &finding {
+        if let Finding::Row(row, _) = &finding {
             let (file, sandbox) = (file.as_deref(), living.description(id));
             match self.baselines.judge(file, kind, row, sandbox, &mut watched.learnt_bytes) {
                 Verdict::Accepted => return,
@@ -277,17 +297,25 @@ impl Alerts {
         let watched = self.sandboxes.entry(id).or_default();
         // Some lines are printed whatever the limit. There are few of them, and a flood must not hide one.
         let (event, is_spared) = match finding {
-            Finding::Row(row) => {
-                let (is_refused, interface) = (row.outcome == Outcome::Refused, row.interface());
-                let is_denied = matches!(row.errno.as_deref(), Some("EPERM" | "EACCES"));
-                if !watched.is_first(Repeat::Item(Item::of(&row), is_refused, is_denied)) {
+            Finding::Row(row, caller) => {
+                let (sandbox, progress) = (living.description(id), Progress::of(&row));
+                let (interface, risky) = (row.interface(), row.risky_act(sandbox));
+                let is_news = match risky {
+                    Some(interface) => watched.advances(interface, progress),
+                    None => watched.is_first(Repeat::Item(Item::of(&row), progress)),
+                };
+                if !is_news {
                     return;
                 }
                 watched.new_items += 1;
-                watched.judged.iter().for_each(|judged| judged.metrics.new_items.inc());
-                let is_spared =
-                    interface.is_some_and(|it| watched.is_first(Repeat::Interface(it, is_refused)));
-                (Event::new_item(&row, interface), is_spared)
+                watched
+                    .judged
+                    .iter()
+                    .for_each(|it| it.metrics.new_items(interface, risky.is_some()).inc());
+                let is_spared = risky.is_some()
+                    || interface
+                        .is_some_and(|it| watched.is_first(Repeat::Interface(&it.name, progress)));
+                (Event::new_item(&row, sandbox, caller.as_ref(), self.recording.clone()), is_spared)
             }
             Finding::Kill(refusal) => {
                 watched.judged.iter().for_each(|judged| judged.metrics.kills.inc());

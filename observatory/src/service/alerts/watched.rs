@@ -1,17 +1,22 @@
 //! What is remembered of one sandbox, to know its kind and to keep its lines within their budget.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
+use observatory_capture::session::Caller;
 use observatory_core::{
-    analysis::Item,
-    model::{Millis, Refusal, Role, Row, Sandbox, Surface, Text},
+    analysis::{Item, exposure::Interface},
+    model::{Millis, Outcome, Refusal, Role, Row, Sandbox, Surface, Text},
 };
 
-use crate::service::{event::Trouble, kind::Kind, metrics::KindMetrics};
+use crate::service::{
+    event::Trouble,
+    kind::{Kind, is_launcher},
+    metrics::KindMetrics,
+};
 
 /// A sandbox may print this many lines at once, and then one in each [`LINE_INTERVAL`].
 const BURST: u64 = 100;
@@ -21,17 +26,34 @@ const MAX_REMEMBERED: usize = 10_000;
 
 pub(crate) enum Finding {
     /// A row that may be new.
-    Row(Row),
+    Row(Row, Option<Caller>),
     Kill(Refusal),
     Gap(Trouble),
+}
+
+/// How far a call got. One that gets further is news again.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Progress {
+    Stopped,
+    Denied,
+    Through,
+}
+
+impl Progress {
+    pub(crate) fn of(row: &Row) -> Self {
+        match (row.outcome, row.errno.as_deref()) {
+            (Outcome::Refused | Outcome::Intercepted, _) => Self::Stopped,
+            (_, Some("EPERM" | "EACCES")) => Self::Denied,
+            _ => Self::Through,
+        }
+    }
 }
 
 /// What makes two findings the same, so that only the first is printed.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) enum Repeat {
-    /// With whether it was refused, and whether it was denied: a call that gets further is news again.
-    Item(Item, bool, bool),
-    Interface(&'static str, bool),
+    Item(Item, Progress),
+    Interface(&'static str, Progress),
     Kill(Role, Text),
     Gap(&'static str, Option<Surface>),
 }
@@ -57,12 +79,14 @@ pub(crate) struct Watched {
     pub judged: Option<Judged>,
     /// The last tick before we learnt that its guest runs, and when the guest began.
     pub guest: Option<(Millis, Timestamp)>,
-    /// The first program of its guest, in case its description never gets that.
-    pub program: Option<Text>,
+    /// The first program of its guest that is no launcher or, until there is one, the last launcher.
+    program: Option<Text>,
     pub has_lost_reports: bool,
     /// The findings from before its kind was known.
     pub waiting: Vec<Finding>,
     seen: HashSet<Repeat>,
+    /// The furthest that it was reported to get at each risky interface.
+    risky: HashMap<&'static str, Progress>,
     pub calls: u64,
     pub refusals: u64,
     pub kills: u64,
@@ -77,6 +101,24 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
+    /// Its guest has started a program.
+    pub(crate) fn run(&mut self, program: &Text) {
+        if !self.has_own_program() {
+            self.program = Some(program.clone());
+        }
+    }
+
+    pub(crate) fn has_own_program(&self) -> bool {
+        self.program.as_deref().is_some_and(|program| !is_launcher(program))
+    }
+
+    /// Whether this is its first risky act at the interface, or gets further than those before.
+    pub(crate) fn advances(&mut self, interface: &'static Interface, progress: Progress) -> bool {
+        let advances = self.risky.get(&*interface.name).is_none_or(|&known| known < progress);
+        self.risky.extend(advances.then_some((&*interface.name, progress)));
+        advances
+    }
+
     pub(crate) fn naming(&self, sandbox: &Sandbox) -> Naming {
         let kind = Kind::of(sandbox);
         // The guest of a virtual machine, or of runsc, runs no program on the host.
@@ -86,7 +128,8 @@ impl Watched {
             // Its description is not complete, so a container's image may be missing too.
             (None, Some(_)) => (
                 Kind { subject: self.program.clone(), ..kind },
-                self.has_lost_reports || sandbox.container_id.is_some(),
+                self.has_lost_reports
+                    || sandbox.container_id.is_some() && sandbox.program.is_none(),
             ),
             _ => (kind, self.has_lost_reports && sandbox.image.is_none()),
         };

@@ -11,12 +11,17 @@ use observatory_core::{
     analysis::compare::{AcceptedUses, Baseline},
     model::{Header, Row, Sandbox},
 };
-use observatory_support::files::{input, printable};
+use observatory_support::{
+    files::{input, printable},
+    phrase::join,
+};
 
-use crate::service::kind::Kind;
+use crate::service::{kind::Kind, patience::warn};
 
 /// Starts the line that says when learning ends, so that a restart keeps to it.
 const LEARNING_UNTIL: &str = "# learning until ";
+/// A learnt baseline without this line may have learnt risky acts.
+const NEVER_RISKY: &str = "# A risky act is never learnt. Its event has the line that accepts it.";
 /// A baseline grows to this size. A file of up to twice this size is still read.
 pub(crate) const MAX_BYTES: usize = 4 << 20;
 /// A file server's clock may be this far ahead of ours.
@@ -51,6 +56,7 @@ impl Learnt {
         let text = format!(
             "# What `observatory watch` has learnt of: {kind}\n\
              # Edit it, or delete it to learn again, and then send SIGHUP.\n\
+             {NEVER_RISKY}\n\
              {}\n{}",
             until_line(learn),
             AcceptedUses::preamble(header, sandbox)
@@ -64,6 +70,14 @@ impl Learnt {
         let text = input::read_text(path, 2 * MAX_BYTES as u64)?;
         let baseline = Baseline::parse(&text, &printable(path))?;
         ensure!(!baseline.is_blank(), "{} is empty; delete it to learn again", printable(path));
+        let risky = AcceptedUses::risky_interfaces(&baseline);
+        if !risky.is_empty() && !text.contains(NEVER_RISKY) {
+            warn(format!(
+                "{} accepts risky acts that nobody may have reviewed: {}; delete their lines, or the file",
+                printable(path),
+                join(risky, ", ")
+            ));
+        }
         let (uses, whole) =
             (AcceptedUses::of(&baseline, header), text.trim_end().to_owned() + "\n");
         let mut learnt = Self {

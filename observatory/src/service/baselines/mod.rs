@@ -1,7 +1,7 @@
 //! The baseline of each kind of sandbox: one that was reviewed, or else one that is learnt.
 //!
 //! Nothing that was learnt is ever forgotten, since learning it again would be silent. Where there is
-//! no room to learn, items count as new.
+//! no room to learn, items count as new. A risky act is never learnt.
 
 mod learnt;
 mod reviewed;
@@ -90,6 +90,8 @@ pub(crate) struct Baselines {
     store: Option<Store>,
     /// How many kinds have a learnt baseline, in memory or on disk.
     kinds: usize,
+    /// By the file name of a repository: the baseline of one of its tags, which stands in for it.
+    of_tags: HashMap<String, String>,
     /// The size of those in memory.
     bytes: usize,
     maintained: Instant,
@@ -107,27 +109,55 @@ impl Baselines {
         learn: Duration,
     ) -> io::Result<Self> {
         let store = folder.map(Store::start).transpose()?;
-        Ok(Self {
+        let mut baselines = Self {
             reviewed: Reviewed::new(reviewed, &header),
             nothing: AcceptedUses::none(&header),
             header,
             learnt: HashMap::new(),
             learn,
-            kinds: store.as_ref().map_or(0, Store::count),
+            kinds: 0,
+            of_tags: HashMap::new(),
             store,
             bytes: 0,
             maintained: Instant::now(),
             failure: None,
             troubles: Vec::new(),
-        })
+        };
+        baselines.list_files();
+        Ok(baselines)
+    }
+
+    fn list_files(&mut self) {
+        let stored = self.store.as_ref().map(Store::names).unwrap_or_default();
+        let names = stored.iter().chain(self.reviewed.names());
+        self.of_tags =
+            names.filter_map(|it| Some((Kind::file_of_repository(it)?, it.clone()))).collect();
+        let is_only_in_memory = |learnt: &&Learnt| learnt.is_unsaved() && learnt.saved == 0;
+        if self.store.is_some() {
+            self.kinds = stored.len() + self.learnt.values().filter(is_only_in_memory).count();
+        }
+    }
+
+    /// The name of the baseline that judges this sandbox: one of its very image or program, that of its
+    /// kind, or one of another tag. A reviewed one goes before any that was learnt.
+    pub(crate) fn file_of(&self, kind: &Kind, sandbox: Option<&Sandbox>) -> String {
+        let own = kind.file_name();
+        let exact = sandbox.map(Kind::exactly).filter(|it| it.subject.is_some());
+        let names =
+            [exact.map(|it| it.file_name()), Some(own.clone()), self.of_tags.get(&own).cloned()];
+        let mut names = names.iter().flatten();
+        let reviewed = names.clone().find(|name| self.reviewed.has(name));
+        reviewed.or_else(|| names.find(|name| self.is_learnt(name))).cloned().unwrap_or(own)
+    }
+
+    fn is_learnt(&self, file: &str) -> bool {
+        self.learnt.get(file).is_some_and(|learnt| !learnt.is_blank())
+            || self.store.as_ref().is_some_and(|store| store.find(file).is_some())
     }
 
     /// Whether a sandbox can be judged under this file name without a new kind being learnt.
     pub(crate) fn has(&self, file: &str) -> bool {
-        self.learn.is_zero()
-            || self.reviewed.get(Some(file)).is_some()
-            || self.learnt.contains_key(file)
-            || self.store.as_ref().is_some_and(|store| store.find(file).is_some())
+        self.learn.is_zero() || self.reviewed.get(Some(file)).is_some() || self.is_learnt(file)
     }
 
     /// The first call for a kind starts its learning. `file` is `None` if the kind is unknown.
@@ -168,7 +198,7 @@ impl Baselines {
         };
         self.open(file, kind, sandbox);
         let learnt = self.learnt.get_mut(file).expect("it has just been opened");
-        if !learnt.is_learning() {
+        if !learnt.is_learning() || row.risky_act(sandbox).is_some() {
             return against(learnt.uses(&self.header), Verdict::New);
         }
         let limit = if self.bytes < SHARED_BYTES { learnt::MAX_BYTES } else { SMALL_BYTES };
@@ -193,11 +223,8 @@ impl Baselines {
         self.pending();
         self.learnt.values_mut().for_each(|learnt| learnt.is_stale = true);
         self.read_stale();
-        if let Some(store) = &self.store {
-            let is_only_in_memory = |learnt: &&Learnt| learnt.is_unsaved() && learnt.saved == 0;
-            self.kinds = store.count() + self.learnt.values().filter(is_only_in_memory).count();
-            self.bytes = self.learnt.values().map(|learnt| learnt.text.len()).sum();
-        }
+        self.list_files();
+        self.bytes = self.learnt.values().map(|learnt| learnt.text.len()).sum();
     }
 
     fn read_stale(&mut self) {

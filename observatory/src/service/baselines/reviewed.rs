@@ -1,7 +1,7 @@
 //! The baselines that `--baseline` names.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs,
     path::{Path, PathBuf},
 };
@@ -46,6 +46,16 @@ impl Reviewed {
     /// `file` is `None` for a sandbox whose kind is unknown.
     pub(crate) fn get(&self, file: Option<&str>) -> Option<&AcceptedUses> {
         self.uses.get(&None).or_else(|| self.uses.get(&file.map(str::to_owned)))
+    }
+
+    /// Whether a file has this very name.
+    pub(crate) fn has(&self, file: &str) -> bool {
+        self.uses.contains_key(&Some(file.to_owned()))
+    }
+
+    /// In the order of the alphabet.
+    pub(crate) fn names(&self) -> BTreeSet<&String> {
+        self.uses.keys().flatten().collect()
     }
 
     /// Reads every file again. Where one is broken, what it said before stays in force.

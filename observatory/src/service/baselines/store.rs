@@ -67,8 +67,12 @@ impl Store {
         Ok(Self { folder, jobs, results, pending: 0 })
     }
 
-    pub(crate) fn count(&self) -> usize {
-        fs::read_dir(&self.folder).map_or(0, Iterator::count)
+    /// The names of its files, the last written last.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let mut entries =
+            Vec::from_iter(fs::read_dir(&self.folder).into_iter().flatten().flatten());
+        entries.sort_by_cached_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
+        entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
     }
 
     /// The path of this baseline, if it has a file.

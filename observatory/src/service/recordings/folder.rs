@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use observatory_capture::lock;
 use observatory_core::{
     files::{Record, Writer},
-    model::Millis,
+    model::{Millis, Text},
 };
 use observatory_support::files::{output, printable};
 
@@ -47,8 +47,8 @@ pub(crate) enum Job {
 }
 
 pub(crate) enum Report {
-    /// The recording that starts at this tick has its name.
-    Opened(Millis),
+    /// The recording that starts at this tick has got this path.
+    Opened(Millis, Text),
     /// The open recording has been given up, and this was its last tick.
     Failed(anyhow::Error, Millis),
 }
@@ -218,8 +218,8 @@ impl Disk {
         fs::rename(&self.next, &path)
             .with_context(|| format!("cannot create {}", printable(&path)))?;
         self.shared.bytes.store(0, Ordering::Relaxed);
+        let _ = self.reporter.send(Report::Opened(tick, printable(&path)));
         self.open = Some((writer, path));
-        let _ = self.reporter.send(Report::Opened(tick));
         Ok(())
     }
 }

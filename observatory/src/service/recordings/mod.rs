@@ -13,7 +13,7 @@ use std::{
 
 use observatory_core::{
     files::Record,
-    model::{Millis, SandboxId},
+    model::{Millis, SandboxId, Text},
 };
 
 use self::{
@@ -32,6 +32,8 @@ const SLOW_DISK: &str = "the disk is too slow to keep up";
 
 pub(crate) struct Recordings {
     pub folder: Folder,
+    /// The file that was opened last. `None` while recording is paused.
+    pub path: Option<Text>,
     /// `None` while recording is paused.
     open: Option<Recording>,
     budgets: Budgets,
@@ -50,6 +52,7 @@ impl Recordings {
         Self {
             budgets: Budgets::new(folder.retention),
             folder,
+            path: None,
             open: None,
             changed: None,
             paused_since: None,
@@ -138,12 +141,15 @@ impl Recordings {
         for report in self.folder.reports() {
             match report {
                 Report::Failed(error, since) => self.pause(format!("{error:#}"), since),
-                Report::Opened(start) if self.open.as_ref().is_some_and(|it| it.start == start) => {
+                Report::Opened(start, path)
+                    if self.open.as_ref().is_some_and(|it| it.start == start) =>
+                {
+                    self.path = Some(path);
                     let why = "recording has resumed; the time between is in no recording";
                     self.end_pause(why, start, living);
                 }
                 // A slow disk has opened a recording that we have given up since.
-                Report::Opened(_) => {}
+                Report::Opened(..) => {}
             }
         }
     }
@@ -155,6 +161,7 @@ impl Recordings {
             self.troubles.push(Trouble::new(Trouble::NOT_RECORDED, why));
         }
         (self.open, self.changed, self.failure) = (None, Some(Instant::now()), Some(cause));
+        self.path = None;
         self.metrics.recording_paused.set(1);
     }
 

@@ -236,7 +236,11 @@ mod tests {
         let mut stream = Stream::writing_to(OwnedFd::from(writer).into(), metrics).unwrap();
         let event = Event::Gap(Trouble::new("test", "x".repeat(3000)));
         for id in [1; 2000].into_iter().chain(2..102) {
-            stream.print(&event, Timestamp::UNIX_EPOCH, Some(Named::new(SandboxId(id), None)));
+            stream.print(
+                &event,
+                Timestamp::UNIX_EPOCH,
+                Some(Named::new(SandboxId(id), None, Vec::new())),
+            );
         }
 
         let parse = |line: io::Result<String>| serde_json::from_str(&line.unwrap()).unwrap();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use observatory_core::{
     files::Trailer,
-    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent, names::call},
+    model::{Millis, Refusal, Role, StepResult, TaskChange, TaskEvent},
 };
 use observatory_support::phrase::plural;
 use ratatui::style::Style;
@@ -84,8 +84,7 @@ fn failed_step(step: &StepResult) -> Option<SheetRow<Subject>> {
 fn refusal((index, refusal): (usize, &Refusal)) -> SheetRow<Subject> {
     let Refusal { at, role, thread, action, .. } = refusal;
     let kind = if action.kills() { "KILLED" } else { "REFUSED" };
-    let what =
-        format!("{} by \"{thread}\": {action}", call(&refusal.call, Some(refusal.abi), None));
+    let what = format!("{} by \"{thread}\": {action}", refusal.call_on_abi());
     SheetRow {
         subject: Subject::Refusal(index),
         ..event(*at, (kind, theme::ALARM), Some(role), what)

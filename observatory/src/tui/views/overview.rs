@@ -8,7 +8,7 @@ use std::{
 use observatory_core::{
     analysis::seccomp::RoleCeiling,
     footprint::RowStats,
-    model::{Action, Outcome, Phase, Role, Surface},
+    model::{Action, Outcome, Phase, Role, Row, Surface},
 };
 use strum::VariantArray;
 
@@ -160,9 +160,15 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
         })
         .collect();
     news.reverse();
-    // A call that killed its thread stays at the top.
-    news.sort_by_key(|(item, seen)| {
-        (!seen.row.action.is_some_and(Action::kills), rank(pane, item), Reverse(seen.first_seen))
+    let is_risky = |row: &Row| row.risky_act(pane.run.sandboxes.get(&row.sandbox)).is_some();
+    // A call that killed its thread stays at the top, and a risky act below it.
+    news.sort_by_cached_key(|(item, seen)| {
+        (
+            !seen.row.action.is_some_and(Action::kills),
+            !is_risky(&seen.row),
+            rank(pane, item),
+            Reverse(seen.first_seen),
+        )
     });
     let style = if since.is_some() { theme::NEW } else { theme::PLAIN };
     let entries = news.iter().map(|(item, RowStats { row, first_seen, .. })| {
@@ -174,7 +180,11 @@ fn news(pane: &Pane, lens: Lens, items: &[Item]) -> Sheet<Subject> {
         let cells = [
             cells::time(*first_seen),
             Cell::plain(&row.role),
-            Cell::new(what, style),
+            if is_risky(row) {
+                Cell::new(what + " !", theme::ALARM)
+            } else {
+                Cell::new(what, style)
+            },
             Cell::maybe(ending, cells::ending_style(row.outcome)),
             cells::count(item.count()),
             Cell::maybe(row.step.as_ref(), theme::QUIET),

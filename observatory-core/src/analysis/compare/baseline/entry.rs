@@ -2,7 +2,7 @@
 
 use super::{
     error::{LineError, Result},
-    spelling,
+    spelling, words,
 };
 use crate::{
     analysis::{
@@ -10,13 +10,15 @@ use crate::{
         item::{Item, Kind},
     },
     files::upgrade,
-    model::{Condition, LeakVerdict, Outcome, Role, Surface, Text},
+    model::{Condition, LeakVerdict, Outcome, Phase, Role, Surface, Text},
 };
 
 /// A use that seccomp always stopped.
 pub(super) const REFUSED: &str = "refused";
 /// A use that the kernel's own checks never permitted.
 pub(super) const DENIED: &str = "denied";
+/// Every use of an interface, on any surface.
+pub(super) const INTERFACE: &str = "interface";
 const UNDECIDED: &str = "undecided";
 /// The place of the word that may be a list: the phases of a use, the ABIs of an allowance.
 pub(super) const LIST: usize = 2;
@@ -55,6 +57,19 @@ pub(super) fn words(item: &Item, value: &Value) -> Vec<String> {
     let phase = item.phase.map(|phase| phase.to_string());
     let all = [Some(keyword.to_owned()), role, phase, place, Some(item.name.to_string()), last];
     all.into_iter().flatten().collect()
+}
+
+/// The line that a person would add to accept this state. A risky act that got through is accepted
+/// with its whole interface, since one call of it shows on several surfaces, and leads to others. A
+/// mere attempt is accepted only while it stays one.
+pub(crate) fn accepting_line(item: &Item, value: &Value, is_risky: bool) -> String {
+    let got_through = is_risky && !value.is_refusal() && !value.is_denial(item);
+    let role = item.role.as_deref().unwrap_or("*");
+    if let Some(interface) = item.interface().filter(|_| got_through) {
+        return words::join(&[INTERFACE, role, &interface.name].map(String::from));
+    }
+    let phase = item.phase.or((item.kind == Kind::Use).then_some(Phase::Workload));
+    words::join(&words(&Item { phase, ..item.clone() }, value))
 }
 
 /// What a line accepts. `keyword` is one of [`FORMS`].
@@ -124,7 +139,8 @@ pub(super) fn parse(keyword: &str, words: &[String]) -> Result<Vec<(Item, Value)
 pub(super) fn as_written(item: &Item, value: &Value) -> Value {
     match value {
         _ if value.is_denial(item) => denial(),
-        Value::Ended(..) if !value.is_refusal() => widest(Kind::Use),
+        _ if value.is_refusal() => Value::Ended(Outcome::Refused, None),
+        Value::Ended(..) => widest(Kind::Use),
         other => other.clone(),
     }
 }

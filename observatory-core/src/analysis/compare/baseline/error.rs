@@ -2,7 +2,7 @@
 
 use observatory_support::files::FileError;
 
-use crate::{files, model::Text};
+use crate::{analysis::exposure::UnknownInterface, files, model::Text};
 
 /// Why a baseline cannot be read or written. `origin` is what the file is called.
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +43,13 @@ pub enum LineError {
     Form { keyword: String, form: &'static str },
     #[error(r#"a quoted word is not closed; inside one, write \" for " and \\ for \"#)]
     UnclosedQuote,
+    #[error(transparent)]
+    Interface(#[from] UnknownInterface),
     #[error("only syscalls have an ABI")]
     NeedlessAbi,
     #[error("say what to ignore, as in `ignore use runtime teardown`")]
     NothingToIgnore,
-    #[error("there are more than the limit of {0} ignore rules")]
+    #[error("there are more than the limit of {0} ignore rules and accepted interfaces")]
     TooManyRules(usize),
     #[error(
         "the baseline has format {found}, and this observatory reads up to format {highest}; upgrade observatory"

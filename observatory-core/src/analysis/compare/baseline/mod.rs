@@ -2,7 +2,7 @@
 
 mod entry;
 mod error;
-mod ignore;
+mod rule;
 mod source;
 mod spelling;
 mod text_file;
@@ -10,6 +10,7 @@ mod update;
 mod uses;
 mod words;
 
+pub(super) use self::entry::accepting_line;
 pub use self::{
     error::{BaselineError, LineError},
     source::Baseline,

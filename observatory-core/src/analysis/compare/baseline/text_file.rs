@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    entry::{self, FORMS},
+    entry::{self, FORMS, INTERFACE},
     error::{BaselineError, LineError, Result},
-    ignore::IgnoreRule,
+    rule::{LineStart, Rule},
     spelling, words,
 };
 use crate::{
@@ -46,7 +46,7 @@ pub(super) struct TextFile {
     pub lines: Vec<Line>,
     /// The comments after the last line.
     pub below: Vec<String>,
-    pub rules: Vec<IgnoreRule>,
+    pub rules: Vec<Rule>,
     setting: Setting,
     surfaces: BTreeSet<Surface>,
     denials: BTreeSet<Surface>,
@@ -74,12 +74,14 @@ impl TextFile {
             self.below.extend(comment);
             return Ok(());
         };
-        let keywords: Vec<_> = FORMS.iter().map(|form| form.0).chain([IGNORE, RECORDED]).collect();
+        let keywords: Vec<_> =
+            FORMS.iter().map(|form| form.0).chain([INTERFACE, IGNORE, RECORDED]).collect();
         let keyword = spelling::one_of(first, "how a baseline's line starts", &keywords)?;
         *first = keyword.to_owned();
         let mut accepts = Vec::new();
         match keyword {
-            IGNORE => self.rules.push(IgnoreRule::parse(rest)?),
+            IGNORE => self.rules.push(Rule::Ignore(LineStart::parse(rest)?)),
+            INTERFACE => self.rules.push(Rule::of_interface(rest)?),
             RECORDED => self.add_fact(rest)?,
             _ => accepts = entry::parse(keyword, rest)?,
         }

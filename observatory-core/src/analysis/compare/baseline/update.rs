@@ -15,7 +15,7 @@ use observatory_support::{
 };
 
 use super::{
-    entry::{self, LIST},
+    entry::{self, INTERFACE, LIST},
     error::BaselineError,
     source::{Baseline, Source},
     text_file::{FORMAT, HOOKS_A_LINE, IGNORE, Line, RECORDED, TextFile},
@@ -27,6 +27,7 @@ use crate::{
         compare::{
             Scope,
             inventory::Inventory,
+            risk,
             value::{Value, is_exposure, is_gated},
         },
         sandbox::subject,
@@ -47,15 +48,19 @@ pub struct Updated {
     pub added: usize,
     /// Those that only the old file had.
     pub removed: usize,
+    /// The risky interfaces whose use only the new file accepts.
+    pub risky: BTreeSet<&'static str>,
 }
 
 impl Baseline {
-    /// With `keep`, what the old file accepts stays, even if the footprint lacks it.
+    /// With `keep`, what the old file accepts stays, even if the footprint lacks it. With `skip_risky`,
+    /// nothing risky is added.
     pub fn update(
         path: &Path,
         footprint: &Footprint,
         scope: &Scope,
         keep: bool,
+        skip_risky: bool,
     ) -> Result<Updated, BaselineError> {
         let exists = path.exists() && !is_standard_stream(path);
         let old = match exists.then(|| Baseline::open(path)).transpose()? {
@@ -65,7 +70,7 @@ impl Baseline {
                 return Err(BaselineError::NotText(printable(path)));
             }
         };
-        let (text, updated) = rewrite(&old, footprint, scope, keep)?;
+        let (text, updated) = rewrite(&old, footprint, scope, keep, skip_risky)?;
         output::replace(path, Access::Shared, text.as_bytes())?;
         Ok(updated)
     }
@@ -76,6 +81,7 @@ fn rewrite(
     footprint: &Footprint,
     scope: &Scope,
     keep: bool,
+    skip_risky: bool,
 ) -> Result<(String, Updated), BaselineError> {
     let inventory = Inventory::of(footprint).within(scope);
     let mut spots = inventory.blind_spots(&Inventory::default());
@@ -87,10 +93,19 @@ fn rewrite(
     let was: BTreeSet<_> = old.lines.iter().flat_map(|line| line.accepts.clone()).collect();
     let mut states: BTreeSet<_> =
         was.iter().filter(|(item, _)| keep || !scope.admits(item)).cloned().collect();
+    let mut risky = BTreeSet::new();
     for (item, presence) in inventory.items.iter().filter(|(item, _)| is_gated(item)) {
         let values = presence.values.keys().filter(|value| is_exposure(value));
         let values = values.filter(|value| !old.rules.iter().any(|rule| rule.covers(item, value)));
-        states.extend(values.map(|value| (item.clone(), entry::as_written(item, value))));
+        for value in values {
+            let state = (item.clone(), entry::as_written(item, value));
+            let (interface, is_risky) = risk::of(item, presence, &[value]);
+            let is_new_risk = is_risky && !was.contains(&state);
+            if !(is_new_risk && skip_risky) {
+                risky.extend(interface.filter(|_| is_new_risk && item.kind == Kind::Use));
+                states.insert(state);
+            }
+        }
     }
     // A call that is allowed outright, or used, needs no second line for less.
     let widest = |item: &Item| (item.clone(), entry::widest(item.kind));
@@ -101,11 +116,11 @@ fn rewrite(
     };
     let states: BTreeSet<_> = states.iter().filter(|state| !implied(state)).cloned().collect();
 
-    let rules = old.lines.iter().filter(|line| line.words[0] == IGNORE);
+    let rules = old.lines.iter().filter(|line| [IGNORE, INTERFACE].contains(&&*line.words[0]));
     let blocks = [facts(&inventory, footprint), rules.map(|line| line.words.clone()).collect()];
     let text = lay_out(blocks.into_iter().chain(entry_blocks(&states)), old);
     let (added, removed) = (states.difference(&was).count(), was.difference(&states).count());
-    Ok((text, Updated { entries: states.len(), added, removed }))
+    Ok((text, Updated { entries: states.len(), added, removed, risky }))
 }
 
 /// Lines that stand together, each as its words.

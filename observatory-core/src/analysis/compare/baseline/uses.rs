@@ -1,12 +1,12 @@
 //! A baseline's uses, for judging a running sandbox one row at a time, and for learning more.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use observatory_support::phrase::join;
 
 use super::{
     entry,
-    ignore::IgnoreRule,
+    rule::Rule,
     source::{Baseline, Source},
     text_file::{FORMAT, HOOKS_A_LINE, IGNORE, RECORDED},
     words,
@@ -28,10 +28,11 @@ use crate::{
 };
 
 /// The uses that a baseline accepts. Rows are judged by `check`'s rules, but only those that the
-/// guest can cause: the workload of the roles that run guest code or can be reached by it.
+/// guest can cause: the workload of the roles that run guest code or can be reached by it, and risky
+/// acts in any phase.
 pub struct AcceptedUses {
     values: HashMap<Item, Vec<Value>>,
-    ignored: Vec<IgnoreRule>,
+    ignored: Vec<Rule>,
     /// What the baseline watched. It cannot say that anything else is new.
     coverage: Vec<Coverage>,
 }
@@ -74,11 +75,15 @@ impl AcceptedUses {
         row.phase == Phase::Workload
             && row.outcome != Outcome::Intercepted
             && sandbox.is_none_or(|sandbox| sandbox.traits(&row.role).is_exposed())
+            || row.risky_act(sandbox).is_some()
     }
 
     /// Whether the row goes beyond the baseline.
     pub fn is_new(&self, row: &Row, sandbox: Option<&Sandbox>) -> bool {
-        let (item, value) = (Item::of(row), Value::of(row));
+        let (item, value) = as_judged(row);
+        if row.risky_act(sandbox).is_some() {
+            return !self.has(&item, &value);
+        }
         let is_rare = |sandbox: &Sandbox| {
             !sandbox.traits(&row.role).untrusted && RareList::has(&sandbox.runtime, &item)
         };
@@ -88,10 +93,27 @@ impl AcceptedUses {
             && !sandbox.is_some_and(is_rare)
     }
 
-    /// Accepts the row from now on. Returns the line that says so in a text baseline, if it needs one.
+    /// The line that a person would add to a text baseline to accept the row.
+    pub fn accepting_line(row: &Row, sandbox: Option<&Sandbox>) -> String {
+        let (item, value) = as_judged(row);
+        entry::accepting_line(&item, &value, row.risky_act(sandbox).is_some())
+    }
+
+    /// The risky interfaces of which its lines accept single uses.
+    pub fn risky_interfaces(baseline: &Baseline) -> BTreeSet<&'static str> {
+        let items = baseline.inventory(&Inventory::default()).items.into_keys();
+        let interfaces = items.filter_map(|item| item.interface());
+        interfaces.filter(|it| it.risky).map(|it| it.name.as_str()).collect()
+    }
+
+    /// Accepts the row from now on, unless it is a risky act. Returns the line that says so in a text
+    /// baseline, if it needs one.
     pub fn learn(&mut self, row: &Row, sandbox: Option<&Sandbox>) -> Option<String> {
-        let (item, value) = (Item::of(row), Value::of(row));
-        if !Self::judges(row, sandbox) || self.has(&item, &value) {
+        let (item, value) = as_judged(row);
+        if !Self::judges(row, sandbox)
+            || row.risky_act(sandbox).is_some()
+            || self.has(&item, &value)
+        {
             return None;
         }
         let value = entry::as_written(&item, &value);
@@ -138,4 +160,9 @@ impl AcceptedUses {
             || covers(&key, &known, value)
             || self.ignored.iter().any(|rule| rule.covers(item, value))
     }
+}
+
+/// A guest's daemon may act after the workload has ended, and a line for the workload covers that too.
+fn as_judged(row: &Row) -> (Item, Value) {
+    (Item { phase: Some(Phase::Workload), ..Item::of(row) }, Value::of(row))
 }

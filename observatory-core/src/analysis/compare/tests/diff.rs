@@ -58,8 +58,10 @@ fn outcomes_count_unless_they_tell_of_timing() {
 }
 
 #[test]
-fn intercepted_calls_are_no_part_of_it() {
+fn an_intercepted_call_counts_only_if_it_is_risky() {
     let after = Sketch::new().row(ended(Outcome::Intercepted, None, "bpf"));
+    assert_eq!(diffed(&[Sketch::new()], &[after]).risky().count(), 1);
+    let after = Sketch::new().row(ended(Outcome::Intercepted, None, "mkdir"));
     assert!(diffed(&[Sketch::new()], &[after]).changes.is_empty());
 }
 

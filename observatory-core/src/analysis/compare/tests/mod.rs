@@ -150,7 +150,7 @@ fn updated(old: Option<&str>, runs: &[Sketch], keep: bool) -> Result<String, Bas
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("baseline");
     old.map(|old| std::fs::write(&path, old)).transpose().unwrap();
-    Baseline::update(&path, &footprint(runs), &Scope::default(), keep)?;
+    Baseline::update(&path, &footprint(runs), &Scope::default(), keep, false)?;
     Ok(std::fs::read_to_string(path).unwrap())
 }
 

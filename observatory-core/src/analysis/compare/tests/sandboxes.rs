@@ -88,7 +88,7 @@ fn each_sandbox_has_its_own_exposure() {
     let widest = shown["exposure"].as_array().unwrap().iter().find(|it| it["name"] == "bpf");
     assert_eq!(
         widest.unwrap(),
-        &serde_json::json!({"name": "bpf", "reach": "touched", "roles": ["vmm"]})
+        &serde_json::json!({"name": "bpf", "risky": true, "reach": "touched", "roles": ["vmm"]})
     );
 }
 

@@ -1,7 +1,7 @@
-//! `ignore` lines: the start of any other line, with `*` for any text.
+//! The lines that accept many items at once: `ignore` and `interface`.
 
 use super::{
-    entry::{self, DENIED, FORMS, LIST, REFUSED},
+    entry::{self, DENIED, FORMS, INTERFACE, LIST, REFUSED},
     error::{LineError, Result},
     spelling,
 };
@@ -9,17 +9,49 @@ use crate::{
     analysis::{
         compare::value::Value,
         coverage::BlindSpot,
+        exposure::Interface,
         item::{Item, Kind},
     },
     files::upgrade,
     model::{Abi, Pattern, Phase},
 };
 
-/// For each word, the patterns of which it must match one. Words past the last are free.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct IgnoreRule(Vec<Vec<Pattern>>);
+pub(super) enum Rule {
+    Ignore(LineStart),
+    /// Every use of the interface by these roles.
+    Interface(Pattern, &'static Interface),
+}
 
-impl IgnoreRule {
+impl Rule {
+    pub(super) fn of_interface(words: &[String]) -> Result<Self> {
+        let [role, name] = words else {
+            return Err(LineError::Form { keyword: INTERFACE.to_owned(), form: "ROLE NAME" });
+        };
+        Ok(Self::Interface(role.as_str().into(), Interface::named(name)?))
+    }
+
+    pub(crate) fn covers(&self, item: &Item, value: &Value) -> bool {
+        match self {
+            Self::Ignore(start) => start.covers(item, value),
+            Self::Interface(roles, interface) => {
+                roles.matches(item.role.as_deref().unwrap_or_default())
+                    && item.interface() == Some(*interface)
+            }
+        }
+    }
+
+    pub(crate) fn covers_all(&self, spot: &BlindSpot) -> bool {
+        matches!(self, Self::Ignore(start) if start.covers_all(spot))
+    }
+}
+
+/// The start of any other line, with `*` for any text. For each word it holds the patterns of which
+/// one must match. Words past the last are free.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct LineStart(Vec<Vec<Pattern>>);
+
+impl LineStart {
     pub(super) fn parse(words: &[String]) -> Result<Self> {
         if words.is_empty() {
             return Err(LineError::NothingToIgnore);
@@ -54,7 +86,7 @@ impl IgnoreRule {
         Ok(Self(words.iter().enumerate().map(patterns).collect()))
     }
 
-    pub(crate) fn covers(&self, item: &Item, value: &Value) -> bool {
+    fn covers(&self, item: &Item, value: &Value) -> bool {
         let words = entry::words(item, value);
         // The rule may be older than a name, and have its number.
         let as_number = |word: &String| {
@@ -63,7 +95,7 @@ impl IgnoreRule {
         self.matches(&words) || self.matches(&Vec::from_iter(words.iter().map(as_number)))
     }
 
-    pub(crate) fn covers_all(&self, spot: &BlindSpot) -> bool {
+    fn covers_all(&self, spot: &BlindSpot) -> bool {
         // Only a lone `*` matches the empty word that stands for "any".
         let role =
             spot.role.as_deref().filter(|_| !matches!(spot.kind, Kind::Primitive | Kind::Leak));

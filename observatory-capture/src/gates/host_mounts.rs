@@ -1,0 +1,81 @@
+//! Finds the host's sensitive folders among a sandbox's mounts, by comparing inodes. A mount's name,
+//! and the path that it says it comes from, tell nothing.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use nix::sys::statvfs::{FsFlags, fstatvfs};
+use observatory_core::model::HostMount;
+use observatory_support::files::printable;
+
+use super::root;
+use crate::host::{mounts::Mount, view};
+
+/// These hold credentials, or other sandboxes' files, so reading them is a risk already. So is reading
+/// each folder in /home.
+const SECRET: [&str; 16] = [
+    "/",
+    "/dev",
+    "/etc",
+    "/etc/kubernetes",
+    "/etc/ssh",
+    "/home",
+    "/proc",
+    "/root",
+    "/root/.ssh",
+    "/run",
+    "/var",
+    "/var/lib",
+    "/var/lib/containerd",
+    "/var/lib/containers",
+    "/var/lib/docker",
+    "/var/lib/kubelet",
+];
+/// The host runs what is in these, so writing to them is a risk.
+const TRUSTED: [&str; 14] = [
+    "/bin",
+    "/boot",
+    "/etc/cron.d",
+    "/etc/systemd",
+    "/etc/systemd/system",
+    "/lib",
+    "/lib/modules",
+    "/sbin",
+    "/usr",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/local",
+    "/usr/local/bin",
+    "/var/spool/cron",
+];
+const MAX_HOMES: usize = 256;
+/// A sandbox can mount one folder any number of times.
+const MAX_FOUND: usize = 32;
+
+pub(super) fn find(root: &File, mounts: &[Mount]) -> BTreeSet<HostMount> {
+    let homes = fs::read_dir(view::path("/home")).into_iter().flatten().flatten().take(MAX_HOMES);
+    let homes = homes.map(|entry| Path::new("/home").join(entry.file_name()));
+    let secret = SECRET.iter().map(PathBuf::from).chain(homes).map(|folder| (folder, true));
+    let folders = TRUSTED.iter().map(|folder| (folder.into(), false)).chain(secret);
+    let by_inode = HashMap::<_, _>::from_iter(folders.filter_map(|(folder, is_secret)| {
+        let facts = view::path(&folder).metadata().ok()?;
+        Some(((facts.dev(), facts.ino()), (folder, is_secret)))
+    }));
+    let of_host = |Mount { point, .. }: &Mount| {
+        let file = root::find(root, point).ok()?;
+        let facts = file.metadata().ok()?;
+        let (folder, is_secret) = by_inode.get(&(facts.dev(), facts.ino()))?;
+        let is_writable = !fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY);
+        let mount = HostMount { folder: printable(folder), at: printable(point), is_writable };
+        (is_writable || *is_secret).then_some(mount)
+    };
+    let mut found = Vec::from_iter(
+        mounts.iter().filter(|it| it.is_plain() || it.kind == "proc").filter_map(of_host),
+    );
+    found.sort_by_key(|mount| !mount.is_writable);
+    found.into_iter().take(MAX_FOUND).collect()
+}
