@@ -138,7 +138,7 @@ impl Step for AncestorSearch {
 #[inline(always)]
 fn announce(shared: &Shared, task: Task, member: &Member) {
     report::change(shared, task, member, Change::FOUND);
-    filter::notice(shared, task, member);
+    filter::notice_from_outside(shared, task, member);
 }
 
 /// The current task as a member, which it becomes now if it has joined the watched cgroup.

@@ -41,12 +41,20 @@ impl Filter {
 #[inline(always)]
 pub fn notice(shared: &Shared, task: Task, member: &Member) {
     if task.filter() != member.filter.get() {
-        changed(shared, task, member);
+        changed::<false>(shared, task, member);
+    }
+}
+
+/// As [`notice`], for a task that may be running on another CPU.
+#[inline(always)]
+pub fn notice_from_outside(shared: &Shared, task: Task, member: &Member) {
+    if task.filter() != member.filter.get() {
+        changed::<true>(shared, task, member);
     }
 }
 
 #[inline(never)]
-fn changed(shared: &Shared, task: Task, member: &Member) {
+fn changed<const MAY_RUN: bool>(shared: &Shared, task: Task, member: &Member) {
     // Read as a number, so that the verifier lets the walk below treat it as one.
     let filter = task.filter_address();
     if filter == Address::NULL {
@@ -62,6 +70,10 @@ fn changed(shared: &Shared, task: Task, member: &Member) {
         MAX_STACK_INSTRUCTIONS,
         &mut Walk { shared, filter: Filter(filter), stack, start, sandbox },
     );
+    // If it has run meanwhile, it has reported its filters itself. It may even have freed them.
+    if MAY_RUN && (task.filter_address() != filter || member.filter.get() == filter) {
+        return;
+    }
     member.stack.set(stack);
     member.filter.set(filter);
     report::change(shared, task, member, Change::FILTER);

@@ -15,7 +15,7 @@ pub extern "C" fn snapshot(iteration: &TaskIteration) -> i32 {
         && !member.has_exited()
     {
         if !member.held.get() {
-            filter::notice(shared, task, member);
+            filter::notice_from_outside(shared, task, member);
         }
         let mut report = TaskReport::zeroed();
         report::describe(shared, &mut report, task, member, Change::NONE);

@@ -205,5 +205,7 @@ fn ended_sandboxes_leave_no_filters_in_memory() {
     assert!(heaps[2] < heaps[0] + 40_000, "the heap grew: {heaps:?} kB");
     let stacks = run.confinement().filter_map(|group| run.stacks.get(&group.stack?));
     let whole = stacks.filter(|stack| stack.instructions() == 16_000).count();
-    assert!(whole == 450 || !run.is_complete(), "the file has the filters of {whole} sandboxes");
+    // On a busy machine the ring may fill, which is a gap of its own. Nothing else may lose a filter.
+    let has_overflowed = run.gaps().any(|gap| !gap.why.contains("filters could not be read"));
+    assert!(whole == 450 || has_overflowed, "the file has the filters of {whole} sandboxes");
 }

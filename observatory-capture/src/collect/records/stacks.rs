@@ -79,11 +79,12 @@ impl Stacks {
     }
 
     /// The stack that the kernel has just sent under this number.
-    pub(crate) fn claim(&mut self, number: u32, sandbox: SandboxId, out: &mut Output) -> StackId {
-        self.intern(number, sandbox, out).unwrap_or_else(|| unknown(sandbox, out))
-    }
-
-    fn intern(&mut self, number: u32, sandbox: SandboxId, out: &mut Output) -> Option<StackId> {
+    pub(crate) fn claim(
+        &mut self,
+        number: u32,
+        sandbox: SandboxId,
+        out: &mut Output,
+    ) -> Option<StackId> {
         let own = self.sandboxes.get_mut(&sandbox)?;
         let filters = own.incoming.remove(&number).filter(|it| it.is_whole)?.filters;
         let mut stack = FilterStack::from_iter(filters);

@@ -104,11 +104,12 @@ impl Tasks {
         let stack = match inherited {
             _ if report.stack == 0 => None,
             Some(task) if task.stack_number == report.stack => task.state.stack,
-            _ if report.change == Change::FILTER => {
-                Some(self.stacks.claim(report.stack, sandbox, out))
-            }
+            // A snapshot can show a stack just before the task's own report of it.
             _ => Some(
-                self.stack_of_any(report.stack).unwrap_or_else(|| stacks::unknown(sandbox, out)),
+                self.stacks
+                    .claim(report.stack, sandbox, out)
+                    .or_else(|| self.stack_of_any(report.stack))
+                    .unwrap_or_else(|| stacks::unknown(sandbox, out)),
             ),
         };
         if inherited.is_none_or(|task| task.state.sandbox != sandbox) {
