@@ -28,6 +28,7 @@ mod bad_images;
 mod exports;
 mod image;
 mod jobs;
+mod odd_images;
 mod profiles;
 mod stopping;
 mod studies;
@@ -41,6 +42,7 @@ pub fn tests() -> Vec<Trial> {
     [
         jobs::tests(),
         bad_images::tests(),
+        odd_images::tests(),
         profiles::tests(),
         exports::tests(),
         stopping::tests(),

@@ -2,10 +2,13 @@
 
 use std::{
     ffi::OsString,
-    fs, io,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
 };
 
+pub(crate) const HOST_NAME: &str = "sandbox";
 /// The kernel's own limit.
 const MAX_SYMLINKS: u32 = 40;
 
@@ -53,6 +56,33 @@ pub(crate) fn resolve(root: &Path, path: &Path) -> io::Result<Resolved> {
         }
     }
     Ok(found)
+}
+
+/// As an engine does for a folder that the image lacks. Returns its path on the host.
+pub(crate) fn create_folder(root: &Path, folder: &Path) -> io::Result<PathBuf> {
+    let folder = resolve(root, folder)?.path;
+    let missing = Vec::from_iter(folder.ancestors().take_while(|path| !path.exists()));
+    fs::create_dir_all(&folder)?;
+    missing.iter().try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)))?;
+    Ok(folder)
+}
+
+/// Writes the files by which the guest finds itself and `localhost`. An image leaves them to its engine.
+pub(crate) fn name_the_guest(root: &Path) -> io::Result<()> {
+    let etc = create_folder(root, "/etc".as_ref())?;
+    let hosts =
+        format!("127.0.0.1 localhost\n127.0.0.1 {HOST_NAME}\n::1 localhost ip6-localhost\n");
+    for (file, text) in
+        [(etc.join("hosts"), hosts), (etc.join("hostname"), format!("{HOST_NAME}\n"))]
+    {
+        // What is there may be a link to a file of the host.
+        if file.symlink_metadata().is_ok() {
+            fs::remove_file(&file)?;
+        }
+        fs::write(&file, text)?;
+        fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+    }
+    Ok(())
 }
 
 fn parts(path: &Path) -> impl Iterator<Item = OsString> {

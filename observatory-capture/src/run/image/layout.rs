@@ -79,8 +79,14 @@ impl Layout<'_> {
                 entry.platform().as_ref().is_some_and(|it| *it.architecture() != Arch::Amd64)
             };
             let (i386, amd64): (Vec<_>, Vec<_>) = ours.into_iter().partition(is_i386);
-            let entry =
-                choose(if amd64.is_empty() { i386 } else { amd64 }, tag.take(), |it| names(it))?;
+            let mut entries = if amd64.is_empty() { i386 } else { amd64 };
+            // It may also come in builds for newer processors, as `v2`. The lowest runs on any.
+            let variant = |entry: &Descriptor| entry.platform().as_ref()?.variant().clone();
+            entries.sort_by_key(|entry| (names(entry), variant(entry)));
+            entries.dedup_by(|later, first| {
+                names(later) == names(first) && variant(later) != variant(first)
+            });
+            let entry = choose(entries, tag.take(), |it| names(it))?;
             let kind = entry.media_type().to_string();
             if !kind.contains("index") && !kind.contains("manifest.list") {
                 return self.json(&blob(entry));

@@ -1,5 +1,6 @@
 //! Unpacks a container image into a root file system. See docs/scenarios.md.
 
+mod content;
 mod layout;
 mod source;
 mod unpack;
@@ -12,6 +13,7 @@ use source::Source;
 use unpack::Unpacker;
 
 use super::{
+    root_path::{create_folder, name_the_guest},
     runtime::RunDir,
     scenario::{ImageDefaults, Scenario},
 };
@@ -52,9 +54,14 @@ fn unpack(reference: &str) -> Result<(RunDir, ImageDefaults)> {
     }
 
     let config = configuration.config().clone().unwrap_or_default();
+    for volume in config.volumes().iter().flatten() {
+        create_folder(&root, volume.as_ref()).context("cannot make the folder of a volume")?;
+    }
+    name_the_guest(&root).context("cannot write its /etc/hosts")?;
     let set = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
     let defaults = ImageDefaults {
-        entrypoint: config.entrypoint().clone().unwrap_or_default(),
+        // `ENTRYPOINT [""]` is how a Dockerfile clears that of its base.
+        entrypoint: config.entrypoint().clone().filter(|words| *words != [""]).unwrap_or_default(),
         command: config.cmd().clone().unwrap_or_default(),
         env: config.env().clone().unwrap_or_default(),
         user: set(config.user()),

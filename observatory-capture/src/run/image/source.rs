@@ -59,6 +59,11 @@ impl<'a> Source<'a> {
 
     fn from_engine(name: &str) -> Result<Self> {
         ensure!(!name.is_empty() && !name.starts_with('-'), "that is not a valid image name");
+        // Given no tag, Docker would save them all. A name of hex digits is an id.
+        let last = name.rsplit('/').next().unwrap_or(name);
+        let is_whole = last.contains([':', '@'])
+            || name.len() >= 12 && name.bytes().all(|it| it.is_ascii_hexdigit());
+        let name = &if is_whole { name.to_owned() } else { format!("{name}:latest") };
         let mut answers = Vec::new();
         for engine in ENGINES {
             let Ok(program) = which::which(engine) else {

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     ffi::OsStr,
-    fs::{self, File, Permissions},
+    fs::{self, Permissions},
     io::{self, Read},
     os::unix::{
         ffi::OsStrExt,
@@ -27,13 +27,17 @@ use observatory_support::{files::decompress, phrase::shorten};
 use sha2::{Digest, Sha256};
 use tar::{Archive, Entry, EntryType};
 
+use super::content::{BLOCK, Extensions};
 use crate::{interrupt, run::root_path::resolve};
 
 const MAX_ENTRIES: u64 = 1_000_000;
 const MAX_PATH_BYTES: usize = 4096;
-/// A stream may grow to this many times its size, and by [`FREE_GROWTH`] more.
+/// Following a path takes time with the square of this.
+const MAX_DEPTH: usize = 128;
+/// A stream may grow to this many times its size, and by [`FREE_GROWTH`] more. That is room for the zeros
+/// that `useradd` leaves in /var/log/lastlog for a uid in the millions.
 const MAX_GROWTH: u64 = 200;
-const FREE_GROWTH: u64 = 256 << 20;
+const FREE_GROWTH: u64 = 1 << 30;
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
@@ -44,11 +48,13 @@ pub(crate) struct Unpacker<'a> {
     entries: u64,
     /// What the current stream has made, which its own whiteouts do not remove.
     made: HashSet<PathBuf>,
+    /// The folders in which nothing is left of the earlier streams.
+    emptied: HashSet<PathBuf>,
 }
 
 impl<'a> Unpacker<'a> {
     pub(crate) fn new(root: &'a Path) -> Self {
-        Self { root, entries: 0, made: HashSet::new() }
+        Self { root, entries: 0, made: HashSet::new(), emptied: HashSet::new() }
     }
 
     /// Lays a stream of `size` bytes, if that is known, over what is there. Returns the digest
@@ -63,6 +69,7 @@ impl<'a> Unpacker<'a> {
         };
         let mut tar = Measured { stream: decompress(stream)?, hash: Sha256::new(), read: 0, limit };
         self.made.clear();
+        self.emptied.clear();
         let mut written = 0_u64;
         for entry in Archive::new(&mut tar).entries()? {
             let mut entry = entry.map_err(unreadable)?;
@@ -71,22 +78,25 @@ impl<'a> Unpacker<'a> {
                 self.entries <= MAX_ENTRIES,
                 "it has more than the limit of {MAX_ENTRIES} files"
             );
+            let name = shorten(&Text::from_bytes(&entry.path_bytes()), 200);
+            let context = || format!("cannot unpack `{name}`");
+            if entry.header().entry_type() == EntryType::XGlobalHeader {
+                continue;
+            }
+            let extensions = Extensions::of(&mut entry).with_context(context)?;
             // By the size that it claims, so that a bomb is refused before it is read.
             written = written.saturating_add(entry.size());
             limit.check(written)?;
-            let name = shorten(&Text::from_bytes(&entry.path_bytes()), 200);
-            self.place(&mut entry).with_context(|| format!("cannot unpack `{name}`"))?;
+            self.place(&mut entry, &extensions).with_context(context)?;
         }
         io::copy(&mut tar, &mut io::sink()).map_err(unreadable)?;
         Ok(format!("sha256:{}", const_hex::encode(tar.hash.finalize())))
     }
 
-    fn place(&mut self, entry: &mut Entry<impl Read>) -> Result<()> {
+    fn place(&mut self, entry: &mut Entry<impl Read>, extensions: &Extensions) -> Result<()> {
         let kind = entry.header().entry_type();
-        if kind == EntryType::XGlobalHeader {
-            return Ok(());
-        }
-        let Some(path) = self.locate(&entry.path()?)? else { return Ok(()) };
+        let name = extensions.name.clone().map_or_else(|| entry.path().map(Into::into), Ok)?;
+        let Some(path) = self.locate(&name)? else { return Ok(()) };
         let folder = path.parent().unwrap_or(self.root);
         self.create_folders(folder)?;
         if let Some(hidden) = path.file_name().and_then(|it| it.as_bytes().strip_prefix(WHITEOUT)) {
@@ -115,17 +125,19 @@ impl<'a> Unpacker<'a> {
             EntryType::Fifo => mkfifo(&path, Mode::empty())?,
             // A sandbox gets its devices from its runtime.
             EntryType::Char | EntryType::Block => return Ok(()),
-            _ => {
-                let copied = io::copy(entry, &mut File::create_new(&path)?)?;
-                ensure!(copied == entry.size(), "the data ends in the middle of it");
-            }
+            _ => extensions.write(entry, &path)?,
         }
-        set_metadata(&path, entry.header())
+        set_metadata(&path, entry.header())?;
+        if kind.is_symlink() { Ok(()) } else { extensions.set_capabilities(&path) }
     }
 
     /// The host's path for an entry's, whose last part is not followed. `None` for the root.
     fn locate(&self, name: &Path) -> Result<Option<PathBuf>> {
         ensure!(name.as_os_str().len() < MAX_PATH_BYTES, "its path is longer than Linux allows");
+        ensure!(
+            name.iter().count() <= MAX_DEPTH,
+            "its path is deeper than the limit of {MAX_DEPTH} folders"
+        );
         let climbs = name.components().any(|part| part == Component::ParentDir);
         ensure!(!climbs, "its path has `..`, which could lead out of the image");
         let Some((folder, last)) = name.parent().zip(name.file_name()) else { return Ok(None) };
@@ -147,11 +159,14 @@ impl<'a> Unpacker<'a> {
         Ok(())
     }
 
-    fn empty_of_older(&self, folder: &Path) -> Result<()> {
+    fn empty_of_older(&mut self, folder: &Path) -> Result<()> {
+        if !self.emptied.insert(folder.to_owned()) {
+            return Ok(());
+        }
         fs::read_dir(folder)?.try_for_each(|entry| self.remove_older(&entry?.path()))
     }
 
-    fn remove_older(&self, path: &Path) -> Result<()> {
+    fn remove_older(&mut self, path: &Path) -> Result<()> {
         let Ok(file) = fs::symlink_metadata(path) else { return Ok(()) };
         match (self.made.contains(path), file.is_dir()) {
             (true, true) => self.empty_of_older(path),
@@ -233,6 +248,9 @@ impl<R: Read> Read for Measured<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.stream.read(buffer)?;
         self.hash.update(&buffer[..length]);
+        // umoci ends a layer right after its last file. One that was cut fails its digest.
+        let padding = self.read.next_multiple_of(BLOCK) - self.read;
+        let length = if length == 0 { io::repeat(0).take(padding).read(buffer)? } else { length };
         self.read += length as u64;
         self.limit.check(self.read).map_err(io::Error::other)?;
         Ok(length)

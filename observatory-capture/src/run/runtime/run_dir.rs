@@ -21,7 +21,7 @@ use crate::{
         process,
     },
     run::{
-        root_path::resolve,
+        root_path::create_folder,
         scenario::{Mount, Scenario},
     },
 };
@@ -121,15 +121,4 @@ impl RunDir {
             format!("cannot mount {} at {} in the guest", source.display(), target.display())
         })
     }
-}
-
-/// As an engine does for a working folder that the image lacks.
-fn create_folder(root: &Path, folder: &Path) -> Result<()> {
-    let folder = resolve(root, folder)?.path;
-    let missing = Vec::from_iter(folder.ancestors().take_while(|path| !path.exists()));
-    fs::create_dir_all(&folder)?;
-    for path in missing {
-        fs::set_permissions(path, Permissions::from_mode(0o755))?;
-    }
-    Ok(())
 }

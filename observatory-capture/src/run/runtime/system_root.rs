@@ -12,7 +12,7 @@ use observatory_core::model::Pattern;
 
 use super::layers::{Access, Layers};
 use crate::run::{
-    root_path::resolve,
+    root_path::{create_folder, name_the_guest, resolve},
     scenario::{Activity, Step},
 };
 
@@ -73,7 +73,6 @@ const EMPTY: [(&str, u32); 10] = [
 ];
 /// Software that was built by hand keeps its settings and data in these.
 const HIDDEN: [&str; 2] = ["usr/local/etc", "usr/local/var"];
-const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost\n";
 
 /// Whether the folder is this host's root, under any name.
 pub(super) fn is_host_root(folder: &Path) -> bool {
@@ -82,10 +81,12 @@ pub(super) fn is_host_root(folder: &Path) -> bool {
 }
 
 pub(super) fn fill(root: &Path, steps: &[Step], layers: &Layers) -> Result<()> {
-    EMPTY.iter().try_for_each(|&(folder, mode)| create_folder(&root.join(folder), mode))?;
+    for (folder, mode) in EMPTY {
+        fs::set_permissions(create_folder(root, folder.as_ref())?, Permissions::from_mode(mode))?;
+    }
     for (folder, names) in SHOWN {
         let Ok(entries) = fs::read_dir(Path::new("/").join(folder)) else { continue };
-        create_folder(&root.join(folder), 0o755)?;
+        create_folder(root, folder.as_ref())?;
         for entry in entries {
             let (source, name) = entry.map(|it| (it.path(), it.file_name()))?;
             if names.iter().any(|&it| Pattern::from(it).matches(&name.to_string_lossy())) {
@@ -104,8 +105,7 @@ pub(super) fn fill(root: &Path, steps: &[Step], layers: &Layers) -> Result<()> {
             words.iter().take(1).try_for_each(|it| show_program(it.as_ref(), root, layers))?;
         }
     }
-    fs::write(root.join("etc/hosts"), HOSTS)?;
-    Ok(fs::set_permissions(root.join("etc/hosts"), Permissions::from_mode(0o644))?)
+    Ok(name_the_guest(root)?)
 }
 
 /// A program that a command names by its whole path is meant to be seen, wherever it is.
@@ -115,8 +115,7 @@ fn show_program(program: &Path, root: &Path, layers: &Layers) -> Result<()> {
     if !program.is_absolute() || !is_program || target.exists() {
         return Ok(());
     }
-    let missing = Vec::from_iter(target.ancestors().skip(1).take_while(|path| !path.exists()));
-    missing.into_iter().try_for_each(|folder| create_folder(folder, 0o755))?;
+    create_folder(root, target.strip_prefix(root)?.parent().unwrap_or("/".as_ref()))?;
     fs::File::create_new(&target)?;
     layers.show(&program.canonicalize()?, &target, Access::ReadOnly)
 }
@@ -132,9 +131,4 @@ fn show(source: &Path, target: &Path, layers: &Layers) -> Result<()> {
         fs::copy(source, target)?;
     }
     Ok(())
-}
-
-fn create_folder(path: &Path, mode: u32) -> Result<()> {
-    fs::create_dir_all(path)?;
-    Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
 }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{cgroups, profile::Confines};
 use crate::run::{
+    root_path::HOST_NAME,
     runtime::{AGENT_PATH, GUEST_ENVIRONMENT, Plan, RunDir, run_dir::SCRATCH_PATH, user},
     scenario::{Mount, Profile},
 };
@@ -31,7 +32,7 @@ pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
     let mut spec = json!({
         "ociVersion": "1.0.2",
-        "hostname": "sandbox",
+        "hostname": HOST_NAME,
         "root": {"path": run_dir.root(&plan.scenario)?},
         "mounts": mounts,
         "process": {
@@ -56,6 +57,10 @@ pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     });
     if let Some(seccomp) = seccomp(plan)? {
         spec["linux"]["seccomp"] = serde_json::to_value(seccomp)?;
+    }
+    if plan.scenario.image.is_some() {
+        // As under Docker, any user may bind any port of the container's own network.
+        spec["linux"]["sysctl"] = json!({"net.ipv4.ip_unprivileged_port_start": "0"});
     }
     if privileged {
         spec["linux"]["devices"] = host_devices().into();
