@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Trial> {
         every_packing_of_a_feed_reads_alike,
         bad_records_are_named_and_the_rest_go_on,
         a_stale_feed_is_the_first_thing_said,
+        an_old_feed_is_stale_even_for_an_older_kernel,
         a_distributions_fixes_count_up_to_the_package_that_runs,
         a_fix_that_was_reverted_does_not_count,
         a_feed_that_is_cut_between_two_records_is_refused,
@@ -169,6 +170,14 @@ fn bad_records_are_named_and_the_rest_go_on() {
         .prints(r"\x1b[2J <b>|@all")
         .prints("4 files of the feed could not be read");
     cves(&scratch, "format-1.obs", &["--format", "markdown"]).prints(r"`<b>\|@all`");
+}
+
+fn an_old_feed_is_stale_even_for_an_older_kernel() {
+    let scratch = with_fixtures();
+    let old = record(1000, "mm/mmap.c").to_string().replace("2099", "2024");
+    scratch.write("feed/CVE-2024-1000.json", old);
+    let words = "cves format-1.obs --feed feed --kernel-version 6.8.12 --fail-if-stale";
+    scratch.run(&Vec::from_iter(words.split(' '))).exits(3).prints("from about May 2024");
 }
 
 fn a_stale_feed_is_the_first_thing_said() {

@@ -42,7 +42,7 @@ pub(crate) struct Args {
     /// Only these CVEs
     #[arg(long, value_name = "CVE", num_args = 1.., value_delimiter = ',', value_parser = parse_id)]
     id: Vec<Text>,
-    /// Exit with 3 if the feed is older than the kernel
+    /// Exit with 3 if the feed is older than the kernel, or months old
     #[arg(long)]
     fail_if_stale: bool,
     #[command(flatten)]
@@ -92,8 +92,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let triage =
         Triage::new(Inputs { footprint: &footprint, version, feed: &feed, fixes, map, ids: &ids })?;
 
-    if triage.is_stale() && matches!(args.format, Format::Json | Format::Openvex) {
-        log::warn!("the feed is stale: it is older than the kernel, {version}; get a newer one");
+    if matches!(args.format, Format::Json | Format::Openvex) {
+        triage.staleness().iter().for_each(|why| log::warn!("{why}"));
     }
     match args.format {
         Format::Text => print_report(&triage.document()),

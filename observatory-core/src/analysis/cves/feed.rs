@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use jiff::civil::Date;
 use observatory_support::files::{
     archive::{self, ArchiveError, Limits},
     input, printable,
@@ -90,8 +91,16 @@ impl Feed {
         open
     }
 
+    /// About when it was last updated. The records have no dates, so this goes by the newest mainline
+    /// release with a fix, and by the year in the newest id.
+    pub(crate) fn date(&self) -> Option<Date> {
+        let by_release = self.cves.iter().filter_map(Cve::mainline_fix).max()?.expected_date();
+        let years = self.cves.iter().filter_map(|cve| cve.id.split('-').nth(1)?.parse().ok());
+        by_release.max(years.max().and_then(|year| Date::new(year, 1, 1).ok()))
+    }
+
     /// The latest release that the feed knows a fix in: on the kernel's branch or, if it has none
-    /// there, on any. The records have no dates, so this is its age.
+    /// there, on any.
     pub(crate) fn last_fix(&self, version: KernelVersion) -> Option<KernelVersion> {
         let fixes = || self.cves.iter().flat_map(Cve::fixes);
         fixes().filter(|fix| fix.is_on_branch_of(version)).max().or_else(|| fixes().max())

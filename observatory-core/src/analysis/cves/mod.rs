@@ -16,6 +16,7 @@ mod version;
 
 use std::collections::BTreeSet;
 
+use jiff::{SignedDuration, Timestamp, civil::Date, tz::TimeZone};
 use tier::{Judge, SourceFile};
 
 use super::{
@@ -36,6 +37,9 @@ pub(crate) use record::Cve;
 pub use tier::Tier;
 pub(crate) use tier::{Finding, Ground, Grounds};
 pub use version::KernelVersion;
+
+/// A feed's date is a guess that may be a few weeks early.
+const MAX_FEED_AGE: SignedDuration = SignedDuration::from_hours(60 * 24);
 
 /// What to judge, and by what.
 pub struct Inputs<'a> {
@@ -141,9 +145,20 @@ impl<'a> Triage<'a> {
         self.sandboxes.iter().flat_map(|it| &it.findings).map(|it| it.tier).min()
     }
 
-    /// Whether the kernel is newer than anything that the feed knows of.
+    /// Whether the feed is older than the kernel, or has not been updated for months.
     pub fn is_stale(&self) -> bool {
-        self.last_fix().is_some_and(|last| last < self.inputs.version)
+        self.fix_before_kernel().is_some() || self.outdated_since().is_some()
+    }
+
+    /// The feed's last fix, if the kernel is newer than that.
+    pub(crate) fn fix_before_kernel(&self) -> Option<KernelVersion> {
+        self.last_fix().filter(|&last| last < self.inputs.version)
+    }
+
+    /// The feed's date, if that is long ago. A kernel whose branch has ended never outgrows a feed.
+    pub(crate) fn outdated_since(&self) -> Option<Date> {
+        let today = Timestamp::now().to_zoned(TimeZone::UTC).date();
+        self.inputs.feed.date().filter(|&date| today.duration_since(date) > MAX_FEED_AGE)
     }
 
     /// Those that were asked for by id, and that the feed has no record of.

@@ -2,6 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
+use jiff::{
+    Span,
+    civil::{Date, date},
+};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
@@ -56,6 +60,14 @@ impl KernelVersion {
             None => Self::of_package(kernel.package_version()?),
         });
         stated.map_or_else(|| release.parse(), Ok)
+    }
+
+    /// About when mainline releases this series. It has kept to one release in 65 days, and to twenty for
+    /// each first number, since 4.0.
+    pub(super) fn expected_date(self) -> Option<Date> {
+        const RELEASE_OF_6_0: Date = date(2022, 10, 2);
+        let releases = (i64::from(self.numbers[0]) - 6) * 20 + i64::from(self.numbers[1]);
+        RELEASE_OF_6_0.checked_add(Span::new().try_days(releases * 65).ok()?).ok()
     }
 
     /// Whether both are of one stable series, as 6.1.2 and 6.1.176 are.

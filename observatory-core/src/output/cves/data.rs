@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use strum::VariantArray;
 
-use super::report::{id_verdict, staleness};
+use super::report::id_verdict;
 use crate::{
     analysis::{
         cves::{Finding, KernelVersion, OpenCve, SandboxTriage, Tier, Triage},
@@ -189,7 +189,7 @@ impl Triage<'_> {
                 let Finding { tier, why, .. } = &sandbox.findings[at];
                 format!("sandbox {}: {tier} ({why})", sandbox.reach.sandbox.label())
             });
-            entry["status_notes"] = (staleness(self).map(|it| it + " ").unwrap_or_default()
+            entry["status_notes"] = (self.staleness().map(|it| it + " ").unwrap_or_default()
                 + &some_of(tiers, 8))
                 .into();
             statements.push(entry);

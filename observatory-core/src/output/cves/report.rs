@@ -38,12 +38,24 @@ fn titled(
     Document::from_iter([Block::Heading(title.into()), Block::Table(table)])
 }
 
-pub(super) fn staleness(triage: &Triage) -> Option<String> {
-    let (last, version) = (triage.last_fix().filter(|_| triage.is_stale())?, triage.inputs.version);
-    Some(format!(
-        "The feed is stale: it is older than the kernel. Its last fix is in {last}, and the kernel is \
-         {version}. It lacks newer CVEs, and calls some open that are fixed by now. Get a newer feed."
-    ))
+impl Triage<'_> {
+    /// Why the feed is stale, if it is.
+    pub fn staleness(&self) -> Option<String> {
+        let why = match self.fix_before_kernel() {
+            Some(last) => format!(
+                "it is older than the kernel. Its last fix is in {last}, and the kernel is {}",
+                self.inputs.version
+            ),
+            None => format!(
+                "its newest records are from about {}",
+                self.outdated_since()?.strftime("%B %Y")
+            ),
+        };
+        Some(format!(
+            "The feed is stale: {why}. It lacks newer CVEs, and calls some open that are fixed by now. Get a \
+             newer feed."
+        ))
+    }
 }
 
 /// What became of a CVE that was asked for: a word for programs, and a sentence.
@@ -91,7 +103,7 @@ impl Triage<'_> {
     /// What `cves` prints.
     pub fn document(&self) -> Document {
         let groups = groups(self);
-        let mut parts = Vec::from_iter(staleness(self).map(|it| Block::Lead(it).into()));
+        let mut parts = Vec::from_iter(self.staleness().map(|it| Block::Lead(it).into()));
         if self.inputs.ids.is_empty() {
             parts.push(Block::Lead(headline(self, &groups)).into());
             if !self.open.is_empty() {
