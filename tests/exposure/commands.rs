@@ -2,10 +2,14 @@
 
 use std::fs;
 
+use observatory_core::model::Abi;
+use serde_json::{Value, json};
+
 use crate::support::{Scratch, Trial, fixtures::with_fixtures};
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        one_export_closes_what_a_job_did_not_use,
         the_status_says_open_unknown_or_closed,
         what_an_old_recording_lacks_is_unknown,
         bad_input_names_its_fix,
@@ -91,4 +95,40 @@ fn a_change_says_whether_the_sandbox_uses_what_it_takes_away() {
         .exits(1)
         .json();
     assert_eq!([0, 1].map(|at| &answer["exposure"][at]["close_with"][0]["used"]), [true, false]);
+}
+
+fn one_export_closes_what_a_job_did_not_use() {
+    let scratch = Scratch::new();
+    // As Docker's: a range of families, conditions on capabilities, and a map of architectures.
+    let allow = |names: Value| json!({"names": names, "action": "SCMP_ACT_ALLOW"});
+    let names = Abi::X86_64.syscalls().map(|(_, name)| name);
+    let names = names.filter(|name| !["socket", "bpf", "uretprobe", "uprobe"].contains(name));
+    let (mut socket, mut bpf) = (allow(["socket"].into()), allow(["bpf"].into()));
+    socket["args"] = json!([{"index": 0, "op": "SCMP_CMP_NE", "value": 40}]);
+    bpf["includes"] = json!({"caps": ["CAP_SYS_ADMIN"]});
+    let base = json!({
+        "defaultAction": "SCMP_ACT_ERRNO",
+        "archMap": [{"architecture": "SCMP_ARCH_X86_64", "subArchitectures": ["SCMP_ARCH_X86"]}],
+        "syscalls": [allow(Vec::from_iter(names).into()), socket, bpf],
+    });
+    scratch.write("base.json", base.to_string());
+    let run = |words: &str, script: &str| {
+        let words = format!("run --runtime runc --rootfs / {words} -- sh -c");
+        scratch.run(&Vec::from_iter(words.split(' ').chain([script])))
+    };
+    run("--profile base.json -o before", "unshare -U true").exits(0);
+    scratch.run(&["export", "before/runc.obs"]).exits(0).complains("--close names them: ");
+    let export = "export before/runc.obs --base base.json --close unused -o closed.json";
+    scratch.run(&Vec::from_iter(export.split(' '))).exits(0).complains("userns");
+
+    // The job still runs, and so does work that was never recorded.
+    run("--profile closed.json -o after", "unshare -U true && getent ahosts localhost && ls -l /")
+        .exits(0);
+    let closed = "af_packet,af_vsock,af_other,sctp,io_uring,keyring,mount,nf_tables,ptrace,tls";
+    scratch.run(&["exposure", "af_packet,io_uring", "--from", "before/runc.obs"]).exits(1);
+    scratch.run(&["exposure", closed, "--from", "after/runc.obs"]).exits(0);
+    scratch
+        .run(&["export", "--base", "base.json", "--close", "userns", "-o", "tight.json"])
+        .exits(0);
+    run("--profile tight.json", "unshare -U true").exits(1).complains("not permitted");
 }

@@ -28,7 +28,8 @@ use super::{
 const EXAMPLES: &str = "Examples:
   observatory export out/runc.obs -o profile.json
   observatory export out/runc.obs --to kubernetes --log -o profile.yaml
-  observatory export logged/runc.obs --base profile.json -o mended.json";
+  observatory export logged/runc.obs --base profile.json -o mended.json
+  observatory export out/runc.obs --base default.json --close unused -o closed.json";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -50,9 +51,9 @@ pub(crate) struct Args {
     /// Make a profile that logs calls and lets them through, in place of refusing them
     #[arg(long, help_heading = "Profiles")]
     log: bool,
-    /// Also refuse these kernel interfaces, as `exposure` names them, even if they were used
+    /// Also refuse these kernel interfaces, as `exposure` names them, even if they were used. With
+    /// --base, `unused` stands for each risky one that the recording did not use
     #[arg(long, value_name = "INTERFACE", value_delimiter = ',', help_heading = "Profiles")]
-    #[arg(conflicts_with = "base")]
     close: Vec<String>,
     /// Only the calls of these roles
     #[arg(long, value_delimiter = ',', help_heading = "Profiles")]
@@ -155,13 +156,22 @@ impl Args {
 /// The text of a profile, and its draft.
 fn profile(args: &Args, format: Format) -> Result<(String, Draft)> {
     let options = &args.options();
+    let (unused, named): (Vec<_>, Vec<_>) =
+        args.close.iter().cloned().partition(|word| word.trim().eq_ignore_ascii_case("unused"));
+    ensure!(
+        unused.is_empty() || args.base.is_some() && args.file.is_some(),
+        "--close unused needs a recording, and the profile to start from with --base"
+    );
     let mut draft = match args.base.as_deref().map(seccomp::Profile::read).transpose()? {
+        Some(base) if !unused.is_empty() => {
+            Draft::without_unused(base, &args.footprint()?, options)?
+        }
         Some(profile) if args.file.is_none() => Draft { profile, notes: Vec::new() },
         Some(base) => Draft::mending(base, &args.footprint()?, options)?,
         None if format == Format::Systemd => Draft::for_service(&args.footprint()?, options)?,
         None => Draft::for_container(&args.footprint()?, options)?,
     };
-    draft.close(&args.close)?;
+    draft.close(&named)?;
     if args.log {
         draft.log_refusals();
     }

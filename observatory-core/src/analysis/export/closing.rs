@@ -1,4 +1,4 @@
-//! Takes interfaces out of an OCI seccomp profile that lists what is allowed.
+//! Takes interfaces out of a seccomp profile, and leaves the rest as it was.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::{
         exposure::{Interface, multiplexer},
         seccomp::{
             Verdict, io_uring_can,
-            profile::{Argument, Comparison, ENOSYS, Profile, Rule, RuleAction, architecture},
+            profile::{Argument, Comparison, ENOSYS, EPERM, Profile, Rule},
         },
     },
     model::{Arch, names::Detail},
@@ -25,8 +25,6 @@ const LOW_BITS: u64 = 0x1ff;
 type Tests = BTreeMap<u8, (u64, u64)>;
 
 /// Makes the profile refuse the interfaces, and returns what its user should know.
-///
-/// It must be a plain OCI profile: resolve the conditions of one from Docker or Podman first.
 pub(super) fn close(
     profile: &mut Profile,
     interfaces: &[String],
@@ -37,9 +35,6 @@ pub(super) fn close(
         if !interface.has_own_calls() {
             return Err(ProfileError::NoRule(&interface.name));
         }
-        if profile.default_verdict() == Verdict::Allowed {
-            return Err(ProfileError::NotAnAllowList);
-        }
         let mut calls = interface.calls.clone();
         if calls.iter().any(|call| io_uring_can(&call.name)) {
             calls.extend(Interface::builtin("io_uring").calls.clone());
@@ -49,7 +44,7 @@ pub(super) fn close(
         // libseccomp turns a rule for `socket` into one for `socketcall`, which hides the arguments.
         let in_any = |&arch| calls.iter().find_map(|call| multiplexer(arch, &call.name));
         for (abi, multiplexer) in Arch::VARIANTS.iter().filter_map(in_any) {
-            if profile.architectures.extract_if(.., |name| name == architecture(abi)).count() > 0 {
+            if profile.close_abi(abi) {
                 multiplexers.push(multiplexer.name);
             }
         }
@@ -62,37 +57,76 @@ pub(super) fn close(
     Ok(notes)
 }
 
-/// Returns whether any rule allowed the call.
+/// Returns whether the profile allowed the call.
 fn refuse(profile: &mut Profile, call: &Call) -> bool {
     let (refused, name) = (tests_of_call(call), &call.name);
-    let (mut narrowed, mut was_allowed) = (Vec::new(), false);
-    let allows = |rule: &&mut Rule| rule.action == RuleAction::Allow && rule.is_about(name);
+    // With this error, a C library falls back to `clone`.
+    let errno = if name == "clone3" { ENOSYS } else { EPERM };
+    let mut added = Vec::new();
+    let mut was_allowed = false;
+    let allows = |rule: &&mut Rule| rule.verdict() == Verdict::Allowed && rule.is_about(name);
     for rule in profile.syscalls.iter_mut().filter(allows) {
-        let allowed = tests_of_rule(rule);
-        if allowed.as_ref().is_some_and(|allowed| are_disjoint(allowed, &refused)) {
-            continue;
+        let Some(rest) = remainder(rule, &refused) else { continue };
+        was_allowed = true;
+        for args in rest {
+            let mut narrowed = rule.clone();
+            (narrowed.names, narrowed.args) = (vec![name.clone()], args);
+            narrowed.comment = Some(format!("not {call}"));
+            added.push(narrowed);
         }
         rule.names.retain(|other| other != name);
-        was_allowed = true;
-        for tests in allowed.into_iter().flat_map(|allowed| subtract(allowed, &refused)) {
-            let mut rule = Rule::new([name], RuleAction::Allow);
-            rule.comment = Some(format!("not {call}"));
-            rule.args.extend(tests.into_iter().map(|(index, (value, value_two))| Argument {
-                index,
-                op: Comparison::MaskedEqual,
-                value,
-                value_two,
-            }));
-            narrowed.push(rule);
-        }
     }
     profile.syscalls.retain(|rule| !rule.names.is_empty());
-    profile.syscalls.extend(narrowed);
-    if was_allowed && name == "clone3" {
-        // With this error, a C library falls back to `clone`.
-        profile.syscalls.push(Rule::errno([name], ENOSYS));
+    let mut refusal = Rule::errno([name], errno);
+    refusal.args = arguments(refused);
+    let by_default = profile.default_verdict() == Verdict::Allowed;
+    if (by_default || was_allowed && errno == ENOSYS) && !profile.syscalls.contains(&refusal) {
+        added.push(refusal);
+        was_allowed = true;
     }
+    profile.syscalls.extend(added);
     was_allowed
+}
+
+/// The tests of rules that together allow what this one does and `refused` does not. `None` if it allows
+/// nothing of that.
+fn remainder(rule: &Rule, refused: &Tests) -> Option<Vec<Vec<Argument>>> {
+    let ways = match rule.needs_any_test() {
+        true => Vec::from_iter(rule.args.chunks(1)),
+        false => vec![&rule.args[..]],
+    };
+    let (mut rest, mut overlaps) = (Vec::new(), false);
+    for way in ways {
+        let (tested, others): (Vec<Argument>, _) =
+            way.iter().partition(|it| refused.contains_key(&it.index));
+        let pieces = tested.iter().fold(vec![Tests::new()], |pieces, argument| {
+            let with = |tests: &Tests, mask| {
+                Tests::from_iter(tests.clone().into_iter().chain([(argument.index, mask)]))
+            };
+            masks(argument)
+                .into_iter()
+                .flat_map(|mask| pieces.iter().map(move |it| with(it, mask)))
+                .collect()
+        });
+        overlaps |= tested.iter().any(passes_large_numbers);
+        for piece in pieces {
+            let is_apart = are_disjoint(&piece, refused);
+            overlaps |= !is_apart;
+            let left = if is_apart { vec![piece] } else { subtract(piece, refused) };
+            rest.extend(left.into_iter().map(|tests| [others.clone(), arguments(tests)].concat()));
+        }
+    }
+    overlaps.then_some(rest)
+}
+
+fn arguments(tests: Tests) -> Vec<Argument> {
+    let argument = |(index, (value, value_two))| Argument {
+        index,
+        op: Comparison::MaskedEqual,
+        value,
+        value_two,
+    };
+    tests.into_iter().map(argument).collect()
 }
 
 fn tests_of_call(call: &Call) -> Tests {
@@ -112,14 +146,38 @@ fn tests_of_call(call: &Call) -> Tests {
     tests
 }
 
-/// `None` for a rule with a comparison that is no mask. Such a rule is dropped whole.
-fn tests_of_rule(rule: &Rule) -> Option<Tests> {
-    let test = |arg: &Argument| match arg.op {
-        Comparison::MaskedEqual => Some((arg.index, (arg.value, arg.value_two))),
-        Comparison::Equal => Some((arg.index, (u64::MAX, arg.value))),
-        _ => None,
+/// A filter compares 64 bits where the kernel reads 32, so such a test also passes a refused number that
+/// has a high bit set.
+fn passes_large_numbers(test: &Argument) -> bool {
+    match test.op {
+        Comparison::MaskedEqual | Comparison::Equal => false,
+        Comparison::Less | Comparison::LessOrEqual => test.value > LOW_BITS,
+        Comparison::NotEqual | Comparison::Greater | Comparison::GreaterOrEqual => true,
+    }
+}
+
+/// Masks, each with its value, that together pass what the test does. Of a range, only the numbers within
+/// [`LOW_BITS`] are kept.
+fn masks(&Argument { op, value, value_two, .. }: &Argument) -> Vec<(u64, u64)> {
+    let (after, end) = (value.saturating_add(1), LOW_BITS + 1);
+    let ranges = match op {
+        Comparison::MaskedEqual => return vec![(value, value_two)],
+        Comparison::Equal => return vec![(u64::MAX, value)],
+        Comparison::NotEqual => vec![(0, value), (after, end)],
+        Comparison::Less => vec![(0, value)],
+        Comparison::LessOrEqual => vec![(0, after)],
+        Comparison::Greater => vec![(after, end)],
+        Comparison::GreaterOrEqual => vec![(value, end)],
     };
-    rule.args.iter().map(test).collect()
+    let mut masks = Vec::new();
+    for (mut start, stop) in ranges {
+        while let left @ 1.. = stop.min(end).saturating_sub(start) {
+            let size = 1 << start.trailing_zeros().min(left.ilog2());
+            masks.push((!(size - 1_u64), start));
+            start += size;
+        }
+    }
+    masks
 }
 
 fn are_disjoint(a: &Tests, b: &Tests) -> bool {
@@ -151,17 +209,58 @@ fn subtract(mut allowed: Tests, refused: &Tests) -> Vec<Tests> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Abi;
+    use crate::{analysis::seccomp::profile::RuleAction, model::Abi};
 
     fn allows(profile: &Profile, name: &str, args: [u64; 3]) -> bool {
-        profile.syscalls.iter().any(|rule| {
-            let holds = |(&index, (mask, value)): (&u8, &(u64, u64))| {
-                args[usize::from(index)] & mask == *value
-            };
-            rule.action == RuleAction::Allow
-                && rule.is_about(name)
-                && tests_of_rule(rule).unwrap().iter().all(holds)
-        })
+        let holds = |&Argument { index, op, value, value_two }: &Argument| {
+            let given = args[usize::from(index)];
+            match op {
+                Comparison::MaskedEqual => given & value == value_two,
+                Comparison::Equal => given == value,
+                Comparison::NotEqual => given != value,
+                Comparison::Less => given < value,
+                Comparison::LessOrEqual => given <= value,
+                Comparison::Greater => given > value,
+                Comparison::GreaterOrEqual => given >= value,
+            }
+        };
+        let mut rules = profile.syscalls.iter().filter(|rule| rule.is_about(name));
+        let rule = rules.find(|rule| match rule.needs_any_test() {
+            true => rule.args.iter().any(holds),
+            false => rule.args.iter().all(holds),
+        });
+        rule.map_or(profile.default_verdict(), Rule::verdict) == Verdict::Allowed
+    }
+
+    #[test]
+    fn whatever_a_rule_compares_only_the_closed_sockets_go() {
+        let test = |op, value| Argument { index: 0, op, value, value_two: 0 };
+        let mut ways = Vec::from_iter(
+            Comparison::VARIANTS.iter().flat_map(|&op| [16, 38, 40].map(|it| vec![test(op, it)])),
+        );
+        ways.push(vec![test(Comparison::Less, 38), test(Comparison::Greater, 39)]);
+        let mut profiles = Vec::from_iter(ways.into_iter().map(|args| {
+            let mut profile = allowing(&["socket"]);
+            profile.syscalls[0].args = args;
+            profile
+        }));
+        profiles.push(Profile::parse(r#"{"defaultAction": "SCMP_ACT_ALLOW"}"#, "").unwrap());
+        for before in profiles {
+            let mut after = before.clone();
+            close(&mut after, &["vsock".into(), "packet".into(), "nf_tables".into()]).unwrap();
+            for args in (0..64).flat_map(|family| [0, 12].map(|protocol| [family, 2, protocol])) {
+                let is_closed = matches!(args, [17 | 40, ..] | [16, _, 12]);
+                assert_eq!(
+                    allows(&after, "socket", args),
+                    allows(&before, "socket", args) && !is_closed,
+                    "{args:?} {before:?}"
+                );
+                assert!(
+                    !is_closed || !allows(&after, "socket", [args[0] | 1 << 32, 2, args[2]]),
+                    "{before:?}"
+                );
+            }
+        }
     }
 
     fn allowing(names: &[&str]) -> Profile {

@@ -34,8 +34,4 @@ pub enum ProfileError {
     UnknownInterface(#[from] UnknownInterface),
     #[error("no seccomp rule closes {0}; `observatory exposure {0} --from FILE` says what does")]
     NoRule(&'static str),
-    #[error(
-        "the profile allows every call that it does not name, so nothing can be taken out of it"
-    )]
-    NotAnAllowList,
 }

@@ -9,6 +9,7 @@ mod oci;
 pub(crate) mod policy;
 mod source;
 mod threads;
+mod unused;
 
 pub use error::ProfileError;
 pub use note::Note;

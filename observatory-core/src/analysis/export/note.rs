@@ -52,6 +52,9 @@ pub(crate) enum Calls {
     FalseSuccess,
     Untested,
     Unanswered,
+    /// These two are about interfaces.
+    LeftOpen,
+    Risky,
 }
 
 impl From<Remark> for Note {

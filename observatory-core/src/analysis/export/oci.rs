@@ -44,7 +44,7 @@ impl Draft {
         Ok(Self::allowing(source, &rows, &[&UNSEEN.always]))
     }
 
-    /// Makes the profile refuse these interfaces. Resolve a Docker profile's conditions first.
+    /// Makes the profile refuse these interfaces.
     pub fn close(&mut self, interfaces: &[String]) -> Result<(), ProfileError> {
         self.notes.extend(closing::close(&mut self.profile, interfaces)?);
         Ok(())
@@ -90,7 +90,10 @@ impl Draft {
 
 /// Where the format makes the profile wider than the recording, or a runtime may make it narrower.
 pub(super) fn caveats(policy: &Policy, native: Abi, rows: &[&Row]) -> Vec<Note> {
-    let mut notes = Vec::new();
+    let used =
+        rows.iter().filter(|row| row.outcome.reached_kernel()).filter_map(|row| row.interface());
+    let mut notes =
+        Vec::from_iter(Calls::Risky.note(used.filter(|it| it.risky).map(|it| &it.name)));
     if policy.allows("clone3") {
         notes.push(Remark::Clone3.into());
     }

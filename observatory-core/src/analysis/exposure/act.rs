@@ -9,15 +9,21 @@ use crate::{
 /// A runtime's helper uses these to confine itself, and may not have finished when the guest starts.
 const FOR_CONFINING: [&str; 2] = ["mount", "userns"];
 
+/// For a call that several interfaces share: whether an ordinary one is among them.
+fn is_ordinary(call: &Call) -> bool {
+    call.fields.is_empty() || Interface::all().iter().any(|it| !it.risky && it.calls.contains(call))
+}
+
 impl Interface {
     /// Whether the row uses it, or makes a call that leads to nothing ordinary.
     fn is_tried_by(&self, row: &Row) -> bool {
-        let is_ordinary = |call: &Call| {
-            call.fields.is_empty()
-                || Self::all().iter().any(|it| !it.risky && it.calls.contains(call))
-        };
         self.is_touched_by(row)
             || self.calls.iter().any(|call| call.matches(row) && !is_ordinary(call))
+    }
+
+    /// Whether a seccomp rule can close it, and take nothing ordinary away.
+    pub(crate) fn has_only_risky_calls(&self) -> bool {
+        self.risky && self.has_own_calls() && !(self.shared && self.calls.iter().any(is_ordinary))
     }
 }
 

@@ -71,6 +71,13 @@ fn about(whose: &str, what: Calls, calls: &BTreeSet<String>) -> String {
              SCMP_ACT_NOTIFY and your listenerPath again, or allow them if the program's own filter \
              hands them over: {some}"
         ),
+        Calls::LeftOpen => format!(
+            "these risky interfaces may stay open, since the job needs them or no rule closes them alone; \
+             `exposure` says what does: {all}"
+        ),
+        Calls::Risky => format!(
+            "the recorded calls include risky interfaces, which the profile allows unless --close names them: {all}"
+        ),
         Calls::Added => format!("added to the base profile: {all}"),
         Calls::Lifted => format!(
             "these calls were taken out of the base profile's rules that refused them: {all}"

@@ -13,4 +13,4 @@ pub use read::ReadError;
 pub use resolve::Container;
 pub(crate) use rules::KnownBits;
 pub use types::Profile;
-pub(crate) use types::{Argument, Comparison, ENOSYS, EPERM, Rule, RuleAction, architecture};
+pub(crate) use types::{Argument, Comparison, ENOSYS, EPERM, Rule, RuleAction};

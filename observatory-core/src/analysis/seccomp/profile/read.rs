@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use observatory_support::{files::input, phrase::nearest};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use strum::VariantArray;
 
@@ -64,13 +64,17 @@ fn parse(text: &str) -> Result<Profile, String> {
     if !object.keys().any(|key| key.eq_ignore_ascii_case("defaultAction")) {
         return Err("this is not a seccomp profile: it has no `defaultAction`".into());
     }
+    // Only a rule's comment is kept.
+    object.remove("comment");
     object = tidy_keys(object)?;
     let rules = match object.remove("syscalls") {
         None => Vec::new(),
         Some(Value::Array(rules)) => rules,
         Some(_) => return Err("`syscalls` must be a list of rules".into()),
     };
-    let mut profile = Profile::deserialize(Value::Object(object)).map_err(|it| it.to_string())?;
+    let mut profile = typed::<Profile>(Value::Object(object))?;
+    // To libseccomp it is the machine's own, which every profile has anyway.
+    profile.architectures.retain(|name| name != "SCMP_ARCH_NATIVE");
     if !profile.architectures.is_empty() && !profile.arch_map.is_empty() {
         return Err("it has both `architectures` and `archMap`; keep one".into());
     }
@@ -84,7 +88,8 @@ fn parse(text: &str) -> Result<Profile, String> {
 
 fn document(text: &str) -> Result<Value, String> {
     if text.trim_start().starts_with('{') {
-        return serde_json::from_str(text).map_err(|error| format!("this is not JSON: {error}"));
+        let document = serde_json::from_str(text);
+        return only_profile(vec![document.map_err(|error| format!("this is not JSON: {error}"))?]);
     }
     if text.matches(['[', '{']).count() > MAX_YAML_BRACKETS {
         return Err(format!("it has more than the limit of {MAX_YAML_BRACKETS} brackets for YAML"));
@@ -94,6 +99,16 @@ fn document(text: &str) -> Result<Value, String> {
         let value = Value::deserialize(document);
         documents.push(value.map_err(|error| format!("this is neither JSON nor YAML: {error}"))?);
     }
+    only_profile(documents)
+}
+
+fn only_profile(documents: Vec<Value>) -> Result<Value, String> {
+    // `kubectl get` wraps what it finds in a list.
+    let unwrap = |mut document: Value| match document.get_mut("items").map(Value::take) {
+        Some(Value::Array(items)) => items,
+        _ => vec![document],
+    };
+    let mut documents = Vec::from_iter(documents.into_iter().flat_map(unwrap));
     // A manifest may also hold the pod that uses the profile.
     if documents.len() > 1 {
         documents.retain(|document| document["kind"] == "SeccompProfile");
@@ -133,10 +148,18 @@ fn seccomp_object(mut document: Value) -> Result<Map<String, Value>, String> {
     }
 }
 
+/// JSON has no comments, so people keep their notes under keys like these, which engines ignore.
+fn is_note(key: &str) -> bool {
+    let word = key.trim_start_matches(['_', '$']).to_ascii_lowercase();
+    key.starts_with(['#', '/'])
+        || key != "comment"
+            && ["comment", "description", "note", "schema"].iter().any(|it| word.starts_with(it))
+}
+
 /// Spells keys and words in their usual letter case, and drops the nulls that Go writes.
 fn tidy_keys(object: Map<String, Value>) -> Result<Map<String, Value>, String> {
     let mut tidied = Map::new();
-    for (key, value) in object {
+    for (key, value) in object.into_iter().filter(|(key, _)| !is_note(key)) {
         let Some(known) = KEYS.split_whitespace().find(|it| it.eq_ignore_ascii_case(&key)) else {
             let hint = nearest(&key, KEYS.split_whitespace())
                 .map_or("remove it".to_owned(), |near| format!("try `{near}`"));
@@ -162,8 +185,16 @@ fn tidy(key: &str, value: Value) -> Result<Value, String> {
     })
 }
 
+/// An error names the key whose value is wrong.
+fn typed<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| match error.inner().to_string() {
+        problem if error.path().iter().next().is_none() => problem,
+        problem => format!("`{}`: {problem}", error.path()),
+    })
+}
+
 fn rule(value: Value) -> Result<Rule, String> {
-    let mut rule = Rule::deserialize(value).map_err(|error| error.to_string())?;
+    let mut rule = typed::<Rule>(value)?;
     match rule.name.take().filter(|name| !name.is_empty()) {
         Some(name) if rule.names.is_empty() => rule.names.push(name),
         Some(_) => return Err("it has both `name` and `names`; keep one".into()),
@@ -207,6 +238,11 @@ mod tests {
         let oci = r#"{"defaultAction": "SCMP_ACT_ALLOW",
             "syscalls": [{"names": ["keyctl"], "action": "SCMP_ACT_ERRNO", "errnoRet": 38}]}"#;
         let others = [
+            oci.replace("{", r#"{"_comment": "ours", "//": 1, "#),
+            oci.replacen("{", r#"{"comment": "ours", "architectures": ["SCMP_ARCH_NATIVE"], "#, 1),
+            format!(
+                r#"{{"kind": "List", "items": [{{"kind": "SeccompProfile", "spec": {oci}}}]}}"#
+            ),
             format!(r#"{{"ociVersion": "1.0.2", "linux": {{"seccomp": {oci}}}}}"#),
             r#"{"DefaultAction": "scmp_act_allow", "syscalls": [{"name": "KEYCTL", "args": null,
                 "action": "SCMP_ACT_ERRNO", "errno": "ENOSYS", "errnoRet": 1}]}"#
@@ -232,7 +268,8 @@ mod tests {
         };
         let cases = [
             (with_rule(r#""exclude": {}"#), "no key `exclude`; try `excludes`"),
-            (with_rule(r#""caps": []"#), "rule 1: unknown field `caps`"),
+            (with_rule(r#""caps": []"#), "unknown field `caps`"),
+            (with_rule(r#""errnoRet": "N/A""#), "rule 1: `errnoRet`: invalid type"),
             (with_rule(r#""name": "bpf""#), "both `name` and `names`"),
             (with_rule(r#""errno": "ENOPE""#), "no errno `ENOPE`"),
             (with_rule(r#""includes": {"caps": ["ADMIN"]}"#), "no capability `ADMIN`"),

@@ -44,6 +44,13 @@ impl Profile {
         true
     }
 
+    /// Takes an ABI out of the profile, whose calls then kill. Returns whether it was there.
+    pub(crate) fn close_abi(&mut self, abi: Abi) -> bool {
+        let of_groups = self.arch_map.iter_mut().map(|group| &mut group.sub_architectures);
+        let lists = of_groups.chain([&mut self.architectures]);
+        lists.flat_map(|list| list.extract_if(.., |name| name == architecture(abi))).count() > 0
+    }
+
     /// Whether [`resolve`](Self::resolve) could give another result for another container.
     pub(crate) fn has_conditions(&self) -> bool {
         let conditions =

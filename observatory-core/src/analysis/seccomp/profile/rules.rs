@@ -46,13 +46,17 @@ impl KnownBits {
 }
 
 impl Rule {
-    /// Whether its tests hold for these arguments; `None` if that is not known.
-    pub(crate) fn matches(&self, arguments: &KnownBits) -> Option<bool> {
-        // runc makes a rule of each test when two of them are about the same argument.
+    /// runc makes a rule of each test when two of them are about the same argument.
+    pub(crate) fn needs_any_test(&self) -> bool {
         let repeats = |(at, test): (usize, &Argument)| {
             self.args[..at].iter().any(|earlier| earlier.index == test.index)
         };
-        let decisive = self.args.iter().enumerate().any(repeats);
+        self.args.iter().enumerate().any(repeats)
+    }
+
+    /// Whether its tests hold for these arguments; `None` if that is not known.
+    pub(crate) fn matches(&self, arguments: &KnownBits) -> Option<bool> {
+        let decisive = self.needs_any_test();
         let results: Vec<_> = self.args.iter().map(|test| arguments.passes(test)).collect();
         match results.contains(&Some(decisive)) {
             true => Some(decisive),
