@@ -72,7 +72,13 @@ impl Run {
         let has_own = |group: &Confinement, it| group.privileges.namespaces.contains(&it);
 
         let on_host = guests().filter(|group| !has_own(group, Namespace::User));
-        let held = on_host.fold(0, |held, group| held | group.privileges.capabilities);
+        let held = on_host.fold(0, |held, group| {
+            let may_gain = |gates: &&Gates| {
+                !group.privileges.no_new_privs && (gates.is_root || gates.has_setuid == Some(true))
+            };
+            let by_exec = gates_of(group).into_iter().filter(may_gain).map(|gates| gates.bounding);
+            by_exec.fold(held | group.privileges.capabilities, |held, more| held | more)
+        });
         let capabilities = BTreeSet::from_iter(
             names::capabilities_in(held).filter(|it| OVER_THE_HOST.contains(&&**it)),
         );
@@ -88,7 +94,13 @@ impl Run {
             sandbox.traits(&group.role).serves_guest && has_own(group, Namespace::Mount)
         };
         let mounts = groups().filter(|it| is_guest(&it.role) || passes_on(it)).flat_map(|group| {
-            let mounts = gates_of(group).into_iter().flat_map(|gates| &gates.host_mounts);
+            // One that still has the host's own root has not been given a view for the guest.
+            let is_guests_view = |gates: &&Gates| {
+                is_guest(&group.role)
+                    || !gates.host_mounts.iter().any(|it| it.folder == "/" && it.at == "/")
+            };
+            let views = gates_of(group).into_iter().filter(is_guests_view);
+            let mounts = views.flat_map(|gates| &gates.host_mounts);
             mounts
                 .map(|it| Risk::HostMount { mount: it.clone(), as_root: group.privileges.uid == 0 })
         });

@@ -10,7 +10,7 @@ use crate::{
     analysis::call::Call,
     files::recording::{Record, RowId, Tick},
     model::{
-        Abi, Confinement, DeviceAccess, FilterStack, Gap, GapKind, Gates, Header, Host,
+        Abi, Confinement, DeviceAccess, FilterStack, Gap, GapKind, Gates, Header, Host, HostMount,
         Instruction, Kernel, Mode, Namespace, Outcome, Presence, Privileges, Row, RunId, Sandbox,
         SandboxId, StackId, Surface,
         names::{self, Detail},
@@ -233,6 +233,43 @@ fn a_call_that_worked_overrides_a_closed_gate_and_a_denied_one_does_not() {
     };
     assert_eq!(with(Outcome::Ok, None), State::Touched);
     assert_eq!(with(Outcome::Error, Some("EPERM")), State::Closed);
+}
+
+#[test]
+fn a_capability_that_an_exec_would_grant_makes_a_sandbox_privileged() {
+    let bounding = Made::new(&[], &["CAP_SYS_ADMIN"]).privileges.capabilities;
+    for (has_setuid, no_new_privs) in [(true, false), (true, true), (false, false)] {
+        let mut made = Made::new(&["bpf"], &[]);
+        made.privileges.no_new_privs = no_new_privs;
+        made.gates = Some(Gates {
+            role: Some("guest".into()),
+            bounding,
+            has_setuid: Some(has_setuid),
+            ..Gates::default()
+        });
+        let is_privileged = made.run().risks(ID).iter().any(Risk::gives_the_host);
+        assert_eq!(is_privileged, has_setuid && !no_new_privs);
+    }
+}
+
+#[test]
+fn a_vmm_passes_on_a_mount_of_the_hosts_root_but_not_its_own_root() {
+    for (role, at, is_passed_on) in
+        [("vcpu", "/", false), ("vcpu", "/host", true), ("guest", "/", true)]
+    {
+        let mount = HostMount { folder: "/".into(), at: at.into(), is_writable: true };
+        let gates = Some(Gates {
+            role: Some(role.into()),
+            host_mounts: [mount].into(),
+            ..Gates::default()
+        });
+        let made = Made { role, gates, ..Made::new(&["bpf"], &[]) };
+        assert_eq!(
+            made.run().risks(ID).iter().any(Risk::gives_the_host),
+            is_passed_on,
+            "{role} {at}"
+        );
+    }
 }
 
 #[test]
