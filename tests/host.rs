@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
     use service::*;
     trials![
         bubblewrap_is_set_up_and_then_runs_its_guest if needs_bwrap,
+        bubblewrap_is_found_when_it_is_run_by_its_descriptor if needs_bwrap,
         the_commands_of_one_container_are_one_sandbox if needs_runc,
         containers_with_one_id_are_told_apart_by_their_state_folders if needs_runc,
         a_runtime_that_moves_its_child_into_a_watched_cgroup_is_known if needs_runc,

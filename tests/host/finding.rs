@@ -46,6 +46,15 @@ pub fn bubblewrap_is_set_up_and_then_runs_its_guest() {
     assert!(profile.contains("\"exit_group\"") && !profile.contains("\"mount\""), "{profile}");
 }
 
+pub fn bubblewrap_is_found_when_it_is_run_by_its_descriptor() {
+    let scratch = Scratch::new();
+    let command = in_bwrap("work", &["syscall 999"]).replacen("bwrap", "/proc/self/fd/3", 1);
+    let script = format!("exec 3<$(command -v bwrap); exec -a bwrap {command}");
+    let (output, run) = scratch.record(&["--surfaces=syscall"], &["bash", "-c", &script]);
+    output.exits(0);
+    assert_by(&run, "syscall_999", who_and_when, &[("1 guest workload", 1)]);
+}
+
 pub fn the_commands_of_one_container_are_one_sandbox() {
     let scratch = Scratch::new();
     let id = runc_bundle(&scratch, "work", &[]).rsplit(' ').next().unwrap().to_owned();
