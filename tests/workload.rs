@@ -29,6 +29,7 @@ mod exports;
 mod image;
 mod jobs;
 mod odd_images;
+mod openings;
 mod profiles;
 mod stopping;
 mod studies;
@@ -43,6 +44,7 @@ pub fn tests() -> Vec<Trial> {
         jobs::tests(),
         bad_images::tests(),
         odd_images::tests(),
+        openings::tests(),
         profiles::tests(),
         exports::tests(),
         stopping::tests(),

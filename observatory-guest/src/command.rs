@@ -1,6 +1,7 @@
 //! Runs a user's commands, and ends what they leave behind.
 
 use std::{
+    fs::File,
     io::{self, PipeReader},
     os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
@@ -16,7 +17,7 @@ use nix::{
     },
     unistd::{Pid, getpid},
 };
-use observatory_common::protocol::{Answer, Program};
+use observatory_common::protocol::{Answer, INPUT_PATH, Program};
 
 use crate::program::{self, Relay};
 
@@ -29,7 +30,7 @@ impl Commands {
     pub fn run(&mut self, words: &[String]) -> io::Result<()> {
         let (program, args) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
-        command.args(args).current_dir("/").stdout(io::stderr());
+        command.args(args).current_dir("/").stdin(empty_input()?).stdout(io::stderr());
         let status = self.start(command, program)?.wait()?;
         if status.success() {
             Ok(())
@@ -45,6 +46,10 @@ impl Commands {
         send: &dyn Fn(Answer) -> io::Result<()>,
     ) -> io::Result<Answer> {
         let mut command = program::command(program)?;
+        match program.has_input {
+            true => command.stdin(File::open(INPUT_PATH)?),
+            false => command.stdin(empty_input()?),
+        };
         let status = if program.relays_output {
             let relay = Relay::connect(&mut command, program)?;
             relay.until_exit(&mut self.start(command, &program.path)?, send)?
@@ -58,7 +63,7 @@ impl Commands {
     fn start(&mut self, mut command: Command, name: &str) -> io::Result<Child> {
         // Keeps the command out of our memory and descriptors. A tight profile may refuse it.
         let _ = prctl::set_dumpable(false);
-        let child = command.stdin(empty_input()?).process_group(0).spawn().map_err(|error| {
+        let child = spawn(command.process_group(0)).map_err(|error| {
             let is_there = error.kind() == io::ErrorKind::NotFound && Path::new(name).exists();
             let hint = if is_there { "; the file is there, but not its interpreter" } else { "" };
             io::Error::other(format!("cannot start {name}: {error}{hint}"))
@@ -84,6 +89,17 @@ impl Commands {
         }
         while waitpid(None, Some(WaitPidFlag::__WALL)) != Err(Errno::ECHILD) {}
         Ok(())
+    }
+}
+
+/// The C library spawns with `clone3`, and falls back to `clone` only on ENOSYS. Many profiles answer EPERM.
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    match command.spawn() {
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+            // SAFETY: the hook does nothing. Having one makes the standard library fork.
+            unsafe { command.pre_exec(|| Ok(())) }.spawn()
+        }
+        spawned => spawned,
     }
 }
 

@@ -7,6 +7,7 @@ mod probe;
 mod program;
 mod serve;
 mod survey;
+mod sweep;
 mod vm;
 mod work;
 

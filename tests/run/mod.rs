@@ -4,6 +4,7 @@ mod bad_input;
 mod faults;
 pub mod oracles;
 mod scripts;
+mod sweep;
 
 use std::{collections::BTreeSet, fs, os::unix::process::CommandExt, path::Path, process::Command};
 
@@ -25,7 +26,10 @@ pub fn tests() -> Vec<Trial> {
         flags_reach_the_runtime,
         the_runtime_inherits_none_of_our_descriptors,
     ];
-    [own, bad_input::tests(), faults::tests(), oracles::tests()].into_iter().flatten().collect()
+    [own, bad_input::tests(), faults::tests(), oracles::tests(), sweep::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn both_containers_give_complete_footprints() {

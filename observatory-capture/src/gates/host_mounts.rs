@@ -56,6 +56,24 @@ const MAX_HOMES: usize = 256;
 /// A sandbox can mount one folder any number of times.
 const MAX_FOUND: usize = 32;
 
+/// Whether writing at this path of the host could change what the host runs or trusts.
+pub(crate) fn is_system_path(path: &Path) -> bool {
+    /// People keep their own work below these.
+    const SHARED: [&str; 5] = ["/", "/home", "/root", "/var", "/var/lib"];
+    let Ok(path) = path.canonicalize() else { return false };
+    let inode = |path: &Path| path.metadata().ok().map(|facts| (facts.dev(), facts.ino()));
+    let is = |path: &Path, folder: &str| {
+        inode(path).is_some_and(|it| Some(it) == inode(folder.as_ref()))
+    };
+    let holds = |folder: &&str| match SHARED.contains(folder) {
+        true => is(&path, folder),
+        false => path.ancestors().any(|above| is(above, folder)),
+    };
+    SECRET.iter().chain(&TRUSTED).chain(&["/sys", "/var/spool"]).any(holds)
+        || path.parent().is_some_and(|above| is(above, "/home"))
+        || path.iter().any(|name| name == ".ssh")
+}
+
 pub(super) fn find(root: &File, mounts: &[Mount]) -> BTreeSet<HostMount> {
     let homes = fs::read_dir(view::path("/home")).into_iter().flatten().flatten().take(MAX_HOMES);
     let homes = homes.map(|entry| Path::new("/home").join(entry.file_name()));

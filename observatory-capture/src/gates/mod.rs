@@ -38,6 +38,8 @@ use self::{
 };
 use crate::{host::view, sync::lock};
 
+pub(crate) use host_mounts::is_system_path;
+
 /// How often the kernel's settings are read again.
 const REFRESH: Duration = Duration::from_secs(10);
 /// The longest that the end of a recording, or the start of a workload, waits for its gates.

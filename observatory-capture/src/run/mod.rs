@@ -7,6 +7,7 @@ mod modules;
 mod root_path;
 pub mod runtime;
 pub mod scenario;
+mod sweep;
 
 // Only the end-to-end tests name it.
 pub use modules::needs_host_module;

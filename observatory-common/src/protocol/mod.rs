@@ -4,6 +4,8 @@
 //! [`Request`]. A frame is one line of JSON behind a marker, so that it can share a serial console
 //! with a kernel's messages.
 
+pub mod sweep;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -20,6 +22,9 @@ pub const MAX_FRAME_BYTES: usize = 256 * 1024;
 /// A serial port has no flow control, and its drivers stall or drop input once a few hundred bytes
 /// are waiting. So a microVM is sent only [`Task::Stored`] and the other tasks that have no fields.
 pub const STORED_TASKS_PATH: &str = "/.observatory/tasks";
+
+/// The file in the guest's root that holds the user's input.
+pub const INPUT_PATH: &str = "/.observatory/input";
 
 /// The id of the agent's first frame, which answers no request.
 pub const GREETING_ID: u64 = 0;
@@ -82,6 +87,12 @@ pub enum Task {
         patience: Duration,
     },
     Leaks,
+    Sweep {
+        /// The tries of each group share a process.
+        groups: Vec<Vec<sweep::Try>>,
+        /// How long one try may take.
+        patience: Duration,
+    },
     /// Do the task that has this index in [`STORED_TASKS_PATH`].
     Stored(usize),
     /// End every process that the steps left running.
@@ -103,6 +114,8 @@ pub struct Program {
     pub user: Option<Identity>,
     /// The bounding set, in which bit N is capability N. `None` keeps the agent's.
     pub capabilities: Option<u64>,
+    /// Whether it reads [`INPUT_PATH`] as its standard input, which is otherwise empty.
+    pub has_input: bool,
     /// Whether its output travels as frames, or goes to the agent's standard error.
     pub relays_output: bool,
 }
@@ -152,6 +165,8 @@ pub enum Answer {
     Failed(String),
     Probe(ProbeResult),
     Leaks(Vec<Reading>),
+    /// The tries that did not come back, by their index among all.
+    Swept(Vec<(usize, sweep::Loss)>),
     /// A piece of a command's output. Each character stands for the byte with its number.
     Output {
         stream: Stream,

@@ -6,6 +6,7 @@ pub(super) mod runtimes;
 pub(super) mod workload;
 
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal},
     path::Path,
     process::ExitCode,
@@ -28,6 +29,7 @@ use observatory_core::{
 use observatory_support::{
     document::Document,
     files::{output::create_private_dir, printable},
+    phrase::join,
 };
 use progress::Progress;
 use strum::VariantArray;
@@ -51,7 +53,7 @@ struct Attempt {
     result: Result<Footprint, String>,
     /// The status of a job's command that failed, as a shell gives it.
     job_status: Option<u8>,
-    /// About the user's seccomp profile, and what a command printed before it failed.
+    /// About the user's seccomp profile and the sweep, and what a command printed before it failed.
     warnings: Vec<String>,
 }
 
@@ -98,7 +100,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // With nothing recorded, a table would only repeat the errors.
     let recorded = attempts.iter().any(|attempt| attempt.result.is_ok());
     let cut_short = attempts.len() < plans.len() || !attempts.iter().all(|it| it.made(args.runs));
-    if recorded && let Err(error) = print(&attempts) {
+    if recorded && let Err(error) = print(&attempts, &plans) {
         if !cut_short {
             return Err(error);
         }
@@ -165,6 +167,7 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
             Ok(finished) => {
                 if number == 1 {
                     warnings = plan.profile_warnings(&finished.run);
+                    warnings.extend_from_slice(&finished.warnings);
                 }
                 warnings.extend(finished.quote_last_output());
                 footprint.extend([finished.run]);
@@ -183,15 +186,23 @@ fn attempt(plan: &Plan, args: &Args, progress: &mut Progress) -> Attempt {
     Attempt { runtime, result: Ok(footprint), job_status, warnings }
 }
 
-fn print(attempts: &[Attempt]) -> Result<()> {
+fn print(attempts: &[Attempt], plans: &[Plan]) -> Result<()> {
     let contenders: Vec<_> = attempts
         .iter()
         .map(|attempt| (attempt.runtime.into(), attempt.result.as_ref().map_err(String::as_str)))
         .collect();
     let recorded: Vec<_> =
         contenders.iter().filter_map(|&(name, result)| Some((name, result.ok()?))).collect();
+    let openings = BTreeSet::from_iter(plans.iter().flat_map(Plan::openings));
+    let openings = (!openings.is_empty()).then(|| {
+        format!(
+            "This run had {}. Compare it only with runs that had the same.",
+            join(openings, ", ")
+        )
+    });
     let parts = [
         Footprint::side_by_side(&contenders),
+        openings.map(Document::paragraph).unwrap_or_default(),
         Primitive::side_by_side(&recorded),
         Leak::side_by_side(&recorded),
         verbose_part(recorded.iter().map(|&(_, footprint)| footprint)),

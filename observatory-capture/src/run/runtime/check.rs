@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use observatory_core::{footprint::Run, model::Text};
 
 use super::{Plan, oci, program, user};
-use crate::run::scenario::{Activity, Profile, Runtime};
+use crate::{
+    gates,
+    run::scenario::{Activity, Network, Profile, Runtime},
+};
 
 /// With any of these, root in a container has ways to become root on the host.
 const HOST_CAPABILITIES: [&str; 6] = [
@@ -38,6 +41,18 @@ impl Plan {
                  --allow-privileged-command if you trust it"
             );
         }
+        if scenario.steps.iter().any(|step| step.activity == Activity::Sweep) {
+            self.check_sweep()?;
+        }
+        runtime.supports(settings)?;
+        for mount in settings.mounts.iter().filter(|mount| mount.writable) {
+            ensure!(
+                !gates::is_system_path(&mount.source),
+                "{} is or lies in a system folder, so the guest could take over this host by writing to \
+                 it; mount it for reading only, or make a folder for the job's results",
+                mount.source.display()
+            );
+        }
         user::identity(self)?;
         for step in &scenario.steps {
             if let Activity::Command(words) = &step.activity {
@@ -52,6 +67,22 @@ impl Plan {
                 settings.profile
             );
         }
+        Ok(())
+    }
+
+    fn check_sweep(&self) -> Result<()> {
+        let Self { runtime, scenario, settings } = self;
+        let has_added = *runtime == Runtime::Runc && !scenario.process.cap_add.is_empty();
+        ensure!(
+            settings.allow_privileged_command
+                || !has_added && settings.profile != Profile::Privileged,
+            "with these privileges the sweep's calls reach code that acts on the whole host; leave them \
+             out, or pass --allow-privileged-command on a machine that you can spare"
+        );
+        ensure!(
+            settings.network == Network::None,
+            "the sweep sends nothing beyond its own loopback; leave out --network"
+        );
         Ok(())
     }
 

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     gates,
-    run::{leak, scenario::Step},
+    run::{leak, scenario::Step, sweep},
     session::{Options, Session},
 };
 
@@ -34,7 +34,7 @@ use crate::{
 /// stops the sandbox, in which an earlier step may have left processes.
 const TIME_BETWEEN_STEPS: Duration = Duration::from_secs(60);
 
-/// The time-out of a user's own command, which may well take longer than our built-in work.
+/// The time-out of a user's own command, and of the sweep, which may well take longer than other steps.
 const JOB_PATIENCE: Duration = Duration::from_secs(600);
 
 /// A run that was recorded, whether or not its sandbox did all that it was asked.
@@ -42,6 +42,8 @@ pub struct Finished {
     pub run: Run,
     /// Why it did not. The run then has a gap that says the same.
     pub failure: Option<Text>,
+    /// Which calls of a sweep were left out, hung or were killed.
+    pub warnings: Vec<String>,
     last_output: Vec<Text>,
 }
 
@@ -58,6 +60,7 @@ impl Finished {
 #[derive(Default)]
 struct Ending {
     failure: Option<Gap>,
+    warnings: Vec<String>,
     last_output: Vec<Text>,
     /// The runtime's exit status.
     status: Option<u8>,
@@ -81,6 +84,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     let tasks = task::of_steps(plan, patience)?;
     let guard = Guard::start(&run_dir)?;
     shape.extend(settings.flags.iter().map(|flag| flag.as_str().into()));
+    shape.extend(plan.openings().into_iter().map(Text::from));
 
     let process = &scenario.process;
     shape.extend(process.user.iter().map(|user| format!("user={user}").into()));
@@ -99,7 +103,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     hooks.progress(Phase::Setup, None);
 
     let spawn = |command: &mut _| session.spawn_in(sandbox, command);
-    let Ending { failure, last_output, status } =
+    let Ending { failure, warnings, last_output, status } =
         match Process::start(command, transport, guard, spawn) {
             Ok(process) => {
                 let place = "in set-up".to_owned();
@@ -112,6 +116,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
                     patience,
                     place,
                     has_run_command: false,
+                    warnings: Vec::new(),
                 }
                 .complete(&tasks, &run_dir)
             }
@@ -122,7 +127,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
         };
     failure.iter().cloned().map(Record::Gap).for_each(|gap| session.note(gap));
     let run = session.finish(status).context("the recorder failed")?;
-    Ok(Finished { run, failure: failure.map(|gap| gap.why), last_output })
+    Ok(Finished { run, failure: failure.map(|gap| gap.why), warnings, last_output })
 }
 
 struct Lifecycle<'a> {
@@ -135,6 +140,7 @@ struct Lifecycle<'a> {
     /// How far the run has come, for a failure's message.
     place: String,
     has_run_command: bool,
+    warnings: Vec<String>,
 }
 
 impl Lifecycle<'_> {
@@ -160,11 +166,12 @@ impl Lifecycle<'_> {
                 log::info!("{} said: {line}", self.plan.runtime);
             }
         }
-        Ending { failure, last_output, status: self.process.status().map(Trailer::shell_status) }
+        let status = self.process.status().map(Trailer::shell_status);
+        Ending { failure, warnings: self.warnings, last_output, status }
     }
 
     fn all_phases(&mut self, tasks: &[Task]) -> Result<(), Fault> {
-        if self.answer_to(GREETING_ID)? != Answer::Ready {
+        if self.answer_to(GREETING_ID, self.patience)? != Answer::Ready {
             return Err(Fault::OutOfTurn);
         }
         // Checks that requests reach the agent, while a failure still counts as one of set-up.
@@ -227,6 +234,15 @@ impl Lifecycle<'_> {
                 }
                 Ok(())
             }
+            Task::Sweep { groups, .. } => {
+                let Answer::Swept(lost) =
+                    self.ask_within(sent, self.plan.timeout_or(JOB_PATIENCE))?
+                else {
+                    return Err(Fault::OutOfTurn);
+                };
+                self.warnings.extend(sweep::shortfalls(groups, &lost));
+                Ok(())
+            }
             _ => self.order(sent),
         }
     }
@@ -278,13 +294,17 @@ impl Lifecycle<'_> {
     }
 
     fn ask(&mut self, task: Task) -> Result<Answer, Fault> {
-        let id = random_id()?;
-        self.process.send(&Request { id, task });
-        self.answer_to(id)
+        self.ask_within(task, self.patience)
     }
 
-    fn answer_to(&mut self, id: u64) -> Result<Answer, Fault> {
-        let answer = self.answer_by(id, self.process.allow(self.patience))?;
+    fn ask_within(&mut self, task: Task, patience: Duration) -> Result<Answer, Fault> {
+        let id = random_id()?;
+        self.process.send(&Request { id, task });
+        self.answer_to(id, patience)
+    }
+
+    fn answer_to(&mut self, id: u64, patience: Duration) -> Result<Answer, Fault> {
+        let answer = self.answer_by(id, self.process.allow(patience))?;
         self.process.allow(TIME_BETWEEN_STEPS);
         Ok(answer)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::run::scenario::{Runtime, Scenario, Settings};
+use crate::run::scenario::{Network, Runtime, Scenario, Settings};
 
 /// One run to make.
 #[derive(Clone, Debug)]
@@ -16,6 +16,17 @@ impl Plan {
     /// With the settings that the scenario has for this runtime.
     pub fn new(runtime: Runtime, scenario: Scenario) -> Self {
         Self { runtime, settings: scenario.settings(runtime), scenario }
+    }
+
+    /// What the guest is given beyond its root, as the recording's settings name it.
+    pub fn openings(&self) -> Vec<String> {
+        let Settings { network, .. } = &self.settings;
+        let all = [
+            self.scenario.process.input.as_ref().map(|_| "input".to_owned()),
+            (*network != Network::None).then(|| format!("network={network}")),
+            self.settings.has_writable_mount().then(|| "writable_mount".to_owned()),
+        ];
+        all.into_iter().flatten().collect()
     }
 
     /// The user's time-out, or else `default`.

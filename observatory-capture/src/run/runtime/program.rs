@@ -33,6 +33,7 @@ pub(crate) fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> 
         folder: process.workdir.clone().unwrap_or("/".into()),
         user: None,
         capabilities: None,
+        has_input: process.input.is_some(),
         relays_output: is_job,
     };
     ensure!(program.folder.starts_with('/'), "the folder {} must start with /", program.folder);

@@ -13,6 +13,7 @@ use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
 };
+use observatory_common::protocol::INPUT_PATH;
 
 use super::{AGENT, AGENT_PATH, layers::Layers, system_root};
 use crate::{
@@ -100,6 +101,11 @@ impl RunDir {
             fs::set_permissions(path, Permissions::from_mode(0o755))?;
         }
         fs::set_permissions(scratch, Permissions::from_mode(0o1777))?;
+        if let Some(input) = &scenario.process.input {
+            let file = ours.join(&INPUT_PATH[1..]);
+            fs::write(&file, input).context("cannot write the input into the guest's root")?;
+            fs::set_permissions(file, Permissions::from_mode(0o444))?;
+        }
         let root = match &scenario.rootfs {
             None => ours,
             Some(theirs) if system_root::is_host_root(theirs) => {
@@ -115,9 +121,13 @@ impl RunDir {
         Ok(root)
     }
 
-    /// A path of ours that shows the mount's source for reading only. Bind it with the mounts below it.
-    pub(crate) fn source_of(&self, Mount { source, target }: &Mount) -> Result<PathBuf> {
-        self.layers.read_only(source).with_context(|| {
+    /// A path that shows the mount's source, for reading only unless it is writable. Bind it with the mounts below it.
+    pub(crate) fn source_of(&self, Mount { source, target, writable }: &Mount) -> Result<PathBuf> {
+        let view = match writable {
+            true => source.canonicalize().map_err(Into::into),
+            false => self.layers.read_only(source),
+        };
+        view.with_context(|| {
             format!("cannot mount {} at {} in the guest", source.display(), target.display())
         })
     }

@@ -8,7 +8,8 @@ use observatory_common::protocol::Task;
 use super::{Plan, program};
 use crate::run::{
     modules,
-    scenario::{Activity, Runtime, Step},
+    scenario::{Activity, Network, Runtime, Step},
+    sweep,
 };
 
 /// One task for each step. `patience` is how long the host waits for a step.
@@ -24,20 +25,30 @@ fn of_step(plan: &Plan, step: &Step, patience: Duration) -> Result<Task> {
         }
         Activity::Probe => Task::Probe {
             name: step.name.to_string(),
-            cautious: could_load_module(plan, &step.name),
+            cautious: is_cautious(plan) && modules::needs_host_module(&step.name),
             // The agent gives up first, so that a probe that hangs is a result.
             patience: patience / 4,
         },
         Activity::Leaks => Task::Leaks,
+        Activity::Sweep => Task::Sweep {
+            groups: sweep::groups(plan.runtime, &|it| {
+                is_cautious(plan) && modules::socket_needs_host_module(it)
+            }),
+            patience: patience / 12,
+        },
     })
 }
 
-fn could_load_module(Plan { runtime, settings, .. }: &Plan, probe: &str) -> bool {
+/// Whether the guest must make no call that would load a module, if the host's kernel got it.
+fn is_cautious(Plan { runtime, settings, .. }: &Plan) -> bool {
     let may_reach_host = match runtime {
         Runtime::Runc => true,
-        // A flag such as --network=host makes it pass sockets on.
-        Runtime::Runsc => settings.flags.iter().any(|flag| flag.contains("network")),
+        // With the host's network stack, it passes sockets on.
+        Runtime::Runsc => {
+            settings.network != Network::None
+                || settings.flags.iter().any(|flag| flag.contains("network"))
+        }
         _ => false,
     };
-    may_reach_host && !settings.allow_module_load && modules::needs_host_module(probe)
+    may_reach_host && !settings.allow_module_load
 }

@@ -1,5 +1,6 @@
 //! What the guest is asked to do, step by step. See docs/scenarios.md.
 
+mod network;
 mod process;
 mod settings;
 mod spelling;
@@ -18,6 +19,7 @@ use spelling::unknown;
 use strum::VariantArray;
 use toml::Spanned;
 
+pub use network::Network;
 pub use process::{Capability, ImageDefaults, Job, ProcessSettings};
 pub use settings::{Mount, Platform, Profile, Runtime, Settings, Timeout};
 pub use step::{Activity, Step};
@@ -25,10 +27,11 @@ pub use step::{Activity, Step};
 const MAX_FILE_BYTES: u64 = 256 * 1024;
 const MAX_STEPS: usize = 200;
 
-const BUILT_IN: [(&str, &str); 5] = [
+const BUILT_IN: [(&str, &str); 6] = [
     ("idle", include_str!("../../../../scenarios/idle.toml")),
     ("light", include_str!("../../../../scenarios/light.toml")),
     ("heavy", include_str!("../../../../scenarios/heavy.toml")),
+    ("sweep", include_str!("../../../../scenarios/sweep.toml")),
     ("primitives", include_str!("../../../../scenarios/primitives.toml")),
     ("leaks", include_str!("../../../../scenarios/leaks.toml")),
 ];
@@ -141,6 +144,7 @@ impl Scenario {
             workdir: file.workdir,
             cap_add: file.cap_add,
             cap_drop: file.cap_drop,
+            input: None,
         };
         let rootfs = file.rootfs.map(|rootfs| {
             let root = folder.join(rootfs.get_ref());
@@ -226,7 +230,7 @@ impl Scenario {
     }
 
     /// Whether the guest runs anything but our own agent.
-    pub(crate) fn runs_commands(&self) -> bool {
+    pub fn runs_commands(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.activity, Activity::Command(_)))
     }
 }

@@ -1,6 +1,6 @@
 //! How a scenario's commands are started: as whom, where, and with what.
 
-use std::str::FromStr;
+use std::{str::FromStr, sync::Arc};
 
 use observatory_core::model::names;
 use observatory_support::phrase::nearest;
@@ -16,6 +16,8 @@ pub struct ProcessSettings {
     pub workdir: Option<String>,
     pub cap_add: Vec<Capability>,
     pub cap_drop: Vec<Capability>,
+    /// What each command reads as its standard input.
+    pub input: Option<Arc<[u8]>>,
 }
 
 /// The one command of a scenario that was given on the command line.

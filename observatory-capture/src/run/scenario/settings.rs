@@ -11,7 +11,7 @@ use observatory_support::{files::input::parse_duration, vocabulary};
 use serde::{Deserialize, Deserializer, de::Error};
 use strum::VariantArray;
 
-use super::unknown;
+use super::{Network, unknown};
 
 vocabulary! {
     pub Runtime {
@@ -135,25 +135,30 @@ impl<'de> Deserialize<'de> for Timeout {
     }
 }
 
-/// A file or folder of the host that the guest may read.
+/// A file or folder of the host that the guest gets.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Mount {
     pub source: PathBuf,
     pub target: PathBuf,
+    #[serde(default)]
+    pub writable: bool,
 }
 
 impl FromStr for Mount {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.strip_suffix(":ro").unwrap_or(text).rsplit_once(':') {
-            Some((_, "rw")) => Err("a mount is always read-only; leave out `:rw`".into()),
+        let (paths, writable) = match text.rsplit_once(':') {
+            Some((paths, access @ ("ro" | "rw"))) => (paths, access == "rw"),
+            _ => (text, false),
+        };
+        match paths.rsplit_once(':') {
             Some((source, _)) if !Path::new(source).exists() => {
                 Err("the host has no such file or folder".into())
             }
             Some((source, target)) if target.starts_with('/') => {
-                Ok(Self { source: source.into(), target: target.into() })
+                Ok(Self { source: source.into(), target: target.into(), writable })
             }
             _ => Err("write the host's path and then the guest's, as in ./data:/data".into()),
         }
@@ -179,6 +184,8 @@ pub struct Settings {
     /// The runtime's program or library, in place of the installed one.
     #[serde(skip)]
     pub binary: Option<PathBuf>,
+    #[serde(skip)]
+    pub network: Network,
     /// Log the calls that the seccomp profile would refuse, and let them through.
     #[serde(skip)]
     pub log_refusals: bool,
@@ -206,6 +213,10 @@ impl Settings {
             ("nested_kvm", !vm && self.nested_kvm),
         ];
         keys.into_iter().find_map(|(key, foreign)| foreign.then_some(key))
+    }
+
+    pub(crate) fn has_writable_mount(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.writable)
     }
 
     /// Makes the host's paths relative to `folder`, that of the file which named them.

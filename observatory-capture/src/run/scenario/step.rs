@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, path::Path};
 
-use observatory_common::protocol::{PROBES, Work};
+use observatory_common::protocol::{PROBES, Work, sweep};
 use observatory_core::model::Text;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -37,6 +37,7 @@ pub enum Activity {
     Command(Vec<String>),
     Probe,
     Leaks,
+    Sweep,
 }
 
 impl Step {
@@ -60,6 +61,8 @@ pub(super) struct StepTable {
     probe: Option<usize>,
     #[serde(default)]
     leaks: bool,
+    #[serde(default)]
+    sweep: bool,
 }
 
 /// The index of the choice that the next string spells, in any letter case.
@@ -86,29 +89,35 @@ impl TryFrom<StepTable> for Step {
         }
         let work = table.work.map(|index| WORKS[index]);
         let probe = table.probe.map(|index| PROBES[index]);
-        let (usual_name, activity) = match (work, table.command, probe, table.leaks) {
-            (Some((name, work)), None, None, false) => {
+        let (usual_name, activity) = match (work, table.command, probe, (table.leaks, table.sweep))
+        {
+            (Some((name, work)), None, None, (false, false)) => {
                 let rounds = table.rounds.map_or(1, NonZeroU32::get);
                 (name.into(), Activity::Work { work, rounds })
             }
-            (None, Some(words), None, false) => {
+            (None, Some(words), None, (false, false)) => {
                 let program = words.first().and_then(|path| Path::new(path).file_name()?.to_str());
                 let program =
                     program.ok_or("`command` needs a program, as in [\"/bin/ls\", \"-l\"]")?;
                 (program.into(), Activity::Command(words))
             }
-            (None, None, Some(_), false) if table.name.is_some() => {
+            (None, None, Some(_), (false, false)) if table.name.is_some() => {
                 return Err("a probe's step has the probe's name; remove `name`".into());
             }
-            (None, None, Some(name), false) => (name.into(), Activity::Probe),
-            (None, None, None, true) => ("leaks".into(), Activity::Leaks),
+            (None, None, Some(name), (false, false)) => (name.into(), Activity::Probe),
+            (None, None, None, (true, false)) => ("leaks".into(), Activity::Leaks),
+            (None, None, None, (false, true)) => (sweep::STEP.into(), Activity::Sweep),
             _ => {
                 return Err(
-                    "a step needs exactly one of `work`, `command`, `probe` and `leaks`".into()
+                    "a step needs exactly one of `work`, `command`, `probe`, `leaks` and `sweep`"
+                        .into(),
                 );
             }
         };
         let name: Text = table.name.unwrap_or(usual_name);
+        if activity == Activity::Sweep && name != sweep::STEP {
+            return Err("the sweep's step is always named `sweep`; remove `name`".into());
+        }
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
             return Err(format!("a step needs a `name` of 1 to {MAX_NAME_CHARS} characters"));
         }

@@ -179,6 +179,13 @@ impl Detail {
         })
     }
 
+    /// The named values of the argument that follows these. Empty if it is no part of the detail.
+    pub fn choices(&self, earlier: &[u64]) -> Vec<(u64, &'static str)> {
+        let first = earlier.get(usize::from(self.fields[0].arg)).copied().unwrap_or(0);
+        let fields = self.fields.iter().filter(|field| usize::from(field.arg) == earlier.len());
+        fields.flat_map(|field| field.known(first)).collect()
+    }
+
     /// As [`of`], for one ABI.
     pub fn on(abi: Abi, syscall: &str) -> Option<&'static Detail> {
         Detail::of(syscall).filter(|_| !abi.facts().indirect_calls.contains(&syscall))

@@ -1,7 +1,8 @@
 //! Several runtimes in one table. A run that failed gets no figures, since it would look leanest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use observatory_common::protocol::sweep;
 use observatory_support::{
     document::{Align, Block, Cell, Document, Table, Tone},
     phrase::{duration, join, number, shorten},
@@ -19,11 +20,13 @@ use crate::{
         seccomp::{Access, Filter, RoleCeiling},
     },
     footprint::{Footprint, Run},
-    model::{Millis, Outcome, Phase, Surface, names::call},
+    model::{Abi, Millis, Outcome, Phase, Surface, names::call},
 };
 
 const WORKLOAD: Option<Phase> = Some(Phase::Workload);
 const PHASES: [Option<Phase>; 4] = [Some(Phase::Setup), WORKLOAD, Some(Phase::Teardown), None];
+/// More calls of other ABIs than this would bury the native ones in the list.
+const MOST_FOREIGN: u64 = 100;
 
 /// A runtime's name, and its footprint or why it has none.
 type Contender<'a> = (&'a str, Result<&'a Footprint, &'a str>);
@@ -42,6 +45,7 @@ impl Footprint {
             judged.iter().filter_map(|&(name, run)| Some((name, run.ok()?))).collect();
         let parts = [
             answer(&worked),
+            three_figures(&worked),
             totals(&judged),
             roles(&worked),
             workloads(&worked),
@@ -54,12 +58,51 @@ impl Footprint {
 /// The main figure of each runtime that finished, in a sentence.
 fn answer(worked: &[(&str, &Footprint)]) -> Document {
     let figures = worked.iter().map(|&(name, footprint)| {
-        let distinct = ByPhase::of(footprint, Surface::Syscall).distinct(WORKLOAD);
-        format!("{} under {name}", figure(footprint, Surface::Syscall, WORKLOAD, distinct))
+        let reach = ByPhase::of(footprint, Surface::Syscall);
+        let (all, foreign) = (reach.distinct(WORKLOAD), reach.foreign(WORKLOAD));
+        let native = figure(footprint, Surface::Syscall, WORKLOAD, all - foreign);
+        match foreign {
+            0 => format!("{native} under {name}"),
+            _ => format!("{native} under {name} (and {foreign} on other ABIs)"),
+        }
     });
     let figures = join(figures, ", ");
     let answer = format!("Distinct host syscalls during the workload: {figures}.");
     (!worked.is_empty()).then_some(Block::Lead(answer)).into_iter().collect()
+}
+
+/// For runs with a sweep: what ordinary work used, what hostile code could reach, and what is allowed.
+fn three_figures(worked: &[(&str, &Footprint)]) -> Document {
+    let labels = ["runtime", "role"].map(|it| (it, Align::Left));
+    let figures =
+        ["used by the work", "reached by the sweep", "allowed"].map(|it| (it, Align::Right));
+    let mut table = Table::new(labels.into_iter().chain(figures)).indented(2);
+    let is_swept =
+        |it: &Footprint| it.runs().flat_map(|run| &run.steps).any(|it| it.name == sweep::STEP);
+    for &(name, footprint) in worked.iter().filter(|(_, it)| is_swept(it)) {
+        let mut roles = BTreeMap::<_, [BTreeSet<_>; 2]>::new();
+        for (row, _) in reached(footprint, Surface::Syscall) {
+            if let Some(step) = row.step.as_ref().filter(|_| row.abi.is_none_or(Abi::is_native)) {
+                roles.entry(&row.role).or_default()[usize::from(*step == sweep::STEP)]
+                    .insert(&row.name);
+            }
+        }
+        let groups = RoleCeiling::of_runs(footprint.runs());
+        for (index, (role, sets)) in roles.into_iter().enumerate() {
+            let counts =
+                sets.map(|it| figure(footprint, Surface::Syscall, WORKLOAD, it.len() as u64));
+            let labels = [if index == 0 { name } else { "" }, role].map(Cell::new);
+            table.row(
+                labels.into_iter().chain(counts.map(Cell::new)).chain([ceiling(&groups, role)]),
+            );
+        }
+    }
+    let has_uprobe = |(_, it): &(&str, &Footprint)| {
+        is_swept(it) && reached(it, Surface::Syscall).any(|(row, _)| row.name == "uprobe")
+    };
+    let note = "The sweep can exceed what is allowed, since recent kernels let `uprobe` past every filter.";
+    let note = worked.iter().any(has_uprobe).then(|| Block::Remark(note.into()));
+    Document::of_table("Host syscalls of the native ABI, by role", table).and(note)
 }
 
 /// A figure that says so if it is only a lower bound, or was not measured.
@@ -175,7 +218,7 @@ fn roles(worked: &[(&str, &Footprint)]) -> Document {
     let phases = PHASES.map(|phase| (phase.map_or("all", Into::into), Align::Right));
     let labels = [("runtime", Align::Left), ("role", Align::Left)];
     let columns = labels.into_iter().chain(phases).chain([("ceiling", Align::Left)]);
-    let mut table = Table::new(columns).indented(2);
+    let (mut table, mut has_foreign) = (Table::new(columns).indented(2), false);
     for &(name, footprint) in worked {
         let groups = RoleCeiling::of_runs(footprint.runs());
         for (index, (role, reach)) in ByPhase::of_roles(footprint).iter().enumerate() {
@@ -183,7 +226,12 @@ fn roles(worked: &[(&str, &Footprint)]) -> Document {
                 let is_exact = |run| Coverage::of(run).has_all_rows(Surface::Syscall, phase);
                 match reach.distinct(phase) {
                     0 if footprint.runs().all(is_exact) => Cell::new("-"),
-                    distinct => figure(footprint, Surface::Syscall, phase, distinct).into(),
+                    all => {
+                        let foreign = reach.foreign(phase);
+                        let native = figure(footprint, Surface::Syscall, phase, all - foreign);
+                        has_foreign |= foreign > 0;
+                        if foreign == 0 { native } else { format!("{native} +{foreign}") }.into()
+                    }
                 }
             });
             let labels = [if index == 0 { name } else { "" }, role];
@@ -194,8 +242,10 @@ fn roles(worked: &[(&str, &Footprint)]) -> Document {
     }
     let title = "Distinct host syscalls by role; the ceiling is how many its seccomp filters allow";
     let note = "A count can exceed its ceiling, since set-up begins before the filter is loaded.";
+    let foreign = "After a + are the calls of other ABIs, which the ceiling does not count.";
+    let foreign = has_foreign.then(|| Block::Remark(foreign.into()));
     let note = (!table.is_empty()).then(|| Block::Remark(note.into()));
-    Document::of_table(title, table).and(note)
+    Document::of_table(title, table).and(note).and(foreign)
 }
 
 /// The names behind the workload's figure: what all have in common, and what each adds.
@@ -203,7 +253,9 @@ fn workloads(worked: &[(&str, &Footprint)]) -> Document {
     let names = |footprint| -> BTreeSet<String> {
         let rows = reached(footprint, Surface::Syscall).map(|(row, _)| row);
         let workload = rows.filter(|row| row.phase == Phase::Workload);
-        workload.map(|row| call(&row.name, row.abi, None)).collect()
+        let is_listed = ByPhase::of(footprint, Surface::Syscall).foreign(WORKLOAD) <= MOST_FOREIGN;
+        let listed = workload.filter(|row| is_listed || row.abi.is_none_or(Abi::is_native));
+        listed.map(|row| call(&row.name, row.abi, None)).collect()
     };
     let sets: Vec<_> = worked.iter().map(|&(name, footprint)| (name, names(footprint))).collect();
     let mut table = Table::labelled().indented(2);
@@ -219,7 +271,12 @@ fn workloads(worked: &[(&str, &Footprint)]) -> Document {
         let label = if common.is_empty() { name.to_string() } else { format!("{name} adds") };
         table.row([label, join(set.difference(&common), " ")]);
     }
-    Document::of_table("Host syscalls made during the workload", table)
+    let is_cut = |(_, it): &(&str, &Footprint)| {
+        ByPhase::of(it, Surface::Syscall).foreign(WORKLOAD) > MOST_FOREIGN
+    };
+    let note = "`show` also lists the calls of other ABIs.";
+    let note = worked.iter().any(is_cut).then(|| Block::Remark(note.into()));
+    Document::of_table("Host syscalls made during the workload", table).and(note)
 }
 
 fn caveats(contenders: &[Contender]) -> Document {

@@ -53,6 +53,12 @@ impl<'a> ByPhase<'a> {
         self.get(phase).map_or(0, |totals| totals.names.len() as u64)
     }
 
+    /// How many of the distinct names are of an ABI that is not the host's own.
+    pub(super) fn foreign(&self, phase: Option<Phase>) -> u64 {
+        let names = self.get(phase).into_iter().flat_map(|totals| &totals.names);
+        names.filter(|(_, abi)| abi.is_some_and(|abi| !abi.is_native())).count() as u64
+    }
+
     pub(super) fn events(&self, phase: Option<Phase>) -> u64 {
         self.get(phase).map_or(0, |totals| totals.events)
     }

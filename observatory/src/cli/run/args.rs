@@ -20,7 +20,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The workload: idle, light, heavy, primitives, leaks, or a TOML file of your own [default: light]
+    /// The workload: idle, light, heavy, sweep, primitives, leaks, or a TOML file of your own [default: light]
     pub scenario: Option<PathBuf>,
     /// runc, runsc, firecracker, cloud-hypervisor or libkrun [default: all that work here]
     #[arg(long, value_name = "R[,R…]", value_delimiter = ',', value_parser = Runtime::named)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use observatory_capture::run::scenario::{Platform, Profile, Runtime, Settings, Timeout};
+use observatory_capture::run::scenario::{Network, Platform, Profile, Runtime, Settings, Timeout};
 
 #[derive(clap::Args)]
 pub(crate) struct RuntimeArgs {
@@ -23,14 +23,17 @@ pub(crate) struct RuntimeArgs {
     /// runsc's platform: ptrace, systrap or kvm
     #[arg(long, value_parser = Platform::named, help_heading = "Runtimes")]
     platform: Option<Platform>,
+    /// The network that runc and runsc join: none, host, or a namespace's name or path [default: none]
+    #[arg(long, value_name = "none|host|NETNS", help_heading = "Runtimes")]
+    network: Option<Network>,
     /// The kernel that a microVM boots
     #[arg(long, value_name = "FILE", help_heading = "Runtimes")]
     pub kernel: Option<PathBuf>,
 
-    /// Also run the probes that could load a module into the host's kernel
+    /// Also make the calls that could load a module into the host's kernel
     #[arg(long, help_heading = "Consent")]
     allow_module_load: bool,
-    /// Run your commands even in a privileged container, which does not confine them
+    /// Run your commands or the sweep even in a privileged container, which does not confine them
     #[arg(long, help_heading = "Consent")]
     allow_privileged_command: bool,
 }
@@ -58,6 +61,7 @@ impl RuntimeArgs {
         settings.binary = self.binary.iter().rev().find_map(its_own).map(PathBuf::from);
         settings.flags.extend(self.flag.iter().filter_map(its_own));
         settings.timeout = self.timeout.or(settings.timeout);
+        settings.network = self.network.clone().unwrap_or_default();
         settings.allow_module_load = self.allow_module_load;
         settings.allow_privileged_command = self.allow_privileged_command;
         match runtime {

@@ -7,6 +7,10 @@ use observatory_capture::run::{
     image::Image,
     scenario::{Capability, Job, Mount, Scenario},
 };
+use observatory_support::files::input;
+
+/// Each run keeps a copy in memory.
+const MAX_INPUT_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Your workload")]
@@ -27,8 +31,11 @@ pub(crate) struct WorkloadArgs {
     /// Start in this folder of the guest
     #[arg(long, value_name = "DIR")]
     workdir: Option<String>,
-    /// Let the guest read a file or folder of the host
-    #[arg(long, value_name = "SRC:DST")]
+    /// Give each command this file as its standard input, in every run; - reads our own
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Let the guest read a file or folder of the host, or with :rw write to it too
+    #[arg(long, value_name = "SRC:DST[:rw]")]
     mount: Vec<Mount>,
     /// Run this in place of the image's entry point; '' for none
     #[arg(long, value_name = "PROGRAM", conflicts_with = "scenario")]
@@ -85,6 +92,15 @@ impl WorkloadArgs {
         }
         if has_root {
             (scenario.image, scenario.rootfs) = (self.image.clone(), self.rootfs.clone());
+        }
+        if let Some(path) = &self.input {
+            ensure!(
+                scenario.is_job() || scenario.runs_commands(),
+                "the scenario {} runs no command; leave out --input",
+                scenario.name
+            );
+            let bytes = input::read_within(input::open(path)?, input::name(path), MAX_INPUT_BYTES)?;
+            scenario.process.input = Some(bytes.into());
         }
         let process = &mut scenario.process;
         process.user = self.user.clone().or(process.user.take());

@@ -1,4 +1,4 @@
-//! The drivers of runc and runsc: an OCI bundle around the agent, with no network.
+//! The drivers of runc and runsc: an OCI bundle around the agent.
 
 mod cgroups;
 mod profile;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{Driver, Engine, Launch, Plan, RunDir, Transport, Unavailable};
 use crate::{
     host::ledger::Made,
-    run::scenario::{Platform, Profile, Settings},
+    run::scenario::{Network, Platform, Profile, Settings},
 };
 
 pub(crate) use profile::Confines;
@@ -47,8 +47,10 @@ impl Driver for Runsc {
     }
 
     fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
-        let Settings { platform, profile, .. } = &plan.settings;
-        let (mut flags, mut shape) = (vec!["--network=none".to_owned()], Vec::new());
+        let Settings { platform, profile, network, .. } = &plan.settings;
+        // runsc's own stack would take the addresses from the user's namespace, and cannot reach its loopback.
+        let stack = if *network == Network::None { "none" } else { "host" };
+        let (mut flags, mut shape) = (vec![format!("--network={stack}")], Vec::new());
         if let Some(platform) = platform {
             flags.push(format!("--platform={platform}"));
             shape.push(format!("platform={platform}").into());

@@ -15,7 +15,7 @@ use super::{cgroups, profile::Confines};
 use crate::run::{
     root_path::HOST_NAME,
     runtime::{AGENT_PATH, GUEST_ENVIRONMENT, Plan, RunDir, run_dir::SCRATCH_PATH, user},
-    scenario::{Mount, Profile},
+    scenario::{Mount, Network, Profile},
 };
 
 pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
@@ -26,10 +26,19 @@ pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     let held = if user.uid == 0 { confines.capabilities.as_slice() } else { &[] };
     let privileged = settings.profile == Profile::Privileged;
     let mut mounts = usual_mounts(privileged);
-    for mount in &settings.mounts {
-        mounts.push(read_only_bind(mount, run_dir)?);
+    let resolver = settings.network.resolver_file();
+    let resolver =
+        resolver.map(|source| Mount { source, target: "/etc/resolv.conf".into(), writable: false });
+    for mount in resolver.iter().chain(&settings.mounts) {
+        mounts.push(bind(mount, run_dir)?);
     }
-    let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
+    let mut namespaces =
+        Vec::from(["pid", "ipc", "uts", "mount"].map(|kind| json!({"type": kind})));
+    match &settings.network {
+        Network::None => namespaces.push(json!({"type": "network"})),
+        Network::Host => {}
+        Network::Namespace(path) => namespaces.push(json!({"type": "network", "path": path})),
+    }
     let mut spec = json!({
         "ociVersion": "1.0.2",
         "hostname": HOST_NAME,
@@ -58,7 +67,7 @@ pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
     if let Some(seccomp) = seccomp(plan)? {
         spec["linux"]["seccomp"] = serde_json::to_value(seccomp)?;
     }
-    if plan.scenario.image.is_some() {
+    if plan.scenario.image.is_some() && settings.network == Network::None {
         // As under Docker, any user may bind any port of the container's own network.
         spec["linux"]["sysctl"] = json!({"net.ipv4.ip_unprivileged_port_start": "0"});
     }
@@ -93,9 +102,10 @@ fn usual_mounts(privileged: bool) -> Vec<Value> {
     mounts.map(mount).into()
 }
 
-fn read_only_bind(mount @ Mount { target, .. }: &Mount, run_dir: &RunDir) -> Result<Value> {
+fn bind(mount @ Mount { target, writable, .. }: &Mount, run_dir: &RunDir) -> Result<Value> {
     ensure!(target.is_absolute(), "the mount target {} must start with /", target.display());
-    let (source, options) = (run_dir.source_of(mount)?, ["rbind", "ro", "nosuid", "nodev"]);
+    let access = if *writable { "rw" } else { "ro" };
+    let (source, options) = (run_dir.source_of(mount)?, ["rbind", access, "nosuid", "nodev"]);
     Ok(json!({"destination": target, "type": "bind", "source": source, "options": options}))
 }
 
