@@ -127,6 +127,15 @@ fn one_export_closes_what_a_job_did_not_use() {
     let closed = "af_packet,af_vsock,af_other,sctp,io_uring,keyring,mount,nf_tables,ptrace,tls";
     scratch.run(&["exposure", "af_packet,io_uring", "--from", "before/runc.obs"]).exits(1);
     scratch.run(&["exposure", closed, "--from", "after/runc.obs"]).exits(0);
+    let diff = |sides: [&str; 2], format| {
+        let [a, b] = sides.map(|side| format!("{side}/runc.obs"));
+        scratch.run(&["diff", &a, &b, "--format", format]).exits(1)
+    };
+    let json = diff(["before", "after"], "json").json();
+    let now_closed = json["closed"].as_array().unwrap();
+    assert!(now_closed.contains(&"af_packet".into()) && !now_closed.contains(&"userns".into()));
+    assert_eq!(json["opened"], json!([]));
+    diff(["after", "before"], "text").prints("Now open: ");
     scratch
         .run(&["export", "--base", "base.json", "--close", "userns", "-o", "tight.json"])
         .exits(0);

@@ -127,6 +127,10 @@ pub struct Comparison {
     pub blind_spots: Vec<String>,
     /// Every difference, however uncertain.
     pub changes: Vec<Change>,
+    /// From `diff`: the interfaces that were closed before, and are open after.
+    pub(crate) opened: Vec<&'static str>,
+    /// From `diff`: those that were open before, and are closed after.
+    pub(crate) closed: Vec<&'static str>,
     pub(crate) ceilings: Vec<CeilingSize>,
     /// The lists that made some change [`Certainty::Rare`].
     pub(crate) rare_lists: Vec<&'static RareList>,
@@ -135,8 +139,8 @@ pub struct Comparison {
 impl Comparison {
     /// Nothing found yet. `verdict` holds unless something is.
     pub(super) fn new(verdict: Verdict, (title, notes): (String, Vec<String>)) -> Self {
-        let (blind_spots, changes, ceilings, rare_lists) = Default::default();
-        Self { verdict, title, notes, blind_spots, changes, ceilings, rare_lists }
+        let (blind_spots, changes, opened, closed, ceilings, rare_lists) = Default::default();
+        Self { verdict, title, notes, blind_spots, changes, opened, closed, ceilings, rare_lists }
     }
 
     pub(super) fn add_blind_spots(&mut self, side: &str, spots: impl Iterator<Item = BlindSpot>) {
@@ -177,7 +181,7 @@ impl Comparison {
         self.excuse_echoes();
         self.changes.sort_by_cached_key(|change| (place(change), change.change));
 
-        if self.count(Certainty::Stable) > 0 {
+        if self.count(Certainty::Stable) + self.opened.len() + self.closed.len() > 0 {
             self.verdict = found;
         } else if !self.blind_spots.is_empty() || self.count(Certainty::Uncertain) > 0 {
             self.verdict = Verdict::Inconclusive;

@@ -7,7 +7,10 @@ use super::{
     value::Value,
 };
 use crate::{
-    analysis::item::{Item, Kind},
+    analysis::{
+        exposure::{Interface, Reach, State},
+        item::{Item, Kind},
+    },
     footprint::Footprint,
     model::{Abi, Role},
 };
@@ -31,8 +34,8 @@ impl Footprint {
         let scope = &options.scope;
         // Which roles a side has is told by their privileges, whatever kinds are asked for.
         let any_kind = Scope { kinds: Vec::new(), ..scope.clone() };
-        let [mut before, mut after] =
-            [self, after].map(|side| Inventory::of(side).within(&any_kind));
+        let sides = [self, after];
+        let [mut before, mut after] = sides.map(|side| Inventory::of(side).within(&any_kind));
         let mut comparison =
             Comparison::new(Verdict::Same, before.setting.contrast(&after.setting));
         comparison.notes.extend(after.leave_out_unknown_to(&before));
@@ -64,6 +67,18 @@ impl Footprint {
                 comparison.add(change, list);
             }
         }
+        if scope.kinds.is_empty() && scope.roles.is_empty() {
+            let [before, after] = sides.map(gates);
+            let went = |from, to| {
+                let all = Interface::all().iter().zip(before.iter().zip(&after));
+                Vec::from_iter(
+                    all.filter(|(_, it)| *it == (&Some(from), &Some(to)))
+                        .map(|(it, _)| it.name.as_str()),
+                )
+            };
+            comparison.opened = went(State::Closed, State::Open);
+            comparison.closed = went(State::Open, State::Closed);
+        }
         let has_one_run =
             |side: &Inventory| side.coverage.len() == 1 && !side.setting.runtimes.is_empty();
         let mut comparison = comparison.conclude(Verdict::Differs);
@@ -74,6 +89,15 @@ impl Footprint {
         }
         comparison
     }
+}
+
+/// For each interface, its widest state in any sandbox, whether or not it was used.
+fn gates(side: &Footprint) -> Vec<Option<State>> {
+    let reaches = Vec::from_iter(side.runs().flat_map(Reach::of_run));
+    let widest = |interface| {
+        reaches.iter().map(|it| it.verdict(interface).answer.state.max(State::Open)).min()
+    };
+    Interface::all().iter().map(widest).collect()
 }
 
 fn ceiling_sizes(before: &Inventory, after: &Inventory) -> Vec<CeilingSize> {

@@ -44,7 +44,16 @@ impl Comparison {
             Verdict::Same => "No stable difference.".to_owned(),
             Verdict::Differs => {
                 let signs = signs.iter().map(|(sign, count)| format!("{count} {sign}"));
-                format!("They differ: {}; {risky}.", join(signs, ", "))
+                let mut text = match signs.len() {
+                    0 => "They differ.".to_owned(),
+                    _ => format!("They differ: {}; {risky}.", join(signs, ", ")),
+                };
+                for (state, names) in [("open", &self.opened), ("closed", &self.closed)] {
+                    if !names.is_empty() {
+                        text += &format!(" Now {state}: {}.", join(names, ", "));
+                    }
+                }
+                text
             }
             Verdict::Within => "Within the baseline.".to_owned(),
             Verdict::Grew => {
