@@ -103,10 +103,28 @@ fn a_bad_opening_is_refused_before_anything_starts() {
         ("runc", "--mount=/:/host:rw", "system folder"),
         ("runc", "--mount=settings/passwd:/x:rw", "system folder"),
         ("runc", "--mount=/usr/share:/x:rw", "system folder"),
+        ("runc", "--mount=.:/x:rw", "could change root"),
         ("libkrun", "--network=host", "runc and runsc"),
         ("firecracker", "--mount=root:/x:rw", "runc and runsc"),
     ] {
         Output::of(&mut job(&scratch, runtime, &[flag], "true")).exits(2).complains(why);
+    }
+    fs::create_dir_all(scratch.path("results/data")).unwrap();
+    for command in ["run", "study"] {
+        for (flag, path) in
+            [("-oresults/new", "results/new"), ("--mount=results/data:/d", "results/data")]
+        {
+            let words = [
+                command,
+                "--runtime=runc",
+                "--rootfs=root",
+                "--mount=results:/r:rw",
+                flag,
+                "--",
+                "true",
+            ];
+            scratch.run(&words).exits(2).complains(&format!("could change {path},"));
+        }
     }
     scratch.run(&["run", "light", "--input=root/bin/sh"]).exits(2).complains("runs no command");
     assert!(!scratch.path("out").exists());

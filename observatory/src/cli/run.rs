@@ -86,6 +86,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     };
     let plans = plans(&args, &scenario)?;
     if let Some(folder) = &args.output {
+        plans.iter().try_for_each(|plan| plan.ensure_out_of_reach(folder))?;
         create_private_dir(folder)?;
     }
 

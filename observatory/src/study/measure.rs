@@ -135,7 +135,9 @@ impl Bench<'_> {
             build: installed_build(subject.runtime, &(self.settings)(subject.runtime))
                 .ok()
                 .map(Into::into),
-            workload: own.map(|own| describe(own, self.keep_arguments)),
+            workload: own
+                .and_then(|_| self.plan(subject.runtime, WORKLOAD, own).ok())
+                .map(|plan| describe(&plan, self.keep_arguments)),
             runs: BTreeMap::new(),
         }
     }
@@ -214,7 +216,11 @@ impl Bench<'_> {
     /// Finds the mistakes in the user's workload and settings before anything runs.
     pub(crate) fn check(&self, subjects: &[Subject], own: Option<&Scenario>) -> Result<()> {
         let name = if own.is_some() { WORKLOAD } else { HEAVY };
-        subjects.iter().try_for_each(|subject| self.plan(subject.runtime, name, own)?.check())
+        subjects.iter().try_for_each(|subject| {
+            let plan = self.plan(subject.runtime, name, own)?;
+            plan.check()?;
+            self.folder.map_or(Ok(()), |folder| plan.ensure_out_of_reach(folder))
+        })
     }
 
     fn run(
@@ -259,7 +265,7 @@ impl Bench<'_> {
     }
 }
 
-fn describe(own: &Scenario, keep_arguments: bool) -> Text {
+fn describe(plan @ Plan { scenario: own, .. }: &Plan, keep_arguments: bool) -> Text {
     let what = match own.steps.first().map(|step| &step.activity) {
         Some(Activity::Command(words)) if own.is_job() => {
             let words = if keep_arguments { words } else { &words[..words.len().min(1)] };
@@ -267,12 +273,15 @@ fn describe(own: &Scenario, keep_arguments: bool) -> Text {
         }
         _ => format!("the scenario {}", own.name),
     };
-    match (&own.image, &own.rootfs) {
+    let what = match (&own.image, &own.rootfs) {
         (Some(image), _) => format!("{what} from the image {image}"),
         (None, Some(root)) => format!("{what} from the root {}", root.display()),
         (None, None) => what,
+    };
+    match &plan.openings()[..] {
+        [] => what.into(),
+        openings => format!("{what} (with {})", openings.join(", ")).into(),
     }
-    .into()
 }
 
 /// Adds the layer on trial, and looks at the sandbox while it lives.

@@ -1,5 +1,7 @@
 //! What is wrong with a plan, before it runs and after.
 
+use std::path::{self, Path, PathBuf};
+
 use anyhow::{Result, ensure};
 use observatory_core::{footprint::Run, model::Text};
 
@@ -18,6 +20,14 @@ const HOST_CAPABILITIES: [&str; 6] = [
     "CAP_SYS_BOOT",
     "CAP_DAC_READ_SEARCH",
 ];
+
+/// What the guest must not be able to write to, for a path of the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writing {
+    ToItsFolders,
+    /// And to those.
+    ToItself,
+}
 
 impl Plan {
     /// Finds the mistakes that can be found without starting anything.
@@ -45,14 +55,7 @@ impl Plan {
             self.check_sweep()?;
         }
         runtime.supports(settings)?;
-        for mount in settings.mounts.iter().filter(|mount| mount.writable) {
-            ensure!(
-                !gates::is_system_path(&mount.source),
-                "{} is or lies in a system folder, so the guest could take over this host by writing to \
-                 it; mount it for reading only, or make a folder for the job's results",
-                mount.source.display()
-            );
-        }
+        self.check_writable_mounts()?;
         user::identity(self)?;
         for step in &scenario.steps {
             if let Activity::Command(words) = &step.activity {
@@ -65,6 +68,53 @@ impl Plan {
                 seccomp.is_some() || !settings.log_refusals,
                 "the profile {} has no seccomp filter, so there is nothing to log",
                 settings.profile
+            );
+        }
+        Ok(())
+    }
+
+    fn check_writable_mounts(&self) -> Result<()> {
+        let Self { scenario, settings, .. } = self;
+        for mount in settings.mounts.iter().filter(|mount| mount.writable) {
+            ensure!(
+                !gates::is_system_path(&mount.source),
+                "{} is or lies in a system folder, so the guest could take over this host by writing to \
+                 it; mount it for reading only, or make a folder for the job's results",
+                mount.source.display()
+            );
+        }
+        // These are opened again for each run, so an earlier guest could swap one for a symlink.
+        let sources = settings.mounts.iter().map(|mount| &mount.source);
+        for source in sources.chain(&scenario.rootfs) {
+            self.ensure_unwritable(source, Writing::ToItsFolders)?;
+        }
+        let profile = match &settings.profile {
+            Profile::Seccomp(path) => Some(path),
+            _ => None,
+        };
+        profile.into_iter().chain(&settings.binary).try_for_each(|it| self.ensure_out_of_reach(it))
+    }
+
+    /// Fails if the guest could change what is at this path of the host, which need not exist yet.
+    pub fn ensure_out_of_reach(&self, path: &Path) -> Result<()> {
+        self.ensure_unwritable(path, Writing::ToItself)
+    }
+
+    fn ensure_unwritable(&self, path: &Path, writing: Writing) -> Result<()> {
+        let given = path::absolute(path)?;
+        let places = given.ancestors().skip(usize::from(writing == Writing::ToItsFolders));
+        let places = Vec::from_iter(places.filter_map(|place| place.canonicalize().ok()));
+        let target = given.canonicalize().ok();
+        for mount in self.settings.mounts.iter().filter(|mount| mount.writable) {
+            let Ok(source) = mount.source.canonicalize() else { continue };
+            let mut places =
+                places.iter().map(PathBuf::as_path).chain(target.iter().flat_map(|it| it.parent()));
+            ensure!(
+                !places.any(|place| place.starts_with(&source)),
+                "the guest could change {}, since it may write to {}; mount a folder that holds only \
+                 the job's results",
+                path.display(),
+                mount.source.display()
             );
         }
         Ok(())
