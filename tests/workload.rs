@@ -25,6 +25,9 @@ macro_rules! in_each_runtime {
 }
 
 mod bad_images;
+mod bundles;
+mod closing;
+mod differential;
 mod exports;
 mod image;
 mod jobs;
@@ -42,6 +45,9 @@ pub const SUBJECTS: &[Subject] = &[("make-calls", exports::make_calls), ("knock"
 pub fn tests() -> Vec<Trial> {
     [
         jobs::tests(),
+        bundles::tests(),
+        closing::tests(),
+        differential::tests(),
         bad_images::tests(),
         odd_images::tests(),
         openings::tests(),

@@ -74,6 +74,9 @@ pub struct Advisory {
     pub published: Option<Day>,
     pub class: Impact,
     pub summary: Text,
+    /// The part of the runtime that the guest gains, where that stays confined, as `the sentry`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takes_over: Option<Text>,
     /// What must hold for the fault to be reached.
     pub needs: Option<Text>,
     #[serde(rename(serialize = "ranges"))]

@@ -316,6 +316,8 @@ impl Member {
         let mut epoch = Epoch(shared.sandbox(slot).epoch.load(Relaxed));
         if epoch.phase() == PhaseCode::TEARDOWN && self.traits.get().has(Traits::UNTRUSTED) {
             epoch = Epoch::new(PhaseCode::WORKLOAD, 0);
+        } else if self.traits.get().has(Traits::SETS_UP) {
+            epoch = Epoch::new(PhaseCode::SETUP, 0);
         }
         Context::new(slot, self.role.get(), epoch, self.filter.get() != Address::NULL)
     }

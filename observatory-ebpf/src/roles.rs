@@ -116,7 +116,9 @@ pub fn enter_phase(shared: &Shared, member: &Member, phase: PhaseCode) {
     if state.host_sets_epoch.load(Relaxed) != 0 {
         return;
     }
-    let (epoch, sandbox) = (Epoch::new(phase, 0), member.slot());
+    let step =
+        if phase == PhaseCode::WORKLOAD { state.workload_step.load(Relaxed) as u16 } else { 0 };
+    let (epoch, sandbox) = (Epoch::new(phase, step), member.slot());
     state.epoch.store(epoch.0, Relaxed);
     report::send(shared, sandbox, true, |report: &mut PhaseReport| {
         *report =

@@ -3,6 +3,7 @@
 
 mod command;
 mod guard;
+mod machine;
 mod probe;
 mod program;
 mod serve;

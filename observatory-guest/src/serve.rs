@@ -9,7 +9,7 @@ use std::{
 
 use observatory_common::protocol::{Answer, Frame, GREETING_ID, Reply, Request, Task};
 
-use crate::{command::Commands, probe, sweep, work};
+use crate::{command::Commands, machine, probe, sweep, work};
 
 /// Serves the host on standard input and output until it says to exit, or goes away.
 pub fn serve(stored: &[Task]) -> io::Result<()> {
@@ -34,8 +34,9 @@ pub fn serve(stored: &[Task]) -> io::Result<()> {
                 probe::run(&name, cautious, patience).map_or_else(failed, Answer::Probe)
             }
             Task::Leaks => Answer::Leaks(observatory_common::leaks::read_all()),
-            Task::Sweep { groups, patience } => {
-                sweep::run(&groups, patience).map_or_else(failed, Answer::Swept)
+            Task::Sweep { groups, machine, patience } => {
+                machine.iter().for_each(machine::read);
+                sweep::run(groups, patience).map_or_else(failed, Answer::Swept)
             }
             Task::Stored(index) => Answer::Failed(format!("no task {index} is stored")),
             Task::EndDescendants => finished(commands.end_descendants()),

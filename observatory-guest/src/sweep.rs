@@ -27,7 +27,7 @@ const PAGE: usize = 4096;
 const PAGES: usize = 16 * MAX_TOGETHER;
 
 /// The tries of each group share a process. Returns those that did not come back, by their index among all.
-pub fn run(groups: &[Vec<Try>], patience: Duration) -> io::Result<Vec<(usize, Loss)>> {
+pub fn run(groups: Vec<Vec<Try>>, patience: Duration) -> io::Result<Vec<(usize, Loss)>> {
     extern "C" fn interrupt(_: i32) {}
     let action = SigAction::new(SigHandler::Handler(interrupt), SaFlags::empty(), SigSet::empty());
     // SAFETY: the handler does nothing.
@@ -38,7 +38,9 @@ pub fn run(groups: &[Vec<Try>], patience: Duration) -> io::Result<Vec<(usize, Lo
     let pages = map(PAGES, MapFlags::MAP_PRIVATE | MapFlags::MAP_32BIT)?;
 
     let (mut lost, mut done) = (Vec::new(), 0);
-    for mut tries in groups.iter().map(Vec::as_slice) {
+    for group in set_aside(groups)?.split_inclusive(|&byte| byte == b'\n') {
+        let group: Vec<Try> = serde_json::from_slice(group)?;
+        let mut tries = &group[..];
         while !tries.is_empty() {
             current.store(0, SeqCst);
             // SAFETY: the agent has one thread here, so the child may do anything.
@@ -53,6 +55,24 @@ pub fn run(groups: &[Vec<Try>], patience: Duration) -> io::Result<Vec<(usize, Lo
     }
     alarm::cancel();
     Ok(lost)
+}
+
+/// Moves the groups into shared memory, a line for each. A fork copies the page tables of the heap but not
+/// of that, and copying them was most of the sweep's work in the kernel.
+fn set_aside(groups: Vec<Vec<Try>>) -> io::Result<&'static [u8]> {
+    let mut lines = Vec::new();
+    for group in groups {
+        serde_json::to_writer(&mut lines, &group)?;
+        lines.push(b'\n');
+    }
+    let start = map(lines.len() / PAGE + 1, MapFlags::MAP_SHARED)?;
+    // SAFETY: the mapping is new, is long enough, and is never unmapped.
+    let kept = unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), lines.len()) };
+    kept.copy_from_slice(&lines);
+    drop(lines);
+    // SAFETY: it only gives free memory back.
+    unsafe { libc::malloc_trim(0) };
+    Ok(kept)
 }
 
 fn map(pages: usize, flags: MapFlags) -> io::Result<NonNull<u8>> {
@@ -220,7 +240,7 @@ mod tests {
         // Only a process with one thread can be sure that the alarm interrupts its wait.
         // SAFETY: the C library's allocator works after a fork, and the child needs no other lock.
         let ForkResult::Parent { child } = (unsafe { fork() }).unwrap() else {
-            let lost = run(&[group[..1].to_vec(), group], Duration::from_secs(1));
+            let lost = run(vec![group[..1].to_vec(), group], Duration::from_secs(1));
             let is_right = lost.is_ok_and(|it| it == [(2, Loss::Hung), (3, Loss::Killed(15))]);
             // SAFETY: it ends the process, with none of the parent's clean-up.
             unsafe { libc::_exit(i32::from(!is_right)) }

@@ -22,6 +22,9 @@ pub fn tests() -> Vec<Trial> {
         a_fix_that_was_reverted_does_not_count,
         a_feed_that_is_cut_between_two_records_is_refused,
         openvex_is_never_empty_and_names_the_build_that_has_a_fix,
+        kvms_features_are_gated_for_a_vm_that_lacks_them,
+        known_exploited_cves_come_first_and_a_page_has_all_with_links,
+        diff_names_the_cves_that_went_out_of_reach,
         bad_input_names_its_fix,
     ]
 }
@@ -290,4 +293,75 @@ fn bad_input_names_its_fix() {
     cves(&scratch, "new.obs", &["--map", "new.obs"]).exits(2).complains("is not a map");
     let two = ["cves", "new.obs", "firecracker.obs.zst", "--feed", "feed"];
     scratch.run(&two).exits(2).complains("different kernels");
+}
+
+fn kvms_features_are_gated_for_a_vm_that_lacks_them() {
+    let scratch = Scratch::new();
+    feed(
+        &scratch,
+        &[
+            "arch/x86/kvm/x86.c",
+            "arch/x86/kvm/vmx/nested.c",
+            "arch/x86/kvm/svm/sev.c",
+            "arch/x86/kvm/vmx/tdx.c",
+        ],
+    );
+    let text =
+        zstd::decode_all(&include_bytes!("../fixtures/vms/firecracker.obs.zst")[..]).unwrap();
+    for (setting, nested) in [
+        ("nested_kvm=false", "gated"),
+        ("nested_kvm=true ", "unknown"),
+        ("nested_kvm=true", "open"),
+    ] {
+        scratch
+            .write("vm.obs", String::from_utf8_lossy(&text).replace("nested_kvm=false", setting));
+        let json = cves(&scratch, "vm.obs", &["--format", "json"]).exits(0);
+        assert_eq!(column(&json, "tier"), ["open", nested, "gated", "gated"], "{setting}");
+        assert_eq!(json.stdout.contains("turn nesting off"), nested != "gated");
+    }
+    feed(&scratch, &["arch/x86/kvm/x86.c", "mm/vma.c"]);
+    cves(&scratch, "vm.obs", &[]).prints("Within reach: 1 of").prints("(1 more after a takeover)");
+}
+
+fn known_exploited_cves_come_first_and_a_page_has_all_with_links() {
+    let scratch = recorded("splice");
+    feed(&scratch, &[&["mm/vma.c"; 30][..], &["io_uring/rsrc.c"]].concat());
+    let mut marked = record(1020, "mm/vma.c");
+    marked["containers"]["adp"] = json!([{"metrics": [{"other": {"type": "kev", "content": {}}}]}]);
+    scratch.write("feed/published/2099/CVE-2099-1020.json", marked.to_string());
+    scratch.write(
+        "kev.json",
+        json!({"vulnerabilities": [{"cveID": "CVE-2099-1025", "notes": "CVE-2099-1001"}]})
+            .to_string(),
+    );
+    scratch.write("kev.csv", "\u{feff}cveID,notes\r\n\"CVE-2099-1025\",\"like CVE-2099-1001\"\r\n");
+    for list in ["kev.json", "kev.csv"] {
+        cves(&scratch, "runc.obs", &["--kev", list])
+            .prints("within reach: CVE-2099-1020, CVE-2099-1025.");
+    }
+    cves(&scratch, "runc.obs", &["--kev", "feed/published/2099/CVE-2099-1000.json"])
+        .exits(2)
+        .complains("lists no CVE");
+    for format in ["markdown", "html"] {
+        let page = cves(&scratch, "runc.obs", &["--format", format]).exits(0).stdout;
+        assert!((1000..1031).all(|it| page.contains(&format!("https://www.cve.org/CVERecord?id=CVE-2099-{it}"))));
+    }
+}
+
+fn diff_names_the_cves_that_went_out_of_reach() {
+    let scratch = Scratch::new();
+    feed(&scratch, &["ipc/msg.c", "mm/vma.c", "io_uring/rsrc.c"]);
+    scratch.run(&["run", "idle", "--runtime=runc", "-o", "before"]).exits(0);
+    scratch.run(&["export", "before/runc.obs", "--close=unused", "-o", "closed.json"]).exits(0);
+    scratch
+        .run(&["run", "idle", "--runtime=runc", "--profile=closed.json", "-o", "after"])
+        .exits(0);
+    let diff =
+        ["diff", "before/runc.obs", "after/runc.obs", "--feed=feed", "--kernel-version=6.1.176"];
+    let json = scratch.run(&[&diff[..], &["--format=json"]].concat()).exits(1).json();
+    assert_eq!(json["cves"], json!({"out_of_reach": ["CVE-2099-1000"], "within_reach": []}));
+    scratch.run(&diff).prints("CVE-2099-1000").prints("1 went out of reach");
+    cves(&scratch, "before/runc.obs", &["after/runc.obs"])
+        .prints("2 of sandbox before/runc.obs")
+        .prints("after/runc.obs  before/runc.obs");
 }

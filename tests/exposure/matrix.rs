@@ -14,7 +14,7 @@ use std::{
 
 use observatory_common::protocol::PROBES;
 use observatory_core::{
-    analysis::export::Draft,
+    analysis::{export::Draft, seccomp::Profile},
     model::{Abi, PrimitiveVerdict, names},
 };
 use serde_json::{Value, json};
@@ -45,8 +45,13 @@ fn by_interface(json: &Value) -> Answer {
 }
 
 fn is_open(entry: &Value) -> bool {
-    assert_ne!(entry["state"], "unknown", "{entry:#}");
+    assert!(entry["state"] != "unknown" || can_be_undone(entry), "{entry:#}");
     entry["state"] != "closed"
+}
+
+/// The guest does not try to take over the host, so it cannot settle such an answer.
+fn can_be_undone(entry: &Value) -> bool {
+    entry["why"].as_str().unwrap().contains("could undo")
 }
 
 /// A test may load modules only into a kernel that is thrown away afterwards.
@@ -115,7 +120,9 @@ fn agree(scratch: &Scratch, mut sandbox: Command, target: impl Fn(u32) -> [Strin
     skipped.extend(answer.keys().filter(is_untried).cloned());
     let differs = |probe: &&str| match works.contains(*probe) {
         true => !is_open(&answer[*probe]),
-        false => is_open(&answer[*probe]) && !skipped.contains(*probe),
+        false => {
+            is_open(&answer[*probe]) && !can_be_undone(&answer[*probe]) && !skipped.contains(*probe)
+        }
     };
     let wrong = Vec::from_iter(
         PROBES.into_iter().filter(differs).map(|it| format!("{it}: {}", answer[it]["why"])),
@@ -212,12 +219,12 @@ impl Container {
 
     fn check(&self) -> Answer {
         let (scratch, id) = (shared_folder(), format!("exposure-{:016x}", fastrand::u64(..)));
-        let whole = (self.clone().binding("/usr", "/usr", "ro").binding(
-            scratch.path("shared"),
-            SHARED,
-            "rw",
-        ))
-        .binding(env::current_exe().unwrap(), "/shared/e2e", "ro");
+        // It is too large to be searched for device nodes in time.
+        let usr =
+            json!({"source": "/usr", "destination": "/usr", "options": ["rbind", "ro", "nodev"]});
+        let whole =
+            (self.clone().push("/mounts", usr).binding(scratch.path("shared"), SHARED, "rw"))
+                .binding(env::current_exe().unwrap(), "/shared/e2e", "ro");
         scratch.write("config.json", whole.0.to_string());
         let mut runc = scratch.program("runc");
         runc.args(["run", &id]);
@@ -246,8 +253,8 @@ impl Container {
             "seccomp" => {
                 let interface = step["interface"].as_str()?.to_owned();
                 let seccomp = &mut self.0["linux"]["seccomp"];
-                let profile = serde_json::from_value(seccomp.take()).unwrap();
-                let mut draft = Draft { profile, notes: Vec::new() };
+                let mut draft =
+                    Draft::from(serde_json::from_value::<Profile>(seccomp.take()).unwrap());
                 draft.close(&[interface]).unwrap();
                 *seccomp = draft.json();
                 self
@@ -318,7 +325,9 @@ fn privileged_and_unprivileged_containers() {
     let nobody = Container::default()
         .capabilities(Vec::clear)
         .set("/process/user", json!({"uid": 1000, "gid": 1000}));
-    assert_eq!(nobody.with_device("/dev/fuse", 229, true).check()["fuse"]["state"], "closed");
+    let mut nobody = nobody.with_device("/dev/fuse", 229, true);
+    nobody.0["process"]["noNewPrivileges"] = true.into();
+    assert_eq!(nobody.check()["fuse"]["state"], "closed");
 }
 
 fn devices_and_sockets_that_were_passed_in_and_their_changes() {

@@ -95,7 +95,7 @@ pub fn linger(sockets: &[String]) {
 }
 
 /// What `exposure` says of an interface, for a recording of this command.
-fn answer(scratch: &Scratch, interface: &str, words: &str, guest: Vec<String>) -> Value {
+pub fn answer(scratch: &Scratch, interface: &str, words: &str, guest: Vec<String>) -> Value {
     let command = Vec::from_iter(words.split_whitespace().map(String::from).chain(guest));
     scratch.record(&["--surfaces=syscall"], &command).0.exits(0);
     let all = scratch.run(&["exposure", interface, "--from", "out.obs", "--format", "json"]).json();
@@ -147,7 +147,7 @@ fn an_engines_socket_is_found_wherever_it_is_mounted() {
 }
 
 /// A sandbox with only the system's programs, and this one.
-fn bare_bwrap() -> String {
+pub fn bare_bwrap() -> String {
     let own = &subject("", &[])[0];
     format!(
         "bwrap --cap-drop ALL --unshare-pid --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --ro-bind {own} {own}"

@@ -87,7 +87,8 @@ fn a_layer_that_reaches_out() {
         (&["dots.tar"], "its path has `..`"),
         (&["hard.tar"], "hard link"),
         (&["whiteout.tar"], "names no file"),
-        (&["absolute.tar", "through.tar"], "layer 2: cannot unpack `link/file`"),
+        // As under Docker, an absolute link starts at the image's root, so this one unpacks.
+        (&["absolute.tar", "through.tar"], "`true` is not in the image"),
         (&["relative.tar", "through.tar"], "a symlink that leads out"),
     ];
     for (layers, complaint) in cases {

@@ -123,7 +123,8 @@ fn output_and_status_reach_the_user() {
         assert!(output.stderr.starts_with("a\\x1b[2J\tb\n"), "{}", output.stderr);
         output.complains("sh ended with exit status: 42");
     }
-    in_root(&scratch, &["--runtime", "runc"], "kill -9 $$").exits(137);
+    // It is pid 1, which only the kernel can kill from within.
+    in_root(&scratch, &["--runtime", "runc"], "ulimit -t 1; while :; do :; done").exits(137);
 }
 
 fn a_flood_of_output_still_times_out() {

@@ -1,17 +1,21 @@
 //! Images in the less usual forms that real tools write, and what an engine adds to any image.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
+
+use observatory_core::model::Phase;
 
 use serde_json::{Value, json};
 
 use super::image::{busybox_root, oci_layout, shell};
-use crate::support::{Output, Scratch, Trial};
+use crate::support::{Output, Scratch, Trial, expect::syscall_names};
 
 pub fn tests() -> Vec<Trial> {
     trials![
         sparse_files_are_whole_in_every_format,
         file_capabilities_are_kept,
         what_an_engine_adds_is_there,
+        a_file_under_a_dangling_symlink_lands_at_its_target_in_the_image,
+        the_command_is_the_containers_own_process,
         the_build_for_any_processor_is_chosen,
     ]
 }
@@ -80,4 +84,39 @@ fn the_build_for_any_processor_is_chosen() {
     index["manifests"].as_array_mut().unwrap().insert(0, newer);
     scratch.write("image/index.json", index.to_string());
     scratch.run(&["run", "--runtime=runc", "--image=image", "--", "/bin/true"]).exits(0);
+}
+
+fn a_file_under_a_dangling_symlink_lands_at_its_target_in_the_image() {
+    let scratch = Scratch::new();
+    let target = scratch.path("target").display().to_string();
+    shell(
+        &scratch,
+        &format!(
+            "ln -s {target} link; echo inside >file; tar -cf 2.tar link; tar -rf 2.tar --transform s,^,link/, file"
+        ),
+    );
+    run(&scratch, &json!({}), &format!("cat /link/file {target}/file"))
+        .exits(0)
+        .prints("inside\ninside\n");
+    assert!(!scratch.path("target").exists());
+}
+
+fn the_command_is_the_containers_own_process() {
+    let scratch = Scratch::new();
+    busybox_root(&scratch);
+    for runtime in ["runc", "runsc"] {
+        let job = ["--", "sh", "-c", "echo pid $$ >/proc/1/fd/1; ls -a /; exit 7"];
+        let run = ["run", "--runtime", runtime, "--rootfs=root", "-o", "."];
+        let output = scratch.run(&[&run[..], &job].concat()).exits(7).prints("pid 1\n");
+        assert!(!output.stdout.contains(".observatory"), "{output:?}");
+    }
+    scratch.run(&["run", "--runtime=runc", "--rootfs=root", "-o", ".", "--", "true"]).exits(0);
+    let run = scratch.open("runc.obs");
+    shell(&scratch, "strace -o trace root/usr/bin/busybox true");
+    let trace = fs::read_to_string(scratch.path("trace")).unwrap();
+    let traced = BTreeSet::from_iter(
+        trace.lines().skip(1).filter_map(|line| Some(line.split_once('(')?.0.to_owned())),
+    );
+    assert_eq!(syscall_names(&run, |row| row.phase == Phase::Workload), traced);
+    assert!(run.is_complete() && run.gates.len() == 1 && run.time_of_steps().is_some());
 }

@@ -8,7 +8,10 @@ use super::image::busybox_root;
 use crate::support::{Scratch, Trial};
 
 pub fn tests() -> Vec<Trial> {
-    trials![a_command_is_measured_and_tried_under_each_layer]
+    trials![
+        a_command_is_measured_and_tried_under_each_layer,
+        own_recordings_are_studied_as_far_as_they_go
+    ]
 }
 
 fn a_command_is_measured_and_tried_under_each_layer() {
@@ -25,6 +28,8 @@ fn a_command_is_measured_and_tried_under_each_layer() {
     let runc = &study["sandboxes"][0];
     assert!(runc["workload"].as_str().unwrap().contains("sleep 0.3"));
     assert!(runc["workload_ms"].as_u64().unwrap() >= 300);
+    assert_eq!(runc["workload_runs_ms"].as_array().unwrap().len(), 3);
+    assert!(runc["sweep"][0]["reached"].as_u64() > Some(250));
     let layer =
         |name: &str| runc["layers"].as_array().unwrap().iter().find(|it| it["layer"] == name);
     assert_eq!(layer("no_new_privs").unwrap()["verdict"], "breaks");
@@ -42,4 +47,29 @@ fn a_command_is_measured_and_tried_under_each_layer() {
         matrix.contains("It fails with 1 layer: no_new_privs.")
             && matrix.contains("model-labelled")
     );
+}
+
+fn own_recordings_are_studied_as_far_as_they_go() {
+    let scratch = Scratch::new();
+    let runc = crate::support::bundle::runc_bundle(&scratch, "linger", &[]);
+    scratch.record(&[], &Vec::from_iter(runc.split(' '))).0.exits(0);
+    scratch.run(&["run", "leaks", "--runtime=runc", "-o", "."]).exits(0);
+    let study = |files: &[&str]| {
+        scratch.run(&[&["study", "--format=json", "--from"], files].concat()).exits(0).json()["sandboxes"][0].clone()
+    };
+    let (alone, both) = (study(&["out.obs"]), study(&["out.obs", "runc.obs"]));
+    assert!(
+        alone["heavy"]["workload"].as_u64() > Some(5)
+            && alone["unanswered"].to_string().contains("run leaks")
+    );
+    assert_eq!(
+        ["reconnaissance", "hardening"].map(|it| &alone["matrix"][it]["verdict"]),
+        ["unmeasured"; 2]
+    );
+    assert!(
+        both["matrix"]["reconnaissance"]["verdict"] != "unmeasured"
+            && !both["unanswered"].to_string().contains("run leaks")
+    );
+    scratch.record(&[], &["true"]);
+    scratch.run(&["study", "--from", "out.obs"]).exits(2).complains("has no sandbox of runc");
 }

@@ -141,6 +141,12 @@ impl Control {
         self.shared.state(sandbox).epoch.store(Epoch::new(phase, step).0, SeqCst);
     }
 
+    /// The workload of a marked sandbox now begins and ends as its rules say, and is this step.
+    pub(crate) fn leave_phases_to_rules(&self, sandbox: SandboxId, step: u16) {
+        self.shared.state(sandbox).workload_step.store(step.into(), SeqCst);
+        self.shared.state(sandbox).host_sets_epoch.store(0, SeqCst);
+    }
+
     /// Starts a command. The kernel enrols it as it is created, and counts from its `execve` on.
     pub(crate) fn spawn(&self, identity: Identity, command: &mut Command) -> io::Result<Child> {
         let _one_at_a_time = lock(&self.spawning);

@@ -48,7 +48,7 @@ impl Decoder {
         u16::try_from(steps.len()).unwrap_or(0)
     }
 
-    fn step(&self, id: u16) -> Option<Text> {
+    pub(super) fn step(&self, id: u16) -> Option<Text> {
         let index = usize::from(id).checked_sub(1)?;
         lock(&self.steps).get(index).cloned()
     }

@@ -1,6 +1,11 @@
 //! How the running kernel is built and set up.
 
-use std::{collections::BTreeSet, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
+    path::PathBuf,
+};
 
 use object::{
     NativeEndian,
@@ -78,6 +83,7 @@ impl Build {
             missing_abis: ABI_FUNCTIONS.iter().filter(|it| lacks(it.1)).map(|it| it.0).collect(),
             code: code.collect(),
             sysctls: sysctls.filter_map(|name| Some((name.into(), sysctl(name)?))).collect(),
+            kvm: kvm_features(),
             file_systems: mounts::types(&view::mounts().unwrap_or_default()),
             modules,
         }
@@ -108,6 +114,24 @@ fn in_btf<'a>(btf: &[u8], names: impl Iterator<Item = &'a str>) -> Option<BTreeS
     let strings = str::from_utf8(btf.get(header + offset..)?.get(..length)?).ok()?;
     let wanted: BTreeSet<&str> = names.collect();
     Some(strings.split('\0').filter_map(|name| wanted.get(name).copied()).collect())
+}
+
+/// Only the module of the host's processor is loaded, and it lacks the other's parameters.
+fn kvm_features() -> BTreeMap<Text, bool> {
+    let mut folders = ["kvm_intel", "kvm_amd"]
+        .iter()
+        .map(|it| PathBuf::from(format!("/sys/module/{it}/parameters")));
+    let Some(folder) = folders.find(|it| it.join("nested").exists()) else {
+        return BTreeMap::new();
+    };
+    let is_on = |name| match fs::read(folder.join(name)) {
+        Ok(value) => Some(!value.starts_with(b"0") && !value.starts_with(b"N")),
+        Err(error) => (error.kind() == ErrorKind::NotFound).then_some(false),
+    };
+    ["nested", "sev", "tdx"]
+        .into_iter()
+        .filter_map(|name| Some((name.into(), is_on(name)?)))
+        .collect()
 }
 
 fn modules() -> Modules {

@@ -4,16 +4,19 @@
 //! It only reads, and opens no device. A sandbox controls its own files and could make
 //! a read of them hang, so all of this happens on threads that nothing waits for without a limit.
 
+mod descriptors;
 mod device_cgroup;
 mod devices;
+mod engines;
 mod host_mounts;
 mod kernel;
 mod mounted;
 mod root;
 mod sandboxes;
-mod setuid;
+mod search;
 mod task;
 mod unread;
+mod user_namespaces;
 
 use std::{
     collections::HashMap,
@@ -29,21 +32,24 @@ use observatory_core::{
     analysis::exposure::Interface,
     files::Record,
     footprint::{Live, Run},
-    model::{Gap, GapKind, SandboxId, TaskChange},
+    model::{Gap, GapKind, Gates, Role, SandboxId, TaskChange},
 };
 
 use self::{
     sandboxes::{News, Sandboxes},
+    task::Task,
     unread::Unread,
 };
 use crate::{host::view, sync::lock};
 
 pub(crate) use host_mounts::is_system_path;
 
-/// How often the kernel's settings are read again.
+/// How often the kernel's settings are read again, and running sandboxes are checked for changes.
 const REFRESH: Duration = Duration::from_secs(10);
 /// The longest that the end of a recording, or the start of a workload, waits for its gates.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The time for one such check. The next goes on with the sandboxes that it left.
+const RECHECK_TIME: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// News of one sandbox's tasks beyond this is dropped. If that leaves it with no gates, it gets a gap.
 const QUEUED_PER_SANDBOX: usize = 1024;
@@ -146,7 +152,12 @@ fn follow_sandboxes(
     outlet: &Outlet,
 ) {
     let send = |records: Vec<Record>| records.into_iter().for_each(|it| outlet.send(it));
+    let mut rechecked = Instant::now();
     loop {
+        if rechecked.elapsed() >= REFRESH {
+            rechecked = Instant::now();
+            send(sandboxes.recheck(RECHECK_TIME));
+        }
         match inbox.recv_timeout(if sandboxes.has_slow_looks() { POLL_INTERVAL } else { REFRESH }) {
             Ok(news) => {
                 match &news {
@@ -163,6 +174,7 @@ fn follow_sandboxes(
         }
         send(sandboxes.end_slow_looks(false));
     }
+    send(sandboxes.recheck(PATIENCE / 4));
     // A look that has hung must get its gap while the recording still waits for us.
     let deadline = Instant::now() + PATIENCE / 2;
     while sandboxes.has_slow_looks() {
@@ -197,4 +209,16 @@ pub(crate) fn wait_for(live: &Live, sandbox: SandboxId) {
     while !live.read(is_done) && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// The gates of a process that waits to become a guest, which may then end before anything can look at it.
+pub(crate) fn of_waiting(sandbox: SandboxId, role: Role, pid: u32) -> Vec<Record> {
+    let look = match Task::read(pid) {
+        Ok(task) => task.map(|task| task.look()).unwrap_or_default(),
+        Err(why) => return vec![why.gap(Some(sandbox))],
+    };
+    let gates = look
+        .gates
+        .map(|it| Record::Gates { sandbox, roles: vec![Gates { role: Some(role), ..it }] });
+    look.unread.iter().map(|why| why.gap(Some(sandbox))).chain(gates).collect()
 }

@@ -21,9 +21,15 @@ const MAX_USERS: usize = 256;
 /// In a larger folder, it is quicker to try each ending than to list the folder.
 const MAX_LISTED: usize = 256;
 
-/// The paths in the sandbox's view at which one of the interface's files may be.
-pub(crate) fn places(interface: &Interface, root: &File, mounts: &[Mount]) -> BTreeSet<PathBuf> {
-    let usual = || interface.files.iter().map(Path::new);
+/// The paths in the sandbox's view at which one of the interface's files may be. `more` are further
+/// paths that it has on this host.
+pub(crate) fn places(
+    interface: &Interface,
+    more: &[PathBuf],
+    root: &File,
+    mounts: &[Mount],
+) -> BTreeSet<PathBuf> {
+    let usual = || interface.files.iter().map(Path::new).chain(more.iter().map(PathBuf::as_path));
     let endings = usual().flat_map(|file| {
         (1..file.iter().count()).map(|start| PathBuf::from_iter(file.iter().skip(start)))
     });

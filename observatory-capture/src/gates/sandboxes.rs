@@ -18,12 +18,15 @@ use observatory_core::{
 
 use super::{
     QUEUED_PER_SANDBOX,
-    task::{Identity, Look, Task},
+    task::{Identity, Look, Surroundings, Task},
     unread::Unread,
 };
 use crate::host::process;
 
-const MAX_LOOKS_PER_ROLE: usize = 8;
+/// After this many looks at one role, it gets one in each [`TURN`].
+const QUICK_LOOKS: usize = 8;
+/// Past this many different sets of gates, those of the further ones are unknown.
+const MAX_GATES: usize = 32;
 const MAX_ROLES: usize = 16;
 /// Other sandboxes wait this long for a look. After that it goes on beside theirs.
 const TURN: Duration = Duration::from_secs(1);
@@ -55,6 +58,8 @@ impl News {
 
 /// A look that is under way on a thread of its own.
 struct Looking {
+    /// The task's own role, even outside any sandbox.
+    name: Role,
     role: Option<Role>,
     is_guest: bool,
     /// As in [`Seen::looks`].
@@ -68,6 +73,9 @@ struct Seen {
     description: Option<Sandbox>,
     /// By role: who was looked at, and whether that was after a new filter.
     looks: HashMap<Option<Role>, HashSet<(Identity, bool)>>,
+    last_look: Option<Instant>,
+    /// By role: the oldest task that was looked at and may still live, and when it was last checked.
+    watched: HashMap<Role, (Surroundings, Instant)>,
     gates: Vec<Gates>,
     unread: HashSet<Unread>,
 }
@@ -141,6 +149,36 @@ impl Sandboxes {
         records
     }
 
+    /// Looks again at the tasks that have got a mount or a descriptor since, the longest unchecked first.
+    pub(crate) fn recheck(&mut self, time: Duration) -> Vec<Record> {
+        let (start, mut records) = (Instant::now(), Vec::new());
+        let all = self.seen.iter().flat_map(|(&id, seen)| {
+            seen.watched.iter().map(move |(role, &(before, at))| (at, id, role.clone(), before))
+        });
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|(at, ..)| *at);
+        for (_, sandbox, role, before) in all.into_iter().take_while(|_| start.elapsed() < time) {
+            let seen = self.seen.entry(sandbox).or_default();
+            let now = before.now();
+            if now == Some(before) {
+                seen.watched.insert(role, (before, Instant::now()));
+                continue;
+            }
+            // With no look on record, the next task of the sandbox takes an ended one's place.
+            seen.watched.remove(&role);
+            seen.looks.clear();
+            if now.is_some() {
+                records.extend(self.take(News::Task {
+                    sandbox,
+                    role,
+                    tid: before.tid,
+                    change: TaskChange::Found,
+                }));
+            }
+        }
+        records
+    }
+
     pub(crate) fn has_slow_looks(&self) -> bool {
         !self.slow.is_empty()
     }
@@ -169,6 +207,7 @@ impl Sandboxes {
         change: TaskChange,
     ) -> Option<Result<Looking, Unread>> {
         let seen = self.seen.entry(id).or_default();
+        let name = role.clone();
         let (role, is_guest) = if id == SandboxId::OUTSIDE {
             (None, true)
         } else {
@@ -202,15 +241,21 @@ impl Sandboxes {
         let is_settled = !is_guest && task.is_filtered;
         let looks = seen.looks.entry(role.clone()).or_default();
         let subject = (task.identity.clone(), is_settled);
-        if looks.len() >= MAX_LOOKS_PER_ROLE || looks.contains(&subject) {
+        let is_too_soon =
+            looks.len() >= QUICK_LOOKS && seen.last_look.is_some_and(|it| it.elapsed() < TURN);
+        if is_too_soon || looks.contains(&subject) {
             return None;
         }
+        if looks.len() >= MAX_GATES {
+            looks.extract_if(|_| true).take(1).for_each(drop);
+        }
+        seen.last_look = Some(Instant::now());
         let ((done, result), looking) = (mpsc::channel(), self.looking.clone());
         let _ = thread::Builder::new().name("gates".into()).spawn(move || {
             let _ = done.send(task.look());
             drop(looking);
         });
-        Some(Ok(Looking { role, is_guest, subject, began: Instant::now(), result }))
+        Some(Ok(Looking { name, role, is_guest, subject, began: Instant::now(), result }))
     }
 
     /// The sandbox's gates, if the look changes them, and its gaps. `found` is `None` if it hung.
@@ -224,7 +269,17 @@ impl Sandboxes {
         let mut records =
             Vec::from_iter(found.unread.into_iter().filter_map(|it| seen.gap(id, it)));
         let Some(gates) = found.gates else { return records };
+        let gates = if seen.gates.len() < MAX_GATES
+            || seen.gates.contains(&Gates { role: looking.role.clone(), ..gates.clone() })
+        {
+            gates
+        } else {
+            Gates::default()
+        };
         let gates = Gates { role: looking.role, ..gates };
+        if let Some(surroundings) = found.surroundings.filter(|_| seen.watched.len() < MAX_ROLES) {
+            seen.watched.entry(looking.name).or_insert((surroundings, Instant::now()));
+        }
         seen.looks.entry(gates.role.clone()).or_default().insert(looking.subject);
         if !seen.gates.contains(&gates) {
             seen.gates.retain(|earlier| looking.is_guest || earlier.role != gates.role);

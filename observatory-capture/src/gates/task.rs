@@ -1,8 +1,9 @@
 //! Looks at one task's surroundings from the outside, through /proc.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File, Metadata},
+    hash::{DefaultHasher, Hash, Hasher},
     io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -18,21 +19,59 @@ use observatory_core::{
 };
 
 use super::{
+    descriptors::Descriptors,
     device_cgroup::DeviceCgroup,
     devices::{Device, KINDS, Kinds},
-    host_mounts, mounted, root, setuid,
+    engines, host_mounts, mounted, root, search,
     unread::Unread,
+    user_namespaces,
 };
 use crate::host::{
     mounts::{self, Mount},
-    process::{self, Status},
+    process::{self, Process, Status},
+    view,
 };
 
-/// The most entries that are read of /dev, and of the descriptor table.
+/// The most entries that are read of /dev.
 const MAX_ENTRIES: usize = 8192;
 const MAX_DEPTH: usize = 4;
 /// CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, SETGID and SETUID: each gets past a file's mode.
 const OVER_FILES: u64 = 0b1100_1111;
+const CAP_SYS_RESOURCE: u64 = 1 << 24;
+const CAP_MKNOD: u64 = 1 << 27;
+
+/// Who may use a node or a file that is there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Usable {
+    No,
+    ByRoot,
+    Yes,
+}
+
+/// Changes if a task gets another mount or another kind of descriptor. It is cheap to read, and cannot hang.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Surroundings {
+    pub tid: u32,
+    /// With the id, it names the task for good.
+    started: u64,
+    hash: u64,
+}
+
+impl Surroundings {
+    pub(crate) fn of(tid: u32) -> Option<Self> {
+        let (mut hasher, Descriptors { kinds, nodes }) =
+            (DefaultHasher::new(), Descriptors::of(tid));
+        let nodes = BTreeSet::from_iter(nodes.into_iter().map(|(path, _)| path));
+        let points = Vec::from_iter(mounts::of(tid)?.into_iter().map(|it| (it.root, it.point)));
+        (kinds, nodes, points).hash(&mut hasher);
+        Some(Self { tid, started: Process::read(tid)?.started, hash: hasher.finish() })
+    }
+
+    /// `None` if the task has ended.
+    pub(crate) fn now(&self) -> Option<Self> {
+        Self::of(self.tid).filter(|now| now.started == self.started)
+    }
+}
 
 /// Tasks that agree in this have the same gates.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -55,6 +94,8 @@ pub(crate) struct Task {
 #[derive(Default)]
 pub(crate) struct Look {
     pub gates: Option<Gates>,
+    /// From before the gates were read.
+    pub surroundings: Option<Surroundings>,
     pub unread: Vec<Unread>,
 }
 
@@ -96,7 +137,10 @@ impl Task {
 
     /// It is empty if the task ends before all is read: its mounts may then have gone.
     pub(crate) fn look(&self) -> Look {
-        let look = self.try_look().unwrap_or_else(|why| Look { gates: None, unread: vec![why] });
+        let surroundings = Surroundings::of(self.tid);
+        let look =
+            self.try_look().unwrap_or_else(|why| Look { unread: vec![why], ..Look::default() });
+        let look = Look { surroundings, ..look };
         let is_alive = ["root", "ns/mnt"]
             .iter()
             .all(|name| fs::read_link(process::path(self.tid, name)).is_ok());
@@ -117,18 +161,43 @@ impl Task {
         let mounts = mounts::of(self.tid).ok_or(Unread::Mounts)?;
         let kinds = Kinds::read();
         let cgroup = DeviceCgroup::of(self.tid);
-        let (nodes, is_whole) = view.nodes(&mounts);
-
-        let access = |kind: &str| {
-            let allows = |device: &Device| cgroup.as_ref().and_then(|it| it.allows(*device));
-            let own =
-                Vec::from_iter(nodes.iter().copied().filter(|&it| kinds.of(it) == Some(kind)));
+        let Identity { uids, permitted, bounding, no_new_privs, .. } = &self.identity;
+        let allows = |device: &Device| cgroup.as_ref().and_then(|it| it.allows(*device));
+        let (mut nodes, has_read_dev) = view.nodes(&mounts);
+        let lacks_allowed = |kind: &&str| {
+            !nodes.keys().any(|&it| kinds.of(it) == Some(kind))
+                && kinds.on_host(kind).iter().any(|it| allows(it) != Some(false))
+        };
+        // Only root could have put a node among the host's own files, but an image can have one anywhere.
+        let mut is_whole = has_read_dev;
+        if permitted & CAP_MKNOD == 0 && KINDS.iter().any(lacks_allowed) && !view.is_of_host() {
+            let (paths, is_all) = search::nodes(&view.root, &mounts);
+            paths
+                .iter()
+                .flat_map(|it| root::find(&view.root, it))
+                .for_each(|it| view.add_node(&it, &mut nodes));
+            is_whole &= is_all;
+        }
+        let mut for_root = BTreeSet::new();
+        let mut access = |kind: &str| {
+            let usable = |by| {
+                Vec::from_iter(
+                    nodes
+                        .iter()
+                        .filter(|it| *it.1 == by && kinds.of(*it.0) == Some(kind))
+                        .map(|it| *it.0),
+                )
+            };
+            let own = usable(Usable::Yes);
             let node = (is_whole || !own.is_empty()).then_some(!own.is_empty());
             let verdicts = |devices: &[Device]| Vec::from_iter(devices.iter().map(allows));
             let (of_own, of_any) = (verdicts(&own), verdicts(&kinds.on_host(kind)));
             if of_own.contains(&Some(true)) {
                 return DeviceAccess { node, allowed: Some(true) };
             }
+            for_root.extend(
+                verdicts(&usable(Usable::ByRoot)).contains(&Some(true)).then(|| Text::from(kind)),
+            );
             let is_decided = !of_own.contains(&None) && !of_any.contains(&None);
             match of_any.contains(&Some(true)) {
                 // The nodes that it has are denied, but another of this kind would not be.
@@ -138,61 +207,89 @@ impl Task {
                 _ => DeviceAccess { node, allowed: is_decided.then_some(false) },
             }
         };
+        let devices = KINDS.iter().map(|&kind| (kind.into(), access(kind))).collect();
         let with_files = Interface::all().iter().filter(|interface| !interface.files.is_empty());
         let files = with_files.clone().filter_map(|interface| {
             let usual = interface.files.iter().map(|file| view.may_write(file.as_ref(), interface));
-            let usual: Option<Vec<bool>> = usual.collect();
+            let usual: Option<Vec<_>> = usual.collect();
+            let more = if interface.is_in_proc() { Vec::new() } else { engines::sockets() };
             // Most of these places are guesses, so one that cannot be read is no gap.
-            let elsewhere = mounted::places(interface, &view.root, &mounts);
-            let is_elsewhere =
-                elsewhere.iter().any(|it| view.may_write(it, interface) == Some(true));
-            Some((interface.name.as_str().into(), is_elsewhere || usual?.contains(&true)))
+            let elsewhere = mounted::places(interface, &more, &view.root, &mounts);
+            let usable = match elsewhere.iter().filter_map(|it| view.may_write(it, interface)).max()
+            {
+                Some(Usable::Yes) => Usable::Yes,
+                other => usual?.into_iter().chain(other).max()?,
+            };
+            let name = Text::from(interface.name.as_str());
+            for_root.extend((usable == Usable::ByRoot).then(|| name.clone()));
+            Some((name, usable == Usable::Yes))
         });
+        let files = files.collect();
         let root = view.uid_map.iter().find(|range| range[0] == 0).map(|range| range[1]);
-        let Identity { uids, permitted, bounding, no_new_privs, .. } = &self.identity;
         let is_root = uids.iter().any(|&uid| Some(uid.into()) == root);
-        let may_gain = !is_root && !no_new_privs && bounding & !permitted != 0;
+        // Root in a user namespace of its own is not the owner of the host's files.
+        for_root.retain(|_| root == Some(0));
+        let may_gain =
+            !is_root && !no_new_privs && (bounding & !permitted != 0 || !for_root.is_empty());
         let gates = Gates {
             role: None,
             bounding: *bounding,
             is_root,
-            has_setuid: may_gain.then(|| setuid::is_in_view(&view.root, &mounts, root)).flatten(),
-            devices: KINDS.iter().map(|&kind| (kind.into(), access(kind))).collect(),
+            has_setuid: may_gain.then(|| search::has_setuid(&view.root, &mounts, root)).flatten(),
+            lacks_user_namespaces: user_namespaces::are_used_up(
+                self.tid,
+                permitted & CAP_SYS_RESOURCE != 0,
+            ),
+            for_root,
+            devices,
             held: self.held(&kinds),
-            files: files.collect(),
+            files,
             file_systems: mounts::types(&mounts),
             host_mounts: host_mounts::find(&view.root, &mounts),
         };
         let of_cgroup = if cgroup.is_some() { Unread::DeviceProgram } else { Unread::DeviceCgroup };
         let unread = [
-            gates.devices.values().any(|it| it.node.is_none()).then_some(Unread::DeviceNodes),
+            (!has_read_dev).then_some(Unread::DeviceNodes),
             gates.devices.values().any(|it| it.allowed.is_none()).then_some(of_cgroup),
             (gates.files.len() < with_files.count()).then_some(Unread::Files),
         ];
-        Ok(Look { gates: Some(gates), unread: unread.into_iter().flatten().collect() })
+        Ok(Look {
+            gates: Some(gates),
+            unread: unread.into_iter().flatten().collect(),
+            surroundings: None,
+        })
     }
 
     fn held(&self, kinds: &Kinds) -> BTreeSet<Text> {
-        let descriptors =
-            fs::read_dir(process::path(self.tid, "fd")).into_iter().flatten().flatten();
-        let kind = |path: PathBuf| match fs::read_link(&path).ok()?.to_str()? {
-            "anon_inode:[io_uring]" => Some("io_uring"),
-            target if target.starts_with("anon_inode:kvm") => Some("kvm"),
-            target if target.starts_with("socket:") => {
-                let mut name = [0; 32];
-                let length = rustix::fs::getxattr(&path, "system.sockprotoname", &mut name).ok()?;
-                let is = |protocol: &str| name[..length].starts_with(protocol.as_bytes());
-                let is_inet = ["TCP", "UDP", "RAW", "PING", "MPTCP"].into_iter().any(is);
-                is("PACKET").then_some("packet").or(is_inet.then_some("inet"))
-            }
-            target if target.contains("/dev/") => kinds.of(Device::of(&fs::metadata(&path).ok()?)?),
-            _ => None,
-        };
-        descriptors.take(MAX_ENTRIES).filter_map(|it| kind(it.path())).map(Text::from).collect()
+        let all = Descriptors::of(self.tid);
+        let devices = all
+            .nodes
+            .iter()
+            .filter_map(|(_, link)| kinds.of(Device::of(&fs::metadata(link).ok()?)?));
+        all.kinds.iter().copied().chain(devices).map(Text::from).collect()
     }
 }
 
 impl View<'_> {
+    fn is_of_host(&self) -> bool {
+        let inode = |facts: Metadata| (facts.dev(), facts.ino());
+        self.root.metadata().ok().map(inode) == view::path("/").metadata().ok().map(inode)
+    }
+
+    fn usable(&self, file: &File, facts: &Metadata, bits: u32) -> Usable {
+        if self.permits(file, facts, bits) { Usable::Yes } else { Usable::ByRoot }
+    }
+
+    fn add_node(&self, file: &File, nodes: &mut BTreeMap<Device, Usable>) {
+        let is_nodev = fstatvfs(file).is_ok_and(|it| it.flags().contains(FsFlags::ST_NODEV));
+        if let Ok(facts) = file.metadata()
+            && let Some(device) = Device::of(&facts).filter(|_| !is_nodev)
+        {
+            let usable = nodes.entry(device).or_insert(Usable::No);
+            *usable = self.usable(file, &facts, 0o6).max(*usable);
+        }
+    }
+
     /// Whether its mode lets the task in, or the task could change that. `bits` are as for "others".
     fn permits(&self, file: &File, facts: &Metadata, bits: u32) -> bool {
         let Identity { uids, gids, permitted, .. } = self.identity;
@@ -210,10 +307,10 @@ impl View<'_> {
     }
 
     /// `None` if that cannot be told.
-    fn may_write(&self, path: &Path, interface: &Interface) -> Option<bool> {
+    fn may_write(&self, path: &Path, interface: &Interface) -> Option<Usable> {
         let file = match root::find(&self.root, path) {
             Ok(file) => file,
-            Err(Errno::ENOENT | Errno::ENOTDIR) => return Some(false),
+            Err(Errno::ENOENT | Errno::ENOTDIR) => return Some(Usable::No),
             Err(_) => return None,
         };
         let facts = file.metadata().ok()?;
@@ -225,15 +322,15 @@ impl View<'_> {
             }
             _ => false,
         };
-        Some(is_writable && self.permits(&file, &facts, 0o2))
+        Some(if is_writable { self.usable(&file, &facts, 0o2) } else { Usable::No })
     }
 
-    /// The devices that it has nodes for and may open, and whether that is all of them.
-    fn nodes(&self, mounts: &[Mount]) -> (BTreeSet<Device>, bool) {
+    /// The devices that have nodes in its /dev or on a devtmpfs, and whether that is all of them.
+    fn nodes(&self, mounts: &[Mount]) -> (BTreeMap<Device, Usable>, bool) {
         let elsewhere = mounts.iter().filter(|it| it.kind == "devtmpfs" && !it.is_nodev);
         let elsewhere = elsewhere.map(|it| it.point.clone()).filter(|it| !it.starts_with("/dev"));
         let mut queue = Vec::from_iter(elsewhere.chain(["/dev".into()]).map(|path| (path, 0)));
-        let (mut devices, mut budget) = (BTreeSet::new(), MAX_ENTRIES);
+        let (mut devices, mut budget) = (BTreeMap::new(), MAX_ENTRIES);
         let mut is_whole = true;
         while let Some((path, depth)) = queue.pop() {
             let found = root::find(&self.root, &path).map_err(std::io::Error::from);
@@ -245,8 +342,8 @@ impl View<'_> {
                 }
             };
             let is_nodev = fstatvfs(&file).is_ok_and(|it| it.flags().contains(FsFlags::ST_NODEV));
-            if let Some(device) = Device::of(&facts) {
-                devices.extend((!is_nodev && self.permits(&file, &facts, 0o6)).then_some(device));
+            if Device::of(&facts).is_some() {
+                self.add_node(&file, &mut devices);
             } else if facts.is_dir() && (depth == 0 || !is_nodev) && path != Path::new("/dev/shm") {
                 let entries = fs::read_dir(process::path_of(&file));
                 is_whole &= entries.is_ok() && depth < MAX_DEPTH;

@@ -81,11 +81,17 @@ impl Tracer {
         instance.start()?;
         let (enroller, reader) = (instance.enroller(), Reader::new(instance, symbols)?);
         let ((updates, inbox), (outbox, harvests)) = (mpsc::channel(), mpsc::channel());
-        let thread = thread::Builder::new()
-            .name("kfuncs".into())
-            .spawn(move || reader.run(&inbox, &outbox))?;
+        let thread = thread::Builder::new().name("kfuncs".into()).spawn(move || {
+            Self::hurry();
+            reader.run(&inbox, &outbox)
+        })?;
         collector.keep_history();
         Ok(Self { enroller, reader: Some((updates, thread)), harvests, ids: HashMap::new() })
+    }
+
+    /// Puts the calling thread ahead of the traced tasks, so that they wait for it rather than fill the buffer.
+    pub(crate) fn hurry() {
+        let _ = rustix::process::setpriority_process(None, -20);
     }
 
     pub(crate) fn enroller(&self) -> Enroller {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use observatory_common::kernel::Change;
+use observatory_common::kernel::{Change, Traits};
 use observatory_core::model::{Phase, SandboxId, Text};
 
 use super::tally::Context;
@@ -46,7 +46,10 @@ impl Timeline {
         let Task { state, was_traced } = self.tasks.get_mut(&tid)?;
         *was_traced = true;
         let (phase, step) = match self.phases.get(&state.sandbox) {
-            Some((Phase::Teardown, _)) if state.is_untrusted => (Phase::Workload, None),
+            _ if state.traits.has(Traits::SETS_UP) => (Phase::Setup, None),
+            Some((Phase::Teardown, _)) if state.traits.has(Traits::UNTRUSTED) => {
+                (Phase::Workload, None)
+            }
             Some(epoch) => epoch.clone(),
             None if state.sandbox == SandboxId::OUTSIDE => (Phase::Workload, None),
             None => (Phase::Setup, None),
@@ -94,7 +97,7 @@ mod tests {
             sandbox: SandboxId(1),
             role: role.into(),
             is_filtered: false,
-            is_untrusted: role == "guest",
+            traits: if role == "guest" { Traits::UNTRUSTED } else { Traits::NONE },
         })
     }
 

@@ -16,17 +16,17 @@ const MAX_SYMLINKS: u32 = 40;
 pub(crate) struct Resolved {
     /// Below the root, with no symlink in it. It need not exist.
     pub path: PathBuf,
-    /// A symlink on the way climbed above the root, or pointed at nothing in it.
+    /// A symlink on the way climbed above the root.
     pub leads_out: bool,
 }
 
 /// As the guest's kernel would: an absolute symlink starts again at `root`, and `..` stops there.
 pub(crate) fn resolve(root: &Path, path: &Path) -> io::Result<Resolved> {
     let mut found = Resolved { path: root.to_owned(), leads_out: false };
-    // The parts that are left, last first, each with whether a symlink gave it.
-    let mut left: Vec<(OsString, bool)> = parts(path).map(|part| (part, false)).collect();
+    // The parts that are left, last first.
+    let mut left = Vec::from_iter(parts(path));
     let mut symlinks = 0;
-    while let Some((part, is_from_symlink)) = left.pop() {
+    while let Some(part) = left.pop() {
         if part == ".." {
             match found.path == root {
                 true => found.leads_out = true,
@@ -46,12 +46,10 @@ pub(crate) fn resolve(root: &Path, path: &Path) -> io::Result<Resolved> {
                     true => root.clone_into(&mut found.path),
                     false => drop(found.path.pop()),
                 }
-                left.extend(parts(&target).map(|part| (part, true)));
+                left.extend(parts(&target));
             }
             Ok(_) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                found.leads_out |= is_from_symlink;
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
     }
@@ -106,7 +104,7 @@ mod tests {
         for (name, target) in [("in", "/run"), ("out", "/etc"), ("up", "../../run"), ("on", "on")] {
             symlink(target, root.join(name)).unwrap();
         }
-        let cases = [("/in/a", "run/a", false), ("out/a", "etc/a", true), ("up/a", "run/a", true)];
+        let cases = [("/in/a", "run/a", false), ("out/a", "etc/a", false), ("up/a", "run/a", true)];
         for (path, inside, leads_out) in cases {
             let found = resolve(root, path.as_ref()).unwrap();
             assert_eq!((found.path, found.leads_out), (root.join(inside), leads_out));

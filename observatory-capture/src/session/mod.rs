@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use observatory_common::kernel::Identity;
+use observatory_common::kernel::{Identity, Traits};
 use observatory_core::{
     files::{PhaseMark, Record, Trailer},
     footprint::{Live, Run},
@@ -117,6 +117,9 @@ impl Session {
                 move |record| sink.take(vec![record])
             });
             move || {
+                if tracer.is_some() {
+                    kfunc::Tracer::hurry();
+                }
                 let deliver = |records: Vec<Record>| {
                     gates.notice(&records);
                     sink.take(records);
@@ -210,11 +213,7 @@ impl Session {
 
     /// Starts a command of the sandbox's runtime, and follows it from its `execve` on.
     pub(crate) fn spawn_in(&self, sandbox: SandboxId, command: &mut Command) -> io::Result<Child> {
-        let identity = lock(&self.starters).get(&sandbox).copied();
-        self.spawn(
-            identity.ok_or_else(|| io::Error::other("the sandbox was never opened"))?,
-            command,
-        )
+        self.spawn(self.starter(sandbox)?, command)
     }
 
     pub(crate) fn spawn(&self, identity: Identity, command: &mut Command) -> io::Result<Child> {
@@ -233,6 +232,27 @@ impl Session {
             phase,
             step: step.map(Text::from),
         }));
+    }
+
+    /// From now on the runtime's rules move the sandbox on: into this step when its guest starts.
+    pub(crate) fn await_guest(&self, sandbox: SandboxId, step: &str) {
+        self.handle.control.leave_phases_to_rules(sandbox, self.handle.decoder.add_step(step));
+    }
+
+    /// As [`spawn_in`](Self::spawn_in), for a command all of whose calls are set-up.
+    pub(crate) fn spawn_to_set_up(
+        &self,
+        sandbox: SandboxId,
+        command: &mut Command,
+    ) -> io::Result<Child> {
+        self.spawn(Identity { traits: Traits::SETS_UP, ..self.starter(sandbox)? }, command)
+    }
+
+    fn starter(&self, sandbox: SandboxId) -> io::Result<Identity> {
+        lock(&self.starters)
+            .get(&sandbox)
+            .copied()
+            .ok_or_else(|| io::Error::other("the sandbox was never opened"))
     }
 
     /// As [`mark`](Self::mark), for a caller that writes the record itself.

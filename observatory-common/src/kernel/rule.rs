@@ -48,6 +48,8 @@ codes! {
         UNTRUSTED = 1,
         /// Its calls that never enter the kernel were caught for the runtime to serve.
         INTERCEPTED = 2,
+        /// Its calls are set-up even after the workload has begun.
+        SETS_UP = 4,
     }
 }
 

@@ -75,7 +75,8 @@ pub struct SandboxState {
     pub usage: Usage,
     /// Different refusals since the last tick.
     pub new_refusals: AtomicU32,
-    pub padding: u32,
+    /// The step that the rules give its workload, or 0.
+    pub workload_step: AtomicU32,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub opened_at: AtomicU64,
     pub last_left_at: AtomicU64,

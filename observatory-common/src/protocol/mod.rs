@@ -90,6 +90,8 @@ pub enum Task {
     Sweep {
         /// The tries of each group share a process.
         groups: Vec<Vec<sweep::Try>>,
+        /// Only in a VM.
+        machine: Option<sweep::Machine>,
         /// How long one try may take.
         patience: Duration,
     },

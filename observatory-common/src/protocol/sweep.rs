@@ -58,6 +58,14 @@ pub enum Width {
     Bits64,
 }
 
+/// What a guest with a kernel of its own reads of its machine, beside what that kernel lists.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub ports: Vec<u16>,
+    /// Model-specific registers.
+    pub registers: Vec<u32>,
+}
+
 /// Why a try did not come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Loss {

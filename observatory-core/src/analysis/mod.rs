@@ -11,7 +11,10 @@ pub(crate) mod item;
 pub(crate) mod primitive;
 pub(crate) mod sandbox;
 pub mod seccomp;
+mod sweep;
 
 pub use coverage::Coverage;
 pub use item::{Item, Kind};
 pub use sandbox::SandboxLabel;
+
+pub use sweep::Swept;

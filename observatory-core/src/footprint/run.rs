@@ -18,6 +18,7 @@ use crate::{
 /// The most rows that a run may have for each of its sandboxes. A recorder stays far below it.
 pub(super) const MAX_ROWS: usize = 2_000_000;
 const KEPT_TASK_EVENTS: usize = 1024;
+const KEPT_KERNELS: usize = 16;
 
 /// All that is known of one row.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +78,8 @@ pub struct Run {
     pub trailer: Option<Trailer>,
     /// The time of the last tick.
     pub elapsed: Millis,
+    /// The host's settings before each change to them, with the time of the change.
+    pub(crate) earlier_kernels: Vec<(Millis, Kernel)>,
     pub(super) stats: Vec<RowStats>,
     pub(super) numbering: Numbering,
     pub(super) in_flight: Vec<RowId>,
@@ -103,6 +106,7 @@ impl Run {
             probes: Vec::new(),
             leaks: Vec::new(),
             kernel: None,
+            earlier_kernels: Vec::new(),
             gates: BTreeMap::new(),
             trailer: None,
             elapsed: Millis::default(),
@@ -144,7 +148,7 @@ impl Run {
             Record::Confinement { sandbox, groups } => {
                 drop(self.confinement.insert(sandbox, groups))
             }
-            Record::Kernel(kernel) => self.kernel = Some(*kernel),
+            Record::Kernel(kernel) => self.replace_kernel(*kernel),
             Record::Gates { sandbox, roles } => drop(self.gates.insert(sandbox, roles)),
             Record::Refusal(refusal) => self.refusals.push(refusal),
             Record::Step(step) => self.steps.push(step),
@@ -271,6 +275,19 @@ impl Run {
         // A description that was made before the sandbox ended may arrive after that.
         sandbox.ended = sandbox.ended.or_else(|| self.sandboxes.get(&sandbox.id)?.ended);
         self.sandboxes.insert(sandbox.id, sandbox);
+    }
+
+    fn replace_kernel(&mut self, now: Kernel) {
+        // Loading a module opens nothing that was closed.
+        let differs = |it: &Kernel| {
+            (&it.sysctls, &it.modules.blocked) != (&now.sysctls, &now.modules.blocked)
+        };
+        if let Some(before) = self.kernel.take().filter(differs) {
+            self.earlier_kernels.retain(|(_, it)| *it != before);
+            self.earlier_kernels.push((self.elapsed, before));
+            self.earlier_kernels.drain(..self.earlier_kernels.len().saturating_sub(KEPT_KERNELS));
+        }
+        self.kernel = Some(now);
     }
 
     fn define(&mut self, row: Row) -> Result<(), Damage> {

@@ -119,6 +119,17 @@ impl Abi {
         self == self.arch().native_abi()
     }
 
+    /// Whether its registers have 32 bits.
+    pub(crate) fn is_32_bit(self) -> bool {
+        const AUDIT_ARCH_64BIT: u32 = 1 << 31;
+        self.audit_number() & AUDIT_ARCH_64BIT == 0
+    }
+
+    /// A bit that is set in the number of each call in this convention, or 0.
+    pub fn marker(self) -> u32 {
+        self.facts().marker
+    }
+
     /// The architecture that a seccomp filter sees for a call in this convention.
     pub fn audit_number(self) -> u32 {
         self.facts().audit

@@ -136,6 +136,21 @@ pub struct Privileges {
     pub landlock: bool,
 }
 
+impl Privileges {
+    /// The names of its capabilities.
+    pub fn capability_names(&self) -> impl Iterator<Item = Text> + use<> {
+        super::names::capabilities_in(self.capabilities)
+    }
+
+    /// Its label, if that is of an AppArmor profile or an SELinux domain that can refuse anything.
+    pub fn confining_label(&self) -> Option<&Text> {
+        const FREE: [&str; 5] = ["unconfined", "(complain)", ":spc_t:", ":kernel_t:", ":init_t:"];
+        self.label
+            .as_ref()
+            .filter(|it| it.as_str() != "kernel" && !FREE.iter().any(|word| it.contains(word)))
+    }
+}
+
 /// Threads of one role that have the same filters and privileges, or had them when they ended.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize)]
 pub struct Confinement {

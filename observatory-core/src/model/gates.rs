@@ -28,6 +28,9 @@ pub struct Kernel {
     pub code: BTreeMap<Text, Presence>,
     /// `None` where this kernel has no such setting.
     pub sysctls: BTreeMap<Text, Option<i64>>,
+    /// Whether KVM's `nested`, `sev` and `tdx` are switched on. It is empty if KVM is not loaded.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kvm: BTreeMap<Text, bool>,
     /// What is loaded, and what could be.
     pub modules: Modules,
     /// The types of the file systems that are mounted where the recorder runs.
@@ -73,6 +76,12 @@ pub struct Gates {
     /// grant nothing, or the search did not finish.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub has_setuid: Option<bool>,
+    /// Whether a user namespace around it has used up its limit on further ones.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_user_namespaces: bool,
+    /// The kinds of device, and the interfaces with files, that only their modes keep it from.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub for_root: BTreeSet<Text>,
     /// By kind, such as `kvm` or `block`.
     pub devices: BTreeMap<Text, DeviceAccess>,
     /// The kinds of device, ring and socket that it had open.

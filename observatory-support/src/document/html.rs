@@ -99,7 +99,7 @@ fn table(table: &Table, kind: &str) -> Markup {
 
 fn cell(cell: &Cell) -> Markup {
     let class = cell.tone.map(|tone| format!("tag {}", <&str>::from(tone)));
-    let source = cell.source.as_deref().filter(|address| is_plain_address(address));
+    let source = cell.address();
     html! {
         @if let Some(id) = &cell.link {
             a class=[class] href={ "#" (id) } { (cell.text) }
@@ -111,11 +111,6 @@ fn cell(cell: &Cell) -> Markup {
         @for line in &cell.more { br; (with_links(line)) }
         @if let Some(note) = &cell.note { small { (with_links(note)) } }
     }
-}
-
-fn is_plain_address(address: &str) -> bool {
-    address.starts_with("https://")
-        && address.chars().all(|c| c.is_ascii_alphanumeric() || "-._~/:?=&#%+".contains(c))
 }
 
 /// Each CVE's id leads to its record, and no flag is broken at its dashes.

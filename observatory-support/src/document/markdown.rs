@@ -49,7 +49,12 @@ fn block(it: &Block) -> Option<String> {
 /// Markdown has no table without headings, so that becomes a list.
 fn table(table: &Table) -> String {
     let cell = |cell: &Cell| {
-        let lines = join(cell.lines().map(|line| words(line)), "<br>");
+        let first = match cell.address() {
+            Some(address) => format!("[{}]({address})", words(&cell.text)),
+            None => words(&cell.text),
+        };
+        let lines =
+            join([first].into_iter().chain(cell.more.iter().map(|line| words(line))), "<br>");
         join([lines].into_iter().chain(cell.note.as_deref().map(words)), ". ")
     };
     if !table.has_headings() {

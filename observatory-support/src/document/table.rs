@@ -116,6 +116,12 @@ impl Cell {
         value.map_or_else(|| Self::toned(NOT_MEASURED, Tone::Quiet), Self::new)
     }
 
+    /// Its source, if that is safe to link to.
+    pub(super) fn address(&self) -> Option<&str> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~/:?=&#%+".contains(c);
+        self.source.as_deref().filter(|it| it.starts_with("https://") && it.chars().all(is_plain))
+    }
+
     pub(super) fn lines(&self) -> impl Iterator<Item = &String> {
         [&self.text].into_iter().chain(&self.more)
     }

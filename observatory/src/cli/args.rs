@@ -1,6 +1,7 @@
 //! Arguments that several commands share.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -10,8 +11,9 @@ use observatory_catalog::{Catalog, Day, osv};
 use observatory_core::{
     files,
     footprint::{Footprint, SandboxFilter},
+    model::{RunId, Text},
 };
-use observatory_support::document::Document;
+use observatory_support::{document::Document, files::printable};
 use strum::VariantArray;
 
 use super::print::{next_step, print, print_report, shell_word};
@@ -40,16 +42,32 @@ impl SandboxArgs {
 
     /// Reads several recordings as one. The chosen sandboxes need only be in some of them.
     pub(super) fn load_all(&self, paths: &[PathBuf]) -> Result<Footprint, files::Error> {
-        let (mut all, mut missing) = (Footprint::default(), None);
+        Ok(self.load_named(paths)?.0)
+    }
+
+    /// The same, with the file of each run: its name, or its path if two have one name.
+    pub(super) fn load_named(
+        &self,
+        paths: &[PathBuf],
+    ) -> Result<(Footprint, BTreeMap<RunId, Text>), files::Error> {
+        let (mut all, mut names, mut missing) = (Footprint::default(), BTreeMap::new(), None);
         for path in paths {
+            let stem = path.file_stem().filter(|&it| {
+                paths.iter().filter(|other| other.file_stem() == Some(it)).count() == 1
+            });
+            let name = printable(stem.map_or(path, Path::new));
             match self.load(path) {
                 Err(error @ files::Error::NoSuchSandbox { .. }) => missing = Some(error),
-                loaded => all = all.merge(loaded?),
+                loaded => {
+                    let loaded = loaded?;
+                    names.extend(loaded.runs().map(|run| (run.header.run.clone(), name.clone())));
+                    all = all.merge(loaded);
+                }
             }
         }
         match missing {
             Some(error) if all.runs().len() == 0 => Err(error),
-            _ => Ok(all),
+            _ => Ok((all, names)),
         }
     }
 }

@@ -2,16 +2,16 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use observatory_core::{
-    analysis::cves::{DistributionFixes, Feed, Inputs, KernelVersion, Tier, Triage},
-    files::KernelMap,
-    model::{Kernel, Text},
+    analysis::cves::{Feed, Tier},
+    model::Text,
 };
 use observatory_support::phrase::{plural, some_of};
 
 use super::{
     args::SandboxArgs,
+    feed::FeedArgs,
     print::{print, print_report},
 };
 
@@ -27,18 +27,11 @@ pub(crate) struct Args {
     /// Recordings made on one kernel; several stand side by side
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Required: the CVE records, from the kernel's vulns.git or from cvelistV5: a folder, a zip or a tar archive
-    #[arg(long, value_name = "PATH")]
-    feed: Option<PathBuf>,
-    /// A map from `kernel-map`, to rule out code that is not built, and to find code that ran under --kfuncs
+    #[command(flatten)]
+    feed: FeedArgs,
+    /// A list of known exploited CVEs, such as CISA's KEV catalog; they are put first
     #[arg(long, value_name = "FILE")]
-    map: Option<PathBuf>,
-    /// Assume this upstream kernel version, as 6.1.176 [default: the recorded kernel's]
-    #[arg(long, value_name = "V")]
-    kernel_version: Option<KernelVersion>,
-    /// The distribution's changelog, or a list of the CVEs that it has fixed [default: the installed changelog]
-    #[arg(long, value_name = "FILE")]
-    fixes: Option<PathBuf>,
+    kev: Option<PathBuf>,
     /// Only these CVEs
     #[arg(long, value_name = "CVE", num_args = 1.., value_delimiter = ',', value_parser = parse_id)]
     id: Vec<Text>,
@@ -67,38 +60,19 @@ fn parse_id(text: &str) -> Result<Text, &'static str> {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let feed = args.feed.as_deref().context(
-        "name the CVE records with --feed. To get them, run `git clone --depth 1 \
-         https://git.kernel.org/pub/scm/linux/security/vulns.git`, and pass --feed vulns/cve",
-    )?;
-    let footprint = args.sandboxes.load_all(&args.files)?;
-    let run = footprint.one_kernel()?;
-    let (release, kernel) = (&run.header.host.kernel, run.kernel.as_ref());
-    let version =
-        args.kernel_version.map_or_else(|| KernelVersion::of_recording(release, kernel), Ok)?;
-    // The recorded package says nothing of another version.
-    let is_recorded = KernelVersion::of_recording(release, kernel).is_ok_and(|it| it == version);
-    let package = kernel.and_then(Kernel::package_version).filter(|_| is_recorded);
-    let fixes = match &args.fixes {
-        Some(path) => Some(DistributionFixes::read(path, version, package)?),
-        None => package
-            .filter(|_| args.kernel_version.is_none())
-            .and_then(|package| DistributionFixes::installed(release, version, package)),
-    };
-    let map = args.map.as_deref().map(KernelMap::open).transpose()?;
-    map.iter().try_for_each(|map| map.check_kernel(release, kernel))?;
-    let (feed, ids) = (Feed::read(feed)?, args.id.iter().cloned().collect());
-    let (fixes, map) = (fixes.as_ref(), map.as_ref());
-    let triage =
-        Triage::new(Inputs { footprint: &footprint, version, feed: &feed, fixes, map, ids: &ids })?;
-
+    let feed = args.feed.feed()?;
+    let (footprint, files) = args.sandboxes.load_named(&args.files)?;
+    let kernel = args.feed.kernel(&footprint)?;
+    let (mut feed, ids) = (Feed::read(feed)?, args.id.iter().cloned().collect());
+    args.kev.iter().try_for_each(|path| feed.mark_exploited(path))?;
+    let triage = kernel.triage(&footprint, &feed, &ids, &files)?;
     if matches!(args.format, Format::Json | Format::Openvex) {
         triage.staleness().iter().for_each(|why| log::warn!("{why}"));
     }
     match args.format {
-        Format::Text => print_report(&triage.document()),
-        Format::Markdown => print(&triage.document().markdown()),
-        Format::Html => print(&triage.document().html()),
+        Format::Text => print_report(&triage.document(false)),
+        Format::Markdown => print(&triage.document(true).markdown()),
+        Format::Html => print(&triage.document(true).html()),
         Format::Json => print(&triage.json()?),
         Format::Openvex => match triage.openvex()? {
             Some(document) => print(&document),

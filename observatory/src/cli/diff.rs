@@ -1,13 +1,18 @@
 //! `observatory diff`: says what changed between two recordings.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Result;
-use observatory_core::analysis::compare;
+use observatory_core::analysis::{compare, cves::Feed};
 
 use super::{
     args::SandboxArgs,
     comparison::{OutputArgs, ScopeArgs},
+    feed::FeedArgs,
 };
 use crate::tui;
 
@@ -41,6 +46,8 @@ pub(crate) struct Args {
     output: OutputArgs,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten, next_help_heading = "Which CVEs went out of reach")]
+    cves: FeedArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -61,7 +68,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         pool_roles: args.without.contains(&Pooled::Role),
         pool_phases: args.without.contains(&Pooled::Phase),
     };
-    let comparison = before.diff(&after, &options);
+    let mut comparison = before.diff(&after, &options);
+    if args.cves.has_any() {
+        let feed = args.cves.feed()?;
+        let kernels = [args.cves.kernel(&before)?, args.cves.kernel(&after)?];
+        let (feed, ids, files) = (Feed::read(feed)?, BTreeSet::new(), BTreeMap::new());
+        let after = kernels[1].triage(&after, &feed, &ids, &files)?;
+        kernels[0].triage(&before, &feed, &ids, &files)?.compare(&after, &mut comparison);
+        comparison.notes.extend(after.staleness());
+        feed.broken.iter().for_each(|broken| log::warn!("skipped {broken}"));
+    }
     if args.tui {
         tui::diff(&comparison, args.output.all)?;
     } else {

@@ -13,6 +13,7 @@ mod diff;
 mod doctor;
 mod export;
 mod exposure;
+mod feed;
 mod kernel_map;
 mod manual;
 mod merge;

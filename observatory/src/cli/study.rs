@@ -51,9 +51,9 @@ pub(crate) struct Args {
     /// A folder for the recordings, and the report as JSON, Markdown and HTML
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Run nothing, and report on the recordings in this folder; needs no root
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["runtime", "product", "scenario", "RuntimeArgs", "WorkloadArgs"])]
-    from: Option<PathBuf>,
+    /// Run nothing, and report on a study's folder, or on your own recordings; needs no root
+    #[arg(long, value_name = "DIR|FILE", num_args = 1.., conflicts_with_all = ["runtime", "product", "scenario", "RuntimeArgs", "WorkloadArgs"])]
+    from: Vec<PathBuf>,
     /// Keep each program's arguments, which may hold secrets
     #[arg(long, conflicts_with = "from")]
     keep_arguments: bool,
@@ -81,9 +81,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // All that the user typed is checked before the slow part.
     let rules = Rules::load(args.rules.as_deref())?;
     let (catalog, _) = args.catalog.load()?;
-    let measured = match &args.from {
-        Some(folder) => Measurement::load_all(folder)?,
-        None => measure(&args, &subjects(&args, &catalog)?)?,
+    let measured = match &args.from[..] {
+        [] => measure(&args, &subjects(&args, &catalog)?)?,
+        [folder] if !folder.is_file() => Measurement::load_all(folder)?,
+        files => Measurement::import(files)?,
     };
     let measured_on = measured.iter().map(|measurement| measurement.manifest.as_of).max();
     let as_of = args.catalog.as_of.or(measured_on).unwrap_or_else(Day::today);
@@ -117,6 +118,7 @@ fn subjects(args: &Args, catalog: &Catalog) -> Result<Vec<Subject>> {
             let warn = |lack: &_| log::warn!("{runtime} is left out: {lack}");
             runtime.find(&args.setup.settings(*runtime)).inspect_err(warn).is_ok()
         };
+        let takes_all = takes_all && !(runtime.is_microvm() && args.workload.has_bundle());
         let is_implied = takes_all || products.iter().any(|product| product.runtime == *runtime);
         args.runtime.contains(runtime) || (is_implied && works())
     };

@@ -1,24 +1,24 @@
 //! One sandbox on all six axes: what its recordings show, and what the catalog says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use observatory_capture::run::{hardening::Layer, scenario::Runtime};
 use observatory_catalog::{Assessment, Catalog, Day, Origin, Product, Subject};
 use observatory_core::{
     analysis::{
-        Coverage,
+        Coverage, Swept,
         seccomp::{Filter, RoleCeiling},
     },
     footprint::Run,
-    model::{GapKind, Host, Leak, Millis, Phase, Primitive, Role, Surface, Text},
+    model::{Abi, GapKind, Host, Leak, Millis, Phase, Primitive, Role, Surface, Text},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
 use strum::VariantArray;
 
 use super::{
-    LEAKS, LIGHT, PRIMITIVES,
+    LEAKS, LIGHT, PRIMITIVES, REPEATS, SWEEP,
     hardening::{LayerResult, restricts},
     measurement::{Measurement, trial_name},
 };
@@ -41,7 +41,22 @@ pub(crate) struct SandboxResults {
     pub heavy: Option<Syscalls>,
     /// The user's own workload, in words.
     pub workload: Option<Text>,
-    /// From the start of the runtime to that of the workload, and from there to its end.
+    /// The digest of the configuration of the workload's image.
+    pub image_digest: Option<Text>,
+    /// How runsc caught the guest's calls.
+    pub platform: Option<Text>,
+    /// Whether it is made of the user's own recordings.
+    pub imported: bool,
+    /// Each axis, or part of one, that the recordings cannot answer, with why.
+    pub unanswered: Vec<Text>,
+    /// The time of the workload in each run, the shortest first.
+    pub workload_runs_ms: Vec<Millis>,
+    /// How many distinct native syscalls each role made during the workload.
+    pub workload_syscalls_by_role: Option<BTreeMap<Role, usize>>,
+    /// What the sweep reached, for each role that runs or serves the guest.
+    pub sweep: Option<Vec<Swept>>,
+    /// From the start of the runtime to that of the workload, and from there to its end. Each is the
+    /// median of the runs.
     pub start_ms: Option<Millis>,
     pub workload_ms: Option<Millis>,
     /// The ceilings of the roles that run or serve the guest, under `heavy`.
@@ -86,10 +101,42 @@ impl SandboxResults {
         let main = manifest.main_run();
         let passed = |name| measurement.passed(name).ok();
         let run = |name| passed(name).map(|evidence| evidence.run);
-        let sandboxes =
-            || measurement.runs.get(LIGHT).into_iter().flat_map(|run| run.sandboxes.values());
-        let tried =
-            manifest.plain_runs().into_iter().filter(|name| *name == LIGHT || run(LIGHT).is_some());
+        let sandboxes = || {
+            [LIGHT, main]
+                .into_iter()
+                .flat_map(|name| measurement.runs.get(name))
+                .flat_map(|run| run.sandboxes.values())
+        };
+        let imported = manifest.imported_as.is_some();
+        let is_tried = |name: &&str| match imported {
+            true => manifest.runs.contains_key(*name),
+            false => *name == LIGHT || run(LIGHT).is_some(),
+        };
+        let tried = manifest.plain_runs().into_iter().filter(is_tried);
+        let times = |time: fn(&Run) -> Option<Millis>| {
+            let mut all = Vec::from_iter(
+                [main].into_iter().chain(REPEATS).filter_map(|name| time(run(name)?)),
+            );
+            all.sort();
+            all
+        };
+        let median = |all: Vec<Millis>| all.get(all.len() / 2).copied();
+        let lacks = |name, what: &str| {
+            let why = measurement.passed(name).err()?;
+            let fix = if imported {
+                format!("; add a recording of `observatory run {name}`")
+            } else {
+                String::new()
+            };
+            Some(format!("{what}: {why}{fix}"))
+        };
+        let unanswered = [
+            lacks(PRIMITIVES, "Attack surface, by the probes").filter(|_| imported),
+            lacks(SWEEP, "Attack surface, by the sweep"),
+            lacks(LEAKS, "Leakage").filter(|_| imported),
+            imported.then(|| "Hardening, beyond the layers that were on: only a study can add each and run the work again".into()),
+            (imported && manifest.build.is_none()).then(|| "Patch cadence: the recording does not name the runtime's version".into()),
+        ];
         let failure = |name| Some(format!("{name}: {}", measurement.passed(name).err()?).into());
         let gaps = measurement.runs.iter().flat_map(|(name, run)| {
             let losses = run.gaps().filter(|gap| gap.kind != GapKind::Failed);
@@ -119,8 +166,19 @@ impl SandboxResults {
             light: run(LIGHT).and_then(Syscalls::of),
             heavy: run(main).and_then(Syscalls::of),
             workload: manifest.workload.clone(),
-            start_ms: run(main).and_then(Run::time_to_start),
-            workload_ms: run(main).and_then(Run::time_of_steps),
+            image_digest: manifest.image_digest.clone(),
+            platform: manifest.platform.clone(),
+            imported,
+            unanswered: unanswered.into_iter().flatten().map(Text::from).collect(),
+            workload_syscalls_by_role: run(main)
+                .filter(|run| Syscalls::of(run).is_some())
+                .map(by_role),
+            workload_runs_ms: times(Run::time_of_steps),
+            sweep: run(SWEEP)
+                .filter(|run| Coverage::of(run).has_all_syscall_names())
+                .map(|run| Swept::of_runs([run])),
+            start_ms: median(times(Run::time_to_start)),
+            workload_ms: median(times(Run::time_of_steps)),
             ceilings: run(main).and_then(RoleFilter::all_of),
             primitives: run(PRIMITIVES).map(Run::primitives),
             leaks: run(LEAKS).map(|run| run.leaks.clone()).filter(|leaks| !leaks.is_empty()),
@@ -144,6 +202,19 @@ impl Syscalls {
             .has_all_syscall_names()
             .then(|| Self { workload: distinct(Some(Phase::Workload)), whole_run: distinct(None) })
     }
+}
+
+fn by_role(run: &Run) -> BTreeMap<Role, usize> {
+    let rows = run.rows().map(|(row, _)| row).filter(|row| {
+        row.phase == Phase::Workload
+            && row.outcome.reached_kernel()
+            && row.abi.is_some_and(Abi::is_native)
+    });
+    let mut counts = BTreeMap::new();
+    for (role, _) in BTreeSet::from_iter(rows.map(|row| (&row.role, &row.name))) {
+        *counts.entry(role.clone()).or_default() += 1;
+    }
+    counts
 }
 
 impl RoleFilter {

@@ -98,6 +98,7 @@ impl Figure {
             Self::KernelLeaks => leaks::<KernelLeak>(entry),
             Self::IdentityLeaks => leaks::<IdentityLeak>(entry),
             Self::DefaultLayers => layers(entry, LayerVerdict::Default),
+            Self::StackingLayers | Self::BreakingLayers if entry.imported => None,
             Self::StackingLayers => layers(entry, LayerVerdict::Stacks),
             Self::BreakingLayers => layers(entry, LayerVerdict::Breaks),
             Self::UntestableLayers => layers(entry, LayerVerdict::Untestable),

@@ -9,7 +9,7 @@ use observatory_core::{
         seccomp::{Access, Ceiling},
     },
     footprint::Run,
-    model::{Abi, Confinement, Namespace, Text, names},
+    model::{Abi, Confinement, Namespace, Text},
 };
 use observatory_support::{phrase::join, vocabulary};
 use schemars::JsonSchema;
@@ -107,7 +107,7 @@ fn holds(layer: Layer, group: &Confinement, run: &Run) -> bool {
         }),
         Layer::UserNamespace => privileges.namespaces.contains(&Namespace::User),
         Layer::Capabilities => {
-            let held = names::capabilities_in(privileges.capabilities);
+            let held = privileges.capability_names();
             let sweeping = held.filter(|name| SWEEPING_CAPABILITIES.contains(&&**name));
             match sweeping.count() {
                 0 => true,

@@ -12,7 +12,7 @@ use observatory_capture::{
     run::{
         hardening::{self, HeldRoles, Layer, Trial},
         runtime::{self, Engine, Hooks, Plan, RunDir},
-        scenario::{Activity, Profile, Runtime, Scenario, Settings},
+        scenario::{Activity, Network, Profile, Runtime, Scenario, Settings},
     },
     session::{Options, Session},
 };
@@ -23,7 +23,7 @@ use serde_json::Value;
 use strum::VariantArray;
 
 use super::{
-    HEAVY, LIGHT, WORKLOAD,
+    HEAVY, LIGHT, REPEATS, SWEEP, WORKLOAD,
     measurement::{
         Attempt, FORMAT, Manifest, Measurement, is_plain_name, recording_path, trial_name,
     },
@@ -138,6 +138,9 @@ impl Bench<'_> {
             workload: own
                 .and_then(|_| self.plan(subject.runtime, WORKLOAD, own).ok())
                 .map(|plan| describe(&plan, self.keep_arguments)),
+            image_digest: own.and_then(|own| own.image_digest.clone()),
+            platform: self.plan(subject.runtime, LIGHT, own).ok().as_ref().and_then(platform),
+            imported_as: None,
             runs: BTreeMap::new(),
         }
     }
@@ -156,6 +159,15 @@ impl Bench<'_> {
                 return Ok(());
             }
         }
+        if measurement.passed(main).is_ok() {
+            for name in REPEATS {
+                self.run(measurement, folder, (name, self.plan(runtime, main, own)?), None)?;
+            }
+        }
+        // It keeps to its own loopback, whatever network the workload has.
+        let mut sweep = self.plan(runtime, SWEEP, own)?;
+        (sweep.settings.network, sweep.settings.allow_privileged_command) = (Network::None, false);
+        self.run(measurement, folder, (SWEEP, sweep), None)?;
         for &layer in Layer::VARIANTS {
             if !measurement.passed(main).is_ok_and(|plain| !plain.is_in_force(layer)) {
                 continue;
@@ -265,6 +277,26 @@ impl Bench<'_> {
     }
 }
 
+/// runsc's platform: the one that was asked for, or else the default that its help gives.
+fn platform(Plan { runtime, settings, .. }: &Plan) -> Option<Text> {
+    let engine = runtime.find(settings).ok().filter(|_| *runtime == Runtime::Runsc)?;
+    let by_flag =
+        settings.flags.iter().rev().find_map(|flag| Some(flag.split_once("platform=")?.1.into()));
+    by_flag.or(settings.platform.map(|it| it.to_string().into())).or_else(|| {
+        let said = Command::new(engine.program).arg("flags").output().ok()?;
+        let help = String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).into_owned();
+        Some(
+            help.split_once("-platform string")?
+                .1
+                .split_once("(default \"")?
+                .1
+                .split('"')
+                .next()?
+                .into(),
+        )
+    })
+}
+
 fn describe(plan @ Plan { scenario: own, .. }: &Plan, keep_arguments: bool) -> Text {
     let what = match own.steps.first().map(|step| &step.activity) {
         Some(Activity::Command(words)) if own.is_job() => {
@@ -300,8 +332,8 @@ impl Hooks for Watcher {
         Ok(command)
     }
 
-    fn inspect(&mut self, session: &Session) -> Result<()> {
-        self.pids_limited = session.live().read(hardening::limited_roles);
+    fn inspect(&mut self, session: &Session, waiting: Option<u32>) -> Result<()> {
+        self.pids_limited = session.live().read(|run| hardening::limited_roles(run, waiting));
         Ok(())
     }
 }

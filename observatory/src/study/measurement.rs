@@ -43,6 +43,15 @@ pub(crate) struct Manifest {
     /// The user's own workload, in words. `None` if it was `heavy`.
     #[serde(default)]
     pub workload: Option<Text>,
+    /// The digest of the configuration of the workload's image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_digest: Option<Text>,
+    /// How runsc caught the guest's calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub platform: Option<Text>,
+    /// Its name, if it is made of a user's own recordings, and was not run by a study.
+    #[serde(skip)]
+    pub imported_as: Option<Text>,
     /// Each run that was tried, by the name of its recording.
     pub runs: BTreeMap<Text, Attempt>,
 }
@@ -79,7 +88,8 @@ pub(crate) fn is_plain_name(name: &str) -> bool {
 impl Manifest {
     /// The product's, or else the runtime's.
     pub(crate) fn name(&self) -> &str {
-        self.product.as_ref().map_or(self.runtime.into(), |product| &product.name)
+        let product = self.product.as_ref().map(|product| &product.name);
+        self.imported_as.as_ref().or(product).map_or(self.runtime.into(), Text::as_str)
     }
 
     /// The recording of the workload with nothing added.

@@ -6,3 +6,7 @@ pub(crate) const HEAVY: &str = "heavy";
 pub(crate) const WORKLOAD: &str = "workload";
 pub(crate) const PRIMITIVES: &str = "primitives";
 pub(crate) const LEAKS: &str = "leaks";
+
+pub(crate) const SWEEP: &str = "sweep";
+/// Further runs of the workload, which give its times a spread.
+pub(crate) const REPEATS: [&str; 2] = ["repeat-1", "repeat-2"];

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, collections::BTreeSet};
 
 use observatory_core::{
-    analysis::{exposure::SandboxExposure, seccomp::RoleCeiling},
+    analysis::{Swept, exposure::SandboxExposure, seccomp::RoleCeiling},
     files::{Record, RowId},
     footprint::Run,
     model::{Gap, Millis, Phase, PhaseSource, Primitive, Surface, Unobserved},
@@ -33,6 +33,7 @@ pub(crate) struct Pane {
 #[derive(Default)]
 struct Derived {
     ceilings: OnceCell<Vec<RoleCeiling>>,
+    swept: OnceCell<Vec<Swept>>,
     primitives: OnceCell<Vec<Primitive>>,
     exposure: OnceCell<Vec<SandboxExposure>>,
 }
@@ -136,6 +137,10 @@ impl Pane {
 
     pub(crate) fn ceilings(&self) -> &[RoleCeiling] {
         self.derived.ceilings.get_or_init(|| RoleCeiling::of_runs([&self.run]))
+    }
+
+    pub(crate) fn swept(&self) -> &[Swept] {
+        self.derived.swept.get_or_init(|| Swept::of_runs([&self.run]))
     }
 
     pub(crate) fn primitives(&self) -> &[Primitive] {

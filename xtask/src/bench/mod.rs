@@ -8,6 +8,7 @@ mod files;
 mod filters;
 mod hooks;
 mod host;
+mod jobs;
 mod load;
 mod output;
 mod scale;
@@ -43,6 +44,7 @@ const TOOLS: &[Tool] = &[
     ("perf", "linux-perf"),
     ("strace", "strace"),
     ("runc", "runc"),
+    ("runsc", "runsc"),
     ("script", "bsdutils"),
 ];
 const HELPER: &str = "bench-helper";
@@ -86,6 +88,10 @@ enum Section {
     Workload,
     /// `record -- true`
     Startup,
+    /// `run sweep`, in runc and runsc
+    Sweep,
+    /// An image of 100,000 files, beside tar
+    Unpack,
     /// Many threads, processes and containers
     Scale,
     /// Thousands of sandboxes, one after another
@@ -114,6 +120,8 @@ impl Section {
             Self::Calls => calls::measure(bench),
             Self::Workload => workload::measure(bench),
             Self::Startup => startup::measure(bench),
+            Self::Sweep => jobs::measure_sweep(bench),
+            Self::Unpack => jobs::measure_unpacking(bench),
             Self::Scale => scale::measure(bench),
             Self::Churn => churn::measure(bench),
             Self::OwnFilters => churn::measure_own_filters(bench),

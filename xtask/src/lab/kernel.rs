@@ -59,6 +59,7 @@ pub struct Kernel {
     /// Holds `boot` and `lib/modules`.
     pub root: PathBuf,
     release: String,
+    suite: Suite,
 }
 
 impl Kernel {
@@ -75,11 +76,27 @@ impl Kernel {
             fill_boot(root, &release)?;
             command("depmod").arg("--basedir").arg(root).arg(release).run()
         })?;
-        Ok(Self { release: release_in(&root)?, root })
+        Ok(Self { release: release_in(&root)?, suite: version.suite(), root })
     }
 
     pub fn image(&self) -> PathBuf {
         self.root.join(format!("boot/vmlinuz-{}", self.release))
+    }
+
+    /// The kernel's map, which `observatory` makes from its debug package. That takes 6 GB for a few minutes.
+    pub fn map(&self, observatory: &Path) -> Result<PathBuf> {
+        let folder = cache::entry(&format!("map-{}", self.release), |folder| {
+            let debug = cache::scratch()?;
+            Archive::open(self.suite)?
+                .unpack(&format!("linux-image-{}-dbg", self.release), debug.path())?;
+            command(observatory)
+                .arg("kernel-map")
+                .arg(debug.path())
+                .arg("-o")
+                .arg(folder.join("kernel.map"))
+                .run()
+        })?;
+        Ok(folder.join("kernel.map"))
     }
 
     /// The contents of these modules and of those that they need, in the order to load them.

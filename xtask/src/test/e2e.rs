@@ -25,6 +25,8 @@ const LABS: [(Place, Boot); 5] = [
 
 /// A boot takes some seconds, and a VM that crashes takes its other tests with it.
 const TESTS_PER_VM: usize = 20;
+/// These tests hold the gates of source files to the kernel's debug information.
+const READS_THE_MAP: &str = "exposure::oracle::under";
 const MAX_VMS: usize = 4;
 
 /// Only a hang takes this long. A VM may take as long as all of its tests together.
@@ -134,7 +136,14 @@ impl Suite {
 
     fn run_batch(&self, lab: &Lab, plans: &[&Plan]) -> Vec<Check> {
         let tests = Vec::from_iter(plans.iter().map(|plan| plan.test.clone()));
-        let mut words = vec!["sh".into(), "-c".into(), IN_THE_LAB.into(), self.binary.clone()];
+        let mut words: Vec<PathBuf> = vec!["env".into()];
+        if tests.iter().any(|test| test.starts_with(READS_THE_MAP)) {
+            match lab.kernel.map(&self.binary.with_file_name("../observatory")) {
+                Ok(map) => words.push(format!("OBSERVATORY_KERNEL_MAP={}", map.display()).into()),
+                Err(error) => eprintln!("{}: {error:#}", lab.boot),
+            }
+        }
+        words.extend(["sh".into(), "-c".into(), IN_THE_LAB.into(), self.binary.clone()]);
         words.extend([JSON_SKIPS.into(), SECONDS_PER_TEST.to_string().into()]);
         words.extend(tests.iter().map(PathBuf::from));
         let mut progress = Progress::new(&lab.boot.to_string());

@@ -46,6 +46,15 @@ const TOOLS: &[Tool] = &[
     ("/usr/share/containers/seccomp.json", "golang-github-containers-common"),
 ];
 
+/// What only the lab's tests under `--full` need.
+const FULL_TOOLS: &[Tool] = &[
+    ("stress-ng", "stress-ng"),
+    ("podman", "podman"),
+    ("umoci", "umoci"),
+    ("bsdtar", "libarchive-tools"),
+    ("zstd", "zstd"),
+];
+
 /// Every command selects the same packages, so that cargo turns on the same features and compiles
 /// nothing again. The kernel programs have no tests, and are built and linted on their own.
 const PACKAGES: [&str; 2] = ["--workspace", "--exclude=observatory-ebpf"];
@@ -111,7 +120,9 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
     }
     let set_up = (native || lab).then(|| {
         scope.spawn(move || {
-            tools::require(TOOLS)?;
+            tools::require(
+                &[TOOLS, if lab && args.is_full() { FULL_TOOLS } else { &[] }].concat(),
+            )?;
             if lab && args.filter.is_empty() {
                 // The lab's stage tries again, and reports the failure as its own.
                 let _ = e2e::fetch_labs(args.full);

@@ -33,8 +33,7 @@ pub(crate) struct TaskState {
     pub sandbox: SandboxId,
     pub role: Role,
     pub is_filtered: bool,
-    /// What it does is never teardown.
-    pub is_untrusted: bool,
+    pub traits: Traits,
 }
 
 /// It keeps nothing until it is asked to.
@@ -72,7 +71,7 @@ impl History {
                 sandbox,
                 role: role.clone(),
                 is_filtered: report.stack != 0,
-                is_untrusted: report.identity.traits.has(Traits::UNTRUSTED),
+                traits: report.identity.traits,
             };
             entries.push(HistoryEntry { time: report.time, shift: HistoryChange::Task(task) });
         });

@@ -140,8 +140,9 @@ impl Reports {
                 let PhaseReport { epoch, time, sandbox, .. } = memory::read(bytes)?;
                 let (at, phase) = (self.handle.clock.at(time), decode::phase(epoch.phase()));
                 let sandbox = self.handle.decoder.sandbox(sandbox);
-                self.history.phase(Some(time), sandbox, phase, None);
-                out.push(Record::Phase(PhaseMark { at, sandbox, phase, step: None }));
+                let step = self.handle.decoder.step(epoch.step());
+                self.history.phase(Some(time), sandbox, phase, step.as_deref());
+                out.push(Record::Phase(PhaseMark { at, sandbox, phase, step }));
             }
             _ => {}
         }

@@ -35,7 +35,7 @@ pub(crate) fn create(run_dir: &RunDir) -> Result<CString> {
 
 /// Which roles of a live sandbox have a limit. A limit on a cgroup that we are in too belongs to the
 /// login session, and does not count.
-pub fn limited_roles(run: &Run) -> HeldRoles {
+pub fn limited_roles(run: &Run, waiting_guest: Option<u32>) -> HeldRoles {
     let (root, ours) = (root_with("pids"), cgroup_of("self").unwrap_or_default());
     let is_limited = |cgroup: &Path| {
         let limit =
@@ -43,12 +43,14 @@ pub fn limited_roles(run: &Run) -> HeldRoles {
         !ours.starts_with(cgroup) && limit.is_some_and(|it| it.is_ok_and(|it| it.trim() != "max"))
     };
     let mut coverage = HeldRoles::new();
-    for thread in
-        run.tree.alive().filter(|thread| run.traits(thread.sandbox, &thread.role).is_exposed())
+    let exposed =
+        run.tree.alive().filter(|thread| run.traits(thread.sandbox, &thread.role).is_exposed());
+    for (role, pid) in exposed
+        .map(|it| (it.role.clone(), it.pid))
+        .chain(waiting_guest.map(|pid| ("guest".into(), pid)))
     {
-        if let Some(cgroup) = cgroup_of(thread.pid) {
-            *coverage.entry(thread.role.clone()).or_insert(true) &=
-                cgroup.ancestors().any(is_limited);
+        if let Some(cgroup) = cgroup_of(pid) {
+            *coverage.entry(role).or_insert(true) &= cgroup.ancestors().any(is_limited);
         }
     }
     coverage

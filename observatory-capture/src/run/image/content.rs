@@ -4,6 +4,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{self, BufRead, BufReader, Read},
+    ops::Range,
     os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
 };
@@ -49,19 +50,30 @@ impl Extensions {
         Ok(all)
     }
 
-    pub(super) fn write(&self, entry: &mut Entry<impl Read>, path: &Path) -> Result<()> {
-        let (file, size) = (File::create_new(path)?, self.size.unwrap_or(entry.size()));
-        let mut data = BufReader::new(entry);
+    /// `buffer` is only room to copy through.
+    pub(super) fn write(
+        &self,
+        entry: &mut Entry<impl Read>,
+        file: &File,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        let size = self.size.unwrap_or(entry.size());
         let map = match (&self.map, self.size) {
-            (_, None) => vec![0, size],
-            (Some(map), _) => map.clone(),
-            (None, _) => read_map(&mut data)?,
+            (_, None) => &vec![0, size],
+            (Some(map), _) => map,
+            (None, _) => &read_map(entry)?,
         };
+        let mut written = 0;
         for &[offset, length] in map.as_chunks().0 {
             let end = offset.checked_add(length).filter(|&end| end <= size);
-            copy(&mut data, &file, offset, end.context("its data lies past its end")?)?;
+            written =
+                copy(entry, file, offset..end.context("its data lies past its end")?, buffer)?
+                    .max(written);
         }
-        Ok(file.set_len(size)?)
+        if written < size {
+            file.set_len(size)?;
+        }
+        Ok(())
     }
 
     /// Call it after the file has its owner, whose change clears them.
@@ -78,11 +90,13 @@ fn number(digits: &[u8]) -> Result<u64> {
 }
 
 /// The number of pieces and then their numbers, each on a line, padded to a whole block.
-fn read_map(data: &mut impl BufRead) -> Result<Vec<u64>> {
+fn read_map(data: &mut impl Read) -> Result<Vec<u64>> {
     let mut read = 0;
     let mut next = || {
-        let mut line = Vec::new();
-        read += data.by_ref().take(32).read_until(b'\n', &mut line)? as u64;
+        // A buffer of one byte reads nothing past the line.
+        let (mut line, mut bytes) =
+            (Vec::new(), BufReader::with_capacity(1, data.by_ref().take(32)));
+        read += bytes.read_until(b'\n', &mut line)? as u64;
         number(&line)
     };
     let pieces = next()?;
@@ -92,18 +106,23 @@ fn read_map(data: &mut impl BufRead) -> Result<Vec<u64>> {
     Ok(map)
 }
 
-/// Zeros become holes, which take no memory.
-fn copy(data: &mut impl BufRead, file: &File, mut at: u64, end: u64) -> Result<()> {
+/// Zeros become holes, which take no memory. Returns where the last bytes that were written end.
+fn copy(
+    data: &mut impl Read,
+    file: &File,
+    Range { start: mut at, end }: Range<u64>,
+    buffer: &mut [u8],
+) -> Result<u64> {
+    let mut written = 0;
     while at < end {
-        let bytes = data.fill_buf()?;
-        let bytes = &bytes[..bytes.len().min((end - at).try_into().unwrap_or(usize::MAX))];
-        ensure!(!bytes.is_empty(), "the data ends in the middle of it");
-        if bytes.iter().any(|&byte| byte != 0) {
-            file.write_all_at(bytes, at)?;
+        let wanted = buffer.len().min((end - at).try_into().unwrap_or(usize::MAX));
+        let length = data.read(&mut buffer[..wanted])?;
+        ensure!(length > 0, "the data ends in the middle of it");
+        if buffer[..length].iter().any(|&byte| byte != 0) {
+            file.write_all_at(&buffer[..length], at)?;
+            written = at + length as u64;
         }
-        let length = bytes.len();
-        data.consume(length);
         at += length as u64;
     }
-    Ok(())
+    Ok(written)
 }

@@ -25,6 +25,8 @@ pub(crate) struct Layout<'a>(pub &'a Path);
 
 pub(crate) struct Contents {
     pub configuration: ImageConfiguration,
+    /// Of the configuration, which names every layer by its own.
+    pub digest: Text,
     /// Lowest first, as paths in the layout.
     pub layers: Vec<PathBuf>,
 }
@@ -54,6 +56,9 @@ impl Layout<'_> {
                  save` archive; for a root file system, pass its folder as --rootfs"
             );
         };
+        let digest =
+            format!("sha256:{}", const_hex::encode(Sha256::digest(self.read(&configuration)?)))
+                .into();
         let configuration: ImageConfiguration = self.json(&configuration)?;
         let (os, arch) = (configuration.os(), configuration.architecture());
         ensure!(runs_here(os, arch), foreign([format!("{os}/{arch}")]));
@@ -62,7 +67,7 @@ impl Layout<'_> {
             layers.len() == configuration.rootfs().diff_ids().len(),
             "it is damaged: its manifest and its configuration list different layers"
         );
-        Ok(Contents { configuration, layers })
+        Ok(Contents { configuration, digest, layers })
     }
 
     fn manifest(&self, mut tag: Option<&str>) -> Result<ImageManifest> {
@@ -108,6 +113,11 @@ impl Layout<'_> {
     }
 
     fn json<T: DeserializeOwned>(&self, name: &Path) -> Result<T> {
+        serde_json::from_slice(&self.read(name)?)
+            .with_context(|| format!("it is damaged: cannot read {}", name.display()))
+    }
+
+    fn read(&self, name: &Path) -> Result<Vec<u8>> {
         let (shown, mut bytes) = (name.display(), Vec::new());
         let length = self.open(name)?.take(MAX_JSON_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(
@@ -123,8 +133,7 @@ impl Layout<'_> {
                 .is_none_or(|it| it == Sha256::digest(&bytes)[..]),
             "it is damaged: {shown} does not match its digest"
         );
-        serde_json::from_slice(&bytes)
-            .with_context(|| format!("it is damaged: cannot read {shown}"))
+        Ok(bytes)
     }
 }
 

@@ -9,6 +9,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use layout::{Contents, Layout};
+use observatory_core::model::Text;
 use source::Source;
 use unpack::Unpacker;
 
@@ -28,17 +29,18 @@ impl Image {
     /// open from the image's configuration. Keep the result for as long as the scenario runs.
     pub fn unpack_for(scenario: &mut Scenario) -> Result<Option<Self>> {
         let Some(reference) = scenario.image.clone() else { return Ok(None) };
-        let (files, defaults) =
+        let (files, defaults, digest) =
             unpack(&reference).with_context(|| format!("cannot use the image {reference}"))?;
+        scenario.image_digest = Some(digest);
         scenario.adopt_image(files.path("root"), defaults)?;
         Ok(Some(Self { _files: files }))
     }
 }
 
-fn unpack(reference: &str) -> Result<(RunDir, ImageDefaults)> {
+fn unpack(reference: &str) -> Result<(RunDir, ImageDefaults, Text)> {
     let source = Source::open(reference)?;
     let layout = Layout(&source.folder);
-    let Contents { configuration, layers } = layout.contents(source.tag)?;
+    let Contents { configuration, digest, layers } = layout.contents(source.tag)?;
 
     let files = RunDir::new()?;
     let root = files.path("root");
@@ -67,5 +69,5 @@ fn unpack(reference: &str) -> Result<(RunDir, ImageDefaults)> {
         user: set(config.user()),
         workdir: set(config.working_dir()),
     };
-    Ok((files, defaults))
+    Ok((files, defaults, digest))
 }

@@ -3,20 +3,20 @@
 use std::{
     collections::HashSet,
     ffi::OsStr,
-    fs::{self, Permissions},
-    io::{self, Read},
+    fs::{self, File, Permissions},
+    io::{self, BufReader, Read},
     os::unix::{
         ffi::OsStrExt,
-        fs::{PermissionsExt, lchown, symlink},
+        fs::{PermissionsExt, fchown, lchown, symlink},
     },
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
-    fcntl::AT_FDCWD,
+    fcntl::{AT_FDCWD, OFlag, open, openat},
     sys::{
-        stat::{Mode, UtimensatFlags, utimensat},
+        stat::{Mode, UtimensatFlags, futimens, utimensat},
         statvfs::statvfs,
         time::TimeSpec,
     },
@@ -39,6 +39,7 @@ const MAX_DEPTH: usize = 128;
 const MAX_GROWTH: u64 = 200;
 const FREE_GROWTH: u64 = 1 << 30;
 
+const BUFFER_BYTES: usize = 64 << 10;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
@@ -50,11 +51,31 @@ pub(crate) struct Unpacker<'a> {
     made: HashSet<PathBuf>,
     /// The folders in which nothing is left of the earlier streams.
     emptied: HashSet<PathBuf>,
+    /// The folder of the last entry, until something is removed. Most entries share it with the one before.
+    last: Option<Folder>,
+    /// The current stream's folders with their times, which each new file in them would change again.
+    times: Vec<(PathBuf, TimeSpec)>,
+    buffer: Vec<u8>,
+}
+
+struct Folder {
+    /// As the stream names it.
+    name: PathBuf,
+    path: PathBuf,
+    handle: File,
 }
 
 impl<'a> Unpacker<'a> {
     pub(crate) fn new(root: &'a Path) -> Self {
-        Self { root, entries: 0, made: HashSet::new(), emptied: HashSet::new() }
+        Self {
+            root,
+            entries: 0,
+            made: HashSet::new(),
+            emptied: HashSet::new(),
+            last: None,
+            times: Vec::new(),
+            buffer: vec![0; BUFFER_BYTES],
+        }
     }
 
     /// Lays a stream of `size` bytes, if that is known, over what is there. Returns the digest
@@ -67,9 +88,11 @@ impl<'a> Unpacker<'a> {
             Some(most) => Limit::Growth(most),
             None => Limit::Room(room),
         };
-        let mut tar = Measured { stream: decompress(stream)?, hash: Sha256::new(), read: 0, limit };
+        let tar = Measured { stream: decompress(stream)?, hash: Sha256::new(), read: 0, limit };
+        let mut tar = BufReader::with_capacity(BUFFER_BYTES, tar);
         self.made.clear();
         self.emptied.clear();
+        self.last = None;
         let mut written = 0_u64;
         for entry in Archive::new(&mut tar).entries()? {
             let mut entry = entry.map_err(unreadable)?;
@@ -78,8 +101,8 @@ impl<'a> Unpacker<'a> {
                 self.entries <= MAX_ENTRIES,
                 "it has more than the limit of {MAX_ENTRIES} files"
             );
-            let name = shorten(&Text::from_bytes(&entry.path_bytes()), 200);
-            let context = || format!("cannot unpack `{name}`");
+            let name = entry.path_bytes().into_owned();
+            let context = || format!("cannot unpack `{}`", shorten(&Text::from_bytes(&name), 200));
             if entry.header().entry_type() == EntryType::XGlobalHeader {
                 continue;
             }
@@ -90,64 +113,97 @@ impl<'a> Unpacker<'a> {
             self.place(&mut entry, &extensions).with_context(context)?;
         }
         io::copy(&mut tar, &mut io::sink()).map_err(unreadable)?;
-        Ok(format!("sha256:{}", const_hex::encode(tar.hash.finalize())))
+        for (path, time) in self.times.drain(..) {
+            // A later entry may have put a symlink on the way to it.
+            if resolve(self.root, path.strip_prefix(self.root)?).is_ok_and(|it| it.path == path) {
+                let _ = utimensat(AT_FDCWD, &path, &time, &time, UtimensatFlags::NoFollowSymlink);
+            }
+        }
+        Ok(format!("sha256:{}", const_hex::encode(tar.into_inner().hash.finalize())))
     }
 
     fn place(&mut self, entry: &mut Entry<impl Read>, extensions: &Extensions) -> Result<()> {
         let kind = entry.header().entry_type();
         let name = extensions.name.clone().map_or_else(|| entry.path().map(Into::into), Ok)?;
-        let Some(path) = self.locate(&name)? else { return Ok(()) };
-        let folder = path.parent().unwrap_or(self.root);
-        self.create_folders(folder)?;
-        if let Some(hidden) = path.file_name().and_then(|it| it.as_bytes().strip_prefix(WHITEOUT)) {
+        let Some((parent, last)) = split(&name)? else { return Ok(()) };
+        let folder = match self.last.take().filter(|it| it.name == parent) {
+            Some(folder) => folder,
+            None => self.enter(parent)?,
+        };
+        let path = folder.path.join(last);
+        if let Some(hidden) = last.as_bytes().strip_prefix(WHITEOUT) {
             return match hidden {
-                OPAQUE => self.empty_of_older(folder),
+                OPAQUE => self.empty_of_older(&folder.path),
                 b"" | b"." | b".." => bail!("it is a whiteout that names no file"),
-                name => self.remove_older(&folder.join(OsStr::from_bytes(name))),
+                name => self.remove_older(&folder.path.join(OsStr::from_bytes(name))),
             };
         }
-        let earlier = fs::symlink_metadata(&path).ok();
-        match earlier.map(|earlier| earlier.is_dir()) {
-            Some(true) if kind.is_dir() => {}
-            Some(true) => fs::remove_dir_all(&path)?,
-            Some(false) => fs::remove_file(&path)?,
-            None => {}
-        }
-        self.made.insert(path.clone());
         let target = entry.link_name()?.unwrap_or_default().into_owned();
-        match kind {
-            EntryType::Directory => fs::create_dir_all(&path)?,
-            EntryType::Symlink => symlink(target, &path)?,
+        let original = (kind == EntryType::Link)
+            .then(|| self.locate(&target))
+            .transpose()
+            .context("it is a hard link to another file")?;
+        let create = || match kind {
+            EntryType::Directory => fs::create_dir(&path).map(|()| None),
+            EntryType::Symlink => symlink(&target, &path).map(|()| None),
             EntryType::Link => {
-                let original = self.locate(&target).context("it is a hard link to another file")?;
-                return Ok(fs::hard_link(original.context("it is a hard link to /")?, &path)?);
+                fs::hard_link(original.as_ref().unwrap_or(&target), &path).map(|()| None)
             }
-            EntryType::Fifo => mkfifo(&path, Mode::empty())?,
+            // A device's node is made too, to replace what was there, and then removed.
+            EntryType::Fifo | EntryType::Char | EntryType::Block => {
+                Ok(mkfifo(&path, Mode::empty()).map(|()| None)?)
+            }
+            _ => {
+                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+                Ok(Some(File::from(openat(&folder.handle, last, flags, Mode::empty())?)))
+            }
+        };
+        let file = match create() {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                match path.symlink_metadata()?.is_dir() {
+                    true if kind.is_dir() => None,
+                    true => fs::remove_dir_all(&path).and_then(|()| create())?,
+                    false => fs::remove_file(&path).and_then(|()| create())?,
+                }
+            }
+            made => {
+                self.last = Some(folder);
+                made?
+            }
+        };
+        let facts = Facts::of(entry.header())?;
+        match (file, kind) {
+            (Some(file), _) => {
+                extensions.write(entry, &file, &mut self.buffer)?;
+                facts.set_on(&file)?;
+                extensions.set_capabilities(&path)?;
+            }
+            (_, EntryType::Link) => {}
             // A sandbox gets its devices from its runtime.
-            EntryType::Char | EntryType::Block => return Ok(()),
-            _ => extensions.write(entry, &path)?,
+            (_, EntryType::Char | EntryType::Block) => fs::remove_file(&path)?,
+            _ => facts.set_at(&path, kind)?,
         }
-        set_metadata(&path, entry.header())?;
-        if kind.is_symlink() { Ok(()) } else { extensions.set_capabilities(&path) }
+        self.times.extend(kind.is_dir().then(|| (path.clone(), facts.time)));
+        self.made.insert(path);
+        Ok(())
     }
 
-    /// The host's path for an entry's, whose last part is not followed. `None` for the root.
-    fn locate(&self, name: &Path) -> Result<Option<PathBuf>> {
-        ensure!(name.as_os_str().len() < MAX_PATH_BYTES, "its path is longer than Linux allows");
-        ensure!(
-            name.iter().count() <= MAX_DEPTH,
-            "its path is deeper than the limit of {MAX_DEPTH} folders"
-        );
-        let climbs = name.components().any(|part| part == Component::ParentDir);
-        ensure!(!climbs, "its path has `..`, which could lead out of the image");
-        let Some((folder, last)) = name.parent().zip(name.file_name()) else { return Ok(None) };
+    /// The host's path for an entry's, whose last part is not followed.
+    fn locate(&self, name: &Path) -> Result<PathBuf> {
+        let (folder, last) = split(name)?.context("that is the root")?;
+        Ok(self.resolve(folder)?.join(last))
+    }
+
+    fn resolve(&self, folder: &Path) -> Result<PathBuf> {
         let folder = resolve(self.root, folder)?;
         ensure!(!folder.leads_out, "its path goes through a symlink that leads out of the image");
-        Ok(Some(folder.path.join(last)))
+        Ok(folder.path)
     }
 
-    fn create_folders(&mut self, folder: &Path) -> Result<()> {
-        let below_root = folder.ancestors().take_while(|&above| above != self.root);
+    /// Makes what is missing of a folder.
+    fn enter(&mut self, name: &Path) -> Result<Folder> {
+        let path = self.resolve(name)?;
+        let below_root = path.ancestors().take_while(|&above| above != self.root);
         for folder in Vec::from_iter(below_root).into_iter().rev() {
             self.made.insert(folder.to_owned());
             if !folder.exists() {
@@ -156,7 +212,10 @@ impl<'a> Unpacker<'a> {
                 fs::set_permissions(folder, Permissions::from_mode(0o755))?;
             }
         }
-        Ok(())
+        let handle =
+            open(&path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?
+                .into();
+        Ok(Folder { name: name.to_owned(), path, handle })
     }
 
     fn empty_of_older(&mut self, folder: &Path) -> Result<()> {
@@ -177,17 +236,53 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-fn set_metadata(path: &Path, header: &tar::Header) -> Result<()> {
-    // Some tools leave these fields blank for root.
-    let id = |field: io::Result<u64>| u32::try_from(field.unwrap_or(0));
-    lchown(path, Some(id(header.uid())?), Some(id(header.gid())?))?;
-    // After the owner, whose change clears the setuid bit. A symlink has no mode of its own.
-    if !header.entry_type().is_symlink() {
-        fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
+/// An entry's folder, and its own name. `None` for the root.
+fn split(name: &Path) -> Result<Option<(&Path, &OsStr)>> {
+    ensure!(name.as_os_str().len() < MAX_PATH_BYTES, "its path is longer than Linux allows");
+    ensure!(
+        name.iter().count() <= MAX_DEPTH,
+        "its path is deeper than the limit of {MAX_DEPTH} folders"
+    );
+    let climbs = name.components().any(|part| part == Component::ParentDir);
+    ensure!(!climbs, "its path has `..`, which could lead out of the image");
+    Ok(name.parent().zip(name.file_name()))
+}
+
+/// The owner is set before the mode, since a change of owner clears the setuid bit.
+struct Facts {
+    uid: u32,
+    gid: u32,
+    mode: Permissions,
+    /// Python, for one, recompiles a module whose time has changed.
+    time: TimeSpec,
+}
+
+impl Facts {
+    fn of(header: &tar::Header) -> Result<Self> {
+        // Some tools leave these fields blank for root.
+        let id = |field: io::Result<u64>| u32::try_from(field.unwrap_or(0));
+        Ok(Self {
+            uid: id(header.uid())?,
+            gid: id(header.gid())?,
+            mode: Permissions::from_mode(header.mode().unwrap_or(0) & 0o7777),
+            time: TimeSpec::new(header.mtime().unwrap_or(0).try_into().unwrap_or(0), 0),
+        })
     }
-    // Python, for one, recompiles a module whose time has changed.
-    let time = TimeSpec::new(header.mtime().unwrap_or(0).try_into().unwrap_or(0), 0);
-    Ok(utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink)?)
+
+    fn set_on(&self, file: &File) -> Result<()> {
+        fchown(file, Some(self.uid), Some(self.gid))?;
+        file.set_permissions(self.mode.clone())?;
+        Ok(futimens(file, &self.time, &self.time)?)
+    }
+
+    fn set_at(&self, path: &Path, kind: EntryType) -> Result<()> {
+        lchown(path, Some(self.uid), Some(self.gid))?;
+        // A symlink has no mode of its own.
+        if !kind.is_symlink() {
+            fs::set_permissions(path, self.mode.clone())?;
+        }
+        Ok(utimensat(AT_FDCWD, path, &self.time, &self.time, UtimensatFlags::NoFollowSymlink)?)
+    }
 }
 
 /// The tar crate's own errors quote the bytes that it could not read.

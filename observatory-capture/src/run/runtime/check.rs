@@ -2,13 +2,15 @@
 
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use observatory_core::{footprint::Run, model::Text};
+
+use observatory_support::files::printable;
 
 use super::{Plan, oci, program, user};
 use crate::{
     gates,
-    run::scenario::{Activity, Network, Profile, Runtime},
+    run::scenario::{Activity, Mount, Network, Profile, Runtime},
 };
 
 /// With any of these, root in a container has ways to become root on the host.
@@ -51,6 +53,7 @@ impl Plan {
                  --allow-privileged-command if you trust it"
             );
         }
+        self.check_bundle()?;
         if scenario.steps.iter().any(|step| step.activity == Activity::Sweep) {
             self.check_sweep()?;
         }
@@ -73,6 +76,43 @@ impl Plan {
         Ok(())
     }
 
+    /// A bundle gets what it asks for, but not for a command or a sweep that could then harm the host.
+    fn check_bundle(&self) -> Result<()> {
+        let Some(bundle) = self.bundle()? else { return Ok(()) };
+        let sweeps = self.scenario.steps.iter().any(|step| step.activity == Activity::Sweep);
+        ensure!(
+            !sweeps || bundle.makes("network"),
+            "the sweep sends nothing beyond its own loopback; give the bundle a new network namespace"
+        );
+        if self.settings.allow_privileged_command || !sweeps && !self.scenario.runs_commands() {
+            return Ok(());
+        }
+        let usual = oci::Confines::of(&Profile::Default, &Default::default())?.capabilities;
+        let held = oci::Confines::of(&self.settings.profile, &self.scenario.process)?.capabilities;
+        let is_too_much =
+            |name: &String| HOST_CAPABILITIES.contains(&&**name) || sweeps && !usual.contains(name);
+        let capability = held
+            .into_iter()
+            .find(is_too_much)
+            .filter(|_| self.runtime == Runtime::Runc && !bundle.makes("user"));
+        let shared = ["pid", "ipc"].into_iter().find(|kind| !bundle.makes(kind));
+        // An engine binds single files from its own folder, such as /etc/hosts.
+        let is_of_system = |it: &Mount| {
+            it.writable
+                && gates::is_system_path(&it.source)
+                && (!it.source.is_file() || it.source.starts_with("/etc"))
+        };
+        let folder = bundle.binds().map(|(_, mount)| mount).find(is_of_system);
+        let dangers = [
+            capability,
+            shared.map(|kind| format!("a shared {kind} namespace")),
+            folder.map(|it| format!("a writable mount of {}", printable(&it.source))),
+        ];
+        dangers.into_iter().flatten().next().map_or(Ok(()), |what| {
+            bail!("the bundle has {what}, so what runs in it can harm this host; pass --allow-privileged-command if you trust it")
+        })
+    }
+
     fn check_writable_mounts(&self) -> Result<()> {
         let Self { scenario, settings, .. } = self;
         for mount in settings.mounts.iter().filter(|mount| mount.writable) {
@@ -89,7 +129,7 @@ impl Plan {
             self.ensure_unwritable(source, Writing::ToItsFolders)?;
         }
         let profile = match &settings.profile {
-            Profile::Seccomp(path) => Some(path),
+            Profile::Seccomp(path) | Profile::Bundle(path) => Some(path),
             _ => None,
         };
         profile.into_iter().chain(&settings.binary).try_for_each(|it| self.ensure_out_of_reach(it))

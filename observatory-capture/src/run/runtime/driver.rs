@@ -18,7 +18,8 @@ pub(crate) trait Driver {
 
 /// How to start a sandbox whose agent speaks on the command's standard input and output.
 pub(crate) struct Launch {
-    /// It must exit with 0 once the agent has returned.
+    /// It must exit with 0 once the agent has returned. For a container's own process, it only creates
+    /// the container.
     pub command: Command,
     /// What shapes the footprint besides the version and the user's flags, for the recording.
     pub settings: Vec<Text>,
@@ -36,4 +37,6 @@ pub(crate) enum Transport {
     Console,
     /// As `Console`, on a raw pseudo-terminal.
     Terminal,
+    /// There is no agent: the pipes carry a job's own output.
+    Raw,
 }

@@ -1,7 +1,7 @@
 //! From a runtime to its driver.
 
 use super::{Driver, Engine, Unavailable, oci, vm};
-use crate::run::scenario::{Network, Runtime, Settings};
+use crate::run::scenario::{Network, Profile, Runtime, Settings};
 
 impl Runtime {
     /// The runtime as it is installed, or what it lacks here and the fix.
@@ -13,6 +13,7 @@ impl Runtime {
     pub(super) fn supports(self, settings: &Settings) -> Result<(), Unavailable> {
         let lacking = match self.is_microvm() {
             true if settings.network != Network::None => "--network",
+            true if matches!(settings.profile, Profile::Bundle(_)) => "--bundle",
             true if settings.has_writable_mount() => "a writable mount",
             _ => return Ok(()),
         };

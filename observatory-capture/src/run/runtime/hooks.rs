@@ -42,8 +42,9 @@ pub trait Hooks {
     /// A job's command has ended.
     fn job_ended(&mut self, _status: ExitStatus) {}
 
-    /// The last step is done, and the sandbox still lives.
-    fn inspect(&mut self, _session: &Session) -> Result<()> {
+    /// The sandbox lives: its last step is done, or its job is about to start. `waiting` is the process
+    /// that is to become the guest, if that is one of the host's.
+    fn inspect(&mut self, _session: &Session, _waiting: Option<u32>) -> Result<()> {
         Ok(())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::run::scenario::{Network, Runtime, Scenario, Settings};
+use observatory_core::model::Text;
+
+use crate::run::scenario::{Activity, Network, Runtime, Scenario, Settings, Step};
 
 /// One run to make.
 #[derive(Clone, Debug)]
@@ -16,6 +18,18 @@ impl Plan {
     /// With the settings that the scenario has for this runtime.
     pub fn new(runtime: Runtime, scenario: Scenario) -> Self {
         Self { runtime, settings: scenario.settings(runtime), scenario }
+    }
+
+    /// The command that is the container's own process. `None` if the sandbox runs our agent.
+    pub(super) fn own_process(&self) -> Option<(&Text, &[String])> {
+        match &self.scenario.steps[..] {
+            [Step { name, activity: Activity::Command(words) }]
+                if self.scenario.is_job() && !self.runtime.is_microvm() =>
+            {
+                Some((name, words))
+            }
+            _ => None,
+        }
     }
 
     /// What the guest is given beyond its root, as the recording's settings name it.

@@ -90,6 +90,8 @@ pub(crate) struct Process {
     /// Standard output and standard error, while they are open.
     outputs: [Option<File>; 2],
     frames: Frames,
+    /// What has come on the two streams, if they carry a job's own output.
+    raw: Option<[Vec<u8>; 2]>,
     errors: Tail,
 }
 
@@ -117,6 +119,7 @@ impl Process {
             unsent: Vec::new(),
             outputs: [Some(output), Some(errors)],
             frames: Frames::new(transport != Transport::Pipes),
+            raw: (transport == Transport::Raw).then(Default::default),
             errors: Tail::default(),
         })
     }
@@ -185,13 +188,20 @@ impl Process {
 
     /// The cause of a panic, the end of its console, and then that of its standard error.
     pub(crate) fn last_words(&mut self) -> Vec<Text> {
-        self.pump();
+        let unread = self.read_raw();
+        self.errors.push(&unread.concat());
         self.frames.end_line();
         let causes = self.frames.complaint.iter().chain(&self.frames.panic).cloned().collect();
         [causes, self.frames.noise.lines(), self.errors.lines()].concat()
     }
 
-    fn pid(&self) -> Pid {
+    /// A job's standard output and standard error since the last call. It waits a moment at most.
+    pub(crate) fn read_raw(&mut self) -> [Vec<u8>; 2] {
+        self.pump();
+        self.raw.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub(super) fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
@@ -215,9 +225,15 @@ impl Process {
         let mut buffer = [0; 65536];
         let [output, errors] = &mut self.outputs;
         let framed = read_some(output, &mut buffer);
-        self.frames.push(&buffer[..framed]);
+        match &mut self.raw {
+            Some([output, _]) => output.extend(&buffer[..framed]),
+            None => self.frames.push(&buffer[..framed]),
+        }
         let complained = read_some(errors, &mut buffer);
-        self.errors.push(&buffer[..complained]);
+        match &mut self.raw {
+            Some([_, errors]) => errors.extend(&buffer[..complained]),
+            None => self.errors.push(&buffer[..complained]),
+        }
         framed + complained > 0
     }
 }
@@ -247,7 +263,11 @@ fn read_some(stream: &mut Option<File>, buffer: &mut [u8]) -> usize {
 fn connect(command: &mut Command, transport: Transport) -> io::Result<(OwnedFd, OwnedFd)> {
     if transport != Transport::Terminal {
         let ((their_input, input), (output, their_output)) = (io::pipe()?, io::pipe()?);
-        command.stdin(their_input).stdout(their_output);
+        command.stdout(their_output);
+        // A job has its input already.
+        if transport != Transport::Raw {
+            command.stdin(their_input);
+        }
         return Ok((input.into(), output.into()));
     }
     let terminal = openpty(None, None)?;
@@ -262,7 +282,7 @@ fn connect(command: &mut Command, transport: Transport) -> io::Result<(OwnedFd, 
 }
 
 /// The runtime dies if we do.
-fn detach() -> io::Result<()> {
+pub(super) fn detach() -> io::Result<()> {
     set_pdeathsig(Signal::SIGKILL)?;
     leave_session()
 }

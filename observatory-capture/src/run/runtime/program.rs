@@ -7,12 +7,11 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use observatory_common::protocol::Program;
-use observatory_core::model::names;
 
-use super::{GUEST_ENVIRONMENT, Plan, oci::Confines, user};
+use super::{GUEST_ENVIRONMENT, Plan, user};
 use crate::run::{
-    root_path::resolve,
-    scenario::{ProcessSettings, Profile},
+    root_path::{HOST_NAME, resolve},
+    scenario::ProcessSettings,
 };
 
 /// `None` for a command with no settings, which inherits all from the agent.
@@ -24,6 +23,7 @@ pub(crate) fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> 
     let root = plan.scenario.rootfs.as_deref();
     let (_, home) = user::look_up(root, process.user.as_deref().unwrap_or("0"))?;
     let usual = GUEST_ENVIRONMENT.map(String::from).into_iter();
+    let usual = usual.chain([format!("HOSTNAME={HOST_NAME}")]);
     let variables = usual.chain(home.map(|home| format!("HOME={home}"))).chain(process.env.clone());
     let env = variables.filter_map(|it| it.split_once('=').map(|(k, v)| (k.into(), v.into())));
     let mut program = Program {
@@ -37,15 +37,9 @@ pub(crate) fn program(plan: &Plan, words: &[String]) -> Result<Option<Program>> 
         relays_output: is_job,
     };
     ensure!(program.folder.starts_with('/'), "the folder {} must start with /", program.folder);
-    // A container's runtime has given both to the agent itself.
+    // A container's runtime has given it to the agent itself.
     if plan.runtime.is_microvm() {
         program.user = user::identity(plan)?;
-        if process.changes_capabilities() {
-            let held = Confines::of(&Profile::Default, process)?.capabilities;
-            let bits =
-                (0..).zip(names::capabilities()).filter(|(_, it)| held.iter().any(|h| h == it));
-            program.capabilities = Some(bits.map(|(bit, _): (u32, _)| 1 << bit).sum());
-        }
     }
     // A scenario's earlier step may yet make its program, so only a job's is looked for.
     if let Some(root) = root.filter(|_| is_job) {
@@ -85,7 +79,9 @@ fn find(
 
 fn on_host(plan: &Plan, root: &Path, path: &Path) -> Option<PathBuf> {
     let in_root = resolve(root, path).ok()?.path;
-    for mount in plan.settings.mounts.iter().rev() {
+    let of_bundle =
+        plan.bundle().ok()?.map(|it| Vec::from_iter(it.binds().map(|(_, mount)| mount)));
+    for mount in of_bundle.iter().flatten().chain(&plan.settings.mounts).rev() {
         match in_root.strip_prefix(resolve(root, &mount.target).ok()?.path) {
             Ok(rest) if rest.as_os_str().is_empty() => return Some(mount.source.clone()),
             Ok(rest) => return Some(mount.source.join(rest)),

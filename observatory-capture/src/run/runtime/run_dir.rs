@@ -91,20 +91,21 @@ impl RunDir {
 
     /// Makes the guest's root: the agent, laid over the scenario's own root if it has one.
     /// What the guest writes never reaches the user's folder.
-    pub(crate) fn root(&self, scenario: &Scenario) -> Result<PathBuf> {
+    pub(crate) fn root(&self, scenario: &Scenario, has_agent: bool) -> Result<PathBuf> {
         let ours = self.path("root");
-        let [agent, scratch] = [AGENT_PATH, SCRATCH_PATH].map(|path| ours.join(&path[1..]));
-        fs::create_dir_all(&scratch)?;
-        fs::write(&agent, AGENT).context("cannot write the agent into the guest's root")?;
+        fs::create_dir(&ours)?;
         // Whatever our umask is, a guest in a user namespace must be able to work here.
-        for path in agent.ancestors().take_while(|path| path.starts_with(&ours)) {
-            fs::set_permissions(path, Permissions::from_mode(0o755))?;
-        }
-        fs::set_permissions(scratch, Permissions::from_mode(0o1777))?;
-        if let Some(input) = &scenario.process.input {
-            let file = ours.join(&INPUT_PATH[1..]);
-            fs::write(&file, input).context("cannot write the input into the guest's root")?;
-            fs::set_permissions(file, Permissions::from_mode(0o444))?;
+        fs::set_permissions(&ours, Permissions::from_mode(0o755))?;
+        if has_agent {
+            let scratch = create_folder(&ours, SCRATCH_PATH.as_ref())?;
+            fs::set_permissions(scratch, Permissions::from_mode(0o1777))?;
+            let input = scenario.process.input.as_deref().map(|bytes| (INPUT_PATH, bytes, 0o444));
+            for (path, bytes, mode) in [(AGENT_PATH, AGENT, 0o755)].into_iter().chain(input) {
+                let file = ours.join(&path[1..]);
+                fs::write(&file, bytes)
+                    .with_context(|| format!("cannot write {path} into the guest's root"))?;
+                fs::set_permissions(file, Permissions::from_mode(mode))?;
+            }
         }
         let root = match &scenario.rootfs {
             None => ours,

@@ -43,6 +43,8 @@ pub struct Scenario {
     pub rootfs: Option<PathBuf>,
     /// The image that is to be the root. `rootfs` is set once it has been unpacked.
     pub image: Option<String>,
+    /// The digest of that image's configuration, which Docker calls its id.
+    pub image_digest: Option<Text>,
     pub process: ProcessSettings,
     pub steps: Vec<Step>,
     job: Option<Job>,
@@ -176,6 +178,7 @@ impl Scenario {
             name: path.file_stem().unwrap_or_default().to_string_lossy().as_ref().into(),
             rootfs: rootfs.transpose()?,
             image,
+            image_digest: None,
             process,
             steps,
             job: None,
@@ -191,6 +194,7 @@ impl Scenario {
             name: step.as_ref().map(|step| step.name.clone()).unwrap_or_default(),
             rootfs: None,
             image: None,
+            image_digest: None,
             process: ProcessSettings::default(),
             steps: Vec::from_iter(step),
             job: Some(job),
@@ -206,6 +210,13 @@ impl Scenario {
     pub fn add_mount(&mut self, mount: &Mount) {
         for &runtime in Runtime::VARIANTS {
             self.settings.entry(runtime).or_default().mounts.push(mount.clone());
+        }
+    }
+
+    /// Gives every runtime this profile.
+    pub(super) fn set_profile(&mut self, profile: &Profile) {
+        for &runtime in Runtime::VARIANTS {
+            self.settings.entry(runtime).or_default().profile = profile.clone();
         }
     }
 

@@ -72,6 +72,8 @@ pub enum Profile {
     Privileged,
     /// The default, with the seccomp rules of this file.
     Seccomp(PathBuf),
+    /// As the config.json in this folder says.
+    Bundle(PathBuf),
 }
 
 impl Profile {
@@ -106,6 +108,7 @@ impl fmt::Display for Profile {
             Self::Default => f.write_str("default"),
             Self::Bare => f.write_str("bare"),
             Self::Privileged => f.write_str("privileged"),
+            Self::Bundle(_) => f.write_str("bundle"),
             Self::Seccomp(path) => path.file_name().unwrap_or_default().display().fmt(f),
         }
     }

@@ -44,6 +44,7 @@ impl Step {
     /// Named after its program. `None` if there are no words.
     pub(super) fn of_command(words: Vec<String>) -> Option<Self> {
         let program = Path::new(words.first()?).file_name().and_then(|name| name.to_str());
+        let program = program.filter(|&name| name != sweep::STEP);
         let name: String = program.unwrap_or("command").chars().take(MAX_NAME_CHARS).collect();
         Some(Self { name: name.into(), activity: Activity::Command(words) })
     }
@@ -117,6 +118,11 @@ impl TryFrom<StepTable> for Step {
         let name: Text = table.name.unwrap_or(usual_name);
         if activity == Activity::Sweep && name != sweep::STEP {
             return Err("the sweep's step is always named `sweep`; remove `name`".into());
+        }
+        if activity != Activity::Sweep && name == sweep::STEP {
+            return Err(
+                "only the sweep's step is named `sweep`; give this one another `name`".into()
+            );
         }
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
             return Err(format!("a step needs a `name` of 1 to {MAX_NAME_CHARS} characters"));

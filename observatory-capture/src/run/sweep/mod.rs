@@ -4,18 +4,27 @@
 
 mod table;
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
 
 use nix::sys::signal::Signal;
-use observatory_common::protocol::sweep::{Argument, Call, Entry, Loss, MAX_TOGETHER, Try, Width};
-use observatory_core::model::{Abi, Arch, names::Detail};
+use observatory_common::protocol::sweep::{
+    Argument, Call, Entry, Loss, MAX_TOGETHER, Machine, Try, Width,
+};
+use observatory_core::model::{
+    Abi, Arch, Text,
+    names::{self, Detail, KvmTarget},
+};
 use observatory_support::phrase::{join, plural, some_of};
 use table::{Recipe, TABLE, Word};
 
 use super::scenario::Runtime;
 
 const ARCH: Arch = Arch::X86_64;
-const X32_MARKER: u32 = 1 << 30;
+/// The resource that is made once for each operation of io_uring.
+const EACH_OPERATION: &str = "submitted";
 
 /// Tells whether making a socket of this family, type and protocol could load a module.
 pub(super) type LoadsModule<'a> = &'a dyn Fn([i64; 3]) -> bool;
@@ -45,6 +54,17 @@ pub(super) fn groups(runtime: Runtime, loads_module: LoadsModule) -> Vec<Vec<Try
     groups
 }
 
+/// The ports and registers that a VM's guest reads.
+pub(super) fn machine() -> Machine {
+    // The agent speaks through the first serial port. Reading any but its scratch register loses input.
+    const CONSOLE: Range<u16> = 0x3f8..0x3ff;
+    let ports = KvmTarget::Port.known_numbers().flat_map(u16::try_from);
+    Machine {
+        ports: ports.filter(|port| !CONSOLE.contains(port)).collect(),
+        registers: KvmTarget::Msr.known_numbers().flat_map(u32::try_from).collect(),
+    }
+}
+
 /// The number by which the ABI's `socketcall` stands for this call.
 fn socket_operation(abi: Abi, call: &str) -> Option<i64> {
     abi.syscall_number("socketcall")?;
@@ -54,9 +74,13 @@ fn socket_operation(abi: Abi, call: &str) -> Option<i64> {
 }
 
 /// A value for the recipe's `*`, and its name.
-type Choice = Option<(u64, &'static str)>;
+type Choice = Option<(u64, Text)>;
 
 fn choices(abi: Abi, recipe: &Recipe) -> Vec<Choice> {
+    if recipe.after.contains(&EACH_OPERATION) {
+        let named = (0..=u8::MAX).map(|it| (it.into(), names::io_uring_operation(it.into())));
+        return named.filter(|(_, it)| it.starts_with("IORING_OP_")).map(Some).collect();
+    }
     let mut positions = recipe.arguments.iter().enumerate();
     let Some((at, prefix)) = positions.find_map(|(at, word)| Some((at, word.prefix()?))) else {
         return vec![None];
@@ -64,7 +88,10 @@ fn choices(abi: Abi, recipe: &Recipe) -> Vec<Choice> {
     let plain = |word: &Word| if let Word::Number(it) = word { it.cast_unsigned() } else { 0 };
     let earlier = Vec::from_iter(recipe.arguments[..at].iter().map(plain));
     let named = Detail::on(abi, recipe.call).into_iter().flat_map(|it| it.choices(&earlier));
-    named.filter(|(_, it)| it.starts_with(prefix) && !TABLE.never.contains(it)).map(Some).collect()
+    named
+        .filter(|(_, it)| it.starts_with(prefix) && !TABLE.never.contains(it))
+        .map(|(value, name)| Some((value, name.into())))
+        .collect()
 }
 
 /// Puts together the calls of one try.
@@ -102,7 +129,7 @@ impl Builder {
         let words = [
             operation.map(|_| "socketcall"),
             Some(recipe.call),
-            self.choice.map(|(_, name)| name),
+            self.choice.as_ref().map(|(_, name)| name.as_str()),
             abi.as_deref(),
         ];
         Try { name: join(words.into_iter().flatten(), " "), calls: self.calls }
@@ -124,7 +151,7 @@ impl Builder {
         let (width, fields) = match *word {
             Word::Number(number) => return Argument::Number(number),
             Word::Each(_) => {
-                return Argument::Number(self.choice.map_or(0, |it| it.0.cast_signed()));
+                return Argument::Number(self.choice.as_ref().map_or(0, |it| it.0.cast_signed()));
             }
             Word::Text(text) => {
                 return Argument::Text(text.replace('@', &format!("sweep-{}-", self.serial)));
@@ -158,11 +185,8 @@ impl Builder {
 
 fn call(abi: Abi, name: &str, arguments: Vec<Argument>) -> Call {
     let number = abi.syscall_number(name).expect("a test builds every try");
-    let (entry, number) = match abi {
-        Abi::X86_64 => (Entry::Syscall, number),
-        Abi::X32 => (Entry::Syscall, number | X32_MARKER),
-        Abi::I386 => (Entry::Int80, number),
-    };
+    let (entry, number) =
+        (if abi == Abi::I386 { Entry::Int80 } else { Entry::Syscall }, number | abi.marker());
     Call { entry, number, arguments, forks: matches!(name, "fork" | "vfork" | "clone" | "clone3") }
 }
 

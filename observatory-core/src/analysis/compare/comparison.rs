@@ -13,7 +13,7 @@ use crate::{
         item::{Item, Kind},
         sandbox::SandboxLabel,
     },
-    model::{Abi, Phase, Role},
+    model::{Abi, Phase, Role, Text},
 };
 
 vocabulary! {
@@ -114,6 +114,15 @@ pub(crate) struct CeilingSize {
     pub after: Option<usize>,
 }
 
+/// The open CVEs whose code the guest of only one side can reach.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize)]
+pub(crate) struct CveChanges {
+    /// Only before.
+    pub out_of_reach: Vec<Text>,
+    /// Only after.
+    pub within_reach: Vec<Text>,
+}
+
 /// The result of a `diff` or a `check`.
 #[derive(Clone, Debug, PartialEq, JsonSchema, Serialize)]
 pub struct Comparison {
@@ -131,6 +140,9 @@ pub struct Comparison {
     pub(crate) opened: Vec<&'static str>,
     /// From `diff`: those that were open before, and are closed after.
     pub(crate) closed: Vec<&'static str>,
+    /// From `diff --feed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cves: Option<CveChanges>,
     pub(crate) ceilings: Vec<CeilingSize>,
     /// The lists that made some change [`Certainty::Rare`].
     pub(crate) rare_lists: Vec<&'static RareList>,
@@ -140,7 +152,18 @@ impl Comparison {
     /// Nothing found yet. `verdict` holds unless something is.
     pub(super) fn new(verdict: Verdict, (title, notes): (String, Vec<String>)) -> Self {
         let (blind_spots, changes, opened, closed, ceilings, rare_lists) = Default::default();
-        Self { verdict, title, notes, blind_spots, changes, opened, closed, ceilings, rare_lists }
+        Self {
+            verdict,
+            title,
+            notes,
+            blind_spots,
+            changes,
+            opened,
+            closed,
+            cves: None,
+            ceilings,
+            rare_lists,
+        }
     }
 
     pub(super) fn add_blind_spots(&mut self, side: &str, spots: impl Iterator<Item = BlindSpot>) {

@@ -27,3 +27,6 @@ pub use diff::Options;
 pub(crate) use rare::RareGroup;
 pub(crate) use rare::is_listed_as;
 pub use scope::Scope;
+
+#[cfg(feature = "cves")]
+pub(crate) use comparison::CveChanges;

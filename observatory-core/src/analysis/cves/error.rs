@@ -21,6 +21,12 @@ pub enum CveError {
     Fixes { file: Text, source: Box<FileError> },
     #[error("cannot take fixes from {0}: it names no CVE")]
     NoFixes(Text),
+    #[error("cannot take known exploited CVEs from {file}")]
+    Kev { file: Text, source: Box<FileError> },
+    #[error(
+        "{0} lists no CVE, or is cut; give --kev CISA's catalog as JSON or CSV, or an id on each line"
+    )]
+    NoKev(Text),
     #[error(
         "cannot take fixes from {file}: it has no entry for {package}; give the changelog of that package"
     )]

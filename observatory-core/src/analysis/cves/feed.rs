@@ -22,6 +22,7 @@ const NOT_RECORDS: [&str; 7] =
 /// cvelistV5's logs of its own changes.
 const LOGS: [&str; 2] = ["delta.json", "deltaLog.json"];
 const MAX_NAMED: usize = 1000;
+const MAX_KEV_BYTES: u64 = 64 << 20;
 
 /// The CVE records of the kernel's CNA.
 #[derive(Debug, Default)]
@@ -53,6 +54,34 @@ impl Feed {
             return Err(CveError::NoRecords { feed: printable(path), first_broken });
         }
         Ok(feed)
+    }
+
+    /// Marks the CVEs of a list as known to be exploited: CISA's catalog as JSON or CSV, or an id on each line.
+    pub fn mark_exploited(&mut self, path: &Path) -> Result<(), CveError> {
+        let file = printable(path);
+        let text = input::read_text(path, MAX_KEV_BYTES)
+            .map_err(|source| CveError::Kev { file: file.clone(), source: Box::new(source) })?;
+        let ids: BTreeSet<Text> = match text.trim_start().starts_with('{') {
+            true => {
+                let catalog: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+                let entries = catalog["vulnerabilities"].as_array().into_iter().flatten();
+                entries.filter_map(|it| Self::parse_id(it["cveID"].as_str()?)).collect()
+            }
+            // An entry's notes may name other CVEs, so only its first column counts.
+            false => {
+                let first = |line: &str| {
+                    line.split([',', ';', '\t', ' ', '"'])
+                        .find(|it| !it.is_empty())
+                        .and_then(Self::parse_id)
+                };
+                text.lines().filter_map(first).collect()
+            }
+        };
+        if ids.is_empty() {
+            return Err(CveError::NoKev(file));
+        }
+        self.cves.iter_mut().for_each(|cve| cve.is_exploited |= ids.contains(&cve.id));
+        Ok(())
     }
 
     /// Takes one file, whose name is its path within the feed.

@@ -14,19 +14,20 @@ mod tests;
 mod tier;
 mod version;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp, civil::Date, tz::TimeZone};
 use tier::{Judge, SourceFile};
 
 use super::{
+    compare::{Comparison, CveChanges},
     coverage::Coverage,
     exposure::{Fix, Interface, Reach},
 };
 use crate::{
     files::kernel_map::KernelMap,
     footprint::{Footprint, Run},
-    model::{Phase, Surface, Text},
+    model::{Phase, RunId, Surface, Text},
 };
 
 pub(crate) use entered::Entered;
@@ -55,6 +56,8 @@ pub struct Inputs<'a> {
     pub map: Option<&'a KernelMap>,
     /// Only these CVEs. With none, all.
     pub ids: &'a BTreeSet<Text>,
+    /// The file of each run, by which its sandboxes are named. It may be empty.
+    pub files: &'a BTreeMap<RunId, Text>,
 }
 
 /// The kernel's open CVEs, and how near each sandbox is to each.
@@ -145,6 +148,34 @@ impl<'a> Triage<'a> {
         self.sandboxes.iter().flat_map(|it| &it.findings).map(|it| it.tier).min()
     }
 
+    /// The open CVEs that any guest can reach with no takeover, and those of which that is unknown.
+    fn within_reach(&self) -> [BTreeSet<&Text>; 2] {
+        let with = |test: fn(&Finding) -> bool| {
+            let is_so = |at: &usize| self.sandboxes.iter().any(|it| test(&it.findings[*at]));
+            (0..self.open.len()).filter(is_so).map(|at| &self.open[at].cve.id).collect()
+        };
+        [
+            with(|it| it.tier.is_within_reach() && !it.after_takeover),
+            with(|it| it.tier == Tier::Unknown),
+        ]
+    }
+
+    /// Tells a `diff` which CVEs went out of reach between this and `after`, and which came within it.
+    pub fn compare(&self, after: &Self, comparison: &mut Comparison) {
+        let only_in = |one: &Self, other: &Self| {
+            let ([within, _], others) = (one.within_reach(), other.within_reach());
+            within
+                .into_iter()
+                .filter(|id| others.iter().all(|it| !it.contains(id)))
+                .cloned()
+                .collect()
+        };
+        comparison.cves = Some(CveChanges {
+            out_of_reach: only_in(self, after),
+            within_reach: only_in(after, self),
+        });
+    }
+
     /// Whether the feed is older than the kernel, or has not been updated for months.
     pub fn is_stale(&self) -> bool {
         self.fix_before_kernel().is_some() || self.outdated_since().is_some()
@@ -176,12 +207,15 @@ impl<'a> SandboxTriage<'a> {
         let findings = Vec::from_iter(files.iter().map(|files| judge.finding(files)));
 
         let can_close = |finding: &Finding| {
-            finding.gate.is_some() && matches!(finding.tier, Tier::Open | Tier::Loadable)
+            finding.gate.is_some()
+                && matches!(finding.tier, Tier::Open | Tier::Loadable | Tier::Unknown)
         };
         let closable = Vec::from_iter(files.iter().zip(&findings).filter(|(_, it)| can_close(it)));
         let gates: BTreeSet<_> = closable.iter().filter_map(|(_, finding)| finding.gate).collect();
         let mut closings: Vec<(Fix, usize)> = Vec::new();
-        for fix in gates.into_iter().flat_map(Interface::named).flat_map(|it| reach.fixes(it)) {
+        let nesting = gates.contains("kvm").then(|| reach.nesting_off());
+        let fixes = gates.into_iter().flat_map(Interface::named).flat_map(|it| reach.fixes(it));
+        for fix in nesting.into_iter().chain(fixes) {
             if closings.iter().all(|(known, _)| *known != fix) {
                 let mut after = Judge::new(&reach, &entered, &fix.changes);
                 let closed = closable

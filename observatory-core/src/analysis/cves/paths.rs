@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::model::{Arch, Text};
+use crate::{
+    analysis::exposure::KvmFeature,
+    model::{Arch, Text},
+};
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     toml::from_str(include_str!("../../../data/source-paths.toml")).expect("a test parses it")
@@ -21,6 +24,7 @@ struct Table {
 pub(super) struct PathRule {
     pub paths: Vec<String>,
     pub interfaces: Vec<String>,
+    pub kvm_feature: Option<KvmFeature>,
     pub file_systems: Vec<String>,
     pub in_userns: bool,
     pub hardware: bool,

@@ -18,6 +18,8 @@ pub(crate) struct Cve {
     pub title: Text,
     /// The CNA's CVSS base score.
     pub score: Option<f64>,
+    /// Whether the record says that it has been exploited in the wild.
+    pub is_exploited: bool,
     /// Where the fix went, in mainline's layout.
     pub files: Vec<Text>,
     blocks: Vec<Block>,
@@ -76,6 +78,15 @@ struct Metadata {
 struct Containers<'a> {
     #[serde(borrow)]
     cna: Container<'a>,
+    /// What others add to the record, such as CISA.
+    #[serde(default)]
+    adp: Vec<Addition>,
+}
+
+#[derive(Deserialize)]
+struct Addition {
+    #[serde(default)]
+    metrics: Vec<Metric>,
 }
 
 #[derive(Deserialize)]
@@ -91,6 +102,13 @@ struct Container<'a> {
 struct Metric {
     #[serde(rename = "cvssV3_1")]
     cvss: Option<Score>,
+    other: Option<OtherMetric>,
+}
+
+#[derive(Deserialize)]
+struct OtherMetric {
+    #[serde(rename = "type")]
+    kind: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -153,7 +171,9 @@ pub(super) fn parse(text: &str, in_rejected_folder: bool) -> Result<Parsed, Reco
     if in_rejected_folder || metadata.state.is_some_and(|it| it.eq_ignore_ascii_case("rejected")) {
         return Ok(Parsed::Rejected(id));
     }
-    let cna = document.containers.ok_or(RecordError::NoContainers)?.cna;
+    let Containers { cna, adp } = document.containers.ok_or(RecordError::NoContainers)?;
+    let mut others = adp.iter().flat_map(|it| &it.metrics).filter_map(|it| it.other.as_ref());
+    let is_exploited = others.any(|it| it.kind.as_deref() == Some("kev"));
     let blocks = cna.affected.iter().map(Block::new).collect::<Result<Vec<_>, _>>()?;
     if blocks.iter().all(|block| block.ranges.is_empty()) && cna.affected.len() < 2 {
         return Err(RecordError::NoVersion);
@@ -166,7 +186,14 @@ pub(super) fn parse(text: &str, in_rejected_folder: bool) -> Result<Parsed, Reco
         return Err(RecordError::TooManyFiles(MAX_FILES));
     }
     let score = cna.metrics.iter().find_map(|metric| metric.cvss.as_ref()?.base_score);
-    Ok(Parsed::Published(Cve { id, title: cna.title.unwrap_or_default(), score, files, blocks }))
+    Ok(Parsed::Published(Cve {
+        id,
+        title: cna.title.unwrap_or_default(),
+        score,
+        is_exploited,
+        files,
+        blocks,
+    }))
 }
 
 impl Block {

@@ -11,6 +11,9 @@ use crate::{
     model::{Presence, Row},
 };
 
+static NO_FILES: std::collections::BTreeMap<crate::model::RunId, crate::model::Text> =
+    std::collections::BTreeMap::new();
+
 fn version(text: &str) -> KernelVersion {
     text.parse().unwrap()
 }
@@ -99,7 +102,15 @@ fn footprint(made: &Made) -> Footprint {
 
 fn tiers(made: &Made, map: Option<&KernelMap>, files: &[&str]) -> Vec<Tier> {
     let (footprint, feed, ids) = (&footprint(made), &about(files), &BTreeSet::new());
-    let inputs = Inputs { footprint, version: version("6.1.100"), feed, fixes: None, map, ids };
+    let inputs = Inputs {
+        footprint,
+        version: version("6.1.100"),
+        feed,
+        fixes: None,
+        map,
+        ids,
+        files: &NO_FILES,
+    };
     Triage::new(inputs).unwrap().sandboxes[0].findings.iter().map(|it| it.tier).collect()
 }
 
@@ -202,8 +213,15 @@ fn a_change_is_credited_with_what_it_closes() {
     let feed =
         &about(&["net/netfilter/nft_ct.c", "net/sched/sch_qfq.c", "net/sched/sch_api.c mm/gup.c"]);
     let (footprint, ids) = (&footprint(&Made::new(&[], &[])), &BTreeSet::new());
-    let inputs =
-        Inputs { footprint, version: version("6.1.100"), feed, fixes: None, map: None, ids };
+    let inputs = Inputs {
+        footprint,
+        version: version("6.1.100"),
+        feed,
+        fixes: None,
+        map: None,
+        ids,
+        files: &NO_FILES,
+    };
     let triage = Triage::new(inputs).unwrap();
     let (fix, closed) = &triage.sandboxes[0].closings[0];
     assert!(fix.words().contains("CLONE_NEWUSER") && *closed == 2, "{fix} {closed}");

@@ -287,6 +287,12 @@ impl<'a> Judge<'a> {
                     reach.file_system(&rule.file_systems, rule.in_userns, changes),
                 ));
             }
+            if let Some(feature) = rule.kvm_feature {
+                return Some((
+                    "kvm",
+                    reach.kvm_feature(feature, gate_of(reach, "kvm", changes), changes),
+                ));
+            }
             let devices = ["other_device", "block_device"].into_iter().filter(|_| rule.hardware);
             let names = rule.interfaces.iter().map(String::as_str).chain(devices);
             let verdicts = Vec::from_iter(names.map(|name| (name, gate_of(reach, name, changes))));

@@ -1,6 +1,6 @@
 //! Takes interfaces out of a seccomp profile, and leaves the rest as it was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use strum::VariantArray;
 
@@ -40,14 +40,12 @@ pub(super) fn close(
             calls.extend(Interface::builtin("io_uring").calls.clone());
         }
         let refused = Vec::from_iter(calls.iter().filter(|call| refuse(profile, call)).cloned());
-        let mut multiplexers = Vec::new();
-        // libseccomp turns a rule for `socket` into one for `socketcall`, which hides the arguments.
-        let in_any = |&arch| calls.iter().find_map(|call| multiplexer(arch, &call.name));
-        for (abi, multiplexer) in Arch::VARIANTS.iter().filter_map(in_any) {
-            if profile.close_abi(abi) {
-                multiplexers.push(multiplexer.name);
-            }
-        }
+        let in_any = |&arch| calls.iter().filter_map(move |call| multiplexer(arch, &call.name));
+        let ways_around = Vec::from_iter(Arch::VARIANTS.iter().flat_map(in_any));
+        let closed = ways_around
+            .into_iter()
+            .filter(|(abi, call)| profile.opens(*abi) && refuse_multiplexed(profile, call));
+        let multiplexers = Vec::from_iter(BTreeSet::from_iter(closed.map(|(_, call)| call.name)));
         if !refused.is_empty() || !multiplexers.is_empty() {
             notes.push(
                 Remark::Closed { interface: &interface.name, calls: refused, multiplexers }.into(),
@@ -55,6 +53,24 @@ pub(super) fn close(
         }
     }
     Ok(notes)
+}
+
+/// Returns whether the profile may have allowed the call.
+fn refuse_multiplexed(profile: &mut Profile, call: &Call) -> bool {
+    if call.name != "socketcall" {
+        return refuse(profile, call);
+    }
+    // libseccomp repeats each rule for `socket` as one for `socketcall`, where it tests nothing. Only a
+    // rule with no test overrides those, and a runtime skips a rule that repeats the default.
+    let errno = if profile.default_verdict() == Verdict::Errno(ENOSYS) { EPERM } else { ENOSYS };
+    let refusal = Rule::errno([&call.name], errno);
+    if profile.syscalls.contains(&refusal) {
+        return false;
+    }
+    profile.syscalls.iter_mut().for_each(|rule| rule.names.retain(|name| *name != call.name));
+    profile.syscalls.retain(|rule| !rule.names.is_empty());
+    profile.syscalls.push(refusal);
+    true
 }
 
 /// Returns whether the profile allowed the call.
@@ -278,9 +294,12 @@ mod tests {
             }
         }
         assert!(allows(&profile, "read", [0; 3]) && !allows(&profile, "io_uring_setup", [0; 3]));
-        assert_eq!(profile.architectures, ["SCMP_ARCH_X86_64"]);
         assert!(
-            notes[0].to_string().contains("socket(AF_VSOCK), io_uring_setup, every 32-bit"),
+            profile.opens(Abi::I386)
+                && profile.syscalls.contains(&Rule::errno(["socketcall"], ENOSYS))
+        );
+        assert!(
+            notes[0].to_string().contains("socket(AF_VSOCK), io_uring_setup, socketcall"),
             "{notes:?}"
         );
     }

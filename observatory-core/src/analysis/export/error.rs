@@ -34,4 +34,8 @@ pub enum ProfileError {
     UnknownInterface(#[from] UnknownInterface),
     #[error("no seccomp rule closes {0}; `observatory exposure {0} --from FILE` says what does")]
     NoRule(&'static str),
+    #[error(
+        "the filter would have {0} instructions, and the kernel takes 4,096; close fewer interfaces, or leave out --base"
+    )]
+    TooLong(usize),
 }

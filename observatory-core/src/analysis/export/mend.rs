@@ -69,7 +69,7 @@ impl Draft {
         ];
         notes.extend(remarks.into_iter().filter_map(|(what, calls)| what.note(calls)));
         notes.extend(caveats(&policy, native, &lacking));
-        Ok(Self { profile: base, notes })
+        Ok(Self { profile: base, notes, changes: Vec::new() })
     }
 }
 

@@ -17,3 +17,5 @@ pub(crate) use note::{Calls, Remark};
 pub use oci::Draft;
 pub use source::Options;
 pub use threads::ThreadPolicies;
+
+pub use unused::Means;

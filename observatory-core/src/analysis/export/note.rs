@@ -52,7 +52,10 @@ pub(crate) enum Calls {
     FalseSuccess,
     Untested,
     Unanswered,
-    /// These two are about interfaces.
+    /// The rest are about interfaces.
+    NowClosed,
+    InUse,
+    Narrowed,
     LeftOpen,
     Risky,
 }

@@ -10,7 +10,12 @@ use super::{
     source::{Options, Source},
 };
 use crate::{
-    analysis::{call::Call, sandbox::SandboxView, seccomp::profile as seccomp},
+    analysis::{
+        call::Call,
+        exposure::{Change, Interface},
+        sandbox::SandboxView,
+        seccomp::profile as seccomp,
+    },
     footprint::Footprint,
     model::{Abi, Outcome, Row, names::Detail},
 };
@@ -25,6 +30,14 @@ pub struct Draft {
     pub profile: seccomp::Profile,
     /// What its user should know.
     pub notes: Vec<Note>,
+    /// What is to be changed beside the profile, and the interfaces that the profile closes.
+    pub(crate) changes: Vec<Change>,
+}
+
+impl From<seccomp::Profile> for Draft {
+    fn from(profile: seccomp::Profile) -> Self {
+        Self { profile, notes: Vec::new(), changes: Vec::new() }
+    }
 }
 
 impl Draft {
@@ -47,6 +60,8 @@ impl Draft {
     /// Makes the profile refuse these interfaces.
     pub fn close(&mut self, interfaces: &[String]) -> Result<(), ProfileError> {
         self.notes.extend(closing::close(&mut self.profile, interfaces)?);
+        self.changes
+            .extend(interfaces.iter().flat_map(|name| Interface::named(name)).map(Change::Refuse));
         Ok(())
     }
 
@@ -84,7 +99,7 @@ impl Draft {
 
         let mut rules = policy.rules();
         rules.extend(answers::rules(&policy, source.native, rows, &mut notes));
-        Self { profile: seccomp::Profile::allow_list(policy.abis, rules), notes }
+        Self { notes, ..seccomp::Profile::allow_list(policy.abis, rules).into() }
     }
 }
 

@@ -11,14 +11,15 @@ const FOR_CONFINING: [&str; 2] = ["mount", "userns"];
 
 /// For a call that several interfaces share: whether an ordinary one is among them.
 fn is_ordinary(call: &Call) -> bool {
-    call.fields.is_empty() || Interface::all().iter().any(|it| !it.risky && it.calls.contains(call))
+    call.fields.is_empty()
+        || Interface::all().iter().any(|it| !it.risky && it.own_calls().contains(call))
 }
 
 impl Interface {
     /// Whether the row uses it, or makes a call that leads to nothing ordinary.
     fn is_tried_by(&self, row: &Row) -> bool {
         self.is_touched_by(row)
-            || self.calls.iter().any(|call| call.matches(row) && !is_ordinary(call))
+            || self.own_calls().iter().any(|call| call.matches(row) && !is_ordinary(call))
     }
 
     /// Whether a seccomp rule can close it, and take nothing ordinary away.

@@ -19,7 +19,7 @@ vocabulary! {
 
 vocabulary! {
     /// A step that a sandbox must take before it can use an interface.
-    pub Detour {
+    pub(crate) Detour {
         /// A call of the 32-bit or x32 convention, such as `socketcall`.
         OtherAbi = "other_abi",
         IoUring = "io_uring",

@@ -20,6 +20,8 @@ pub(crate) enum Change {
     /// Take the interface's files out of the sandbox's view, or make them read-only.
     ProtectFiles(&'static Interface),
     BlockModule(&'static str),
+    /// Do not offer the guest the processor's virtualisation.
+    NestingOff,
 }
 
 impl Change {

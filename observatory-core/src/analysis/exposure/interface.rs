@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
-use observatory_support::phrase::suggest;
+use observatory_support::{phrase::suggest, vocabulary};
 use serde::Deserialize;
 
 use crate::{
@@ -13,13 +13,27 @@ use crate::{
     model::{Pattern, Row, Surface, Text, names::detail},
 };
 
+vocabulary! {
+    /// A part of KVM that only some VMs have, as the parameters of KVM's modules name it.
+    pub(crate) KvmFeature {
+        Nested = "nested",
+        Sev = "sev",
+        Tdx = "tdx",
+    }
+}
+
+/// Ubuntu's switch. While it is on, AppArmor's policy decides who gets a user namespace.
+pub(super) const APPARMOR_LIMITS_USERNS: &str = "kernel.apparmor_restrict_unprivileged_userns";
+
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let text = include_str!("../../../data/interfaces.toml");
     let mut table: Table = toml::from_str(text).expect("a test parses it");
-    for interface in table.interface.iter_mut().filter(|it| !it.shared) {
-        let sockets = interface.calls.iter().filter(|call| call.name == "socket");
+    for interface in &mut table.interface {
+        let sockets =
+            interface.calls.iter().filter(|call| call.name == "socket" && !interface.shared);
         let pairs = sockets.map(|call| Call { name: "socketpair".into(), ..call.clone() });
         interface.calls.extend(Vec::from_iter(pairs));
+        interface.calls.extend_from_slice(&interface.other_calls);
     }
     table
 });
@@ -46,12 +60,14 @@ pub struct Interface {
     pub module: Option<String>,
     /// The files through which it is reached.
     pub files: Vec<String>,
+    /// With the `other_calls`.
     pub(crate) calls: Vec<Call>,
+    other_calls: Vec<Call>,
     pub(super) of_runtimes: bool,
     pub(super) shared: bool,
     pub(super) ways: Vec<Way>,
     pub(super) device: Option<String>,
-    pub(super) held: Option<String>,
+    pub(super) held: Vec<String>,
     pub(super) rows: Vec<RowPattern>,
     pub(super) settings: Vec<Setting>,
 }
@@ -62,6 +78,7 @@ pub(super) struct Way {
     pub sysctls: Vec<Bound>,
     pub capabilities: Vec<String>,
     pub scope: Scope,
+    pub mounted: Option<String>,
     pub since: Option<(u32, u32)>,
     pub except_on: Vec<String>,
     pub only_for: Option<String>,
@@ -161,7 +178,13 @@ impl Interface {
     /// Every sysctl that a gate reads.
     pub fn sysctls() -> BTreeSet<&'static str> {
         let ways = Self::all().iter().flat_map(|interface| &interface.ways);
-        ways.flat_map(|way| &way.sysctls).map(|bound| bound.name.as_str()).collect()
+        let gates = ways.flat_map(|way| &way.sysctls).map(|bound| bound.name.as_str());
+        gates.chain([APPARMOR_LIMITS_USERNS]).collect()
+    }
+
+    /// The calls that are not some other interface's.
+    pub(crate) fn own_calls(&self) -> &[Call] {
+        &self.calls[..self.calls.len() - self.other_calls.len()]
     }
 
     /// Whether a seccomp rule can close it without taking every socket away.
@@ -181,7 +204,7 @@ impl Interface {
             row.surface == Surface::Path && !self.files.is_empty() && row.detail.is_none();
         let is_listed =
             |RowPattern(on, name): &RowPattern| *on == row.surface && name.matches(&row.name);
-        !self.shared && self.calls.iter().any(|call| call.matches(row))
+        !self.shared && self.own_calls().iter().any(|call| call.matches(row))
             || !only_reads && self.rows.iter().any(is_listed)
     }
 }
@@ -200,7 +223,7 @@ impl SyscallRule {
             };
         let is_behind = |interface: &&Interface| {
             interface.has_own_calls()
-                && interface.calls.iter().any(|call| call.name == syscall && passes(call))
+                && interface.own_calls().iter().any(|call| call.name == syscall && passes(call))
         };
         Interface::all().iter().filter(is_behind).map(|it| it.name.as_str()).collect()
     }

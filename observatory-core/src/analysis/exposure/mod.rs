@@ -9,6 +9,7 @@ mod answer;
 mod change;
 mod filter;
 mod interface;
+mod kvm;
 mod reach;
 mod reason;
 mod risk;
@@ -24,10 +25,12 @@ use serde::Serialize;
 use super::sandbox::SandboxLabel;
 use crate::{footprint::Run, model::Role};
 
-pub use answer::{Detour, State};
+pub(crate) use answer::Detour;
+pub use answer::State;
 pub use change::Fix;
 pub(crate) use change::{Change, bypasses};
 pub(crate) use filter::multiplexer;
+pub(crate) use interface::KvmFeature;
 pub(crate) use interface::Setting;
 pub use interface::{Interface, UnknownInterface};
 pub(crate) use reach::{Reach, Verdict};
@@ -51,7 +54,7 @@ pub struct Exposure {
     /// The roles that have this state.
     pub roles: BTreeSet<Role>,
     /// What it would have to do first, if it is open.
-    pub via: Vec<Detour>,
+    pub(crate) via: Vec<Detour>,
     /// The gates that decided the state.
     pub why: Why,
     /// Alternatives, the safest first.

@@ -50,7 +50,7 @@ pub(crate) struct Reach<'a> {
     threads: Vec<Threads<'a>>,
     /// The rows of those roles whose code ran in the kernel after set-up.
     used: Vec<&'a Row>,
-    coverage: Coverage,
+    pub(super) coverage: Coverage,
 }
 
 impl<'a> Reach<'a> {
@@ -134,7 +134,7 @@ impl<'a> Reach<'a> {
 
     /// What the gates would say after these changes.
     pub(crate) fn gates(&self, interface: &'static Interface, changes: &[Change]) -> Verdict {
-        self.widest(changes, |attempt| attempt.reach(interface))
+        self.widest(changes, |attempt| attempt.with_caveats(interface, attempt.reach(interface)))
     }
 
     /// Whether a file system of one of these types is mounted in its view, or can be.
@@ -171,8 +171,17 @@ impl<'a> Reach<'a> {
     }
 
     fn widest(&self, changes: &[Change], judge: impl Fn(&Attempt) -> Answer) -> Verdict {
-        let answers = self.threads.iter().map(|it| (it, judge(&self.attempt(it, changes))));
-        let mut answers = Vec::from_iter(answers);
+        // What was open for a part of the sandbox's life is open.
+        let started = self.sandbox.sandbox().and_then(|it| it.started).unwrap_or_default();
+        let earlier =
+            self.sandbox.run.earlier_kernels.iter().filter(|(until, _)| *until >= started);
+        let mut answers = Vec::new();
+        for threads in &self.threads {
+            let now = self.attempt(threads, changes);
+            answers.push((threads, judge(&now)));
+            let before = earlier.clone().map(|(_, it)| Attempt { kernel: Some(it), ..now });
+            answers.extend(before.map(|attempt| (threads, judge(&attempt))));
+        }
         let rank = |(threads, answer): &(&Threads, Answer)| (answer.state, !threads.is_guest);
         let best = answers.iter().map(rank).min();
         let is_whole = self.coverage.has_all_confinement()
@@ -192,23 +201,30 @@ impl<'a> Reach<'a> {
 
     /// Each single change that closes it or, if there is none, each pair or triple that does.
     pub(crate) fn fixes(&self, interface: &'static Interface) -> Vec<Fix> {
-        if self.gates(interface, &[]).answer.state == State::Closed {
-            return Vec::new();
-        }
-        let candidates = self.candidates(interface);
+        self.fixes_after(interface, &[], self.candidates(interface))
+    }
+
+    /// The same from these `candidates`, for a sandbox that has had the changes `made`.
+    pub(crate) fn fixes_after(
+        &self,
+        interface: &'static Interface,
+        made: &[Change],
+        candidates: Vec<Change>,
+    ) -> Vec<Fix> {
         let subset = |bits: u32| -> Vec<Change> {
             let chosen = candidates.iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1);
             chosen.map(|(_, change)| change.clone()).collect()
         };
+        let closes = |bits| {
+            self.gates(interface, &[made, &subset(bits)].concat()).answer.state == State::Closed
+        };
+        if closes(0) {
+            return Vec::new();
+        }
         let mut closing: Vec<u32> = Vec::new();
         for size in 1..=3 {
-            for bits in (1..1_u32 << candidates.len()).filter(|bits| bits.count_ones() == size) {
-                let is_minimal = closing.iter().all(|smaller| bits & smaller != *smaller);
-                if is_minimal && self.gates(interface, &subset(bits)).answer.state == State::Closed
-                {
-                    closing.push(bits);
-                }
-            }
+            let all = (1..1_u32 << candidates.len()).filter(|bits| bits.count_ones() == size);
+            closing.extend(all.filter(|&bits| closes(bits)));
             if !closing.is_empty() {
                 break;
             }
@@ -237,7 +253,9 @@ impl<'a> Reach<'a> {
         let held = |name| self.threads.iter().map(move |it| self.attempt(it, &[]).has(name));
         capabilities.retain(|name| held(name).any(|has| has.state != State::Closed));
         let needs_setuid = |has: Answer| has.state == State::Unknown || !has.detours.is_empty();
-        let needs_setuid = capabilities.iter().copied().flat_map(held).any(needs_setuid);
+        let is_for_root = |it: &Threads| it.gates.iter().any(|gates| !gates.for_root.is_empty());
+        let needs_setuid = capabilities.iter().copied().flat_map(held).any(needs_setuid)
+            || interface.calls.is_empty() && self.threads.iter().any(is_for_root);
         let presence = kernel.and_then(|kernel| kernel.code.get(interface.name.as_str()));
         let module = interface.module.as_deref().filter(|_| presence == Some(&Presence::Loadable));
 
@@ -309,6 +327,7 @@ impl<'a> Reach<'a> {
             Change::NoNewPrivileges => return None,
             // Had anything used it, it would be loaded.
             Change::BlockModule(_) => return Some(false),
+            Change::NestingOff => return self.runs_nested_guest(),
         };
         // A late start is a gap too, but "not seen" claims no more than was watched.
         (is_seen || self.sandbox.run.observes(surface)).then_some(is_seen)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 
-use super::interface::Interface;
+use super::interface::{Interface, KvmFeature};
 use crate::{
     analysis::call::Call,
     model::{Abi, Role, Text},
@@ -53,6 +53,17 @@ pub(crate) enum Reason {
     NoUserNamespace,
     SetuidGrants(Capability),
     SetuidUnread,
+    SetuidOpens,
+    UserNamespacesUsedUp,
+    /// The label of a policy that is not evaluated.
+    PolicyMayClose(Text),
+    AppArmorLimitsUserNamespaces,
+    CanUndo,
+
+    KvmLacks(KvmFeature),
+    VmLacks(KvmFeature),
+    VmHas(KvmFeature),
+    VmMayHave(KvmFeature),
     OnlyFor(&'static str),
     Sysctl {
         name: String,

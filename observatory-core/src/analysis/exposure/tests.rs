@@ -278,3 +278,52 @@ fn what_only_the_vmm_can_reach_is_kept_apart() {
     assert_eq!((vmm.label(), fixes(&vmm).len()), ("open after takeover", 0));
     assert_eq!(Made::new(&[], &[]).of("keyring").label(), "open");
 }
+
+#[test]
+fn a_gate_that_the_guest_can_undo_is_unknown() {
+    let with = |refused: &[&'static str]| {
+        Made::new(refused, &["CAP_SYS_ADMIN"]).sysctl("kernel.io_uring_disabled", 2)
+    };
+    let mounts = Vec::from_iter(Interface::builtin("mount").calls.iter().map(|it| &*it.name));
+    let mounts = Vec::from_iter(mounts.into_iter().filter(|it| *it != "umount"));
+    for name in ["io_uring", "kvm", "runtime_socket"] {
+        assert_eq!(
+            [with(&[]).of(name).state, with(&mounts).of(name).state],
+            [State::Unknown, State::Closed],
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn what_was_open_earlier_in_the_recording_is_open() {
+    let with = |value| Made::new(&[], &[]).sysctl("kernel.io_uring_disabled", value);
+    let mut run = with(0).run();
+    run.fold(Record::Kernel(Box::new(with(2).kernel.unwrap()))).unwrap();
+    assert_eq!(exposure(&run, "io_uring").state, State::Open);
+    assert_eq!(with(2).of("io_uring").state, State::Closed);
+}
+
+#[test]
+fn a_policy_that_is_not_evaluated_is_named() {
+    let mut made = Made::new(&[], &[]).sysctl("kernel.apparmor_restrict_unprivileged_userns", 1);
+    let why = |made: &Made, name| made.of(name).why.to_string();
+    assert!(
+        why(&made, "nf_tables").contains("apparmor_restrict")
+            && !why(&made, "keyring").contains("AppArmor")
+    );
+    for (label, is_named) in [("docker-default (enforce)", true), ("unconfined", false)] {
+        made.privileges.label = Some(label.into());
+        assert_eq!(why(&made, "keyring").contains(label), is_named);
+    }
+}
+
+#[test]
+fn a_socket_that_was_handed_in_needs_no_call_but_still_its_capability() {
+    for (capabilities, state) in [(&["CAP_NET_ADMIN"][..], State::Open), (&[], State::Closed)] {
+        let refused = [&NO_USERNS[..], &["socket", "socketpair", "io_uring_setup"]].concat();
+        let mut made = Made::new(&refused, capabilities);
+        made.gates.as_mut().unwrap().held = ["netlink_netfilter".into()].into();
+        assert_eq!([made.of("nf_tables").state, made.of("xfrm").state], [state, State::Closed]);
+    }
+}

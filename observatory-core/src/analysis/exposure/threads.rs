@@ -6,7 +6,7 @@ use super::{
     answer::{Answer, Detour, State},
     change::Change,
     filter::Filter,
-    interface::{Bound, Interface, Scope, Way},
+    interface::{APPARMOR_LIMITS_USERNS, Bound, Interface, Scope, Way},
     reason::Reason,
 };
 use crate::{
@@ -30,12 +30,16 @@ pub(super) struct Threads<'a> {
 }
 
 /// The threads on their host, as they would be after some changes.
+#[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
     pub threads: &'a Threads<'a>,
     pub header: &'a Header,
     pub kernel: Option<&'a Kernel>,
     pub changes: &'a [Change],
 }
+
+/// Once raised to their highest value, these stay there until the host restarts.
+const ONE_WAY: [&str; 2] = ["kernel.modules_disabled", "kernel.yama.ptrace_scope"];
 
 fn calls<const N: usize>(words: [&str; N]) -> [Call; N] {
     words.map(|call| call.to_owned().into())
@@ -46,10 +50,15 @@ impl Attempt<'_> {
         let by_call = (!interface.calls.is_empty()).then(|| {
             let ways = interface.ways.iter().map(|way| self.way(way));
             let ways = (!interface.ways.is_empty()).then(|| Answer::any(ways));
-            Answer::all([self.may_call(&interface.calls)].into_iter().chain(ways))
+            let held =
+                interface.held.iter().filter(|_| interface.shared).map(|kind| self.holds(kind));
+            let call = Answer::any(held.chain([self.may_call(&interface.calls)]));
+            let limit = (interface.name == "userns").then(|| self.has_user_namespaces_left());
+            Answer::all([call].into_iter().chain(ways).chain(limit))
         });
         let by_device = interface.device.as_deref().map(|kind| self.device(kind));
-        let by_descriptor = interface.held.as_deref().map(|kind| self.holds(kind));
+        let held = interface.held.iter().filter(|_| !interface.shared);
+        let by_descriptor = Some(Answer::any(held.map(|kind| self.holds(kind))));
         let by_file = (!interface.files.is_empty()).then(|| self.files(interface));
         let way_in =
             Answer::any([by_call, by_device, by_descriptor, by_file].into_iter().flatten());
@@ -57,6 +66,54 @@ impl Attempt<'_> {
             absent if absent.state == State::Closed => absent,
             code => Answer::all([way_in, code]),
         }
+    }
+
+    /// Adds to an open answer the policies that are not evaluated, and that may still close it.
+    pub(super) fn with_caveats(&self, interface: &Interface, mut answer: Answer) -> Answer {
+        if answer.state != State::Open {
+            return answer;
+        }
+        let is_limited = |it: &Kernel| it.sysctls.get(APPARMOR_LIMITS_USERNS) == Some(&Some(1));
+        let needs_userns =
+            interface.name == "userns" || answer.detours.contains(&Detour::UserNamespace);
+        if needs_userns && self.kernel.is_some_and(is_limited) {
+            answer.reasons.push(Reason::AppArmorLimitsUserNamespaces);
+        }
+        let label = self.threads.privileges.confining_label();
+        answer.reasons.extend(label.cloned().map(Reason::PolicyMayClose));
+        answer
+    }
+
+    /// For a closed gate that is only a file of /proc or of a cgroup, which a guest can mount for itself.
+    fn unless_undone(&self, reason: Reason) -> Answer {
+        match self.threads.is_guest && self.may_change_mounts().state == State::Open {
+            true => Answer::all([reason, Reason::CanUndo].map(Answer::unknown)),
+            false => Answer::closed(reason),
+        }
+    }
+
+    fn has_user_namespaces_left(&self) -> Answer {
+        let gates = &self.threads.gates;
+        match !gates.is_empty() && gates.iter().all(|it| it.lacks_user_namespaces) {
+            true => Answer::closed(Reason::UserNamespacesUsedUp),
+            false => Answer::open(None),
+        }
+    }
+
+    /// For a node or a file whose mode lets only root in.
+    fn as_root(&self, gates: &Gates, what: &str) -> Answer {
+        match gates.has_setuid {
+            _ if !gates.for_root.contains(what) || !self.may_gain_privileges() => {
+                Answer::closed(None)
+            }
+            Some(true) => Answer::open(Reason::SetuidOpens).by(Detour::Setuid),
+            Some(false) => Answer::closed(None),
+            None => Answer::unknown(Reason::SetuidUnread),
+        }
+    }
+
+    fn may_gain_privileges(&self) -> bool {
+        !self.threads.privileges.no_new_privs && !self.changes.contains(&Change::NoNewPrivileges)
     }
 
     /// Whether they can mount a file system that no user namespace may.
@@ -145,7 +202,14 @@ impl Attempt<'_> {
         let sysctls = way.sysctls.iter().map(|bound| self.sysctl(bound));
         let limit = way.only_for.as_deref().map(Reason::OnlyFor);
         let limit = limit.map(|reason| Answer::open(reason).by(Detour::Descriptor));
-        Answer::all(sysctls.chain(capability).chain(distribution).chain(limit))
+        let mounted = way.mounted.as_ref().map(|kind| {
+            match self.threads.gates.iter().any(|gates| gates.file_systems.contains(kind.as_str()))
+            {
+                true => Answer::open(Reason::Mounted(kind.clone())).by(Detour::Descriptor),
+                false => Answer::closed(None),
+            }
+        });
+        Answer::all(sysctls.chain(capability).chain(distribution).chain(limit).chain(mounted))
     }
 
     fn sysctl(&self, Bound { name, range }: &Bound) -> Answer {
@@ -158,7 +222,10 @@ impl Attempt<'_> {
             Some(None) => Answer::open(None),
             Some(Some(now)) => match changed.unwrap_or(*now) {
                 value if range.contains(&value) => Answer::open(None),
-                value => Answer::closed(Reason::Sysctl { name: name.clone(), value }),
+                value if ONE_WAY.contains(&&**name) => {
+                    Answer::closed(Reason::Sysctl { name: name.clone(), value })
+                }
+                value => self.unless_undone(Reason::Sysctl { name: name.clone(), value }),
             },
         }
     }
@@ -175,7 +242,7 @@ impl Attempt<'_> {
         if is_in(privileges.capabilities) {
             return Answer::open(Reason::Has(capability));
         }
-        let may_gain = !privileges.no_new_privs && !self.changes.contains(&Change::NoNewPrivileges);
+        let may_gain = self.may_gain_privileges();
         let by_exec = gates.iter().filter(|gates| may_gain && is_in(gates.bounding));
         Answer::any(by_exec.map(|gates| match gates.has_setuid {
             _ if gates.is_root => Answer::open(Reason::Has(capability)),
@@ -248,7 +315,7 @@ impl Attempt<'_> {
 
     fn device(&self, kind: &'static str) -> Answer {
         if self.changes.contains(&Change::RemoveDevice(kind)) {
-            return Answer::closed(None);
+            return self.unless_undone(Reason::DeviceCgroupDenies);
         }
         let opened = self.around(|gates| {
             let Some(access) = gates.devices.get(kind) else {
@@ -256,7 +323,9 @@ impl Attempt<'_> {
             };
             let node = match access.node {
                 Some(true) => Answer::open(Reason::CanOpen(kind)),
-                Some(false) => Answer::closed(Reason::NoNode(kind)),
+                Some(false) => {
+                    Answer::any([Answer::closed(Reason::NoNode(kind)), self.as_root(gates, kind)])
+                }
                 None => Answer::unknown(Reason::DevUnread),
             };
             let mknod = self.may_call(&calls(["mknod", "mknodat"]));
@@ -266,7 +335,7 @@ impl Attempt<'_> {
             let made = Answer::any([mknod.by(Detour::Mknod), mount.by(Detour::Mount)]);
             let cgroup = match access.allowed {
                 Some(true) => Answer::open(None),
-                Some(false) => Answer::closed(Reason::DeviceCgroupDenies),
+                Some(false) => self.unless_undone(Reason::DeviceCgroupDenies),
                 None => Answer::unknown(Reason::DeviceCgroupUnread),
             };
             match Answer::all([Answer::any([node.clone(), made.quiet_if_closed()]), cgroup]) {
@@ -286,7 +355,11 @@ impl Attempt<'_> {
         let written = self.around(|gates| match gates.files.get(interface.name.as_str()) {
             None => Answer::unknown(Reason::GatesNotRecorded),
             Some(true) if !is_protected => Answer::open(Reason::CanWrite(interface)),
-            Some(_) => Answer::closed(Reason::CannotWrite(interface)),
+            Some(false) if !is_protected => Answer::any([
+                self.unless_undone(Reason::CannotWrite(interface)),
+                self.as_root(gates, &interface.name),
+            ]),
+            Some(_) => self.unless_undone(Reason::CannotWrite(interface)),
         });
         if !interface.is_in_proc() {
             return Answer::all([

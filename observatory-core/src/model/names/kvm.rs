@@ -80,6 +80,13 @@ impl KvmTarget {
         }
     }
 
+    /// The ports, or the registers, that have a name.
+    pub fn known_numbers(self) -> impl Iterator<Item = u64> {
+        const PAGES_OF_REGISTERS: [u64; 3] = [0, 0x4b56_4000, 0xc000_0000];
+        let candidates = PAGES_OF_REGISTERS.into_iter().flat_map(|first| first..first + 0x1000);
+        candidates.filter(move |&number| self.known(number).is_some())
+    }
+
     /// As in `port/com1` or `cpuid/0x7`.
     pub fn name(self, number: u64) -> String {
         self.known(number)

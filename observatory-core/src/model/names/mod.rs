@@ -43,7 +43,7 @@ pub fn capabilities() -> impl Iterator<Item = &'static str> {
 }
 
 /// The names of the capabilities in a set, where bit N is capability N.
-pub fn capabilities_in(set: u64) -> impl Iterator<Item = Text> {
+pub(crate) fn capabilities_in(set: u64) -> impl Iterator<Item = Text> {
     (0..u64::BITS).filter(move |bit| set >> bit & 1 == 1).map(capability)
 }
 

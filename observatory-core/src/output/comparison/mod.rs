@@ -43,9 +43,32 @@ impl Comparison {
         Document::of_parts([
             Block::Lead(self.conclusion()).into(),
             Document::paragraph(&self.title).and([Block::Table(caveats)]),
+            self.cve_lists(),
             sections(stable),
             Document::from(folded).and(self.rare_calls().into_iter().map(Block::Paragraph)),
         ])
+    }
+
+    fn cve_lists(&self) -> Document {
+        let Some(cves) = &self.cves else { return Document::default() };
+        let lists = [
+            (Sign::Added, Tone::Bad, &cves.within_reach, "came within reach"),
+            (Sign::Removed, Tone::Good, &cves.out_of_reach, "went out of reach"),
+        ];
+        let lists = lists.into_iter().filter(|(_, _, ids, _)| !ids.is_empty()).map(
+            |(sign, tone, ids, what)| List {
+                symbol: sign.symbol(),
+                mark: Cell::toned(sign, tone),
+                names: ids.iter().map(ToString::to_string).collect(),
+                note: format!("{} {what}", ids.len()),
+            },
+        );
+        match Vec::from_iter(lists) {
+            none if none.is_empty() => {
+                Document::paragraph("The same open CVEs are within reach of both.")
+            }
+            lists => Block::Lists("Open CVEs".into(), lists).into(),
+        }
     }
 
     /// Holds every change, whatever its certainty.

@@ -28,6 +28,7 @@ struct CveJson<'a> {
     fixed_in: Option<KernelVersion>,
     fixed_in_mainline: Option<KernelVersion>,
     score: Option<f64>,
+    known_exploited: bool,
     title: &'a Text,
     files: &'a [Text],
 }
@@ -107,6 +108,7 @@ impl Triage<'_> {
                 fixed_in: cve.fix_for(inputs.version),
                 fixed_in_mainline: cve.mainline_fix(),
                 score: cve.score,
+                known_exploited: cve.is_exploited,
                 title: &cve.title,
                 files: &cve.files,
             }));

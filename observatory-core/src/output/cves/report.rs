@@ -6,16 +6,13 @@ use std::{
 };
 
 use observatory_support::{
-    document::{Align, Block, Document, Table},
+    document::{Align, Block, Cell, Document, Table},
     phrase::{join, number, plural, shorten, some_of},
 };
 use strum::VariantArray;
 
 use crate::{
-    analysis::{
-        cves::{Cve, Finding, SandboxTriage, Tier, Triage},
-        sandbox::SandboxLabel,
-    },
+    analysis::cves::{Cve, Finding, SandboxTriage, Tier, Triage},
     model::Text,
 };
 
@@ -100,8 +97,8 @@ fn count(n: usize) -> String {
 }
 
 impl Triage<'_> {
-    /// What `cves` prints.
-    pub fn document(&self) -> Document {
+    /// What `cves` prints. Unless it is to be `whole`, it lists only the first few CVEs.
+    pub fn document(&self, whole: bool) -> Document {
         let groups = groups(self);
         let mut parts = Vec::from_iter(self.staleness().map(|it| Block::Lead(it).into()));
         if self.inputs.ids.is_empty() {
@@ -111,7 +108,7 @@ impl Triage<'_> {
                     groups.chunks(COLUMNS).flat_map(|groups| [tiers(groups), gates(groups)]),
                 );
                 parts.extend(groups.iter().filter_map(changes));
-                parts.extend(closest(self));
+                parts.extend(if whole { all_cves(self, &groups) } else { closest(self) });
             }
         }
         for id in self.inputs.ids {
@@ -129,20 +126,42 @@ impl Triage<'_> {
 }
 
 fn groups<'a>(triage: &'a Triage) -> Vec<Group<'a>> {
-    let labels = BTreeSet::from_iter(triage.sandboxes.iter().map(|it| it.reach.sandbox.label()));
+    let files = triage.inputs.files;
+    let file = |it: &SandboxTriage| {
+        files
+            .get(&it.reach.sandbox.run.header.run)
+            .filter(|_| files.values().any(|file| Some(file) != files.values().next()))
+    };
+    let labels =
+        BTreeSet::from_iter(triage.sandboxes.iter().map(|it| (file(it), it.reach.sandbox.label())));
     // Every recording counts its sandboxes from 1, so a number is shown only where it tells them apart.
-    let mut bearers = BTreeMap::<&str, usize>::new();
-    labels.iter().for_each(|label| *bearers.entry(label.name()).or_default() += 1);
-    let name = |label: &SandboxLabel| {
-        if bearers[label.name()] == 1 { label.name().to_owned() } else { label.to_string() }
+    let mut bearers = BTreeMap::<_, usize>::new();
+    for (file, label) in &labels {
+        [None, Some(label.name())]
+            .into_iter()
+            .for_each(|name| *bearers.entry((*file, name)).or_default() += 1);
+    }
+    let name = |sandbox: &SandboxTriage| {
+        let (file, label) = (file(sandbox), sandbox.reach.sandbox.label());
+        let own = if bearers[&(file, Some(label.name()))] == 1 {
+            label.name().to_owned()
+        } else {
+            label.to_string()
+        };
+        match file {
+            Some(file) if bearers[&(Some(file), None)] == 1 => file.to_string(),
+            Some(file) => format!("{file}: {own}"),
+            None => own,
+        }
     };
     let mut groups: Vec<(Vec<String>, &SandboxTriage)> = Vec::new();
     for sandbox in &triage.sandboxes {
         let is_alike = |other: &SandboxTriage| {
-            other.reach.sandbox.runtime() == sandbox.reach.sandbox.runtime()
+            (file(other), other.reach.sandbox.runtime())
+                == (file(sandbox), sandbox.reach.sandbox.runtime())
                 && (&other.findings, &other.closings) == (&sandbox.findings, &sandbox.closings)
         };
-        let label = name(&sandbox.reach.sandbox.label());
+        let label = name(sandbox);
         match groups.iter_mut().find(|(_, other)| is_alike(other)) {
             Some((labels, _)) if labels.contains(&label) => {}
             Some((labels, _)) => labels.push(label),
@@ -161,15 +180,26 @@ fn headline(triage: &Triage, groups: &[Group]) -> String {
         .map(|last| format!(" Updating to {last} fixes {}.", count(fixable.count())));
     let within = groups.iter().map(|(name, sandbox)| {
         let with =
-            |test: fn(Tier) -> bool| sandbox.findings.iter().filter(|it| test(it.tier)).count();
-        let unknown = Some(with(|tier| tier == Tier::Unknown)).filter(|&unknown| unknown > 0);
-        let unknown = unknown.map(|unknown| format!(" ({} more unknown)", count(unknown)));
-        format!(
-            "{}{} of sandbox {name}",
-            count(with(Tier::is_within_reach)),
-            unknown.unwrap_or_default()
-        )
+            |test: fn(&Finding) -> bool| sandbox.findings.iter().filter(|it| test(it)).count();
+        let more = [
+            (with(|it| it.tier.is_within_reach() && it.after_takeover), "after a takeover"),
+            (with(|it| it.tier == Tier::Unknown), "unknown"),
+        ];
+        let more = more
+            .iter()
+            .filter(|(n, _)| *n > 0)
+            .map(|(n, what)| format!("{} more {what}", count(*n)));
+        let direct = count(with(|it| it.tier.is_within_reach() && !it.after_takeover));
+        match join(more, ", ").as_str() {
+            "" => format!("{direct} of sandbox {name}"),
+            more => format!("{direct} of sandbox {name} ({more})"),
+        }
     });
+    let exploited =
+        ranked(triage).into_iter().filter(|it| it.is_within_reach() && it.cve.is_exploited);
+    let exploited = Some(some_of(exploited.map(|it| &it.cve.id), 5)).filter(|ids| !ids.is_empty());
+    let exploited =
+        join(exploited.map(|ids| format!(" Known to be exploited, and within reach: {ids}.")), "");
     let bound = if triage.inputs.fixes.is_none() { "at most " } else { "" };
     let within = if open == 0 {
         String::new()
@@ -177,7 +207,7 @@ fn headline(triage: &Triage, groups: &[Group]) -> String {
         format!(" Within reach: {}.", some_of(within, COLUMNS))
     };
     format!(
-        "Linux {version} has {bound}{}.{}{within}",
+        "Linux {version} has {bound}{}.{}{within}{exploited}",
         plural(open, "open CVE"),
         update.unwrap_or_default()
     )
@@ -250,41 +280,116 @@ fn changes((name, sandbox): &Group) -> Option<Document> {
     (!sandbox.closings.is_empty()).then(|| titled(title, columns, rows))
 }
 
-fn closest(triage: &Triage) -> Option<Document> {
-    let ranked = triage.open.iter().enumerate().filter_map(|(at, open)| {
-        let tier = triage.sandboxes.iter().map(|sandbox| sandbox.findings[at].tier).min()?;
-        tier.is_within_reach().then_some((tier, open.cve))
-    });
-    let mut ranked = Vec::from_iter(ranked);
-    let score = |cve: &Cve| cve.score.unwrap_or(0.0);
-    ranked.sort_by(|(a, one), (b, other)| a.cmp(b).then(score(other).total_cmp(&score(one))));
-    let row = |(tier, cve): &(Tier, &Cve)| {
-        let fix = match (cve.fix_for(triage.inputs.version), cve.mainline_fix()) {
+/// An open CVE, with its finding in the sandbox that is closest to it.
+struct Ranked<'a> {
+    /// Its place among the open CVEs.
+    at: usize,
+    cve: &'a Cve,
+    finding: &'a Finding,
+}
+
+impl Ranked<'_> {
+    fn is_within_reach(&self) -> bool {
+        self.finding.tier.is_within_reach()
+    }
+
+    fn id(&self) -> Cell {
+        let Cve { id, is_exploited, .. } = self.cve;
+        let more = Vec::from_iter(is_exploited.then(|| "known exploited".to_owned()));
+        Cell {
+            more,
+            source: Some(format!("https://www.cve.org/CVERecord?id={id}")),
+            ..Cell::new(id)
+        }
+    }
+
+    fn score_and_fix(&self, triage: &Triage) -> [Cell; 2] {
+        let fix = match (self.cve.fix_for(triage.inputs.version), self.cve.mainline_fix()) {
             (Some(fix), _) => fix.to_string(),
             (None, Some(mainline)) => format!("only in {mainline}"),
             (None, None) => "none yet".into(),
         };
-        let score = join(cve.score.map(|score| format!("{score:.1}")), "");
-        vec![cve.id.to_string(), tier.to_string(), score, fix, shorten(&cve.title, 52)]
-    };
+        [join(self.cve.score.map(|score| format!("{score:.1}")), "").into(), fix.into()]
+    }
+}
+
+fn tier_in_words(Finding { tier, after_takeover, .. }: &Finding) -> String {
+    format!("{tier}{}", if *after_takeover { " after takeover" } else { "" })
+}
+
+/// Those within reach first, and of them the exploited, the closest, and then the gravest.
+fn ranked<'a>(triage: &'a Triage) -> Vec<Ranked<'a>> {
+    let distance = |it: &Finding| (!it.tier.is_within_reach(), it.after_takeover, it.tier);
+    let mut all = Vec::from_iter(triage.open.iter().enumerate().filter_map(|(at, open)| {
+        let findings = triage.sandboxes.iter().map(|sandbox| &sandbox.findings[at]);
+        Some(Ranked { at, cve: open.cve, finding: findings.min_by_key(|it| distance(it))? })
+    }));
+    let key = |it: &Ranked| (!it.is_within_reach(), !it.cve.is_exploited, distance(it.finding));
+    let score = |it: &Ranked| it.cve.score.unwrap_or(0.0);
+    all.sort_by(|a, b| key(a).cmp(&key(b)).then(score(b).total_cmp(&score(a))));
+    all
+}
+
+fn closest(triage: &Triage) -> Option<Document> {
+    let mut ranked = ranked(triage);
+    ranked.retain(Ranked::is_within_reach);
     let title = match ranked.len() {
         0 => return None,
         1..=LISTED_CVES => "Within reach, by tier and score".to_owned(),
         all => format!(
-            "The first {LISTED_CVES} of {}, by tier and score (--format json has all)",
+            "The first {LISTED_CVES} of {}, by tier and score (any other --format has all)",
             count(all)
         ),
     };
-    let columns = ["CVE", "tier", "score", "fix", "title"].map(|it| (it, Align::Left));
-    Some(titled(title, columns, ranked.iter().take(LISTED_CVES).map(row)))
+    let row = |it: &Ranked| {
+        let [score, fix] = it.score_and_fix(triage);
+        vec![
+            it.id(),
+            tier_in_words(it.finding).into(),
+            score,
+            fix,
+            shorten(&it.cve.title, 52).into(),
+        ]
+    };
+    let table = Table::of(
+        ["CVE", "tier", "score", "fix", "title"],
+        ranked.iter().take(LISTED_CVES).map(row),
+    );
+    Some(Document::of_table(title, table.indented(2)))
+}
+
+/// Every open CVE, with its tier in the first few kinds of sandbox.
+fn all_cves(triage: &Triage, groups: &[Group]) -> Option<Document> {
+    let groups = if groups.len() > COLUMNS { &[] } else { groups };
+    let row = |it: &Ranked| {
+        let findings = groups.iter().map(|(_, sandbox)| &sandbox.findings[it.at]);
+        let tiers = findings
+            .chain(groups.is_empty().then_some(it.finding))
+            .map(|it| tier_in_words(it).into());
+        let what = Cell { note: Some(it.finding.why.to_string()), ..Cell::new(&it.cve.title) };
+        let rest =
+            [it.finding.gate.unwrap_or("none").into()].into_iter().chain(it.score_and_fix(triage));
+        [it.id()].into_iter().chain(tiers).chain(rest).chain([what]).collect()
+    };
+    let names = groups
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .chain(groups.is_empty().then_some("closest tier"));
+    let headings =
+        ["CVE"].into_iter().chain(names).chain(["gate", "score", "fix", "what, and why"]);
+    let table = Table::of(headings, ranked(triage).iter().map(row));
+    Some(Document::from_iter([
+        Block::Heading("Every open CVE, the most pressing first".into()),
+        Block::Prose(table),
+    ]))
 }
 
 fn one(triage: &Triage, groups: &[Group], at: usize) -> Document {
     let cve = triage.open[at].cve;
     let mut rows = Vec::new();
     for (name, sandbox) in groups {
-        let Finding { tier, gate, after_takeover, why, .. } = &sandbox.findings[at];
-        let tier = format!("{tier}{}", if *after_takeover { " after takeover" } else { "" });
+        let finding @ Finding { gate, why, .. } = &sandbox.findings[at];
+        let tier = tier_in_words(finding);
         rows.push(vec![name.clone(), tier, gate.unwrap_or("none").to_owned(), why.to_string()]);
         // With one CVE, each of these closes that one.
         for (fix, _) in sandbox.closings.iter().filter(|_| triage.open.len() == 1) {
@@ -292,7 +397,8 @@ fn one(triage: &Triage, groups: &[Group], at: usize) -> Document {
         }
     }
     let score = cve.score.map(|score| format!("; CVSS {score:.1}")).unwrap_or_default();
-    let title = format!("{} ({}{score})", cve.title, some_of(&cve.files, 3));
+    let exploited = if cve.is_exploited { "; known to be exploited" } else { "" };
+    let title = format!("{} ({}{score}{exploited})", cve.title, some_of(&cve.files, 3));
     titled(title, ["sandbox", "tier", "gate", "why"].map(|it| (it, Align::Left)), rows)
 }
 

@@ -31,7 +31,7 @@ impl fmt::Display for Note {
             Remark::NothingAdded => "the base profile already allows every recorded call".into(),
             Remark::OnlyLogs => "this profile confines nothing: it logs the calls that it would refuse".into(),
             Remark::Closed { interface, calls, multiplexers } => {
-                let abis = multiplexers.iter().map(|it| format!("every 32-bit call, since {it} would get round the rule"));
+                let abis = multiplexers.iter().map(|it| format!("{it} on i386, which would get round the rule"));
                 let refused = join(calls.iter().map(ToString::to_string).chain(abis), ", ");
                 format!("to close {interface}, the profile refuses what it would have allowed: {refused}")
             }
@@ -71,9 +71,14 @@ fn about(whose: &str, what: Calls, calls: &BTreeSet<String>) -> String {
              SCMP_ACT_NOTIFY and your listenerPath again, or allow them if the program's own filter \
              hands them over: {some}"
         ),
+        Calls::NowClosed => format!("this closes: {all}"),
+        Calls::InUse => format!("these risky interfaces stay open, since the job uses them: {all}"),
         Calls::LeftOpen => format!(
-            "these risky interfaces may stay open, since the job needs them or no rule closes them alone; \
+            "these risky interfaces stay open, since this form cannot close them without harm to the job; \
              `exposure` says what does: {all}"
+        ),
+        Calls::Narrowed => format!(
+            "systemd has no rule for all the ways into these, so seccomp leaves them open: {all}"
         ),
         Calls::Risky => format!(
             "the recorded calls include risky interfaces, which the profile allows unless --close names them: {all}"

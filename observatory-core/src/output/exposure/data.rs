@@ -81,6 +81,7 @@ enum Step<'a> {
     Device { device: &'a str },
     Mount { files: &'a [String] },
     Module { module: &'a str },
+    Nesting,
 }
 
 fn step(change: &Change) -> Step<'_> {
@@ -95,6 +96,7 @@ fn step(change: &Change) -> Step<'_> {
         }
         Change::Drop(capabilities) => Step::Capability { capabilities },
         Change::NoNewPrivileges => Step::NoNewPrivs,
+        Change::NestingOff => Step::Nesting,
         Change::Set(Setting { name, value }) => Step::Sysctl { sysctl: name, value: *value },
         Change::RemoveDevice(device) => Step::Device { device },
         Change::ProtectFiles(interface) => Step::Mount { files: &interface.files },

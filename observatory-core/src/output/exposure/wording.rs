@@ -108,6 +108,29 @@ impl fmt::Display for Reason {
             Self::SetuidUnread => f.write_str(
                 "it may run setuid programs, and the recording does not say whether it has any",
             ),
+            Self::SetuidOpens => {
+                f.write_str("root can open it, and a setuid program is in its view")
+            }
+            Self::UserNamespacesUsedUp => {
+                f.write_str("the user namespace around it allows no further one")
+            }
+            Self::PolicyMayClose(label) => {
+                write!(f, "the LSM policy {label} was not evaluated, and may close it")
+            }
+            Self::AppArmorLimitsUserNamespaces => f.write_str(
+                "AppArmor may deny that, since kernel.apparmor_restrict_unprivileged_userns is 1",
+            ),
+            Self::CanUndo => {
+                f.write_str("it could undo that, since it may mount with the host's CAP_SYS_ADMIN")
+            }
+            Self::KvmLacks(feature) => write!(f, "the host's KVM has `{feature}` switched off"),
+            Self::VmLacks(feature) => {
+                write!(f, "the VM was made without `{feature}`, so only its VMM could use that")
+            }
+            Self::VmHas(feature) => write!(f, "the VM has `{feature}`"),
+            Self::VmMayHave(feature) => {
+                write!(f, "the recording does not say whether the VM was offered `{feature}`")
+            }
             Self::OnlyFor(what) => write!(f, "{what} needs no capability"),
             Self::Sysctl { name, value } => write!(f, "{name} is {value}"),
             Self::ModuleLoadable(name) => write!(f, "the module {name} can be loaded"),
@@ -125,7 +148,7 @@ impl fmt::Display for Reason {
             }
             Self::CanMountDev => f.write_str("it can mount the host's /dev"),
             Self::DeviceCgroupDenies => f.write_str("the device cgroup denies it"),
-            Self::DevUnread => f.write_str("its /dev could not be read whole"),
+            Self::DevUnread => f.write_str("its files could not all be searched for device nodes"),
             Self::DeviceCgroupUnread => f.write_str("its device cgroup could not be read"),
             Self::CanWrite(interface) => write!(f, "it can write to {}", files(interface)),
             Self::CannotWrite(interface) => write!(f, "it cannot write to {}", files(interface)),
@@ -184,9 +207,13 @@ impl fmt::Display for Change {
                 write!(f, "remove {}, and deny it in the device cgroup", device(kind, "each"))
             }
             Self::ProtectFiles(interface) => match &interface.files[..] {
-                [file] => write!(f, "mount {file} read-only"),
+                // Its neighbours, such as kernel/modprobe, also have a program run on the host.
+                [_] => f.write_str("mount /proc/sys read-only"),
                 _ => f.write_str("do not mount the container engine's socket"),
             },
+            Self::NestingOff => f.write_str(
+                "turn nesting off in the VMM, or load kvm_intel or kvm_amd with nested=0",
+            ),
             Self::BlockModule(name) => write!(f, "add `install {name} /bin/false` to modprobe.d"),
         }
     }

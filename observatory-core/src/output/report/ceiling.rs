@@ -81,7 +81,7 @@ impl Privileges {
 }
 
 fn capabilities(privileges: &Privileges) -> Vec<Text> {
-    names::capabilities_in(privileges.capabilities).collect()
+    privileges.capability_names().collect()
 }
 
 fn overview(roles: &[RoleCeiling]) -> Table {

@@ -1,8 +1,7 @@
 //! Several runtimes in one table. A run that failed gets no figures, since it would look leanest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet};
 
-use observatory_common::protocol::sweep;
 use observatory_support::{
     document::{Align, Block, Cell, Document, Table, Tone},
     phrase::{duration, join, number, shorten},
@@ -16,6 +15,7 @@ use super::{
 };
 use crate::{
     analysis::{
+        Swept,
         coverage::Coverage,
         seccomp::{Access, Filter, RoleCeiling},
     },
@@ -27,6 +27,7 @@ const WORKLOAD: Option<Phase> = Some(Phase::Workload);
 const PHASES: [Option<Phase>; 4] = [Some(Phase::Setup), WORKLOAD, Some(Phase::Teardown), None];
 /// More calls of other ABIs than this would bury the native ones in the list.
 const MOST_FOREIGN: u64 = 100;
+const LISTED_SUBSYSTEMS: usize = 12;
 
 /// A runtime's name, and its footprint or why it has none.
 type Contender<'a> = (&'a str, Result<&'a Footprint, &'a str>);
@@ -73,36 +74,58 @@ fn answer(worked: &[(&str, &Footprint)]) -> Document {
 
 /// For runs with a sweep: what ordinary work used, what hostile code could reach, and what is allowed.
 fn three_figures(worked: &[(&str, &Footprint)]) -> Document {
-    let labels = ["runtime", "role"].map(|it| (it, Align::Left));
-    let figures =
-        ["used by the work", "reached by the sweep", "allowed"].map(|it| (it, Align::Right));
-    let mut table = Table::new(labels.into_iter().chain(figures)).indented(2);
-    let is_swept =
-        |it: &Footprint| it.runs().flat_map(|run| &run.steps).any(|it| it.name == sweep::STEP);
-    for &(name, footprint) in worked.iter().filter(|(_, it)| is_swept(it)) {
-        let mut roles = BTreeMap::<_, [BTreeSet<_>; 2]>::new();
-        for (row, _) in reached(footprint, Surface::Syscall) {
-            if let Some(step) = row.step.as_ref().filter(|_| row.abi.is_none_or(Abi::is_native)) {
-                roles.entry(&row.role).or_default()[usize::from(*step == sweep::STEP)]
-                    .insert(&row.name);
+    let table = |labels: &[&str], last: (&str, Align)| {
+        let figures = ["used by the work", "reached by the sweep"].map(|it| (it, Align::Right));
+        Table::new(labels.iter().map(|&it| (it, Align::Left)).chain(figures).chain([last]))
+            .indented(2)
+    };
+    let mut syscalls = table(&["runtime", "role"], ("allowed", Align::Right));
+    let mut functions = table(&["runtime", "role", "subsystem"], ("gate", Align::Left));
+    let mut exceeds = false;
+    for &(name, footprint) in worked {
+        let (all, groups) =
+            (Swept::of_runs(footprint.runs()), RoleCeiling::of_runs(footprint.runs()));
+        for (index, of_role) in all.chunk_by(|a, b| a.role == b.role).enumerate() {
+            let (runtime, role) = (if index == 0 { name } else { "" }, &*of_role[0].role);
+            let counts = |surface, of: &[&Swept]| {
+                let sums: [usize; 2] =
+                    [of.iter().map(|it| it.used).sum(), of.iter().map(|it| it.reached).sum()];
+                sums.map(|sum| Cell::new(figure(footprint, surface, WORKLOAD, sum as u64)))
+            };
+            let (mut subsystems, own): (Vec<_>, Vec<_>) =
+                of_role.iter().partition(|it| it.subsystem.is_some());
+            exceeds |= own.iter().any(|it| it.allowed.is_some_and(|allowed| it.reached > allowed));
+            syscalls.row(
+                [runtime, role]
+                    .map(Cell::new)
+                    .into_iter()
+                    .chain(counts(Surface::Syscall, &own))
+                    .chain([ceiling(&groups, role)]),
+            );
+            if subsystems.is_empty() {
+                continue;
+            }
+            functions.row(
+                [runtime, role, "all"]
+                    .map(Cell::new)
+                    .into_iter()
+                    .chain(counts(Surface::Kfunc, &subsystems)),
+            );
+            subsystems.sort_by_key(|it| Reverse(it.reached));
+            for it in subsystems.into_iter().take(LISTED_SUBSYSTEMS) {
+                let labels = ["", "", it.subsystem.as_deref().unwrap_or_default()].map(Cell::new);
+                let gate = Cell::new(it.gate.map_or("none", Into::into));
+                functions
+                    .row(labels.into_iter().chain(counts(Surface::Kfunc, &[it])).chain([gate]));
             }
         }
-        let groups = RoleCeiling::of_runs(footprint.runs());
-        for (index, (role, sets)) in roles.into_iter().enumerate() {
-            let counts =
-                sets.map(|it| figure(footprint, Surface::Syscall, WORKLOAD, it.len() as u64));
-            let labels = [if index == 0 { name } else { "" }, role].map(Cell::new);
-            table.row(
-                labels.into_iter().chain(counts.map(Cell::new)).chain([ceiling(&groups, role)]),
-            );
-        }
     }
-    let has_uprobe = |(_, it): &(&str, &Footprint)| {
-        is_swept(it) && reached(it, Surface::Syscall).any(|(row, _)| row.name == "uprobe")
-    };
     let note = "The sweep can exceed what is allowed, since recent kernels let `uprobe` past every filter.";
-    let note = worked.iter().any(has_uprobe).then(|| Block::Remark(note.into()));
-    Document::of_table("Host syscalls of the native ABI, by role", table).and(note)
+    Document::of_parts([
+        Document::of_table("Host syscalls of the native ABI, by role", syscalls)
+            .and(exceeds.then(|| Block::Remark(note.into()))),
+        Document::of_table("Host kernel functions, by role and its largest subsystems", functions),
+    ])
 }
 
 /// A figure that says so if it is only a lower bound, or was not measured.

@@ -22,6 +22,9 @@ pub(crate) struct WorkloadArgs {
     /// gets only this host's programs and libraries
     #[arg(long, value_name = "DIR")]
     rootfs: Option<PathBuf>,
+    /// Confine the guest as this OCI bundle's config.json says, without its hooks. A command runs in its root
+    #[arg(long, value_name = "DIR", conflicts_with = "profile")]
+    bundle: Option<PathBuf>,
     /// Run as this user of the guest, by name or number
     #[arg(long, value_name = "USER[:GROUP]")]
     user: Option<String>,
@@ -62,13 +65,17 @@ fn variable(text: &str) -> Result<String, String> {
 }
 
 impl WorkloadArgs {
+    pub(crate) fn has_bundle(&self) -> bool {
+        self.bundle.is_some()
+    }
+
     /// The scenario in `file` or the command, with these flags laid over it. With neither, it is
     /// the built-in scenario `otherwise`.
     pub(crate) fn scenario(&self, file: Option<&PathBuf>, otherwise: &str) -> Result<Scenario> {
         let has_root = self.image.is_some() || self.rootfs.is_some();
         let mut scenario = match file {
             Some(file) => Scenario::load(file)?,
-            None if has_root => {
+            None if has_root || self.bundle.is_some() && !self.command.is_empty() => {
                 let words = |program: &String| {
                     Vec::from_iter((!program.is_empty()).then(|| program.clone()))
                 };
@@ -112,6 +119,7 @@ impl WorkloadArgs {
         process.cap_add.extend_from_slice(&self.cap_add);
         process.cap_drop.extend_from_slice(&self.cap_drop);
         self.mount.iter().for_each(|mount| scenario.add_mount(mount));
+        self.bundle.iter().try_for_each(|folder| scenario.adopt_bundle(folder))?;
         Ok(scenario)
     }
 }

@@ -131,19 +131,37 @@ pub(crate) fn surface(study: &Study) -> Section {
         Some(Cell::toned(verdict, primitive_tone(verdict)))
     });
     let key = format!(
-        "Times are of one run, while it was being recorded. Syscalls are the distinct ones that \
-         reached the host: 12/60 is 12 during the workload, and 60 in the whole run. Light is a \
-         small built-in workload that uses files and memory. A primitive is a kernel interface \
-         that escapes have been built on, and we probe each as root in an empty sandbox with the \
-         same settings. Successes are counted of the {CORE_PRIMITIVES} core primitives. Of all {}, \
-         one is direct if the guest's own call ran in the host's kernel, and relayed if the \
-         runtime made such a call for it. A role is a kind of thread, and its ceiling is how many \
-         syscalls its seccomp filters allow. A short list is not a small surface: one KVM_RUN \
-         enters much of KVM.",
+        "Each time is the median of the runs, which were being recorded. Syscalls are the distinct ones \
+         that reached the host: 12/60 is 12 during the workload, and 60 in the whole run. Probes that \
+         succeed are counted of the {CORE_PRIMITIVES} core primitives, and direct and relayed ones of all \
+         {}. A short list is not a small surface: one KVM_RUN enters much of KVM.",
         protocol::PROBES.len()
+    );
+    let swept = study.entries().flat_map(|entry| {
+        let own = entry.sweep.iter().flatten().filter(|it| it.subsystem.is_none());
+        Vec::from_iter(own.map(|it| {
+            let allowed = it.allowed.map_or("no filter on some thread".into(), Cell::new);
+            vec![
+                Cell::new(&entry.name),
+                Cell::new(&it.role),
+                Cell::measured(
+                    entry
+                        .workload_syscalls_by_role
+                        .as_ref()
+                        .map(|all| all.get(&it.role).copied().unwrap_or(0)),
+                ),
+                it.reached.into(),
+                allowed,
+            ]
+        }))
+    });
+    let swept = Table::of(
+        ["sandbox", "role", "syscalls used by the workload", "reached by the sweep", "allowed"],
+        swept,
     );
     let blocks = vec![
         Block::Charts(vec![syscalls, primitives]),
+        Block::Table(swept),
         Block::Table(figures),
         Block::Paragraph(key),
         Block::detail("Each primitive", each),
@@ -280,12 +298,13 @@ pub(crate) fn advisories(study: &Study) -> Section {
     let open = study.entries().flat_map(|entry| {
         entry.assessment.open().map(|standing| {
             let advisory = &standing.advisory;
-            let what = format!(
-                "{} Source: {}",
-                wording::particulars(standing),
-                join(advisory.sources.first(), "")
-            );
-            let id = format!("{} ({}, {})", advisory.id, advisory.class, wording::status(standing));
+            let needs = advisory.needs.as_ref().map(|needs| format!(" It needs {needs}."));
+            let what = format!("{}{}", advisory.summary, join(needs, ""));
+            let class = advisory
+                .takes_over
+                .as_ref()
+                .map_or(advisory.class.to_string(), |part| format!("takeover of {part}"));
+            let id = format!("{} ({class}, {})", advisory.id, wording::status(standing));
             let id =
                 Cell { source: advisory.sources.first().map(ToString::to_string), ..Cell::new(id) };
             vec![Cell::new(&entry.name), id, Cell::new(wording::fix(standing)), Cell::new(what)]
@@ -301,7 +320,7 @@ pub(crate) fn advisories(study: &Study) -> Section {
              negative lag is a fix that shipped before its disclosure.",
             study.catalog.classes
         )),
-        Block::detail("Each open advisory", open),
+        Block::folded("Each open advisory".into(), open.into(), true, Vec::new()),
     ];
     Section { title: "CVE history and patch cadence", blocks }
 }
@@ -325,8 +344,7 @@ pub(crate) fn fuzzing(study: &Study) -> Section {
     });
     let postures = by_sandbox(study, ["posture", "source"], |entry| {
         let fuzzing = &entry.assessment.fuzzing;
-        let posture =
-            format!("{}. {}", wording::fuzzing(&entry.assessment), join(&fuzzing.note, ""));
+        let posture = wording::fuzzing(&entry.assessment);
         [
             Cell::new(posture),
             Cell { source: Some(fuzzing.source.to_string()), ..Cell::new(&fuzzing.source) },

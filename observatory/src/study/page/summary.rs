@@ -17,8 +17,57 @@ use crate::study::{
 };
 
 const MATRIX: &str = "The matrix";
+const NOT_OBSERVED: &str = "Not observed: the kernel code behind each syscall, work that the kernel does in \
+    its own threads, and the guest's traffic. The figures are of syscalls alone, and the host kernel's own \
+    CVEs are not counted.";
 const ABOUT_PRODUCTS: &str = "A product's row is a profile, not the product: the installed engine ran \
     with the product's defaults, and patches are judged by the product's pin.";
+
+/// What the evidence supports, on the two things that a workload's owner must weigh.
+fn conclusion(study: &Study) -> String {
+    let names = |test: &dyn Fn(&SandboxResults) -> bool| {
+        Some(join(study.entries().filter(|it| test(it)).map(|it| &it.name), " and "))
+            .filter(|it| !it.is_empty())
+    };
+    let direct = |entry: &SandboxResults| Figure::DirectPrimitives.number(entry);
+    let is_open = |entry: &SandboxResults| {
+        Figure::OpenEscapes.number(entry) > Some(0)
+            || entry.assessment.open().any(|it| it.advisory.takes_over.is_some())
+    };
+    let timed = || {
+        study.entries().filter_map(|it| {
+            Some((
+                it.workload_runs_ms.first()?,
+                it.workload_runs_ms.last()?,
+                it.workload_ms?,
+                &it.name,
+            ))
+        })
+    };
+    let ends = timed()
+        .min_by_key(|it| it.2)
+        .zip(timed().max_by_key(|it| it.2))
+        .filter(|(fast, slow)| fast.3 != slow.3);
+    let speed = ends.map(|(fast, slow)| match fast.1 < slow.0 && fast.2.0 > 0 {
+        true => format!(
+            "It took {:.1} times as long in {} as in {}.",
+            slow.2.0 as f64 / fast.2.0 as f64,
+            slow.3,
+            fast.3
+        ),
+        false => "Its times do not tell the sandboxes apart.".to_owned(),
+    });
+    let sentences = [
+        names(&|it| it.heavy.is_some()).map(|it| format!("The workload runs in {it}.")),
+        speed,
+        names(&|it| !it.failures.is_empty()).map(|it| format!("A run failed in {it}.")),
+        names(&|it| direct(it) > Some(0)).map(|it| format!("Hostile code in {it} calls the host's kernel itself, so one fault in that kernel can be enough.")),
+        names(&|it| direct(it) == Some(0)).map(|it| format!("In {it}, no probe reached that kernel directly.")),
+        names(&is_open).map(|it| format!("Before you rely on {it}, check for an update: by upstream's releases, an escape or a takeover is open.")),
+        names(&|it| !it.unanswered.is_empty() && it.imported).map(|it| format!("The recordings of {it} cannot answer every axis; the scope says which.")),
+    ];
+    join(sentences.into_iter().flatten(), " ")
+}
 
 /// What a reader who stops here should know.
 pub(crate) fn in_short(study: &Study) -> Section {
@@ -26,22 +75,43 @@ pub(crate) fn in_short(study: &Study) -> Section {
         entry.workload.as_deref().unwrap_or("our built-in workload").to_owned()
     };
     let workloads: BTreeSet<_> = study.entries().map(describe).collect();
-    let mut blocks = vec![Block::Paragraph(format!(
-        "This study is of {} as a sandbox for {}. We ran the workload while watching the host's \
-         kernel, and checked the advisories as of {}. There is no overall score: weigh the four \
-         answers below by what you need.",
-        join(study.entries().map(|entry| &entry.name), " or "),
-        join(&workloads, " and "),
-        study.as_of
-    ))];
+    let mut blocks = vec![
+        Block::Lead(conclusion(study)),
+        Block::Paragraph(format!(
+            "This study is of {} as a sandbox for {}. The host's kernel was watched while that ran, and \
+             advisories are as of {}. There is no overall score: weigh the four answers below by what you need.",
+            join(study.entries().map(|entry| &entry.name), " or "),
+            join(&workloads, " and "),
+            study.as_of
+        )),
+    ];
     for sandbox in &study.sandboxes {
         let entry = &sandbox.entry;
-        let work = match entry.workload_ms.zip(entry.heavy) {
-            Some((time, syscalls)) => format!(
-                "the workload took {} and reached {} of the host.",
-                duration(time),
-                plural(syscalls.workload, "distinct syscall")
-            ),
+        let work = match entry.heavy {
+            Some(syscalls) => {
+                let time = match (entry.workload_ms, &entry.workload_runs_ms[..]) {
+                    (Some(time), all @ [least, .., most]) => {
+                        format!(
+                            "took {} ({} to {} in {} runs) and ",
+                            duration(time),
+                            duration(*least),
+                            duration(*most),
+                            all.len()
+                        )
+                    }
+                    (time, _) => join(
+                        time.map(|time| format!("took {} in one run and ", duration(time))),
+                        "",
+                    ),
+                };
+                format!(
+                    "the workload {time}reached {} of the host.",
+                    plural(syscalls.workload, "distinct syscall")
+                )
+            }
+            None if entry.imported && entry.gaps.is_empty() => {
+                "no workload was recorded.".to_owned()
+            }
             None if entry.failures.is_empty() => {
                 "the recording of the workload has gaps.".to_owned()
             }
@@ -51,6 +121,14 @@ pub(crate) fn in_short(study: &Study) -> Section {
         let figures = [Figure::DirectPrimitives, Figure::OpenEscapes];
         let facts =
             figures.map(|figure| sentence(figure, &sandbox.figures, &study.catalog.classes));
+        let takeovers = entry.assessment.open().filter_map(|it| {
+            Some(format!(
+                " By {}, which is open, the guest can take over {}.",
+                it.advisory.id,
+                it.advisory.takes_over.as_ref()?
+            ))
+        });
+        let takeovers = join(takeovers, "");
         let is_doubtful = entry.assessment.open().next().is_some()
             && entry.assessment.downstream.as_ref().is_some_and(|it| it.modified_build);
         let doubt = if is_doubtful {
@@ -59,7 +137,7 @@ pub(crate) fn in_short(study: &Study) -> Section {
             ""
         };
         blocks.push(Block::Paragraph(format!(
-            "In {} ({}), {work} {}{doubt}",
+            "In {} ({}), {work} {}{takeovers}{doubt}",
             entry.name,
             join([entry.assessment.isolation.to_string()].into_iter().chain(which), "; "),
             join(facts, " ")
@@ -70,7 +148,8 @@ pub(crate) fn in_short(study: &Study) -> Section {
 
 pub(crate) fn scope(study: &Study) -> Section {
     let hosts = study.entries().filter_map(|entry| entry.host.as_ref());
-    let kernels: BTreeSet<_> = hosts.map(|host| format!(", on Linux {}", host.kernel)).collect();
+    let kernels: BTreeSet<_> =
+        hosts.map(|host| format!(", on Linux {} for {}", host.kernel, host.arch)).collect();
     let mut blocks = vec![
         Block::Paragraph(format!(
             "As of {}{}. {}",
@@ -95,9 +174,15 @@ pub(crate) fn scope(study: &Study) -> Section {
     let troubles = study.entries().flat_map(|entry| {
         let failures = entry.failures.iter().map(|why| (Cell::toned("failed", Tone::Bad), why));
         let gaps = entry.gaps.iter().map(|why| (Cell::toned("gap", Tone::Mixed), why));
-        failures.chain(gaps).map(|(kind, why)| vec![Cell::new(&entry.name), kind, Cell::new(why)])
+        let unanswered =
+            entry.unanswered.iter().map(|why| (Cell::toned("not answered", Tone::Quiet), why));
+        failures
+            .chain(gaps)
+            .chain(unanswered)
+            .map(|(kind, why)| vec![Cell::new(&entry.name), kind, Cell::new(why)])
     });
     blocks.push(Block::Prose(Table::of(["sandbox", "trouble", "what is missing"], troubles)));
+    blocks.push(Block::Paragraph(NOT_OBSERVED.into()));
     let ran = |name: &str| study.entries().any(|entry| entry.assessment.engine == name);
     let absent = join(study.engines.iter().map(|it| &it.engine).filter(|name| !ran(name)), ", ");
     blocks.extend((!absent.is_empty()).then(|| Block::Paragraph(format!("Not run: {absent}."))));
@@ -114,11 +199,15 @@ fn introduce(entry: &SandboxResults) -> Vec<Cell> {
         (_, []) => join(words, " "),
         (_, settings) => format!("{} ({})", join(words, " "), join(settings, ", ")),
     };
+    let more = [
+        entry.platform.as_ref().map(|it| format!("platform {it}")),
+        entry.image_digest.as_ref().map(|it| format!("image {it}")),
+    ];
     let profile = if entry.product.is_some() { "profile: " } else { "" };
     vec![
         Cell::new(&entry.name),
         Cell::new(entry.assessment.isolation),
-        Cell::new(format!("{profile}{ran}")),
+        Cell { more: more.into_iter().flatten().collect(), ..Cell::new(format!("{profile}{ran}")) },
     ]
 }
 
@@ -137,8 +226,8 @@ fn evidence_id(row: usize, question: Question) -> Option<String> {
 }
 
 pub(crate) fn matrix(study: &Study) -> Section {
-    let key = "The rules give each answer a verdict, which is the cell's colour on the HTML page. The \
-               last section lists the verdicts with their evidence.";
+    let key = "The rules give each answer a verdict, which is the cell's colour on the HTML page. “Rules \
+               and evidence” lists the verdicts with what decided them.";
     Section { title: MATRIX, blocks: vec![matrix_table(study), Block::Paragraph(key.into())] }
 }
 

@@ -3,7 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use observatory_core::{
-    analysis::seccomp::{Access, RoleCeiling},
+    analysis::{
+        Swept,
+        seccomp::{Access, RoleCeiling},
+    },
     model::{Privileges, Role, Text},
 };
 use observatory_support::phrase::{join, some_of};
@@ -19,7 +22,8 @@ use crate::tui::{
 pub(crate) fn panels(pane: &Pane, lens: Lens) -> Panels {
     let mut groups = Vec::from_iter(pane.ceilings());
     groups.sort_by_cached_key(|group| (rank(pane, group), group.ceiling().is_none()));
-    Panels { summaries: vec![confinement(&groups)], list: allowances(pane, lens, &groups) }
+    let summaries = [confinement(&groups)].into_iter().chain(sweep(pane)).collect();
+    Panels { summaries, list: allowances(pane, lens, &groups) }
 }
 
 fn rank(pane: &Pane, group: &RoleCeiling) -> Rank {
@@ -66,6 +70,39 @@ fn confinement(groups: &[&RoleCeiling]) -> Sheet<()> {
     Sheet::new("Confinement", &COLUMNS, groups.iter().copied().map(entry))
         .when_empty("no thread's filters are known yet")
         .with_notes(weaknesses)
+}
+
+/// For a run with a sweep: what the work used, beside what hostile code could reach.
+fn sweep(pane: &Pane) -> Option<Sheet<()>> {
+    const COLUMNS: [Column; 6] = [
+        Column::prose("role"),
+        Column::number("syscalls used"),
+        Column::number("swept"),
+        Column::number("allowed"),
+        Column::number("functions used").spare(1),
+        Column::number("swept").spare(1),
+    ];
+    let entry = |of_role: &[Swept]| {
+        let (own, subsystems): (Vec<_>, Vec<_>) =
+            of_role.iter().partition(|it| it.subsystem.is_none());
+        let sum = |of: &[&Swept], figure: fn(&&Swept) -> usize| match of {
+            [] => Cell::quiet("-"),
+            _ => cells::count(of.iter().map(figure).sum::<usize>() as u64),
+        };
+        let allowed = own.first().and_then(|it| it.allowed);
+        let cells = [
+            Cell::new(&of_role[0].role, theme::STRONG),
+            sum(&own, |it| it.used),
+            sum(&own, |it| it.reached),
+            allowed.map_or(Cell::new("any", theme::BAD), |it| cells::count(it as u64)),
+            sum(&subsystems, |it| it.used),
+            sum(&subsystems, |it| it.reached),
+        ];
+        SheetRow::new((), cells)
+    };
+    let roles = pane.swept().chunk_by(|a, b| a.role == b.role);
+    (!pane.swept().is_empty())
+        .then(|| Sheet::new("The work and the sweep", &COLUMNS, roles.map(entry)))
 }
 
 /// In the order in which they are listed.

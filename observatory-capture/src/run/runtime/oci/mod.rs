@@ -1,5 +1,6 @@
 //! The drivers of runc and runsc: an OCI bundle around the agent.
 
+mod bundle;
 mod cgroups;
 mod profile;
 mod spec;
@@ -13,13 +14,16 @@ use serde_json::Value;
 use super::{Driver, Engine, Launch, Plan, RunDir, Transport, Unavailable};
 use crate::{
     host::ledger::Made,
-    run::scenario::{Network, Platform, Profile, Settings},
+    run::scenario::{Network, Platform, Profile, Runtime, Settings},
 };
 
+pub(crate) use bundle::Bundle;
 pub(crate) use profile::Confines;
 pub(crate) use spec::seccomp;
 
 const CONFIG: &str = "config.json";
+/// Where `create` names the process whose end is that of the container.
+pub(super) const PID_FILE: &str = "pid";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Runc;
@@ -31,7 +35,7 @@ impl Driver for Runc {
 
     fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
         let shape = vec![format!("profile={}", plan.settings.profile).into()];
-        launch(engine, plan, run_dir, &[], shape)
+        launch(engine, plan, run_dir, shape)
     }
 }
 
@@ -47,18 +51,12 @@ impl Driver for Runsc {
     }
 
     fn prepare(&self, engine: &Engine, plan: &Plan, run_dir: &RunDir) -> Result<Launch> {
-        let Settings { platform, profile, network, .. } = &plan.settings;
-        // runsc's own stack would take the addresses from the user's namespace, and cannot reach its loopback.
-        let stack = if *network == Network::None { "none" } else { "host" };
-        let (mut flags, mut shape) = (vec![format!("--network={stack}")], Vec::new());
-        if let Some(platform) = platform {
-            flags.push(format!("--platform={platform}"));
-            shape.push(format!("platform={platform}").into());
-        }
+        let Settings { platform, profile, .. } = &plan.settings;
+        let mut shape = Vec::from_iter(platform.map(|it| format!("platform={it}").into()));
         if *profile != Profile::Default {
             shape.push(format!("profile={profile}").into());
         }
-        launch(engine, plan, run_dir, &flags, shape)
+        launch(engine, plan, run_dir, shape)
     }
 }
 
@@ -66,22 +64,41 @@ fn launch(
     engine: &Engine,
     plan: &Plan,
     run_dir: &RunDir,
-    flags: &[String],
     mut settings: Vec<Text>,
 ) -> Result<Launch> {
     fs::write(run_dir.path(CONFIG), spec::build(plan, run_dir)?.to_string())?;
     for cgroup in cgroups::candidates(run_dir.name())? {
         run_dir.ledger().add(Made::Cgroup(cgroup))?;
     }
-    let mut command = Command::new(&engine.program);
-    command.arg("--root").arg(run_dir.path("state")).args(flags).args(&plan.settings.flags);
-    command.args(["run", "--bundle"]).arg(run_dir.path("")).arg(run_dir.name());
-    // Under systemd these would make runc pass on descriptors, or wait for word from the guest.
-    command.env_remove("LISTEN_FDS").env_remove("NOTIFY_SOCKET");
+    let (mut command, transport) = match plan.own_process() {
+        Some(_) => (command(engine, plan, run_dir, "create"), Transport::Raw),
+        None => (command(engine, plan, run_dir, "run"), Transport::Pipes),
+    };
+    if transport == Transport::Raw {
+        command.arg("--pid-file").arg(run_dir.path(PID_FILE));
+    }
+    command.arg("--bundle").arg(run_dir.path("")).arg(run_dir.name());
     let chosen = plan.settings.no_new_privileges;
     settings.extend(chosen.map(|on| format!("no_new_privileges={on}").into()));
     settings.extend(plan.settings.log_refusals.then(|| "log_refusals".into()));
-    Ok(Launch { command, settings, transport: Transport::Pipes, patience: PATIENCE })
+    Ok(Launch { command, settings, transport, patience: PATIENCE })
+}
+
+/// The runtime with its flags, up to this subcommand.
+pub(super) fn command(engine: &Engine, plan: &Plan, run_dir: &RunDir, subcommand: &str) -> Command {
+    let Settings { platform, network, flags, .. } = &plan.settings;
+    let mut command = Command::new(&engine.program);
+    command.arg("--root").arg(run_dir.path("state"));
+    if plan.runtime == Runtime::Runsc {
+        // runsc's own stack would take the addresses from the user's namespace, and cannot reach its loopback.
+        let is_shared = *network != Network::None
+            || plan.bundle().is_ok_and(|it| it.is_some_and(|it| !it.makes("network")));
+        command.arg(if is_shared { "--network=host" } else { "--network=none" });
+        command.args(platform.map(|it| format!("--platform={it}")));
+    }
+    // Under systemd these would make runc pass on descriptors, or wait for word from the guest.
+    command.args(flags).arg(subcommand).env_remove("LISTEN_FDS").env_remove("NOTIFY_SOCKET");
+    command
 }
 
 /// Changes the configuration of a bundle that is prepared.

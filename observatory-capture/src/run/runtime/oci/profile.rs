@@ -9,6 +9,7 @@ use observatory_support::files::input::parse_toml;
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use serde::Deserialize;
 
+use super::Bundle;
 use crate::{
     arch::ARCH,
     host::kernel,
@@ -42,6 +43,7 @@ impl Confines {
                 ..default
             },
             Profile::Privileged => Self { capabilities: our_capabilities(), ..Self::default() },
+            Profile::Bundle(folder) => Bundle::read(folder)?.confines()?,
             Profile::Seccomp(path) => {
                 Self { seccomp: Some(seccomp::Profile::read(path)?), ..default }
             }

@@ -8,73 +8,95 @@ use std::{
 
 use anyhow::{Result, ensure};
 use nix::sys::stat::{major, minor};
+use observatory_common::protocol::Program;
 use observatory_core::analysis::seccomp::Profile as SeccompProfile;
 use serde_json::{Value, json};
 
-use super::{cgroups, profile::Confines};
+use super::{Bundle, cgroups, profile::Confines};
 use crate::run::{
     root_path::HOST_NAME,
-    runtime::{AGENT_PATH, GUEST_ENVIRONMENT, Plan, RunDir, run_dir::SCRATCH_PATH, user},
+    runtime::{AGENT_PATH, GUEST_ENVIRONMENT, Plan, RunDir, program, run_dir::SCRATCH_PATH, user},
     scenario::{Mount, Network, Profile},
 };
 
 pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<Value> {
-    let settings = &plan.settings;
-    let confines = Confines::of(&settings.profile, &plan.scenario.process)?;
-    let user = user::identity(plan)?.unwrap_or_default();
-    // As under Docker, another user holds none, but a setuid program may still gain them.
-    let held = if user.uid == 0 { confines.capabilities.as_slice() } else { &[] };
-    let privileged = settings.profile == Profile::Privileged;
-    let mut mounts = usual_mounts(privileged);
+    let Plan { settings, scenario, .. } = plan;
+    let (confines, bundle) = (Confines::of(&settings.profile, &scenario.process)?, plan.bundle()?);
+    let mut spec = bundle.as_ref().map_or_else(|| usual(plan, &confines), Bundle::spec);
+    spec["root"]["path"] = json!(run_dir.root(scenario, plan.own_process().is_none())?);
+    spec["linux"]["cgroupsPath"] = cgroups::path(run_dir.name())?.into();
+    if let Some(seccomp) = seccomp(plan)? {
+        spec["linux"]["seccomp"] = serde_json::to_value(seccomp)?;
+    }
+
+    let mut mounts = spec["mounts"].as_array().cloned().unwrap_or_default();
     let resolver = settings.network.resolver_file();
     let resolver =
         resolver.map(|source| Mount { source, target: "/etc/resolv.conf".into(), writable: false });
     for mount in resolver.iter().chain(&settings.mounts) {
         mounts.push(bind(mount, run_dir)?);
     }
-    let mut namespaces =
-        Vec::from(["pid", "ipc", "uts", "mount"].map(|kind| json!({"type": kind})));
-    match &settings.network {
-        Network::None => namespaces.push(json!({"type": "network"})),
-        Network::Host => {}
-        Network::Namespace(path) => namespaces.push(json!({"type": "network", "path": path})),
+    if spec["root"]["readonly"] == true && plan.own_process().is_none() {
+        mounts.push(json!({"destination": SCRATCH_PATH, "type": "tmpfs", "source": "tmpfs", "options": ["mode=1777"]}));
     }
+    spec["mounts"] = mounts.into();
+    if let Some(namespaces) =
+        spec["linux"]["namespaces"].as_array_mut().filter(|_| settings.network != Network::None)
+    {
+        namespaces.retain(|it| it["type"] != "network");
+        if let Network::Namespace(path) = &settings.network {
+            namespaces.push(json!({"type": "network", "path": path}));
+        }
+    }
+
+    let process = &mut spec["process"];
+    if let Some(user) = user::identity(plan)? {
+        process["user"] = json!({"uid": user.uid, "gid": user.gid, "additionalGids": user.groups});
+    }
+    if bundle.is_none() || scenario.process.changes_capabilities() {
+        // As under Docker, another user holds none, but a setuid program may still gain them.
+        let held = if process["user"]["uid"] == 0 { confines.capabilities.as_slice() } else { &[] };
+        process["capabilities"] =
+            json!({"bounding": confines.capabilities, "permitted": held, "effective": held});
+    }
+    process["noNewPrivileges"] =
+        settings.no_new_privileges.unwrap_or(confines.no_new_privileges).into();
+    let own =
+        plan.own_process().map(|(_, words)| program::program(plan, words)).transpose()?.flatten();
+    (process["args"], process["cwd"], process["env"]) = match own {
+        Some(Program { words, folder, env, .. }) => (
+            json!(words),
+            json!(folder),
+            env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        ),
+        None => (json!([AGENT_PATH, "serve"]), json!(SCRATCH_PATH), json!(GUEST_ENVIRONMENT)),
+    };
+    Ok(spec)
+}
+
+/// A container as Docker would confine it.
+fn usual(plan: &Plan, confines: &Confines) -> Value {
+    let privileged = plan.settings.profile == Profile::Privileged;
     let mut spec = json!({
         "ociVersion": "1.0.2",
         "hostname": HOST_NAME,
-        "root": {"path": run_dir.root(&plan.scenario)?},
-        "mounts": mounts,
-        "process": {
-            "args": [AGENT_PATH, "serve"],
-            "cwd": SCRATCH_PATH,
-            "env": GUEST_ENVIRONMENT,
-            "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
-            "capabilities": {
-                "bounding": confines.capabilities,
-                "permitted": held,
-                "effective": held,
-            },
-            "noNewPrivileges": settings.no_new_privileges.unwrap_or(confines.no_new_privileges),
-        },
+        "mounts": usual_mounts(privileged),
+        "process": {"user": {"uid": 0, "gid": 0}},
         "linux": {
-            "namespaces": namespaces,
-            "cgroupsPath": cgroups::path(run_dir.name())?,
+            "namespaces": (["pid", "ipc", "uts", "mount", "network"].map(|kind| json!({"type": kind}))),
             "resources": {"devices": [{"allow": privileged, "access": "rwm"}]},
             "maskedPaths": confines.masked_paths,
             "readonlyPaths": confines.readonly_paths,
         },
     });
-    if let Some(seccomp) = seccomp(plan)? {
-        spec["linux"]["seccomp"] = serde_json::to_value(seccomp)?;
-    }
-    if plan.scenario.image.is_some() && settings.network == Network::None {
-        // As under Docker, any user may bind any port of the container's own network.
+    if plan.scenario.image.is_some() && plan.settings.network == Network::None {
+        // Any user may bind any port of the container's own network.
         spec["linux"]["sysctl"] = json!({"net.ipv4.ip_unprivileged_port_start": "0"});
     }
     if privileged {
         spec["linux"]["devices"] = host_devices().into();
     }
-    Ok(spec)
+    spec
 }
 
 /// The seccomp profile as the runtime gets it.

@@ -9,11 +9,11 @@ use super::image;
 /// The disk and its file system, which takes crc32c without saying so.
 const TO_BOOT: [&str; 5] = ["virtio_mmio", "virtio_pci", "virtio_blk", "crc32c_generic", "ext4"];
 
-/// The devices that probes open. The KVM module is always tried, so that whether the guest has
+/// The devices that probes and the sweep open. The KVM module is always tried, so that whether the guest has
 /// /dev/kvm depends on its monitor alone.
-fn for_probes() -> [&'static str; 3] {
+fn for_probes() -> [&'static str; 4] {
     let kvm = if Path::new("/sys/module/kvm_amd").exists() { "kvm-amd" } else { "kvm-intel" };
-    [kvm, "fuse", "tun"]
+    [kvm, "fuse", "tun", "msr"]
 }
 
 pub(crate) struct Module {

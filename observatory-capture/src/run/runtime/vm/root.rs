@@ -20,7 +20,7 @@ use crate::run::{
 const NONE: Option<&str> = None;
 
 pub(crate) fn build(plan: &Plan, run_dir: &RunDir) -> Result<PathBuf> {
-    let root = run_dir.root(&plan.scenario)?;
+    let root = run_dir.root(&plan.scenario, true)?;
     store_tasks(plan, &root).context("cannot write the steps into the guest's root")?;
     for shared @ Mount { source, target, .. } in &plan.settings.mounts {
         bind(&run_dir.source_of(shared)?, &root, target).with_context(|| {

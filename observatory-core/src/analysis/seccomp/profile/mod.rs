@@ -3,6 +3,7 @@
 //! One type holds the OCI form and what Docker and Podman add to it. [`Profile::read`] also takes
 //! the Kubernetes form, and [`Profile::resolve`] gives the plain OCI form that a runtime needs.
 
+mod compile;
 mod installed;
 mod read;
 mod resolve;

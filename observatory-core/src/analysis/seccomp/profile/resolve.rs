@@ -44,11 +44,11 @@ impl Profile {
         true
     }
 
-    /// Takes an ABI out of the profile, whose calls then kill. Returns whether it was there.
-    pub(crate) fn close_abi(&mut self, abi: Abi) -> bool {
-        let of_groups = self.arch_map.iter_mut().map(|group| &mut group.sub_architectures);
-        let lists = of_groups.chain([&mut self.architectures]);
-        lists.flat_map(|list| list.extract_if(.., |name| name == architecture(abi))).count() > 0
+    /// Whether its rules hold on this ABI. A call of any other kills.
+    pub(crate) fn opens(&self, abi: Abi) -> bool {
+        let of_groups = self.arch_map.iter().flat_map(|group| &group.sub_architectures);
+        abi.is_native()
+            || of_groups.chain(&self.architectures).any(|name| name == architecture(abi))
     }
 
     /// Whether [`resolve`](Self::resolve) could give another result for another container.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     analysis::seccomp::verdict::Verdict,
-    model::{Abi, Action},
+    model::{Abi, Action, Arch},
 };
 
 pub(crate) const EPERM: u16 = 1;
@@ -152,6 +152,15 @@ impl Profile {
             listener_path: None,
             listener_metadata: None,
             syscalls,
+        }
+    }
+
+    /// One that refuses nothing, on any ABI of the architecture.
+    pub fn allowing_all(arch: Arch) -> Self {
+        Self {
+            default_action: RuleAction::Allow,
+            default_errno_ret: None,
+            ..Self::allow_list(arch.abis().iter().copied(), Vec::new())
         }
     }
 

@@ -1,7 +1,10 @@
 //! Takes one sandbox from its start to its end, in lock-step with the agent.
 
+mod job;
+
 use std::{
-    os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc, thread, time::Duration,
+    collections::BTreeSet, os::unix::process::ExitStatusExt, process::ExitStatus, sync::Arc,
+    thread, time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -16,8 +19,9 @@ use observatory_core::{
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use self::job::Adoption;
 use super::{
-    Hooks, Launch, Plan, RunDir,
+    Engine, Hooks, Launch, Plan, RunDir,
     guard::Guard,
     oci,
     output::Printable,
@@ -79,7 +83,9 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     if !runtime.is_microvm() {
         oci::edit_spec(&run_dir, |spec| hooks.edit_spec(spec, &run_dir))?;
     }
-    let command = hooks.wrap(command, &run_dir)?;
+    let mut command = hooks.wrap(command, &run_dir)?;
+    let _adoption =
+        plan.own_process().map(|_| Adoption::begin(&mut command, plan, &run_dir)).transpose()?;
     let patience = plan.timeout_or(patience);
     let tasks = task::of_steps(plan, patience)?;
     let guard = Guard::start(&run_dir)?;
@@ -95,7 +101,7 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
     options.target = runtime.to_string().into();
     options.scenario = Some(scenario.name.clone());
     let session = Arc::new(Session::start(options)?);
-    let sandbox = session.open_sandbox(runtime.into(), engine.version, shape)?;
+    let sandbox = session.open_sandbox(runtime.into(), engine.version.clone(), shape)?;
     if let Some(image) = &scenario.image {
         session.amend_sandbox(sandbox, |sandbox| sandbox.image = Some(image.as_str().into()));
     }
@@ -116,9 +122,12 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
                     patience,
                     place,
                     has_run_command: false,
+                    is_relaying: false,
                     warnings: Vec::new(),
+                    adopted: BTreeSet::new(),
+                    job_status: None,
                 }
-                .complete(&tasks, &run_dir)
+                .complete(&engine, &tasks, &run_dir)
             }
             Err(error) => {
                 let why = format!("cannot start {}: {error}", engine.program.display());
@@ -131,27 +140,38 @@ pub fn run(plan: &Plan, mut options: Options, hooks: &mut dyn Hooks) -> Result<F
 }
 
 struct Lifecycle<'a> {
-    plan: &'a Plan,
-    session: &'a Session,
-    sandbox: SandboxId,
-    hooks: &'a mut dyn Hooks,
-    process: Process,
-    patience: Duration,
+    pub plan: &'a Plan,
+    pub session: &'a Session,
+    pub sandbox: SandboxId,
+    pub hooks: &'a mut dyn Hooks,
+    pub process: Process,
+    pub patience: Duration,
     /// How far the run has come, for a failure's message.
-    place: String,
+    pub place: String,
+    /// The container's own process, until it has been waited for.
+    pub adopted: BTreeSet<u32>,
+    /// How that process ended.
+    pub job_status: Option<ExitStatus>,
     has_run_command: bool,
+    is_relaying: bool,
     warnings: Vec<String>,
 }
 
 impl Lifecycle<'_> {
     /// No task is left, whether or not the sandbox fails.
-    fn complete(mut self, tasks: &[Task], run_dir: &RunDir) -> Ending {
+    fn complete(mut self, engine: &Engine, tasks: &[Task], run_dir: &RunDir) -> Ending {
         let mut last_output = Vec::new();
-        let failure = self.all_phases(tasks).err().map(|fault| {
+        let result = match self.plan.own_process() {
+            Some((step, words)) => self.own_process(engine, run_dir, step, &words[0]),
+            None => self.all_phases(tasks),
+        };
+        let failure = result.err().map(|fault| {
             let mut why = format!("{}: {fault}", self.place);
             self.stop(run_dir);
             match self.process.last_words() {
                 lines if lines.is_empty() || matches!(fault, Fault::Interrupted(_)) => {}
+                // A job's own output was passed on as it came.
+                _ if self.is_relaying => {}
                 lines if self.has_run_command => last_output = lines,
                 lines => {
                     let start = if lines.len() == 1 { ' ' } else { '\n' };
@@ -166,7 +186,8 @@ impl Lifecycle<'_> {
                 log::info!("{} said: {line}", self.plan.runtime);
             }
         }
-        let status = self.process.status().map(Trailer::shell_status);
+        self.reap_adopted(None);
+        let status = self.job_status.or(self.process.status()).map(Trailer::shell_status);
         Ending { failure, warnings: self.warnings, last_output, status }
     }
 
@@ -182,13 +203,11 @@ impl Lifecycle<'_> {
         for (index, (step, task)) in self.plan.scenario.steps.iter().zip(tasks).enumerate() {
             self.enter(Phase::Workload, Some(&step.name));
             let result = self.step(index, step, task);
-            let at = self.session.now();
-            let error = result.as_ref().err().map(|fault| fault.to_string().into());
-            self.session.note(Record::Step(StepResult { at, name: step.name.clone(), error }));
+            self.note_step(&step.name, &result);
             result?;
         }
         self.enter(Phase::Workload, None);
-        self.hooks.inspect(self.session)?;
+        self.hooks.inspect(self.session, None)?;
         self.order(Task::EndDescendants)?;
 
         self.enter(Phase::Teardown, None);
@@ -198,6 +217,19 @@ impl Lifecycle<'_> {
         if !status.success() {
             return Err(Fault::Ended(status));
         }
+        self.wait_for_last_task(deadline)
+    }
+
+    pub(super) fn note_step(&self, name: &Text, result: &Result<(), Fault>) {
+        let error = result.as_ref().err().map(|fault| fault.to_string().into());
+        self.session.note(Record::Step(StepResult {
+            at: self.session.now(),
+            name: name.clone(),
+            error,
+        }));
+    }
+
+    pub(super) fn wait_for_last_task(&self, deadline: Deadline) -> Result<(), Fault> {
         while self.session.alive() > 0 {
             deadline.check()?;
             thread::sleep(Duration::from_millis(2));
@@ -249,13 +281,7 @@ impl Lifecycle<'_> {
 
     fn run_program(&mut self, program: &Program, task: Task) -> Result<(), Fault> {
         let (id, name) = (random_id()?, program.words.first().cloned().unwrap_or_default());
-        self.has_run_command = true;
-        let is_job = self.plan.scenario.is_job();
-        let patience = if is_job { self.plan.timeout_or(JOB_PATIENCE) } else { self.patience };
-        let deadline = self.process.allow(patience);
-        if is_job {
-            self.hooks.job_started(patience);
-        }
+        let deadline = self.begin_job();
         self.process.send(&Request { id, task });
         let (mut output, mut errors) = (Printable::default(), Printable::default());
         let status = loop {
@@ -274,7 +300,22 @@ impl Lifecycle<'_> {
         self.process.allow(TIME_BETWEEN_STEPS);
         self.show(Stream::Output, &output.finish());
         self.show(Stream::Errors, &errors.finish());
-        if is_job {
+        self.end_job(&name, status)
+    }
+
+    /// Starts the time-out of a command.
+    pub(super) fn begin_job(&mut self) -> Deadline {
+        self.has_run_command = true;
+        if !self.plan.scenario.is_job() {
+            return self.process.allow(self.patience);
+        }
+        let patience = self.plan.timeout_or(JOB_PATIENCE);
+        self.hooks.job_started(patience);
+        self.process.allow(patience)
+    }
+
+    pub(super) fn end_job(&mut self, name: &str, status: ExitStatus) -> Result<(), Fault> {
+        if self.plan.scenario.is_job() {
             self.hooks.job_ended(status);
         }
         match status.success() {
@@ -283,7 +324,7 @@ impl Lifecycle<'_> {
         }
     }
 
-    fn show(&mut self, stream: Stream, text: &str) {
+    pub(super) fn show(&mut self, stream: Stream, text: &str) {
         if !text.is_empty() && !self.hooks.output(stream, text) {
             self.process.remember(text);
         }
@@ -329,6 +370,7 @@ impl Lifecycle<'_> {
             }
             self.process.kill();
             run_dir.ledger().kill_members();
+            self.reap_adopted(None);
             thread::sleep(Duration::from_millis(5));
         }
     }
