@@ -52,7 +52,8 @@ fn a_gate_that_cannot_be_read_is_a_gap() {
          -o out.obs -- setpriv --securebits -noroot runc --root state run e2e-{:x}",
         fastrand::u64(..)
     );
-    fs::copy(observatory(), scratch.path("observatory")).unwrap();
+    // By another process, or a child that some test is just starting would hold the copy open for writing.
+    Output::of(scratch.program("cp").args([observatory(), "observatory"])).exits(0);
     Output::of(scratch.program("setpriv").args(words.split(' '))).exits(0);
     let run = scratch.open("out.obs");
     assert_gaps(&run, &[GapKind::UnreadGates]);

@@ -7,11 +7,13 @@
 use std::{env, fs, path::Path};
 
 use crate::{
+    confined::agents::{self, needs_agents},
     docs::root,
     exposure::cves,
     support::{
         Need, Output, Scratch, Subject, Trial, needs_bwrap, needs_runc, needs_runsc, observatory,
     },
+    workload::image::{saved_archive, shell},
 };
 
 pub const SUBJECTS: &[Subject] = &[];
@@ -19,7 +21,7 @@ pub const SUBJECTS: &[Subject] = &[];
 pub fn tests() -> Vec<Trial> {
     trials![
         choose_a_sandbox if needs_both_runtimes,
-        coding_agent if needs_bwrap,
+        coding_agent if needs_agents,
         tighten_a_profile if needs_runc,
         gate_ci if needs_runc,
         respond_to_a_cve if needs_both_runtimes,
@@ -71,6 +73,11 @@ fn sentences(shown: &str) -> impl Iterator<Item = &str> {
 /// Runs a guide. Each key phrase must be shown in it, and be printed by every command that shows it.
 /// So must its sentences. The rest of the output varies with the machine.
 fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
+    follow_with(scratch, guide, key_phrases, &[("PATH", env::var("PATH").unwrap())]);
+}
+
+/// The last of the `variables` is PATH.
+fn follow_with(scratch: &Scratch, guide: &str, key_phrases: &[&str], variables: &[(&str, String)]) {
     let shows =
         |text: &str, phrase| Vec::from_iter(text.split_whitespace()).join(" ").contains(phrase);
     let steps = steps(guide);
@@ -78,11 +85,13 @@ fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
         assert!(steps.iter().any(|step| shows(&step.shown, phrase)), "{guide} lacks {phrase:?}");
     }
     let folder = Path::new(observatory()).parent().unwrap();
-    let path = format!("{}:{}", folder.display(), env::var("PATH").unwrap());
+    let path = format!("{}:{}", folder.display(), variables.last().unwrap().1);
     for Step { command, shown, status } in &steps {
         // The tests are root already, and the machine may have no sudo.
         let script = format!("exec 2>&1; {}", command.trim_start_matches("sudo "));
-        let output = Output::of(scratch.program("sh").args(["-c", &script]).env("PATH", &path));
+        let output = Output::of(
+            scratch.program("sh").args(["-c", &script]).envs(variables.to_vec()).env("PATH", &path),
+        );
         assert_eq!(output.status, *status, "`{command}` printed:\n{}", output.stdout);
         let printed = &output.stdout;
         for &phrase in key_phrases.iter().filter(|phrase| shows(shown, phrase)) {
@@ -95,8 +104,19 @@ fn follow(scratch: &Scratch, guide: &str, key_phrases: &[&str]) {
     }
 }
 
-fn choose_a_sandbox() {
+/// In place of the image that a guide saves from Docker.
+fn with_image() -> Scratch {
     let scratch = Scratch::new();
+    let script = "mkdir -p image/bin image/etc image/tmp; cp $(which busybox) image/bin; cp /etc/passwd image/etc
+                  for name in sh sort gzip wc mkdir cp unshare true; do ln -s busybox image/bin/$name; done
+                  tar -cf layer.tar -C image .";
+    shell(&scratch, script);
+    saved_archive(&scratch, "job.tar", &["layer.tar"], "amd64", &serde_json::json!({}));
+    scratch
+}
+
+fn choose_a_sandbox() {
+    let scratch = with_image();
     follow(&scratch, "choose-a-sandbox.md", &["time of the workload", "sentry", "not directly"]);
     assert!(
         fs::read_to_string(scratch.path("study/study.html")).unwrap().contains("the command “sh”")
@@ -104,21 +124,25 @@ fn choose_a_sandbox() {
 }
 
 fn coding_agent() {
-    let phrases = ["guest", "it has no seccomp filter", r#""detail":"CLONE_NEWUSER""#];
-    follow(&Scratch::new(), "coding-agent.md", &phrases);
+    let (scratch, phrases) =
+        (Scratch::new(), ["can read", "denied by read_only_mount", r#""detail":"CLONE_NEWUSER""#]);
+    follow_with(&scratch, "coding-agent.md", &phrases, &agents::variables(&scratch));
 }
 
 fn tighten_a_profile() {
-    let phrases = ["ceiling", "seccomp refused", "added to the base profile", "mkdir"];
-    follow(&Scratch::new(), "tighten-a-profile.md", &phrases);
+    let phrases = [
+        "ceiling",
+        "seccomp refused",
+        "added to the base profile",
+        "mkdir",
+        "this closes",
+        "af_packet",
+    ];
+    follow(&with_image(), "tighten-a-profile.md", &phrases);
 }
 
 fn gate_ci() {
-    follow(
-        &Scratch::new(),
-        "gate-ci.md",
-        &["Wrote job.baseline", "Within the baseline", "+ mkdir"],
-    );
+    follow(&with_image(), "gate-ci.md", &["Wrote job.baseline", "Within the baseline", "+ mkdir"]);
 }
 
 fn respond_to_a_cve() {

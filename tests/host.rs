@@ -1,6 +1,6 @@
 //! Finding every sandbox on a host, and `watch`.
 
-mod finding;
+pub mod finding;
 mod losses;
 mod neighbours;
 mod restarts;

@@ -9,6 +9,7 @@ mod support;
 mod advisories;
 mod ceiling;
 mod compare;
+mod confined;
 mod contract;
 mod counting;
 mod deploy;
@@ -49,6 +50,6 @@ fn main() -> ExitCode {
     areas![
         counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
         run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
-        contract, verdicts, host, workload, exposure, docs, guides, deploy
+        contract, verdicts, confined, host, workload, exposure, docs, guides, deploy
     ]
 }

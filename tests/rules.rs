@@ -97,12 +97,22 @@ fn a_guest_cannot_pass_as_another_role_or_phase() {
     output.exits(0);
     assert_gaps(&run, &[]);
     let marks = 6 * DISGUISES.len() as u64 + 1;
-    assert_by(&run, "syscall_999", who_and_when, &[("1 guest workload", marks)]);
-    assert_eq!(run.sandboxes.len(), 1);
+    assert_by(
+        &run,
+        "syscall_999",
+        |row| format!("{} {}", row.role, row.phase),
+        &[("guest workload", marks)],
+    );
+    // Its filters open sandboxes of their own, but only inside the first.
+    let first = run.sandbox().unwrap().id;
+    assert!(run.sandboxes.keys().all(|&id| run.lineage(id).last() == Some(first)));
     let guests = run.tree.threads().filter(|thread| thread.role.is_guest());
     let last_start = guests.map(|thread| thread.started).max().unwrap();
-    let teardowns: Vec<_> =
-        run.phases.iter().filter(|mark| mark.phase == Phase::Teardown).collect();
+    let teardowns: Vec<_> = run
+        .phases
+        .iter()
+        .filter(|mark| mark.sandbox == first && mark.phase == Phase::Teardown)
+        .collect();
     assert!(matches!(teardowns[..], [only] if only.at >= last_start), "{:#?}", run.phases);
 }
 

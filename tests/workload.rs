@@ -29,7 +29,7 @@ mod bundles;
 mod closing;
 mod differential;
 mod exports;
-mod image;
+pub mod image;
 mod jobs;
 mod odd_images;
 mod openings;

@@ -8,25 +8,21 @@ use aya_ebpf::{
     macros::map,
     maps::{CgroupArray, HashMap},
 };
-use observatory_common::kernel::{
-    Change, Found, Identity, Key, Name, RoleId, Shared, Traits, Trigger,
-};
+use observatory_common::kernel::{Change, Found, Identity, Key, Name, Shared, Trigger};
 
 use crate::{
     call::EXECVE,
+    confined,
     count::shared_count,
     filter,
     kernel::{Task, TaskIteration, now},
-    member::{FirstExit, Member},
+    member::{FirstExit, Member, OUTSIDE},
     report, roles,
     shared::{self, Step, config, repeat, unknown_zero},
 };
 
 /// How many generations may lie between a task and an ancestor that the host has found.
 const MAX_GENERATIONS: u32 = 4096;
-
-/// A plain program outside any sandbox.
-pub const OUTSIDE: Identity = Identity::new(0, RoleId::ANY_PROGRAM, Traits::NONE);
 
 /// The running threads that the host wants followed, by id. The loader sets the size.
 #[map]
@@ -71,15 +67,18 @@ fn enrol_or_correct(shared: &Shared, task: Task) -> Option<&'static Member> {
         shared.sandbox(found.identity.sandbox).anchor.store(task.host_pid(), Relaxed);
     }
     let wanted = found.map_or(member.identity().to_bits(), |found| found.identity.to_bits());
-    if wanted != member.identity().to_bits() {
+    let is_corrected = wanted != member.identity().to_bits();
+    if is_corrected {
         let identity = Identity::from_bits(wanted);
         member.move_to(shared, identity.sandbox);
         member.role.set(identity.role);
         member.traits.set(identity.traits);
         report::change(shared, task, member, Change::ROLE);
-        return Some(member);
     }
-    is_new.then_some(member)
+    if config!(finds_sandboxes) != 0 && found.is_some_and(|found| found.has_namespaces != 0) {
+        confined::claim_namespaces(shared, task, member);
+    }
+    (is_new || is_corrected).then_some(member)
 }
 
 /// Enrols a newborn whose creator the attach has not reached yet.
@@ -137,6 +136,7 @@ impl Step for AncestorSearch {
 
 #[inline(always)]
 fn announce(shared: &Shared, task: Task, member: &Member) {
+    confined::settle(task, member);
     report::change(shared, task, member, Change::FOUND);
     filter::notice_from_outside(shared, task, member);
 }

@@ -4,11 +4,13 @@ use aya_ebpf::{
     macros::{btf_tracepoint, fexit},
     programs::{BtfTracePointContext, FExitContext},
 };
-use observatory_common::kernel::{Context, Event, Field, Key, Shared, SurfaceCode};
+use observatory_common::kernel::{Checks, Context, Event, Field, Key, Shared, SurfaceCode};
 
 use crate::{
     classic::classic_tracepoint,
+    kernel::Task,
     lsm::Call,
+    member::Member,
     surface::{self, observe},
 };
 
@@ -16,8 +18,19 @@ const SURFACE: SurfaceCode = SurfaceCode::CAPABILITY;
 
 #[inline(always)]
 pub fn checked(shared: &Shared, context: Context, capability: u32, verdict: i64) {
-    let event = Event::new(SURFACE, capability).returned(verdict);
+    let event = event(capability, verdict);
     surface::record(shared, &Key { context, event, detail: 0 });
+}
+
+/// It also keeps a check that could explain a denial of the call.
+#[inline(always)]
+fn event(capability: u32, verdict: i64) -> Event {
+    if Checks::NONE.after(capability, verdict == 0) != Checks::NONE
+        && let Some(member) = Member::of(Task::current())
+    {
+        member.checks.set(member.checks.get().after(capability, verdict == 0));
+    }
+    Event::new(SURFACE, capability).returned(verdict)
 }
 
 /// Sees the verdict of every LSM.
@@ -33,7 +46,7 @@ pub fn security_capable(context: FExitContext) -> i32 {
 /// Sees only what the task's capability sets say.
 #[btf_tracepoint]
 pub fn cap_capable(context: BtfTracePointContext) -> i32 {
-    observe(SURFACE, || Event::new(SURFACE, context.arg(3)).returned(context.arg::<i32>(4).into()));
+    observe(SURFACE, || event(context.arg(3), context.arg::<i32>(4).into()));
     0
 }
 
@@ -41,7 +54,7 @@ classic_tracepoint! {
     fn classic_cap_capable(record) {
         observe(SURFACE, || {
             let result: i32 = record.fields().get(Field::CheckResult);
-            Event::new(SURFACE, record.fields().get(Field::CheckedCapability)).returned(result.into())
+            event(record.fields().get(Field::CheckedCapability), result.into())
         });
     }
 }

@@ -12,9 +12,9 @@ use observatory_common::kernel::{
 };
 
 use crate::{
-    adopt::{self, OUTSIDE},
+    adopt, confined,
     kernel::{Address, Task, UserAddress},
-    member::{FirstExit, Member},
+    member::{FirstExit, Member, OUTSIDE},
     roles,
     shared::{self, Step, config, repeat, unknown_zero},
 };
@@ -26,7 +26,7 @@ const MAX_BYTES: u64 = 16_384;
 #[map]
 static WORDS: HashMap<u64, u32> = HashMap::with_max_entries(256, 0);
 
-/// Places the current task, which is in no sandbox and has just run a program, if that program is a
+/// Places the current task, which may open a sandbox and has just run a program, if that program is a
 /// runtime. Returns nonzero if it has joined a sandbox that was there before.
 ///
 /// It is exported so that the verifier checks it once.
@@ -50,21 +50,26 @@ fn place() -> Option<bool> {
         }
         _ => {}
     }
-    let (mut on, mut name) = (Trigger::EXEC_AS, task.command_line().0.name());
+    let (mut on, mut name) = (Trigger::EXEC, task.name());
     let mut rule = roles::opener(shared, on, &name);
     if rule.is_none() {
-        (on, name) = (Trigger::EXEC, task.name());
+        (on, name) = (Trigger::EXEC_AS, task.command_line().0.name());
         rule = roles::opener(shared, on, &name);
     }
     let (rule, mut container) = (rule?, Container { key: 0, folder: StateFolder::DEFAULT });
     let command =
         if rule.is_oci != 0 { read_command(shared, rule, &mut container) } else { Word::RUN };
     let makes_container = command == Word::CREATE || command == Word::RUN;
-    let slot = if makes_container || container.key == 0 {
+    let mut slot = if makes_container || container.key == 0 {
         0
     } else {
         find_container(container.key, container.folder.0, task.uid()) as u16
     };
+    // A guest must not leave its sandbox by naming a container that is outside it.
+    let own = known.map_or(0, Member::slot);
+    if own != 0 && shared.sandbox(slot).parent.load(Relaxed) != u32::from(own) {
+        slot = 0;
+    }
     // An exec into a container that we do not know must not run unseen.
     let opens =
         (makes_container || command == Word::EXEC) && (!is_new || discovery == Discovery::ALL);
@@ -105,7 +110,8 @@ pub extern "C" fn follow_if_named_as_runtime(name: u64) -> u32 {
         && Member::of(task).is_none()
         && roles::opener(shared, Trigger::RENAME, &Address(name).name()).is_some()
     {
-        Member::enrol(shared, task, OUTSIDE, FirstExit::UNKNOWN);
+        Member::enrol(shared, task, OUTSIDE, FirstExit::UNKNOWN)
+            .inspect(|it| confined::settle(task, it));
     }
     // The verifier wants a result from every exported function.
     0

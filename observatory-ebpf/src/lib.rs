@@ -13,7 +13,9 @@ mod capability;
 mod cell;
 mod claimant;
 mod classic;
+mod confined;
 mod count;
+mod denial;
 mod filter;
 mod floor;
 mod intern;
@@ -23,6 +25,7 @@ mod kernel;
 mod kprobe;
 mod kvm_exit;
 mod kvm_request;
+mod landlock;
 mod launch;
 mod lifecycle;
 mod lsm;
@@ -39,6 +42,7 @@ mod surface;
 mod syscall;
 mod trace;
 mod verdict;
+mod vm;
 mod vsyscall;
 
 #[unsafe(no_mangle)]

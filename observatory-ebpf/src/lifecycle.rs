@@ -11,6 +11,7 @@ use crate::{
     adopt,
     call::is_exec,
     classic::classic_tracepoint,
+    confined,
     count::shared_count,
     filter,
     kernel::{Address, Task},
@@ -72,6 +73,9 @@ fn born(task: Task) -> Option<()> {
     member.stack.set(creator.stack.get());
     member.guessed.set(creator.guessed.get());
     member.has_landlock.set(creator.has_landlock.get());
+    member.has_new_landlock.set(creator.has_new_landlock.get());
+    member.filter_at_exec.set(creator.filter_at_exec.get());
+    member.namespaces_at_exec.set(creator.namespaces_at_exec.get());
     if task.host_pid() != current.host_pid() {
         roles::apply(shared, task, member, Trigger::FORK, &Name::default());
     }
@@ -109,22 +113,37 @@ classic_tracepoint! {
 fn executed() -> Option<()> {
     let task = Task::current();
     let shared = shared::running()?;
-    let was_inside = Member::of(task).is_some_and(|it| it.slot() != 0 && !it.first_exec.get());
-    let has_joined = config!(joins_commands) != 0 && !was_inside && launch::place_command() != 0;
+    let known = Member::of(task);
+    let before = known.filter(|it| !it.first_exec.get()).map_or(0, Member::slot);
+    let may_open =
+        before == 0 || known.is_some_and(|it| roles::may_open(shared, it, Trigger::EXEC));
+    let mut has_joined = config!(joins_commands) != 0 && may_open && launch::place_command() != 0;
+    let is_new = config!(attaches) != 0
+        && config!(finds_sandboxes) != 0
+        && Member::of(task).is_none()
+        && confined::follow_if_confined() != 0;
     let member = Member::of(task).or_else(|| adopt::ran_awaited(shared, task))?;
+
+    // To open a sandbox, the file's name goes first: argv[0] is often a path, of which few bytes are kept.
     let name = task.name();
     let ruled = member.first_exec.replace(false)
+        || may_open && roles::apply(shared, task, member, Trigger::EXEC, &name)
         || roles::apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
-        || roles::apply(shared, task, member, Trigger::EXEC, &name);
+        || !may_open && roles::apply(shared, task, member, Trigger::EXEC, &name);
+    has_joined |= config!(finds_sandboxes) != 0 && confined::place_confined(ruled.into()) != 0;
     if !ruled {
         roles::name_if_plain(shared, member, &name);
+    }
+    if is_new {
+        adopt::count_exec(shared, member);
+        member.first_exec.set(false);
     }
     if config!(verbose) != 0 {
         let (serial, role) = (member.serial.get(), member.role.get().0);
         aya_log_ebpf::debug!(&(), target: "observatory", "exec: task {} has role {}", serial, role);
     }
     report::exec(shared, task, member);
-    if !was_inside && !has_joined && member.slot() != 0 {
+    if !has_joined && member.slot() != before {
         report::launch(shared, task, member);
     }
     Some(())
@@ -196,7 +215,7 @@ fn renamed(
     if is_exec(member.call.event()) || member.held.get() || member.has_exited() {
         return None;
     }
-    let (name, was_outside) = (name.name(), member.slot() == 0);
+    let (name, before) = (name.name(), member.slot());
     // Once guest code runs, a thread that it has taken over must not pass as another.
     if member.unnamed.get() || member.slot() == 0 || member.awaits_guest(shared) {
         roles::apply(shared, task, member, Trigger::RENAME, &name);
@@ -205,7 +224,7 @@ fn renamed(
         // The task still has its old name.
         report.name = name;
     });
-    if was_outside && member.slot() != 0 {
+    if member.slot() != before {
         report::launch(shared, task, member);
     }
     Some(())
@@ -254,9 +273,15 @@ fn exited(task: Task) -> Option<()> {
         // It died at the first call under its filter, and `--lean` had no chance to read that.
         member.stack.set(filter::UNREAD);
     }
-    let sandbox = member.sandbox(shared);
-    if sandbox.anchor.load(Relaxed) == task.host_pid() && task.ends_process() {
-        roles::enter_phase(shared, member, PhaseCode::TEARDOWN);
+    let end_workload = |slot: u16| {
+        if shared.sandbox(slot).anchor.load(Relaxed) == task.host_pid() && task.ends_process() {
+            roles::enter_phase(shared, slot, PhaseCode::TEARDOWN);
+        }
+    };
+    end_workload(member.slot());
+    // The first program of a guest may have gone on to open a sandbox of its own.
+    if shared.outermost(member.slot()) != member.slot() {
+        end_workload(shared.outermost(member.slot()));
     }
     report::change(shared, task, member, Change::EXIT);
     member.leave(shared);

@@ -3,13 +3,19 @@
 
 use aya_ebpf::{EbpfContext, helpers::generated as helpers, macros::fexit, programs::FExitContext};
 use observatory_common::kernel::{
-    Context, Event, Field, Key, Shared, SurfaceCode,
+    Checks, Context, Event, Field, Key, Shared, SurfaceCode,
     surface::{Argument, HookCookie},
 };
 
-use crate::{intern, kernel::Address, surface};
+use crate::{
+    intern,
+    kernel::{Address, Task},
+    member::Member,
+    surface,
+};
 
 const PROT_EXEC: u64 = 4;
+const EACCES: i64 = 13;
 
 /// The arguments and result of whichever function the program is attached to.
 pub struct Call<'a>(pub &'a FExitContext);
@@ -49,6 +55,11 @@ pub fn lsm_hook(context: FExitContext) -> i32 {
 #[inline(always)]
 pub fn returned(shared: &Shared, context: Context, cookie: HookCookie, argument: u64, result: i64) {
     let verdict = if cookie.has_verdict() { result } else { 0 };
+    if verdict == -EACCES
+        && let Some(member) = Member::of(Task::current())
+    {
+        member.checks.set(Checks(member.checks.get().0 | Checks::LSM_REFUSED));
+    }
     let event = Event::new(SurfaceCode::LSM, cookie.index().into()).returned(verdict);
     let mut key = Key { context, event, detail: 0 };
     let mut string = Address::NULL;

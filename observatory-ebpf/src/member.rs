@@ -26,8 +26,8 @@ use aya_ebpf::{
 };
 use bytemuck::{Pod, Zeroable};
 use observatory_common::kernel::{
-    AtomicKey, Context, Epoch, Identity, Loss, PhaseCode, Resource, RoleId, SandboxState, Shared,
-    SlotStatus, Traits, kvm::KvmRequest,
+    AtomicKey, Checks, Context, Epoch, Identity, Loss, PhaseCode, Resource, RoleId, SandboxState,
+    Shared, SlotStatus, Traits, kvm::KvmRequest,
 };
 
 use crate::{
@@ -37,6 +37,9 @@ use crate::{
 };
 
 const CREATE: u64 = 1;
+
+/// A plain program outside any sandbox.
+pub const OUTSIDE: Identity = Identity::new(0, RoleId::ANY_PROGRAM, Traits::NONE);
 
 /// What it means if a task's next event is an exit from a syscall that we did not see it enter.
 #[repr(transparent)]
@@ -97,6 +100,8 @@ pub struct Member {
     pub hook_depth: Atomic<u8>,
     /// It has gone back to the VMM for the answer to its guest's read.
     pub awaits_vmm: Flag,
+    /// It has entered a Landlock domain since its last exec, or has inherited that.
+    pub has_new_landlock: Flag,
     /// What its guest has asked for, at `kvm_address`, until it is known who serves that.
     pub kvm_request: Atomic<KvmRequest>,
     pub stack: Atomic<u32>,
@@ -104,6 +109,11 @@ pub struct Member {
     pub entered_at: Atomic<u64>,
     pub serial: Atomic<u64>,
     pub creator: Atomic<u64>,
+    /// Its filter and its namespaces at its last exec. They are inherited.
+    pub filter_at_exec: Atomic<Address>,
+    pub namespaces_at_exec: Atomic<u64>,
+    /// Of the call that it is in.
+    pub checks: Atomic<Checks>,
     exited: AtomicU32,
     /// Once it has exited: the id of its sandbox, whose slot may then go to another.
     last_sandbox: Atomic<u32>,

@@ -6,12 +6,13 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use observatory_common::kernel::{
-    Event, Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits,
+    Checks, Event, Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits,
 };
 
 use crate::{
     call,
     count::{count, shared_count},
+    denial,
     kernel::{Task, now},
     member::{FirstExit, Member},
     report,
@@ -64,6 +65,11 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &Member, value: i
         };
         if let Some(refused) = refused.filter(is_what_happened) {
             key.event = refused;
+            // A supervisor may well have answered with success.
+            if refused.outcome() == OutcomeCode::TRAP || value < 0 {
+                member.checks.set(Checks::NONE);
+                denial::notice(&key);
+            }
             return count_refusal(shared, task, member, &key, value);
         }
     }

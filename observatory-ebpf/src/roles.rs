@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use observatory_common::kernel::{
-    Epoch, Loss, Name, PhaseCode, PhaseReport, ReportKind, RoleId, Rule, Shared, Trigger,
+    Epoch, Loss, Name, PhaseCode, PhaseReport, ReportKind, RoleId, Rule, SandboxState, Shared,
+    Traits, Trigger,
 };
 
 use crate::{
@@ -55,23 +56,32 @@ fn find_opener(shared: &Shared, on: Trigger, name: &Name) -> u32 {
     search.found
 }
 
+/// Whether the rules that open a sandbox apply to the task. Any guest may confine a program further.
+#[inline(always)]
+pub fn may_open(shared: &Shared, member: &Member, on: Trigger) -> bool {
+    member.role.get().is_program()
+        || member.traits.get().has(Traits::UNTRUSTED)
+            && (on == Trigger::CONFINED || member.sandbox(shared).takes_runtimes.load(Relaxed) != 0)
+}
+
 /// Applies the first rule that matches. Returns whether there was one.
 #[inline(never)]
 pub fn apply(shared: &Shared, task: Task, member: &Member, on: Trigger, name: &Name) -> bool {
-    let outside = member.role.get().is_program();
-    let from = if outside { RoleId::ANY_PROGRAM } else { member.role.get() };
+    let opens = may_open(shared, member, on);
+    let from = if opens { RoleId::ANY_PROGRAM } else { member.role.get() };
     let mut search = Search { shared, name, from, on, found: unknown_zero(shared) };
     repeat(config!(rules), &mut search);
     let Some(index) = search.found.checked_sub(1) else { return false };
     let rule = &shared.rules[index as usize % Shared::MAX_RULES];
-    if outside {
-        let sandbox = open_sandbox() as u16;
+    if opens {
+        let sandbox = open_sandbox(member.slot().into(), on.0) as u16;
         if sandbox == 0 {
-            lose(shared, sandbox, Loss::Attribution);
             return false;
         }
         member.move_to(shared, sandbox);
-        enter_phase(shared, member, PhaseCode::SETUP);
+        if rule.starts_guest == 0 {
+            enter_phase(shared, member.slot(), PhaseCode::SETUP);
+        }
     }
     member.take_role(rule.to, rule.traits);
     let anchor = &member.sandbox(shared).anchor;
@@ -79,20 +89,29 @@ pub fn apply(shared: &Shared, task: Task, member: &Member, on: Trigger, name: &N
         && anchor.compare_exchange(0, task.host_pid(), Relaxed, Relaxed).is_ok()
     {
         shared.has_started_guest.store(1, Relaxed);
-        enter_phase(shared, member, PhaseCode::WORKLOAD);
+        enter_phase(shared, member.slot(), PhaseCode::WORKLOAD);
     }
     true
 }
 
-/// The slot of a new sandbox, or 0 if all are in use.
+/// The slot of a new sandbox inside that of `parent`, which `trigger` has opened. It is 0 if there is no room.
 ///
 /// It is exported so that the verifier checks it once, rather than at each call.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn open_sandbox() -> u32 {
+extern "C" fn open_sandbox(parent: u32, trigger: u8) -> u32 {
     let Some(shared) = shared::always() else { return 0 };
+    let parent = parent as u16;
+    let outermost = shared.outermost(parent);
     let mut search = SlotSearch { shared, slot: unknown_zero(shared) };
-    repeat(Shared::SANDBOX_SLOTS as u32, &mut search);
+    if parent == 0 || shared.sandbox(outermost).nested.load(Relaxed) < SandboxState::MAX_NESTED {
+        repeat(Shared::SANDBOX_SLOTS as u32, &mut search);
+    }
+    match (search.slot as u16, parent) {
+        (0, 0) => lose(shared, 0, Loss::Attribution),
+        (0, _) => lose(shared, outermost, Loss::Nesting),
+        (slot, _) => shared.nest(slot, parent, Trigger(trigger) == Trigger::CONFINED),
+    }
     search.slot
 }
 
@@ -111,14 +130,14 @@ impl Step for SlotSearch<'_> {
 }
 
 #[inline(never)]
-pub fn enter_phase(shared: &Shared, member: &Member, phase: PhaseCode) {
-    let state = member.sandbox(shared);
+pub fn enter_phase(shared: &Shared, sandbox: u16, phase: PhaseCode) {
+    let state = shared.sandbox(sandbox);
     if state.host_sets_epoch.load(Relaxed) != 0 {
         return;
     }
     let step =
         if phase == PhaseCode::WORKLOAD { state.workload_step.load(Relaxed) as u16 } else { 0 };
-    let (epoch, sandbox) = (Epoch::new(phase, step), member.slot());
+    let epoch = Epoch::new(phase, step);
     state.epoch.store(epoch.0, Relaxed);
     report::send(shared, sandbox, true, |report: &mut PhaseReport| {
         *report =

@@ -3,24 +3,23 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use observatory_common::kernel::{AbiCode, Change, Event, Key, Name, OutcomeCode, Shared, Trigger};
+use observatory_common::kernel::{Checks, Event, Key, LandlockCall, OutcomeCode};
 
 use crate::{
     adopt,
     call::{EXECVE, IOCTL, detail, opens_a_file},
     classic::classic_tracepoint,
+    confined,
     count::count,
-    filter,
+    denial, filter,
     kernel::{Task, now},
+    landlock,
     member::{FirstExit, Member},
-    path, refusal, report, roles,
+    path, refusal,
     shared::{self, config},
-    trace,
+    trace, vm,
 };
 
-const KVM_RUN: u64 = 0xae80;
-/// It has this number in every ABI.
-const LANDLOCK_RESTRICT_SELF: u32 = 446;
 /// What `rt_sigreturn` leaves as the syscall number.
 const NO_SYSCALL: u32 = u32::MAX;
 
@@ -51,7 +50,7 @@ classic_tracepoint! {
 #[inline(always)]
 fn enter(number: u32) -> Option<()> {
     let task = Task::current();
-    let member = adopt::current_member(task)?;
+    let member = adopt::current_member(task).or_else(|| stranger(task, number))?;
     let shared = shared::running()?;
     let event = task.syscall(number);
     if member.held.get() {
@@ -63,19 +62,24 @@ fn enter(number: u32) -> Option<()> {
     member.first_exit.set(FirstExit::PAST);
     member.expect_no_hook(shared);
     filter::notice(shared, task, member);
-    if event == IOCTL && !member.has_run_kvm.get() && detail(shared, task, event) == Some(KVM_RUN) {
-        first_kvm_run(shared, task, member);
+    if event == IOCTL && !member.has_run_kvm.get() && vm::is_asked_for(task) {
+        vm::notice_kvm_call();
     }
+
     // Number and ABI are kept from here: `rt_sigreturn` and `execve` change them.
     let call = Key { context: member.context(shared), event, detail: 0 };
     // A `None` must not live across a call: the verifier refuses to spill its undefined value.
     let call = call.with_detail(detail(shared, task, event));
     member.call.store(&call);
     if config!(lean) != 0 {
+        if event.number() == LandlockCall::RESTRICT_SELF.0 {
+            landlock::restricts(task, member, event.abi());
+        }
         count(shared, &call);
         trace::event(shared, &call, 0);
         return Some(());
     }
+    member.checks.set(Checks::NONE);
     trace::entry(shared, &call);
     if config!(latency) != 0 {
         member.entered_at.set(now());
@@ -106,8 +110,11 @@ fn exit(value: i64) -> Option<()> {
         value < 0 && task.registers().number() == NO_SYSCALL && key.event.number() != NO_SYSCALL;
     key.event =
         if restored { key.event.ended(OutcomeCode::OK, 0) } else { key.event.returned(value) };
-    if key.event.number() == LANDLOCK_RESTRICT_SELF && value == 0 {
-        restricted(task, member, key.event.abi());
+    if landlock::is_its_call(key.event.number()) && value >= 0 {
+        landlock::report_landlock(key.event.abi().0, key.event.number(), value as u32);
+    }
+    if denial::may_be_one(value) && !restored {
+        denial::notice(&key);
     }
     if config!(latency) != 0 {
         key.event = key.event.took(now().wrapping_sub(member.entered_at.get()));
@@ -120,18 +127,17 @@ fn exit(value: i64) -> Option<()> {
     Some(())
 }
 
-#[inline(never)]
-fn first_kvm_run(shared: &Shared, task: Task, member: &Member) {
-    member.has_run_kvm.set(true);
-    if roles::apply(shared, task, member, Trigger::KVM_RUN, &Name::default()) {
-        report::change(shared, task, member, Change::ROLE);
-    }
-}
-
-/// Without a ruleset, the call only changes what Landlock logs.
+/// A task that is not followed may be about to become a sandbox.
 #[inline(always)]
-fn restricted(task: Task, member: &Member, abi: AbiCode) {
-    if task.registers().arg::<0>(abi) as i32 >= 0 {
-        member.has_landlock.set(true);
+fn stranger(task: Task, number: u32) -> Option<&'static Member> {
+    if config!(attaches) == 0 || config!(finds_sandboxes) == 0 {
+        return None;
     }
+    if number == LandlockCall::RESTRICT_SELF.0 {
+        confined::note_landlock();
+    } else if number == IOCTL.number() && vm::is_asked_for(task) {
+        vm::notice_kvm_call();
+        return Member::of(task);
+    }
+    None
 }

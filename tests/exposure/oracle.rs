@@ -10,7 +10,7 @@ use std::{
 
 use observatory_core::{
     footprint::Run,
-    model::{Abi, GapKind, Phase, Surface},
+    model::{Abi, Gap, Phase, Surface},
 };
 use serde_json::{Value, json};
 
@@ -82,12 +82,10 @@ fn traced(scratch: &Scratch, name: &str, args: &[&str]) -> Run {
         ["run", "--runtime=runc", "--kfuncs", "--surfaces=syscall", "--timeout=20m", "-o", name];
     scratch.run(&[&run, args].concat()).exits(0);
     let run = scratch.open(&format!("{name}/runc.obs"));
-    // The workers of io_uring are followed late.
-    assert!(
-        run.gaps().all(|gap| gap.kind == GapKind::LateAttach),
-        "{:?}",
-        Vec::from_iter(run.gaps())
-    );
+    // io_uring's workers are followed late or never, and a module's start-up code has gone before it is named.
+    let is_slight =
+        |gap: &Gap| gap.surface == Some(Surface::Kfunc) && gap.count.is_some_and(|it| it < 100);
+    assert!(run.gaps().all(is_slight), "{:?}", Vec::from_iter(run.gaps()));
     run
 }
 

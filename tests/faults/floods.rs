@@ -65,7 +65,7 @@ fn a_full_ring_loses_no_count_and_invents_no_filter() {
     let run = record_undrained("ring=4096", &["forks 100", "refuse 111", "syscall 111"]);
     assert_calls(&run, "getppid", &[("ok", 100)]);
     assert_calls(&run, "getpgrp", &[("refused errno EPERM", 1)]);
-    assert_gaps(&run, &[GapKind::LostEvents]);
+    assert_gaps(&run, &[GapKind::LostEvents, GapKind::LostDenials]);
     assert!(run.stacks.is_empty() && run.gaps().any(|gap| gap.spoils_confinement()));
 }
 

@@ -167,7 +167,7 @@ pub fn landlock_is_among_a_roles_privileges() {
     output.exits(0);
     let has =
         |role| run.confinement().find(|group| &*group.role == role).unwrap().privileges.landlock;
-    assert_eq!([has("true"), has("sleep")], [true, false]);
+    assert_eq!([has("guest"), has("sleep")], [true, false]);
 }
 
 /// Creates and starts a container that sleeps, as an engine would. With no `pid_namespace` it has the host's.

@@ -26,8 +26,8 @@ const STOCK: &str = "/usr/share/containers/seccomp.json";
 const JOB: &str = "echo 3 4 | busybox awk '{print $1 * $2}'";
 /// None of these is like the job.
 const SCRIPTS: [&str; 20] = [
-    "busybox tar czf t.tgz /etc/passwd",
-    "busybox tar tzf t.tgz",
+    "busybox tar cf t.tar /etc/passwd",
+    "busybox tar tf t.tar",
     "busybox seq 999 | busybox sort -rn",
     "busybox cp /etc/passwd p",
     "busybox sed -i s/root/toor/ p",

@@ -145,6 +145,8 @@ impl Programs {
             attaches: scope.attaches.into(),
             joins_commands: scope.joins_commands.into(),
             names_callers: scope.names_callers.into(),
+            finds_sandboxes: scope.finds_sandboxes.into(),
+            padding: [0; 3],
             spill: limits.spill,
             coarse: limits.coarse,
             strings: limits.strings,
@@ -158,6 +160,8 @@ impl Programs {
         let (cpus, strings) = (u32::try_from(cpus)?, StringLimit(limits.strings).entries());
         let slots = cpus * 2 * Slot::PER_TABLE;
         let spill = (limits.spill + limits.coarse).saturating_mul(2);
+        // Old entries make room for new ones, and only those of living processes matter.
+        let remembered = |entries| if scope.finds_sandboxes { entries } else { 1 };
         let mut loader: EbpfLoader = loader.0;
         loader
             .override_global("OFFSETS", offsets.as_slice(), true)
@@ -174,6 +178,9 @@ impl Programs {
                 "HASHED_MEMBERS",
                 if plan.tasks_in_hash_map { limits.tasks } else { 1 },
             )
+            .map_max_entries("NAMESPACES", remembered(if scope.attaches { 16_384 } else { 2048 }))
+            .map_max_entries("RESTRICTED", remembered(1024))
+            .map_max_entries("MONITORS", remembered(if scope.attaches { 4096 } else { 1024 }))
             .map_max_entries("TRACES", if scope.traceable { limits.trace } else { 1 })
             .map_max_entries("FOUND", if scope.attaches { limits.tasks } else { 1 });
         let parse = || {

@@ -20,6 +20,8 @@ pub struct Scope {
     /// The commands of an OCI runtime that name one container are one sandbox, and a query such as
     /// `runc state` is none. Without it, each command is a sandbox.
     pub joins_commands: bool,
+    /// Whatever is confined, or makes a VM, is a sandbox, even inside another.
+    pub finds_sandboxes: bool,
     /// Find out who first caused each row. The session's user must take each of these callers.
     pub names_callers: bool,
 }

@@ -4,9 +4,12 @@ use std::{ops::Deref, sync::atomic::Ordering::SeqCst};
 
 use anyhow::Result;
 use observatory_common::kernel::{
-    Budget, Interned, Resource, SandboxState, Shared, SlotStatus, StringEntry,
+    Budget, Interned, ObjectSpec, Resource, SandboxState, Shared, SlotStatus, StringEntry,
 };
-use observatory_core::model::{SandboxId, names::Detail};
+use observatory_core::model::{
+    Abi, SandboxId,
+    names::{Detail, Pointee, Signature},
+};
 
 use super::{memory::Mapping, programs::Programs};
 use crate::{arch::ABIS, rules::Rules};
@@ -14,6 +17,34 @@ use crate::{arch::ABIS, rules::Rules};
 /// Where the kernel programs keep a sandbox's state.
 pub(crate) fn slot(id: SandboxId) -> u16 {
     Shared::slot_of(id.0)
+}
+
+fn object_spec(abi: Abi, syscall: &str) -> ObjectSpec {
+    /// These take two paths, and act on the second.
+    const ON_THE_LAST: [&str; 6] =
+        ["link", "linkat", "symlink", "symlinkat", "mount", "move_mount"];
+    /// Their strings are names, and no paths.
+    const NAMING: [&str; 5] = ["add_key", "request_key", "memfd_create", "fsopen", "delete_module"];
+
+    let pointees =
+        Vec::from_iter(Signature::of(abi, syscall).into_iter().flat_map(Signature::pointees));
+    let first = |kind| pointees.iter().find(|it| it.1 == kind).map(|it| it.0);
+    let paths = if pointees.is_empty() { &[] } else { Signature::path_arguments(syscall) };
+    let path = if ON_THE_LAST.contains(&syscall) { paths.last() } else { paths.first() }.copied();
+    let address = first(Pointee::SocketAddress);
+    let descriptor = match path {
+        Some(at) => at.checked_sub(1).filter(|&it| {
+            pointees.contains(&(it, Pointee::File)) && syscall != "inotify_add_watch"
+        }),
+        None => first(Pointee::File).filter(|_| address.is_none()),
+    };
+    let position = |at: Option<usize>| at.and_then(|at| u8::try_from(at + 1).ok()).unwrap_or(0);
+    ObjectSpec {
+        string: position(path),
+        address: position(address),
+        descriptor: position(descriptor),
+        is_path: (path.is_some() && !NAMING.contains(&syscall)).into(),
+    }
 }
 
 pub(crate) struct SharedMemory {
@@ -38,6 +69,7 @@ impl SharedMemory {
         shared.rules[..rules.table().len()].copy_from_slice(rules.table());
         for (code, abi) in ABIS {
             for (number, name) in abi.syscalls() {
+                shared.denials.objects[code.table_index(number)] = object_spec(abi, name);
                 if let Some(detail) = Detail::on(abi, name) {
                     shared.details[code.table_index(number)] = detail.spec();
                 }
@@ -50,6 +82,12 @@ impl SharedMemory {
     /// The sandbox that has this slot, or had it last.
     pub(crate) fn sandbox_in(&self, slot: u16) -> SandboxId {
         SandboxId(self.sandbox(slot).id.load(SeqCst))
+    }
+
+    /// The sandbox that this one is inside.
+    pub(crate) fn parent(&self, id: SandboxId) -> Option<SandboxId> {
+        let slot = Shared::slot_of(self.state(id).parent.load(SeqCst));
+        (slot != 0).then(|| self.sandbox_in(slot))
     }
 
     pub(crate) fn state(&self, id: SandboxId) -> &SandboxState {
@@ -69,7 +107,17 @@ impl SharedMemory {
     /// Gives an ended sandbox's slot back. No program may still be using it.
     pub(crate) fn free(&self, id: SandboxId) {
         let state = self.state(id);
-        let words = [&state.epoch, &state.anchor, &state.host_sets_epoch, &state.kept_open];
+        if let outermost @ 1.. = state.outermost.swap(0, SeqCst) {
+            self.sandbox(Shared::slot_of(outermost)).nested.fetch_sub(1, SeqCst);
+        }
+        let words = [
+            &state.epoch,
+            &state.anchor,
+            &state.host_sets_epoch,
+            &state.kept_open,
+            &state.parent,
+            &state.takes_runtimes,
+        ];
         state.container.store(0, SeqCst);
         state.awaits_delete.store(0, SeqCst);
         let counters = [&state.joined, &state.left, &state.new_refusals];

@@ -133,6 +133,10 @@ impl Collector {
             self.ticks.add(sandbox, row, events, key.event.nanos());
         }
         strings.give_back();
+        if std::mem::take(&mut self.reports.has_new_monitor) && !is_last {
+            self.probes.programs.task_list("enrol_monitors")?.read()?;
+            self.probes.programs.free_loading_memory();
+        }
         if is_last || self.ticks_taken.is_multiple_of(TICKS_PER_SNAPSHOT) {
             self.snapshot()?;
         }
@@ -141,6 +145,7 @@ impl Collector {
         let ended = sandboxes::ended(&handle.shared, is_last);
         let out = &mut self.out;
         self.tasks.publish(&ended, is_last, at, out);
+        self.reports.count_denials(&ended, is_last, at, out);
         self.has_lost_exits |= losses::take(&handle, out);
         self.probes.check(&handle.shared, out)?;
         out.report_losses();

@@ -17,7 +17,7 @@ use observatory_core::model::{Phase, SandboxId};
 
 use super::{focus::Focus, running::RunningTasks};
 use crate::{
-    bpf::{Clock, Programs, Scope, SharedMemory},
+    bpf::{Clock, Programs, Scope, SharedMemory, slot},
     rules,
     sync::lock,
 };
@@ -94,6 +94,15 @@ impl Control {
         self.shared.state(id).host_sets_epoch.store(marked.into(), SeqCst);
         self.shared.state(id).kept_open.store(1, SeqCst);
         Ok(id)
+    }
+
+    /// Says where a sandbox that was found running is. `is_plain` is whether no runtime made it.
+    pub(crate) fn nest(&self, id: SandboxId, parent: Option<SandboxId>, is_plain: bool) {
+        self.shared.nest(slot(id), parent.map_or(0, slot), is_plain);
+    }
+
+    pub(crate) fn ignore_denials(&self, ignores: bool) {
+        self.shared.ignores_denials.store(ignores.into(), SeqCst);
     }
 
     /// We will put no more tasks in this sandbox, so it may end with the last that it has.

@@ -1,6 +1,9 @@
 //! The tables of names behind the kernel programs' numbers, which turn their keys into rows.
 
-use std::sync::{Arc, Mutex, atomic::Ordering::SeqCst};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, atomic::Ordering::SeqCst},
+};
 
 use anyhow::Result;
 use aya::maps::{self, MapData};
@@ -27,6 +30,8 @@ pub(crate) struct Decoder {
     program_numbers: Mutex<maps::HashMap<MapData, Pod<Name>, u32>>,
     /// Step N is at index N - 1.
     steps: Mutex<Vec<Text>>,
+    /// The sandboxes in which the kernel programs take a launcher's helpers for the guest.
+    with_helpers: Mutex<HashSet<SandboxId>>,
 }
 
 impl Decoder {
@@ -37,7 +42,14 @@ impl Decoder {
         events: EventNames,
     ) -> Result<Self> {
         let program_numbers = Mutex::new(programs.map("PROGRAMS")?);
-        Ok(Self { shared, rules, events, program_numbers, steps: Mutex::default() })
+        Ok(Self {
+            shared,
+            rules,
+            events,
+            program_numbers,
+            steps: Mutex::default(),
+            with_helpers: Mutex::default(),
+        })
     }
 
     /// Gives a step its number. 0 means no step.
@@ -75,7 +87,26 @@ impl Decoder {
         self.shared.sandbox_in(slot)
     }
 
-    pub(crate) fn role(&self, id: RoleId) -> Role {
+    pub(super) fn call_guests_helpers(&self, sandbox: SandboxId) {
+        lock(&self.with_helpers).insert(sandbox);
+    }
+
+    pub(super) fn has_helpers(&self, sandbox: SandboxId) -> bool {
+        lock(&self.with_helpers).contains(&sandbox)
+    }
+
+    pub(super) fn forget(&self, sandbox: SandboxId) {
+        lock(&self.with_helpers).remove(&sandbox);
+    }
+
+    pub(crate) fn role_in(&self, slot: u16, id: RoleId) -> Role {
+        match self.role(id) {
+            role if role.is_guest() && self.has_helpers(self.sandbox(slot)) => "helper".into(),
+            role => role,
+        }
+    }
+
+    fn role(&self, id: RoleId) -> Role {
         if let Some((_, role)) = self.rules.describe(id) {
             return role.clone();
         }
@@ -117,7 +148,7 @@ impl Decoder {
         });
         Row {
             sandbox: self.sandbox(context.sandbox()),
-            role: self.role(context.role()),
+            role: self.role_in(context.sandbox(), context.role()),
             phase: phase(context.epoch().phase()),
             step: self.step(context.epoch().step()),
             surface,

@@ -63,7 +63,12 @@ impl Descriptions {
     pub(crate) fn describe(&self, sandbox: Sandbox) -> Record {
         let opened_at = self.shared.state(sandbox.id).opened_at.load(SeqCst);
         let (roles, started) = (self.rules.traits(&sandbox.runtime), self.clock.at(opened_at));
-        let sandbox = Sandbox { roles: Some(roles), started: Some(started), ..sandbox };
+        let sandbox = Sandbox {
+            parent: self.shared.parent(sandbox.id),
+            roles: Some(roles),
+            started: Some(started),
+            ..sandbox
+        };
         lock(&self.current).insert(sandbox.id, sandbox.clone());
         Record::Sandbox(sandbox)
     }

@@ -8,6 +8,7 @@ mod descriptors;
 mod device_cgroup;
 mod devices;
 mod engines;
+mod files;
 mod host_mounts;
 mod kernel;
 mod mounted;

@@ -13,7 +13,7 @@ use std::{
 use observatory_core::{
     files::Record,
     footprint::Live,
-    model::{Gates, Role, Sandbox, SandboxId, TaskChange},
+    model::{Gates, Role, Sandbox, SandboxId, TaskChange, View},
 };
 
 use super::{
@@ -77,6 +77,7 @@ struct Seen {
     /// By role: the oldest task that was looked at and may still live, and when it was last checked.
     watched: HashMap<Role, (Surroundings, Instant)>,
     gates: Vec<Gates>,
+    view: Option<View>,
     unread: HashSet<Unread>,
 }
 
@@ -86,6 +87,21 @@ impl Seen {
     fn gap(&mut self, id: SandboxId, unread: Unread) -> Option<Record> {
         (self.unread.insert(unread) && id != SandboxId::OUTSIDE).then(|| unread.gap(Some(id)))
     }
+}
+
+/// What a sandbox had at either time, so that a guest gains nothing by hiding a folder from itself.
+fn widest(mut view: View, later: View) -> View {
+    const MAX_MOUNTS: usize = 1024;
+    let room = MAX_MOUNTS.saturating_sub(view.mounts.len());
+    view.mounts.extend(later.mounts.into_iter().take(room));
+    view.covered.retain(|it| later.covered.contains(it));
+    for (path, at) in
+        later.credentials.into_iter().take(MAX_MOUNTS.saturating_sub(view.credentials.len()))
+    {
+        let known = view.credentials.entry(path).or_default();
+        *known = known.take().or(at);
+    }
+    View { has_network: view.has_network.max(later.has_network), ..view }
 }
 
 pub(crate) struct Sandboxes {
@@ -215,8 +231,9 @@ impl Sandboxes {
                 seen.description = self.live.read(|run| run.sandboxes.get(&id).cloned());
             }
             let traits = Some(seen.description.as_ref()?.traits(&role));
-            let traits = traits.filter(|it| it.untrusted || it.serves_guest || it.shares_memory)?;
-            (Some(role), traits.untrusted)
+            let traits = traits
+                .filter(|it| it.untrusted || it.helps || it.serves_guest || it.shares_memory)?;
+            (Some(role), traits.untrusted || traits.helps)
         };
         let is_known = seen.gates.iter().any(|gates| gates.role == role);
         // A new thread starts out where its creator is.
@@ -268,6 +285,12 @@ impl Sandboxes {
         };
         let mut records =
             Vec::from_iter(found.unread.into_iter().filter_map(|it| seen.gap(id, it)));
+        if let Some(view) = found.view.filter(|_| looking.is_guest && id != SandboxId::OUTSIDE) {
+            let view = seen.view.clone().map_or(view.clone(), |earlier| widest(earlier, view));
+            if seen.view.as_ref() != Some(&view) {
+                records.push(Record::View { sandbox: id, view: seen.view.insert(view).clone() });
+            }
+        }
         let Some(gates) = found.gates else { return records };
         let gates = if seen.gates.len() < MAX_GATES
             || seen.gates.contains(&Gates { role: looking.role.clone(), ..gates.clone() })

@@ -15,14 +15,16 @@ use nix::{
 };
 use observatory_core::{
     analysis::exposure::Interface,
-    model::{DeviceAccess, Gates, Text},
+    model::{DeviceAccess, Gates, Text, View},
 };
 
 use super::{
     descriptors::Descriptors,
     device_cgroup::DeviceCgroup,
     devices::{Device, KINDS, Kinds},
-    engines, host_mounts, mounted, root, search,
+    engines,
+    files::Glimpse,
+    host_mounts, mounted, root, search,
     unread::Unread,
     user_namespaces,
 };
@@ -94,13 +96,14 @@ pub(crate) struct Task {
 #[derive(Default)]
 pub(crate) struct Look {
     pub gates: Option<Gates>,
+    pub view: Option<View>,
     /// From before the gates were read.
     pub surroundings: Option<Surroundings>,
     pub unread: Vec<Unread>,
 }
 
 /// The task's root folder, and what decides its rights to the files there.
-struct View<'a> {
+struct Rights<'a> {
     root: File,
     identity: &'a Identity,
     /// For each range of its user namespace: the first uid inside, the first outside, and how many.
@@ -135,8 +138,35 @@ impl Task {
         Some(Self { tid, identity, is_filtered })
     }
 
-    /// It is empty if the task ends before all is read: its mounts may then have gone.
     pub(crate) fn look(&self) -> Look {
+        // First, since it needs the task for only a moment, and a short command may have no more.
+        let glimpse = self.uid_map().zip(Glimpse::of(self.tid));
+        let look = self.look_while_alive();
+        let view = glimpse.and_then(|(uid_map, glimpse)| {
+            let rights =
+                Rights { root: glimpse.root.try_clone().ok()?, identity: &self.identity, uid_map };
+            glimpse.view(|file, bits| {
+                file.metadata().is_ok_and(|facts| rights.permits(file, &facts, bits))
+            })
+        });
+        Look { view, ..look }
+    }
+
+    fn uid_map(&self) -> Option<Vec<[u64; 3]>> {
+        let range = |line: &str| {
+            Vec::from_iter(line.split_whitespace().flat_map(str::parse)).try_into().ok()
+        };
+        Some(
+            fs::read_to_string(process::path(self.tid, "uid_map"))
+                .ok()?
+                .lines()
+                .filter_map(range)
+                .collect(),
+        )
+    }
+
+    /// It is empty if the task ends before all is read: its mounts may then have gone.
+    fn look_while_alive(&self) -> Look {
         let surroundings = Surroundings::of(self.tid);
         let look =
             self.try_look().unwrap_or_else(|why| Look { unread: vec![why], ..Look::default() });
@@ -148,15 +178,10 @@ impl Task {
     }
 
     fn try_look(&self) -> Result<Look, Unread> {
-        let range = |line: &str| {
-            Vec::from_iter(line.split_whitespace().flat_map(str::parse)).try_into().ok()
-        };
-        let uid_map =
-            fs::read_to_string(process::path(self.tid, "uid_map")).map_err(|_| Unread::Task)?;
-        let view = View {
+        let view = Rights {
             root: File::open(process::path(self.tid, "root")).map_err(|_| Unread::Task)?,
             identity: &self.identity,
-            uid_map: uid_map.lines().filter_map(range).collect(),
+            uid_map: self.uid_map().ok_or(Unread::Task)?,
         };
         let mounts = mounts::of(self.tid).ok_or(Unread::Mounts)?;
         let kinds = Kinds::read();
@@ -256,7 +281,7 @@ impl Task {
         Ok(Look {
             gates: Some(gates),
             unread: unread.into_iter().flatten().collect(),
-            surroundings: None,
+            ..Look::default()
         })
     }
 
@@ -270,7 +295,7 @@ impl Task {
     }
 }
 
-impl View<'_> {
+impl Rights<'_> {
     fn is_of_host(&self) -> bool {
         let inode = |facts: Metadata| (facts.dev(), facts.ino());
         self.root.metadata().ok().map(inode) == view::path("/").metadata().ok().map(inode)

@@ -18,12 +18,16 @@ use super::process;
 const MAX_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Mount {
+    pub id: u64,
+    /// That of its file system, as `major:minor`.
+    pub device: String,
     /// The folder of the file system that is mounted.
     pub root: PathBuf,
     pub point: PathBuf,
     pub kind: String,
     pub is_nodev: bool,
     pub is_nosuid: bool,
+    pub is_read_only: bool,
     /// The file system's own options, among which a cgroup v1 names its controllers.
     pub options: String,
 }
@@ -62,21 +66,26 @@ pub(crate) fn of(task: impl Display) -> Option<Vec<Mount>> {
 
 pub(crate) fn parse(line: &str) -> Option<Mount> {
     let (mount, file_system) = line.split_once(" - ")?;
-    let (mut mount, mut file_system) = (mount.split(' ').skip(3), file_system.split(' '));
+    let (mut mount, mut file_system) = (mount.split(' '), file_system.split(' '));
+    let (id, device) = (mount.next()?.parse().ok()?, mount.nth(1)?.to_owned());
     let path = |field: &str| {
         let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
         PathBuf::from(escapes.iter().fold(field.to_owned(), |it, (from, to)| it.replace(from, to)))
     };
     let (root, point, flags) = (path(mount.next()?), path(mount.next()?), mount.next()?);
     let has = |flag| flags.split(',').any(|it| it == flag);
+    let (kind, options) = (file_system.next()?, file_system.nth(1)?);
     Some(Mount {
+        id,
+        device,
+        is_read_only: has("ro") || options.split(',').any(|it| it == "ro"),
         root,
         point,
         is_nodev: has("nodev"),
         is_nosuid: has("nosuid"),
         // The subtype of `fuse.sshfs` is whatever the mounter chose.
-        kind: file_system.next()?.split('.').next()?.to_owned(),
-        options: file_system.nth(1)?.to_owned(),
+        kind: kind.split('.').next()?.to_owned(),
+        options: options.to_owned(),
     })
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Process {
     pub name: Vec<u8>,
     /// In clock ticks since boot. With the pid, it names a process for good.
     pub started: u64,
+    /// Whether it has run a program since it was forked.
+    pub has_run_program: bool,
 }
 
 pub(crate) struct Thread {
@@ -122,6 +124,8 @@ pub(crate) fn file_name(path: &[u8]) -> &[u8] {
 impl Process {
     pub(crate) fn read(pid: u32) -> Option<Self> {
         const PARENT: usize = 1;
+        const FLAGS: usize = 6;
+        const FORKED_WITH_NO_EXEC: u64 = 0x40;
         const STARTED: usize = 19;
         let stat = fs::read(path(pid, "stat")).ok()?;
         // The name may hold anything, brackets too.
@@ -134,6 +138,7 @@ impl Process {
             parent: fields.get(PARENT)?.parse().ok()?,
             name: stat.get(open + 1..close)?.to_vec(),
             started: fields.get(STARTED)?.parse().ok()?,
+            has_run_program: fields.get(FLAGS)?.parse::<u64>().ok()? & FORKED_WITH_NO_EXEC == 0,
         })
     }
 

@@ -42,12 +42,22 @@ pub(crate) struct RoleTable {
     pub serves_guest: bool,
     pub loads_filter: bool,
     pub shares_memory: bool,
+    pub helps: bool,
+    /// The role's name is that of the sandbox's launcher.
+    pub is_launcher: bool,
 }
 
 impl File {
     pub(crate) fn traits(&self, role: &str) -> RoleTraits {
-        let RoleTable { untrusted, intercepted, serves_guest, loads_filter, shares_memory } =
-            self.roles.get(role).copied().unwrap_or_default();
+        let RoleTable {
+            untrusted,
+            intercepted,
+            serves_guest,
+            loads_filter,
+            shares_memory,
+            helps,
+            is_launcher: _,
+        } = self.roles.get(role).copied().unwrap_or_default();
         if self.roles.values().any(|role| role.serves_guest || role.loads_filter) {
             return RoleTraits {
                 untrusted,
@@ -55,6 +65,7 @@ impl File {
                 intercepted,
                 loads_filter,
                 shares_memory,
+                helps,
             };
         }
         // In a file that sets neither key, the names of the roles imply those two traits.
@@ -76,6 +87,8 @@ pub(crate) enum On {
     Fork,
     Filter,
     KvmRun,
+    Confined,
+    CreateVm,
 }
 
 /// A `[[rule]]` table: the event on which a thread takes a role.

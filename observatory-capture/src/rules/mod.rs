@@ -3,6 +3,7 @@
 mod command_line;
 mod file;
 mod late;
+pub(crate) mod sandbox_runtime;
 mod table;
 
 pub(crate) use self::command_line::{OciCommand, option_value, words};

@@ -26,7 +26,9 @@ const BUILT_IN: &[(&str, &str)] = &built_in![
     "youki",
     "bubblewrap",
     "nsjail",
-    "kata"
+    "kata",
+    "process",
+    "kvm"
 ];
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
@@ -75,6 +77,12 @@ impl Rules {
             .filter_map(|state| Some((state.role.clone(), file?.traits(&state.role))))
             .filter(|(_, traits)| *traits != RoleTraits::default())
             .collect()
+    }
+
+    /// The launcher that a task in this role stands for.
+    pub(crate) fn launcher(&self, id: RoleId) -> Option<&Text> {
+        let (runtime, role) = self.describe(id)?;
+        self.file(runtime)?.roles.get(&**role)?.is_launcher.then_some(&role.0)
     }
 
     /// The identity of the command that starts a sandbox of this runtime.
@@ -154,12 +162,16 @@ impl Rules {
             On::Exec => Trigger::EXEC,
             On::ExecAs => Trigger::EXEC_AS,
             On::Rename => Trigger::RENAME,
-            On::Fork | On::Filter | On::KvmRun if !rule.names.is_empty() => {
+            On::Fork | On::Filter | On::KvmRun | On::Confined | On::CreateVm
+                if !rule.names.is_empty() =>
+            {
                 bail!("only exec, exec_as and rename rules take `names`")
             }
             On::Fork => Trigger::FORK,
             On::Filter => Trigger::FILTER,
             On::KvmRun => Trigger::KVM_RUN,
+            On::Confined => Trigger::CONFINED,
+            On::CreateVm => Trigger::CREATE_VM,
         };
         let mut sources =
             rule.from.iter().map(|role| self.known(file, role)).collect::<Result<Vec<_>>>()?;
@@ -227,6 +239,8 @@ mod tests {
         assert_eq!(runtime("runc").as_deref(), Some("runc"));
         assert_eq!(runtime("runc.amd64").as_deref(), Some("runc"));
         assert_eq!(runtime("runcon"), None);
+        assert_eq!(runtime("firecracker-v1.9.0-x86_64").as_deref(), Some("firecracker"));
+        assert_eq!(runtime("firecracker-containerd"), None);
     }
 
     #[test]
@@ -242,8 +256,10 @@ mod tests {
     #[test]
     fn old_recordings_are_read_with_the_traits_of_the_built_in_rules() {
         let rules = Rules::load(None).unwrap();
-        let is_released =
-            |state: &&State| !["bubblewrap", "nsjail", "kata", "youki"].contains(&&*state.runtime);
+        let is_released = |state: &&State| {
+            !["bubblewrap", "nsjail", "kata", "youki"].contains(&&*state.runtime)
+                && &*state.role != "criu"
+        };
         for State { runtime, role, .. } in rules.states.iter().filter(is_released) {
             let marked = rules.traits(runtime).remove(role).unwrap_or_default();
             assert_eq!(marked, RoleTraits::assumed(runtime, role), "{runtime} {role}");

@@ -62,6 +62,8 @@ impl Worker {
                         | Record::Stack { .. }
                         | Record::Confinement { .. }
                         | Record::Gates { .. }
+                        | Record::View { .. }
+                        | Record::Denial { .. }
                 )
             });
         }

@@ -20,11 +20,13 @@ use crate::host::{
 };
 
 /// The folders that hold one folder a container. Engines give every runtime the one named after runc.
-const STATE_FOLDERS: [&str; 10] = [
+const STATE_FOLDERS: [&str; 12] = [
     "/run/runc/*",
     "/run/crun/*",
     "/run/youki/*",
-    "/run/docker/*/moby/*",
+    "/run/docker/*/*/*",
+    "/run/snap.docker/*/*/*",
+    "/var/snap/docker/current/run/docker/*/*/*",
     "/run/containerd/runc/*/*",
     "/run/user/*/runc/*",
     "/run/user/*/crun/*",
@@ -82,7 +84,7 @@ impl Container {
             id: Text::from_bytes(folder.file_name()?.as_encoded_bytes()),
             runtime,
             init: init.pid,
-            bundle: state.bundle.or(labelled.map(PathBuf::from)),
+            bundle: state.bundle.or(labelled.map(PathBuf::from)).map(|it| beside(folder, it)),
             state_folder: StateFolder::of(folder.parent()?.as_os_str().as_encoded_bytes()),
             owner,
         })
@@ -101,7 +103,13 @@ pub(crate) struct Containers {
 
 impl Containers {
     pub(crate) fn running() -> Self {
-        let folders = STATE_FOLDERS.iter().flat_map(|pattern| expand(pattern));
+        // Rootless containerd has a /run of its own, inside the namespaces of RootlessKit's child.
+        let of_rootless =
+            expand("/run/user/*/containerd-rootless/child_pid").into_iter().filter_map(|file| {
+                Some(format!("/proc/{}/root/run/containerd/runc/*/*", read_json::<u32>(&file)?))
+            });
+        let patterns = STATE_FOLDERS.map(String::from).into_iter().chain(of_rootless);
+        let folders = patterns.flat_map(|pattern| expand(&pattern));
         let all: Vec<_> = folders.filter_map(|folder| Container::read(&folder)).collect();
         Self {
             by_init: all.iter().enumerate().map(|(index, it)| (it.init, index)).collect(),
@@ -150,4 +158,14 @@ fn expand(pattern: &str) -> Vec<PathBuf> {
         }
         _ => paths.iter().map(|folder| folder.join(part)).collect(),
     })
+}
+
+/// A path that the state in `folder` names. If that is under another process's root, so is the path.
+fn beside(folder: &Path, path: PathBuf) -> PathBuf {
+    match path.strip_prefix("/") {
+        Ok(rest) if folder.starts_with("/proc") => {
+            PathBuf::from_iter(folder.iter().take(4)).join(rest)
+        }
+        _ => path,
+    }
 }

@@ -84,7 +84,8 @@ mod tests {
         };
         let sentries = Sentries(vec![sentry("first", 100), sentry("second", 900)]);
         let served = |name: &str, line: &str| {
-            let process = Process { pid, parent: 1, name: name.into(), started: 890 };
+            let process =
+                Process { has_run_program: true, pid, parent: 1, name: name.into(), started: 890 };
             let arguments = Vec::from_iter(line.split(' ').map(Vec::from));
             sentries.served_by(&process, &arguments).map(|(id, _)| id.to_string())
         };

@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod command;
+mod confined;
 mod containers;
 mod engines;
 mod gvisor;

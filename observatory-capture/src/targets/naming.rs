@@ -5,6 +5,7 @@ use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, thr
 use observatory_core::model::{Sandbox, Text};
 
 use super::{
+    confined::Unit,
     containers::Containers,
     engines::{Description, short},
 };
@@ -43,8 +44,10 @@ fn name(handle: &Handle, launch: Launch) {
                 (is_unknown && handle.rules.is_oci(&runtime)).then(Containers::running);
             let container = containers.as_ref().and_then(|all| all.holding(pid));
             let found = container.map(|it| Description::of_container(&it.id, it.bundle.as_deref()));
+            let unit = (runtime == Sandbox::PROCESS).then(|| Unit::of(pid)).flatten();
             handle.descriptions.revise(sandbox, |sandbox| {
                 found.unwrap_or_default().apply_to(sandbox, &handle.privacy);
+                unit.into_iter().for_each(|it| it.apply_to(sandbox));
                 set_program(sandbox, program);
             });
         }
@@ -72,7 +75,9 @@ pub(crate) fn describe(
     let name = rules.name_given(runtime, arguments).map(|name| short(&name));
     // A runtime that is a library, as libkrun is, goes by the program that holds it.
     let program = arguments.first().map(|path| file_name(path));
-    let host = program.filter(|_| rules.is_library(runtime)).map(|it| short(&Text::from_bytes(it)));
+    let host = program
+        .filter(|_| rules.is_library(runtime) && runtime != Sandbox::PROCESS)
+        .map(|it| short(&Text::from_bytes(it)));
     Description { name: name.or(host.clone()), program: host, ..Description::default() }
 }
 

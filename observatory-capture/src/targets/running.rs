@@ -112,7 +112,8 @@ impl Selection {
             placed.retain(|thread| !is_host || matches!(thread.place, Place::Sandbox(..)));
             for group in &survey.groups[sandboxes.len()..] {
                 let version = versions.of_process(&group.runtime, &group.roots);
-                sandboxes.push(FoundSandbox::open(session, group, version)?);
+                let parent = group.parent.map(|at| &sandboxes[at]).map(|it: &FoundSandbox| it.id);
+                sandboxes.push(FoundSandbox::open(session, group, parent, version)?);
             }
             for (group, late) in survey.groups.iter().zip(&mut sandboxes) {
                 if group.anchor.is_some() && !handle.control.has_started_guest(late.id) {
@@ -124,6 +125,7 @@ impl Selection {
                 }
             }
             let found = |thread: Placed| {
+                let has_namespaces = matches!(thread.place, Place::Sandbox(group, _) if survey.groups[group].has_namespaces);
                 let (identity, is_anchor) = match thread.place {
                     Place::Sandbox(group, role) => (
                         handle.rules.identity(role, slot(sandboxes[group].id)),
@@ -133,7 +135,16 @@ impl Selection {
                         (outside(handle.decoder.program_role(Name::new(&name))), false)
                     }
                 };
-                (thread.tid, Found { identity, is_anchor: is_anchor.into() })
+                let has_namespaces =
+                    has_namespaces && is_anchor && identity.traits.has(Traits::UNTRUSTED);
+                (
+                    thread.tid,
+                    Found {
+                        identity,
+                        is_anchor: is_anchor.into(),
+                        has_namespaces: has_namespaces.into(),
+                    },
+                )
             };
             match handle.control.enrol(&placed.into_iter().map(found).collect::<Vec<_>>())? {
                 0 => break,
@@ -183,9 +194,15 @@ struct FoundSandbox {
 }
 
 impl FoundSandbox {
-    fn open(session: &Session, group: &Group, version: Option<Text>) -> Result<Self> {
+    fn open(
+        session: &Session,
+        group: &Group,
+        parent: Option<SandboxId>,
+        version: Option<Text>,
+    ) -> Result<Self> {
         let (handle, runtime) = (session.handle(), &group.runtime);
         let id = handle.control.open_sandbox(false)?;
+        handle.control.nest(id, parent, *runtime == Sandbox::PROCESS);
         let mut sandbox =
             Sandbox { roles_inferred: true, ..Sandbox::inferred(id, runtime.clone(), version) };
         group.describe(&handle.rules, &handle.privacy, &mut sandbox);

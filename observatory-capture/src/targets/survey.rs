@@ -5,10 +5,16 @@ use std::{
     path::PathBuf,
 };
 
-use observatory_common::kernel::{RoleId, StateFolder, Traits};
+use observatory_common::kernel::{RoleId, SandboxState, StateFolder, Traits};
 use observatory_core::model::{Sandbox, Text};
 
-use super::{containers::Containers, engines::Description, gvisor::Sentries, naming};
+use super::{
+    confined::{self, Unit},
+    containers::Containers,
+    engines::Description,
+    gvisor::Sentries,
+    naming,
+};
 use crate::{
     host::process::{self, Process},
     rules::{Facts, OciCommand, Rules, option_value},
@@ -27,7 +33,12 @@ pub(crate) struct Group {
     /// The user who ran its runtime.
     pub owner: u32,
     pub state_folder: StateFolder,
+    /// The index of the group that it is inside.
+    pub parent: Option<usize>,
+    /// Whether its anchor is in pid and mount namespaces that are the sandbox's own.
+    pub has_namespaces: bool,
     bundle: Option<PathBuf>,
+    unit: Option<Unit>,
 }
 
 impl Group {
@@ -39,6 +50,7 @@ impl Group {
             None => naming::describe(rules, &self.runtime, root, &process::arguments(root)),
         }
         .apply_to(sandbox, privacy);
+        self.unit.clone().into_iter().for_each(|it| it.apply_to(sandbox));
         let has_guest_role = rules.traits(&self.runtime).values().any(|role| role.untrusted);
         if let Some(guest) = self.anchor.filter(|_| has_guest_role).and_then(Process::read) {
             naming::set_program(sandbox, Text::from_bytes(&guest.name));
@@ -48,6 +60,7 @@ impl Group {
 
 /// What one process shows of the sandbox that it is in.
 struct Membership {
+    unit: Option<Unit>,
     runtime: Text,
     id: Option<Text>,
     bundle: Option<PathBuf>,
@@ -128,6 +141,7 @@ impl<'a> Survey<'a> {
             if let Place::Sandbox(group, role) = *place { Some((group, role)) } else { None }
         };
         let container = self.containers.holding(process.pid).map(|container| Membership {
+            unit: None,
             runtime: container.runtime.into(),
             id: Some(container.id.clone()),
             bundle: container.bundle.clone(),
@@ -136,8 +150,8 @@ impl<'a> Survey<'a> {
         });
         // An orphan gets the init of its pid namespace as its parent, which may be another container's.
         let is_elsewhere = |&(group, _): &(usize, RoleId)| {
-            let (theirs, own) = (&self.groups[group].id, container.as_ref().map(|it| &it.id));
-            theirs.is_some() && own.is_some_and(|own| own != theirs)
+            let theirs = self.lineage(group).find_map(|it| it.id.as_ref());
+            theirs.is_some() && container.as_ref().is_some_and(|own| own.id.as_ref() != theirs)
         };
         let parent = (processes.get(&process.parent))
             .and_then(|parent| inside(self.places.get(&(parent.pid, parent.started))?))
@@ -160,21 +174,60 @@ impl<'a> Survey<'a> {
 
         let before = self.places.get(&(process.pid, process.started)).and_then(inside);
         let rules = self.rules;
-        let group = match (before.or(parent), container) {
-            (Some((group, _)), container) => {
-                let known = &mut self.groups[group];
-                known.id = known.id.take().or(container.as_ref().and_then(|it| it.id.clone()));
-                known.bundle = known.bundle.take().or(container.and_then(|it| it.bundle));
-                Some(group)
-            }
-            // Before any name, since a guest chooses its own.
-            (None, Some(container)) => Some(self.join(container, process.pid)),
-            (None, None) => threads
-                .iter()
-                .find_map(|thread| rules.recognise(&facts(&thread.name)))
-                .and_then(|runtime| self.membership(runtime, process, &arguments, processes))
-                .map(|membership| self.join(membership, process.pid)),
+        let around = parent.filter(|_| before.is_none()).map(|(group, _)| group);
+        let takes_runtimes =
+            around.is_none_or(|group| self.lineage(group).all(|it| it.runtime == Sandbox::PROCESS));
+        let is_in_guest =
+            parent.is_none_or(|(_, role)| rules.identity(role, 0).traits.has(Traits::UNTRUSTED));
+        let plain = |runtime: &str, unit| Membership {
+            runtime: runtime.into(),
+            id: None,
+            bundle: None,
+            owner: None,
+            state_folder: StateFolder::UNKNOWN,
+            unit,
         };
+        let mut container = container;
+        let mut new = None;
+        if before.is_none() && takes_runtimes {
+            let recognised =
+                || threads.iter().find_map(|thread| rules.recognise(&facts(&thread.name)));
+            // A container goes before any name, since a guest chooses its own.
+            new = container
+                .take()
+                .or_else(|| self.membership(recognised()?, process, &arguments, processes))
+                .or_else(|| confined::has_vm(process.pid).then(|| plain(Sandbox::KVM, None)));
+        }
+        if new.is_none() && before.is_none() && is_in_guest && confined::is_newly_confined(process)
+        {
+            new = Some(plain(Sandbox::PROCESS, Unit::of(process.pid)));
+        }
+        let has_room = |survey: &Self, group| {
+            let outermost = survey.lineage(group).last().map(std::ptr::from_ref);
+            let is_inside =
+                |at: &usize| survey.lineage(*at).last().map(std::ptr::from_ref) == outermost;
+            (0..survey.groups.len()).filter(is_inside).count() <= SandboxState::MAX_NESTED as usize
+        };
+        let group =
+            match (new.filter(|_| around.is_none_or(|it| has_room(self, it))), before.or(parent)) {
+                (Some(membership), _) => Some(self.join(membership, process.pid, around)),
+                (None, Some((group, _))) => {
+                    let known = &mut self.groups[group];
+                    if known.runtime != Sandbox::PROCESS {
+                        known.id =
+                            known.id.take().or(container.as_ref().and_then(|it| it.id.clone()));
+                        known.bundle = known.bundle.take().or(container.and_then(|it| it.bundle));
+                    }
+                    Some(group)
+                }
+                (None, None) => None,
+            };
+        let is_first = group.filter(|&it| Some(it) != parent.map(|(of, _)| of)).is_some();
+        let facts =
+            |name| Facts { parent: facts(name).parent.filter(|_| !is_first), ..facts(name) };
+        if let Some(group) = group.filter(|&it| !self.groups[it].has_namespaces) {
+            self.groups[group].has_namespaces = confined::has_new_namespaces(process);
+        }
 
         let mut placed = Vec::new();
         for thread in &threads {
@@ -188,6 +241,11 @@ impl<'a> Survey<'a> {
             placed.push(Placed { pid: process.pid, tid: thread.tid, place });
         }
         placed
+    }
+
+    /// A group, and then those around it.
+    fn lineage(&self, group: usize) -> impl Iterator<Item = &Group> {
+        std::iter::successors(self.groups.get(group), |it| self.groups.get(it.parent?))
     }
 
     fn role(&mut self, group: usize, pid: u32, facts: &Facts) -> RoleId {
@@ -235,15 +293,15 @@ impl<'a> Survey<'a> {
         };
         let state_folder =
             option_value(arguments, "root").map_or(StateFolder::UNKNOWN, StateFolder::of);
-        Some(Membership { runtime: runtime.into(), id, bundle, owner, state_folder })
+        Some(Membership { runtime: runtime.into(), id, bundle, owner, state_folder, unit: None })
     }
 
     /// The group with this id, or a new one.
-    fn join(&mut self, membership: Membership, root: u32) -> usize {
-        let Membership { runtime, id, bundle, owner, state_folder } = membership;
+    fn join(&mut self, membership: Membership, root: u32, parent: Option<usize>) -> usize {
+        let Membership { runtime, id, bundle, owner, state_folder, unit } = membership;
         let same = self.groups.iter().position(|group| {
-            id.is_some()
-                && (&group.id, &group.runtime) == (&id, &runtime)
+            (id.is_some() || unit.is_some() && parent == group.parent)
+                && (&group.id, &group.runtime, &group.unit) == (&id, &runtime, &unit)
                 && owner.is_none_or(|owner| owner == group.owner)
                 && (state_folder == group.state_folder || state_folder.may_be(group.state_folder))
         });
@@ -256,6 +314,9 @@ impl<'a> Survey<'a> {
                 anchor: None,
                 owner,
                 state_folder,
+                parent,
+                has_namespaces: false,
+                unit,
                 bundle: None,
             });
             self.groups.len() - 1

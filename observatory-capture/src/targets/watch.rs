@@ -107,6 +107,7 @@ impl Watch {
         let is_host = matches!(target, Target::All);
         options.scope.joins_commands |= is_host || matches!(target, Target::Containers(_));
         options.scope.joins_commands &= !matches!(target, Target::Next(_));
+        options.scope.finds_sandboxes = !matches!(target, Target::Next(_));
         ensure!(
             !(is_host && options.kfuncs),
             "--kfuncs would slow every sandbox on the host; name one with --container or --pid"
@@ -254,6 +255,8 @@ impl Watch {
         let never_ran = self.session.live().read(|run| {
             let first =
                 run.sandboxes.values().next().filter(|_| !handle.control.has_started_any_guest());
+            // A program may make a VM only to see whether it can.
+            let first = first.filter(|it| it.runtime != Sandbox::KVM);
             first.map(|sandbox| sandbox.runtime.clone())
         });
         let failed = |why: String| Some(Gap::new(GapKind::Failed, why));

@@ -5,6 +5,7 @@
 
 mod budget;
 mod code;
+mod denial;
 mod detail;
 mod field;
 mod key;
@@ -20,6 +21,7 @@ mod trace;
 
 pub use budget::{Budget, Resource, Usage};
 use code::codes;
+pub use denial::{Checks, DenialReport, DenialTable, ObjectSpec};
 pub use detail::{DetailField, DetailSpec};
 pub use field::{Field, FieldSource};
 pub use key::{
@@ -29,8 +31,8 @@ pub use key::{
 pub use launch::{Discovery, StateFolder, StateFolderHash, Word, WordHash, container_key};
 pub use order::Ordered;
 pub use report::{
-    Change, Credentials, ExecReport, FilterReport, LaunchReport, PhaseReport, RefusalReport,
-    ReportKind, TaskReport,
+    Change, Credentials, ExecReport, FilterReport, LandlockCall, LandlockReport, LaunchReport,
+    PathPieces, PhaseReport, RefusalReport, ReportKind, TaskReport,
 };
 pub use rule::{Identity, Name, RoleId, Rule, Traits, Trigger};
 pub use sandbox::{Loss, SandboxState, SlotStatus};

@@ -9,6 +9,8 @@ codes! {
         REFUSAL = 3,
         PHASE = 4,
         LAUNCH = 5,
+DENIAL = 6,
+LANDLOCK = 7,
     }
 }
 
@@ -145,4 +147,50 @@ pub struct PhaseReport {
     pub time: u64,
     pub sandbox: u16,
     pub padding: [u16; 3],
+}
+
+/// A path from its last component to its first, each ended by a NUL.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct PathPieces {
+    pub length: u32,
+    /// Nonzero unless it reaches the root.
+    pub is_cut: u32,
+    /// A piece that starts in the first half always has room.
+    pub bytes: [u8; 2 * PathPieces::BYTES],
+}
+
+impl PathPieces {
+    pub const BYTES: usize = 256;
+}
+
+codes! {
+    /// Landlock's syscalls, which have these numbers in every ABI.
+    LandlockCall(u32) {
+        CREATE_RULESET = 444,
+        ADD_RULE = 445,
+        RESTRICT_SELF = 446,
+    }
+}
+
+/// A call of Landlock that has succeeded.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct LandlockReport {
+    pub kind: ReportKind,
+    pub call: LandlockCall,
+    pub serial: u64,
+    /// The kernel's address of the ruleset's file.
+    pub ruleset: u64,
+    pub sandbox: u16,
+    /// Nonzero for a rule about a port.
+    pub is_port: u16,
+    /// Nonzero if `words` could be read.
+    pub is_read: u32,
+    /// For a ruleset, the rights to files and to the network that it handles. For a rule, the rights
+    /// that it grants, and the port.
+    pub words: [u64; 2],
+    pub folder: PathPieces,
 }

@@ -37,6 +37,10 @@ codes! {
         FILTER = 5,
         /// Its first `KVM_RUN`.
         KVM_RUN = 6,
+        /// It has run a program under a new filter, Landlock domain, or pid and mount namespace.
+        CONFINED = 7,
+        /// It asks KVM for a virtual machine.
+        CREATE_VM = 8,
     }
 }
 

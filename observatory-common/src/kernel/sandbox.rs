@@ -37,10 +37,14 @@ pub enum Loss {
     Skipped,
     /// A hook was entered, and its return was not seen.
     HookReturn,
+    /// There were too many different denials to report each.
+    Denial,
+    /// It had too many sandboxes inside it to open another.
+    Nesting,
 }
 
 impl Loss {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Count,
         Self::Report,
         Self::Task,
@@ -49,6 +53,8 @@ impl Loss {
         Self::Refusal,
         Self::Skipped,
         Self::HookReturn,
+        Self::Denial,
+        Self::Nesting,
     ];
 }
 
@@ -88,10 +94,21 @@ pub struct SandboxState {
     pub awaits_delete: AtomicU32,
     /// The user who made the container. Another user's command never joins it, whatever id it names.
     pub owner: AtomicU32,
+    /// The slots of the sandbox that it is in, and of the outermost one. Both are 0 if it is in none.
+    /// Neither ends before it does.
+    pub parent: AtomicU32,
+    pub outermost: AtomicU32,
+    /// For an outermost sandbox: how many of those inside it have a slot.
+    pub nested: AtomicU32,
+    /// Nonzero if a runtime that starts inside it gets its roles. That is so where no runtime is around it.
+    pub takes_runtimes: AtomicU32,
     pub losses: [AtomicU32; Loss::ALL.len()],
 }
 
 impl SandboxState {
+    /// One guest must not use up the slots, nor get many sandboxes' share of the tables.
+    pub const MAX_NESTED: u32 = 64;
+
     #[inline(always)]
     pub fn status(&self) -> SlotStatus {
         SlotStatus(self.status.acquire())

@@ -6,7 +6,8 @@ use core::sync::atomic::{
 };
 
 use super::{
-    AbiCode, DetailSpec, Identity, Name, Ordered, Rule, SandboxState, SlotStatus, TraceTable, Usage,
+    AbiCode, DenialTable, DetailSpec, Identity, Name, Ordered, Rule, SandboxState, SlotStatus,
+    TraceTable, Usage,
 };
 
 /// Fixed at load, so the verifier drops the code of whatever is switched off.
@@ -44,6 +45,9 @@ pub struct Config {
     pub joins_commands: u8,
     /// Each slot of counts has a [`Claimant`](super::Claimant).
     pub names_callers: u8,
+    /// A task that is confined, or makes a VM, opens a sandbox, whatever it is called.
+    pub finds_sandboxes: u8,
+    pub padding: [u8; 3],
 }
 
 /// A running thread that the host wants followed.
@@ -54,6 +58,8 @@ pub struct Found {
     pub identity: Identity,
     /// Nonzero if the workload ends with its process.
     pub is_anchor: u16,
+    /// Nonzero if whoever enters its pid and mount namespaces joins its sandbox.
+    pub has_namespaces: u16,
 }
 
 #[repr(transparent)]
@@ -126,13 +132,15 @@ pub struct Shared {
     pub lost_traces: AtomicU64,
     /// A [`Discovery`](super::Discovery).
     pub discovery: AtomicU32,
-    pub padding: u32,
+    /// Nonzero while denials are not reported.
+    pub ignores_denials: AtomicU32,
     /// What all sandboxes together hold.
     pub usage: Usage,
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`AbiCode::table_index`].
     pub details: [DetailSpec; 4 * AbiCode::TABLE_ENTRIES],
     pub trace: TraceTable,
+    pub denials: DenialTable,
     /// The name of plain program N is at index N - 1.
     pub programs: [AtomicName; Self::MAX_PROGRAMS as usize],
     /// Slot 0 is for the tasks outside any sandbox, and is always open.
@@ -168,6 +176,27 @@ impl Shared {
         state.opened_at.store(now, Relaxed);
         state.status.publish(SlotStatus::OPEN.0);
         Some(id)
+    }
+
+    /// The slot of the outermost sandbox around this one, or its own if there is none.
+    #[inline(always)]
+    pub fn outermost(&self, slot: u16) -> u16 {
+        match Self::slot_of(self.sandbox(slot).outermost.load(Relaxed)) {
+            0 => slot,
+            further => further,
+        }
+    }
+
+    /// Says where a new sandbox is. `parent` is 0 if it is in no other, and `is_plain` if no runtime made it.
+    #[inline(always)]
+    pub fn nest(&self, slot: u16, parent: u16, is_plain: bool) {
+        let (state, outermost) = (self.sandbox(slot), self.outermost(parent));
+        self.sandbox(outermost).nested.fetch_add((parent != 0).into(), SeqCst);
+        state.parent.store(parent.into(), Relaxed);
+
+        state.outermost.store(outermost.into(), Relaxed);
+        let has_no_runtime = parent == 0 || self.sandbox(parent).takes_runtimes.load(Relaxed) != 0;
+        state.takes_runtimes.store((is_plain && has_no_runtime).into(), Relaxed);
     }
 
     /// Where the name of the plain program with this number is kept.

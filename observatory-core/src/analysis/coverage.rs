@@ -68,9 +68,12 @@ impl Coverage {
         };
         let partial = header.unobserved.iter().filter(hides_denials).map(|it| it.surface).collect();
         // An answer that rests on an unread gate says `unknown` itself.
-        let gaps = run.gaps().filter(|gap| gap.kind != GapKind::UnreadGates);
+        let gaps = run.gaps().filter(|gap| !gap.leaves_events_whole());
         Self {
-            gaps: gaps.filter(|gap| gap.touches(&is_chosen)).cloned().collect(),
+            gaps: gaps
+                .filter(|gap| gap.touches(|id| run.lineage(id).any(&is_chosen)))
+                .cloned()
+                .collect(),
             surfaces: header.observed.clone(),
             hooks: header.hooks.clone(),
             outcomes: header.mode != Mode::Lean,
@@ -206,7 +209,8 @@ impl Gap {
         phase: Option<Phase>,
         role: Option<&Role>,
     ) -> bool {
-        !matches!(self.kind, GapKind::LostEvents | GapKind::UnreadGates)
+        self.kind != GapKind::LostEvents
+            && !self.leaves_events_whole()
             && meet(self.surface, surface)
             && meet(self.phase, phase)
             && meet(self.role.as_ref(), role)

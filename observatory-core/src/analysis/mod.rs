@@ -5,6 +5,7 @@ pub mod compare;
 pub(crate) mod coverage;
 #[cfg(feature = "cves")]
 pub mod cves;
+pub(crate) mod denial;
 pub mod export;
 pub mod exposure;
 pub(crate) mod item;
@@ -14,6 +15,7 @@ pub mod seccomp;
 mod sweep;
 
 pub use coverage::Coverage;
+pub use denial::Explanation;
 pub use item::{Item, Kind};
 pub use sandbox::SandboxLabel;
 

@@ -1,6 +1,7 @@
 //! Splits a run into its sandboxes. A verdict about one must never rest on the records of another.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
@@ -11,10 +12,10 @@ use serde::Serialize;
 
 use crate::{
     footprint::{Footprint, Run},
-    model::{Confinement, Role, RoleTraits, Row, Sandbox, SandboxId, Text},
+    model::{Confinement, Gates, Phase, Role, RoleTraits, Row, Sandbox, SandboxId, Text},
 };
 
-/// What a run holds about one sandbox, or about the tasks outside any.
+/// What a run holds about one sandbox and those inside it, or about the tasks outside any.
 #[derive(Clone, Debug)]
 pub(crate) struct SandboxView<'a> {
     pub run: &'a Run,
@@ -22,23 +23,38 @@ pub(crate) struct SandboxView<'a> {
     /// With their counts. A call that is still in flight has a count of 0.
     pub rows: Vec<(&'a Row, u64)>,
     pub confinement: Vec<&'a Confinement>,
+    pub gates: Vec<&'a Gates>,
 }
 
 /// The sandboxes of a run, in the order of their ids. There is always at least one.
 pub(crate) fn sandboxes(run: &Run) -> Vec<SandboxView<'_>> {
-    let blank = |id| SandboxView { run, id, rows: Vec::new(), confinement: Vec::new() };
+    let blank =
+        |id| SandboxView { run, id, rows: Vec::new(), confinement: Vec::new(), gates: Vec::new() };
     let mut views: BTreeMap<_, _> = run.sandboxes.keys().map(|&id| (id, blank(id))).collect();
     for seen in run.sightings().iter().filter(|seen| seen.count > 0 || seen.in_flight > 0) {
-        let id = seen.row.sandbox;
-        views.entry(id).or_insert_with(|| blank(id)).rows.push((&seen.row, seen.count));
+        for id in run.lineage(seen.row.sandbox) {
+            views.entry(id).or_insert_with(|| blank(id)).rows.push((&seen.row, seen.count));
+        }
     }
     for group in run.confinement() {
-        views.entry(group.sandbox).or_insert_with(|| blank(group.sandbox)).confinement.push(group);
+        for id in run.lineage(group.sandbox) {
+            views.entry(id).or_insert_with(|| blank(id)).confinement.push(group);
+        }
+    }
+    for (&of, gates) in &run.gates {
+        run.lineage(of).for_each(|id| _ = views.entry(id).and_modify(|it| it.gates.extend(gates)));
     }
     if views.is_empty() {
         return vec![blank(SandboxId::OUTSIDE)];
     }
     views.into_values().collect()
+}
+
+impl Row {
+    /// For a sandbox around the row's own, all that happens inside is its guest's work.
+    pub fn as_guest_of(&self, sandbox: SandboxId) -> Self {
+        Self { sandbox, role: "guest".into(), phase: Phase::Workload, ..self.clone() }
+    }
 }
 
 impl Run {
@@ -54,12 +70,44 @@ impl<'a> SandboxView<'a> {
         self.run.sandboxes.get(&self.id)
     }
 
+    /// Whether the recording has no sandbox around it.
+    pub(crate) fn is_outermost(&self) -> bool {
+        self.sandbox()
+            .and_then(|it| it.parent)
+            .is_none_or(|it| !self.run.sandboxes.contains_key(&it))
+    }
+
+    /// Whether it has helpers, and its only guests are in the sandboxes inside it.
+    pub(crate) fn holds_only_helpers(&self) -> bool {
+        let guests = || self.confinement.iter().filter(|it| self.traits(&it.role).untrusted);
+        self.confinement.iter().any(|it| self.traits(&it.role).helps)
+            && guests().next().is_some()
+            && guests().all(|it| it.sandbox != self.id)
+            && self
+                .rows
+                .iter()
+                .all(|(row, _)| row.sandbox != self.id || !self.traits(&row.role).untrusted)
+    }
+
     pub(crate) fn runtime(&self) -> Option<&'a Text> {
         self.sandbox().map(|sandbox| &sandbox.runtime)
     }
 
     pub(crate) fn traits(&self, role: &Role) -> RoleTraits {
-        self.run.traits(self.id, role)
+        match self.runtime().is_some_and(|it| *it == Sandbox::PROCESS) {
+            // Only such a sandbox can hold a runtime, and there that is the guest's own program.
+            true => RoleTraits { untrusted: true, ..RoleTraits::default() },
+            false => self.run.traits(self.id, role),
+        }
+    }
+
+    /// One of its rows, as it counts for this sandbox.
+    pub(crate) fn own(&self, row: &'a Row) -> Cow<'a, Row> {
+        if row.sandbox == self.id {
+            Cow::Borrowed(row)
+        } else {
+            Cow::Owned(row.as_guest_of(self.id))
+        }
     }
 
     /// Each role that made a call or has a thread.

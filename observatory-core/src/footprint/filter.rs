@@ -23,13 +23,18 @@ pub struct SandboxFilter(Vec<Text>);
 
 /// What one sandbox can be called.
 struct Names {
+    parent: Option<SandboxId>,
     name: Option<Text>,
     container_id: Option<Text>,
 }
 
 impl Names {
     fn of(sandbox: &Sandbox) -> Self {
-        Self { name: sandbox.name.clone(), container_id: sandbox.container_id.clone() }
+        Self {
+            parent: sandbox.parent,
+            name: sandbox.name.clone(),
+            container_id: sandbox.container_id.clone(),
+        }
     }
 
     fn include(&self, word: &str) -> bool {
@@ -59,7 +64,7 @@ impl SandboxFilter {
         self.0.iter().any(|word| Names::of(sandbox).include(word))
     }
 
-    /// The chosen sandboxes of each run of a file. It takes a pass of its own, since a sandbox may
+    /// The chosen sandboxes of each run of a file, with those inside them. It takes a pass of its own, since a sandbox may
     /// get its name after its first rows.
     pub(super) fn resolve(&self, mut reader: Reader) -> Result<Vec<BTreeSet<SandboxId>>, Error> {
         let runs = names_by_run(&mut reader)?;
@@ -70,6 +75,10 @@ impl SandboxFilter {
             let mut is_found = false;
             for (run, chosen) in runs.iter().zip(&mut chosen) {
                 for (&id, names) in run {
+                    let is_inside = names.parent.is_some_and(|it| chosen.contains(&it));
+                    if is_inside {
+                        chosen.insert(id);
+                    }
                     if number.map_or_else(|| names.include(word), |number| number == id) {
                         chosen.insert(id);
                         is_found = true;
@@ -93,7 +102,7 @@ fn names_by_run(reader: &mut Reader) -> Result<Vec<BTreeMap<SandboxId, Names>>, 
         }
         match (reader.parse()?, runs.last_mut()) {
             (Some(Record::Header(_)), _) => {
-                let outside = Names { name: None, container_id: None };
+                let outside = Names { parent: None, name: None, container_id: None };
                 runs.push(BTreeMap::from([(SandboxId::OUTSIDE, outside)]));
             }
             (Some(Record::Sandbox(sandbox)), Some(run)) => {

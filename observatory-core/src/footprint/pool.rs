@@ -58,6 +58,8 @@ impl Run {
         moves.extend(self.pool.stand_ins.values().map(|&id| (id, id)));
         self.phases.retain(|mark| !moves.contains_key(&mark.sandbox));
         self.gates.retain(|id, _| *id == SandboxId::OUTSIDE || self.sandboxes.contains_key(id));
+        self.views.retain(|id, _| !moves.contains_key(id));
+        self.pool_denials(&moves);
         self.pool_rows(&moves);
         self.pool_refusals(&moves);
         self.pool_confinement(&moves);
@@ -86,6 +88,7 @@ impl Run {
             id,
             name: Some("(earlier)".into()),
             container_id: None,
+            parent: None,
             image: None,
             labels: BTreeMap::new(),
             ..sandbox.clone()
@@ -138,6 +141,18 @@ impl Run {
                 }
             }
             self.refusals.push(refusal);
+        }
+    }
+
+    fn pool_denials(&mut self, moves: &Moves) {
+        let pooled =
+            Vec::from_iter(self.denials.extract_if(.., |it, _| moves.contains_key(&it.sandbox)));
+        for (at, (mut denial, count)) in pooled.into_iter().enumerate() {
+            denial.sandbox = moves[&denial.sandbox];
+            match at < MAX_POOLED_STOPS {
+                true => *self.denials.entry(denial).or_default() += count,
+                false => self.overflow(GapKind::LostDenials, denial.sandbox, count),
+            }
         }
     }
 

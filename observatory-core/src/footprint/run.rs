@@ -9,9 +9,9 @@ use crate::{
         recording::{LatencyCount, PhaseMark, Record, RowId, Tick, Trailer},
     },
     model::{
-        Confinement, FilterStack, Gap, GapKind, Gates, GuestResult, Header, Kernel, Leak, Millis,
-        PhaseSource, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
-        Text,
+        Confinement, Denial, FilterStack, Gap, GapKind, Gates, GuestResult, Header, Kernel, Leak,
+        Millis, PhaseSource, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface,
+        TaskEvent, Text, View,
     },
 };
 
@@ -74,6 +74,10 @@ pub struct Run {
     pub kernel: Option<Kernel>,
     /// For each sandbox, the gates of each role.
     pub gates: BTreeMap<SandboxId, Vec<Gates>>,
+    /// What each sandbox has of the host's files.
+    pub views: BTreeMap<SandboxId, View>,
+    /// Each call that something refused, with how often.
+    pub denials: BTreeMap<Denial, u64>,
     /// `None` while it runs, or if its file was cut.
     pub trailer: Option<Trailer>,
     /// The time of the last tick.
@@ -108,6 +112,8 @@ impl Run {
             kernel: None,
             earlier_kernels: Vec::new(),
             gates: BTreeMap::new(),
+            views: BTreeMap::new(),
+            denials: BTreeMap::new(),
             trailer: None,
             elapsed: Millis::default(),
             stats: Vec::new(),
@@ -150,6 +156,11 @@ impl Run {
             }
             Record::Kernel(kernel) => self.replace_kernel(*kernel),
             Record::Gates { sandbox, roles } => drop(self.gates.insert(sandbox, roles)),
+            Record::View { sandbox, view } => drop(self.views.insert(sandbox, view)),
+            Record::Denial { denial, count } => {
+                let total = self.denials.entry(denial).or_default();
+                *total = total.saturating_add(count);
+            }
             Record::Refusal(refusal) => self.refusals.push(refusal),
             Record::Step(step) => self.steps.push(step),
             Record::Probe(result) => self.probes.push(result),
@@ -211,6 +222,12 @@ impl Run {
         self.header.observed.contains(&surface)
     }
 
+    /// A sandbox, and then each that is around it, the outermost last.
+    pub fn lineage(&self, id: SandboxId) -> impl Iterator<Item = SandboxId> {
+        // A parent is always older, which also keeps a damaged file from leading in a circle.
+        std::iter::successors(Some(id), |id| self.sandboxes.get(id)?.parent.filter(|it| it < id))
+    }
+
     /// The first sandbox, which under `run` is the only one.
     pub fn sandbox(&self) -> Option<&Sandbox> {
         self.sandboxes.values().next()
@@ -251,6 +268,7 @@ impl Run {
         self.phases.retain(|mark| mark.sandbox != id);
         self.confinement.remove(&id);
         self.gates.remove(&id);
+        self.views.remove(&id);
         self.tree.forget(id);
     }
 

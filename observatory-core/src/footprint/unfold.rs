@@ -23,6 +23,15 @@ impl Run {
         records.extend(self.kernel.clone().map(Box::new).map(Record::Kernel));
         let gates = self.gates.clone().into_iter();
         records.extend(gates.map(|(sandbox, roles)| Record::Gates { sandbox, roles }));
+        records.extend(
+            self.views.clone().into_iter().map(|(sandbox, view)| Record::View { sandbox, view }),
+        );
+        records.extend(
+            self.denials
+                .clone()
+                .into_iter()
+                .map(|(denial, count)| Record::Denial { denial, count }),
+        );
         records.extend(self.refusals.iter().cloned().map(Record::Refusal));
         records.extend(self.steps.iter().cloned().map(Record::Step));
         records.extend(self.probes.iter().cloned().map(Record::Probe));

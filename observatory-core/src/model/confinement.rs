@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     hash::{Hash, Hasher},
+    path::Path,
     sync::Arc,
 };
 
@@ -134,6 +135,33 @@ pub struct Privileges {
     /// restriction from before the recording cannot be seen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub landlock: bool,
+    /// Those of its layers of Landlock that were seen being made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rulesets: Vec<Ruleset>,
+}
+
+/// One layer of Landlock. A list holds the folders and files below which that is allowed, as the thread
+/// sees them. It is `None` where the layer does not restrict that.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, Deserialize,
+)]
+pub struct Ruleset {
+    /// Reading files.
+    pub reads: Option<BTreeSet<Text>>,
+    /// Changing or making them.
+    pub writes: Option<BTreeSet<Text>>,
+    /// Running them.
+    pub runs: Option<BTreeSet<Text>>,
+    /// The TCP ports that it may connect to.
+    pub ports: Option<BTreeSet<u16>>,
+}
+
+impl Ruleset {
+    /// Whether one of its lists allows this absolute path.
+    pub fn allows(list: &Option<BTreeSet<Text>>, path: &str) -> bool {
+        list.as_ref()
+            .is_none_or(|all| all.iter().any(|it| Path::new(path).starts_with(it.as_str())))
+    }
 }
 
 impl Privileges {

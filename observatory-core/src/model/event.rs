@@ -108,6 +108,72 @@ impl Refusal {
     }
 }
 
+/// A call that something refused, with what the kernel showed of why.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize, Deserialize,
+)]
+pub struct Denial {
+    /// The caller's sandbox.
+    pub sandbox: SandboxId,
+    /// The caller's role.
+    pub role: Role,
+    /// The caller's name.
+    pub program: Text,
+    /// The syscall's name.
+    pub call: Text,
+    /// Its command or flags.
+    pub detail: Option<Text>,
+    /// The path or address that it acted on, as the caller sees it.
+    pub object: Option<Text>,
+    /// Whether it would have changed or made that file.
+    pub writes: bool,
+    /// The error that the caller got.
+    pub errno: Option<Text>,
+    /// What its seccomp filter did, if that refused it.
+    pub action: Option<Action>,
+    /// The capabilities that the kernel asked for during the call, and did not grant.
+    pub lacked: Vec<Text>,
+    /// Whether the caller holds those, so that its user namespace or an LSM must have voided them.
+    pub holds_lacked: bool,
+    /// Whether a file's mode said no, and the caller had a capability that overrides modes.
+    pub overrode_mode: bool,
+    /// Whether an LSM hook was seen to refuse.
+    pub by_hook: bool,
+    /// If the caller was seen to be in a Landlock domain: whether that is known to leave the object out.
+    pub outside_landlock: Option<bool>,
+    /// `apparmor` or `selinux`, unless the caller is known to be unconfined by the one that the host has.
+    pub lsm: Option<Text>,
+    /// The caller's profile or context there, if that could be read.
+    pub label: Option<Text>,
+}
+
+impl From<&Refusal> for Denial {
+    fn from(refusal: &Refusal) -> Self {
+        let Refusal {
+            sandbox, role, thread: program, syscall: call, detail, action, errno, ..
+        } = refusal.clone();
+        let (action, lacked) = (Some(action), Vec::new());
+        Self {
+            sandbox,
+            role,
+            program,
+            call,
+            detail,
+            errno,
+            action,
+            lacked,
+            object: None,
+            writes: false,
+            holds_lacked: false,
+            overrode_mode: false,
+            by_hook: false,
+            outside_landlock: None,
+            lsm: None,
+            label: None,
+        }
+    }
+}
+
 /// One event of any surface, as `trace` prints it.
 #[derive(Clone, Debug, PartialEq, Eq, JsonSchema, Serialize)]
 pub struct Occurrence {

@@ -29,7 +29,11 @@ vocabulary! {
         MissedRuns = "missed_runs",
         /// Devices, mounts or sysctls could not be read. No event was lost.
         UnreadGates = "unread_gates",
-        /// The target was already running.
+        /// Some denials are not listed. Their calls are counted.
+LostDenials = "lost_denials",
+/// Sandboxes inside this one were not kept apart from it. It has all that they did.
+LostNesting = "lost_nesting",
+/// The target was already running.
         LateAttach = "late_attach",
         /// The recording ended while tasks still ran.
         Interrupted = "interrupted",
@@ -68,6 +72,11 @@ impl Gap {
             (GapKind::LateAttach, Some(Phase::Setup))
                 | (GapKind::Interrupted, Some(Phase::Teardown))
         )
+    }
+
+    /// Whether each event was still counted, under its role and outermost sandbox, with its filters.
+    pub fn leaves_events_whole(&self) -> bool {
+        matches!(self.kind, GapKind::UnreadGates | GapKind::LostDenials | GapKind::LostNesting)
     }
 
     /// A gap that may touch anything.

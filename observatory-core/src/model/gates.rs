@@ -106,6 +106,21 @@ pub struct HostMount {
     pub is_writable: bool,
 }
 
+/// What a sandbox's mounts show it of the host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
+#[serde(default)]
+pub struct View {
+    /// The host's folders and files, less those that follow from the mount above them.
+    pub mounts: BTreeSet<HostMount>,
+    /// The places inside those at which something else is mounted.
+    pub covered: BTreeSet<Text>,
+    /// Well-known paths of credentials that the host has. Each has the path in the sandbox of a file of
+    /// it that its mounts and that file's mode let the sandbox read, if there is one.
+    pub credentials: BTreeMap<Text, Option<Text>>,
+    /// Whether its network namespace has a device other than a loopback.
+    pub has_network: Option<bool>,
+}
+
 /// What stands between a role and one kind of device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, JsonSchema, Serialize, Deserialize)]
 #[serde(default)]

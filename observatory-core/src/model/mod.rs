@@ -17,10 +17,12 @@ mod setting;
 pub(crate) use arch::Multiplexer;
 pub use arch::{Abi, Arch};
 pub(crate) use condition::Condition;
-pub use confinement::{Confinement, FilterStack, Instruction, Namespace, Privileges, StackId};
-pub use event::{Millis, Occurrence, Refusal, TaskChange, TaskEvent};
+pub use confinement::{
+    Confinement, FilterStack, Instruction, Namespace, Privileges, Ruleset, StackId,
+};
+pub use event::{Denial, Millis, Occurrence, Refusal, TaskChange, TaskEvent};
 pub use gap::{Gap, GapKind, Part, Unobserved};
-pub use gates::{DeviceAccess, Gates, HostMount, Kernel, Modules, Presence};
+pub use gates::{DeviceAccess, Gates, HostMount, Kernel, Modules, Presence, View};
 pub use guest::{GuestResult, Leak, LeakVerdict, Primitive, PrimitiveVerdict, StepResult};
 pub use observatory_support::Text;
 pub use pattern::Pattern;

@@ -36,6 +36,9 @@ pub struct RoleTraits {
     pub loads_filter: bool,
     /// It does none of the guest's work, but shares its memory with threads that do.
     pub shares_memory: bool,
+    /// It is a launcher's own program, which runs inside the sandbox beside the guest.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub helps: bool,
 }
 
 impl RoleTraits {
@@ -91,6 +94,12 @@ pub struct Sandbox {
     /// The file name of the first program that its guest ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<Text>,
+    /// The sandbox that it runs inside.
+    #[serde(default)]
+    pub parent: Option<SandboxId>,
+    /// What started it through its runtime, such as `codex` or `systemd`.
+    #[serde(default)]
+    pub launcher: Option<Text>,
     /// The roles that have any trait. `None` in recordings from before traits were kept.
     #[serde(default)]
     pub roles: Option<BTreeMap<Role, RoleTraits>>,
@@ -103,6 +112,11 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    /// The `runtime` of a sandbox that is known only by what confines it.
+    pub const PROCESS: &str = "process";
+    /// The `runtime` of a virtual machine whose monitor no rule knows.
+    pub const KVM: &str = "kvm";
+
     /// What one of its roles is.
     pub fn traits(&self, role: &Role) -> RoleTraits {
         match &self.roles {
@@ -125,6 +139,8 @@ impl Sandbox {
             image: None,
             labels: BTreeMap::new(),
             program: None,
+            parent: None,
+            launcher: None,
             roles: None,
             started: None,
             ended: None,

@@ -1,11 +1,13 @@
 //! Safe views of the kernel's own structures.
 
 mod address;
+mod path;
 mod registers;
 mod task;
 
 pub use address::{Address, UserAddress};
 use aya_ebpf::helpers::generated as helpers;
+pub use path::Place;
 pub use task::{Task, TaskIteration};
 
 #[inline(always)]

@@ -135,6 +135,41 @@ impl Task {
         self.address().follow(Field::TaskFileSystem).follow(Field::WorkingFolder)
     }
 
+    /// The `struct vfsmount` of its working folder.
+    #[inline(always)]
+    pub fn working_mount(self) -> Address {
+        self.address().follow(Field::TaskFileSystem).follow(Field::WorkingMount)
+    }
+
+    #[inline(always)]
+    fn own_pid_namespace(self) -> Address {
+        let pid = self.address().follow(Field::TaskPid);
+        upid(pid, pid.get(Field::PidLevel)).follow(Field::UpidNamespace)
+    }
+
+    /// The inodes of its mount and pid namespaces, as the halves of one word.
+    #[inline(always)]
+    pub fn namespaces(self) -> u64 {
+        let mount: u32 = self
+            .address()
+            .follow(Field::TaskNamespaces)
+            .follow(Field::ProxyMount)
+            .get(Field::MountInode);
+        u64::from(mount) << 32 | u64::from(self.own_pid_namespace().get::<u32>(Field::PidInode))
+    }
+
+    /// When the init of its pid namespace was made. Unlike an inode's number, that is never used again.
+    #[inline(always)]
+    pub fn start_of_pid_namespace(self) -> u64 {
+        Self::at(self.own_pid_namespace().follow(Field::PidReaper)).read_start_time()
+    }
+
+    /// When its process was made, in nanoseconds.
+    #[inline(always)]
+    pub fn start_of_process(self) -> u64 {
+        Self::at(self.address().follow(Field::TaskLeader)).read_start_time()
+    }
+
     /// Its newest seccomp filter.
     #[inline(always)]
     pub fn filter(self) -> Address {

@@ -6,7 +6,7 @@ use observatory_common::kernel::{AbiCode, Event, Field, PointeeReport, ReadPlan,
 
 use super::ring;
 use crate::{
-    kernel::{Address, Task, UserAddress},
+    kernel::{Address, Place, Task, UserAddress},
     shared::{self, Step, repeat},
 };
 
@@ -125,37 +125,9 @@ fn file(report: &mut PointeeReport, position: u8, value: u64) {
     report.inode = inode.get(Field::InodeNumber);
     report.magic = inode.follow(Field::InodeSuperblock).get(Field::SuperblockMagic);
     report.is_cut = 1;
-    let (dentry, mount) = (file.follow(Field::FileDentry), file.follow(Field::FileMount));
-    repeat(MAX_PIECES, &mut Path { report, dentry, mount: mount.container(Field::MountVfs) });
-}
-
-/// Collects a path up to the root of its mount namespace.
-struct Path<'a> {
-    report: &'a mut PointeeReport,
-    dentry: Address,
-    /// A `struct mount`.
-    mount: Address,
-}
-
-impl Step for Path<'_> {
-    #[inline(always)]
-    fn step(&mut self, _: u32) -> bool {
-        let (dentry, mount) = (self.dentry, self.mount);
-        let is_top = if dentry == mount.follow(Field::MountRoot) {
-            (self.dentry, self.mount) =
-                (mount.follow(Field::MountPoint), mount.follow(Field::MountParent));
-            self.mount == mount
-        } else {
-            let Some(room) = room(self.report) else { return false };
-            let length = dentry.follow(Field::DentryName).copy_string_to(room);
-            self.report.header.length += length as u32;
-            // A pipe, a socket or a memfd is its own parent.
-            self.dentry = dentry.follow(Field::DentryParent);
-            self.dentry == dentry
-        };
-        if is_top {
-            self.report.is_cut = 0;
-        }
-        !is_top
-    }
+    Place::of_file(file).copy_to_parts(
+        &mut report.bytes,
+        &mut report.header.length,
+        &mut report.is_cut,
+    );
 }

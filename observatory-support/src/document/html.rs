@@ -61,6 +61,7 @@ fn block(it: &Block) -> Markup {
         Block::Heading(text) => html! { h3 { (with_links(text)) } },
         Block::Paragraph(text) | Block::Remark(text) => html! { p { (with_links(text)) } },
         Block::Facts(facts) => html! { p { (facts.join(" · ")) } },
+        Block::Lines(lines) => html! { ul { @for line in lines { li { (line) } } } },
         Block::Next(advice) => html! { p { "Next: " (with_links(advice)) "." } },
         Block::Prose(rows) | Block::Notes(rows) => table(rows, "prose"),
         Block::Table(rows) => table(rows, "figures"),

@@ -29,6 +29,7 @@ fn block(it: &Block) -> Option<String> {
         Block::Lead(text) | Block::Heading(text) => format!("### {}\n", words(text)),
         Block::Paragraph(text) | Block::Remark(text) => words(text.trim_start()) + "\n",
         Block::Facts(facts) => words(&facts.join(" · ")) + "\n",
+        Block::Lines(lines) => lines.iter().map(|it| format!("- {}\n", words(it))).collect(),
         Block::Next(advice) => format!("Next: {}.\n", words(advice)),
         Block::Table(rows) | Block::Prose(rows) | Block::Notes(rows) => table(rows),
         Block::Lists(title, lists) => {

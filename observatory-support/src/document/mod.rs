@@ -39,6 +39,8 @@ pub enum Block {
     Remark(String),
     /// Short facts in a row. A line breaks only between two of them.
     Facts(Vec<String>),
+    /// One item on each line. They are never wrapped, so that they can be searched and sorted.
+    Lines(Vec<String>),
     /// Short values in columns.
     Table(Table),
     /// Sentences in columns. On a narrow page each row becomes a card.

@@ -78,6 +78,9 @@ impl Terminal {
             Block::Remark(text) => self.paragraph(indent + INDENT, text, PLAIN),
             Block::Facts(facts) => self.packed(&" ".repeat(indent), facts, " · ", PLAIN),
             Block::Table(table) | Block::Prose(table) => self.table(table, indent),
+            Block::Lines(lines) => {
+                lines.iter().for_each(|it| self.line(&(" ".repeat(indent + 2) + it)))
+            }
             Block::Notes(table) => self.cards(table, indent),
             Block::Lists(title, lists) => {
                 self.paragraph(indent, title, BOLD);

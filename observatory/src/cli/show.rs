@@ -18,7 +18,8 @@ use super::{
 const EXAMPLES: &str = "Examples:
   observatory show app.obs --summary
   observatory show app.obs --role guest --phase workload    what the untrusted code itself did
-  observatory show app.obs --ceiling                        what seccomp would have allowed";
+  observatory show app.obs --ceiling                        what seccomp would have allowed
+  observatory show app.obs --denied                         what was blocked, and why";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -54,6 +55,9 @@ struct Views {
     /// What each role's seccomp filters allow, beside what it used, and its privileges
     #[arg(long)]
     ceiling: bool,
+    /// What was denied, by which layer, and the change that would allow it
+    #[arg(long)]
+    denied: bool,
     /// Which kernel features, such as io_uring, reach the host from the guest
     #[arg(long)]
     primitives: bool,
@@ -187,9 +191,13 @@ fn why_unobserved(footprint: &Footprint, selection: &Selection) -> Document {
 impl Views {
     fn document(&self, footprint: &Footprint, selection: &Selection) -> Document {
         self.warn_of_unused_filters(selection);
-        let mut parts = vec![footprint.status()];
+        let is_alone = *self == Self { denied: true, ..Self::default() } && footprint.is_complete();
+        let mut parts = Vec::from_iter((!is_alone).then(|| footprint.status()));
         if self.ceiling {
             parts.push(footprint.ceilings(&selection.roles));
+        }
+        if self.denied {
+            parts.push(footprint.denials(&selection.roles));
         }
         // Without probes, what is known of the primitives comes from the ceiling.
         if self.primitives || (self.ceiling && !has_probes(footprint)) {
@@ -204,11 +212,15 @@ impl Views {
     }
 
     fn warn_of_unused_filters(&self, selection: &Selection) {
-        let views =
-            [("ceiling", self.ceiling), ("primitives", self.primitives), ("leaks", self.leaks)];
+        let views = [
+            ("ceiling", self.ceiling),
+            ("denied", self.denied),
+            ("primitives", self.primitives),
+            ("leaks", self.leaks),
+        ];
         let Some((view, _)) = views.into_iter().find(|&(_, is_given)| is_given) else { return };
         let filters = [
-            ("role", self.ceiling || selection.roles.is_empty()),
+            ("role", self.ceiling || self.denied || selection.roles.is_empty()),
             ("phase", selection.phases.is_empty()),
             ("step", selection.steps.is_empty()),
             ("surface", selection.surfaces.is_empty()),
@@ -226,7 +238,9 @@ impl Views {
 
     /// Each suggestion is about a sandbox, so a recording of a plain command gets none.
     fn next_step(&self, footprint: &Footprint, file: &str) -> Option<String> {
-        let advice = if self.ceiling {
+        let advice = if self.denied {
+            return None;
+        } else if self.ceiling {
             format!(
                 "`observatory export {file} -o profile.json` writes a profile of only what was used"
             )

@@ -1,6 +1,7 @@
 //! `observatory trace`.
 
 mod chosen;
+mod denied;
 
 use std::{
     collections::BTreeSet,
@@ -66,6 +67,9 @@ pub(crate) struct Args {
     /// Only calls that seccomp refused
     #[arg(long, conflicts_with = "lean")]
     refused: bool,
+    /// In place of events: each kind of denial once, with the layer that refused and what would allow it
+    #[arg(long, conflicts_with_all = ["lean", "syscall", "hook", "function", "surface", "outcome", "refused", "stack", "user_stack"])]
+    denied: bool,
     /// Add each event's kernel stack
     #[arg(long)]
     stack: bool,
@@ -95,6 +99,11 @@ fn trace(args: &Args) -> Result<Run> {
     observe::ensure_named_file(args.output.as_deref(), "the events")?;
     let sandboxes = args.sandboxes.filter();
     let mut options = Options { output: args.output.clone(), ..args.watch.options() };
+    if args.denied {
+        let printer =
+            denied::Printer::new(matches!(args.format, Format::Json), &args.role, sandboxes);
+        return printer.follow(target, options, args.limit);
+    }
     if options.mode == Mode::Lean && !filter.outcomes.is_empty() {
         bail!("--lean does not record how calls end; leave out one of --lean and --outcome");
     }

@@ -35,6 +35,9 @@ pub(crate) struct Named {
     container_id: Option<Text>,
     image: Option<Text>,
     labels: BTreeMap<Text, Text>,
+    /// The sandbox that it runs inside.
+    parent: Option<SandboxId>,
+    launcher: Option<Text>,
     /// The worst first.
     risks: Vec<Risk>,
 }
@@ -46,6 +49,8 @@ impl Named {
             id,
             risks,
             runtime: sandbox.map(|it| it.runtime.clone()),
+            parent: sandbox.and_then(|it| it.parent),
+            launcher: sandbox.and_then(|it| it.launcher.clone()),
             name: sandbox.and_then(|it| it.name.clone()),
             container_id: sandbox.and_then(|it| it.container_id.clone()),
             image: sandbox.and_then(|it| it.image.clone()),

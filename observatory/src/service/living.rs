@@ -80,6 +80,13 @@ impl Living {
         self.run.sandboxes.get(&id)
     }
 
+    /// The sandboxes against whose baselines this one's doings are judged. A guest can open any number of
+    /// plain ones, so those have no baseline or budget of their own.
+    pub(crate) fn owners(&self, id: SandboxId) -> Vec<SandboxId> {
+        let has_own = |it: &Sandbox| it.parent.is_none() || it.runtime != Sandbox::PROCESS;
+        self.run.lineage(id).filter(|&it| self.description(it).is_none_or(has_own)).collect()
+    }
+
     pub(crate) fn named(&self, id: SandboxId) -> Named {
         Named::new(id, self.description(id), self.run.risks(id))
     }
@@ -136,6 +143,7 @@ impl Living {
             | Record::Gap(_)
             | Record::SandboxEnd { .. }
             | Record::Refusal(_)
+            | Record::Denial { .. }
             | Record::Unlisted { .. }
             | Record::Trailer(_) => {}
             _ => self.fold(record),
@@ -171,7 +179,10 @@ impl Living {
     fn fold(&mut self, record: &Record) {
         if let Some(id) = record.sandbox() {
             // Gates and confinement are found out on other threads, perhaps after the sandbox ended.
-            let may_be_late = matches!(record, Record::Gates { .. } | Record::Confinement { .. });
+            let may_be_late = matches!(
+                record,
+                Record::Gates { .. } | Record::View { .. } | Record::Confinement { .. }
+            );
             if may_be_late && id != SandboxId::OUTSIDE && !self.sandboxes.contains_key(&id) {
                 return;
             }

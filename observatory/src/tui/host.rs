@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use observatory_core::{
     analysis::{Item, exposure::Risk, seccomp::Ceiling},
     footprint::{RowStats, Run},
-    model::{Abi, Confinement, Millis, Outcome, Phase, Sandbox, SandboxId, StackId, Surface},
+    model::{Abi, Confinement, Millis, Outcome, Phase, Role, Sandbox, SandboxId, StackId, Surface},
 };
 use observatory_support::phrase::{compact, some_of};
 use ratatui::{
@@ -87,10 +87,15 @@ impl HostList {
 
         let has_ended = |id| run.sandboxes.get(&id).is_none_or(|it| it.ended.is_some());
         let mut ids = Vec::from_iter(tallies.keys().copied());
-        ids.sort_by_key(|&id| (has_ended(id), id));
+        // Each comes straight after the one that it is inside.
+        ids.sort_by_cached_key(|&id| {
+            Vec::from_iter(
+                Vec::from_iter(run.lineage(id)).into_iter().rev().map(|it| (has_ended(it), it)),
+            )
+        });
         self.running = ids.iter().filter(|&&id| !has_ended(id)).count();
-        self.calls_per_second =
-            pane.rate(tallies.values().flat_map(|it| &it.syscall_rows).copied());
+        let outermost = tallies.iter().filter(|(id, _)| run.lineage(**id).count() == 1);
+        self.calls_per_second = pane.rate(outermost.flat_map(|(_, it)| &it.syscall_rows).copied());
         self.entries.clear();
         for id in ids {
             let (tally, sandbox) = (&tallies[&id], run.sandboxes.get(&id));
@@ -102,8 +107,11 @@ impl HostList {
             }
             let graph = Cell::new(bars(history.iter().copied()), theme::ACCENT);
             let cells = vec![
-                name(id, sandbox),
-                Cell::maybe(sandbox.map(|it| &it.runtime), theme::PLAIN),
+                name(id, sandbox, run.lineage(id).count() - 1),
+                Cell::maybe(
+                    sandbox.map(|it| it.launcher.as_ref().unwrap_or(&it.runtime)),
+                    theme::PLAIN,
+                ),
                 Cell::maybe(sandbox.and_then(|it| it.image.as_ref()), theme::PLAIN),
                 sandbox.map(|it| age(it, run.elapsed)).unwrap_or_default(),
                 graph,
@@ -199,9 +207,13 @@ fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
     };
     let mut tallies: HashMap<_, _> = run.sandboxes.keys().map(|&id| (id, of_risks(id))).collect();
     let is_exposed =
-        |id, role| run.sandboxes.get(&id).is_none_or(|it| it.traits(role).is_exposed());
-    for (index, seen) in run.sightings().iter().enumerate().filter(|(_, seen)| seen.count > 0) {
-        let (row, tally) = (&seen.row, tallies.entry(seen.row.sandbox).or_default());
+        |id, role: &Role| run.sandboxes.get(&id).is_none_or(|it| it.traits(role).is_exposed());
+    let rows = run.sightings().iter().enumerate().filter(|(_, seen)| seen.count > 0);
+    for (index, seen, id) in rows
+        .flat_map(|(index, seen)| run.lineage(seen.row.sandbox).map(move |id| (index, seen, id)))
+    {
+        let row = if id == seen.row.sandbox { &seen.row } else { &seen.row.as_guest_of(id) };
+        let tally = tallies.entry(id).or_default();
         if row.surface == Surface::Syscall {
             tally.syscall_rows.push(index);
         }
@@ -217,7 +229,7 @@ fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
             continue;
         }
         if row.abi.is_some_and(Abi::is_native) && row.outcome.reached_kernel() {
-            tally.used.insert(&row.name);
+            tally.used.insert(&seen.row.name);
         }
         let started = sandbox.and_then(|it| it.started).unwrap_or_default();
         if seen.first_seen.0 > started.0.saturating_add(SETTLING)
@@ -243,13 +255,12 @@ fn tally(run: &Run) -> HashMap<SandboxId, Tally<'_>> {
     tallies
 }
 
-fn name(id: SandboxId, sandbox: Option<&Sandbox>) -> Cell {
+fn name(id: SandboxId, sandbox: Option<&Sandbox>, depth: usize) -> Cell {
     let Some(sandbox) = sandbox else { return Cell::quiet("(outside any sandbox)") };
     let style = if sandbox.ended.is_some() { theme::QUIET } else { theme::STRONG };
-    sandbox
-        .name
-        .as_ref()
-        .map_or_else(|| Cell::new(format!("sandbox {id}"), style), |it| Cell::new(it, style))
+    let branch = if depth == 0 { String::new() } else { "  ".repeat(depth.min(4) - 1) + "└ " };
+    let name = sandbox.name.as_ref().map_or_else(|| format!("sandbox {id}"), ToString::to_string);
+    Cell::new(branch + &name, style)
 }
 
 /// A sandbox that was already running gets a `>`, since its start was not seen.

@@ -1,6 +1,6 @@
 //! One sandbox of a run, as a run of its own, so that every view can show it alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use observatory_core::{
     files::{LatencyCount, Record, RowId, Tick},
@@ -30,32 +30,52 @@ pub(crate) fn follow(pane: &mut Option<Pane>, whole: &Pane, id: SandboxId) {
     }
 }
 
+/// With the sandboxes that are inside it.
 fn narrow(whole: &Run, id: SandboxId) -> Run {
-    let mut records = Vec::from_iter(whole.sandboxes.get(&id).cloned().map(Record::Sandbox));
-    records.extend(whole.phases.iter().filter(|it| it.sandbox == id).cloned().map(Record::Phase));
-    records
-        .extend(whole.refusals.iter().filter(|it| it.sandbox == id).cloned().map(Record::Refusal));
-    records.extend(
-        whole.gaps().filter(|it| it.sandbox.is_none_or(|of| of == id)).cloned().map(Record::Gap),
+    let inside = whole.sandboxes.keys().copied().filter(|&it| whole.lineage(it).any(|of| of == id));
+    let ids = &BTreeSet::from_iter(inside.chain([id]));
+    let mut records = Vec::from_iter(
+        ids.iter().filter_map(|it| whole.sandboxes.get(it)).cloned().map(Record::Sandbox),
     );
-    let groups = Vec::from_iter(whole.confinement().filter(|group| group.sandbox == id).cloned());
+    records.extend(whole.phases.iter().filter(|it| it.sandbox == id).cloned().map(Record::Phase));
+    records.extend(
+        whole.refusals.iter().filter(|it| ids.contains(&it.sandbox)).cloned().map(Record::Refusal),
+    );
+    let denials = whole.denials.iter().filter(|(it, _)| ids.contains(&it.sandbox));
+    records
+        .extend(denials.map(|(denial, &count)| Record::Denial { denial: denial.clone(), count }));
+    records.extend(
+        whole
+            .gaps()
+            .filter(|it| it.sandbox.is_none_or(|of| ids.contains(&of)))
+            .cloned()
+            .map(Record::Gap),
+    );
+
+    let groups = Vec::from_iter(ids.iter().flat_map(|&it| whole.confinement_of(it)));
     let stacks = groups.iter().filter_map(|group| whole.stacks.get_key_value(&group.stack?));
     records.extend(stacks.map(|(&id, filters)| Record::Stack { id, filters: filters.clone() }));
-    records.push(Record::Confinement { sandbox: id, groups });
-    records.extend(threads(whole, id));
-    records.extend(counts(whole, id));
+    records.extend(
+        ids.iter().map(|&it| Record::Confinement {
+            sandbox: it,
+            groups: whole.confinement_of(it).to_vec(),
+        }),
+    );
+    records.extend(threads(whole, ids));
+    records.extend(counts(whole, ids));
     records.extend(whole.trailer.clone().map(Record::Trailer));
     let mut run = Run::new(whole.header.clone());
     // These come from a run, so none is one that a run refuses.
     records.into_iter().for_each(|record| _ = run.fold(record));
     run.kernel.clone_from(&whole.kernel);
-    run.gates.extend(whole.gates.get(&id).map(|gates| (id, gates.clone())));
-    run.task_events = whole.task_events.iter().filter(|it| it.sandbox == id).cloned().collect();
+    run.gates.extend(ids.iter().filter_map(|&it| Some((it, whole.gates.get(&it)?.clone()))));
+    run.task_events =
+        whole.task_events.iter().filter(|it| ids.contains(&it.sandbox)).cloned().collect();
     run
 }
 
-fn threads(whole: &Run, id: SandboxId) -> impl Iterator<Item = Record> {
-    let threads = whole.tree.threads().filter(move |thread| thread.sandbox == id);
+fn threads(whole: &Run, ids: &BTreeSet<SandboxId>) -> impl Iterator<Item = Record> {
+    let threads = whole.tree.threads().filter(move |thread| ids.contains(&thread.sandbox));
     (0..).zip(threads).flat_map(move |(serial, thread)| {
         let event = |(change, at)| TaskEvent {
             at,
@@ -64,7 +84,7 @@ fn threads(whole: &Run, id: SandboxId) -> impl Iterator<Item = Record> {
             tid: thread.tid,
             pid: thread.pid,
             parent_pid: thread.parent_pid,
-            sandbox: id,
+            sandbox: thread.sandbox,
             role: thread.role.clone(),
             name: thread.name.clone(),
             command: thread.command.clone(),
@@ -75,10 +95,11 @@ fn threads(whole: &Run, id: SandboxId) -> impl Iterator<Item = Record> {
 }
 
 /// Each row is counted in the tick that first had it, so that it keeps that time.
-fn counts(whole: &Run, id: SandboxId) -> Vec<Record> {
+fn counts(whole: &Run, ids: &BTreeSet<SandboxId>) -> Vec<Record> {
     let (mut records, mut ticks) = (Vec::new(), BTreeMap::<Millis, Tick>::new());
     let (mut in_flight, mut own_ids) = (Vec::new(), BTreeMap::new());
-    let own = (0..).map(RowId).zip(whole.sightings()).filter(|(_, it)| it.row.sandbox == id);
+    let own =
+        (0..).map(RowId).zip(whole.sightings()).filter(|(_, it)| ids.contains(&it.row.sandbox));
     for (row, (position, seen)) in (0..).map(RowId).zip(own) {
         records.push(Record::Row(seen.row.clone()));
         own_ids.insert(position, row);

@@ -9,7 +9,7 @@ use syn::{Attribute, Fields, ImplItem, Item, Type, parse_quote, visit_mut::Visit
 use super::{Module, flatten, is_pub, modules};
 use crate::workspace;
 
-const MOST_PATHS: usize = 150;
+const MOST_PATHS: usize = 154;
 
 fn public_name(item: &Item) -> Option<String> {
     let (visibility, name) = match item {

@@ -10,6 +10,7 @@ use super::{
     tally::Check,
 };
 use crate::{
+    cache,
     lab::{Boot, Lab, Preempt, Version},
     process::{Run, as_root, command},
     workspace,
@@ -44,6 +45,30 @@ pub fn fetch_labs(full: bool) -> Result<()> {
     let is_booted = |place| full || place != Place::NoBpfLsm;
     let boots = LABS.into_iter().filter(|&(place, _)| is_booted(place)).map(|(_, boot)| boot);
     Lab::prepare_all(boots).map(drop)
+}
+
+/// The folder with the programs of the two coding agents' sandboxes that the tests run.
+pub fn coding_agents() -> Result<PathBuf> {
+    const CODEX: &str = "0.177.4";
+    const SANDBOX_RUNTIME: &str = "0.0.84";
+    let folder = cache::entry(&format!("agents-{CODEX}-{SANDBOX_RUNTIME}"), |folder| {
+        let mut npm = command("npm");
+        npm.args([
+            "install",
+            "--silent",
+            "--ignore-scripts",
+            "--no-audit",
+            "--no-fund",
+            "--prefix",
+        ])
+        .arg(folder);
+        npm.args([
+            format!("@openai/codex@{CODEX}"),
+            format!("@anthropic-ai/sandbox-runtime@{SANDBOX_RUNTIME}"),
+        ])
+        .run()
+    })?;
+    Ok(folder.join("node_modules/.bin"))
 }
 
 pub struct Suite {
@@ -92,6 +117,7 @@ impl Suite {
         if !tests.is_empty() {
             // Through `env`, since sudo drops our variables.
             let mut env = as_root("env");
+            env.arg(format!("OBSERVATORY_AGENTS={}", coding_agents()?.display()));
             env.arg(format!("{JSON_SKIPS}=1")).args(variables).arg(&self.binary).arg("--exact");
             // The harness takes one filter, but any number of names to skip.
             let others = self.plans.iter().filter(|plan| !tests.contains(&plan.test));

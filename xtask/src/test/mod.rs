@@ -39,6 +39,9 @@ const TOOLS: &[Tool] = &[
     ("tc", "iproute2"),
     ("bwrap", "bubblewrap"),
     ("tmux", "tmux"),
+    ("npm", "npm"),
+    ("socat", "socat"),
+    ("rg", "ripgrep"),
     ("/usr/lib/python3/dist-packages/jsonschema/__init__.py", "python3-jsonschema"),
     ("busybox", "busybox-static"),
     ("apparmor_parser", "apparmor"),
@@ -53,6 +56,7 @@ const FULL_TOOLS: &[Tool] = &[
     ("umoci", "umoci"),
     ("bsdtar", "libarchive-tools"),
     ("zstd", "zstd"),
+    ("systemd-nspawn", "systemd-container"),
 ];
 
 /// Every command selects the same packages, so that cargo turns on the same features and compiles
@@ -123,6 +127,9 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
             tools::require(
                 &[TOOLS, if lab && args.is_full() { FULL_TOOLS } else { &[] }].concat(),
             )?;
+            if native {
+                e2e::coding_agents()?;
+            }
             if lab && args.filter.is_empty() {
                 // The lab's stage tries again, and reports the failure as its own.
                 let _ = e2e::fetch_labs(args.full);

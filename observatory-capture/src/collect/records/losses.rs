@@ -52,6 +52,11 @@ fn gaps(loss: Loss) -> Vec<Gap> {
             "reports of tasks and filters came faster than they were read; counts are not affected",
         )],
         Loss::Refusal => vec![unlisted_refusals()],
+        Loss::Denial => vec![unlisted_denials(None)],
+        Loss::Nesting => vec![Gap::new(
+            GapKind::LostNesting,
+            "it had too many sandboxes inside it to keep each apart; it has all that they did",
+        )],
         Loss::Task => {
             vec![Gap::new(
                 GapKind::LostTasks,
@@ -91,4 +96,9 @@ fn gaps(loss: Loss) -> Vec<Gap> {
 pub(crate) fn unlisted_refusals() -> Gap {
     let why = "there were too many different refusals to list each; counts are not affected";
     Gap { surface: Some(Surface::Syscall), ..Gap::new(GapKind::LostEvents, why) }
+}
+
+pub(super) fn unlisted_denials(sandbox: Option<SandboxId>) -> Gap {
+    let why = "there were too many different denials to list each; counts are not affected";
+    Gap { sandbox, ..Gap::new(GapKind::LostDenials, why) }
 }

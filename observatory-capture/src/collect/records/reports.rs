@@ -9,15 +9,16 @@ use std::{
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use observatory_common::kernel::{
-    Change, ExecReport, FilterReport, Key, LaunchReport, PhaseReport, RefusalReport, ReportKind,
-    Resource, RoleId, TaskReport, Traits,
+    Change, DenialReport, ExecReport, FilterReport, Key, LandlockReport, LaunchReport, PhaseReport,
+    RefusalReport, ReportKind, Resource, RoleId, TaskReport, Traits,
 };
 use observatory_core::{
     files::{PhaseMark, Record},
-    model::{Gap, PhaseSource, Sandbox, SandboxId, Text},
+    model::{Gap, GapKind, Millis, Phase, PhaseSource, Sandbox, SandboxId, Text},
 };
 
 use super::{
+    denials::{self, Denials},
     history::History,
     losses,
     output::{Allowance, Output},
@@ -27,6 +28,7 @@ use crate::{
     bpf::{Programs, memory},
     collect::{Focus, Handle, HeldBack, Launch, Privacy, decode},
     host::process,
+    rules::sandbox_runtime,
 };
 
 /// Listed refusals of one sandbox. Their rows are counted whether or not they are listed.
@@ -52,6 +54,9 @@ pub(crate) struct Reports {
     /// The sandboxes whose guest has run a program.
     entered: HashSet<SandboxId>,
     refusals: HashMap<SandboxId, ListedRefusals>,
+    denials: Denials,
+    /// Whether a process has made a VM since this was last cleared, and so may have threads to bring in.
+    pub has_new_monitor: bool,
     held: HeldBack<Vec<u8>>,
     history: History,
 }
@@ -70,6 +75,8 @@ impl Reports {
             announced: HashSet::from([SandboxId::OUTSIDE]),
             entered: HashSet::new(),
             refusals: HashMap::new(),
+            denials: Denials::default(),
+            has_new_monitor: false,
             held: HeldBack::default(),
             history,
         })
@@ -115,11 +122,22 @@ impl Reports {
         }
     }
 
+    pub(crate) fn count_denials(
+        &mut self,
+        ended: &[SandboxId],
+        is_last: bool,
+        at: Millis,
+        out: &mut Output,
+    ) {
+        self.denials.tick(&self.handle.shared, ended, is_last, at, out);
+    }
+
     /// Frees all that is kept for these sandboxes.
     pub(crate) fn forget(&mut self, ended: &[SandboxId]) {
         for sandbox in ended {
             self.announced.remove(sandbox);
             self.entered.remove(sandbox);
+            self.handle.decoder.forget(*sandbox);
             self.refusals.remove(sandbox);
         }
         self.held.sweep(&self.handle.shared);
@@ -136,6 +154,20 @@ impl Reports {
             }
             ReportKind::REFUSAL => self.refusal(&memory::read(bytes)?, out)?,
             ReportKind::LAUNCH => self.launch(&memory::read(bytes)?, out)?,
+            ReportKind::DENIAL => {
+                let (report, handle): (DenialReport, _) = (memory::read(bytes)?, &self.handle);
+                let denial = denials::decode(
+                    &handle.shared,
+                    &report,
+                    handle.decoder.row(&report.key),
+                    tasks.caller(report.serial),
+                );
+                self.denials.add(&report, denial, handle.clock.now(), out);
+            }
+            ReportKind::LANDLOCK => {
+                let report: LandlockReport = memory::read(bytes)?;
+                tasks.add_landlock(self.handle.decoder.sandbox(report.sandbox), &report);
+            }
             ReportKind::PHASE => {
                 let PhaseReport { epoch, time, sandbox, .. } = memory::read(bytes)?;
                 let (at, phase) = (self.handle.clock.at(time), decode::phase(epoch.phase()));
@@ -152,14 +184,48 @@ impl Reports {
     fn launch(&mut self, report: &LaunchReport, out: &mut Output) -> Option<()> {
         let (slot, role) = (report.identity.sandbox, report.identity.role);
         self.announce(slot, role, None, out);
+        let (sandbox, runtime) =
+            (self.handle.decoder.sandbox(slot), self.handle.rules.describe(role)?.0.clone());
+        if runtime == Sandbox::KVM {
+            self.has_new_monitor = true;
+            let why = "it was found as it made its VM, so its start-up was not seen";
+            out.push(Record::Gap(Gap {
+                sandbox: Some(sandbox),
+                phase: Some(Phase::Setup),
+                ..Gap::new(GapKind::LateAttach, why)
+            }));
+        } else if runtime == "bubblewrap" {
+            self.name_helpers(sandbox, report, out);
+        }
         let arguments = whole_arguments(&report.command, report.length);
         self.handle.descriptions.pass_on(Launch::Runtime {
-            sandbox: self.handle.decoder.sandbox(slot),
-            runtime: self.handle.rules.describe(role)?.0.clone(),
+            sandbox,
+            runtime,
             pid: report.pid,
             arguments: arguments.map(|words| words.into_iter().map(Vec::from).collect()),
         });
         Some(())
+    }
+
+    /// It is done here, and not where sandboxes are named, since it decides the role of the next rows.
+    fn name_helpers(&mut self, id: SandboxId, report: &LaunchReport, out: &mut Output) {
+        if !sandbox_runtime::has_started(&Vec::from_iter(report.command.split(|&byte| byte == 0))) {
+            return;
+        }
+        if process::arguments(report.pid)
+            .last()
+            .is_some_and(|it| sandbox_runtime::confines_the_command(it))
+        {
+            self.handle.decoder.call_guests_helpers(id);
+            self.entered.insert(id);
+        }
+        let name = |it: &mut Sandbox| {
+            it.launcher = Some(sandbox_runtime::NAME.into());
+            if self.entered.contains(&id) {
+                (it.name, it.program) = (it.launcher.clone(), it.launcher.clone());
+            }
+        };
+        self.handle.descriptions.amend(id, name).into_iter().for_each(|it| out.push(it));
     }
 
     /// Passes on the first program that a guest runs.
@@ -218,7 +284,8 @@ impl Reports {
             None if report.change == Change::FOUND => running_command(report.tid, privacy),
             None => None,
         };
-        let (sandbox, role) = (self.handle.decoder.sandbox(slot), self.handle.decoder.role(role));
+        let (sandbox, role) =
+            (self.handle.decoder.sandbox(slot), self.handle.decoder.role_in(slot, role));
         if exec.is_some() {
             self.enter(sandbox, report);
         }
@@ -253,6 +320,11 @@ impl Reports {
         let record = match runtime {
             Some((runtime, _)) if !self.handle.descriptions.contains(id) => {
                 let mut sandbox = Sandbox::inferred(id, runtime.clone(), None);
+                // Helpers hold the sandbox in which their launcher's command runs.
+                let holder =
+                    self.handle.shared.parent(id).filter(|&it| self.handle.decoder.has_helpers(it));
+                sandbox.launcher =
+                    rules.launcher(role).cloned().or(holder.map(|_| sandbox_runtime::NAME.into()));
                 name(&mut sandbox);
                 Some(self.handle.descriptions.describe(sandbox))
             }
@@ -276,6 +348,8 @@ fn slot_of(report: &[u8]) -> Option<u16> {
         ReportKind::FILTER => Some(memory::read::<FilterReport>(report)?.sandbox),
         ReportKind::REFUSAL => Some(memory::read::<RefusalReport>(report)?.key.context.sandbox()),
         ReportKind::LAUNCH => Some(memory::read::<LaunchReport>(report)?.identity.sandbox),
+        ReportKind::DENIAL => Some(memory::read::<DenialReport>(report)?.key.context.sandbox()),
+        ReportKind::LANDLOCK => Some(memory::read::<LandlockReport>(report)?.sandbox),
         ReportKind::PHASE => Some(memory::read::<PhaseReport>(report)?.sandbox),
         _ => None,
     }

@@ -1,6 +1,9 @@
 //! Decides when a sandbox has ended.
 
-use std::{collections::HashMap, sync::atomic::Ordering::SeqCst};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::atomic::Ordering::SeqCst,
+};
 
 use observatory_common::kernel::{SandboxState, SlotStatus};
 use observatory_core::model::{Gap, GapKind, SandboxId};
@@ -20,13 +23,24 @@ fn is_empty(id: SandboxId, state: &SandboxState) -> bool {
     id != SandboxId::OUTSIDE && state.joined.load(SeqCst) > 0 && state.alive() == 0
 }
 
+/// The sandboxes that have others inside them. Each ends no earlier than those.
+fn parents(shared: &SharedMemory) -> HashSet<SandboxId> {
+    let parent = |(id, state): (SandboxId, &SandboxState)| {
+        let parent = shared.parent(id)?;
+        shared.state(parent).last_left_at.fetch_max(state.last_left_at.load(SeqCst), SeqCst);
+        Some(parent)
+    };
+    shared.sandboxes().filter_map(parent).collect()
+}
+
 /// Closes the sandboxes whose tasks have all gone. The next tick takes the last of their counts.
 pub(crate) fn close_empty(shared: &SharedMemory) {
-    let now = Clock::kernel_time();
+    let (now, parents) = (Clock::kernel_time(), parents(shared));
     for (id, state) in shared.sandboxes() {
         let awaits_delete = state.awaits_delete.load(SeqCst) != 0;
         let grace = if awaits_delete { DELETE_GRACE_NANOS } else { GRACE_NANOS };
         if is_empty(id, state)
+            && !parents.contains(&id)
             && state.kept_open.load(SeqCst) == 0
             && state.last_left_at.load(SeqCst) + grace < now
         {
@@ -42,6 +56,9 @@ pub(crate) fn ended(shared: &SharedMemory, is_last: bool) -> Vec<SandboxId> {
         if state.status() == SlotStatus::CLOSED && state.alive() > 0 {
             state.status.store(SlotStatus::OPEN.0, SeqCst);
         }
+    }
+    if is_last {
+        parents(shared);
     }
     let has_ended = |&(id, state): &(SandboxId, &SandboxState)| {
         state.status() == SlotStatus::CLOSED || is_last && is_empty(id, state)

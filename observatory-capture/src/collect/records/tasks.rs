@@ -1,15 +1,20 @@
 //! Keeps track of the living tasks, from the kernel's reports about them.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use observatory_common::kernel::{Change, Credentials, FilterReport, TaskReport};
+use observatory_common::kernel::{Change, Credentials, FilterReport, LandlockReport, TaskReport};
 use observatory_core::{
     files::Record,
-    model::{Millis, Namespace, Privileges, Role, SandboxId, StackId, TaskChange, TaskEvent, Text},
+    model::{
+        Millis, Namespace, Privileges, Role, Ruleset, SandboxId, StackId, TaskChange, TaskEvent,
+        Text,
+    },
 };
 
 use super::{
     confinement::{Confinements, ThreadState},
+    denials::Caller,
+    landlock::{self, Rulesets},
     output::{Allowance, Output},
     stacks::{self, Stacks},
 };
@@ -38,11 +43,14 @@ struct Tracked {
     is_listed: bool,
     /// When the kernel wrote the last report that was applied.
     reported: u64,
+    /// Its state when it, or the thread that it descends from, last ran a program.
+    at_exec: Arc<ThreadState>,
 }
 
 pub(crate) struct Tasks {
     alive: HashMap<u64, Tracked>,
     stacks: Stacks,
+    rulesets: Rulesets,
     confinements: Confinements,
     /// `None` unless the run names callers.
     pub lineages: Option<Lineages>,
@@ -50,6 +58,7 @@ pub(crate) struct Tasks {
     host_namespaces: [[Option<u32>; 2]; 7],
     /// Whether /proc numbers tasks as we do, and has labels to read.
     has_labels: bool,
+    lsm: Option<&'static str>,
     has_foreign_tasks: bool,
     allowances: HashMap<SandboxId, Allowance>,
     unlisted: u64,
@@ -60,11 +69,16 @@ impl Tasks {
         Self {
             alive: HashMap::new(),
             stacks: Stacks::default(),
+            rulesets: Rulesets::default(),
             confinements: Confinements::default(),
             lineages: names_callers.then(Lineages::default),
             host_namespaces: NAMESPACES
                 .map(|(_, name)| ["thread-self", "1"].map(|task| process::namespace(task, name))),
             has_labels: process::is_our_namespace() && process::label(std::process::id()).is_some(),
+            // SELinux calls everything `kernel` until it has a policy.
+            lsm: process::label(std::process::id())
+                .filter(|it| *it != "kernel")
+                .map(|it| if it.contains(':') { "selinux" } else { "apparmor" }),
             has_foreign_tasks: false,
             allowances: HashMap::new(),
             unlisted: 0,
@@ -73,6 +87,20 @@ impl Tasks {
 
     pub(crate) fn add_filter(&mut self, sandbox: SandboxId, piece: &FilterReport) {
         self.stacks.add(sandbox, piece);
+    }
+
+    pub(crate) fn add_landlock(&mut self, sandbox: SandboxId, report: &LandlockReport) {
+        if let Some((ruleset, task)) =
+            self.rulesets.take(sandbox, report).zip(self.alive.get_mut(&report.serial))
+        {
+            let layers = &mut task.state.privileges.rulesets;
+            let size = layers.iter().chain([&ruleset]).map(landlock::size).sum::<usize>();
+            layers.extend((size <= landlock::MAX_RULES).then_some(ruleset));
+        }
+    }
+
+    pub(super) fn caller(&self, serial: u64) -> Caller<'_> {
+        Caller { privileges: self.alive.get(&serial).map(|it| &it.state.privileges), lsm: self.lsm }
     }
 
     pub(crate) fn take_unused_stacks(&mut self) -> Vec<StackId> {
@@ -112,6 +140,9 @@ impl Tasks {
                     .unwrap_or_else(|| stacks::unknown(sandbox, out)),
             ),
         };
+        let rulesets =
+            inherited.map(|task| task.state.privileges.rulesets.clone()).unwrap_or_default();
+        let at_exec = inherited.map(|task| task.at_exec.clone());
         if inherited.is_none_or(|task| task.state.sandbox != sandbox) {
             self.stacks.keep_for(sandbox, stack);
         }
@@ -124,12 +155,16 @@ impl Tasks {
             role,
             name: Text::from_c_bytes(&report.name.to_bytes()),
             stack,
-            privileges: self.privileges(&report.credentials, label),
+            privileges: self.privileges(&report.credentials, label, rulesets),
         };
         let is_listed = before.map(|task| task.is_listed);
         let is_listed = self.list(report, &state, is_listed, command, at, out);
         let is_worker = report.credentials.is_worker != 0;
+        let at_exec = at_exec
+            .filter(|_| report.change != Change::EXEC)
+            .unwrap_or_else(|| Arc::new(state.clone()));
         let now = Tracked {
+            at_exec,
             state,
             stack_number: report.stack,
             is_worker,
@@ -140,13 +175,22 @@ impl Tasks {
     }
 
     fn replace(&mut self, report: &TaskReport, now: Tracked) {
-        let before = self.alive.remove(&report.serial).map(|task| task.state);
+        let before = self.alive.remove(&report.serial).map(|task| {
+            // What it did to confine a sandbox of its own must not improve the one that it has left.
+            let has_left = ![SandboxId::OUTSIDE, now.state.sandbox].contains(&task.state.sandbox);
+            if has_left && report.change == Change::EXEC {
+                (*task.at_exec).clone()
+            } else {
+                task.state
+            }
+        });
         if before.as_ref() != Some(&now.state) {
             self.confinements.touch(now.state.sandbox);
         }
-        if let Some(before) =
-            before.filter(|before| report.change == Change::EXEC && before.role != now.state.role)
-        {
+        if let Some(before) = before.filter(|before| {
+            report.change == Change::EXEC
+                && (&before.role, before.sandbox) != (&now.state.role, now.state.sandbox)
+        }) {
             self.confinements.retire(&before, report.is_early != 0);
         }
         if report.change != Change::EXIT {
@@ -213,6 +257,7 @@ impl Tasks {
             }
             self.allowances.retain(|&sandbox, _| !has_ended(sandbox));
             self.stacks.forget(ended);
+            self.rulesets.forget(ended);
         }
         let alive = self.alive.values().filter(|task| !task.is_worker).map(|task| &task.state);
         self.confinements.publish(alive, |sandbox| is_last || has_ended(sandbox), at, out);
@@ -228,7 +273,12 @@ impl Tasks {
         holder?.state.stack
     }
 
-    fn privileges(&self, credentials: &Credentials, label: Option<Text>) -> Privileges {
+    fn privileges(
+        &self,
+        credentials: &Credentials,
+        label: Option<Text>,
+        rulesets: Vec<Ruleset>,
+    ) -> Privileges {
         let inodes = credentials.namespaces.iter().zip(self.host_namespaces);
         let foreign = NAMESPACES
             .iter()
@@ -241,6 +291,7 @@ impl Tasks {
             namespaces: foreign.map(|((namespace, _), _)| *namespace).collect(),
             label,
             landlock: credentials.has_landlock != 0,
+            rulesets,
         }
     }
 }

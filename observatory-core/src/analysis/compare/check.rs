@@ -102,8 +102,9 @@ fn for_each_counterpart(
     now: &Footprint,
     mut compare: impl FnMut(Inventory, Inventory),
 ) {
-    let [baseline, now] =
-        [baseline, now].map(|side| Vec::from_iter(side.runs().flat_map(sandboxes)));
+    let [baseline, now] = [baseline, now].map(|side| {
+        Vec::from_iter(side.runs().flat_map(sandboxes).filter(SandboxView::is_outermost))
+    });
     let mut known = BTreeMap::<_, Vec<_>>::from([(Counterpart::Any, Vec::new())]);
     for sandbox in &baseline {
         Counterpart::all_of(sandbox).for_each(|key| known.entry(key).or_default().push(sandbox));

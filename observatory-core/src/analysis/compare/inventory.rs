@@ -88,7 +88,8 @@ impl Inventory {
     }
 
     pub(crate) fn of(footprint: &Footprint) -> Self {
-        let all: Vec<_> = footprint.runs().flat_map(sandboxes).collect();
+        let all: Vec<_> =
+            footprint.runs().flat_map(sandboxes).filter(SandboxView::is_outermost).collect();
         Self { setting: Setting::of(footprint), ..Self::of_sandboxes(&Vec::from_iter(&all)) }
     }
 
@@ -110,6 +111,7 @@ impl Inventory {
         let runtime = sandbox.runtime().cloned();
         let origin = self.add_origin(Origin { run, runtime, sandboxes: vec![sandbox.label()] });
         for &(row, count) in &sandbox.rows {
+            let row = &*sandbox.own(row);
             let is_risky = row.risky_act(sandbox.sandbox()).is_some();
             if is_risky || row.outcome != Outcome::Intercepted {
                 let presence = self.add_from(origin, Item::of(row), Value::of(row), count);

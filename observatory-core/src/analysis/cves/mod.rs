@@ -128,7 +128,8 @@ impl<'a> Triage<'a> {
         if sandboxes.is_empty() {
             return Err(CveError::NoSandbox);
         }
-        sandboxes.sort_by_key(|it| it.reach.sandbox.label());
+        let file = |it: &Reach| inputs.files.get(&it.sandbox.run.header.run);
+        sandboxes.sort_by_key(|it| (it.reach.sandbox.label(), file(&it.reach)));
         let is_absent = |files: &[SourceFile]| {
             !files.is_empty() && files.iter().all(SourceFile::is_proven_absent)
         };

@@ -58,7 +58,8 @@ impl<'a> Source<'a> {
         options: &'a Options,
         may_fail: bool,
     ) -> Result<Self, ProfileError> {
-        let mut sandboxes: Vec<_> = footprint.runs().flat_map(sandboxes).collect();
+        let mut sandboxes: Vec<_> =
+            footprint.runs().flat_map(sandboxes).filter(SandboxView::is_outermost).collect();
         for sandbox in &mut sandboxes {
             sandbox.rows.retain(|(row, _)| {
                 row.surface == Surface::Syscall && row.outcome != Outcome::Intercepted

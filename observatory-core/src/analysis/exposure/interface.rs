@@ -10,7 +10,7 @@ use crate::{
         call::Call,
         seccomp::{Access, SyscallRule},
     },
-    model::{Pattern, Row, Surface, Text, names::detail},
+    model::{Kernel, Pattern, Row, Surface, Text, names::detail},
 };
 
 vocabulary! {
@@ -191,6 +191,14 @@ impl Interface {
     pub(crate) fn has_own_calls(&self) -> bool {
         let is_any_socket = |call: &Call| call.name == "socket" && call.fields.is_empty();
         !self.calls.is_empty() && !self.calls.iter().any(is_any_socket)
+    }
+
+    /// A sysctl of this kernel that keeps callers without a capability from it, and its value.
+    pub(crate) fn closing_sysctl(&self, kernel: &Kernel) -> Option<(&str, i64)> {
+        self.ways.iter().flat_map(|way| &way.sysctls).find_map(|Bound { name, range }| {
+            let value = (*kernel.sysctls.get(name.as_str())?)?;
+            (!range.contains(&value)).then_some((name.as_str(), value))
+        })
     }
 
     /// Whether its files are in /proc. Otherwise they are sockets.

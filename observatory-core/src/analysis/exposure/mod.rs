@@ -7,6 +7,7 @@
 mod act;
 mod answer;
 mod change;
+mod files;
 mod filter;
 mod interface;
 mod kvm;
@@ -23,12 +24,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::sandbox::SandboxLabel;
-use crate::{footprint::Run, model::Role};
+use crate::{
+    footprint::Run,
+    model::{Role, Text},
+};
 
 pub(crate) use answer::Detour;
 pub use answer::State;
 pub use change::Fix;
 pub(crate) use change::{Change, bypasses};
+pub(crate) use files::{Access, Level, Network};
 pub(crate) use filter::multiplexer;
 pub(crate) use interface::KvmFeature;
 pub(crate) use interface::Setting;
@@ -59,6 +64,9 @@ pub struct Exposure {
     pub why: Why,
     /// Alternatives, the safest first.
     pub close_with: Vec<Fix>,
+    /// Its state for the programs that the launcher runs beside the command, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helpers: Option<State>,
 }
 
 impl Exposure {
@@ -67,9 +75,21 @@ impl Exposure {
         let (why, state) = (verdict.why(), verdict.answer.state);
         let Verdict { answer, after_takeover, roles } = verdict;
         let close_with = if state == State::Closed { Vec::new() } else { reach.fixes(interface) };
+        let helpers = reach.helpers.as_ref().map(|it| it.verdict(interface).answer.state);
         let (risky, interface, via) = (interface.risky, interface.name.as_str(), answer.detours);
         let tried = reach.tried.contains(interface);
-        Self { interface, risky, tried, state, after_takeover, roles, via, why, close_with }
+        Self {
+            interface,
+            risky,
+            tried,
+            state,
+            after_takeover,
+            roles,
+            via,
+            why,
+            close_with,
+            helpers,
+        }
     }
 }
 
@@ -84,6 +104,9 @@ pub struct SandboxExposure {
     pub can_undo_gates: bool,
     /// The answer for each interface that was asked about.
     pub interfaces: Vec<Exposure>,
+    /// The names of its launcher's helpers.
+    pub(crate) helpers: BTreeSet<Text>,
+    pub(crate) access: Access,
 }
 
 impl SandboxExposure {
@@ -92,6 +115,8 @@ impl SandboxExposure {
             sandbox: reach.sandbox.label(),
             risks: reach.sandbox.run.risks(reach.sandbox.id),
             can_undo_gates: reach.can_undo_gates(),
+            helpers: reach.helpers.iter().flat_map(|it| it.names()).cloned().collect(),
+            access: reach.access(),
             interfaces: interfaces.iter().map(|it| Exposure::new(reach, it)).collect(),
         }
     }

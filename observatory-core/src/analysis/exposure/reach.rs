@@ -16,7 +16,7 @@ use crate::{
         sandbox::{SandboxView, sandboxes},
     },
     footprint::Run,
-    model::{Namespace, Outcome, Phase, Presence, Role, Row, SandboxId, Surface},
+    model::{Namespace, Outcome, Phase, Presence, Role, RoleTraits, Row, SandboxId, Surface, Text},
 };
 
 /// With one of these, the kernel turned the call away at a gate.
@@ -51,13 +51,27 @@ pub(crate) struct Reach<'a> {
     /// The rows of those roles whose code ran in the kernel after set-up.
     used: Vec<&'a Row>,
     pub(super) coverage: Coverage,
+    /// The programs that its launcher runs beside the command.
+    pub(super) helpers: Option<Box<Self>>,
 }
 
 impl<'a> Reach<'a> {
     /// Leaves out a sandbox that never had a guest, such as that of `runc --version`. The tasks
     /// outside any sandbox are judged only if no sandbox is: otherwise they started the sandboxes.
     pub(crate) fn of_run(run: &'a Run) -> Vec<Self> {
-        let mut all = Vec::from_iter(sandboxes(run).into_iter().map(Self::new));
+        let mut all = sandboxes(run);
+        // It only holds a launcher's helpers, and the sandbox inside it answers for the command.
+        let holders = Vec::from_iter(all.extract_if(.., |it| it.holds_only_helpers()));
+        let with_helpers = |sandbox: SandboxView<'a>| {
+            let parent = sandbox.sandbox().and_then(|it| it.parent);
+            let holder = holders.iter().find(|it| Some(it.id) == parent);
+            let helpers = Self::of_helpers(holder.unwrap_or(&sandbox)).map(Box::new);
+            Self {
+                helpers,
+                ..Self::new(sandbox, |it| it.untrusted || it.serves_guest || it.shares_memory)
+            }
+        };
+        let mut all = Vec::from_iter(all.into_iter().map(with_helpers));
         let is_outside = |reach: &Self| reach.sandbox.id == SandboxId::OUTSIDE;
         // Where records were lost, a sandbox may have had a guest that was not seen.
         all.retain(|it| !it.exposed.is_empty() || !it.coverage.has_all_confinement());
@@ -67,18 +81,24 @@ impl<'a> Reach<'a> {
         all
     }
 
-    fn new(sandbox: SandboxView<'a>) -> Self {
+    fn of_helpers(sandbox: &SandboxView<'a>) -> Option<Self> {
+        let has_any = sandbox.confinement.iter().any(|it| sandbox.traits(&it.role).helps);
+        has_any.then(|| Self::new(sandbox.clone(), |it| it.helps))
+    }
+
+    fn new(sandbox: SandboxView<'a>, is_judged: fn(RoleTraits) -> bool) -> Self {
         let run = sandbox.run;
-        let is_guest = |role: &Role| sandbox.sandbox().is_none() || sandbox.traits(role).untrusted;
+        let is_guest = |role: &Role| {
+            sandbox.sandbox().is_none()
+                || sandbox.traits(role).untrusted
+                || sandbox.traits(role).helps
+        };
         let mut exposed = sandbox.roles();
-        exposed.retain(|role| {
-            let traits = sandbox.traits(role);
-            is_guest(role) || traits.serves_guest || traits.shares_memory
-        });
-        let gates = run.gates.get(&sandbox.id).map_or(&[][..], Vec::as_slice);
+        exposed.retain(|role| sandbox.sandbox().is_none() || is_judged(sandbox.traits(role)));
         let groups = sandbox.confinement.iter().filter(|group| exposed.contains(&group.role));
         let threads = groups.map(|&group| Threads {
             role: &group.role,
+            names: &group.names,
             is_guest: is_guest(&group.role),
             seccomp: match group.stack.map(|id| run.stacks.get(&id)) {
                 None => Seccomp::None,
@@ -87,22 +107,34 @@ impl<'a> Reach<'a> {
             },
             privileges: &group.privileges,
             gates: Vec::from_iter(
-                gates.iter().filter(|it| it.role.as_ref().is_none_or(|role| *role == group.role)),
+                sandbox
+                    .gates
+                    .iter()
+                    .copied()
+                    .filter(|it| it.role.as_ref().is_none_or(|role| *role == group.role)),
             ),
         });
         let threads = threads.collect();
         let runtime = sandbox.runtime().map_or("", |runtime| runtime);
         let used = sandbox.rows.iter().map(|&(row, _)| row).filter(|row| {
-            row.phase != Phase::Setup
+            (row.phase != Phase::Setup || row.sandbox != sandbox.id)
                 && row.surface != Surface::Kfunc
                 && row.outcome.reached_kernel()
                 && exposed.contains(&row.role)
                 && !row.is_machinery_of(runtime)
         });
         let (used, coverage) = (used.collect(), Coverage::of_sandbox(run, sandbox.id));
-        let acts = sandbox.rows.iter().filter_map(|(row, _)| row.risky_act(sandbox.sandbox()));
+        let acts = sandbox
+            .rows
+            .iter()
+            .filter_map(|(row, _)| sandbox.own(row).risky_act(sandbox.sandbox()));
         let tried = acts.map(|it| it.name.as_str()).collect();
-        Self { sandbox, exposed, tried, threads, used, coverage }
+        Self { sandbox, exposed, tried, threads, used, coverage, helpers: None }
+    }
+
+    /// Those of a few of its threads.
+    pub(super) fn names(&self) -> impl Iterator<Item = &Text> {
+        self.threads.iter().flat_map(|it| it.names)
     }
 
     /// Whether any of the guest's own code makes calls to the host kernel.
@@ -191,7 +223,15 @@ impl<'a> Reach<'a> {
             let answer = Answer::unknown(Reason::ThreadsNotRecorded);
             return Verdict { answer, after_takeover: false, roles: BTreeSet::new() };
         };
+        let is_closed_for_others = state == State::Open
+            && answers.iter().any(|(threads, it)| threads.is_guest && it.state == State::Closed);
         answers.retain(|each| rank(each) == (state, after_takeover));
+        if is_closed_for_others {
+            let names = BTreeSet::from_iter(answers.iter().flat_map(|(it, _)| it.names).cloned());
+            answers
+                .iter_mut()
+                .for_each(|(_, it)| it.reasons.insert(0, Reason::OnlyIn(names.clone())));
+        }
         Verdict {
             roles: answers.iter().map(|(threads, _)| threads.role.clone()).collect(),
             answer: Answer::any(answers.into_iter().map(|(_, answer)| answer)),

@@ -32,6 +32,8 @@ pub(crate) enum Reason {
         names: BTreeSet<Text>,
     },
 
+    /// It is closed to the guest's other threads, and open to those of these names.
+    OnlyIn(BTreeSet<Text>),
     NoFilter,
     FilterLost,
     Allowed(Call, Abi),
@@ -58,6 +60,7 @@ pub(crate) enum Reason {
     /// The label of a policy that is not evaluated.
     PolicyMayClose(Text),
     AppArmorLimitsUserNamespaces,
+    LandlockDenies,
     CanUndo,
 
     KvmLacks(KvmFeature),

@@ -11,7 +11,9 @@ use super::{
 };
 use crate::{
     analysis::{call::Call, seccomp::io_uring_can},
-    model::{Gates, Header, Host, Kernel, Namespace, Presence, Privileges, Role, names},
+    model::{
+        Gates, Header, Host, Kernel, Namespace, Presence, Privileges, Role, Ruleset, Text, names,
+    },
 };
 
 pub(super) enum Seccomp {
@@ -22,6 +24,7 @@ pub(super) enum Seccomp {
 
 pub(super) struct Threads<'a> {
     pub role: &'a Role,
+    pub names: &'a BTreeSet<Text>,
     /// Whether they run the sandbox's own code, and do not only serve it.
     pub is_guest: bool,
     pub seccomp: Seccomp,
@@ -81,6 +84,11 @@ impl Attempt<'_> {
         }
         let label = self.threads.privileges.confining_label();
         answer.reasons.extend(label.cloned().map(Reason::PolicyMayClose));
+        let is_landlocks = interface.name == "mount" || interface.calls.is_empty();
+        answer.reasons.extend(
+            (self.threads.privileges.landlock && is_landlocks)
+                .then(|| Reason::PolicyMayClose("of Landlock".into())),
+        );
         answer
     }
 
@@ -124,6 +132,9 @@ impl Attempt<'_> {
 
     /// Whether they can take away a mount that protects a file, or make it writable.
     pub(super) fn may_change_mounts(&self) -> Answer {
+        if self.threads.privileges.rulesets.iter().any(|it| it.writes.is_some()) {
+            return Answer::closed(Reason::LandlockDenies);
+        }
         let capability = self.capable(&["CAP_SYS_ADMIN"], Scope::Host);
         Answer::all([self.may_call(&Interface::builtin("mount").calls), capability])
     }
@@ -322,6 +333,9 @@ impl Attempt<'_> {
                 return Answer::unknown(Reason::GatesNotRecorded);
             };
             let node = match access.node {
+                Some(true) if self.landlock_hides_devices() => {
+                    Answer::closed(Reason::LandlockDenies)
+                }
                 Some(true) => Answer::open(Reason::CanOpen(kind)),
                 Some(false) => {
                     Answer::any([Answer::closed(Reason::NoNode(kind)), self.as_root(gates, kind)])
@@ -346,14 +360,39 @@ impl Attempt<'_> {
         Answer::any([Answer::all([opened, self.may_open()]), self.holds(kind)])
     }
 
+    /// The host's own nodes are all in /dev. A sandbox with mounts of its own may have some elsewhere.
+    fn landlock_hides_devices(&self) -> bool {
+        const HARMLESS: [&str; 9] =
+            ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
+        let may_hold_one = |path: &Text| match path.strip_prefix("/dev/") {
+            Some(rest) => !HARMLESS.contains(&rest.split('/').next().unwrap_or_default()),
+            None => matches!(path.as_str(), "/" | "/dev"),
+        };
+        let hides = |it: &Ruleset| {
+            [&it.reads, &it.writes]
+                .iter()
+                .all(|list| list.as_ref().is_some_and(|all| !all.iter().any(may_hold_one)))
+        };
+        let Privileges { namespaces, rulesets, .. } = self.threads.privileges;
+        !namespaces.contains(&Namespace::Mount) && rulesets.iter().any(hides)
+    }
+
     fn may_open(&self) -> Answer {
         self.may_call(&calls(["openat", "open", "openat2", "creat"])).quiet_if_open()
     }
 
     fn files(&self, interface: &'static Interface) -> Answer {
         let is_protected = self.changes.contains(&Change::ProtectFiles(interface));
+        let Privileges { namespaces, rulesets, .. } = self.threads.privileges;
+        // Landlock has no say over connecting to a socket.
+        let is_outside_landlock = interface.is_in_proc()
+            && !namespaces.contains(&Namespace::Mount)
+            && rulesets
+                .iter()
+                .any(|it| !interface.files.iter().any(|file| Ruleset::allows(&it.writes, file)));
         let written = self.around(|gates| match gates.files.get(interface.name.as_str()) {
             None => Answer::unknown(Reason::GatesNotRecorded),
+            Some(true) if is_outside_landlock => Answer::closed(Reason::LandlockDenies),
             Some(true) if !is_protected => Answer::open(Reason::CanWrite(interface)),
             Some(false) if !is_protected => Answer::any([
                 self.unless_undone(Reason::CannotWrite(interface)),

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     files::upgrade,
     model::{
-        AttachMode, Confinement, FilterStack, Gap, Gates, GuestResult, Header, Kernel, Leak,
-        Millis, Phase, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface, TaskEvent,
-        Text, Unobserved,
+        AttachMode, Confinement, Denial, FilterStack, Gap, Gates, GuestResult, Header, Kernel,
+        Leak, Millis, Phase, Refusal, Row, Sandbox, SandboxId, StackId, StepResult, Surface,
+        TaskEvent, Text, Unobserved, View,
     },
 };
 
@@ -83,6 +83,20 @@ pub enum Record {
         /// The gates of each of its roles.
         roles: Vec<Gates>,
     },
+    /// Replaces what was said of the host's files that this sandbox has.
+    View {
+        /// Which sandbox.
+        sandbox: SandboxId,
+        /// Its guest's view.
+        view: View,
+    },
+    /// Adds to the count of a denial.
+    Denial {
+        /// What was denied, and to whom.
+        denial: Denial,
+        /// How many more times.
+        count: u64,
+    },
     /// Seccomp refused a call.
     #[serde(deserialize_with = "upgrade::refusal")]
     Refusal(Refusal),
@@ -105,11 +119,13 @@ impl Record {
             Self::Sandbox(sandbox) => Some(sandbox.id),
             Self::SandboxEnd { sandbox, .. }
             | Self::Confinement { sandbox, .. }
+            | Self::View { sandbox, .. }
             | Self::Gates { sandbox, .. } => Some(*sandbox),
             Self::Row(row) => Some(row.sandbox),
             Self::Phase(mark) => Some(mark.sandbox),
             Self::Task(event) => Some(event.sandbox),
             Self::Refusal(refusal) => Some(refusal.sandbox),
+            Self::Denial { denial, .. } => Some(denial.sandbox),
             Self::Gap(gap) => gap.sandbox,
             _ => None,
         }

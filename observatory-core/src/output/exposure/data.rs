@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
-    analysis::exposure::{Change, Exposure, Fix, Reach, Risk, Setting, bypasses},
+    analysis::exposure::{Access, Change, Exposure, Fix, Reach, Risk, Setting, bypasses},
     model::{Millis, RunId, SandboxId, Text},
 };
 
@@ -16,6 +16,8 @@ use crate::{
 pub(crate) struct ExposureJson<'a> {
     pub format: u32,
     pub exposure: Vec<InterfaceJson<'a>>,
+    /// The host's files and the network, for each sandbox.
+    pub access: Vec<AccessJson<'a>>,
 }
 
 #[derive(JsonSchema, Serialize)]
@@ -23,6 +25,13 @@ pub(crate) struct InterfaceJson<'a> {
     pub sandbox: &'a SandboxJson,
     #[serde(flatten)]
     pub exposure: &'a Exposure,
+}
+
+#[derive(JsonSchema, Serialize)]
+pub(crate) struct AccessJson<'a> {
+    pub sandbox: &'a SandboxJson,
+    #[serde(flatten)]
+    pub access: &'a Access,
 }
 
 #[derive(JsonSchema, Serialize)]
@@ -34,12 +43,24 @@ pub(crate) struct SandboxJson {
     container_id: Option<Text>,
     image: Option<Text>,
     labels: BTreeMap<Text, Text>,
+    /// The sandbox that it runs inside.
+    parent: Option<SandboxId>,
+    launcher: Option<Text>,
     risks: Vec<Risk>,
     /// For how long its use of interfaces was watched.
     pub watched_ms: Millis,
 }
 
 impl SandboxJson {
+    /// Who started it, or what it is inside, to follow its name.
+    pub(super) fn origin(&self) -> String {
+        match (&self.launcher, self.parent) {
+            (Some(launcher), _) => format!(" of {launcher}"),
+            (None, Some(parent)) => format!(" inside {parent}"),
+            (None, None) => String::new(),
+        }
+    }
+
     pub(crate) fn of(reach: &Reach) -> Self {
         let (label, sandbox) = (reach.sandbox.label(), reach.sandbox.sandbox());
         let run = reach.sandbox.run;
@@ -52,6 +73,8 @@ impl SandboxJson {
             run: run.header.run.clone(),
             runtime: label.runtime,
             name: label.name,
+            parent: sandbox.and_then(|it| it.parent),
+            launcher: sandbox.and_then(|it| it.launcher.clone()),
             container_id: sandbox.and_then(|it| it.container_id.clone()),
             image: sandbox.and_then(|it| it.image.clone()),
             labels: sandbox.map(|it| it.labels.clone()).unwrap_or_default(),

@@ -1,12 +1,13 @@
 //! The answer of `exposure`, as a document and as JSON.
 
+mod access;
 pub(super) mod data;
 mod overview;
 mod wording;
 
 use std::collections::BTreeMap;
 
-use data::{ExposureJson, InterfaceJson, SandboxJson};
+use data::{AccessJson, ExposureJson, InterfaceJson, SandboxJson};
 use observatory_support::{
     document::{Align, Block, Cell, Document, Table, Tone},
     phrase::{duration, join, plural, some_of},
@@ -39,6 +40,20 @@ pub(super) fn tone(state: State) -> Option<Tone> {
         State::Unknown => None,
         State::Closed => Some(Tone::Good),
     }
+}
+
+/// The risky interfaces that a launcher's helpers can reach, and the command cannot.
+fn helpers(exposure: &SandboxExposure) -> Option<Block> {
+    let is_wider = |it: &&Exposure| {
+        it.risky && it.state > State::Open && it.helpers.is_some_and(|it| it <= State::Open)
+    };
+    let wider = some_of(exposure.interfaces.iter().filter(is_wider).map(|it| it.interface), 6);
+    let names = some_of(&exposure.helpers, 4);
+    (!wider.is_empty()).then(|| {
+        Block::Remark(format!(
+            "Its launcher's helpers ({names}) run beside it, and can also reach {wider}."
+        ))
+    })
 }
 
 /// Which interfaces each sandbox of a footprint can reach.
@@ -84,8 +99,16 @@ impl ExposureReport {
         let all = self.sandboxes.iter().flat_map(|(sandbox, all)| {
             all.interfaces.iter().map(move |exposure| InterfaceJson { sandbox, exposure })
         });
-        Ok(serde_json::to_string_pretty(&ExposureJson { format: 1, exposure: all.collect() })?
-            + "\n")
+        let access = self
+            .sandboxes
+            .iter()
+            .map(|(sandbox, it)| AccessJson { sandbox, access: &it.access })
+            .collect();
+        Ok(serde_json::to_string_pretty(&ExposureJson {
+            format: 1,
+            exposure: all.collect(),
+            access,
+        })? + "\n")
     }
 
     /// Where the document gives each sandbox only a line: a name that picks the worst, or else its id.
@@ -109,7 +132,9 @@ impl ExposureReport {
             Document::from(Block::Heading(title))
                 .and(risks.map(|risk| Block::Remark(format!("Risk: {risk}."))))
                 .and(warning)
+                .and(access::table(&exposure.access).filter(|_| !self.is_named).map(Block::Prose))
                 .and([Block::Prose(self.table(exposure))])
+                .and(helpers(exposure))
         });
         let lead = Document::from(Block::Lead(self.answer()));
         Document::of_parts(
@@ -177,14 +202,16 @@ impl ExposureReport {
     /// Sandboxes with the same answers share a table.
     fn groups(&self) -> Vec<(String, &SandboxExposure)> {
         let mut groups: Vec<(Vec<String>, &SandboxExposure)> = Vec::new();
-        for (_, it) in &self.sandboxes {
+        for (json, it) in &self.sandboxes {
+            let label = format!("{}{}", it.sandbox, json.origin());
             let is_alike = |other: &SandboxExposure| {
                 (other.can_undo_gates, &other.risks, &other.interfaces)
                     == (it.can_undo_gates, &it.risks, &it.interfaces)
+                    && (self.is_named || other.access == it.access)
             };
             match groups.iter_mut().find(|(_, other)| is_alike(other)) {
-                Some((labels, _)) => labels.push(it.sandbox.to_string()),
-                None => groups.push((vec![it.sandbox.to_string()], it)),
+                Some((labels, _)) => labels.push(label),
+                None => groups.push((vec![label], it)),
             }
         }
         let titled = |(mut labels, exposure): (Vec<String>, _)| {

@@ -82,6 +82,7 @@ impl fmt::Display for Reason {
             Self::Used { roles, names } => {
                 write!(f, "{} used {}", some_of(roles, 3), some_of(names, 3))
             }
+            Self::OnlyIn(names) => write!(f, "only in {}", some_of(names, 3)),
             Self::NoFilter => f.write_str("it has no seccomp filter"),
             Self::FilterLost => f.write_str("its seccomp filter was lost"),
             Self::Allowed(call, abi) if abi.is_native() => write!(f, "seccomp allows {call}"),
@@ -120,6 +121,7 @@ impl fmt::Display for Reason {
             Self::AppArmorLimitsUserNamespaces => f.write_str(
                 "AppArmor may deny that, since kernel.apparmor_restrict_unprivileged_userns is 1",
             ),
+            Self::LandlockDenies => f.write_str("Landlock denies it"),
             Self::CanUndo => {
                 f.write_str("it could undo that, since it may mount with the host's CAP_SYS_ADMIN")
             }

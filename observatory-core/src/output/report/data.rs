@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{
     Column, Selection,
     ceiling::{self, RoleJson},
+    denials::{self, DenialJson},
     reach::{self, InterfaceReach, SandboxReach},
     selection::group,
 };
@@ -103,6 +104,8 @@ pub(crate) struct ShowJson<'a> {
     exposure_by_sandbox: Vec<OfRun<'a, SandboxReach>>,
     leaks: Vec<OfRun<'a, &'a Leak>>,
     refusals: Vec<OfRun<'a, &'a Refusal>>,
+    /// Null if a run is too old to have them, or was made with `--lean`.
+    denials: Option<Vec<OfRun<'a, DenialJson>>>,
 }
 
 #[derive(JsonSchema, Serialize)]
@@ -159,6 +162,7 @@ impl Footprint {
             exposure_by_sandbox: of_runs(self, reach::by_sandbox),
             leaks: of_runs(self, |run| &run.leaks),
             refusals: of_runs(self, |run| &run.refusals),
+            denials: self.runs().all(Run::records_denials).then(|| of_runs(self, denials::json)),
         };
         Ok(serde_json::to_string_pretty(&document)? + "\n")
     }

@@ -2,6 +2,7 @@
 
 pub mod ceiling;
 mod data;
+mod denials;
 pub(super) mod describe;
 mod leaks;
 mod listing;

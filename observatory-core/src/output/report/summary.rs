@@ -80,11 +80,11 @@ impl Footprint {
                     vec!["the file is still being written, or its end is missing".into()],
                 );
             }
-            _ if self.gaps().all(|gap| !gap.is_loss() || gap.kind == GapKind::UnreadGates) => {
+            _ if self.gaps().all(|gap| !gap.is_loss() || gap.leaves_events_whole()) => {
                 list(
                     "INCOMPLETE",
                     Tone::Alarm,
-                    vec!["no event was lost, but `exposure` lacks some answers".into()],
+                    vec!["every event was counted, but some answers are lacking".into()],
                 );
             }
             (_, None) => list(

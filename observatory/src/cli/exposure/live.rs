@@ -1,7 +1,9 @@
 //! `observatory exposure` of a target that is running.
 
 use std::{
-    io, thread,
+    io,
+    path::PathBuf,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -22,6 +24,9 @@ pub(crate) struct Args {
     /// Watch for this many seconds, to see what is in use [default: 1, or until a command ends]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
+    /// A folder of role rules to use before the built-in ones
+    #[arg(long, value_name = "DIR")]
+    rules: Option<PathBuf>,
     #[command(flatten)]
     pub target: TargetArgs,
 }
@@ -38,8 +43,11 @@ impl Args {
         // A live run adds up the sandboxes that have ended. A file keeps each one.
         let file = temporary()?;
         interrupt::catch()?;
-        let options =
-            Options { output: Some(file.path().join("exposure.obs")), ..Options::default() };
+        let options = Options {
+            output: Some(file.path().join("exposure.obs")),
+            rules: self.rules.clone(),
+            ..Options::default()
+        };
         let mut watch = Watch::start(target, options)?;
         let start = Instant::now();
         while watch.poll() != Progress::Ended

@@ -66,23 +66,36 @@ impl Alerts {
 
     /// `living` has taken the record in already. A row comes with its caller.
     pub(crate) fn notice(&mut self, record: &Record, caller: Option<Caller>, living: &Living) {
+        let owners = record.sandbox().map(|id| living.owners(id)).unwrap_or_default();
+        let is_own = record.sandbox() == owners.first().copied();
         match record {
-            Record::Phase(mark) if mark.phase != Phase::Setup => {
+            Record::Phase(mark) if mark.phase != Phase::Setup && is_own => {
                 self.start_guest(mark.sandbox, living.time(mark.at), living);
             }
-            Record::Row(row) => self.row(row, caller, living),
+            Record::Row(row) => {
+                for id in owners {
+                    let row = if id == row.sandbox { row } else { &row.as_guest_of(id) };
+                    self.row(row, caller.clone(), living);
+                }
+            }
             Record::Task(event)
                 if event.sandbox == SandboxId::OUTSIDE && event.command.is_some() =>
             {
                 self.program.get_or_insert_with(|| event.name.clone());
             }
-            Record::Task(event) if event.change == TaskChange::Exec => self.exec(event, living),
+            Record::Task(event) if event.change == TaskChange::Exec && is_own => {
+                self.exec(event, living)
+            }
             Record::Tick(tick) => self.count(tick, living),
             Record::Refusal(refusal) if refusal.action.kills() => {
-                self.start_guest(refusal.sandbox, Timestamp::now(), living);
-                self.find(refusal.sandbox, Finding::Kill(refusal.clone()), living);
+                for id in owners {
+                    self.start_guest(id, Timestamp::now(), living);
+                    self.find(id, Finding::Kill(refusal.clone()), living);
+                }
             }
-            Record::Gap(gap) => self.gap(gap, living),
+            Record::Gap(gap) => {
+                self.gap(&Gap { sandbox: owners.first().copied(), ..gap.clone() }, living)
+            }
             Record::SandboxEnd { at, sandbox } => self.end(*sandbox, living.time(*at), living),
             _ => {}
         }
@@ -232,7 +245,10 @@ impl Alerts {
                 continue;
             }
             let refused = if row.outcome == Outcome::Refused { count } else { 0 };
-            let watched = self.sandboxes.entry(sandbox).or_default();
+            let watched = self
+                .sandboxes
+                .entry(living.owners(sandbox).first().copied().unwrap_or(sandbox))
+                .or_default();
             (watched.calls, watched.refusals) = (watched.calls + count, watched.refusals + refused);
             if let Some(Judged { metrics, .. }) = &watched.judged {
                 metrics.calls.inc_by(count);

@@ -21,6 +21,7 @@ pub(crate) fn cost(record: &Record) -> usize {
         Record::Row(row) => 16 + row.detail.as_ref().map_or(0, |detail| detail.len()),
         Record::Task(event) => 24 + event.command.as_ref().map_or(0, |command| command.len()),
         Record::Refusal(refusal) => 32 + refusal.call.len(),
+        Record::Denial { denial, .. } => 32 + denial.object.as_ref().map_or(0, |it| it.len()),
         Record::Confinement { groups, .. } => 16 * groups.len(),
         Record::Stack { filters, .. } => 4 * filters.instructions(),
         _ => 0,

@@ -1,4 +1,4 @@
-//! Single happenings, latest first: refusals, phases, steps and changes to the tree.
+//! Single happenings, latest first: refusals, denials, phases, steps and changes to the tree.
 
 use std::cmp::Reverse;
 
@@ -43,6 +43,18 @@ pub(crate) fn sheet(pane: &Pane, lens: Lens) -> Sheet<Subject> {
         0 => "Events".to_owned(),
         refusals => format!("Events · {}", plural(refusals, "refusal")),
     };
+    // Seccomp's are among the refusals. The rest have no one time, since their repeats are folded.
+    let denials = run.explain_denials().filter(|it| it.denial.action.is_none()).map(|it| {
+        let cells = [
+            Cell::quiet(format!("{}×", it.count)),
+            Cell::new("DENIED", theme::BAD),
+            Cell::plain(&it.denial.role),
+            Cell::plain(&it),
+        ];
+        SheetRow::new(Subject::Words(it.to_string()), cells)
+    });
+    let kills = entries.iter().take_while(|it| is_kill(it)).count();
+    entries.splice(kills..kills, denials);
     Sheet::new(title, &COLUMNS, entries).with_notes(cells::folded(folded.len(), "thread event"))
 }
 

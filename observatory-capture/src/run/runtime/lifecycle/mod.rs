@@ -267,9 +267,11 @@ impl Lifecycle<'_> {
                 Ok(())
             }
             Task::Sweep { groups, .. } => {
-                let Answer::Swept(lost) =
-                    self.ask_within(sent, self.plan.timeout_or(JOB_PATIENCE))?
-                else {
+                // It sets out to be denied, thousands of times.
+                self.session.handle().control.ignore_denials(true);
+                let answer = self.ask_within(sent, self.plan.timeout_or(JOB_PATIENCE));
+                self.session.handle().control.ignore_denials(false);
+                let Answer::Swept(lost) = answer? else {
                     return Err(Fault::OutOfTurn);
                 };
                 self.warnings.extend(sweep::shortfalls(groups, &lost));

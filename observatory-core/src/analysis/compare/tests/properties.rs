@@ -108,7 +108,7 @@ proptest! {
         for result in [footprint.diff(&footprint, &options), footprint.check(&own, &options.scope)] {
             prop_assert_eq!(&result.changes, &[]);
             prop_assert_eq!(result.verdict == Verdict::Inconclusive, !result.blind_spots.is_empty());
-            let lost_nothing = footprint.gaps().all(|gap| gap.kind == GapKind::UnreadGates);
+            let lost_nothing = footprint.gaps().all(Gap::leaves_events_whole);
             prop_assert!(lost_nothing || result.verdict == Verdict::Inconclusive);
         }
     }
