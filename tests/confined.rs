@@ -3,6 +3,7 @@
 pub mod agents;
 mod denials;
 mod finding;
+mod names;
 
 use std::{
     collections::BTreeSet,
@@ -24,12 +25,16 @@ pub const SUBJECTS: &[Subject] = &[
     ("nest", finding::nest),
     ("confine-itself", finding::confine_itself),
     ("monitor", finding::monitor),
+    ("fork-and-rename", names::fork_and_rename),
     ("denied", denials::denied),
     ("deny-many", denials::deny_many),
 ];
 
 pub fn tests() -> Vec<Trial> {
-    [finding::tests(), agents::tests(), denials::tests()].into_iter().flatten().collect()
+    [finding::tests(), names::tests(), agents::tests(), denials::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Allows `r:PATH` to be read and run, and `w:PATH` to be changed too.

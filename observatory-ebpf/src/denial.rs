@@ -12,7 +12,7 @@ use crate::{
     kernel::{Place, Task, UserAddress},
     member::Member,
     report,
-    shared::{self, config, lose},
+    shared::{self, below, config, lose},
 };
 
 const AT_FDCWD: i32 = -100;
@@ -75,7 +75,8 @@ fn send(key: &Key) -> Option<()> {
         UserAddress(argument(spec.string)).copy_string_to(bytes);
     } else {
         let length = argument(spec.address.wrapping_add(1)).min(MAX_ADDRESS_BYTES) as usize;
-        UserAddress(argument(spec.address)).copy_to(&mut bytes[..length]);
+        UserAddress(argument(spec.address))
+            .copy_to(&mut bytes[..below::<{ DenialReport::OBJECT_BYTES }>(length)]);
     }
     let base = if spec.descriptor != 0 && argument(spec.descriptor) as i32 != AT_FDCWD {
         Place::of_file(task.file(argument(spec.descriptor) as u32))
@@ -94,7 +95,7 @@ fn send(key: &Key) -> Option<()> {
     );
     hash = mix(mix(mix(mix(hash, name.0[0]), name.0[1]), checks.0), base.dentry.0);
     hash = object.iter().fold(hash, |hash, &word| mix(hash, word));
-    let counter = DenialTable::counter(sandbox, hash);
+    let counter = below::<{ DenialTable::COUNTERS }>(DenialTable::counter(sandbox, hash));
     let repeats = &shared.denials.repeats[counter];
     if repeats.count(hash) {
         return None;
@@ -108,7 +109,8 @@ fn send(key: &Key) -> Option<()> {
         (report.kind, report.serial, report.key) = (ReportKind::DENIAL, member.serial.get(), *key);
         report.counter = if repeats.claim(hash) { counter as u32 } else { u32::MAX };
         (report.name, report.checks, report.flags) = (name, checks, flags);
-        report.has_landlock = member.has_landlock.get().into();
+        task.credentials(&mut report.credentials);
+        report.credentials.has_landlock = member.has_landlock.get().into();
         report.object = *object;
         base.copy_to(&mut report.base);
     })

@@ -54,7 +54,13 @@ pub extern "C" fn report_landlock(abi: u8, number: u32, value: u32) -> u32 {
         let (from, bytes) =
             if creates { (first, second) } else { (third, if is_port { 16 } else { 12 }) };
         let words: &mut [u8; 16] = bytemuck::must_cast_mut(&mut report.words);
-        report.is_read = UserAddress(from).copy_to(&mut words[..bytes.min(16) as usize]).into();
+        let from = UserAddress(from);
+        report.is_read = match bytes {
+            16.. => from.copy_to(words),
+            12.. => from.copy_to(&mut words[..12]),
+            _ => from.copy_to(&mut words[..8]),
+        }
+        .into();
         Place::of_file(task.file(report.words[1] as u32)).copy_to(&mut report.folder);
     })
     .into()

@@ -50,12 +50,7 @@ fn place() -> Option<bool> {
         }
         _ => {}
     }
-    let (mut on, mut name) = (Trigger::EXEC, task.name());
-    let mut rule = roles::opener(shared, on, &name);
-    if rule.is_none() {
-        (on, name) = (Trigger::EXEC_AS, task.command_line().0.name());
-        rule = roles::opener(shared, on, &name);
-    }
+    let rule = roles::opener_at_exec(shared, task);
     let (rule, mut container) = (rule?, Container { key: 0, folder: StateFolder::DEFAULT });
     let command =
         if rule.is_oci != 0 { read_command(shared, rule, &mut container) } else { Word::RUN };
@@ -75,7 +70,7 @@ fn place() -> Option<bool> {
         (makes_container || command == Word::EXEC) && (!is_new || discovery == Discovery::ALL);
     if slot == 0 && !opens {
         let member = known?;
-        roles::name_if_plain(shared, member, &name);
+        roles::name_after_program(shared, task, member);
         member.first_exec.set(true);
         return None;
     }
@@ -86,7 +81,7 @@ fn place() -> Option<bool> {
         if command == Word::DELETE {
             member.sandbox(shared).awaits_delete.store(0, Relaxed);
         }
-    } else if roles::apply(shared, task, member, on, &name) {
+    } else if roles::apply_at_exec(shared, task, member, true) {
         let state = member.sandbox(shared);
         state.owner.store(task.uid(), Relaxed);
         state.state_folder.store(container.folder.0, Relaxed);

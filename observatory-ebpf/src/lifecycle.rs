@@ -124,19 +124,14 @@ fn executed() -> Option<()> {
         && confined::follow_if_confined() != 0;
     let member = Member::of(task).or_else(|| adopt::ran_awaited(shared, task))?;
 
-    // To open a sandbox, the file's name goes first: argv[0] is often a path, of which few bytes are kept.
-    let name = task.name();
-    let ruled = member.first_exec.replace(false)
-        || may_open && roles::apply(shared, task, member, Trigger::EXEC, &name)
-        || roles::apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
-        || !may_open && roles::apply(shared, task, member, Trigger::EXEC, &name);
+    let ruled =
+        member.first_exec.replace(false) || roles::apply_at_exec(shared, task, member, may_open);
     has_joined |= config!(finds_sandboxes) != 0 && confined::place_confined(ruled.into()) != 0;
     if !ruled {
-        roles::name_if_plain(shared, member, &name);
+        roles::name_after_program(shared, task, member);
     }
     if is_new {
-        adopt::count_exec(shared, member);
-        member.first_exec.set(false);
+        count_first_exec(shared, member);
     }
     if config!(verbose) != 0 {
         let (serial, role) = (member.serial.get(), member.role.get().0);
@@ -147,6 +142,13 @@ fn executed() -> Option<()> {
         report::launch(shared, task, member);
     }
     Some(())
+}
+
+/// Apart from its caller, since all frames of a call chain share 512 bytes.
+#[inline(never)]
+fn count_first_exec(shared: &Shared, member: &Member) {
+    adopt::count_exec(shared, member);
+    member.first_exec.set(false);
 }
 
 #[btf_tracepoint]

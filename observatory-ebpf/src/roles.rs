@@ -94,6 +94,32 @@ pub fn apply(shared: &Shared, task: Task, member: &Member, on: Trigger, name: &N
     true
 }
 
+/// Applies the first rule for the program that the task has just run. Returns whether there was one.
+#[inline(never)]
+pub fn apply_at_exec(shared: &Shared, task: Task, member: &Member, may_open: bool) -> bool {
+    // To open a sandbox, the file's name goes first: argv[0] is often a path, of which few bytes are kept.
+    may_open && apply(shared, task, member, Trigger::EXEC, &task.name())
+        || apply(shared, task, member, Trigger::EXEC_AS, &task.command_line().0.name())
+        || !may_open && apply(shared, task, member, Trigger::EXEC, &task.name())
+}
+
+/// One more than the index of the rule by which that program opens a sandbox, or 0.
+#[inline(never)]
+fn find_opener_at_exec(shared: &Shared, task: Task) -> u32 {
+    match find_opener(shared, Trigger::EXEC, &task.name()) {
+        0 => find_opener(shared, Trigger::EXEC_AS, &task.command_line().0.name()),
+        found => found,
+    }
+}
+
+#[inline(always)]
+pub fn opener_at_exec(shared: &Shared, task: Task) -> Option<&Rule> {
+    Some(
+        &shared.rules
+            [find_opener_at_exec(shared, task).checked_sub(1)? as usize % Shared::MAX_RULES],
+    )
+}
+
 /// The slot of a new sandbox inside that of `parent`, which `trigger` has opened. It is 0 if there is no room.
 ///
 /// It is exported so that the verifier checks it once, rather than at each call.
@@ -104,7 +130,11 @@ extern "C" fn open_sandbox(parent: u32, trigger: u8) -> u32 {
     let parent = parent as u16;
     let outermost = shared.outermost(parent);
     let mut search = SlotSearch { shared, slot: unknown_zero(shared) };
-    if parent == 0 || shared.sandbox(outermost).nested.load(Relaxed) < SandboxState::MAX_NESTED {
+    let around = shared.sandbox(outermost);
+    if parent == 0
+        || around.nested.load(Relaxed) < SandboxState::MAX_NESTED
+            && around.refuses_nesting.load(Relaxed) == 0
+    {
         repeat(Shared::SANDBOX_SLOTS as u32, &mut search);
     }
     match (search.slot as u16, parent) {
@@ -166,4 +196,10 @@ pub fn name_if_plain(shared: &Shared, member: &Member, name: &Name) {
         lose(shared, member.slot(), Loss::Attribution);
         RoleId::ANY_PROGRAM
     }));
+}
+
+/// Apart from its callers, since all frames of a call chain share 512 bytes.
+#[inline(never)]
+pub fn name_after_program(shared: &Shared, task: Task, member: &Member) {
+    name_if_plain(shared, member, &task.name());
 }

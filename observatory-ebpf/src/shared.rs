@@ -49,6 +49,14 @@ pub fn unknown_zero(shared: &Shared) -> u32 {
     shared.zero.load(Relaxed)
 }
 
+/// The remainder, in a form that the compiler cannot drop. The verifier of Linux 6.1 loses a bound that a
+/// comparison gave, if the value then waits on the stack.
+#[inline(always)]
+pub fn below<const LIMIT: usize>(value: usize) -> usize {
+    // SAFETY: it reads a local variable.
+    (unsafe { (&raw const value).read_volatile() }) % LIMIT
+}
+
 pub trait Step {
     /// Returns whether to go on.
     fn step(&mut self, index: u32) -> bool;

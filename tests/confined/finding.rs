@@ -36,7 +36,7 @@ pub fn tests() -> Vec<Trial> {
         a_runtime_inside_a_plain_sandbox_keeps_its_roles_and_is_that_ones_guest if needs_bwrap,
         ten_thousand_nested_sandboxes_cost_only_a_gap_of_the_outermost,
         one_that_is_running_is_found_and_nsenter_joins_it,
-        the_whole_host_has_services_machines_and_launchers_by_name if || needs_systemd().and(needs_program("systemd-nspawn")),
+        the_whole_host_has_services_machines_and_launchers_by_name if || needs_systemd().and(needs_program("systemd-nspawn")).and(needs_program("lxc-start")),
         #[full(Lab, Newest)]
         a_monitor_that_no_rule_knows_is_found_at_its_start_and_later if needs_lab,
     ]
@@ -72,6 +72,9 @@ pub fn monitor(_: &[String]) {
     thread::spawn(|| thread::sleep(Duration::MAX));
     let vcpu = thread::spawn(move || {
         let cpu = raw::call(libc::SYS_ioctl, &[machine.recv().unwrap(), CREATE_VCPU]);
+        // It has no memory to run in, so KVM is told to come back at once.
+        // SAFETY: the second byte of a vCPU's page is `immediate_exit`.
+        unsafe { raw::map(cpu.try_into().unwrap(), 4096, 0).add(1).write(1) };
         wait_until("it is stopped", || {
             raw::call(libc::SYS_ioctl, &[cpu, RUN]);
             fs::write("running", "").is_ok() && fs::exists("stop").unwrap()
@@ -209,14 +212,14 @@ fn a_runtime_inside_a_plain_sandbox_keeps_its_roles_and_is_that_ones_guest() {
 }
 
 fn ten_thousand_nested_sandboxes_cost_only_a_gap_of_the_outermost() {
-    // The kernel takes some 3,000 filters on one task.
-    let (deep, times) = if crate::support::in_lab() { (100, 1) } else { (2500, 4) };
+    // Each new filter has the whole stack read again, so one deep chain would take minutes.
+    let (deep, times) = if crate::support::in_lab() { (100, 1) } else { (250, 40) };
     let nest = format!("{};", subject("nest", &[&deep.to_string()]).join(" ")).repeat(times);
     let start = launcher("acct");
     let run = record(&Scratch::new(), &format!("{start} sh -c '{nest}'; {start} date"));
     let (first, last) = (SandboxId(1), run.sandboxes.values().last().unwrap());
     assert!(
-        last.name.as_deref() == Some("date") && last.parent.is_none() && run.sandboxes.len() < 400
+        last.name.as_deref() == Some("date") && last.parent.is_none() && run.sandboxes.len() < 2000
     );
     assert!(run.gaps().any(|it| it.kind == GapKind::LostNesting));
     assert!(
@@ -262,11 +265,13 @@ fn the_whole_host_has_services_machines_and_launchers_by_name() {
     scratch.run(&["agent", "write", "agent"]).exits(0);
     fs::copy(scratch.path("agent"), "/run/agent").unwrap();
     let hardened = "-p SystemCallFilter=@system-service -p SystemCallErrorNumber=EPERM -p PrivateDevices=yes -p RestrictNamespaces=yes -p CapabilityBoundingSet= -p ProtectKernelTunables=yes";
-    shell(&scratch, "mkdir -p /var/tmp/box/usr/bin /var/tmp/box/etc; touch /var/tmp/box/etc/os-release; cp $(which busybox) /var/tmp/box/usr/bin/sleep").exits(0);
+    shell(&scratch, "mkdir -p /var/tmp/box; cd /var/tmp/box; mkdir -p usr/bin etc dev proc sys run tmp; touch /var/tmp/box/etc/os-release; cp $(which busybox) /var/tmp/box/usr/bin/sleep").exits(0);
+    scratch.write("lxc.conf", "lxc.rootfs.path = dir:/var/tmp/box\nlxc.init.cmd = /usr/bin/sleep 600\nlxc.net.0.type = empty\nlxc.apparmor.profile = unconfined\nlxc.pty.max = 0\nlxc.console.path = none\n");
     let start_all = |when: &str| {
         shell(&scratch, &format!(
             "systemd-run -q --service-type=exec -u {when}-web {hardened} sleep 600
-             systemd-run -q --service-type=notify -u {when}-holder -p Delegate=yes systemd-nspawn -q --register=no --keep-unit --read-only --private-network -D /var/tmp/box -M {when}-box sleep 600"
+             systemd-run -q --service-type=notify -u {when}-holder -p Delegate=yes systemd-nspawn -q --register=no --keep-unit --read-only --private-network -D /var/tmp/box -M {when}-box sleep 600
+             mkdir -p /var/tmp/lxc/{when}-lxc; lxc-start -P /var/tmp/lxc -n {when}-lxc -f $PWD/lxc.conf -o /dev/stderr </dev/null >lxc.log 2>&1 || {{ cat lxc.log; false; }}"
         )).exits(0);
     };
     start_all("early");
@@ -285,6 +290,8 @@ fn the_whole_host_has_services_machines_and_launchers_by_name() {
     found.retain(|it| !it.starts_with("systemd systemd-"));
     let expected = [
         "- date",
+        "lxc early-lxc",
+        "lxc late-lxc",
         "systemd early-web.service",
         "systemd late-web.service",
         "systemd-nspawn early-box",

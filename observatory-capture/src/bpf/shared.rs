@@ -120,7 +120,7 @@ impl SharedMemory {
         ];
         state.container.store(0, SeqCst);
         state.awaits_delete.store(0, SeqCst);
-        let counters = [&state.joined, &state.left, &state.new_refusals];
+        let counters = [&state.joined, &state.left, &state.new_refusals, &state.refuses_nesting];
         for word in words.into_iter().chain(counters).chain(&state.losses) {
             word.store(0, SeqCst);
         }

@@ -26,7 +26,7 @@ use super::{
         output::Output,
         reports::Reports,
         rows::Rows,
-        sandboxes::{self, LivenessCheck},
+        sandboxes::{self, LivenessCheck, NestingBudgets},
         tasks::Tasks,
         ticks::Ticks,
     },
@@ -53,6 +53,7 @@ pub(crate) struct Collector {
     ticks: Ticks,
     ticks_taken: u64,
     liveness: LivenessCheck,
+    nesting: NestingBudgets,
     /// Some task's end may not have been reported, so snapshots must say who is still there.
     has_lost_exits: bool,
     logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
@@ -97,6 +98,7 @@ impl Collector {
             ticks: Ticks::new(),
             ticks_taken: 0,
             liveness: LivenessCheck::default(),
+            nesting: NestingBudgets::default(),
             has_lost_exits: false,
         };
         Ok((collector, observed))
@@ -146,6 +148,7 @@ impl Collector {
         let out = &mut self.out;
         self.tasks.publish(&ended, is_last, at, out);
         self.reports.count_denials(&ended, is_last, at, out);
+        self.nesting.charge(&handle.shared, &ended, at, out);
         self.has_lost_exits |= losses::take(&handle, out);
         self.probes.check(&handle.shared, out)?;
         out.report_losses();

@@ -221,5 +221,6 @@ pub(crate) fn of_waiting(sandbox: SandboxId, role: Role, pid: u32) -> Vec<Record
     let gates = look
         .gates
         .map(|it| Record::Gates { sandbox, roles: vec![Gates { role: Some(role), ..it }] });
-    look.unread.iter().map(|why| why.gap(Some(sandbox))).chain(gates).collect()
+    let view = look.view.map(|view| Record::View { sandbox, view });
+    look.unread.iter().map(|why| why.gap(Some(sandbox))).chain(gates).chain(view).collect()
 }

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::{AbiCode, Key, Name, PathPieces, ReportKind};
+use super::{AbiCode, Credentials, Key, Name, PathPieces, ReportKind};
 
 /// What the kernel checked during one call. Bit N says that the task lacked capability N.
 #[repr(transparent)]
@@ -62,7 +62,8 @@ pub struct DenialReport {
     pub checks: Checks,
     /// The flags of an `open`.
     pub flags: u32,
-    pub has_landlock: u32,
+    pub padding: u32,
+    pub credentials: Credentials,
     /// The string or the address, padded with NULs. It is all NULs if it could not be read.
     pub object: [u64; DenialReport::OBJECT_BYTES / 8],
     /// Where a relative path starts, or the file that the call acts on.
@@ -113,12 +114,13 @@ impl Repeats {
 pub struct DenialTable {
     /// Indexed by [`AbiCode::table_index`].
     pub objects: [ObjectSpec; 4 * AbiCode::TABLE_ENTRIES],
-    pub repeats: [Repeats; DenialTable::SHARES * DenialTable::PER_SHARE],
+    pub repeats: [Repeats; DenialTable::COUNTERS],
 }
 
 impl DenialTable {
     const SHARES: usize = 128;
     const PER_SHARE: usize = 128;
+    pub const COUNTERS: usize = Self::SHARES * Self::PER_SHARE;
 
     /// A sandbox keeps to one share of the counters, so that its flood leaves the others free.
     #[inline(always)]

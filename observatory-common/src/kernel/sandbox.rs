@@ -100,6 +100,9 @@ pub struct SandboxState {
     pub outermost: AtomicU32,
     /// For an outermost sandbox: how many of those inside it have a slot.
     pub nested: AtomicU32,
+    /// For an outermost sandbox: nonzero while those inside it have used up its share of the recording.
+    pub refuses_nesting: AtomicU32,
+    pub padding: u32,
     /// Nonzero if a runtime that starts inside it gets its roles. That is so where no runtime is around it.
     pub takes_runtimes: AtomicU32,
     pub losses: [AtomicU32; Loss::ALL.len()],

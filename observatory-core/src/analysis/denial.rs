@@ -5,7 +5,7 @@ use observatory_support::vocabulary;
 use super::exposure::Interface;
 use crate::{
     footprint::Run,
-    model::{Denial, GapKind, Mode, Phase, Row, SandboxId, Surface, Text},
+    model::{Denial, GapKind, Mode, Row, Surface, Text},
 };
 
 /// C libraries try these first, and fall back on an older call at `ENOSYS`.
@@ -118,17 +118,14 @@ impl Run {
     fn is_routine(&self, denial: &Denial) -> bool {
         let Some(sandbox) = self.sandboxes.get(&denial.sandbox) else { return false };
         let traits = sandbox.traits(&denial.role);
-        let has_guest = |id: SandboxId| match traits.helps {
-            true => self.confinement().any(|it| {
-                self.traits(it.sandbox, &it.role).untrusted
-                    && self.lineage(it.sandbox).any(|of| of == id)
-            }),
-            false => self.phases.iter().any(|it| it.sandbox == id && it.phase == Phase::Workload),
+        let has_guest = || {
+            self.confinement_of(sandbox.id).iter().any(|it| sandbox.traits(&it.role).is_exposed())
+                || self.sandboxes.range(sandbox.id..).any(|(_, it)| it.parent == Some(sandbox.id))
         };
         let may_yet_start = sandbox.ended.is_none() && self.trailer.is_none();
         !traits.untrusted
             && denial.action.is_none_or(|it| !it.stops_thread())
-            && (may_yet_start || has_guest(sandbox.id))
+            && (may_yet_start || has_guest())
     }
 
     /// `None` if it is no denial of the sandbox's making, or not yet known to be one.

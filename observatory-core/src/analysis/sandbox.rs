@@ -70,6 +70,13 @@ impl<'a> SandboxView<'a> {
         self.run.sandboxes.get(&self.id)
     }
 
+    /// For a list of all sandboxes, in which nothing may come twice.
+    pub(crate) fn without_nested(mut self) -> Self {
+        self.rows.retain(|(row, _)| row.sandbox == self.id);
+        self.confinement.retain(|group| group.sandbox == self.id);
+        self
+    }
+
     /// Whether the recording has no sandbox around it.
     pub(crate) fn is_outermost(&self) -> bool {
         self.sandbox()

@@ -3,7 +3,7 @@
 use observatory_common::kernel::{Field, PathPieces};
 
 use super::Address;
-use crate::shared::{Step, repeat};
+use crate::shared::{Step, below, repeat};
 
 const BYTES: usize = PathPieces::BYTES;
 const MAX_STEPS: u32 = 64;
@@ -58,8 +58,9 @@ impl Step for Walk<'_> {
                 (mount.follow(Field::MountPoint), mount.follow(Field::MountParent));
             self.mount == mount
         } else if used < BYTES {
-            let room = &mut self.bytes[used % BYTES..][..BYTES];
-            *self.length += dentry.follow(Field::DentryName).copy_string_to(room) as u32;
+            let name = dentry.follow(Field::DentryName);
+            *self.length +=
+                name.copy_string_to(&mut self.bytes[below::<BYTES>(used)..][..BYTES]) as u32;
             // A pipe, a socket or a memfd is its own parent.
             self.dentry = dentry.follow(Field::DentryParent);
             self.dentry == dentry

@@ -57,6 +57,7 @@ const FULL_TOOLS: &[Tool] = &[
     ("bsdtar", "libarchive-tools"),
     ("zstd", "zstd"),
     ("systemd-nspawn", "systemd-container"),
+    ("lxc-start", "lxc"),
 ];
 
 /// Every command selects the same packages, so that cargo turns on the same features and compiles

@@ -65,10 +65,9 @@ pub(super) struct Denials {
     counters: HashMap<usize, Option<Arc<Denial>>>,
 }
 
-/// What confines the caller, as far as its reports were not lost.
-#[derive(Clone, Copy)]
-pub(super) struct Caller<'a> {
-    pub privileges: Option<&'a Privileges>,
+/// What confined the caller at the moment of its call.
+pub(super) struct Caller {
+    pub privileges: Privileges,
     /// The LSM that labels this host's tasks.
     pub lsm: Option<&'static str>,
 }
@@ -150,11 +149,11 @@ pub(super) fn decode(
     row: Row,
     caller: Caller,
 ) -> Option<Denial> {
-    let has_own = |it| caller.privileges.is_some_and(|of| of.namespaces.contains(&it));
+    let Caller { privileges, lsm } = caller;
     let is_denial = match row.errno.as_deref() {
         _ if row.action.is_some() => true,
         Some("ENOSPC") => row.detail.as_ref().is_some_and(|it| it.contains("CLONE_NEW")),
-        Some("ENETUNREACH") => has_own(Namespace::Net),
+        Some("ENETUNREACH") => privileges.namespaces.contains(&Namespace::Net),
         _ => true,
     };
     let object = object(shared, report).filter(|_| is_denial);
@@ -175,10 +174,9 @@ pub(super) fn decode(
                 .is_some_and(|(to, ports)| row.name == "connect" && !ports.contains(&to.port())),
         }
     };
-    let is_outside = caller.privileges.is_some_and(|it| it.rulesets.iter().any(leaves_out));
+    let is_outside = privileges.rulesets.iter().any(leaves_out);
     let (Checks(checks), lacked) = (report.checks, report.checks.lacked());
-    let labelled = caller.privileges.filter(|it| it.label.is_some());
-    let label = labelled.and_then(Privileges::confining_label).cloned();
+    let label = privileges.confining_label().cloned();
     is_denial.then(|| Denial {
         sandbox: row.sandbox,
         role: row.role,
@@ -193,11 +191,11 @@ pub(super) fn decode(
             .filter(|bit| lacked >> bit & 1 == 1)
             .map(names::capability)
             .collect(),
-        holds_lacked: caller.privileges.is_some_and(|it| it.capabilities & lacked != 0),
+        holds_lacked: privileges.capabilities & lacked != 0,
         overrode_mode: checks & Checks::OVERRODE_MODE != 0,
         by_hook: checks & Checks::LSM_REFUSED != 0,
-        outside_landlock: (report.has_landlock != 0).then_some(is_outside),
-        lsm: caller.lsm.filter(|_| labelled.is_none() || label.is_some()).map(Text::from),
+        outside_landlock: privileges.landlock.then_some(is_outside),
+        lsm: lsm.filter(|_| privileges.label.is_none() || label.is_some()).map(Text::from),
         label,
     })
 }

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 
 use observatory_core::{
     files::Record,
-    model::{Gap, Millis},
+    model::{Gap, Millis, SandboxId},
 };
 
 #[derive(Default)]
 pub(crate) struct Output {
     records: Vec<Record>,
     losses: BTreeMap<Gap, u64>,
+    /// How many records each sandbox has had since this was last taken.
+    pub written: BTreeMap<SandboxId, u64>,
 }
 
 impl Output {
     pub(crate) fn push(&mut self, record: Record) {
+        record.sandbox().into_iter().for_each(|id| *self.written.entry(id).or_default() += 1);
         self.records.push(record);
     }
 
@@ -48,6 +51,12 @@ pub(crate) struct Allowance {
 impl Allowance {
     pub(crate) const fn new(burst: u64, per_second: u64) -> Self {
         Self { burst, per_second, owed: 0, refilled: Millis(0) }
+    }
+
+    /// For what has been spent already, whatever was left.
+    pub(crate) fn owe(&mut self, amount: u64, at: Millis) {
+        self.spend(0, at);
+        self.owed += amount * 1000;
     }
 
     /// Spends `amount`, if anything is left at this time.

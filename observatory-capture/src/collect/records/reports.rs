@@ -160,7 +160,7 @@ impl Reports {
                     &handle.shared,
                     &report,
                     handle.decoder.row(&report.key),
-                    tasks.caller(report.serial),
+                    tasks.caller(&report),
                 );
                 self.denials.add(&report, denial, handle.clock.now(), out);
             }

@@ -6,9 +6,9 @@ use std::{
 };
 
 use observatory_common::kernel::{SandboxState, SlotStatus};
-use observatory_core::model::{Gap, GapKind, SandboxId};
+use observatory_core::model::{Gap, GapKind, Millis, SandboxId};
 
-use super::output::Output;
+use super::output::{Allowance, Output};
 use crate::{
     bpf::{Clock, SharedMemory, slot},
     collect::Focus,
@@ -66,6 +66,35 @@ pub(crate) fn ended(shared: &SharedMemory, is_last: bool) -> Vec<SandboxId> {
     let mut ended: Vec<_> = shared.sandboxes().filter(has_ended).map(|(id, _)| id).collect();
     ended.sort_unstable();
     ended
+}
+
+/// Every new sandbox gets full allowances, so a guest could fill the disk by opening one after another.
+#[derive(Default)]
+pub(crate) struct NestingBudgets(HashMap<SandboxId, Allowance>);
+
+impl NestingBudgets {
+    /// The records of all the sandboxes inside one. Beyond this, no further one opens there.
+    const RECORDS: Allowance = Allowance::new(100_000, 150);
+
+    pub(crate) fn charge(
+        &mut self,
+        shared: &SharedMemory,
+        ended: &[SandboxId],
+        at: Millis,
+        out: &mut Output,
+    ) {
+        for (id, records) in std::mem::take(&mut out.written)
+            .into_iter()
+            .filter(|(id, _)| shared.parent(*id).is_some())
+        {
+            let outermost = shared.sandbox_in(shared.outermost(slot(id)));
+            self.0.entry(outermost).or_insert(Self::RECORDS).owe(records, at);
+        }
+        self.0.retain(|id, allowance| {
+            shared.state(*id).refuses_nesting.store((!allowance.spend(0, at)).into(), SeqCst);
+            !ended.contains(id)
+        });
+    }
 }
 
 /// How many tasks have joined a sandbox, and how many have left.

@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use observatory_common::kernel::{Change, Credentials, FilterReport, LandlockReport, TaskReport};
+use observatory_common::kernel::{
+    Change, Credentials, DenialReport, FilterReport, LandlockReport, TaskReport,
+};
 use observatory_core::{
     files::Record,
     model::{
@@ -99,8 +101,11 @@ impl Tasks {
         }
     }
 
-    pub(super) fn caller(&self, serial: u64) -> Caller<'_> {
-        Caller { privileges: self.alive.get(&serial).map(|it| &it.state.privileges), lsm: self.lsm }
+    pub(super) fn caller(&self, report: &DenialReport) -> Caller {
+        let known = self.alive.get(&report.serial).map(|it| &it.state.privileges);
+        let (label, rulesets) =
+            known.map(|it| (it.label.clone(), it.rulesets.clone())).unwrap_or_default();
+        Caller { privileges: self.privileges(&report.credentials, label, rulesets), lsm: self.lsm }
     }
 
     pub(crate) fn take_unused_stacks(&mut self) -> Vec<StackId> {

@@ -64,7 +64,9 @@ impl RoleCeiling {
         let mut all: Vec<RoleCeiling> = Vec::new();
         for run in runs {
             let mut unmatched: Vec<usize> = (0..all.len()).collect();
-            for group in roles_in(&sandboxes(run)) {
+            for group in roles_in(&Vec::from_iter(
+                sandboxes(run).into_iter().map(SandboxView::without_nested),
+            )) {
                 match unmatched.iter().position(|&earlier| all[earlier].is_like(&group)) {
                     Some(found) => all[unmatched.remove(found)].pool(group),
                     None => all.push(group),

@@ -74,3 +74,38 @@ fn a_tall_window_shows_the_calls_of_the_selected_sandbox() {
         assert!(screen.starts_with(" 2 sandboxes recorded"), "{screen}");
     }
 }
+
+#[test]
+fn a_nested_sandbox_stands_under_its_parent_and_counts_for_it() {
+    let mut script = Script::new("a", "");
+    script.records.truncate(1);
+    for (id, name, parent) in [(1, "dev", None), (2, "web", None), (3, "git", Some(SandboxId(1)))] {
+        let plain = Sandbox::inferred(SandboxId(id), "runc".into(), None);
+        script.records.push(Record::Sandbox(Sandbox { name: Some(name.into()), parent, ..plain }));
+    }
+    let denial = serde_json::json!({"denial": {"count": 2, "denial": {
+        "sandbox": 3, "role": "guest", "program": "git", "call": "mkdir", "object": "/a", "errno": "EROFS",
+        "writes": true, "lacked": [], "holds_lacked": false, "overrode_mode": false, "by_hook": false,
+    }}});
+    script.records.extend([
+        Record::Row(Row {
+            sandbox: SandboxId(3),
+            ..Row::new("guest", Surface::Syscall, "io_uring_setup")
+        }),
+        serde_json::from_value(denial).unwrap(),
+        Record::Tick(Tick { at: Millis(250), counts: vec![(RowId(0), 1)], ..Tick::default() }),
+    ]);
+    let mut app = App::new(Source::Replay(sample::replay(&[script.ended()])));
+    let list = after(&mut app, "⇥");
+    let lines = Vec::from_iter(list.lines().filter(|it| it.contains("runc")));
+    assert!(
+        lines[0].contains("dev") && lines[1].contains("└ git") && lines[2].contains("web"),
+        "{list}"
+    );
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(|it| it.contains("io_uring!"))),
+        [true, true, false]
+    );
+    assert!(after(&mut app, "\n2").contains("io_uring_setup"));
+    assert!(after(&mut app, "7").contains("git: mkdir /a: denied by"));
+}
