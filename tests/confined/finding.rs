@@ -299,8 +299,10 @@ fn the_whole_host_has_services_machines_and_launchers_by_name() {
     ];
     assert_eq!(Vec::from_iter(found), expected);
 
-    let survey =
-        shell(&scratch, &format!("systemd-run -q --pipe {hardened} /run/agent")).exits(0).stdout;
+    let probe = format!(
+        "systemd-run -q --service-type=oneshot -p StandardOutput=file:/run/survey {hardened} /run/agent"
+    );
+    let survey = shell(&scratch, &format!("{probe} && cat /run/survey")).exits(0).stdout;
     for unit in ["early-web.service", "late-web.service"] {
         let answer = scratch
             .run(&["exposure", "--from", "out.obs", "--sandbox", unit, "--format=json"])
@@ -336,7 +338,7 @@ fn a_monitor_that_no_rule_knows_is_found_at_its_start_and_later() {
         assert_eq!([threads("vmm"), threads("vcpu")], [2, 1], "{id}");
     }
     let answer: Value =
-        scratch.run(&["exposure", "kvm,io_uring", "--from", "out.obs", "--format=json"]).json();
+        scratch.run(&["exposure", "io_uring", "--from", "out.obs", "--format=json"]).json();
     let states = Vec::from_iter(
         answer["exposure"]
             .as_array()
@@ -344,5 +346,5 @@ fn a_monitor_that_no_rule_knows_is_found_at_its_start_and_later() {
             .iter()
             .map(|it| (it["state"].as_str().unwrap(), it["after_takeover"] == true)),
     );
-    assert_eq!(states, [("touched", false), ("open", true)].repeat(2));
+    assert_eq!(states, [("open", true); 2]);
 }

@@ -96,7 +96,13 @@ fn running_containers_are_named_wherever_their_engine_keeps_state() {
         edit_spec(&scratch, "config.json", "config.json", |spec| {
             spec["annotations"] = json!({"nerdctl/name": name})
         });
-        shell(&scratch, &format!("exec >log 2>&1; {start}")).exits(0);
+        shell(
+            &scratch,
+            &format!(
+                "exec >log 2>&1; mkdir {name}; cp -a config.json rootfs {name}; cd {name}; {start}"
+            ),
+        )
+        .exits(0);
         let answer = observe(
             &scratch,
             &format!("exposure kvm --container {name} --duration 0 --format json"),

@@ -60,7 +60,8 @@ const WITNESSES: [(&str, &str); 28] = [
     ),
     ("modify_ldt", "read_ldt"),
     ("ipsec", "xfrm_user_policy pfkey_release"),
-    ("sctp", "sctp_init_sock sctp_v6_init_sock"),
+    // The kernel opens one for itself in each new network namespace, but a worker closes that one.
+    ("sctp", "sctp_close"),
     ("mptcp", "mptcp_init_sock"),
     ("af_xdp", "xsk_release"),
     ("af_bluetooth", "bt_sock_create"),
@@ -70,8 +71,8 @@ const WITNESSES: [(&str, &str); 28] = [
     ("af_smc", "smc_create smc_ulp_init"),
     ("af_tipc", "tipc_sk_create"),
 ];
-/// Of these the sweep gets no further than the socket.
-const NOT_ENTERED: [&str; 1] = ["nf_tables"];
+/// The sweep gets no further than the first one's socket, and Debian does not load the other two on demand.
+const NOT_ENTERED: [&str; 3] = ["nf_tables", "af_rds", "af_tipc"];
 const STRESSORS: &str = "access aio brk chdir chmod chown clock dentry dir dup epoll eventfd fallocate fcntl flock fork \
     futex get getdent inotify itimer kill link lseek madvise memfd mlock mmap mq mremap msg nanosleep open pipe poll \
     rename sem sendfile shm sigq sock splice timer udp";

@@ -21,7 +21,7 @@ fn a_command_is_measured_and_tried_under_each_layer() {
     let script =
         "sleep 0.3; grep -q 'NoNewPrivs:.0' /proc/self/status || { echo '<b>no' >&2; exit 1; }";
     let args = ["study", "--runtime", "runc", "--rootfs", "root", "-o", "out", "--format=text"];
-    let job = ["--keep-arguments", "--", "sh", "-c", script];
+    let job = ["--network=host", "--keep-arguments", "--", "sh", "-c", script];
     let printed = scratch.run(&[&args[..], &job].concat()).exits(0).complains("<b>no").stdout;
     let study: Value =
         serde_json::from_slice(&fs::read(scratch.path("out/study.json")).unwrap()).unwrap();
@@ -33,6 +33,7 @@ fn a_command_is_measured_and_tried_under_each_layer() {
     let layer =
         |name: &str| runc["layers"].as_array().unwrap().iter().find(|it| it["layer"] == name);
     assert_eq!(layer("no_new_privs").unwrap()["verdict"], "breaks");
+    assert_eq!(layer("user-namespace").unwrap()["verdict"], "untestable");
     assert_eq!(layer("pids.max").unwrap()["verdict"], "stacks");
     assert_eq!(runc["matrix"]["hardening"]["answer"], "not all of them");
     assert!(scratch.open("out/runc/workload.obs").tree.threads().any(|it| it.name == "sh"));

@@ -172,13 +172,18 @@ impl Bench<'_> {
             if !measurement.passed(main).is_ok_and(|plain| !plain.is_in_force(layer)) {
                 continue;
             }
-            match hardening::host_lacks(layer, runtime) {
+            let plan = self.plan(runtime, main, own)?;
+            let shares_network = (layer == Layer::UserNamespace
+                && plan.settings.network != Network::None)
+                .then_some(
+                    "a new user namespace needs a network of its own, and the job shares one",
+                );
+            match shares_network.or_else(|| hardening::host_lacks(layer, runtime)) {
                 Some(lack) => {
                     let attempt = Attempt::NotRun { why: lack.into() };
                     measurement.manifest.runs.insert(trial_name(layer).into(), attempt);
                 }
                 None => {
-                    let plan = self.plan(runtime, main, own)?;
                     self.run(
                         measurement,
                         folder,
