@@ -328,6 +328,7 @@ fn a_monitor_that_no_rule_knows_is_found_at_its_start_and_later() {
     let run = attached.stop(&scratch);
     assert_eq!(Vec::from_iter(names(&run).into_iter().map(|it| it.0)), ["kvm"; 2]);
     for &id in run.sandboxes.keys() {
+        assert!(run.gaps().any(|gap| gap.kind == GapKind::LateAttach && gap.sandbox == Some(id)));
         let threads = |role: &str| {
             run.confinement_of(id)
                 .iter()

@@ -42,9 +42,10 @@ const WITNESSES: [(&str, &str); 28] = [
     ("perf_event", "perf_event_alloc"),
     ("keyring", "key_type_lookup lookup_user_key"),
     ("userns", "create_user_ns"),
+    // Not `alloc_fs_context`: the kernel mounts mqueue for itself in each new IPC namespace.
     (
         "mount",
-        "alloc_fs_context open_detached_copy __do_sys_mount_setattr path_umount __do_sys_pivot_root __do_sys_move_mount __do_sys_fsmount",
+        "path_mount fscontext_release open_detached_copy __do_sys_mount_setattr path_umount __do_sys_pivot_root __do_sys_move_mount __do_sys_fsmount",
     ),
     ("nf_tables", "nfnetlink_bind nfnetlink_rcv"),
     ("af_packet", "packet_release"),

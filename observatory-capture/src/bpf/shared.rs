@@ -4,7 +4,8 @@ use std::{ops::Deref, sync::atomic::Ordering::SeqCst};
 
 use anyhow::Result;
 use observatory_common::kernel::{
-    Budget, Interned, ObjectSpec, Resource, SandboxState, Shared, SlotStatus, StringEntry,
+    Budget, Discovery, Interned, ObjectSpec, Resource, SandboxState, Shared, SlotStatus,
+    StringEntry,
 };
 use observatory_core::model::{
     Abi, SandboxId,
@@ -82,6 +83,10 @@ impl SharedMemory {
     /// The sandbox that has this slot, or had it last.
     pub(crate) fn sandbox_in(&self, slot: u16) -> SandboxId {
         SandboxId(self.sandbox(slot).id.load(SeqCst))
+    }
+
+    pub(crate) fn follows_whole_host(&self) -> bool {
+        Discovery(self.discovery.load(SeqCst)) == Discovery::ALL
     }
 
     /// The sandbox that this one is inside.

@@ -188,12 +188,16 @@ impl Reports {
             (self.handle.decoder.sandbox(slot), self.handle.rules.describe(role)?.0.clone());
         if runtime == Sandbox::KVM {
             self.has_new_monitor = true;
-            let why = "it was found as it made its VM, so its start-up was not seen";
-            out.push(Record::Gap(Gap {
-                sandbox: Some(sandbox),
-                phase: Some(Phase::Setup),
-                ..Gap::new(GapKind::LateAttach, why)
-            }));
+            // Any other was followed already, and its start-up counts for what it is in.
+            let shared = &self.handle.shared;
+            if shared.follows_whole_host() && shared.parent(sandbox).is_none() {
+                let why = "it was found as it made its VM, so its start-up was not seen";
+                out.push(Record::Gap(Gap {
+                    sandbox: Some(sandbox),
+                    phase: Some(Phase::Setup),
+                    ..Gap::new(GapKind::LateAttach, why)
+                }));
+            }
         } else if runtime == "bubblewrap" {
             self.name_helpers(sandbox, report, out);
         }
