@@ -82,7 +82,9 @@ pub struct Suite {
 impl Suite {
     /// The tests whose names contain `filter`.
     pub fn new(binary: PathBuf, filter: &str, full: bool) -> Result<Self> {
-        let plans = command(&binary).arg(LIST_PLANS).text()?;
+        // Where a test runs follows from what it finds, so it must find now what it will be given.
+        let plans =
+            command(&binary).env("OBSERVATORY_AGENTS", coding_agents()?).arg(LIST_PLANS).text()?;
         let plans = plans.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
         Ok(Self { binary, plans, filter: filter.to_owned(), full })
     }
