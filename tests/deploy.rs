@@ -110,6 +110,12 @@ fn assert_answers_as_root_does(scratch: &Scratch, docker: &Docker, stop: impl Fn
     fs::write(limit, "4321").unwrap();
 
     let root = Attached::attach(scratch, "root.obs", &["--all"]);
+    // Until the service has read the new settings, the old ones count for a container too.
+    let kernel =
+        |file: Option<PathBuf>| Footprint::open(&file?).ok()?.runs().next()?.kernel.clone();
+    wait_until("both have read the settings", || {
+        kernel(recording()).is_some_and(|it| Some(it) == kernel(Some(scratch.path("root.obs"))))
+    });
     docker.run(
         "run --detach --network=none --name box --device /dev/kvm \
          --volume /run/docker.sock:/run/docker.sock box /busybox sleep 3600",
