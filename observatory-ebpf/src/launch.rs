@@ -67,7 +67,7 @@ fn place() -> Option<bool> {
     }
     // An exec into a container that we do not know must not run unseen.
     let opens =
-        (makes_container || command == Word::EXEC) && (!is_new || discovery == Discovery::ALL);
+        (makes_container || command == Word::EXEC) && (!is_new || discovery.has_programs());
     if slot == 0 && !opens {
         let member = known?;
         roles::name_after_program(shared, task, member);

@@ -7,6 +7,7 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
@@ -14,11 +15,15 @@ use std::{
 use observatory_core::footprint::{Footprint, Run};
 use tempfile::TempDir;
 
+use super::plan::BINARY;
+
 /// Only a hang takes this long, even in the emulated lab.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// The binary under test.
 pub fn observatory() -> &'static str {
-    env!("CARGO_BIN_EXE_observatory")
+    static CHOSEN: LazyLock<Option<String>> = LazyLock::new(|| env::var(BINARY).ok());
+    CHOSEN.as_deref().unwrap_or(env!("CARGO_BIN_EXE_observatory"))
 }
 
 /// How a command ended, and what it printed.

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const LIST_PLANS: &str = "plans";
 /// With this variable set, the test binary gives the reason for a skip as a [`Lack`] in JSON.
 pub const JSON_SKIPS: &str = "OBSERVATORY_JSON_SKIPS";
+/// This variable names the binary to test, in place of the one that was built with the tests.
+pub const BINARY: &str = "OBSERVATORY_BINARY";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Place {

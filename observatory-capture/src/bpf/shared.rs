@@ -86,7 +86,7 @@ impl SharedMemory {
     }
 
     pub(crate) fn follows_whole_host(&self) -> bool {
-        Discovery(self.discovery.load(SeqCst)) == Discovery::ALL
+        Discovery(self.discovery.load(SeqCst)).has_programs()
     }
 
     /// The sandbox that this one is inside.

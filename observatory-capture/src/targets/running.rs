@@ -96,7 +96,7 @@ impl Selection {
         let (handle, is_host) = (session.handle(), self.kind == Kind::Host);
         // Before the first look, so that a sandbox which starts meanwhile is found one way or the other.
         match self.kind {
-            Kind::Host => handle.control.discover(Discovery::ALL),
+            Kind::Host => handle.control.discover(Discovery::PROGRAMS),
             Kind::Containers => handle.control.discover(Discovery::KNOWN_CONTAINERS),
             Kind::Processes | Kind::Container => {}
         }
@@ -107,7 +107,7 @@ impl Selection {
             let mut roots = self.cgroup.as_deref().map(cgroup::processes).unwrap_or_default();
             // Later, a root's pid could be another process's.
             roots.extend(self.roots.iter().filter(|_| look == 1));
-            roots.extend(processes.keys().filter(|_| is_host && look == 1));
+            roots.extend(processes.keys().filter(|_| is_host && look <= 2));
             let mut placed = survey.look(&processes, &roots);
             placed.retain(|thread| !is_host || matches!(thread.place, Place::Sandbox(..)));
             for group in &survey.groups[sandboxes.len()..] {
@@ -146,9 +146,14 @@ impl Selection {
                     },
                 )
             };
-            match handle.control.enrol(&placed.into_iter().map(found).collect::<Vec<_>>())? {
-                0 => break,
-                new => total += new,
+            let new = handle.control.enrol(&placed.into_iter().map(found).collect::<Vec<_>>())?;
+            total += new;
+            if is_host && look == 1 {
+                // Only now that every runtime is followed. Earlier, the guest of one that was just
+                // starting would have become a second sandbox. The next look finds what this missed.
+                handle.control.discover(Discovery::ALL);
+            } else if new == 0 {
+                break;
             }
         }
         ensure!(

@@ -237,7 +237,10 @@ impl<'a> Survey<'a> {
                 }
                 None => Place::Outside(process.name.clone()),
             };
-            self.places.entry((process.pid, process.started)).or_insert_with(|| place.clone());
+            let known = self.places.entry((process.pid, process.started)).or_insert(place.clone());
+            if inside(known).is_none() {
+                *known = place.clone();
+            }
             placed.push(Placed { pid: process.pid, tid: thread.tid, place });
         }
         placed

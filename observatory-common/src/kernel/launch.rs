@@ -8,7 +8,17 @@ codes! {
         OFF = 0,
         /// Only their commands for a container that is followed already.
         KNOWN_CONTAINERS = 1,
-        ALL = 2,
+        /// Every one that is known by its program.
+        PROGRAMS = 2,
+        /// Also sandboxes that are known by a thread's name, a VM or what confines them.
+        ALL = 3,
+    }
+}
+
+impl Discovery {
+    #[inline(always)]
+    pub fn has_programs(self) -> bool {
+        self == Self::PROGRAMS || self == Self::ALL
     }
 }
 

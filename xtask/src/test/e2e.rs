@@ -5,7 +5,7 @@ use std::{cmp::Reverse, num::NonZeroUsize, path::PathBuf, sync::Mutex, thread};
 use anyhow::Result;
 
 use super::{
-    plan::{JSON_SKIPS, LIST_PLANS, Place, Plan, When},
+    plan::{BINARY, JSON_SKIPS, LIST_PLANS, Place, Plan, When},
     progress::Progress,
     tally::Check,
 };
@@ -73,6 +73,8 @@ pub fn coding_agents() -> Result<PathBuf> {
 
 pub struct Suite {
     binary: PathBuf,
+    /// The build of observatory that the tests run.
+    product: PathBuf,
     /// Of every test, chosen or not.
     plans: Vec<Plan>,
     filter: String,
@@ -81,12 +83,12 @@ pub struct Suite {
 
 impl Suite {
     /// The tests whose names contain `filter`.
-    pub fn new(binary: PathBuf, filter: &str, full: bool) -> Result<Self> {
+    pub fn new(binary: PathBuf, product: PathBuf, filter: &str, full: bool) -> Result<Self> {
         // Where a test runs follows from what it finds, so it must find now what it will be given.
         let plans =
             command(&binary).env("OBSERVATORY_AGENTS", coding_agents()?).arg(LIST_PLANS).text()?;
         let plans = plans.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-        Ok(Self { binary, plans, filter: filter.to_owned(), full })
+        Ok(Self { binary, product, plans, filter: filter.to_owned(), full })
     }
 
     fn chosen(&self) -> impl Iterator<Item = &Plan> {
@@ -106,7 +108,11 @@ impl Suite {
         self.chosen().filter(is_left).map(|plan| plan.test.clone())
     }
 
-    pub fn run_here(&self) -> Result<Vec<Check>> {
+        fn product_variable(&self) -> String {
+        format!("{BINARY}={}", self.product.display())
+    }
+
+pub fn run_here(&self) -> Result<Vec<Check>> {
         let mut checks = self.run_as_root(Place::Native, "native", &[])?;
         let safe = ["OBSERVATORY_ATTACH=preempt-safe"];
         checks.extend(self.run_as_root(Place::PreemptSafe, "native preempt-safe", &safe)?);
@@ -120,6 +126,7 @@ impl Suite {
             // Through `env`, since sudo drops our variables.
             let mut env = as_root("env");
             env.arg(format!("OBSERVATORY_AGENTS={}", coding_agents()?.display()));
+            env.arg(self.product_variable());
             env.arg(format!("{JSON_SKIPS}=1")).args(variables).arg(&self.binary).arg("--exact");
             // The harness takes one filter, but any number of names to skip.
             let others = self.plans.iter().filter(|plan| !tests.contains(&plan.test));
@@ -164,9 +171,9 @@ impl Suite {
 
     fn run_batch(&self, lab: &Lab, plans: &[&Plan]) -> Vec<Check> {
         let tests = Vec::from_iter(plans.iter().map(|plan| plan.test.clone()));
-        let mut words: Vec<PathBuf> = vec!["env".into()];
+        let mut words: Vec<PathBuf> = vec!["env".into(), self.product_variable().into()];
         if tests.iter().any(|test| test.starts_with(READS_THE_MAP)) {
-            match lab.kernel.map(&self.binary.with_file_name("../observatory")) {
+            match lab.kernel.map(&self.product) {
                 Ok(map) => words.push(format!("OBSERVATORY_KERNEL_MAP={}", map.display()).into()),
                 Err(error) => eprintln!("{}: {error:#}", lab.boot),
             }

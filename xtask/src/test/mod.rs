@@ -74,7 +74,7 @@ pub struct Args {
     /// Run every stage that needs no lab
     #[arg(long, conflicts_with = "only")]
     quick: bool,
-    /// Run every lab test, on every kernel that it is declared for
+    /// Test the release build, and run every lab test on every kernel that it is declared for
     #[arg(long, conflicts_with = "quick")]
     full: bool,
     /// Run only the tests whose names contain this, as --full would
@@ -144,8 +144,13 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
         let mut build = cargo_test();
         build.args(units).args(["--test=e2e", "--no-run"]);
         let binary = timed("build", || workspace::build_with(&mut build, "e2e"));
+        let binary = binary?;
+        let product = match args.full {
+            true => timed("release build", workspace::build_release)?,
+            false => binary.with_file_name("../observatory"),
+        };
         join(set_up)?;
-        Suite::new(binary?, &args.filter, args.is_full())
+        Suite::new(binary, product, &args.filter, args.is_full())
     });
     let suite = suite.and_then(|it| it.map_err(|error| tally.extend(failure("build", error))).ok());
     if args.has(Stage::Unit) {

@@ -207,12 +207,13 @@ impl<'a> Reach<'a> {
         let started = self.sandbox.sandbox().and_then(|it| it.started).unwrap_or_default();
         let earlier =
             self.sandbox.run.earlier_kernels.iter().filter(|(until, _)| *until >= started);
-        let mut answers = Vec::new();
+        let (mut answers, mut is_closed_for_some) = (Vec::new(), false);
         for threads in &self.threads {
             let now = self.attempt(threads, changes);
-            answers.push((threads, judge(&now)));
-            let before = earlier.clone().map(|(_, it)| Attempt { kernel: Some(it), ..now });
-            answers.extend(before.map(|attempt| (threads, judge(&attempt))));
+            let before = earlier.clone().map(|(_, it)| judge(&Attempt { kernel: Some(it), ..now }));
+            let own = Vec::from_iter([judge(&now)].into_iter().chain(before));
+            is_closed_for_some |= threads.is_guest && own.iter().all(|it| it.state == State::Closed);
+            answers.extend(own.into_iter().map(|answer| (threads, answer)));
         }
         let rank = |(threads, answer): &(&Threads, Answer)| (answer.state, !threads.is_guest);
         let best = answers.iter().map(rank).min();
@@ -223,10 +224,8 @@ impl<'a> Reach<'a> {
             let answer = Answer::unknown(Reason::ThreadsNotRecorded);
             return Verdict { answer, after_takeover: false, roles: BTreeSet::new() };
         };
-        let is_closed_for_others = state == State::Open
-            && answers.iter().any(|(threads, it)| threads.is_guest && it.state == State::Closed);
         answers.retain(|each| rank(each) == (state, after_takeover));
-        if is_closed_for_others {
+        if state == State::Open && is_closed_for_some {
             let names = BTreeSet::from_iter(answers.iter().flat_map(|(it, _)| it.names).cloned());
             answers
                 .iter_mut()
