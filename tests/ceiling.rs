@@ -13,12 +13,13 @@ use observatory_core::{
 };
 use random::Generator;
 
-use crate::support::{Subject, Trial};
+use crate::support::{Subject, Trial, arch::ARCH};
 
 pub const SUBJECTS: &[Subject] = &[("uneven-threads", shown::uneven_threads)];
 
 pub fn tests() -> Vec<Trial> {
     let analysis = trials![
+        #[full(Arm, ArmNewest)]
         random_stacks_get_the_kernels_verdicts,
         malformed_filters_are_those_the_kernel_rejects,
     ];
@@ -37,7 +38,7 @@ fn random_stacks_get_the_kernels_verdicts() {
         let stack = generator.stack();
         let mut calls = [(); 48].map(|()| generator.call());
         let real = oracle::ask(&stack, &mut calls).expect("the kernel takes the filters");
-        let ceiling = Ceiling::analyse(&stack, observatory_core::model::Arch::X86_64);
+        let ceiling = Ceiling::analyse(&stack, ARCH);
         for (call, real) in calls.iter().zip(real) {
             let verdict = ceiling.verdict(call);
             let agrees = match verdict {
@@ -45,6 +46,7 @@ fn random_stacks_get_the_kernels_verdicts() {
                     real == oracle::NOT_RUN
                 }
                 Verdict::Undecided | Verdict::RefusedSomehow => true,
+                Verdict::Refused(_) if real == Verdict::RefusedSomehow => true,
                 exact => real == exact,
             };
             assert!(agrees, "seed {seed}: {call:x?} is {real} to the kernel, not {verdict}");

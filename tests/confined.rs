@@ -15,10 +15,9 @@ use std::{
     process::Command,
 };
 
-use observatory_core::model::Abi;
 use serde_json::Value;
 
-use crate::support::{Output, Scratch, Subject, Trial, raw, subject};
+use crate::support::{Output, Scratch, Subject, Trial, arch::NATIVE, raw, subject};
 
 pub const SUBJECTS: &[Subject] = &[
     ("launch", launch),
@@ -63,7 +62,7 @@ fn launch(args: &[String]) {
         enter_landlock(&rules);
     }
     if !calls.is_empty() {
-        let numbers = calls.iter().map(|it| Abi::X86_64.syscall_number(it).unwrap().into());
+        let numbers = calls.iter().map(|it| NATIVE.syscall_number(it).unwrap().into());
         raw::refuse(&Vec::from_iter(numbers), seccompiler::SeccompAction::Errno(1));
     }
     panic!("{}", Command::new(&command[1]).args(&command[2..]).exec());

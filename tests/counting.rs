@@ -59,6 +59,13 @@ pub fn tests() -> Vec<Trial> {
     ]
     .into_iter()
     .flatten()
-    .map(|trial| trial.always(&[Place::PreemptSafe]).full(&[Place::Newest, Place::Preempting]))
+    .map(|trial| {
+        trial.always(&[Place::PreemptSafe]).full(&[
+            Place::Newest,
+            Place::Preempting,
+            Place::Arm,
+            Place::ArmNewest,
+        ])
+    })
     .collect()
 }

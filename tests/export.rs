@@ -6,7 +6,9 @@ use observatory_core::model::{Action, Outcome};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Need, Output, Scratch, Subject, Trial, needs_lab, needs_program, needs_runc, subject,
+    Need, Output, Scratch, Subject, Trial,
+    arch::{ARCH, SECCOMPILER_ARCH},
+    needs_lab, needs_program, needs_runc, subject,
 };
 
 pub const SUBJECTS: &[Subject] = &[("export-workload", workload)];
@@ -94,7 +96,7 @@ fn recorded_workload() -> Scratch {
 
 fn assert_compiles(policy: &Value) {
     let text = policy.to_string();
-    let compiled = seccompiler::compile_from_json(text.as_bytes(), seccompiler::TargetArch::x86_64);
+    let compiled = seccompiler::compile_from_json(text.as_bytes(), SECCOMPILER_ARCH);
     assert_eq!(compiled.unwrap().len(), policy.as_object().unwrap().len());
 }
 
@@ -144,7 +146,7 @@ pub fn needs_firecracker() -> Need {
 /// Compiles a policy with firecracker's own compiler, and runs `light` into `firecracker.obs`.
 pub fn run_firecracker_under(scratch: &Scratch, policy: &str, flags: &[&str]) -> Output {
     let compile =
-        ["--target-arch", "x86_64", "--input-file", policy, "--output-file", "policy.bpf"];
+        ["--target-arch", ARCH.into(), "--input-file", policy, "--output-file", "policy.bpf"];
     Output::of(scratch.program("seccompiler-bin").args(compile)).exits(0);
     let file = format!("firecracker={}", scratch.path("policy.bpf").display());
     let filter = ["--flag", "firecracker=--seccomp-filter", "--flag", &file];

@@ -10,6 +10,7 @@ use crate::{
     confined::agents::{self, needs_agents},
     docs::root,
     exposure::cves,
+    support::arch::ARCH,
     support::{
         Need, Output, Scratch, Subject, Trial, needs_bwrap, needs_runc, needs_runsc, observatory,
     },
@@ -111,7 +112,7 @@ fn with_image() -> Scratch {
                   for name in sh sort gzip wc mkdir cp unshare true; do ln -s busybox image/bin/$name; done
                   tar -cf layer.tar -C image .";
     shell(&scratch, script);
-    saved_archive(&scratch, "job.tar", &["layer.tar"], "amd64", &serde_json::json!({}));
+    saved_archive(&scratch, "job.tar", &["layer.tar"], ARCH.go_name(), &serde_json::json!({}));
     scratch
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
 use crate::support::{
-    Output, Scratch, Subject, Trial, fixtures::with_fixtures, raw::refuse, subject,
+    Output, Scratch, Subject, Trial, arch::NATIVE, fixtures::with_fixtures, raw::refuse, subject,
 };
 
 pub const SUBJECTS: &[Subject] = &[("shown", shown), ("shown-killed", killed)];
@@ -80,7 +80,7 @@ fn every_format_gives_the_known_count() {
     let row =
         document["rows"].as_array().unwrap().iter().find(|row| row["name"] == "ioctl").unwrap();
     let fields = ["phase", "step", "surface", "abi", "detail", "outcome", "errno", "count"];
-    let expected = json!(["workload", null, "syscall", "x86_64", "TCGETS", "error", "EBADF", 3]);
+    let expected = json!(["workload", null, "syscall", NATIVE, "TCGETS", "error", "EBADF", 3]);
     assert_eq!(json!(fields.map(|field| row.get(field).unwrap())), expected);
 
     let rows = csv_rows(&scratch.run(&["show", "out.obs", "--format", "csv"]).exits(0).stdout);

@@ -22,15 +22,17 @@ use self::{
     netlink::*,
     rows::{ROUNDS, any, detail, ended, record, total},
 };
-use crate::support::{Output, Place, Scratch, Subject, Trial, needs_lab, raw::map, subject};
+use crate::support::{
+    Output, Place, Scratch, Subject, Trial, needs_lab, needs_x86, raw::map, subject,
+};
 
 pub const SUBJECTS: &[Subject] = &[
     ("touch", touch),
     ("ring", ring),
     ("read", read),
     ("ioctls", ioctls),
-    ("kvm-requests", kvm::requests),
-    ("many-ports", kvm::many_ports),
+    ("kvm-requests", kvm::guests::requests),
+    ("kvm-flood", kvm::guests::flood),
     ("odd-messages", netlink::odd_messages),
     ("many-types", netlink::many_types),
 ];
@@ -54,8 +56,8 @@ pub fn tests() -> Vec<Trial> {
         the_targets_of_ioctls_and_mounts_are_named if needs_lab,
         #[always(Lab)]
         kvm_exits_and_requests_are_exact if needs_lab,
-        a_flood_of_ports_loses_names_but_no_request if needs_lab,
-        a_libkrun_guests_port_and_register_are_exact if needs_lab,
+        a_flood_of_addresses_loses_names_but_no_request if needs_lab,
+        a_libkrun_guests_port_and_register_are_exact if || needs_x86().and(needs_lab()),
         #[always(Lab)]
         netlink_messages_are_those_that_strace_decodes if needs_lab,
         netlink_messages_may_be_cut_nested_or_generic if needs_lab,

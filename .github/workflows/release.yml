@@ -22,8 +22,10 @@ jobs:
         with:
           persist-credentials: false
       # On Debian 12, since the binary needs a glibc as new as the one that it was built with.
-      - name: Build the tarball and the .deb
-        run: docker run --rm --volume "$PWD:/src" --workdir /src rust:1-bookworm cargo xtask dist
+      - name: Build the tarball and the .deb for each architecture
+        run: >
+          docker run --rm --volume "$PWD:/src" --workdir /src rust:1-bookworm
+          sh -c 'cargo xtask dist && cargo xtask dist --arch aarch64'
       - name: Check that the tag names this version
         run: test -f "target/dist/observatory_${GITHUB_REF_NAME#v}_amd64.deb"
       - name: Draft the release

@@ -53,7 +53,9 @@ fn retarget_line(line: &str) -> String {
             .split(' ')
             .filter(|word| !HOST_ATTRIBUTES.iter().any(|host| word.starts_with(host)))
             .collect::<Vec<_>>()
-            .join(" "),
+            .join(" ")
+            // LLVM refuses an empty group, and nothing unwinds in BPF.
+            .replace("{ }", "{ nounwind }"),
         [LOG_MAP, _] => {
             line.replace(" internal ", " ").replace(", align ", ", section \"maps\", align ")
         }

@@ -1,6 +1,7 @@
 //! Types that cross a boundary: kernel to host, and host to guest.
 #![cfg_attr(not(any(feature = "protocol", test)), no_std)]
 
+pub mod arm32;
 #[cfg(feature = "reads")]
 pub mod guard;
 pub mod kernel;

@@ -1,17 +1,22 @@
 //! What the kernel programs know about particular syscalls.
 
-use observatory_common::kernel::{AbiCode, Event, Shared};
+use observatory_common::kernel::{
+    AbiCode, Event, Shared,
+    arch::{IS_ARM, by_arch},
+};
 
 use crate::kernel::{Task, UserAddress};
 
-pub const EXECVE: Event = Event::syscall(AbiCode::X86_64, 59);
-pub const IOCTL: Event = Event::syscall(AbiCode::X86_64, 16);
+pub const EXECVE: Event = Event::syscall(AbiCode::NATIVE, by_arch(59, 221));
+pub const IOCTL: Event = Event::syscall(AbiCode::NATIVE, by_arch(16, 29));
 
 /// `open`, `creat`, `openat`, `open_by_handle_at` and `openat2`.
 #[inline(always)]
 pub fn opens_a_file(event: Event) -> bool {
     match event.abi() {
-        AbiCode::I386 => matches!(event.number(), 5 | 8 | 295 | 342 | 437),
+        AbiCode::COMPAT if IS_ARM => matches!(event.number(), 5 | 8 | 322 | 371 | 437),
+        _ if IS_ARM => matches!(event.number(), 56 | 265 | 437),
+        AbiCode::COMPAT => matches!(event.number(), 5 | 8 | 295 | 342 | 437),
         _ => matches!(event.number(), 2 | 85 | 257 | 304 | 437),
     }
 }
@@ -20,7 +25,9 @@ pub fn opens_a_file(event: Event) -> bool {
 #[inline(always)]
 pub fn is_exec(event: Event) -> bool {
     match event.abi() {
-        AbiCode::I386 => matches!(event.number(), 11 | 358),
+        AbiCode::COMPAT if IS_ARM => matches!(event.number(), 11 | 387),
+        _ if IS_ARM => matches!(event.number(), 221 | 281),
+        AbiCode::COMPAT => matches!(event.number(), 11 | 358),
         AbiCode::X32 => matches!(event.number(), 520 | 545),
         _ => matches!(event.number(), 59 | 322),
     }

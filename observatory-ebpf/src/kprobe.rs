@@ -76,11 +76,11 @@ pub extern "C" fn begin_new_exec(_: Probe) -> u32 {
 fn enter(probe: Probe) -> Option<()> {
     let shared = shared::running().filter(|shared| shared.hooks_by_kprobe.load(Relaxed) != 0)?;
     let (member, cookie) = (surface::counted_member(shared)?, probe.cookie());
-    let first_argument = probe.register(Field::RegsDi);
+    let first_argument = probe.register(Field::FunctionArgument0);
     let argument = match cookie.position() {
         0 => first_argument,
-        1 => probe.register(Field::RegsSi),
-        _ => probe.register(Field::RegsDx),
+        1 => probe.register(Field::Argument1),
+        _ => probe.register(Field::Argument2),
     };
     if member.hook_depth.get() as usize >= Member::MAX_HOOK_DEPTH {
         member.expect_no_hook(shared);
@@ -114,7 +114,7 @@ fn leave(probe: Probe) -> Option<()> {
         return None;
     }
     let (cookie, context) = (HookCookie(cookie), member.context(shared));
-    let verdict = i64::from(probe.register(Field::RegsAx) as i32);
+    let verdict = i64::from(probe.register(Field::FunctionResult) as i32);
     if cookie.serves(SurfaceCode::LSM) {
         lsm::returned(shared, context, cookie, argument, verdict);
     }

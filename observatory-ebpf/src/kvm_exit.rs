@@ -2,7 +2,7 @@
 
 use observatory_common::kernel::{
     Event, SurfaceCode,
-    surface::{KVM_EXIT_ISA_OFFSET, KVM_EXIT_REASON_OFFSET, KVM_ISA_SHIFT},
+    surface::{KVM_EXIT_KIND, KVM_EXIT_REASON, KVM_KIND_SHIFT},
 };
 
 use crate::{classic::classic_tracepoint, surface::observe};
@@ -11,9 +11,9 @@ classic_tracepoint! {
     fn classic_kvm_exit(record) {
         observe(SurfaceCode::KVM_EXIT, || {
             // Intel keeps flags in the upper half of the reason.
-            let reason: u16 = record.fields().plus(KVM_EXIT_REASON_OFFSET).read();
-            let isa: u8 = record.fields().plus(KVM_EXIT_ISA_OFFSET).read();
-            let number = u32::from(isa) << KVM_ISA_SHIFT | u32::from(reason);
+            let reason: u16 = record.fields().plus(KVM_EXIT_REASON.1).read();
+            let kind: u8 = record.fields().plus(KVM_EXIT_KIND.1).read();
+            let number = u32::from(kind) << KVM_KIND_SHIFT | u32::from(reason);
             Event::new(SurfaceCode::KVM_EXIT, number).returned(0)
         });
     }

@@ -23,6 +23,7 @@ const EXIT_MMIO: u64 = 6;
 /// `kvm_mmio` traces a read twice if the VMM serves it. This is the first time.
 const MMIO_READ_UNSATISFIED: u32 = 0;
 const MMIO_WRITE: u32 = 2;
+/// MMIO is counted by pages of this size, whatever size the host's have.
 const PAGE_BYTES: u64 = 4096;
 
 classic_tracepoint! {
@@ -58,11 +59,22 @@ fn traced(record: Record) -> Option<()> {
             address &= !(PAGE_BYTES - 1);
             KvmEvent::MMIO
         }
+        KvmEvent::SYSTEM_REGISTER => {
+            (is_write, address) = (address & 1 == 0, system_register(address));
+            KvmEvent::SYSTEM_REGISTER
+        }
         event => event,
     };
     member.kvm_request.set(KvmRequest::new(target, is_write).served_by_vmm(answers_read));
     member.kvm_address.set(address);
     Some(())
+}
+
+/// Op0, Op1, CRn, CRm and Op2, in that order, from the syndrome of a trapped access.
+#[inline(always)]
+fn system_register(syndrome: u64) -> u64 {
+    let field = |at: u64, mask: u64| syndrome >> at & mask;
+    field(20, 3) << 14 | field(14, 7) << 11 | field(10, 15) << 7 | field(1, 15) << 3 | field(17, 7)
 }
 
 /// Counts the request that waits with this task. Returns whether there was one for the VMM to serve.

@@ -66,8 +66,7 @@ fn place() -> Option<bool> {
         slot = 0;
     }
     // An exec into a container that we do not know must not run unseen.
-    let opens =
-        (makes_container || command == Word::EXEC) && (!is_new || discovery.has_programs());
+    let opens = (makes_container || command == Word::EXEC) && (!is_new || discovery.has_programs());
     if slot == 0 && !opens {
         let member = known?;
         roles::name_after_program(shared, task, member);

@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use observatory_common::kernel::{
-    Checks, Event, Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits,
+    Checks, Event, Key, Loss, OutcomeCode, RefusalReport, ReportKind, Shared, Traits, arch::IS_ARM,
 };
 
 use crate::{
@@ -47,7 +47,8 @@ fn errno(verdict: u32) -> u16 {
 #[inline(never)]
 pub fn exit_without_entry(shared: &Shared, task: Task, member: &Member, value: i64) {
     let first_exit = member.first_exit.replace(FirstExit::PAST);
-    if first_exit == FirstExit::OF_CLONE {
+    // On Arm a new task starts without passing the tracepoint.
+    if first_exit == FirstExit::OF_CLONE && !IS_ARM {
         return;
     }
     if task.is_killed_by_seccomp() {
@@ -59,7 +60,10 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &Member, value: i
         let refused = ended_by(key.event, verdict(key.event.abi().0, number, IN_SYS_EXIT));
         let is_what_happened = |refused: &Event| match refused.outcome() {
             OutcomeCode::ERRNO => value == -i64::from(refused.errno()),
-            // A trap puts the call's number back where the result would be.
+            // A trap puts back what the result's register held: on x86, the call's number.
+            OutcomeCode::TRAP if IS_ARM => {
+                value as u32 == task.registers().arg::<0>(key.event.abi()) as u32
+            }
             OutcomeCode::TRAP => value as u32 == number,
             outcome => !is_kill(outcome),
         };

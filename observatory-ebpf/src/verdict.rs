@@ -1,7 +1,7 @@
 //! Runs a task's seccomp filters again, to learn which action they took.
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
-use observatory_common::kernel::AbiCode;
+use observatory_common::kernel::{AbiCode, arch::by_arch};
 
 use crate::{
     filter::{Filter, MAX_STACK_INSTRUCTIONS},
@@ -19,8 +19,8 @@ pub const TRACE: u32 = 0x7ff0_0000;
 pub const LOG: u32 = 0x7ffc_0000;
 pub const ALLOW: u32 = 0x7fff_0000;
 pub const MAX_ERRNO: u32 = 4095;
-const ARCH_X86_64: u64 = 0xc000_003e;
-const ARCH_I386: u64 = 0x4000_0003;
+const NATIVE_ARCH: u64 = by_arch(0xc000_003e, 0xc000_00b7);
+const COMPAT_ARCH: u64 = by_arch(0x4000_0003, 0x4000_0028);
 
 /// One for each program that uses it, since one may preempt another.
 #[map]
@@ -43,7 +43,7 @@ pub extern "C" fn verdict(abi: u8, number: u32, program: u32) -> u32 {
         return KILL_PROCESS;
     };
     let registers = task.registers();
-    let arch = if abi == AbiCode::I386 { ARCH_I386 } else { ARCH_X86_64 };
+    let arch = if abi == AbiCode::COMPAT { COMPAT_ARCH } else { NATIVE_ARCH };
     let [number_and_arch, ip, args @ ..] = &mut machine.data;
     (*number_and_arch, *ip) = (arch << 32 | u64::from(number), registers.instruction_pointer());
     registers.args(abi, args);

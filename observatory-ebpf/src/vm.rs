@@ -27,7 +27,7 @@ static MONITORS: LruHashMap<u64, Entrance> = LruHashMap::with_max_entries(1, 0);
 /// Whether the `ioctl` that the task is entering makes or runs a VM.
 #[inline(always)]
 pub fn is_asked_for(task: Task) -> bool {
-    matches!(task.registers().arg::<1>(AbiCode::X86_64) as u32, KVM_CREATE_VM | KVM_RUN)
+    matches!(task.registers().arg::<1>(AbiCode::NATIVE) as u32, KVM_CREATE_VM | KVM_RUN)
 }
 
 /// For the current task, if it [`is_asked_for`]. It need not be followed yet.
@@ -42,7 +42,7 @@ pub extern "C" fn notice_kvm_call() -> u32 {
 #[inline(always)]
 fn notice() -> Option<()> {
     let (task, shared) = (Task::current(), shared::running()?);
-    let is_run = task.registers().arg::<1>(AbiCode::X86_64) as u32 == KVM_RUN;
+    let is_run = task.registers().arg::<1>(AbiCode::NATIVE) as u32 == KVM_RUN;
     if config!(finds_sandboxes) != 0 && join(shared, task).is_none() && !is_run {
         open(shared, task);
     }
@@ -56,7 +56,7 @@ fn notice() -> Option<()> {
 
 #[inline(always)]
 fn open(shared: &Shared, task: Task) -> Option<()> {
-    let file = task.file(task.registers().arg::<0>(AbiCode::X86_64) as u32);
+    let file = task.file(task.registers().arg::<0>(AbiCode::NATIVE) as u32);
     let (kind, number) = path::device(file.follow(Field::FileInode))?;
     if kind != CHARACTER_DEVICE || number != KVM_DEVICE {
         return None;

@@ -45,9 +45,9 @@ fn emulated(index: u32) -> Option<()> {
     let task = Task::current();
     let (member, shared) = (adopt::current_member(task)?, shared::running()?);
     filter::notice(shared, task, member);
-    let event = Event::syscall(AbiCode::X86_64, number);
+    let event = Event::syscall(AbiCode::NATIVE, number);
     let mut key = Key { context: member.context(shared), event, detail: 0 };
-    match refusal::ended_by(event, verdict(AbiCode::X86_64.0, number, IN_VSYSCALL)) {
+    match refusal::ended_by(event, verdict(AbiCode::NATIVE.0, number, IN_VSYSCALL)) {
         None => {
             shared_count(shared, &key);
             trace::event(shared, &key, 0);

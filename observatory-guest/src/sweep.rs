@@ -1,7 +1,10 @@
 //! Makes the calls of the sweep in child processes, so that a kill or a hang costs only one try.
 
+#[cfg_attr(target_arch = "aarch64", path = "sweep/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "sweep/x86_64.rs")]
+mod arch;
+
 use std::{
-    arch::asm,
     io,
     num::NonZeroUsize,
     ptr::NonNull,
@@ -19,12 +22,13 @@ use nix::{
     },
     unistd::{ForkResult, Pid, alarm, close, fork},
 };
-use observatory_common::protocol::sweep::{
-    Argument, Call, Entry, Loss, MAX_CALLS, MAX_TOGETHER, Try, Width,
-};
+use observatory_common::protocol::sweep::{Argument, Loss, MAX_CALLS, MAX_TOGETHER, Try, Width};
 
+/// The room for one argument. The kernel's own pages may be larger.
 const PAGE: usize = 4096;
 const PAGES: usize = 16 * MAX_TOGETHER;
+/// Free in the agent, and in a new 32-bit process.
+const LOW_ADDRESS: usize = 0x7000_0000;
 
 /// The tries of each group share a process. Returns those that did not come back, by their index among all.
 pub fn run(groups: Vec<Vec<Try>>, patience: Duration) -> io::Result<Vec<(usize, Loss)>> {
@@ -33,9 +37,9 @@ pub fn run(groups: Vec<Vec<Try>>, patience: Duration) -> io::Result<Vec<(usize, 
     // SAFETY: the handler does nothing.
     unsafe { sigaction(Signal::SIGALRM, &action) }?;
     // SAFETY: the page is zeroed, is never unmapped, and is used only through this atomic.
-    let current = unsafe { map(1, MapFlags::MAP_SHARED)?.cast::<AtomicUsize>().as_ref() };
+    let current = unsafe { map(None, 1, MapFlags::MAP_SHARED)?.cast::<AtomicUsize>().as_ref() };
     // Only children write to these, so each child finds them zeroed.
-    let pages = map(PAGES, MapFlags::MAP_PRIVATE | MapFlags::MAP_32BIT)?;
+    let pages = map(NonZeroUsize::new(LOW_ADDRESS), PAGES, MapFlags::MAP_PRIVATE)?;
 
     let (mut lost, mut done) = (Vec::new(), 0);
     for group in set_aside(groups)?.split_inclusive(|&byte| byte == b'\n') {
@@ -65,7 +69,7 @@ fn set_aside(groups: Vec<Vec<Try>>) -> io::Result<&'static [u8]> {
         serde_json::to_writer(&mut lines, &group)?;
         lines.push(b'\n');
     }
-    let start = map(lines.len() / PAGE + 1, MapFlags::MAP_SHARED)?;
+    let start = map(None, lines.len() / PAGE + 1, MapFlags::MAP_SHARED)?;
     // SAFETY: the mapping is new, is long enough, and is never unmapped.
     let kept = unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), lines.len()) };
     kept.copy_from_slice(&lines);
@@ -75,11 +79,11 @@ fn set_aside(groups: Vec<Vec<Try>>) -> io::Result<&'static [u8]> {
     Ok(kept)
 }
 
-fn map(pages: usize, flags: MapFlags) -> io::Result<NonNull<u8>> {
+fn map(hint: Option<NonZeroUsize>, pages: usize, flags: MapFlags) -> io::Result<NonNull<u8>> {
     let length = NonZeroUsize::new(pages * PAGE).ok_or(Errno::EINVAL)?;
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
     // SAFETY: the kernel chooses the address, so the mapping replaces nothing.
-    Ok(unsafe { mmap_anonymous(None, length, access, flags) }?.cast())
+    Ok(unsafe { mmap_anonymous(hint, length, access, flags) }?.cast())
 }
 
 fn wait(child: Pid, current: &AtomicUsize, patience: Duration) -> io::Result<Option<Loss>> {
@@ -107,7 +111,7 @@ fn make_all(tries: &[Try], current: &AtomicUsize, pages: NonNull<u8>) -> ! {
     let _ = setrlimit(Resource::RLIMIT_CORE, 1, 1);
     // A zeroed field names descriptor 0, and that must not be the channel to the host.
     (0..=2).for_each(|fd| _ = close(fd));
-    let mut memory = Memory { pages, used: 0, earlier: [(0, pages); MAX_CALLS] };
+    let mut memory = Memory { pages, used: 1, earlier: [(0, pages); MAX_CALLS] };
     for (index, one) in tries.iter().enumerate() {
         current.store(index, SeqCst);
         for (index, call) in one.calls.iter().enumerate() {
@@ -116,17 +120,15 @@ fn make_all(tries: &[Try], current: &AtomicUsize, pages: NonNull<u8>) -> ! {
                 *register = memory.value(argument);
             }
             // SAFETY: the arguments point only into this process's spare pages and new mappings.
-            let result = unsafe { make(call, registers) };
-            memory.earlier[index] = (result, memory.page(memory.used.saturating_sub(1)));
+            let result = unsafe { arch::make(call, registers, &memory) };
+            memory.earlier[index] = (result, memory.page(memory.used - 1));
         }
     }
-    // SAFETY: it ends the process.
-    unsafe {
-        asm!("syscall", "ud2", in("rax") libc::SYS_exit_group, in("rdi") 0, options(noreturn))
-    }
+    arch::exit()
 }
 
-/// Where arguments are laid out. It lies below 4 GiB, so that every ABI can point into it.
+/// Where arguments are laid out. It lies below 4 GiB, so that every ABI can point into it. Its first page is
+/// kept for a program that makes the call.
 struct Memory {
     pages: NonNull<u8>,
     used: usize,
@@ -191,51 +193,23 @@ impl Memory {
     }
 }
 
-/// Ends a new process before it touches the stack, which it may share with its parent.
-macro_rules! end_if_new {
-    () => {
-        "test r12, r12; jz 2f; test eax, eax; jnz 2f; mov eax, 60; xor edi, edi; syscall; ud2; 2:"
-    };
-}
-
-/// # Safety
-/// The call must not write to memory that Rust uses, or unmap it.
-unsafe fn make(call: &Call, [a, b, c, d, e, f]: [i64; 6]) -> i64 {
-    let (mut result, forks) = (i64::from(call.number), u64::from(call.forks));
-    // SAFETY: every register that the kernel changes is declared or restored. The caller vouches for the rest.
-    unsafe {
-        match call.entry {
-            Entry::Syscall => asm!(
-                "syscall", end_if_new!(),
-                inout("rax") result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e,
-                in("r9") f, in("r12") forks, out("rcx") _, out("r11") _,
-            ),
-            // The compiler keeps rbx and rbp for itself.
-            Entry::Int80 => asm!(
-                "push rbx; push rbp; mov rbx, r8; mov rbp, r9; int 0x80", end_if_new!(), "pop rbp; pop rbx",
-                inout("rax") result, inout("r8") a => _, inout("rcx") b => _, in("rdx") c, in("rsi") d,
-                in("rdi") e, inout("r9") f => _, in("r12") forks, out("r10") _, out("r11") _,
-            ),
-        }
-    }
-    result
-}
-
 #[cfg(test)]
 mod tests {
+    use observatory_common::protocol::sweep::{Call, Entry};
+
     use super::*;
 
     #[test]
     fn a_hang_or_a_kill_costs_only_its_own_try() {
         let call = |number: i64, arguments: &[Argument]| Call {
-            entry: Entry::Syscall,
+            entry: Entry::Native,
             number: number.try_into().unwrap(),
             arguments: arguments.to_vec(),
             forks: false,
         };
         let own_pid = call(libc::SYS_getpid, &[]);
         let kill = call(libc::SYS_kill, &[Argument::Result(0), Argument::Number(15)]);
-        let tries = [vec![own_pid.clone()], vec![call(libc::SYS_pause, &[])], vec![own_pid, kill]];
+        let tries = [vec![own_pid.clone()], vec![call(libc::SYS_ppoll, &[])], vec![own_pid, kill]];
         let group = Vec::from(tries.map(|calls| Try { name: String::new(), calls }));
         // Only a process with one thread can be sure that the alarm interrupts its wait.
         // SAFETY: the C library's allocator works after a fork, and the child needs no other lock.

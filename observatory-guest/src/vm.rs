@@ -187,7 +187,7 @@ fn raise_loopback() -> nix::Result<()> {
     const UP: libc::c_short = 1;
     let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::empty(), None)?;
     let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..2].copy_from_slice(&b"lo".map(u8::cast_signed));
+    ifr_name[..2].copy_from_slice(&b"lo".map(|byte| libc::c_char::from_ne_bytes([byte])));
     let request =
         libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: UP } };
     // SAFETY: this command reads one `ifreq`, of which only the name and the flags.

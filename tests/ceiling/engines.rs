@@ -5,12 +5,13 @@ use std::{collections::BTreeSet, env, fs, process::Command};
 use observatory_core::{
     analysis::seccomp::{Access, Call, Ceiling, RoleCeiling, Verdict},
     footprint::Run,
-    model::{Abi::X86_64, Action},
+    model::Action,
 };
 use serde_json::Value;
 
 use crate::{
     export::{needs_firecracker, run_firecracker_under},
+    support::arch::{COMPAT, NATIVE},
     support::{Lack, Need, Output, Scratch, Trial, needs_runc, needs_runsc},
 };
 
@@ -34,7 +35,7 @@ fn only_group(run: &Run, role: &str) -> RoleCeiling {
 }
 
 fn with_access(ceiling: &Ceiling, access: Access) -> BTreeSet<&str> {
-    ceiling.names(X86_64, access).map(|name| name.as_str()).collect()
+    ceiling.names(NATIVE, access).map(|name| name.as_str()).collect()
 }
 
 /// The lists for the installed release.
@@ -58,8 +59,8 @@ fn runsc_has_the_ceilings_of_its_source() {
             assert_eq!(with_access(ceiling, access), listed.split_whitespace().collect(), "{role}");
         }
         assert_eq!(with_access(ceiling, Access::Undecided), BTreeSet::new());
-        assert_eq!(ceiling.calls(X86_64)["mprotect"].to_string(), "arg2 has none of PROT_EXEC");
-        assert_eq!(ceiling.calls(X86_64)["execve"].to_string(), "kill_process");
+        assert_eq!(ceiling.calls(NATIVE)["mprotect"].to_string(), "arg2 has none of PROT_EXEC");
+        assert_eq!(ceiling.calls(NATIVE)["execve"].to_string(), "kill_process");
         assert_eq!(ceiling.weaknesses(), []);
         assert!(group.used_beyond().is_empty() && group.before_filter.contains("execve"));
     }
@@ -80,22 +81,21 @@ fn runc_has_the_ceiling_of_its_profile() {
         .map(|name| name.as_str().unwrap())
         .collect();
     for name in &listed {
-        let numbers =
-            [X86_64, observatory_core::model::Abi::I386].map(|abi| abi.syscall_number(name));
+        let numbers = [NATIVE, COMPAT].map(|abi| abi.syscall_number(name));
         assert_ne!(numbers, [None, None], "the profile misspells {name}");
     }
     let allowed = with_access(ceiling, Access::Allowed);
     assert_eq!(&allowed - &listed, BTreeSet::new());
     // An older libseccomp leaves out the calls that it does not know.
-    let newest_known = X86_64.syscall_number("rseq").unwrap();
+    let newest_known = NATIVE.syscall_number("rseq").unwrap();
     for name in &listed - &allowed {
-        assert!(X86_64.syscall_number(name).is_none_or(|nr| nr > newest_known), "{name}");
+        assert!(NATIVE.syscall_number(name).is_none_or(|nr| nr > newest_known), "{name}");
     }
     assert_eq!(
         with_access(ceiling, Access::Conditional),
         ["clone", "personality", "socket"].into()
     );
-    let admits = |name, detail| ceiling.admits(X86_64, name, Some(detail)).unwrap();
+    let admits = |name, detail| ceiling.admits(NATIVE, name, Some(detail)).unwrap();
     assert!(
         admits("socket", "AF_PACKET")
             && admits("socket", "AF_XDP")
@@ -144,7 +144,7 @@ fn firecracker_has_the_ceilings_of_its_policy() {
         let rules = policy[role]["filter"].as_array().unwrap();
         let name = |rule: &Value| rule["syscall"].as_str().unwrap().to_owned();
         let listed: BTreeSet<_> = rules.iter().map(name).collect();
-        assert_eq!(BTreeSet::from_iter(ceiling.open(X86_64).map(|name| name.to_string())), listed);
+        assert_eq!(BTreeSet::from_iter(ceiling.open(NATIVE).map(|name| name.to_string())), listed);
         println!("{role}: {} syscalls, {} rules", listed.len(), rules.len());
 
         // The least call that each rule allows, and every call that differs from it in one bit.
@@ -153,7 +153,7 @@ fn firecracker_has_the_ceilings_of_its_policy() {
             tests_of(rule).iter().for_each(|&(index, _, value)| least[index] |= value);
             let same_call = rules.iter().filter(|other| other["syscall"] == rule["syscall"]);
             let alternatives: Vec<_> = same_call.map(tests_of).collect();
-            let number = X86_64.syscall_number(&name(rule)).unwrap();
+            let number = NATIVE.syscall_number(&name(rule)).unwrap();
             let flips = (0..6).flat_map(|index| (0..32).map(move |bit| (index, 1 << bit)));
             for (index, flip) in flips.chain([(0, 0)]) {
                 let mut args = least;
@@ -163,7 +163,7 @@ fn firecracker_has_the_ceilings_of_its_policy() {
                     true => Verdict::Allowed,
                     false => Verdict::Refused(Action::Trap),
                 };
-                let verdict = ceiling.verdict(&Call { abi: X86_64, number, args, address: 0 });
+                let verdict = ceiling.verdict(&Call { abi: NATIVE, number, args, address: 0 });
                 assert_eq!(verdict, expected, "{role}: {}{args:x?}", name(rule));
             }
         }

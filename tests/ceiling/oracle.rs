@@ -4,7 +4,11 @@
 //! any other shows through, and with no tracer it gives ENOSYS. The oracle's own calls carry a
 //! password in their sixth argument, which every filter lets pass.
 
-use std::{arch::naked_asm, mem::offset_of, num::NonZeroUsize, ptr, slice};
+#[cfg_attr(target_arch = "aarch64", path = "oracle/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "oracle/x86_64.rs")]
+mod arch;
+
+use std::{num::NonZeroUsize, ptr, slice};
 
 use libc::*;
 use nix::{
@@ -43,8 +47,8 @@ pub fn with_password(body: &[Instruction]) -> Vec<Instruction> {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Trial {
-    is_i386: u64,
+pub struct Trial {
+    is_32_bit: u64,
     number: u64,
     args: [u64; 6],
     address: u64,
@@ -73,8 +77,8 @@ pub fn ask(stack: &FilterStack, calls: &mut [Call]) -> Option<Vec<Verdict>> {
             !matches!(call.number, 335 | 336) && call.args[5] & 0xffff_ffff != u64::from(PASSWORD)
         );
         let number = u64::from(call.number) | u64::from(call.abi == Abi::X32) << 30;
-        let is_i386 = (call.abi == Abi::I386).into();
-        *trial = Trial { is_i386, number, args: call.args, ..Trial::default() };
+        let is_32_bit = (call.abi == Abi::I386).into();
+        *trial = Trial { is_32_bit, number, args: call.args, ..Trial::default() };
     }
 
     // SAFETY: the child makes only syscalls, and takes no lock.
@@ -87,6 +91,10 @@ pub fn ask(stack: &FilterStack, calls: &mut [Call]) -> Option<Vec<Verdict>> {
         other => panic!("the oracle ended with {other:?}"),
     };
     let read = |(trial, call): (&Trial, &mut Call)| {
+        #[cfg(target_arch = "aarch64")]
+        if call.abi == Abi::Arm {
+            return arch::ask_in_32_bits(&filters, call);
+        }
         // SAFETY: the reference is valid. Another process wrote there, unknown to the compiler.
         let trial = unsafe { ptr::read_volatile(trial) };
         call.address = trial.address;
@@ -103,83 +111,43 @@ pub fn ask(stack: &FilterStack, calls: &mut [Call]) -> Option<Vec<Verdict>> {
     verdicts
 }
 
-fn try_in_child(filters: &[Vec<sock_filter>], trials: &mut [Trial]) -> ! {
-    let password = u64::from(PASSWORD);
-    // SAFETY: each call gets valid pointers, and the process ends here.
+fn exit(status: c_int) -> ! {
+    // SAFETY: it ends the process.
+    unsafe { syscall(SYS_exit_group, status, 0, 0, 0, 0, u64::from(PASSWORD)) };
+    std::process::abort()
+}
+
+/// Exits with the errno if the kernel rejects one.
+fn install(filters: &[Vec<sock_filter>]) {
+    // SAFETY: each call gets valid pointers.
     unsafe {
-        let exit = |status: c_int| -> ! {
-            syscall(SYS_exit_group, status, 0, 0, 0, 0, password);
-            std::process::abort()
-        };
-        syscall(SYS_close_range, 3, u32::MAX, 0);
-        prctl(PR_SET_DUMPABLE, 0u64);
         prctl(PR_SET_NO_NEW_PRIVS, 1u64, 0u64, 0u64, 0u64);
-        signal(SIGSYS, on_trap as *const () as usize);
         for filter in filters {
             let len = u16::try_from(filter.len()).unwrap_or(0);
             let program = sock_fprog { len, filter: filter.as_ptr().cast_mut() };
-            if syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program, 0, 0, password) != 0 {
+            if syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program, 0, 0, u64::from(PASSWORD))
+                != 0
+            {
                 exit(*__errno_location());
             }
         }
-        for trial in trials {
-            if syscall(SYS_wait4, try_in_thread(trial), 0u64, 0, 0u64, 0, password) <= 0 {
-                exit(ECHILD);
-            }
-        }
-        exit(0)
     }
 }
 
-/// Makes the call in the second thread of a new process, and gives that process's id.
-///
-/// Both share the caller's memory and stack. Each waits for the one that it made, as with `vfork`.
-#[unsafe(naked)]
-unsafe extern "C" fn try_in_thread(trial: *mut Trial) -> i64 {
-    naked_asm!(
-        "push r12", "mov r12, rdi", "mov r9d, {password}", "xor esi, esi",
-        "mov edi, {process}", "mov eax, {clone}", "syscall",
-        "test rax, rax", "jz 2f", "pop r12", "ret",
-        // The new process.
-        "2: mov edi, {thread}", "mov eax, {clone}", "syscall",
-        "test rax, rax", "jz 3f", "mov qword ptr [r12 + {survived}], 1", "jmp 7f",
-        // Its second thread.
-        "3: mov rax, [r12 + {number}]", "mov rdx, [r12 + {args} + 16]",
-        "cmp qword ptr [r12 + {is_i386}], 0", "jne 4f",
-        "lea rcx, [rip + 5f]", "mov [r12 + {address}], rcx",
-        "mov rdi, [r12 + {args}]", "mov rsi, [r12 + {args} + 8]", "mov r10, [r12 + {args} + 24]",
-        "mov r8, [r12 + {args} + 32]", "mov r9, [r12 + {args} + 40]", "syscall",
-        "5: jmp 6f",
-        "4: lea rcx, [rip + 6f]", "mov [r12 + {address}], rcx",
-        "mov rbx, [r12 + {args}]", "mov rcx, [r12 + {args} + 8]", "mov rsi, [r12 + {args} + 24]",
-        "mov rdi, [r12 + {args} + 32]", "mov rbp, [r12 + {args} + 40]", "int 0x80",
-        "6: cdqe", "mov [r12 + {result}], rax", "mov qword ptr [r12 + {ending}], {returned}",
-        "7: mov r9d, {password}", "xor edi, edi", "mov eax, {exit}", "syscall",
-        password = const PASSWORD,
-        process = const CLONE_VM | CLONE_VFORK | SIGCHLD,
-        thread = const CLONE_VM | CLONE_VFORK | CLONE_THREAD | CLONE_SIGHAND,
-        clone = const SYS_clone,
-        exit = const SYS_exit,
-        returned = const RETURNED,
-        is_i386 = const offset_of!(Trial, is_i386),
-        number = const offset_of!(Trial, number),
-        args = const offset_of!(Trial, args),
-        address = const offset_of!(Trial, address),
-        result = const offset_of!(Trial, result),
-        ending = const offset_of!(Trial, ending),
-        survived = const offset_of!(Trial, process_survived),
-    )
-}
-
-/// Notes the trap and ends the thread. The trial is still in r12.
-#[unsafe(naked)]
-unsafe extern "C" fn on_trap() {
-    naked_asm!(
-        "mov qword ptr [r12 + {ending}], {trapped}",
-        "mov r9d, {password}", "xor edi, edi", "mov eax, {exit}", "syscall",
-        ending = const offset_of!(Trial, ending),
-        trapped = const TRAPPED,
-        password = const PASSWORD,
-        exit = const SYS_exit,
-    )
+fn try_in_child(filters: &[Vec<sock_filter>], trials: &mut [Trial]) -> ! {
+    // SAFETY: each call gets valid pointers, and the process ends here.
+    unsafe {
+        syscall(SYS_close_range, 3, u32::MAX, 0);
+        prctl(PR_SET_DUMPABLE, 0u64);
+        signal(SIGSYS, arch::on_trap as *const () as usize);
+        install(filters);
+        for trial in trials {
+            if syscall(SYS_wait4, arch::try_in_thread(trial), 0u64, 0, 0u64, 0, u64::from(PASSWORD))
+                <= 0
+            {
+                exit(ECHILD);
+            }
+        }
+    }
+    exit(0)
 }

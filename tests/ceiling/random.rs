@@ -4,10 +4,11 @@ use fastrand::Rng;
 use libc::*;
 use observatory_core::{
     analysis::seccomp::Call,
-    model::{Abi, FilterStack, Instruction},
+    model::{FilterStack, Instruction},
 };
 
 use super::oracle::{instruction, with_password};
+use crate::support::arch::{ARCH, COMPAT, NATIVE};
 
 const SCRATCH_WORDS: u32 = 3;
 
@@ -57,7 +58,7 @@ impl Generator {
             4..11 => plain(BPF_LD | BPF_ABS, 4 * self.rng.u32(2..16)),
             11..23 => {
                 let test = self.pick(&[BPF_JEQ, BPF_JEQ, BPF_JGT, BPF_JGE, BPF_JSET]);
-                let k = self.pick(&[value, value, value, value, 0xc000_003e, 1 << 30]);
+                let k = self.pick(&[value, value, value, value, NATIVE.audit_number(), 1 << 30]);
                 instruction(BPF_JMP | test | source, k, jt, jf)
             }
             23..27 => {
@@ -98,13 +99,13 @@ impl Generator {
     }
 
     pub fn call(&mut self) -> Call {
-        let abi = self.pick(&[Abi::X86_64, Abi::X86_64, Abi::I386, Abi::X32]);
+        let abi = self.pick(&[&[NATIVE], ARCH.abis()].concat());
         let number = match self.value() % (1 << 30) {
             335 | 336 => 0,
             number => number,
         };
         let args = [(); 6].map(|()| {
-            let upper = if abi == Abi::I386 || self.rng.bool() { 0 } else { self.value() };
+            let upper = if abi == COMPAT || self.rng.bool() { 0 } else { self.value() };
             u64::from(upper) << 32 | u64::from(self.value())
         });
         Call { abi, number, args, address: 0 }

@@ -22,6 +22,7 @@ use serde_json::Value;
 use super::{enter_landlock, launcher, observe, shell};
 use crate::{
     host::finding::needs_landlock,
+    support::arch::{by_arch, number},
     support::{NOBODY, Scratch, Trial, in_lab, needs_bwrap, raw, subject, subject_command},
 };
 
@@ -53,6 +54,9 @@ fn change_files(layer: &str) {
     assert!(results.iter().all(Result::is_err), "{layer}: {results:?}");
 }
 
+/// The call that the C library makes.
+const MKDIR: &str = by_arch("mkdir", "mkdirat");
+
 fn become_nobody() {
     setgid(NOBODY.into()).and(setuid(NOBODY.into())).unwrap();
 }
@@ -61,8 +65,8 @@ pub fn denied(args: &[String]) {
     let layer = args[0].as_str();
     match layer {
         "seccomp" => raw::confine(
-            &[libc::SYS_openat, libc::SYS_mkdir, libc::SYS_unlink, libc::SYS_symlink]
-                .map(|it| (it, raw::errno(libc::EACCES))),
+            &["openat", MKDIR, by_arch("unlink", "unlinkat"), by_arch("symlink", "symlinkat")]
+                .map(|it| (number(it), raw::errno(libc::EACCES))),
         ),
         "landlock" => enter_landlock(&["r:/"]),
         "file_mode" => become_nobody(),
@@ -104,8 +108,13 @@ fn lack_capabilities() {
     assert!(chown("capability/written", Some(NOBODY), None).is_err());
     assert!(
         raw::call(
-            libc::SYS_mknod,
-            &[raw::address(node.as_ptr()), (libc::S_IFCHR | 0o600).into(), 0x103]
+            libc::SYS_mknodat,
+            &[
+                libc::AT_FDCWD.into(),
+                raw::address(node.as_ptr()),
+                (libc::S_IFCHR | 0o600).into(),
+                0x103
+            ]
         ) < 0
     );
     assert!(nix::unistd::chroot("capability").is_err());
@@ -116,7 +125,7 @@ fn lack_capabilities() {
 /// Is denied so many different paths, after one path so many times.
 pub fn deny_many(args: &[String]) {
     let [different, same] = [0, 1].map(|at| args[at].parse::<u32>().unwrap());
-    raw::confine(&[(libc::SYS_mkdir, raw::errno(libc::EPERM))]);
+    raw::confine(&[(number(MKDIR), raw::errno(libc::EPERM))]);
     let paths = (0..same)
         .map(|_| "/\x1b[2Jsame".to_owned())
         .chain((0..different).map(|it| format!("/{it}")));

@@ -52,8 +52,8 @@ pub fn relay(_: &[String]) {
     raw::child(|| {
         println!("ready");
         let input = pollfd { fd: 0, events: POLLIN, revents: 0 };
-        while call(SYS_poll, &[address(&input), 1, 0]) == 0 {
-            if call(SYS_fork, &[]) > 0 {
+        while call(SYS_ppoll, &[address(&input), 1, address(&[0_i64; 2])]) == 0 {
+            if raw::bare_fork() > 0 {
                 return;
             }
         }
@@ -92,12 +92,12 @@ pub fn spin(args: &[String]) {
     let page = call(SYS_mmap, &[0, 4096, PROT_READ.into(), MAP_SHARED.into(), fd(&file), 0]);
     // SAFETY: the page is mapped for good, and its first byte is 0 or 1.
     let is_told = unsafe { &*(page as *const AtomicBool) };
-    raw::confine(&[(SYS_getpgrp, raw::errno(EPERM))]);
+    raw::confine(&[(SYS_getpriority, raw::errno(EPERM))]);
     println!("ready");
     while !is_told.load(SeqCst) {
         std::hint::spin_loop();
     }
-    (0..5).for_each(|_| _ = call(SYS_getpgrp, &[]));
+    (0..5).for_each(|_| _ = call(SYS_getpriority, &[]));
 }
 
 fn fd(file: &fs::File) -> i64 {
@@ -113,16 +113,16 @@ fn a_refusal_is_counted_when_it_is_the_first_call_after_the_attach() {
     std::os::unix::fs::FileExt::write_all_at(&flag, &[1], 0).unwrap();
     assert!(target.wait().unwrap().success());
     let run = recorder.wait(&scratch);
-    assert_calls(&run, "getpgrp", &[("refused errno EPERM", 5)]);
+    assert_calls(&run, "getpriority", &[("refused errno EPERM", 5)]);
     assert_gaps(&run, &[GapKind::LateAttach]);
 }
 
 /// Joins a cgroup, and then makes no call that its filter allows but the last.
 pub fn join(args: &[String]) {
     let members = fs::File::create(Path::new(&args[0]).join("cgroup.procs")).unwrap();
-    raw::confine(&[(SYS_getpgrp, raw::errno(EPERM))]);
+    raw::confine(&[(SYS_getpriority, raw::errno(EPERM))]);
     assert_eq!(call(SYS_write, &[fd(&members), address(b"0"), 1]), 1);
-    (0..1000).for_each(|_| _ = call(SYS_getpgrp, &[]));
+    (0..1000).for_each(|_| _ = call(SYS_getpriority, &[]));
     call(SYS_exit_group, &[0]);
 }
 
@@ -134,6 +134,6 @@ fn refusals_are_counted_when_they_are_all_that_a_task_does_in_the_cgroup() {
     assert!(subject_command("join", &[folder.to_str().unwrap()]).status().unwrap().success());
     wait_until("the cgroup is empty", || fs::remove_dir(&folder).is_ok());
     let run = recorder.wait(&scratch);
-    assert_calls(&run, "getpgrp", &[("refused errno EPERM", 1000)]);
+    assert_calls(&run, "getpriority", &[("refused errno EPERM", 1000)]);
     assert_gaps(&run, &[]);
 }

@@ -14,6 +14,7 @@ use observatory_core::model::Mode;
 
 use crate::support::{
     Scratch, Trial,
+    arch::{COMPAT, IS_ARM, tiny_32_bit_program},
     expect::{MODES, assert_calls, ending, record, scaled, seen_as, syscalls},
     raw,
     raw::{NOISE, call, fails},
@@ -21,7 +22,7 @@ use crate::support::{
 };
 
 const X32: i64 = 1 << 30;
-const I386_GETPID: i64 = 20;
+const GETPID_32_BIT: i64 = 20;
 const NAP: Duration = Duration::from_millis(20);
 
 pub fn tests() -> Vec<Trial> {
@@ -60,10 +61,10 @@ fn a_busy_bystander_adds_nothing() {
 
 /// Prints how the x32 call ended, since kernels differ in whether they serve that ABI.
 pub fn make_odd_calls(_: &[String]) {
-    assert_eq!(raw::call_i386(I386_GETPID, [0; 3]), i64::from(std::process::id()));
+    assert!(raw::call_32_bit(GETPID_32_BIT, [0; 3]) > 0);
     assert_eq!(call(999, &[]), fails(ENOSYS));
     assert_eq!(call(-1, &[]), fails(ENOSYS));
-    assert!(call(NOISE | SYS_getpgrp, &[]) >= 0);
+    assert!(call(NOISE | SYS_getpriority, &[]) >= 0);
     assert_eq!(call(SYS_fchdir, &[-1]), fails(EBADF));
     print!("{}", if call(X32 | SYS_getppid, &[]) < 0 { "error ENOSYS" } else { "ok" });
 }
@@ -73,35 +74,26 @@ fn the_abi_and_the_number_belong_to_the_call() {
         let (output, run) = record(mode, &subject("odd-calls", &[]));
         let getpid = syscalls(&run).filter(|(row, _)| row.name == "getpid");
         let foreign: Vec<_> = getpid.map(|(row, count)| (ending(row), count)).collect();
-        assert!(foreign.contains(&(format!("i386 {}", seen_as(mode, "ok")), 1)), "{foreign:?}");
+        assert!(foreign.contains(&(format!("{COMPAT} {}", seen_as(mode, "ok")), 1)), "{foreign:?}");
         assert_calls(&run, "writev", &[]);
-        assert_calls(&run, "getppid", &[(&format!("x32 {}", seen_as(mode, &output.stdout)), 1)]);
+        assert_calls(&run, "epoll_create1", &[]);
+        let x32 = format!("x32 {}", seen_as(mode, &output.stdout));
+        assert_calls(&run, "getppid", &[(&*x32, 1)][..usize::from(!IS_ARM)]);
         assert_calls(&run, "syscall_999", &[(seen_as(mode, "error ENOSYS"), 1)]);
-        assert_calls(&run, "getpgrp", &[(seen_as(mode, "ok"), 1)]);
+        assert_calls(&run, "getpriority", &[(seen_as(mode, "ok"), 1)]);
         assert_calls(&run, "fchdir", &[(seen_as(mode, "error EBADF"), 1)]);
         let unknown = syscalls(&run).filter(|(row, _)| row.name.starts_with("syscall_"));
-        assert_eq!(unknown.map(|(_, count)| count).sum::<u64>(), 2, "999 and -1");
+        assert_eq!(
+            unknown.map(|(_, count)| count).sum::<u64>(),
+            2 + u64::from(IS_ARM),
+            "999, -1, and on Arm x32's"
+        );
     }
-}
-
-/// An i386 executable that calls `getpid` and `exit`, and nothing else.
-fn tiny_i386_program() -> Vec<u8> {
-    const BASE: u32 = 0x0804_8000;
-    const HEADERS: u32 = 52 + 32;
-    // mov eax, 20; int 0x80; mov eax, 1; xor ebx, ebx; int 0x80
-    let code = b"\xb8\x14\0\0\0\xcd\x80\xb8\x01\0\0\0\x31\xdb\xcd\x80";
-    let size = HEADERS + u32::try_from(code.len()).unwrap();
-    let halves = |low: u32, high: u32| high << 16 | low;
-    let kind = halves(ET_EXEC.into(), EM_386.into());
-    let header = [kind, EV_CURRENT, BASE + HEADERS, 52, 0, 0, halves(52, 32), halves(1, 0), 0];
-    let segment = [PT_LOAD, 0, BASE, BASE, size, size, PF_R | PF_X, 4096];
-    let words = header.into_iter().chain(segment).flat_map(u32::to_le_bytes);
-    b"\x7fELF\x01\x01\x01\0\0\0\0\0\0\0\0\0".iter().copied().chain(words).chain(*code).collect()
 }
 
 fn a_footprint_runs_from_execve_to_exit_even_into_a_32_bit_program() {
     let scratch = Scratch::new();
-    let program = scratch.write("tiny", tiny_i386_program());
+    let program = scratch.write("tiny", tiny_32_bit_program());
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
     let (_, run) = record(Mode::Default, &[program]);
     let mut rows: Vec<_> = syscalls(&run)
@@ -109,9 +101,9 @@ fn a_footprint_runs_from_execve_to_exit_even_into_a_32_bit_program() {
         .collect();
     rows.sort();
     let expected = [
-        "tiny workload execve: ok ×1",
-        "tiny workload exit: i386 unfinished ×1",
-        "tiny workload getpid: i386 ok ×1",
+        "tiny workload execve: ok ×1".to_owned(),
+        format!("tiny workload exit: {COMPAT} unfinished ×1"),
+        format!("tiny workload getpid: {COMPAT} ok ×1"),
     ];
     assert_eq!(rows, expected);
 }

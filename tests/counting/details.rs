@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use libc::*;
-use observatory_core::model::{Abi, GapKind, Mode, Outcome};
+use observatory_core::model::{GapKind, Mode, Outcome};
 
 use crate::support::{
     Scratch, Trial,
+    arch::{COMPAT, last_call_32_bit},
     expect::{MODES, assert_calls, assert_gaps, flags, record, scaled, seen_as, syscalls, total},
     raw,
     raw::{NOISE, call},
     subject,
 };
 
-const I386_IOCTL: i64 = 54;
+const IOCTL_32_BIT: i64 = 54;
 const KVM_RUN: i64 = 0xae80;
 /// No socket is made with this in its type, and so no module is loaded for one.
 const BAD_SOCKET_FLAG: c_int = 0x100;
@@ -73,25 +74,28 @@ fn cases() -> Vec<(i64, [i64; 3], &'static str)> {
 pub fn make_each_call(_: &[String]) {
     let cases = cases();
     for action in [SECCOMP_RET_ALLOW, raw::errno(EPERM)] {
-        let numbers = cases.iter().map(|(number, ..)| *number).chain([I386_IOCTL]);
+        let numbers = cases.iter().map(|(number, ..)| *number).chain([IOCTL_32_BIT]);
         let rules: Vec<_> = numbers.map(|number| (number, action)).collect();
+        let end = last_call_32_bit(IOCTL_32_BIT, [-1, NOISE | KVM_RUN, 0]);
         let child = raw::child(|| {
             raw::confine(&rules);
             cases.iter().for_each(|(number, args, _)| _ = call(*number, args));
-            raw::call_i386(I386_IOCTL, [-1, NOISE | KVM_RUN, 0]);
+            end();
         });
         assert_eq!(raw::wait(child), 0);
     }
 }
 
 fn each_kind_is_named_whatever_is_in_the_upper_bits() {
-    let names = cases().into_iter().map(|(.., name)| name).chain(["i386 ioctl KVM_RUN"]);
+    let names = cases().into_iter().map(|(.., name)| name).chain(["32-bit ioctl KVM_RUN"]);
     let expected: BTreeMap<_, _> = names.map(|name| (name.to_owned(), 1)).collect();
     for mode in [Mode::Lean, Mode::Default] {
         let (_, run) = record(mode, &subject("detailed", &[]));
         let (mut allowed, mut refused) = (BTreeMap::new(), BTreeMap::new());
-        for (row, n) in syscalls(&run).filter(|(row, _)| row.filtered && row.name != "exit_group") {
-            let abi = (row.abi == Some(Abi::I386)).then_some("i386");
+        for (row, n) in syscalls(&run)
+            .filter(|(row, _)| row.filtered && !["exit_group", "execveat"].contains(&&*row.name))
+        {
+            let abi = (row.abi == Some(COMPAT)).then_some("32-bit");
             let words = [abi, Some(&*row.name), row.detail.as_deref()];
             let name = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
             let side = if row.outcome == Outcome::Refused { &mut refused } else { &mut allowed };

@@ -1,6 +1,6 @@
 //! Calls that do not take the usual way into the kernel.
 
-use std::{fs, os::fd::AsRawFd};
+use std::fs;
 
 use libc::*;
 use observatory_core::model::{Action, Mode};
@@ -8,22 +8,26 @@ use observatory_core::model::{Action, Mode};
 use crate::support::{
     Need, Scratch, Trial,
     expect::{MODES, assert_calls, flags, record},
-    needs_lab, raw,
-    raw::{call, call_i386},
+    needs_lab, needs_x86, raw,
+    raw::{call, call_32_bit},
     subject,
 };
 
+const TIME: i64 = 201;
 const TIME_IN_THE_VSYSCALL_PAGE: usize = 0xffff_ffff_ff60_0400;
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[never(Arm, ArmNewest)]
         calls_through_the_vsyscall_page_are_counted if needs_vsyscall_page,
+        #[never(Arm, ArmNewest)]
         a_refused_vsyscall_has_its_name_and_its_action if needs_vsyscall_page,
         a_32_bit_ioctl_reaches_a_default_hook if needs_lab,
     ]
 }
 
 fn needs_vsyscall_page() -> Need {
+    needs_x86()?;
     let has_page = fs::read_to_string("/proc/self/maps").unwrap().contains("[vsyscall]");
     if has_page { Ok(()) } else { Err("this kernel was booted with no vsyscall page".into()) }
 }
@@ -32,7 +36,7 @@ fn needs_vsyscall_page() -> Need {
 pub fn call_the_page(args: &[String]) {
     if let Some(verdict) = args.first() {
         call(SYS_prctl, &[PR_SET_DUMPABLE.into(), 0]);
-        raw::confine(&[(SYS_time, verdict.parse().unwrap())]);
+        raw::confine(&[(TIME, verdict.parse().unwrap())]);
     }
     // SAFETY: the kernel emulates a function of this type at this address.
     let time: extern "C" fn(*mut i64) -> i64 =
@@ -60,8 +64,7 @@ fn a_refused_vsyscall_has_its_name_and_its_action() {
 
 pub fn make_a_32_bit_ioctl(_: &[String]) {
     const IOCTL: i64 = 54;
-    let file = fs::File::open("/dev/null").unwrap();
-    assert_eq!(call_i386(IOCTL, [file.as_raw_fd().into(), FIOCLEX.cast_signed(), 0]), 0);
+    assert_eq!(call_32_bit(IOCTL, [STDIN_FILENO.into(), FIOCLEX.cast_signed(), 0]), 0);
 }
 
 fn a_32_bit_ioctl_reaches_a_default_hook() {

@@ -11,13 +11,14 @@ use observatory_core::model::{Action, FilterStack, Instruction, Mode};
 
 use crate::support::{
     Scratch, Trial,
+    arch::{COMPAT, by_arch},
     expect::{assert_calls, flags, record},
     raw,
     raw::{call, errno, fails},
     subject, wait_until,
 };
 
-const I386_GETPGRP: i64 = 65;
+const GETPRIORITY_32_BIT: i64 = 96;
 const VICTIMS_ARGS: [i64; 6] = [11, 22, 33, 44, 55, 66];
 
 pub fn tests() -> Vec<Trial> {
@@ -40,21 +41,21 @@ pub fn meet_each_mild_action(_: &[String]) {
         (SYS_setsid, errno(EPERM)),
         (SYS_getpgid, errno(EPERM)),
         (SYS_getsid, errno(0)),
-        (SYS_getpgrp, SECCOMP_RET_TRAP),
+        (SYS_getpriority, SECCOMP_RET_TRAP),
         (SYS_times, SECCOMP_RET_TRACE),
         (SYS_getppid, SECCOMP_RET_LOG),
-        (I386_GETPGRP, errno(EACCES)),
+        (GETPRIORITY_32_BIT, errno(EACCES)),
     ]);
     for _ in 0..3 {
         assert_eq!(call(SYS_setsid, &[]), fails(EPERM));
         assert_eq!(call(SYS_getsid, &[]), 0);
-        assert_eq!(call(SYS_getpgrp, &[]), SYS_getpgrp);
+        assert_eq!(call(SYS_getpriority, &[]), raw::trapped(SYS_getpriority));
         assert_eq!(call(SYS_times, &[]), fails(ENOSYS));
-        assert_eq!(raw::call_i386(I386_GETPGRP, [0; 3]), fails(EACCES));
+        assert_eq!(raw::call_32_bit(GETPRIORITY_32_BIT, [0; 3]), fails(EACCES));
         raw::getppid(1);
     }
     // Without libc in between, the refusal is the first call that the child makes.
-    let child = call(SYS_fork, &[]);
+    let child = raw::bare_fork();
     assert_eq!(call(SYS_getpgid, &[]), fails(EPERM));
     call(SYS_wait4, &[child]);
 }
@@ -65,18 +66,23 @@ fn each_action_is_told_from_the_kernels_own_errors() {
         assert_calls(&run, "setsid", &[("ok", 1), ("error EPERM", 1), ("refused errno EPERM", 3)]);
         assert_calls(&run, "getpgid", &[("refused errno EPERM", 2)]);
         assert_calls(&run, "getsid", &[("refused errno", 3)]);
-        assert_calls(&run, "getpgrp", &[("refused trap", 3), ("i386 refused errno EACCES", 3)]);
+        assert_calls(
+            &run,
+            "getpriority",
+            &[("refused trap", 3), (&format!("{COMPAT} refused errno EACCES"), 3)],
+        );
         assert_calls(&run, "times", &[("refused trace", 3)]);
         assert_calls(&run, "getppid", &[("ok", 3)]);
-        assert_calls(&run, "fork", &[("ok", 1)]);
+        // On Arm each 32-bit call takes a child.
+        assert_calls(&run, "clone", &[("ok", by_arch(1, 4))]);
         assert_eq!(run.refusals.len(), 6, "each is reported once: {:#?}", run.refusals);
     }
 }
 
 /// The newer filter, and the older.
 fn two_filters() -> [Vec<Instruction>; 2] {
-    let newer = [SYS_getpgid, SYS_getpgrp].map(|number| (number, errno(EACCES)));
-    let mut older = vec![(SYS_getpgid, errno(EPERM)), (SYS_getpgrp, SECCOMP_RET_TRAP)];
+    let newer = [SYS_getpgid, SYS_getpriority].map(|number| (number, errno(EACCES)));
+    let mut older = vec![(SYS_getpgid, errno(EPERM)), (SYS_getpriority, SECCOMP_RET_TRAP)];
     // Long enough to reach the recorder in several pieces.
     older.extend((1000..2000).chain([SYS_getsid]).map(|number| (number, errno(EROFS))));
     [raw::filter(&newer), raw::filter(&older)]
@@ -87,7 +93,7 @@ pub fn stack_and_sync(_: &[String]) {
     let try_each = || {
         both.wait();
         assert_eq!(call(SYS_getpgid, &[]), fails(EACCES));
-        assert_eq!(call(SYS_getpgrp, &[]), SYS_getpgrp);
+        assert_eq!(call(SYS_getpriority, &[]), raw::trapped(SYS_getpriority));
         assert_eq!(call(SYS_getsid, &[]), fails(EROFS));
     };
     raw::handle(SIGSYS);
@@ -102,7 +108,7 @@ pub fn stack_and_sync(_: &[String]) {
 fn stacked_and_synced_filters_are_read_and_the_strictest_wins() {
     let (_, run) = record(Mode::Default, &subject("stacked", &[]));
     assert_calls(&run, "getpgid", &[("refused errno EACCES", 2)]);
-    assert_calls(&run, "getpgrp", &[("refused trap", 2)]);
+    assert_calls(&run, "getpriority", &[("refused trap", 2)]);
     assert_calls(&run, "getsid", &[("refused errno EROFS", 2)]);
     let groups: Vec<_> = run.confinement().collect();
     assert_eq!(groups.iter().map(|group| group.threads).sum::<u64>(), 2, "{groups:#?}");
@@ -115,10 +121,10 @@ pub fn sync_to_a_sleeper(_: &[String]) {
     let (send, receive) = mpsc::channel();
     thread::spawn(move || {
         send.send(call(SYS_gettid, &[])).unwrap();
-        call(SYS_pause, &[]);
+        call(SYS_ppoll, &[]);
     });
     let state = format!("/proc/self/task/{}/syscall", receive.recv().unwrap());
-    let asleep = format!("{SYS_pause} ");
+    let asleep = format!("{SYS_ppoll} ");
     wait_until("the thread sleeps", || fs::read_to_string(&state).unwrap().starts_with(&asleep));
     raw::install(&raw::filter(&[]), SECCOMP_FILTER_FLAG_TSYNC);
 }
@@ -161,11 +167,11 @@ pub fn be_killed_in_each_way(_: &[String]) {
     raw::confine(&[
         (SYS_getpgid, SECCOMP_RET_KILL_THREAD),
         (SYS_getsid, SECCOMP_RET_KILL_THREAD),
-        (SYS_getpgrp, SECCOMP_RET_KILL_PROCESS),
+        (SYS_getpriority, SECCOMP_RET_KILL_PROCESS),
     ]);
     let only_thread = raw::child(|| _ = call(SYS_getsid, &[]));
     assert_eq!(raw::wait(only_thread), 128 + SIGSYS);
-    let two_threads = raw::child(|| raw::in_doomed_thread(|| _ = call(SYS_getpgrp, &[])));
+    let two_threads = raw::child(|| raw::in_doomed_thread(|| _ = call(SYS_getpriority, &[])));
     assert_eq!(raw::wait(two_threads), 128 + SIGSYS);
     raw::in_doomed_thread(|| {
         raw::rename(b"victim");
@@ -178,7 +184,7 @@ fn a_kill_names_its_thread_its_call_and_its_arguments() {
     let (output, run) = record(Mode::Default, &subject("killed", &[]));
     assert_calls(&run, "times", &[("refused kill_thread", 1)]);
     assert_calls(&run, "getsid", &[("refused kill_thread", 1)]);
-    assert_calls(&run, "getpgrp", &[("refused kill_process", 1)]);
+    assert_calls(&run, "getpriority", &[("refused kill_process", 1)]);
     assert_calls(&run, "getpgid", &[("refused kill_thread", 1)]);
     assert_calls(&run, "getppid", &[("ok", 1)]);
     assert_eq!(run.refusals.len(), 4, "{:#?}", run.refusals);

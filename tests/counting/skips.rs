@@ -14,12 +14,14 @@ use observatory_core::model::Mode;
 
 use crate::support::{
     Trial,
+    arch::{IS_ARM, by_arch},
     expect::{assert_calls, record, syscalls},
     raw,
     raw::{address, call, fails},
     subject,
 };
 
+const PTRACE_SYSEMU: c_uint = 31;
 const NOTIF_RECV: i64 = 0xc050_2100;
 const NOTIF_SEND: i64 = 0xc018_2101;
 const SET_SYSCALL_USER_DISPATCH: i64 = 59;
@@ -64,7 +66,8 @@ pub fn be_emulated(_: &[String]) {
         let own = call(SYS_getpid, &[]);
         call(SYS_ptrace, &[PTRACE_TRACEME.into()]);
         call(SYS_kill, &[own, SIGSTOP.into()]);
-        (0..3).for_each(|_| assert_eq!(call(SYS_getpgid, &[]), fails(ENOSYS)));
+        // The result's register stays as it was.
+        (0..3).for_each(|_| assert_eq!(call(SYS_getpgid, &[]), by_arch(fails(ENOSYS), 0)));
     });
     for request in [PTRACE_SYSEMU, PTRACE_SYSEMU, PTRACE_SYSEMU, PTRACE_CONT] {
         waitpid(tracee, None).unwrap();
@@ -72,7 +75,10 @@ pub fn be_emulated(_: &[String]) {
     }
     assert_eq!(raw::wait(tracee), 0);
 
-    dispatch_one_call();
+    // Debian's kernels for Arm have no syscall user dispatch.
+    if !IS_ARM {
+        dispatch_one_call();
+    }
     raw::getppid(1);
 }
 

@@ -49,21 +49,21 @@ fn seeds() -> impl Iterator<Item = u64> {
 #[derive(Debug, Default, PartialEq)]
 struct Counts {
     getppid: u64,
-    allowed_getpgrp: u64,
-    refused_getpgrp: u64,
+    allowed_getpriority: u64,
+    refused_getpriority: u64,
     signals: u64,
 }
 
 impl Counts {
     fn recorded(run: &Run) -> Self {
-        let getpgrp = |wanted: &str| {
-            let rows = syscalls(run).filter(|(row, _)| row.name == "getpgrp");
+        let getpriority = |wanted: &str| {
+            let rows = syscalls(run).filter(|(row, _)| row.name == "getpriority");
             rows.filter(|(row, _)| ending(row) == wanted).map(|(_, count)| count).sum()
         };
         Self {
             getppid: total(run, "getppid"),
-            allowed_getpgrp: getpgrp("ok"),
-            refused_getpgrp: getpgrp("refused errno EPERM"),
+            allowed_getpriority: getpriority("ok"),
+            refused_getpriority: getpriority("refused errno EPERM"),
             signals: total(run, "rt_sigreturn"),
         }
     }
@@ -77,8 +77,8 @@ impl Counts {
     }
 }
 
-fn refuse_getpgrp() {
-    raw::confine(&[(SYS_getpgrp, raw::errno(EPERM))]);
+fn refuse_getpriority() {
+    raw::confine(&[(SYS_getpriority, raw::errno(EPERM))]);
 }
 
 /// What one thread does.
@@ -99,11 +99,11 @@ impl Work {
 
     fn run(&self) {
         if self.adds_filter {
-            refuse_getpgrp();
+            refuse_getpriority();
         }
         for _ in 0..self.calls {
             raw::getppid(1);
-            call(SYS_getpgrp, &[]);
+            call(SYS_getpriority, &[]);
         }
         let (pid, tid) = (call(SYS_getpid, &[]), call(SYS_gettid, &[]));
         (0..self.signals)
@@ -115,8 +115,11 @@ impl Work {
         let filtered = filtered || self.adds_filter;
         counts.getppid += self.calls;
         counts.signals += self.signals;
-        *if filtered { &mut counts.refused_getpgrp } else { &mut counts.allowed_getpgrp } +=
-            self.calls;
+        *if filtered {
+            &mut counts.refused_getpriority
+        } else {
+            &mut counts.allowed_getpriority
+        } += self.calls;
         filtered
     }
 }
@@ -195,7 +198,7 @@ pub fn be_the_first_process(args: &[String]) {
     nix::sys::prctl::set_child_subreaper(true).unwrap();
     for Branch { seed, filtered } in branches(args[0].parse().unwrap()) {
         raw::child(|| {
-            filtered.then(refuse_getpgrp);
+            filtered.then(refuse_getpriority);
             churn(seed);
         });
     }
@@ -215,11 +218,15 @@ pub fn be_a_process(args: &[String]) {
 fn churn(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let mut input = pollfd { fd: 0, events: POLLIN, revents: 0 };
-    while call(SYS_poll, &[address(&raw mut input), 1, random.i64(0..2)]) == 0 {
+    while call(
+        SYS_ppoll,
+        &[address(&raw mut input), 1, address(&[0, random.i64(0..2) * 1_000_000])],
+    ) == 0
+    {
         match random.u8(..16) {
             0 => exec("stress-churn", seed, DEPTH, random.bool()),
             1..4 => thread::spawn(|| ()).join().unwrap(),
-            _ if call(SYS_fork, &[]) > 0 => _ = call(SYS_exit_group, &[0]),
+            _ if raw::bare_fork() > 0 => _ = call(SYS_exit_group, &[0]),
             _ => {}
         }
     }

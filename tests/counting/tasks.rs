@@ -1,7 +1,6 @@
 //! Who is followed: every descendant, however it is made, and nobody else.
 
 use std::{
-    arch::asm,
     ffi::OsStr,
     fs::{self, File},
     os::unix::{ffi::OsStrExt, fs::symlink, process::CommandExt},
@@ -11,10 +10,12 @@ use std::{
 };
 
 use libc::*;
+use nix::unistd::Pid;
 use observatory_core::model::Mode;
 
 use crate::support::{
     Output, Scratch, Trial,
+    arch::{by_arch, vfork},
     expect::{assert_calls, assert_gaps, flags, record, scaled, seen_as, total},
     observatory, raw,
     raw::call,
@@ -38,21 +39,6 @@ fn work(order: &str) -> Command {
     subject_command("work", &[order])
 }
 
-/// The child calls `getppid` and exits.
-fn vfork() {
-    let child: i64;
-    // SAFETY: the child leaves the stack that it shares alone, and ends inside the block.
-    unsafe {
-        asm!(
-            "syscall", "test eax, eax", "jnz 2f",
-            "mov eax, {getppid}", "syscall", "mov eax, {exit}", "syscall", "2:",
-            getppid = const SYS_getppid, exit = const SYS_exit,
-            inlateout("rax") SYS_vfork => child, in("rdi") 0, out("rcx") _, out("r11") _,
-        );
-    }
-    assert_eq!(raw::wait(nix::unistd::Pid::from_raw(child.try_into().unwrap())), 0);
-}
-
 pub fn have_brief_children(_: &[String]) {
     let live_briefly = || {
         raw::getppid(1);
@@ -62,7 +48,7 @@ pub fn have_brief_children(_: &[String]) {
         let children: Vec<_> = (0..50).map(|_| raw::child(live_briefly)).collect();
         children.into_iter().for_each(|child| assert_eq!(raw::wait(child), 0));
     }
-    (0..30).for_each(|_| vfork());
+    (0..30).for_each(|_| assert_eq!(raw::wait(Pid::from_raw(vfork().try_into().unwrap())), 0));
     // Rust starts a plain command with posix_spawn.
     (0..4).for_each(|_| assert!(work("getppid 1").status().unwrap().success()));
 }
@@ -74,8 +60,8 @@ fn brief_children_are_all_counted_however_they_are_made() {
         let ok = seen_as(mode, "ok");
         assert_calls(&run, "getppid", &[(ok, forked + 34)]);
         // A child's return from the call that made it is neither a second call nor a refusal.
-        assert_calls(&run, "vfork", &[(ok, 30)]);
-        assert_eq!(total(&run, "clone") + total(&run, "clone3"), forked + 4);
+        assert_calls(&run, "vfork", by_arch(&[(ok, 30)], &[]));
+        assert_eq!(total(&run, "clone") + total(&run, "clone3"), forked + by_arch(4, 34));
         assert_calls(&run, "exit_group", &[(seen_as(mode, "unfinished"), forked + 5)]);
     }
 }

@@ -2,10 +2,13 @@
 
 use std::fs;
 
-use observatory_core::model::Abi;
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, Trial, fixtures::with_fixtures};
+use crate::support::{
+    Scratch, Trial,
+    arch::{NATIVE, profile_abis},
+    fixtures::with_fixtures,
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -101,14 +104,14 @@ fn one_export_closes_what_a_job_did_not_use() {
     let scratch = Scratch::new();
     // As Docker's: a range of families, conditions on capabilities, and a map of architectures.
     let allow = |names: Value| json!({"names": names, "action": "SCMP_ACT_ALLOW"});
-    let names = Abi::X86_64.syscalls().map(|(_, name)| name);
+    let names = NATIVE.syscalls().map(|(_, name)| name);
     let names = names.filter(|name| !["socket", "bpf", "uretprobe", "uprobe"].contains(name));
     let (mut socket, mut bpf) = (allow(["socket"].into()), allow(["bpf"].into()));
     socket["args"] = json!([{"index": 0, "op": "SCMP_CMP_NE", "value": 40}]);
     bpf["includes"] = json!({"caps": ["CAP_SYS_ADMIN"]});
     let base = json!({
         "defaultAction": "SCMP_ACT_ERRNO",
-        "archMap": [{"architecture": "SCMP_ARCH_X86_64", "subArchitectures": ["SCMP_ARCH_X86"]}],
+        "archMap": [{"architecture": profile_abis()[0], "subArchitectures": [profile_abis()[1]]}],
         "syscalls": [allow(Vec::from_iter(names).into()), socket, bpf],
     });
     scratch.write("base.json", base.to_string());

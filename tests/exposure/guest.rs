@@ -138,7 +138,9 @@ fn reopen_a_pidfd() {
 
 /// By `socketpair` and by `socketcall`, in place of `socket`.
 fn other_sockets(may_load_modules: bool) {
+    #[cfg(target_arch = "x86_64")]
     const SOCKETCALL: i64 = 102;
+    #[cfg(target_arch = "x86_64")]
     const SYS_SOCKET: i64 = 1;
     let sockets = [
         ("rtnetlink", [libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE]),
@@ -157,7 +159,8 @@ fn other_sockets(may_load_modules: bool) {
             println!("works {name}");
         }
     }
-    // These come last, since a filter may kill whoever makes a 32-bit call.
+    // These come last, since a filter may kill whoever makes a 32-bit call. Arm has no `socketcall`.
+    #[cfg(target_arch = "x86_64")]
     for &(name, arguments) in sockets {
         // SAFETY: the new page has room for the three arguments. A 32-bit call can take its address.
         let page = unsafe {
@@ -173,7 +176,7 @@ fn other_sockets(may_load_modules: bool) {
             page.cast::<[i32; 3]>().write(arguments);
             page
         };
-        if raw::call_i386(SOCKETCALL, [SYS_SOCKET, raw::address(page), 0]) >= 0 {
+        if raw::call_32_bit(SOCKETCALL, [SYS_SOCKET, raw::address(page), 0]) >= 0 {
             println!("works {name}");
         }
     }

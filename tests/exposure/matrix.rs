@@ -15,12 +15,12 @@ use std::{
 use observatory_common::protocol::PROBES;
 use observatory_core::{
     analysis::{export::Draft, seccomp::Profile},
-    model::{Abi, PrimitiveVerdict, names},
+    model::{PrimitiveVerdict, names},
 };
 use serde_json::{Value, json};
 
 use super::guest::{SHARED, WAYS};
-use crate::support::{Scratch, Trial, in_lab, needs_bwrap, needs_lab};
+use crate::support::{Scratch, Trial, arch::NATIVE, in_lab, needs_bwrap, needs_lab};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -193,7 +193,7 @@ impl Container {
 
     /// With a filter that allows each call by name, so that rules can be taken out of it.
     fn allowing_all(self) -> Self {
-        let names = Vec::from_iter(Abi::X86_64.syscalls().map(|(_, name)| name));
+        let names = Vec::from_iter(NATIVE.syscalls().map(|(_, name)| name));
         self.set("/linux/seccomp/syscalls", json!([{"names": names, "action": "SCMP_ACT_ALLOW"}]))
     }
 

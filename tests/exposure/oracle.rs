@@ -10,12 +10,16 @@ use std::{
 
 use observatory_core::{
     footprint::Run,
-    model::{Abi, Gap, Phase, Surface},
+    model::{Gap, Phase, Surface},
 };
 use serde_json::{Value, json};
 
 use super::cves::{column, cves, feed};
-use crate::support::{Output, Scratch, Trial, needs_lab, needs_program};
+use crate::support::{
+    Output, Scratch, Trial,
+    arch::{COMPAT, NATIVE, profile_abis},
+    needs_lab, needs_program,
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -100,9 +104,10 @@ fn functions(run: &Run) -> BTreeSet<&str> {
 
 /// The interfaces that the run entered, each with the functions that show it.
 fn entered(run: &Run) -> BTreeMap<&'static str, Vec<&'static str>> {
-    let all = functions(run);
+    let all =
+        BTreeSet::from_iter(functions(run).into_iter().map(|it| it.replace("__arm64_", "__x64_")));
     let seen = WITNESSES
-        .map(|(name, its)| (name, Vec::from_iter(its.split(' ').filter(|it| all.contains(it)))));
+        .map(|(name, its)| (name, Vec::from_iter(its.split(' ').filter(|it| all.contains(*it)))));
     seen.into_iter().filter(|(_, its)| !its.is_empty()).collect()
 }
 
@@ -127,12 +132,12 @@ fn assert_none_entered(closed: &BTreeSet<String>, run: &Run) {
 
 fn closing_as_advised_keeps_a_privileged_sweep_from_all_that_it_entered_before() {
     let scratch = Scratch::new();
-    let abis = [Abi::X86_64, Abi::I386];
+    let abis = [NATIVE, COMPAT];
     let names =
         BTreeSet::from_iter(abis.iter().flat_map(|abi| abi.syscalls().map(|(_, name)| name)));
     let open = json!({
         "defaultAction": "SCMP_ACT_ERRNO",
-        "architectures": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"],
+        "architectures": profile_abis(),
         "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}],
     });
     scratch.write("open.json", open.to_string());

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     NOBODY, Output, Scratch, Trial,
+    arch::number,
     bundle::{busybox_bundle, edit_spec},
     needs_bwrap, needs_runc, raw, subject,
 };
@@ -56,7 +57,7 @@ pub fn refuse_and_go_round(args: &[String]) {
                 let (file, (_out, pipe)) =
                     (File::open("/proc/self/exe").unwrap(), io::pipe().unwrap());
                 raw::call(
-                    libc::SYS_sendfile,
+                    number("sendfile"),
                     &[pipe.as_raw_fd().into(), file.as_raw_fd().into(), 0, 8],
                 )
             })

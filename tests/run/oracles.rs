@@ -15,10 +15,12 @@ use nix::{
 };
 use observatory_core::{
     footprint::Run,
-    model::{Abi, Outcome, Row},
+    model::{Outcome, Row},
 };
 
-use crate::support::{Output, Scratch, Trial, expect::syscalls, needs_program, observatory};
+use crate::support::{
+    Output, Scratch, Trial, arch::NATIVE, expect::syscalls, needs_program, observatory,
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -151,7 +153,7 @@ fn runsc_equals_bpftrace() {
     output.exits(0);
 
     let lines = text.lines().filter_map(|line| line.strip_prefix("@calls[")?.split_once("]: "));
-    let name = |number: &str| Abi::X86_64.syscall(number.parse().unwrap()).to_string();
+    let name = |number: &str| NATIVE.syscall(number.parse().unwrap()).to_string();
     let expected: BTreeMap<_, u64> =
         lines.map(|(number, count)| (name(number), count.parse().unwrap())).collect();
     assert!(expected.len() > 70, "{text}");

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 
 use observatory_core::{
     footprint::Run,
-    model::{Abi, Outcome, Row},
+    model::{Outcome, Row},
 };
 
 use crate::support::{
-    Scratch, Trial, expect::syscall_names, leftovers::assert_nothing_is_left, needs_full_speed,
-    needs_runc, needs_runsc,
+    Scratch, Trial,
+    arch::{ARCH, NATIVE, profile_abis},
+    expect::syscall_names,
+    leftovers::assert_nothing_is_left,
+    needs_full_speed, needs_runc, needs_runsc,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -26,7 +29,7 @@ pub fn tests() -> Vec<Trial> {
 fn reached(run: &Run) -> BTreeSet<String> {
     syscall_names(run, |row: &Row| {
         let is_stopped = matches!(row.outcome, Outcome::Refused | Outcome::Intercepted);
-        row.step.as_deref() == Some("sweep") && row.abi == Some(Abi::X86_64) && !is_stopped
+        row.step.as_deref() == Some("sweep") && row.abi == Some(NATIVE) && !is_stopped
     })
 }
 
@@ -82,7 +85,7 @@ fn a_call_that_is_killed_costs_only_itself_and_is_listed() {
     let args = r#"[{"index": 2, "op": "SCMP_CMP_EQ", "value": 1}]"#;
     let rule =
         format!(r#"{{"names": ["madvise"], "action": "SCMP_ACT_KILL_PROCESS", "args": {args}}}"#);
-    let abis = r#"["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"]"#;
+    let abis = profile_abis();
     let profile = format!(
         r#"{{"defaultAction": "SCMP_ACT_ALLOW", "architectures": {abis}, "syscalls": [{rule}]}}"#
     );
@@ -90,7 +93,7 @@ fn a_call_that_is_killed_costs_only_itself_and_is_listed() {
     scratch
         .run(&["run", "sweep", "--runtime", "runc", "--profile", "p.json", "-o", "."])
         .exits(0)
-        .complains("3 calls killed by SIGSYS: madvise MADV_RANDOM, ");
+        .complains(&format!("{} calls killed by SIGSYS: madvise MADV_RANDOM, ", ARCH.abis().len()));
     let run = scratch.open("runc.obs");
     let next = |row: &Row| row.detail.as_deref() == Some("MADV_SEQUENTIAL");
     assert!(run.rows().any(|(row, _)| next(row) && row.outcome == Outcome::Ok));

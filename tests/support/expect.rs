@@ -7,7 +7,7 @@ use std::{
 
 use observatory_core::{
     footprint::Run,
-    model::{Abi, GapKind, Mode, Row, Surface},
+    model::{GapKind, Mode, Row, Surface},
 };
 
 use super::{
@@ -61,7 +61,7 @@ pub fn total(run: &Run, name: &str) -> u64 {
 /// A foreign ABI, the outcome, the action and the errno: `ok`, or `i386 refused errno EPERM`.
 pub fn ending(row: &Row) -> String {
     let words = [
-        row.abi.filter(|&abi| abi != Abi::X86_64).map(|abi| abi.to_string()),
+        row.abi.filter(|abi| !abi.is_native()).map(|abi| abi.to_string()),
         Some(row.outcome.to_string()),
         row.action.map(|action| action.to_string()),
         row.errno.as_ref().map(ToString::to_string),

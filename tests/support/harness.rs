@@ -72,7 +72,9 @@ impl Trial {
     fn plan(self) -> Plan {
         use Place::*;
         let trial = match (self.need)() {
-            Ok(()) | Err(Lack::FullSpeed | Lack::Unpackaged(_)) => self.always(&[Native]),
+            Ok(()) | Err(Lack::FullSpeed | Lack::Unpackaged(_) | Lack::X86) => {
+                self.always(&[Native])
+            }
             Err(Lack::Lab) => self.full(&[Lab]).never(&[PreemptSafe]),
             Err(Lack::Systemd) => self.full(&[Systemd]).never(&[PreemptSafe]),
             // It is meant to run natively, so every run has the lab stand in for this machine.

@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+pub mod arch;
 pub mod archive;
 pub mod attached;
 pub mod bundle;

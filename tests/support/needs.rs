@@ -2,7 +2,7 @@
 
 use std::{env, path::Path};
 
-use super::plan::Lack;
+use super::{arch::IS_ARM, plan::Lack};
 
 pub type Need = Result<(), Lack>;
 
@@ -41,4 +41,8 @@ pub fn needs_systemd() -> Need {
 
 pub fn needs_full_speed() -> Need {
     if in_lab() { Err(Lack::FullSpeed) } else { Ok(()) }
+}
+
+pub fn needs_x86() -> Need {
+    if IS_ARM { Err(Lack::X86) } else { Ok(()) }
 }

@@ -28,6 +28,10 @@ pub enum Place {
     Preempting,
     /// The lab, on Linux 6.12 without the `bpf` LSM, as Ubuntu boots.
     NoBpfLsm,
+    /// The lab on aarch64, on Linux 6.12 with two processors.
+    Arm,
+    /// The same on the newest kernel.
+    ArmNewest,
 }
 
 /// Which runs of `cargo xtask test` take a test to a place.
@@ -52,6 +56,8 @@ pub enum Lack {
     Lab,
     Systemd,
     FullSpeed,
+    /// What it tests exists only on x86.
+    X86,
     /// Something that xtask cannot install, because no package registry has it. This is the only
     /// excuse for a test that runs nowhere.
     Unpackaged(String),
@@ -64,6 +70,7 @@ impl fmt::Display for Lack {
             Self::Lab => "runs in the lab",
             Self::Systemd => "runs in the lab with --systemd",
             Self::FullSpeed => "takes minutes under emulation",
+            Self::X86 => "runs only on x86",
             Self::Unpackaged(why) | Self::Other(why) => why,
         })
     }

@@ -1,6 +1,6 @@
 //! What subjects are made of: syscalls with every register under our control, filters and children.
 
-use std::{arch::asm, os::unix::thread::JoinHandleExt, ptr, thread};
+use std::{os::unix::thread::JoinHandleExt, ptr, thread};
 
 use libc::*;
 use nix::{
@@ -8,44 +8,27 @@ use nix::{
     unistd::{ForkResult, Pid, fork},
 };
 use observatory_core::model::Instruction;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use super::arch::{IS_ARM, SECCOMPILER_ARCH};
+pub use super::arch::{call, call_32_bit};
 
 /// For the upper half of a register whose argument has 32 bits.
 pub const NOISE: i64 = 0x5a5a_5a5a << 32;
 
-/// A 64-bit syscall. It returns what the kernel does: a negative errno on failure.
-pub fn call(number: i64, args: &[i64]) -> i64 {
-    let arg = |index| args.get(index).copied().unwrap_or(0);
-    let result;
-    // SAFETY: subjects pass only null, unmapped or fitting pointers. The clobbers are the kernel's.
-    unsafe {
-        asm!(
-            "syscall", inlateout("rax") number => result, out("rcx") _, out("r11") _,
-            in("rdi") arg(0), in("rsi") arg(1), in("rdx") arg(2),
-            in("r10") arg(3), in("r8") arg(4), in("r9") arg(5),
-        );
-    }
-    result
-}
-
-/// A syscall through `int 0x80`.
-pub fn call_i386(number: i64, [first, second, third]: [i64; 3]) -> i64 {
-    let result;
-    // SAFETY: as for `call`. The compiler keeps rbx for itself, so it is swapped in and back.
-    unsafe {
-        asm!(
-            "xchg rbx, {first}", "int 0x80", "xchg rbx, {first}",
-            first = inout(reg) first => _, inlateout("rax") number => result,
-            in("rcx") second, in("rdx") third,
-            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-        );
-    }
-    result
-}
-
 /// What a call returns that fails with this errno.
 pub fn fails(errno: c_int) -> i64 {
     -i64::from(errno)
+}
+
+/// What a call with no arguments returns after a trap, which puts back the result's register.
+pub fn trapped(number: i64) -> i64 {
+    if IS_ARM { 0 } else { number }
+}
+
+/// A fork with no C library in between.
+pub fn bare_fork() -> i64 {
+    call(SYS_clone, &[SIGCHLD.into()])
 }
 
 pub fn address<T: ?Sized>(pointer: *const T) -> i64 {
@@ -126,7 +109,7 @@ pub fn confine(rules: &[(i64, u32)]) {
 /// Refuses `calls` with a filter as real programs make it: it checks the ABI, and sets no_new_privs.
 pub fn refuse(calls: &[i64], action: SeccompAction) {
     let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::x86_64);
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, SECCOMPILER_ARCH);
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
 

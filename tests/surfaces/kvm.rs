@@ -1,5 +1,9 @@
 //! The two surfaces of KVM, against guests whose requests are known.
 
+#[cfg_attr(target_arch = "aarch64", path = "kvm/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "kvm/x86_64.rs")]
+pub mod guests;
+
 use std::{fs::File, os::fd::AsRawFd};
 
 use observatory_core::model::{GapKind, Surface};
@@ -8,68 +12,61 @@ use super::rows::{ROUNDS, any, detail, record, total};
 use crate::support::{Output, Scratch, observatory, raw::map, subject};
 
 const KVM: [&str; 2] = ["--surfaces", "kvm_exit,kvm_request,ioctl_target"];
-const FLOODED_PORTS: u64 = 3000;
+const FLOOD: u64 = 3000;
 
-/// Runs 16-bit code, which may fill the 16 bytes where a vCPU starts, until its `exits`th exit.
-fn run_guest(code: &[u8], exits: u64) {
+const CREATE_VCPU: u64 = 0xae41;
+
+/// Makes a VM whose only memory is around this code, and returns its descriptor.
+fn create_vm(address: usize, code: &[u8]) -> i32 {
     const CREATE_VM: u64 = 0xae01;
     const SET_USER_MEMORY_REGION: u64 = 0x4020_ae46;
-    const CREATE_VCPU: u64 = 0xae41;
-    const RUN: u64 = 0xae80;
-    assert!(code.len() <= 16);
-    let (device, memory) =
-        (File::options().read(true).write(true).open("/dev/kvm").unwrap(), map(-1, 4096, 0));
-    // SAFETY: the region is a slot and flags, an address, a size and our own page. A vCPU starts 16
-    // bytes below 4 GiB, which is where the code goes.
+    const LARGEST_PAGE: usize = 64 << 10;
+    let device = File::options().read(true).write(true).open("/dev/kvm").unwrap();
+    let (memory, offset) = (map(-1, LARGEST_PAGE, 0), address % LARGEST_PAGE);
+    assert!(offset + code.len() <= LARGEST_PAGE);
+    // SAFETY: the code fits. The region is a slot and flags, an address, a size and our own memory.
     unsafe {
-        memory.add(4096 - 16).copy_from(code.as_ptr(), code.len());
+        memory.add(offset).copy_from(code.as_ptr(), code.len());
         let machine = libc::ioctl(device.as_raw_fd(), CREATE_VM, 0);
-        assert_eq!(
-            libc::ioctl(machine, SET_USER_MEMORY_REGION, &[0, 0xffff_f000, 4096, memory as u64]),
-            0
-        );
-        let cpu = libc::ioctl(machine, CREATE_VCPU, 0);
-        (0..exits).for_each(|_| assert_eq!(libc::ioctl(cpu, RUN, 0), 0));
+        let region = [0, address - offset, LARGEST_PAGE, memory as usize];
+        assert_eq!(libc::ioctl(machine, SET_USER_MEMORY_REGION, &region), 0);
+        machine
     }
 }
 
-pub fn requests(_: &[String]) {
-    // xor eax, eax; cpuid; mov cx, 0x1b; rdmsr; in al, 0x11; out 0x10, al; and from the start again.
-    let code = b"\x66\x31\xc0\x0f\xa2\xb9\x1b\x00\x0f\x32\xe4\x11\xe6\x10\xeb\xf0";
-    run_guest(code, 2 * ROUNDS);
+fn run(cpu: i32, exits: u64) {
+    const RUN: u64 = 0xae80;
+    // SAFETY: it takes no pointer.
+    (0..exits).for_each(|_| assert_eq!(unsafe { libc::ioctl(cpu, RUN, 0) }, 0));
 }
 
 pub fn kvm_exits_and_requests_are_exact() {
     let run = record(&KVM, "kvm-requests", &[]);
     assert_eq!(total(&run, Surface::Syscall, "ioctl", detail("KVM_RUN")), 2 * ROUNDS);
-    // The lab's processor is an AMD.
-    assert_eq!(total(&run, Surface::KvmExit, "io", any), 2 * ROUNDS);
+    for &(name, count) in guests::EXITS {
+        assert_eq!(total(&run, Surface::KvmExit, name, any), count, "{name}");
+    }
     let requests = run.rows().filter(|(row, _)| row.surface == Surface::KvmRequest);
     let mut requests =
         Vec::from_iter(requests.map(|(row, n)| (&*row.name, row.detail.as_deref().unwrap(), n)));
     requests.sort();
-    let expected = [
-        ("cpuid/0x0", "kernel", ROUNDS),
-        ("msr/IA32_APIC_BASE", "read/kernel", ROUNDS),
-        ("port/0x10", "write/vmm", ROUNDS),
-        ("port/0x11", "read/vmm", ROUNDS),
-    ];
-    assert_eq!(requests, expected);
+    assert_eq!(
+        requests,
+        Vec::from_iter(guests::REQUESTS.iter().map(|&(name, how)| (name, how, ROUNDS)))
+    );
     let targets = ["/dev/kvm", "anon_inode:kvm-vm", "anon_inode:kvm-vcpu"];
-    assert_eq!(targets.map(|it| total(&run, Surface::IoctlTarget, it, any)), [1, 2, 2 * ROUNDS]);
+    assert_eq!(
+        targets.map(|it| total(&run, Surface::IoctlTarget, it, any)),
+        [1, 2 + guests::SET_UP_IOCTLS, 2 * ROUNDS + guests::SET_UP_IOCTLS]
+    );
 }
 
-pub fn many_ports(_: &[String]) {
-    // inc dx; out dx, al; and from the start again.
-    run_guest(b"\x42\xee\xeb\xfc", FLOODED_PORTS);
-}
-
-pub fn a_flood_of_ports_loses_names_but_no_request() {
-    let (output, run) = Scratch::new().record(&KVM, &subject("many-ports", &[]));
+pub fn a_flood_of_addresses_loses_names_but_no_request() {
+    let (output, run) = Scratch::new().record(&KVM, &subject("kvm-flood", &[]));
     output.exits(0);
     let rows = Vec::from_iter(run.rows().filter(|(row, _)| row.surface == Surface::KvmRequest));
-    assert_eq!(rows.iter().map(|(_, count)| count).sum::<u64>(), FLOODED_PORTS);
-    assert!((rows.len() as u64) < FLOODED_PORTS / 2, "{}", rows.len());
+    assert_eq!(rows.iter().map(|(_, count)| count).sum::<u64>(), FLOOD);
+    assert!((rows.len() as u64) < FLOOD / 2, "{}", rows.len());
     let gaps = Vec::from_iter(run.gaps().map(|gap| (gap.kind, gap.surface)));
     assert_eq!(gaps, [(GapKind::LostDetail, Some(Surface::KvmRequest))]);
 }

@@ -7,10 +7,10 @@ use std::{collections::BTreeSet, fs, os::fd::IntoRawFd};
 
 use observatory_core::{
     footprint::Footprint,
-    model::{Abi, Surface, names},
+    model::{Surface, names},
 };
 
-use crate::support::{Output, Scratch, fixtures::with_fixtures, raw, subject};
+use crate::support::{Output, Scratch, arch::NATIVE, fixtures::with_fixtures, raw, subject};
 
 const TABLE: &str = include_str!("../../observatory-core/src/model/names/arguments/signatures.txt");
 
@@ -34,7 +34,7 @@ fn cases() -> Vec<Case> {
     let lines = TABLE.lines().filter(|line| !line.starts_with('#'));
     for (calls, types) in lines.filter_map(|line| line.split_once(':')) {
         let types = Vec::from_iter(types.trim_end_matches(">fd").split_whitespace());
-        let exists = |name: &&str| Abi::X86_64.syscall_number(name).is_some();
+        let exists = |name: &&str| NATIVE.syscall_number(name).is_some();
         for name in calls.split(' ').filter(exists).filter(|&name| name != LAST) {
             let values = |(position, &kind): (usize, &&str)| {
                 let values: Vec<u64> = match kind {
@@ -84,7 +84,7 @@ pub fn every_call(_: &[String]) {
                 _ => varied,
             };
         }
-        (i64::from(Abi::X86_64.syscall_number(case.name).unwrap()), registers.map(u64::cast_signed))
+        (i64::from(NATIVE.syscall_number(case.name).unwrap()), registers.map(u64::cast_signed))
     };
     let calls: Vec<_> = cases().iter().map(registers).collect();
     let numbers = BTreeSet::from_iter(calls.iter().map(|(number, _)| *number));
@@ -185,7 +185,7 @@ pub fn the_table_has_every_call_of_the_runtimes() {
         let footprint = Footprint::open(&file).unwrap();
         let calls =
             footprint.rows().map(|(row, _)| row).filter(|it| it.surface == Surface::Syscall);
-        let unknown = calls.filter(|it| names::Signature::of(Abi::X86_64, &it.name).is_none());
+        let unknown = calls.filter(|it| names::Signature::of(NATIVE, &it.name).is_none());
         missing.extend(unknown.map(|it| it.name.to_string()));
     }
     missing.retain(|name| !name.starts_with("syscall_"));

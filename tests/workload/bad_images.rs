@@ -5,7 +5,13 @@ use std::fs;
 use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
-use crate::support::{Output, Scratch, Trial, observatory};
+use crate::support::{
+    Output, Scratch, Trial,
+    arch::{ARCH, by_arch},
+    observatory,
+};
+
+const OTHER_ARCH: &str = by_arch("arm64", "amd64");
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -39,11 +45,11 @@ fn a_missing_damaged_or_foreign_image() {
     scratch.write("files/one", "original".repeat(1000));
     scratch.write("notes.tar", "no archive\n".repeat(100));
     shell(&scratch, "tar -cf 1.tar -C files .");
-    oci_layout(&scratch, "arm", &["1.tar"], "arm64", &json!({}));
-    oci_layout(&scratch, "holed", &["1.tar"], "amd64", &json!({}));
-    oci_layout(&scratch, "whole", &["1.tar"], "amd64", &json!({}));
-    saved_archive(&scratch, "arm.tar", &["1.tar"], "arm64", &json!({}));
-    saved_archive(&scratch, "whole.tar", &["1.tar"], "amd64", &json!({}));
+    oci_layout(&scratch, "foreign", &["1.tar"], OTHER_ARCH, &json!({}));
+    oci_layout(&scratch, "holed", &["1.tar"], ARCH.go_name(), &json!({}));
+    oci_layout(&scratch, "whole", &["1.tar"], ARCH.go_name(), &json!({}));
+    saved_archive(&scratch, "foreign.tar", &["1.tar"], OTHER_ARCH, &json!({}));
+    saved_archive(&scratch, "whole.tar", &["1.tar"], ARCH.go_name(), &json!({}));
     shell(
         &scratch,
         "head -c 5000 whole.tar > cut.tar; sed s/original/changed!/ whole.tar > changed.tar
@@ -58,8 +64,8 @@ fn a_missing_damaged_or_foreign_image() {
         ("changed.tar", "layer 1 does not match its digest"),
         ("holed", "it lacks the file blobs/sha256/"),
         ("whole:other", "no image `other`; it has: latest"),
-        ("arm", "it is for linux/arm64"),
-        ("arm.tar", "it is for linux/arm64"),
+        ("foreign", by_arch("it is for linux/arm64", "it is for linux/amd64")),
+        ("foreign.tar", by_arch("it is for linux/arm64", "it is for linux/amd64")),
     ];
     for (image, complaint) in cases {
         assert_image_refused(&scratch, image, complaint);
@@ -92,7 +98,7 @@ fn a_layer_that_reaches_out() {
         (&["relative.tar", "through.tar"], "a symlink that leads out"),
     ];
     for (layers, complaint) in cases {
-        saved_archive(&scratch, "image.tar", layers, "amd64", &json!({}));
+        saved_archive(&scratch, "image.tar", layers, ARCH.go_name(), &json!({}));
         assert_image_refused(&scratch, "image.tar", complaint);
         assert_eq!(fs::read_to_string(scratch.path("outside/file")).unwrap(), "kept");
     }
@@ -102,7 +108,7 @@ fn a_decompression_bomb() {
     let scratch = Scratch::new();
     // Only its start is kept: the size in its header is enough to refuse it.
     shell(&scratch, "truncate -s 1T zeros; tar -c zeros | head -c 1000000 > 1.tar");
-    oci_layout(&scratch, "image", &["1.tar"], "amd64", &json!({}));
+    oci_layout(&scratch, "image", &["1.tar"], ARCH.go_name(), &json!({}));
     assert_image_refused(&scratch, "image", "layer 1: it expands to more than the limit");
 }
 

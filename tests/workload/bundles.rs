@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Scratch, Trial,
+    arch::profile_abis,
     bundle::{busybox_bundle, edit_spec},
     needs_full_speed, needs_runc, needs_runsc,
 };
@@ -59,8 +60,7 @@ fn a_job_gets_the_bundles_confinement_and_none_of_its_hooks() {
 fn the_probes_and_the_sweep_meet_the_bundles_gates() {
     let scratch = bundle(|_, spec| {
         spec["linux"]["seccomp"]["syscalls"][0]["names"] = json!(["msgget"]);
-        spec["linux"]["seccomp"]["architectures"] =
-            json!(["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"])
+        spec["linux"]["seccomp"]["architectures"] = profile_abis()
     });
     for scenario in ["primitives", "sweep"] {
         scratch.run(&["run", scenario, "--runtime=runc", "--bundle", ".", "-o", "out"]).exits(0);

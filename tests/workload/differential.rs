@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
 use crate::{
+    support::arch::ARCH,
     support::{Scratch, Trial, needs_lab, needs_program},
     targets::docker::Docker,
 };
@@ -132,8 +133,8 @@ fn images_behave_as_under_docker() {
             "umoci-flags",
             format!("--config.user={user} --config.workingdir={folder} --config.env={variable}"),
         );
-        saved_archive(&scratch, "docker.tar", &LAYERS, "amd64", &config);
-        oci_layout(&scratch, "oci", &LAYERS, "amd64", &config);
+        saved_archive(&scratch, "docker.tar", &LAYERS, ARCH.go_name(), &config);
+        oci_layout(&scratch, "oci", &LAYERS, ARCH.go_name(), &config);
         scratch.write("look", LOOK);
         let theirs = shell(
             &scratch,

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, env, fs, io};
 
 use observatory_core::{
     analysis::seccomp::{Access, Call, Verdict},
-    model::{Abi::X86_64, Action, Outcome, Row, Surface, names::Detail},
+    model::{Action, Outcome, Row, Surface, names::Detail},
 };
 use serde_json::{Value, json};
 
 use super::profiles::{deny_list, guest_ceiling};
-use crate::support::{Output, Scratch, Trial, needs_program, raw, subject};
+use crate::support::{Output, Scratch, Trial, arch::NATIVE, needs_program, raw, subject};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -62,11 +62,11 @@ pub fn make_calls(calls: &[String]) {
         let args: Vec<u64> = words.map(|word| word.parse().unwrap()).chain([0; 3]).collect();
         let result = match name {
             // The old call, whose one argument points at the others. It is null, so the call fails.
-            "i386-mmap" => raw::call_i386(90, [0; 3]),
+            "i386-mmap" => raw::call_32_bit(90, [0; 3]),
             "supervised" => supervised_getsid(),
             // SAFETY: the tests pass no pointer but null.
             _ => unsafe {
-                let number = X86_64.syscall_number(name).unwrap();
+                let number = NATIVE.syscall_number(name).unwrap();
                 libc::syscall(number.into(), args[0], args[1], args[2], 0, 0, 0)
             },
         };
@@ -170,7 +170,7 @@ fn random_programs_run_the_same_under_their_exports() {
                 row.surface == Surface::Syscall && row.filtered && row.outcome.reached_kernel()
             })
             .collect();
-        for name in ceiling.open(X86_64) {
+        for name in ceiling.open(NATIVE) {
             let is_used = used.iter().any(|row| row.name == *name);
             assert!(
                 is_used || unrecorded.contains(&**name),
@@ -182,7 +182,7 @@ fn random_programs_run_the_same_under_their_exports() {
             let detail = spec.unpack(spec.spec().pack(args));
             let is_used = used.iter().any(|row| row.name == name && row.detail == detail);
             assert_eq!(
-                ceiling.admits(X86_64, name, detail.as_deref()),
+                ceiling.admits(NATIVE, name, detail.as_deref()),
                 Some(is_used),
                 "seed {seed}: {detail:?}"
             );
@@ -255,8 +255,8 @@ fn one_logged_run_and_one_export_mend_a_profile() {
         run(&["--profile", "export.json"], grown).exits(0).prints("mended");
         let ceiling = guest_ceiling(&scratch);
         assert!(
-            ceiling.open(X86_64).count() < 100
-                && ceiling.access(X86_64, "clone3") == Access::Refused
+            ceiling.open(NATIVE).count() < 100
+                && ceiling.access(NATIVE, "clone3") == Access::Refused
         );
     }
 }
@@ -271,9 +271,9 @@ fn a_base_gains_only_what_was_refused() {
     run_calls(&scratch, &["--profile", "export.json"], &calls).prints("21523: errno 25");
     let after = guest_ceiling(&scratch);
     let changed =
-        after.calls(X86_64).iter().filter(|(name, rule)| before.calls(X86_64)[*name] != **rule);
+        after.calls(NATIVE).iter().filter(|(name, rule)| before.calls(NATIVE)[*name] != **rule);
     assert!(changed.map(|(name, _)| &**name).eq(["getsid", "ioctl"]));
-    assert_eq!(after.admits(X86_64, "ioctl", Some("TIOCSTI")), Some(false));
+    assert_eq!(after.admits(NATIVE, "ioctl", Some("TIOCSTI")), Some(false));
 
     // A rule that refuses a call by name gives way, also after a run that it killed.
     let rules = json!([{"names": ["getsid", "keyctl"], "action": "SCMP_ACT_KILL_PROCESS"}]);
@@ -282,7 +282,7 @@ fn a_base_gains_only_what_was_refused() {
     export(&scratch, &["--base", profile]).complains("the run failed");
     run_calls(&scratch, &["--profile", "export.json"], &calls).exits(0);
     assert!(scratch.open("runc.obs").rows().all(|(row, _)| row.outcome != Outcome::Refused));
-    assert!(guest_ceiling(&scratch).names(X86_64, Access::Refused).map(|it| &**it).eq(["keyctl"]));
+    assert!(guest_ceiling(&scratch).names(NATIVE, Access::Refused).map(|it| &**it).eq(["keyctl"]));
 }
 
 /// libseccomp must merge our masked test with the ranges and conditions of a profile like Docker's.
@@ -306,10 +306,10 @@ fn a_mended_argument_rule_joins_the_bases_own() {
 
     run_calls(&scratch, &["--profile", "export.json"], &[]).exits(0);
     let ceiling = guest_ceiling(&scratch);
-    let number = X86_64.syscall_number("socket").unwrap();
+    let number = NATIVE.syscall_number("socket").unwrap();
     // AF_UNIX, AF_XDP, a TCP socket, a raw one, and AF_PACKET.
     let admitted = [(1, 1), (44, 3), (2, 1), (2, 3), (17, 3)].map(|(family, kind)| {
-        let call = Call { abi: X86_64, number, args: [family, kind, 0, 0, 0, 0], address: 0 };
+        let call = Call { abi: NATIVE, number, args: [family, kind, 0, 0, 0, 0], address: 0 };
         ceiling.verdict(&call) == Verdict::Allowed
     });
     assert_eq!(admitted, [true, true, true, false, false]);
@@ -325,7 +325,7 @@ fn the_kubernetes_form_is_the_same_profile() {
         run_calls(&scratch, &["--profile", profile], &[]).exits(0);
         guest_ceiling(&scratch)
     });
-    assert!(json.calls(X86_64) == yaml.calls(X86_64));
+    assert!(json.calls(NATIVE) == yaml.calls(NATIVE));
 }
 
 fn systemd_takes_its_form() {

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::image::{busybox_root, oci_layout, saved_archive, shell};
 use crate::support::{
-    Output, Scratch, Trial, expect::syscall_names, leftovers::assert_nothing_is_left,
+    Output, Scratch, Trial, arch::ARCH, expect::syscall_names, leftovers::assert_nothing_is_left,
 };
 
 pub fn tests() -> Vec<Trial> {
@@ -51,7 +51,7 @@ fn with_layers() -> (Scratch, serde_json::Value) {
 
 fn an_image_runs_as_it_says(runtime: &str) {
     let (scratch, config) = with_layers();
-    oci_layout(&scratch, "image", &["1.tar", "2.tar"], "amd64", &config);
+    oci_layout(&scratch, "image", &["1.tar", "2.tar"], ARCH.go_name(), &config);
     let caps = ["--cap-drop", "all", "--cap-add", "kill"];
     let run = ["run", "--image", "image", "--runtime", runtime, "--keep-arguments", "-o."];
     let output = scratch.run(&[&run[..], &caps].concat()).exits(0);
@@ -65,7 +65,7 @@ fn an_image_runs_as_it_says(runtime: &str) {
 
 fn flags_and_scenario_keys_override_the_image() {
     let (scratch, config) = with_layers();
-    oci_layout(&scratch, "image", &["1.tar", "2.tar"], "amd64", &config);
+    oci_layout(&scratch, "image", &["1.tar", "2.tar"], ARCH.go_name(), &config);
     scratch.write("data/file", "mounted\n");
     let run = |args: &[&str]| scratch.run(&[&["run", "--runtime", "runc"], args].concat()).exits(0);
     let flags =
@@ -90,7 +90,7 @@ fn flags_and_scenario_keys_override_the_image() {
 
 fn an_archive_and_an_engines_image_run_too() {
     let (scratch, config) = with_layers();
-    saved_archive(&scratch, "job.tar", &["1.tar", "2.tar"], "amd64", &config);
+    saved_archive(&scratch, "job.tar", &["1.tar", "2.tar"], ARCH.go_name(), &config);
     // Stand-ins for the engines, of which only the second has the image.
     scratch.write("docker", "#!/bin/sh\necho \"No such image: $3\" >&2; exit 1\n");
     scratch

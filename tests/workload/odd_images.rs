@@ -7,7 +7,7 @@ use observatory_core::model::Phase;
 use serde_json::{Value, json};
 
 use super::image::{busybox_root, oci_layout, shell};
-use crate::support::{Output, Scratch, Trial, expect::syscall_names};
+use crate::support::{Output, Scratch, Trial, arch::ARCH, expect::syscall_names};
 
 pub fn tests() -> Vec<Trial> {
     trials![
@@ -24,7 +24,7 @@ pub fn tests() -> Vec<Trial> {
 fn run(scratch: &Scratch, config: &Value, script: &str) -> Output {
     busybox_root(scratch);
     shell(scratch, "tar -cf 1.tar -C root .");
-    oci_layout(scratch, "image", &["1.tar", "2.tar"], "amd64", config);
+    oci_layout(scratch, "image", &["1.tar", "2.tar"], ARCH.go_name(), config);
     scratch.run(&["run", "--runtime=runc", "--image=image", "--", "/bin/sh", "-c", script])
 }
 

@@ -2,14 +2,14 @@
 
 use std::{path::Path, sync::Arc};
 
-use observatory_core::{
-    analysis::seccomp::{Access, Ceiling, Filter, RoleCeiling},
-    model::Abi::{I386, X86_64},
-};
+use observatory_core::analysis::seccomp::{Access, Ceiling, Filter, RoleCeiling};
 use serde_json::{Value, json};
 
 use super::image::shell;
-use crate::support::{Need, Output, Scratch, Trial};
+use crate::support::{
+    Need, Output, Scratch, Trial,
+    arch::{COMPAT, NATIVE, profile_abis},
+};
 
 /// Debian's package golang-github-containers-common has it.
 const PODMANS: &str = "/usr/share/containers/seccomp.json";
@@ -52,7 +52,7 @@ fn dockers_form_is_resolved_for_the_containers_capabilities() {
     let scratch = Scratch::new();
     let profile = json!({
         "defaultAction": "SCMP_ACT_ALLOW",
-        "archMap": [{"architecture": "SCMP_ARCH_X86_64", "subArchitectures": ["SCMP_ARCH_X86"]}],
+        "archMap": [{"architecture": profile_abis()[0], "subArchitectures": [profile_abis()[1]]}],
         "syscalls": [
             {"name": "keyctl", "action": "SCMP_ACT_ERRNO", "errno": "EDOM", "args": null},
             {"names": ["chroot"], "action": "SCMP_ACT_ERRNO", "excludes": {"caps": ["CAP_SYS_CHROOT"]}},
@@ -68,20 +68,20 @@ fn dockers_form_is_resolved_for_the_containers_capabilities() {
         let output = run_under(&scratch, "docker.json", flags).exits(0);
         assert!(!output.stderr.contains("installed filter"), "{output:?}");
         let ceiling = guest_ceiling(&scratch);
-        assert_eq!(Vec::from_iter(ceiling.names(X86_64, Access::Refused).map(|it| &**it)), refused);
-        assert_eq!(ceiling.calls(X86_64)["keyctl"].to_string(), "errno EDOM");
-        assert_eq!(ceiling.access(I386, "getpid"), Access::Allowed);
+        assert_eq!(Vec::from_iter(ceiling.names(NATIVE, Access::Refused).map(|it| &**it)), refused);
+        assert_eq!(ceiling.calls(NATIVE)["keyctl"].to_string(), "errno EDOM");
+        assert_eq!(ceiling.access(COMPAT, "getpid"), Access::Allowed);
     }
 }
 
 fn podmans_stock_profile_runs() {
     let scratch = Scratch::new();
     let output = run_under(&scratch, PODMANS, &["heavy"]).exits(0);
-    assert!(!output.stderr.contains("not x86 syscalls"), "{output:?}");
+    assert!(!output.stderr.contains("not syscalls"), "{output:?}");
     let ceiling = guest_ceiling(&scratch);
-    assert_eq!(ceiling.calls(X86_64)["bpf"].to_string(), "errno EPERM");
-    assert_eq!(ceiling.calls(X86_64)["io_uring_setup"].to_string(), "errno ENOSYS");
-    assert_eq!(ceiling.access(I386, "chroot"), Access::Allowed);
+    assert_eq!(ceiling.calls(NATIVE)["bpf"].to_string(), "errno EPERM");
+    assert_eq!(ceiling.calls(NATIVE)["io_uring_setup"].to_string(), "errno ENOSYS");
+    assert_eq!(ceiling.access(COMPAT, "chroot"), Access::Allowed);
 }
 
 fn a_kubernetes_profile_runs() {
@@ -93,7 +93,7 @@ fn a_kubernetes_profile_runs() {
          - action: SCMP_ACT_ERRNO\n      names:\n        - keyctl\n",
     );
     run_under(&scratch, "profile.yaml", &[]).exits(0);
-    assert!(guest_ceiling(&scratch).names(X86_64, Access::Refused).map(|it| &**it).eq(["keyctl"]));
+    assert!(guest_ceiling(&scratch).names(NATIVE, Access::Refused).map(|it| &**it).eq(["keyctl"]));
 }
 
 fn a_rule_that_the_runtime_drops_is_named() {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-fn root() -> Result<PathBuf> {
+pub fn root() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = chosen.or_else(|| Some(env::home_dir()?.join(".cache")));
     let root = base.context("set HOME or XDG_CACHE_HOME")?.join("observatory-lab");

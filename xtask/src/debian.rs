@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::{
+    arch::Arch,
     cache,
     process::{Run, command},
     tools::Tool,
@@ -52,13 +53,13 @@ impl Suite {
 
 /// Opens each suite at most once, since its lists take seconds to fetch and to read.
 #[derive(Default)]
-pub struct Archives(HashMap<Suite, Archive>);
+pub struct Archives(HashMap<(Suite, Arch), Archive>);
 
 impl Archives {
-    pub fn of(&mut self, suite: Suite) -> Result<&Archive> {
-        Ok(match self.0.entry(suite) {
+    pub fn of(&mut self, suite: Suite, arch: Arch) -> Result<&Archive> {
+        Ok(match self.0.entry((suite, arch)) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Archive::open(suite)?),
+            Entry::Vacant(slot) => slot.insert(Archive::open(suite, arch)?),
         })
     }
 }
@@ -67,7 +68,7 @@ impl Archives {
 pub struct Archive(TempDir);
 
 impl Archive {
-    pub fn open(suite: Suite) -> Result<Self> {
+    pub fn open(suite: Suite, arch: Arch) -> Result<Self> {
         let archive = Self(cache::scratch()?);
         let folder = archive.0.path();
         for name in ["lists/partial", "archives/partial", "empty"] {
@@ -79,7 +80,7 @@ impl Archive {
             folder.join("sources.list"),
             suite.sources().iter().map(line).collect::<String>(),
         )?;
-        fs::write(folder.join("apt.conf"), configuration(folder, suite))?;
+        fs::write(folder.join("apt.conf"), configuration(folder, suite, arch))?;
         archive.apt("apt-get").args(["-qq", "--error-on=any", "update"]).run()?;
         Ok(archive)
     }
@@ -100,10 +101,10 @@ impl Archive {
         self.extract_downloads(into)
     }
 
-    /// Unpacks every package that it needs as well, down to the C library.
-    pub fn unpack_with_dependencies(&self, package: &str, into: &Path) -> Result<()> {
+    /// Unpacks every package that they need as well, down to the C library.
+    pub fn unpack_with_dependencies(&self, packages: &[&str], into: &Path) -> Result<()> {
         let only_download = ["-qq", "install", "--download-only", "--no-install-recommends"];
-        self.apt("apt-get").args(only_download).arg(package).run()?;
+        self.apt("apt-get").args(only_download).args(packages).run()?;
         self.extract_downloads(into)
     }
 
@@ -130,14 +131,14 @@ impl Archive {
 }
 
 /// Read after the machine's own settings, so its proxy still applies and its hooks do not.
-fn configuration(folder: &Path, suite: Suite) -> String {
-    let (folder, preferred) = (folder.display(), suite.preferred());
+fn configuration(folder: &Path, suite: Suite, arch: Arch) -> String {
+    let (folder, preferred, arch) = (folder.display(), suite.preferred(), arch.debian());
     format!(
         r#"
         #clear APT::Update;
         #clear APT::Architectures;
         #clear Acquire::IndexTargets::deb::DEP-11;
-        APT::Architecture "amd64";
+        APT::Architecture "{arch}";
         APT::Default-Release "{preferred}";
         APT::Sandbox::User "root";
         Acquire::Languages "none";

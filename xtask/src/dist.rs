@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
+    arch::Arch,
     licences,
     process::{Run, command},
     tools,
@@ -35,9 +36,27 @@ const MANUAL: [(&str, &str); 4] = [
     ("completions/_observatory", "zsh/vendor-completions/_observatory"),
 ];
 
-pub fn run() -> Result<ExitCode> {
-    tools::require(&[("dpkg-deb", "dpkg"), ("objdump", "binutils")])?;
-    let binary = workspace::build_release()?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// The architecture to build for
+    #[arg(long, default_value = Arch::HOST.name())]
+    arch: Arch,
+}
+
+pub struct Packages {
+    pub tarball: PathBuf,
+    pub deb: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let Packages { tarball, deb } = build(args.arch)?;
+    println!("{}\n{}", tarball.display(), deb.display());
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn build(arch: Arch) -> Result<Packages> {
+    tools::require(&[("dpkg-deb", "dpkg"), ("readelf", "binutils")])?;
+    let binary = workspace::build_release(arch)?;
     let output = Metadata::of(workspace::root())?.target_directory.join("dist");
     fs::create_dir_all(&output)?;
 
@@ -45,9 +64,10 @@ pub fn run() -> Result<ExitCode> {
     let root = stage.path().join("root");
     install(&binary, &root.join("usr"))?;
     command("chmod").args(["-R", "u=rwX,go=rX"]).arg(&root).run()?;
-    println!("{}", tarball(&root, &output)?.display());
-    println!("{}", deb(&root, &binary, &output)?.display());
-    Ok(ExitCode::SUCCESS)
+    Ok(Packages {
+        tarball: tarball(&root, arch, &output)?,
+        deb: deb(&root, arch, &binary, &output)?,
+    })
 }
 
 /// Lays out `bin` and `share` under a prefix.
@@ -60,7 +80,8 @@ fn install(binary: &Path, prefix: &Path) -> Result<()> {
     fs::write(documents.join("THIRD-PARTY-LICENSES"), licences::notices()?)?;
 
     let manual = tempfile::tempdir_in(prefix)?;
-    command(binary).arg("manual").arg(manual.path()).run()?;
+    // The packaged binary may be one that this machine cannot run.
+    command(workspace::build_release(Arch::HOST)?).arg("manual").arg(manual.path()).run()?;
     for (made, place) in MANUAL {
         let place = prefix.join("share").join(place);
         fs::create_dir_all(place.with_file_name(""))?;
@@ -71,8 +92,8 @@ fn install(binary: &Path, prefix: &Path) -> Result<()> {
 }
 
 /// Its one folder is a prefix, so it can be unpacked into /usr/local or used where it lies.
-fn tarball(root: &Path, output: &Path) -> Result<PathBuf> {
-    let name = format!("observatory-{VERSION}-x86_64-linux");
+fn tarball(root: &Path, arch: Arch, output: &Path) -> Result<PathBuf> {
+    let name = format!("observatory-{VERSION}-{}-linux", arch.name());
     let tarball = output.join(format!("{name}.tar.gz"));
     command("tar")
         .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"])
@@ -84,13 +105,14 @@ fn tarball(root: &Path, output: &Path) -> Result<PathBuf> {
     Ok(tarball)
 }
 
-fn deb(root: &Path, binary: &Path, output: &Path) -> Result<PathBuf> {
-    let needs = command("objdump").arg("--private-headers").arg(binary).text()?;
+fn deb(root: &Path, arch: Arch, binary: &Path, output: &Path) -> Result<PathBuf> {
+    let arch = arch.debian();
+    let needs = command("readelf").arg("--version-info").arg(binary).text()?;
     let (major, minor) = newest_glibc(&needs).context("the binary names no version of glibc")?;
     let control = format!(
         "Package: observatory\n\
          Version: {VERSION}\n\
-         Architecture: amd64\n\
+         Architecture: {arch}\n\
          Maintainer: The observatory project\n\
          Section: admin\n\
          Priority: optional\n\
@@ -112,7 +134,7 @@ fn deb(root: &Path, binary: &Path, output: &Path) -> Result<PathBuf> {
         .arg(workspace::root().join("deploy").join(UNIT))
         .arg(root.join("usr/lib/systemd/system").join(UNIT))
         .run()?;
-    let deb = output.join(format!("observatory_{VERSION}_amd64.deb"));
+    let deb = output.join(format!("observatory_{VERSION}_{arch}.deb"));
     command("dpkg-deb").args(["--root-owner-group", "--build"]).args([root, &deb]).run()?;
     Ok(deb)
 }

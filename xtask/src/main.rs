@@ -1,7 +1,9 @@
 //! `cargo xtask`: everything that a developer runs besides `cargo build`.
 
+mod arch;
 mod bench;
 mod cache;
+mod cross;
 mod debian;
 mod demo;
 mod dist;
@@ -31,7 +33,7 @@ enum Task {
     /// Measure what observatory costs, beside other tools
     Bench(bench::Args),
     /// Build a tarball and a .deb in target/dist
-    Dist,
+    Dist(dist::Args),
     /// Regenerate the tables of syscall and command names from the newest kernel's headers
     Names,
 }
@@ -43,7 +45,7 @@ fn main() -> ExitCode {
         Task::Lab(args) => lab::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Names => names::run(),
-        Task::Dist => dist::run(),
+        Task::Dist(args) => dist::run(&args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("xtask: {error:#}");

@@ -9,7 +9,11 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::process::{Run, command};
+use crate::{
+    arch::Arch,
+    cross,
+    process::{Run, command},
+};
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -23,8 +27,9 @@ pub fn cargo() -> Command {
 }
 
 /// Builds observatory for release, and returns its path.
-pub fn build_release() -> Result<PathBuf> {
-    build(&["build", "--release", "--bin", "observatory"], "observatory")
+pub fn build_release(arch: Arch) -> Result<PathBuf> {
+    let words = ["build", "--locked", "--release", "--bin", "observatory"];
+    build_with(cross::cargo(arch)?.args(words), "observatory")
 }
 
 /// Runs a cargo command that builds, and returns the executable of the target `name`.

@@ -70,7 +70,8 @@ impl<'a> Btf<'a> {
         Ok(btf)
     }
 
-    /// The byte offset of `struct.member.member`, or the size of a bare `struct`.
+    /// The byte offset of `struct.member.member`, or the size of a bare `struct`. A number in place of
+    /// the last member is an index into an array of 64-bit words.
     pub(crate) fn offset(&self, path: &str) -> Option<u32> {
         let mut names = path.split('.').peekable();
         let mut start = *self.structs.get(names.next()?.as_bytes())?;
@@ -79,6 +80,9 @@ impl<'a> Btf<'a> {
         }
         let mut bits = 0;
         for name in names {
+            if let Ok(index) = name.parse::<u32>() {
+                return Some(bits / 8 + index * 8);
+            }
             let (offset, member) = self.member(start, name.as_bytes())?;
             (bits, start) = (bits + offset, member);
         }

@@ -4,6 +4,8 @@ use std::env;
 
 use anyhow::{Context, Result, bail};
 
+use crate::arch::page_bytes;
+
 /// Shrinks or grows tables, as in `spill=64,ring=4096`: for a very busy host, or to force a loss.
 const VARIABLE: &str = "OBSERVATORY_LIMITS";
 
@@ -58,7 +60,7 @@ impl Limits {
         }
         // A ring's size is a power of two, and at least a page.
         for bytes in [&mut limits.ring, &mut limits.trace] {
-            *bytes = bytes.next_power_of_two().max(4096);
+            *bytes = bytes.next_power_of_two().max(page_bytes());
         }
         Ok(limits)
     }

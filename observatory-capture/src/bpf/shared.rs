@@ -68,7 +68,7 @@ impl SharedMemory {
         // SAFETY: no program is attached, and the map is mapped only here.
         let shared = &mut unsafe { mapping.as_mut_slice() }[0];
         shared.rules[..rules.table().len()].copy_from_slice(rules.table());
-        for (code, abi) in ABIS {
+        for &(code, abi) in ABIS {
             for (number, name) in abi.syscalls() {
                 shared.denials.objects[code.table_index(number)] = object_spec(abi, name);
                 if let Some(detail) = Detail::on(abi, name) {

@@ -51,7 +51,8 @@ pub(crate) struct Build {
 impl Build {
     pub(crate) fn read() -> Self {
         let marks = Interface::all().iter().flat_map(|it| &it.functions).map(String::as_str);
-        let marks = marks.chain(ABI_FUNCTIONS.map(|(_, function)| function)).chain([ALWAYS_THERE]);
+        let marks =
+            marks.chain(ABI_FUNCTIONS.iter().map(|&(_, function)| function)).chain([ALWAYS_THERE]);
         let functions = fs::read(BTF_PATH).ok().and_then(|it| in_btf(&it, marks));
         let index = view::path("/lib/modules").join(release()).join("modules.dep");
         let installed = fs::read_to_string(index).ok().map(|list| {
@@ -200,7 +201,7 @@ mod tests {
                 );
             }
         }
-        for (abi, function) in ABI_FUNCTIONS {
+        for &(abi, function) in ABI_FUNCTIONS {
             assert_eq!(kernel.missing_abis.contains(&abi), !symbols.contains(function), "{abi}");
         }
     }

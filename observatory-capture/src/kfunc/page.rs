@@ -3,7 +3,8 @@
 
 use std::io::{self, Read};
 
-const PAGE_BYTES: usize = 4096;
+use crate::arch::page_bytes;
+
 /// A page starts with a timestamp and a length, whose upper bits are flags.
 const HEADER_BYTES: usize = 16;
 const LENGTH_MASK: usize = (1 << 27) - 1;
@@ -33,7 +34,7 @@ pub(crate) struct FunctionCall {
 
 pub(crate) struct Trace<R> {
     pipe: R,
-    page: Box<[u8; PAGE_BYTES]>,
+    page: Box<[u8]>,
     /// The part of `page` that has not been read.
     at: usize,
     end: usize,
@@ -44,7 +45,14 @@ pub(crate) struct Trace<R> {
 
 impl<R: Read> Trace<R> {
     pub(crate) fn new(pipe: R) -> Self {
-        Self { pipe, page: Box::new([0; PAGE_BYTES]), at: 0, end: 0, time: 0, next: None }
+        Self {
+            pipe,
+            page: vec![0; page_bytes() as usize].into(),
+            at: 0,
+            end: 0,
+            time: 0,
+            next: None,
+        }
     }
 
     /// Moves on to the next entry that was not made by an interrupt.
@@ -124,7 +132,7 @@ mod tests {
         let missed_events = 1 << 31;
         let header = [time, 0, u32::try_from(words.len() * 4).unwrap() | missed_events, !0];
         let mut bytes: Vec<_> = header.iter().chain(&words).flat_map(|w| w.to_ne_bytes()).collect();
-        bytes.resize(PAGE_BYTES, 0xff);
+        bytes.resize(page_bytes() as usize, 0xff);
         bytes
     }
 

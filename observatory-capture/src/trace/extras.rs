@@ -7,11 +7,10 @@ use observatory_common::kernel::{
 use observatory_core::model::{Text, names::Pointee};
 
 use super::symbols::{Mapping, Snapshot, Symboliser};
-use crate::bpf::memory;
+use crate::{arch::page_bytes, bpf::memory};
 
 const PIPE_MAGIC: u32 = 0x5049_5045;
 const SOCKET_MAGIC: u32 = 0x534f_434b;
-const PAGE_BYTES: u64 = 4096;
 
 #[derive(Default)]
 pub(crate) struct Extras {
@@ -45,7 +44,7 @@ impl Extras {
                     ReadPlan::RESULT => self.returned_file = Some(text),
                     PointeeReport::MAPPED => self.mappings.push(Mapping {
                         addresses: report.start..report.end,
-                        offset: report.page.checked_mul(PAGE_BYTES)?,
+                        offset: report.page.checked_mul(page_bytes().into())?,
                         inode: report.inode,
                         path: text,
                     }),
@@ -66,6 +65,7 @@ impl Extras {
             instruction_pointer: report.instruction_pointer,
             stack_pointer: report.stack_pointer,
             frame_pointer: report.frame_pointer,
+            link_register: report.link_register,
             stack_start: report.stack_pointer & !(UserStackReport::PIECE_BYTES as u64 - 1),
             stack: report
                 .pieces

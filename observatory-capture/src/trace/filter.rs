@@ -72,7 +72,7 @@ impl TraceFilter {
         let table = &handle.shared.trace;
         for number in 0..=LAST_ENTRY {
             let is_shared = number == LAST_ENTRY;
-            for (code, abi) in ABIS {
+            for &(code, abi) in ABIS {
                 let (call, name) = (Event::syscall(code, number), abi.syscall(number));
                 let is_wanted = self.wants(Surface::Syscall, (!is_shared).then_some(&name));
                 table.event(call).store(is_wanted.into(), SeqCst);

@@ -3,9 +3,12 @@
 //! Rust has no CO-RE relocations. The loader finds each offset in the running kernel's BTF and
 //! writes it into a read-only global, which the verifier treats as a constant.
 
+use super::arch::by_arch;
+
 /// Where a [`Field`] is in the kernel's BTF.
 pub struct FieldSource {
-    /// A structure and the members that lead to the field. A bare structure stands for its size.
+    /// A structure and the members that lead to the field. A bare structure stands for its size, and a
+    /// last number picks a word of an array.
     pub path: &'static str,
     /// The one program that reads a field which a kernel may lack. The loader then refuses that program.
     pub only_for: Option<&'static str>,
@@ -14,7 +17,7 @@ pub struct FieldSource {
 macro_rules! fields {
     (@some) => { None };
     (@some $program:literal) => { Some($program) };
-    ($($name:ident = $path:literal $(for $program:literal)?,)*) => {
+    ($($name:ident = $path:expr $(=> $program:literal)?,)*) => {
         #[derive(Clone, Copy)]
         pub enum Field { $($name),* }
 
@@ -27,7 +30,7 @@ macro_rules! fields {
 }
 
 fields! {
-    TaskStatus = "task_struct.thread_info.status",
+    TaskStatus = by_arch("task_struct.thread_info.status", "task_struct.thread_info.flags"),
     TaskFlags = "task_struct.flags",
     TaskAtomicFlags = "task_struct.atomic_flags",
     TaskTracer = "task_struct.ptrace",
@@ -37,7 +40,7 @@ fields! {
     TaskStartTime = "task_struct.start_time",
     TaskFileSystem = "task_struct.fs",
     WorkingFolder = "fs_struct.pwd.dentry",
-WorkingMount = "fs_struct.pwd.mnt",
+    WorkingMount = "fs_struct.pwd.mnt",
     TaskName = "task_struct.comm",
     TaskParent = "task_struct.real_parent",
     TaskLeader = "task_struct.group_leader",
@@ -72,7 +75,7 @@ WorkingMount = "fs_struct.pwd.mnt",
     MountInode = "mnt_namespace.ns.inum",
     NetInode = "net.ns.inum",
     PidInode = "pid_namespace.ns.inum",
-PidReaper = "pid_namespace.child_reaper",
+    PidReaper = "pid_namespace.child_reaper",
     UserInode = "user_namespace.ns.inum",
     UtsInode = "uts_namespace.ns.inum",
     FilterOlder = "seccomp_filter.prev",
@@ -96,7 +99,6 @@ PidReaper = "pid_namespace.child_reaper",
     AreaEnd = "vm_area_struct.vm_end",
     AreaPage = "vm_area_struct.vm_pgoff",
     AreaFile = "vm_area_struct.vm_file",
-    RegsSp = "pt_regs.sp",
     FileInode = "file.f_inode",
     FileDentry = "file.f_path.dentry",
     InodeMode = "inode.i_mode",
@@ -107,31 +109,41 @@ PidReaper = "pid_namespace.child_reaper",
     TypeName = "file_system_type.name",
     DentryParent = "dentry.d_parent",
     DentryName = "dentry.d_name.name",
-    SocketProtocol = "sock.sk_protocol" for "security_netlink_send",
-    BufferData = "sk_buff.data" for "security_netlink_send",
-    BufferLength = "sk_buff.len" for "security_netlink_send",
-    RequestOpcode = "io_kiocb.opcode" for "io_uring_submit",
-    SubmittedOpcode = "trace_event_raw_io_uring_submit_req.opcode" for "classic_io_uring_submit",
-    FailedOpcode = "trace_event_raw_io_uring_req_failed.opcode" for "classic_io_uring_req_failed",
-    FailedError = "trace_event_raw_io_uring_req_failed.error" for "classic_io_uring_req_failed",
-    CheckedCapability = "trace_event_raw_cap_capable.cap" for "classic_cap_capable",
-    CheckResult = "trace_event_raw_cap_capable.ret" for "classic_cap_capable",
-    CloneFlags = "trace_event_raw_task_newtask.clone_flags" for "classic_task_newtask",
-    RenamedTask = "trace_event_raw_task_rename.pid" for "classic_task_rename",
-    NewName = "trace_event_raw_task_rename.newcomm" for "classic_task_rename",
-    VsyscallIndex = "trace_event_raw_emulate_vsyscall.nr" for "classic_emulate_vsyscall",
-    RegsAx = "pt_regs.ax",
-    RegsNumber = "pt_regs.orig_ax",
-    RegsIp = "pt_regs.ip",
-    RegsBx = "pt_regs.bx",
-    RegsCx = "pt_regs.cx",
-    RegsDx = "pt_regs.dx",
-    RegsSi = "pt_regs.si",
-    RegsDi = "pt_regs.di",
-    RegsBp = "pt_regs.bp",
-    RegsR8 = "pt_regs.r8",
-    RegsR9 = "pt_regs.r9",
-    RegsR10 = "pt_regs.r10",
+    SocketProtocol = "sock.sk_protocol" => "security_netlink_send",
+    BufferData = "sk_buff.data" => "security_netlink_send",
+    BufferLength = "sk_buff.len" => "security_netlink_send",
+    RequestOpcode = "io_kiocb.opcode" => "io_uring_submit",
+    SubmittedOpcode = "trace_event_raw_io_uring_submit_req.opcode" => "classic_io_uring_submit",
+    FailedOpcode = "trace_event_raw_io_uring_req_failed.opcode" => "classic_io_uring_req_failed",
+    FailedError = "trace_event_raw_io_uring_req_failed.error" => "classic_io_uring_req_failed",
+    CheckedCapability = "trace_event_raw_cap_capable.cap" => "classic_cap_capable",
+    CheckResult = "trace_event_raw_cap_capable.ret" => "classic_cap_capable",
+    CloneFlags = "trace_event_raw_task_newtask.clone_flags" => "classic_task_newtask",
+    RenamedTask = "trace_event_raw_task_rename.pid" => "classic_task_rename",
+    NewName = "trace_event_raw_task_rename.newcomm" => "classic_task_rename",
+    VsyscallIndex = "trace_event_raw_emulate_vsyscall.nr" => "classic_emulate_vsyscall",
+    SyscallNumber = by_arch("pt_regs.orig_ax", "pt_regs.syscallno"),
+    ProcessorState = by_arch("pt_regs.flags", "pt_regs.pstate"),
+    InstructionPointer = by_arch("pt_regs.ip", "pt_regs.pc"),
+    StackPointer = "pt_regs.sp",
+    FramePointer = by_arch("pt_regs.bp", "pt_regs.regs.29"),
+    LinkRegister = by_arch("pt_regs.ip", "pt_regs.regs.30"),
+    // On Arm, a syscall's result takes the place of its first argument, so the kernel keeps a copy.
+    Argument0 = by_arch("pt_regs.di", "pt_regs.orig_x0"),
+    Argument1 = by_arch("pt_regs.si", "pt_regs.regs.1"),
+    Argument2 = by_arch("pt_regs.dx", "pt_regs.regs.2"),
+    Argument3 = by_arch("pt_regs.r10", "pt_regs.regs.3"),
+    Argument4 = by_arch("pt_regs.r8", "pt_regs.regs.4"),
+    Argument5 = by_arch("pt_regs.r9", "pt_regs.regs.5"),
+    CompatArgument0 = by_arch("pt_regs.bx", "pt_regs.orig_x0"),
+    CompatArgument1 = by_arch("pt_regs.cx", "pt_regs.regs.1"),
+    CompatArgument2 = by_arch("pt_regs.dx", "pt_regs.regs.2"),
+    CompatArgument3 = by_arch("pt_regs.si", "pt_regs.regs.3"),
+    CompatArgument4 = by_arch("pt_regs.di", "pt_regs.regs.4"),
+    CompatArgument5 = by_arch("pt_regs.bp", "pt_regs.regs.5"),
+    // A kernel function has its next two arguments where a syscall does.
+    FunctionArgument0 = by_arch("pt_regs.di", "pt_regs.regs.0"),
+    FunctionResult = by_arch("pt_regs.ax", "pt_regs.regs.0"),
 }
 
 impl Field {

@@ -26,8 +26,9 @@ codes! {
 
 codes! {
     AbiCode(u8) {
-        X86_64 = 0,
-        I386 = 1,
+        NATIVE = 0,
+        /// i386, or 32-bit Arm.
+        COMPAT = 1,
         X32 = 2,
     }
 }

@@ -3,7 +3,7 @@
 use super::codes;
 
 codes! {
-    /// One of KVM's tracepoints. The first five are also what a request can be for.
+    /// One of KVM's tracepoints. The first five and the last are also what a request can be for.
     KvmEvent(u8) {
         PORT = 1,
         MMIO = 2,
@@ -14,6 +14,8 @@ codes! {
         FAST_MMIO = 6,
         ENTRY = 7,
         USERSPACE_EXIT = 8,
+        /// Its field is the syndrome of the trap, which has the register and the direction.
+        SYSTEM_REGISTER = 9,
     }
 }
 

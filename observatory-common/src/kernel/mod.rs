@@ -3,6 +3,7 @@
 //! Every type that goes into a map or a report has a fixed layout with no hidden padding, and is valid
 //! for any bit pattern.
 
+pub mod arch;
 mod budget;
 mod code;
 mod denial;

@@ -5,6 +5,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::arch::by_arch;
 use super::{Ordered, SurfaceCode, codes};
 
 codes! {
@@ -207,8 +208,9 @@ impl NetlinkMessage {
     }
 }
 
-/// Where the `kvm_exit` tracepoint has the reason and the instruction set. The loader checks it.
-pub const KVM_EXIT_REASON_OFFSET: u64 = 8;
-pub const KVM_EXIT_ISA_OFFSET: u64 = 24;
-/// The number of a `kvm_exit` event has the instruction set from this bit up, and the reason below.
-pub const KVM_ISA_SHIFT: u32 = 16;
+/// The name and place, in the `kvm_exit` tracepoint, of the reason and of what it is a reason of: on x86 the
+/// instruction set, and on Arm the kind of exception. The loader checks both.
+pub const KVM_EXIT_REASON: (&str, u64) = by_arch(("exit_reason", 8), ("esr_ec", 12));
+pub const KVM_EXIT_KIND: (&str, u64) = by_arch(("isa", 24), ("ret", 8));
+/// The number of a `kvm_exit` event has the kind from this bit up, and the reason below.
+pub const KVM_KIND_SHIFT: u32 = 16;

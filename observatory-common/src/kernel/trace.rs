@@ -163,6 +163,8 @@ pub struct UserStackReport {
     pub instruction_pointer: u64,
     pub stack_pointer: u64,
     pub frame_pointer: u64,
+    /// On Arm, where the innermost function returns to.
+    pub link_register: u64,
     /// From the stack pointer, rounded down to a whole piece.
     pub pieces: [[u8; UserStackReport::PIECE_BYTES]; 8],
 }

@@ -4,7 +4,6 @@
 //! start time), so that two machines seldom agree by chance.
 
 use std::{
-    arch::x86_64::__cpuid,
     collections::BTreeSet,
     fs::{self, File},
     io::{BufRead, BufReader, Read},
@@ -57,7 +56,7 @@ fn uname(part: fn(&libc::utsname) -> &[libc::c_char]) -> String {
     // SAFETY: the pointer is to a whole `utsname`. A failure leaves it empty.
     unsafe { libc::uname(&raw mut names) };
     let letters = part(&names).iter().take_while(|&&letter| letter != 0);
-    letters.map(|letter| char::from(letter.cast_unsigned())).collect()
+    letters.map(|letter| char::from(letter.to_ne_bytes()[0])).collect()
 }
 
 pub fn kernel_release() -> Vec<String> {
@@ -152,12 +151,24 @@ pub fn machine_id() -> Vec<String> {
 /// The model's name, and its numbers, which say as much.
 pub fn cpu_model() -> Vec<String> {
     let info = text("/proc/cpuinfo");
-    let numbers: Option<Vec<_>> =
-        ["vendor_id", "cpu family", "model"].iter().map(|key| field(&info, key)).collect();
+    let keys =
+        [["vendor_id", "cpu family", "model"], ["CPU implementer", "CPU variant", "CPU part"]];
+    let numbers = keys
+        .iter()
+        .find_map(|keys| keys.iter().map(|key| field(&info, key)).collect::<Option<Vec<_>>>());
     field(&info, "model name").into_iter().chain(numbers.map(|parts| parts.join(" "))).collect()
 }
 
+/// Only x86 has an instruction that tells it.
+#[cfg(not(target_arch = "x86_64"))]
 pub fn cpu_brand() -> Vec<String> {
+    Vec::new()
+}
+
+#[cfg(target_arch = "x86_64")]
+pub fn cpu_brand() -> Vec<String> {
+    use std::arch::x86_64::__cpuid;
+
     const HIGHEST_EXTENDED_LEAF: u32 = 0x8000_0000;
     let leaves = 0x8000_0002..=0x8000_0004;
     if __cpuid(HIGHEST_EXTENDED_LEAF).eax < *leaves.end() {

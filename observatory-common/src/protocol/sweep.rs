@@ -28,11 +28,12 @@ pub struct Call {
     pub forks: bool,
 }
 
-/// The instruction that enters the kernel.
+/// How a call enters the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
-    Syscall,
-    Int80,
+    Native,
+    /// By `int 0x80` on x86. On Arm, from a 32-bit program that takes the process over.
+    Compat,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

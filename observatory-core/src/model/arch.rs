@@ -11,6 +11,8 @@ vocabulary! {
         /// 64-bit x86.
         #[default]
         X86_64 = "x86_64",
+        /// 64-bit Arm.
+        Aarch64 = "aarch64",
     }
 }
 
@@ -23,6 +25,10 @@ vocabulary! {
         I386 = "i386",
         /// 64-bit x86 with 32-bit pointers.
         X32 = "x32",
+        /// The 64-bit convention of Arm.
+        Aarch64 = "aarch64",
+        /// The 32-bit convention of Arm, EABI. Only a 32-bit program can use it.
+        Arm = "arm",
     }
 }
 
@@ -31,9 +37,9 @@ pub(crate) struct ArchFacts {
     /// The native one comes first.
     abis: &'static [Abi],
     /// Its name in Go, and so in the conditions of Docker's and Podman's profiles.
-    pub go_name: &'static str,
-    /// Its folder under `arch/` in the kernel's source.
-    pub kernel_folder: &'static str,
+    go_name: &'static str,
+    /// How the paths start, under `arch/` in the kernel's source, that are built for it. Its own comes first.
+    pub kernel_folders: &'static [&'static str],
 }
 
 /// What is particular to one [`Abi`].
@@ -76,13 +82,22 @@ const I386: AbiFacts = AbiFacts {
     indirect_calls: &["mmap", "select"],
 };
 
+const AARCH64: AbiFacts =
+    AbiFacts { audit: 0xc000_00b7, profile_name: "SCMP_ARCH_AARCH64", ..X86_64 };
+const ARM: AbiFacts = AbiFacts { audit: 0x4000_0028, profile_name: "SCMP_ARCH_ARM", ..X86_64 };
+
 impl Arch {
     pub(crate) fn facts(self) -> &'static ArchFacts {
         match self {
             Self::X86_64 => &ArchFacts {
                 abis: &[Abi::X86_64, Abi::I386, Abi::X32],
                 go_name: "amd64",
-                kernel_folder: "x86",
+                kernel_folders: &["x86"],
+            },
+            Self::Aarch64 => &ArchFacts {
+                abis: &[Abi::Aarch64, Abi::Arm],
+                go_name: "arm64",
+                kernel_folders: &["arm64/", "arm/xen/"],
             },
         }
     }
@@ -96,6 +111,11 @@ impl Arch {
     pub fn native_abi(self) -> Abi {
         self.abis()[0]
     }
+
+    /// Its name in Debian's packages and in OCI images.
+    pub fn go_name(self) -> &'static str {
+        self.facts().go_name
+    }
 }
 
 impl Abi {
@@ -104,6 +124,8 @@ impl Abi {
             Self::X86_64 => &X86_64,
             Self::I386 => &I386,
             Self::X32 => &X32,
+            Self::Aarch64 => &AARCH64,
+            Self::Arm => &ARM,
         }
     }
 
@@ -111,6 +133,7 @@ impl Abi {
     pub fn arch(self) -> Arch {
         match self {
             Self::X86_64 | Self::I386 | Self::X32 => Arch::X86_64,
+            Self::Aarch64 | Self::Arm => Arch::Aarch64,
         }
     }
 

@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helpers;
 use bytemuck::Pod;
-use observatory_common::kernel::{AbiCode, Credentials, Event, Field, Name};
+use observatory_common::kernel::{AbiCode, Credentials, Event, Field, Name, arch::IS_ARM};
 
 use super::{
     address::{Address, Typed, UserAddress, offset},
@@ -232,12 +232,16 @@ impl Task {
     /// The call that a syscall number means for this task, now.
     #[inline(always)]
     pub fn syscall(self, number: u32) -> Event {
-        if self.0.load::<u32>(Field::TaskStatus) & TS_COMPAT != 0 {
-            Event::syscall(AbiCode::I386, number)
-        } else if number >> 30 == 1 {
+        let is_compat = match IS_ARM {
+            true => self.registers().is_in_32_bit_mode(),
+            false => self.0.load::<u32>(Field::TaskStatus) & TS_COMPAT != 0,
+        };
+        if is_compat {
+            Event::syscall(AbiCode::COMPAT, number)
+        } else if !IS_ARM && number >> 30 == 1 {
             Event::syscall(AbiCode::X32, number & !X32_BIT)
         } else {
-            Event::syscall(AbiCode::X86_64, number)
+            Event::syscall(AbiCode::NATIVE, number)
         }
     }
 

@@ -65,7 +65,7 @@ pub extern "C" fn send_pointee(time: u64, kind: u8, position: u8, value: u64, ex
             }
             TraceKind::STRINGS => {
                 report.is_cut = 1;
-                let width = if AbiCode(extra as u8) == AbiCode::X86_64 { 8 } else { 4 };
+                let width = if AbiCode(extra as u8) == AbiCode::NATIVE { 8 } else { 4 };
                 repeat(MAX_PIECES, &mut StringList { report, next: value, width });
             }
             _ => file(report, position, value),

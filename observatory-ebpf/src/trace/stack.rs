@@ -30,6 +30,7 @@ pub extern "C" fn send_user_stack(time: u64) -> u32 {
         let registers = task.registers();
         report.instruction_pointer = registers.instruction_pointer();
         (report.stack_pointer, report.frame_pointer) = registers.stack_and_frame_pointer();
+        report.link_register = registers.link_register();
         let mut next = report.stack_pointer & !(PIECE - 1);
         for piece in &mut report.pieces {
             if !UserAddress(next).copy_to(piece) {

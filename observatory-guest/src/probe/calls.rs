@@ -132,7 +132,13 @@ pub fn sysv_msg() -> Outcome {
     }
 }
 
+#[cfg(not(target_arch = "x86_64"))]
+pub fn modify_ldt() -> Outcome {
+    Err(Errno::ENOSYS)
+}
+
 /// Reads the table, which is empty.
+#[cfg(target_arch = "x86_64")]
 pub fn modify_ldt() -> Outcome {
     let mut entry = [0_u8; 8];
     // SAFETY: the length is that of `entry`.

@@ -126,7 +126,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (bytes, notes, draft) = match format {
         Format::Perfetto => (timeline(&args)?.into_bytes(), Vec::new(), None),
         Format::Seccompiler => {
-            let policies = ThreadPolicies::new(&args.footprint()?, &args.options())?;
+            let footprint = args.footprint()?;
+            only_one(&architectures(&footprint), "seccompiler's policies are for")?;
+            let policies = ThreadPolicies::new(&footprint, &args.options())?;
             (
                 (serde_json::to_string_pretty(&policies.json())? + "\n").into_bytes(),
                 policies.notes,
@@ -200,8 +202,27 @@ impl Args {
     }
 }
 
+/// Those that the profile is for: the recordings', or with none, this machine's.
+fn architectures(footprint: &Footprint) -> Vec<Arch> {
+    let mut arches = BTreeSet::from_iter(footprint.runs().map(|run| run.header.host.arch));
+    if arches.is_empty() {
+        arches.insert(std::env::consts::ARCH.parse().unwrap_or_default());
+    }
+    Vec::from_iter(arches)
+}
+
+fn only_one(arches: &[Arch], what: &str) -> Result<Arch> {
+    let [arch] = arches else {
+        bail!(
+            "{what} one architecture, and these recordings are of {}; export each alone",
+            join(arches, " and ")
+        )
+    };
+    Ok(*arch)
+}
+
 /// The profile that the recorded guests ran under, where the user has named none.
-fn recorded_profile(footprint: &Footprint, arch: Arch) -> Result<seccomp::Profile> {
+fn recorded_profile(footprint: &Footprint, arches: &[Arch]) -> Result<seccomp::Profile> {
     #[derive(serde::Deserialize)]
     struct Confinement {
         seccomp: seccomp::Profile,
@@ -211,14 +232,16 @@ fn recorded_profile(footprint: &Footprint, arch: Arch) -> Result<seccomp::Profil
         && sandboxes.all(|it| it.settings.iter().any(|it| it.as_str() == "profile=default"))
     {
         let ours = include_str!("../../../scenarios/profiles/default.toml");
-        return Ok(parse_toml::<Confinement>(ours, "the default profile")?.seccomp);
+        return Ok(parse_toml::<Confinement>(ours, "the default profile")?
+            .seccomp
+            .for_architectures(arches));
     }
     ensure!(
         footprint.runs().flat_map(Run::confinement).all(|group| group.stack.is_none()),
         "the recorded sandbox has a seccomp profile, which this one would replace; name that with --base, as \
          /usr/share/containers/seccomp.json for Podman, or the default.json of Docker's source"
     );
-    Ok(seccomp::Profile::allowing_all(arch))
+    Ok(seccomp::Profile::allowing_all(arches))
 }
 
 /// A profile in its form, and its draft.
@@ -232,14 +255,15 @@ fn profile(args: &Args, format: Format) -> Result<(Vec<u8>, Draft)> {
     let needs_none = unused.is_empty() && args.files.is_empty() && (base.is_some() || is_added);
     let footprint = &if needs_none { Footprint::default() } else { args.footprint()? };
     let host = footprint.runs().next().map(|run| run.header.host.clone()).unwrap_or_default();
+    let arches = &architectures(footprint);
     let only_closes =
         !unused.is_empty() || needs_none || format == Format::Systemd && !named.is_empty();
     let mut draft = match base {
         base if only_closes => {
             let base = match base {
                 Some(base) => base,
-                None if is_added => seccomp::Profile::allowing_all(host.arch),
-                None => recorded_profile(footprint, host.arch)?,
+                None if is_added => seccomp::Profile::allowing_all(arches),
+                None => recorded_profile(footprint, arches)?,
             };
             let means = match format {
                 Format::Docker | Format::Pod => Means::Container,
@@ -252,7 +276,10 @@ fn profile(args: &Args, format: Format) -> Result<(Vec<u8>, Draft)> {
                 Draft::without_unused(base, footprint, options, means)?
             }
         }
-        Some(base) => Draft::mending(base, footprint, options)?,
+        Some(base) => {
+            only_one(arches, "--base adds the calls of")?;
+            Draft::mending(base, footprint, options)?
+        }
         None if is_added => Draft::for_service(footprint, options)?,
         None => Draft::for_container(footprint, options)?,
     };
@@ -272,15 +299,18 @@ fn profile(args: &Args, format: Format) -> Result<(Vec<u8>, Draft)> {
         let capabilities = &Vec::from_iter(held.iter().map(ToString::to_string));
         // With no recording, the rules for the newest kernels apply.
         let kernel = Some(&*host.kernel).filter(|it| !it.is_empty()).unwrap_or("999.0");
-        draft.resolve(&Container { arch: host.arch, kernel, capabilities });
+        draft.profile = draft.profile.for_architectures(arches);
+        draft.resolve(&Container { arch: arches[0], kernel, capabilities });
     }
     let text = match format {
-        Format::Bpf => return Ok((draft.compiled(host.arch)?, draft)),
+        Format::Bpf => {
+            return Ok((draft.compiled(only_one(arches, "a compiled filter is for")?)?, draft));
+        }
         Format::Systemd if only_closes => draft.systemd_closing(),
         Format::Systemd => draft.systemd(),
         Format::Kubernetes => {
             let name = args.output.as_deref().and_then(Path::file_stem).unwrap_or_default();
-            draft.kubernetes(&name.to_string_lossy())?
+            draft.kubernetes(&name.to_string_lossy(), arches)?
         }
         _ => serde_json::to_string_pretty(&draft.json())? + "\n",
     };

@@ -67,7 +67,7 @@ impl FeedArgs {
                 .and_then(|package| DistributionFixes::installed(release, version, package)),
         };
         let map = self.map.as_deref().map(KernelMap::open).transpose()?;
-        map.iter().try_for_each(|map| map.check_kernel(release, kernel))?;
+        map.iter().try_for_each(|map| map.check_kernel(&run.header.host, kernel))?;
         Ok(RecordedKernel { version, fixes, map })
     }
 }

@@ -5,10 +5,11 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::kernel::Version;
+use crate::arch::Arch;
 
 /// The timer check and the crypto self-tests fail or crawl on a busy host. Defences against
 /// speculation only slow an emulator down. Debian leaves out the vsyscall page, which tests need.
-const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 oops=panic no_timer_check \
+const COMMAND_LINE: &str = "quiet panic=-1 oops=panic no_timer_check \
                             cryptomgr.notests mitigations=off vsyscall=xonly";
 
 /// Debian's own list, less `bpf`: how Ubuntu boots.
@@ -16,6 +17,9 @@ const LSMS_WITHOUT_BPF: &str = "landlock,lockdown,yama,integrity,apparmor";
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Boot {
+    /// The VM's architecture. Another than this machine's has Debian's programs in place of its files
+    #[arg(long, default_value = Arch::HOST.name())]
+    pub arch: Arch,
     /// The kernel to boot
     #[arg(long, value_name = "VERSION", default_value = "6.1")]
     pub kernel: Version,
@@ -44,6 +48,7 @@ pub struct Boot {
 
 impl Boot {
     pub const DEFAULT: Self = Self {
+        arch: Arch::HOST,
         kernel: Version::V6_1,
         preempt: None,
         no_bpf_lsm: false,
@@ -55,7 +60,11 @@ impl Boot {
     };
 
     pub(super) fn kernel_command_line(&self) -> String {
-        let mut words = vec![COMMAND_LINE.to_owned()];
+        let console = match self.arch {
+            Arch::X86_64 => "ttyS0",
+            Arch::Aarch64 => "ttyAMA0",
+        };
+        let mut words = vec![format!("console={console} {COMMAND_LINE}")];
         words.extend(self.preempt.map(|mode| format!("preempt={}", mode.name())));
         words.extend(self.no_bpf_lsm.then(|| format!("lsm={LSMS_WITHOUT_BPF}")));
         words.join(" ")
@@ -65,6 +74,9 @@ impl Boot {
 impl fmt::Display for Boot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "lab {}", self.kernel.name())?;
+        if self.arch != Arch::HOST {
+            write!(f, " on {}", self.arch.name())?;
+        }
         if let Some(mode) = self.preempt {
             write!(f, " preempt={}", mode.name())?;
         }

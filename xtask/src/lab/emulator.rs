@@ -6,28 +6,38 @@ use std::{path::PathBuf, process::Command};
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     cache,
     debian::{Archives, Suite},
 };
 
-pub struct Emulator(PathBuf);
+pub struct Emulator {
+    root: PathBuf,
+    guest: Arch,
+}
 
 impl Emulator {
-    pub fn fetch(archives: &mut Archives) -> Result<Self> {
-        let unpack = |root: &_| {
-            archives.of(Suite::Backports)?.unpack_with_dependencies("qemu-system-x86", root)
-        };
-        cache::entry("qemu", unpack).map(Self)
+    pub fn fetch(guest: Arch, archives: &mut Archives) -> Result<Self> {
+        let root = cache::entry(&guest.cached("qemu"), |root| {
+            let archive = archives.of(Suite::Backports, Arch::HOST)?;
+            archive.unpack_with_dependencies(&[guest.qemu_package()], root)
+        })?;
+        Ok(Self { root, guest })
     }
 
     pub fn command(&self) -> Command {
-        let [base, usr] = ["lib", "usr/lib"].map(|lib| self.0.join(lib).join("x86_64-linux-gnu"));
-        let mut qemu = Command::new(base.join("ld-linux-x86-64.so.2"));
+        let [base, usr] =
+            ["lib", "usr/lib"].map(|lib| self.root.join(lib).join(Arch::HOST.triplet()));
+        let loader = match Arch::HOST {
+            Arch::X86_64 => "ld-linux-x86-64.so.2",
+            Arch::Aarch64 => "ld-linux-aarch64.so.1",
+        };
+        let mut qemu = Command::new(base.join(loader));
         qemu.arg("--library-path").arg(format!("{}:{}", base.display(), usr.display()));
-        qemu.arg(self.0.join("usr/bin/qemu-system-x86_64"))
+        qemu.arg(self.root.join(format!("usr/bin/qemu-system-{}", self.guest.name())))
             .env("QEMU_MODULE_DIR", usr.join("qemu"));
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
-            qemu.arg("-L").arg(self.0.join(firmware));
+            qemu.arg("-L").arg(self.root.join(firmware));
         }
         qemu
     }

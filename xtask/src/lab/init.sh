@@ -1,6 +1,7 @@
 #!/busybox sh
 # The lab's first process: builds a root out of the host's files, then hands over to main.sh.
-# `settings` defines kernel, systemd, libraries and shares. A failure ends in a panic, which ends the VM.
+# `settings` defines kernel, userland, cache, systemd, libraries and shares.
+# A failure ends in a panic, which ends the VM.
 set -e
 /busybox mkdir /bin /proc /host /changes /root-to-be
 /busybox mount -t proc proc /proc
@@ -23,7 +24,8 @@ root=/root-to-be
 share host /host ,ro
 mount -t tmpfs tmpfs /changes
 mkdir /changes/upper /changes/work
-mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work overlay $root
+mount -t overlay -o "lowerdir=/host$userland,upperdir=/changes/upper,workdir=/changes/work" overlay $root
+if [ "$userland" != / ]; then mkdir -p "$root$cache" && mount --bind "/host$cache" "$root$cache"; fi
 
 place proc /proc
 place sysfs /sys

@@ -13,9 +13,9 @@ use anyhow::Result;
 use cpio::NewcBuilder;
 
 use super::parts::{Lab, Share};
-use crate::process::search_path;
+use crate::{arch::Arch, cache, process::search_path};
 
-const BOOT_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay", "kvm_amd"];
+const BOOT_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p", "overlay"];
 
 /// The variables that the command inherits, besides those that start with `OBSERVATORY_`.
 const INHERITED: &[&str] = &["HOME", "LANG", "NO_COLOR", "RUST_BACKTRACE", "TERM"];
@@ -36,10 +36,12 @@ pub fn write(
         ("init".to_owned(), include_bytes!("init.sh").to_vec()),
         ("main.sh".to_owned(), include_bytes!("main.sh").to_vec()),
         ("systemd.sh".to_owned(), include_bytes!("systemd.sh").to_vec()),
-        ("settings".to_owned(), settings(lab, shares)),
+        ("settings".to_owned(), settings(lab, shares)?),
         ("command.sh".to_owned(), command_script(lab, command)?),
     ];
-    let modules = lab.kernel.modules(BOOT_MODULES)?.into_iter().enumerate();
+    // On Arm, KVM is built in.
+    let kvm: &[_] = if lab.boot.arch == Arch::X86_64 { &["kvm_amd"] } else { &[] };
+    let modules = lab.kernel.modules(&[BOOT_MODULES, kvm].concat())?.into_iter().enumerate();
     files.extend(modules.map(|(order, module)| (format!("module-{order:02}"), module)));
 
     let entry = |(name, contents): (String, _)| {
@@ -49,13 +51,15 @@ pub fn write(
     Ok(cpio::write_cpio(files.into_iter().map(entry), output)?.flush()?)
 }
 
-fn settings(lab: &Lab, shares: &[Share]) -> Vec<u8> {
+fn settings(lab: &Lab, shares: &[Share]) -> Result<Vec<u8>> {
     let mut script = line("export kernel=", [&lab.kernel.root]);
+    script.extend(line("userland=", [&lab.userland]));
+    script.extend(line("cache=", [cache::root()?]));
     script.extend(line("systemd=", [lab.boot.systemd.to_string()]));
     script.extend(line("libraries() { printf '%s\\n' ", &lab.runtimes.libraries));
     script.extend(line("}; shares() { printf '%s %s\\n' ", shares.iter().flat_map(Share::words)));
     script.extend(b"}\n");
-    script
+    Ok(script)
 }
 
 fn command_script(lab: &Lab, command: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::{
+    arch::Arch,
     cache,
     debian::{Archive, Archives, Suite},
     process::{Run, command},
@@ -42,8 +43,8 @@ impl Version {
         }
     }
 
-    fn packages(self, archive: &Archive) -> Result<Vec<String>> {
-        let image = archive.resolve("linux-image-amd64", "linux-image-")?;
+    fn packages(self, arch: Arch, archive: &Archive) -> Result<Vec<String>> {
+        let image = archive.resolve(&format!("linux-image-{}", arch.debian()), "linux-image-")?;
         Ok(match self {
             Self::V6_1 | Self::V6_12 => vec![image],
             // Its image package is empty, and depends on these.
@@ -60,13 +61,14 @@ pub struct Kernel {
     pub root: PathBuf,
     release: String,
     suite: Suite,
+    arch: Arch,
 }
 
 impl Kernel {
-    pub fn fetch(version: Version, archives: &mut Archives) -> Result<Self> {
-        let root = cache::entry(&format!("linux-{}", version.name()), |root| {
-            let archive = archives.of(version.suite())?;
-            for package in version.packages(archive)? {
+    pub fn fetch(version: Version, arch: Arch, archives: &mut Archives) -> Result<Self> {
+        let root = cache::entry(&arch.cached(&format!("linux-{}", version.name())), |root| {
+            let archive = archives.of(version.suite(), arch)?;
+            for package in version.packages(arch, archive)? {
                 archive.unpack(&package, root)?;
             }
             if !root.join("lib").exists() {
@@ -76,7 +78,7 @@ impl Kernel {
             fill_boot(root, &release)?;
             command("depmod").arg("--basedir").arg(root).arg(release).run()
         })?;
-        Ok(Self { release: release_in(&root)?, suite: version.suite(), root })
+        Ok(Self { release: release_in(&root)?, suite: version.suite(), arch, root })
     }
 
     pub fn image(&self) -> PathBuf {
@@ -87,7 +89,7 @@ impl Kernel {
     pub fn map(&self, observatory: &Path) -> Result<PathBuf> {
         let folder = cache::entry(&format!("map-{}", self.release), |folder| {
             let debug = cache::scratch()?;
-            Archive::open(self.suite)?
+            Archive::open(self.suite, self.arch)?
                 .unpack(&format!("linux-image-{}-dbg", self.release), debug.path())?;
             command(observatory)
                 .arg("kernel-map")

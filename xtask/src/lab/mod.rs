@@ -8,6 +8,7 @@ mod kernel;
 mod parts;
 mod qemu;
 mod runtimes;
+mod userland;
 
 use std::{ffi::OsString, io, path::PathBuf, process::ExitCode};
 

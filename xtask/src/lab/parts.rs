@@ -2,15 +2,17 @@
 
 use std::{ffi::OsStr, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{
     boot::Boot,
     emulator::Emulator,
     kernel::Kernel,
     runtimes::{self, Runtimes},
+    userland,
 };
 use crate::{
+    arch::Arch,
     debian::{self, Archives, Suite},
     tools::{self, Tool},
 };
@@ -38,6 +40,8 @@ pub struct Lab {
     pub kernel: Kernel,
     pub runtimes: Runtimes,
     pub busybox: PathBuf,
+    /// The folder that the VM has as its root.
+    pub userland: PathBuf,
 }
 
 impl Lab {
@@ -51,15 +55,25 @@ impl Lab {
     }
 
     fn prepare_from(boot: Boot, archives: &mut Archives) -> Result<Self> {
+        let arch = boot.arch;
+        ensure!(
+            arch == Arch::HOST || !boot.systemd,
+            "--systemd boots this machine's own; leave out --arch"
+        );
         let init = if boot.systemd { SYSTEMD } else { &[] };
         tools::require(&[debian::TOOLS, TOOLS, init].concat())?;
-        let busybox = runtimes::package("busybox-static", Suite::Bookworm, archives)?;
+        let busybox = runtimes::package("busybox-static", Suite::Bookworm, arch, archives)?;
         Ok(Self {
             boot,
-            emulator: Emulator::fetch(archives)?,
-            kernel: Kernel::fetch(boot.kernel, archives)?,
-            runtimes: Runtimes::fetch(archives)?,
+            emulator: Emulator::fetch(arch, archives)?,
+            kernel: Kernel::fetch(boot.kernel, arch, archives)?,
+            runtimes: Runtimes::fetch(arch, archives)?,
             busybox: busybox.join("bin/busybox"),
+            userland: if arch == Arch::HOST {
+                "/".into()
+            } else {
+                userland::fetch(arch, archives)?
+            },
         })
     }
 }

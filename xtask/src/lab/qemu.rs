@@ -21,9 +21,9 @@ use super::{
     initramfs,
     parts::{Lab, Share},
 };
-use crate::workspace;
+use crate::{arch::Arch, workspace};
 
-/// The files behind ttyS0 to ttyS3.
+/// The files behind the console, and behind ttyS1 to ttyS3.
 const PORTS: [&str; 4] = ["console", "stdout", "stderr", "status"];
 
 const CONSOLE_TAIL_LINES: usize = 40;
@@ -78,14 +78,11 @@ fn run(
 fn arguments(lab: &Lab, shares: &[Share]) -> Command {
     let mut qemu = lab.emulator.command();
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
-    qemu.args(["-M", "q35", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt"]);
+    qemu.args(["-accel", "tcg"]).args(machine(lab.boot.arch));
     qemu.arg("-smp").arg(lab.boot.cpus.to_string());
     qemu.arg("-m").arg(lab.boot.memory.to_string());
     qemu.arg("-kernel").arg(lab.kernel.image()).args(["-initrd", "initramfs"]);
     qemu.arg("-append").arg(lab.boot.kernel_command_line());
-    for port in PORTS {
-        qemu.arg("-serial").arg(format!("file:{port}"));
-    }
     let virtfs = |tag: &str, folder: &Path| {
         let folder = folder.to_string_lossy().replace(',', ",,");
         format!("local,path={folder},mount_tag={tag},security_model=none,multidevs=remap")
@@ -95,6 +92,25 @@ fn arguments(lab: &Lab, shares: &[Share]) -> Command {
         qemu.arg("-virtfs").arg(virtfs(&share.tag, &share.folder));
     }
     qemu
+}
+
+/// A machine that can run guests of its own, with its serial ports.
+fn machine(arch: Arch) -> Vec<String> {
+    let [console, stdout, stderr, status] = PORTS;
+    let words = match arch {
+        Arch::X86_64 => format!(
+            "-M q35 -cpu EPYC,+svm,+npt \
+             -serial file:{console} -serial file:{stdout} -serial file:{stderr} -serial file:{status}"
+        ),
+        // This processor also runs 32-bit programs. The board has only a console, so a card adds the rest.
+        Arch::Aarch64 => format!(
+            "-M virt,virtualization=on,gic-version=3 -cpu neoverse-n1 -serial file:{console} \
+             -chardev null,id=a -chardev file,id=b,path={stdout} -chardev file,id=c,path={stderr} \
+             -chardev file,id=d,path={status} \
+             -device pci-serial-4x,chardev1=a,chardev2=b,chardev3=c,chardev4=d"
+        ),
+    };
+    words.split(' ').map(String::from).collect()
 }
 
 /// From the first call on, a signal no longer ends us at once, so that each VM is cleaned up.

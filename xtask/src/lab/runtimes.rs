@@ -9,10 +9,11 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    cache,
+    arch::Arch,
+    cache, cross,
     debian::{Archives, Suite},
     process::Run,
-    workspace::{Metadata, cargo},
+    workspace::Metadata,
 };
 
 const LIBKRUN_VERSION: &str = "1.19.7";
@@ -28,45 +29,54 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn fetch(archives: &mut Archives) -> Result<Self> {
-        let runsc = package("runsc", Suite::Backports, archives)?;
-        let firmware = package("libkrunfw5", Suite::Sid, archives)?;
-        let libkrun = cache::entry(&format!("libkrun-{LIBKRUN_VERSION}"), build_libkrun)?;
-        let docker = cache::entry("docker", |root| {
-            let archive = archives.of(Suite::Bookworm)?;
-            DOCKER.iter().try_for_each(|package| archive.unpack(package, root))
-        })?;
-        Ok(Self {
-            programs: vec![runsc.join("usr/bin"), docker.join("usr/bin"), docker.join("usr/sbin")],
-            libraries: vec![
-                libkrun,
-                firmware.join("usr/lib/x86_64-linux-gnu"),
-                docker.join("lib/x86_64-linux-gnu"),
-            ],
-        })
+    pub fn fetch(arch: Arch, archives: &mut Archives) -> Result<Self> {
+        let runsc = package("runsc", Suite::Backports, arch, archives)?;
+        let firmware = package("libkrunfw5", Suite::Sid, arch, archives)?;
+        let libkrun = arch.cached(&format!("libkrun-{LIBKRUN_VERSION}"));
+        let libkrun = cache::entry(&libkrun, |into| build_libkrun(arch, into))?;
+        let mut runtimes = Self {
+            programs: vec![runsc.join("usr/bin")],
+            libraries: vec![libkrun, firmware.join("usr/lib").join(arch.triplet())],
+        };
+        if arch == Arch::HOST {
+            let docker = cache::entry("docker", |root| {
+                let archive = archives.of(Suite::Bookworm, arch)?;
+                DOCKER.iter().try_for_each(|package| archive.unpack(package, root))
+            })?;
+            runtimes.programs.extend([docker.join("usr/bin"), docker.join("usr/sbin")]);
+            runtimes.libraries.push(docker.join("lib").join(arch.triplet()));
+        }
+        Ok(runtimes)
     }
 }
 
 /// The folder that holds a package's files.
-pub fn package(name: &str, suite: Suite, archives: &mut Archives) -> Result<PathBuf> {
-    cache::entry(name, |root| archives.of(suite)?.unpack(name, root))
+pub fn package(name: &str, suite: Suite, arch: Arch, archives: &mut Archives) -> Result<PathBuf> {
+    cache::entry(&arch.cached(name), |root| archives.of(suite, arch)?.unpack(name, root))
 }
 
-fn build_libkrun(into: &Path) -> Result<()> {
+fn build_libkrun(arch: Arch, into: &Path) -> Result<()> {
     let work = cache::scratch()?;
     let manifest = download_libkrun(work.path())?;
     // A release build, since debug assertions make syscalls of their own. Left unoptimised, since
     // that builds several times sooner and makes the same calls.
-    cargo()
+    let mut cargo = cross::cargo(arch)?;
+    cargo
         .args(["build", "--quiet", "--locked", "--release", "--manifest-path"])
         .arg(manifest)
         .args(["--config", "profile.release.opt-level=0", "--target-dir"])
         .arg(work.path())
-        .env("RUSTFLAGS", "--cap-lints=allow")
-        .run()?;
+        .args(["--config", "target.'cfg(unix)'.rustflags=['--cap-lints=allow']"]);
+    let mut built = work.path().to_owned();
+    if arch != Arch::HOST {
+        // It compiles its guests' init with this.
+        cargo.env("CC_LINUX", cross::COMPILER);
+        built.push(arch.rust_target());
+    }
+    cargo.run()?;
     // libkrun has no version call: its file name is all that tells.
     let file = format!("libkrun.so.{LIBKRUN_VERSION}");
-    fs::copy(work.path().join("release/libkrun.so"), into.join(&file))?;
+    fs::copy(built.join("release/libkrun.so"), into.join(&file))?;
     Ok(symlink(file, into.join("libkrun.so.1"))?)
 }
 

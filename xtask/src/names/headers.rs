@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, fmt::Write, fs, process::Command};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::tables::{Entry, NewNames, Table};
+use super::tables::{Entry, NewNames, Table, X86};
 use crate::{
+    arch::Arch,
     cache,
     debian::{self, Archive, Suite},
     process::{Run, command},
@@ -14,6 +15,9 @@ use crate::{
 };
 
 const SYSCALL_PREFIX: &str = "__NR_";
+/// The headers give these another prefix.
+const ARM_PRIVATE_CALLS: [&str; 6] =
+    ["breakpoint", "cacheflush", "usr26", "usr32", "set_tls", "get_tls"];
 
 /// Parts of the names of ioctls that exist only on other processors.
 const OTHER_PROCESSORS: [&str; 9] =
@@ -33,10 +37,10 @@ impl Headers {
     pub fn fetch() -> Result<Self> {
         tools::require(debian::TOOLS)?;
         let folder = cache::scratch()?;
-        Archive::open(Suite::Experimental)?.unpack("linux-libc-dev", folder.path())?;
+        Archive::open(Suite::Experimental, Arch::HOST)?.unpack("linux-libc-dev", folder.path())?;
         let mut headers = Self { folder, version: String::new() };
         let parts = ["LINUX_VERSION_MAJOR", "LINUX_VERSION_PATCHLEVEL"];
-        let parts = headers.evaluate(&includes(&["linux/version.h"]), "", &parts)?;
+        let parts = headers.evaluate(X86, &includes(&["linux/version.h"]), "", &parts)?;
         headers.version = Vec::from_iter(parts.iter().map(|(_, part)| part.to_string())).join(".");
         Ok(headers)
     }
@@ -48,32 +52,48 @@ impl Headers {
         known: impl Iterator<Item = &'a str>,
     ) -> Result<Vec<Entry>> {
         let includes = includes(table.headers);
-        let source = self.compiler(&includes)?.args(["-E", "-dD", "-P"]).text()?;
+        let source = self.compiler(table.triplet, &includes)?.args(["-E", "-dD", "-P"]).text()?;
         let prefix =
             if matches!(table.new_names, NewNames::Syscalls) { SYSCALL_PREFIX } else { "" };
         let present: BTreeSet<_> = words(&source).collect();
         let mut names: Vec<&str> =
             known.filter(|name| present.contains(&*format!("{prefix}{name}"))).collect();
         names.extend(new_names(table.new_names, &source).with_context(|| table.name)?);
-        self.evaluate(&includes, prefix, &names)
+        self.evaluate(table.triplet, &includes, prefix, &names)
     }
 
-    fn evaluate(&self, includes: &str, prefix: &str, names: &[&str]) -> Result<Vec<Entry>> {
+    fn evaluate(
+        &self,
+        triplet: &str,
+        includes: &str,
+        prefix: &str,
+        names: &[&str],
+    ) -> Result<Vec<Entry>> {
         let mut source = format!("{includes}int printf(const char *, ...);\nint main(void) {{\n");
         for name in names {
             writeln!(source, r#"printf("%u\n", (unsigned)({prefix}{name}));"#)?;
         }
         let program = self.folder.path().join("values");
-        self.compiler(&(source + "}\n"))?.arg("-o").arg(&program).run()?;
+        self.compiler(triplet, &(source + "}\n"))?.arg("-o").arg(&program).run()?;
         let printed = command(program).text()?;
         let entry = |(name, value): (&&str, &str)| Ok(((*name).to_owned(), value.parse()?));
         names.iter().zip(printed.lines()).map(entry).collect()
     }
 
-    fn compiler(&self, source: &str) -> Result<Command> {
+    fn compiler(&self, triplet: &str, source: &str) -> Result<Command> {
         fs::write(self.folder.path().join("values.c"), source)?;
         let mut cc = command("cc");
-        cc.args(["-Iusr/include", "-Iusr/include/x86_64-linux-gnu", "values.c"]);
+        cc.args([
+            "-Iusr/include",
+            &format!("-Iusr/include/{triplet}"),
+            "values.c",
+            "-D__ARM_EABI__",
+        ]);
+        if triplet.starts_with("arm") {
+            cc.args(
+                ARM_PRIVATE_CALLS.map(|name| format!("-D{SYSCALL_PREFIX}{name}=__ARM_NR_{name}")),
+            );
+        }
         // The tables give x32's numbers without their marker.
         cc.arg("-D__X32_SYSCALL_BIT=0").current_dir(self.folder.path());
         Ok(cc)
@@ -94,7 +114,8 @@ fn new_names(rule: NewNames, source: &str) -> Result<Vec<&str>> {
     Ok(match rule {
         NewNames::None => Vec::new(),
         NewNames::Syscalls => {
-            macros.filter_map(|(name, _)| name.strip_prefix(SYSCALL_PREFIX)).collect()
+            let names = macros.filter_map(|(name, _)| name.strip_prefix(SYSCALL_PREFIX));
+            names.filter(|name| !name.starts_with(char::is_uppercase)).collect()
         }
         NewNames::Enum { name, end } => {
             let body = source.split_once(&format!("enum {name} {{")).map(|(_, rest)| rest);
@@ -104,8 +125,11 @@ fn new_names(rule: NewNames, source: &str) -> Result<Vec<&str>> {
         }
         NewNames::Ioctls(prefixes) => {
             let is_wanted = |name: &&str| {
-                prefixes.iter().any(|prefix| name.starts_with(prefix))
-                    && !OTHER_PROCESSORS.iter().any(|part| name.contains(part))
+                prefixes.iter().any(|prefix| {
+                    name.starts_with(prefix)
+                        && (prefix.contains("_ARM_")
+                            || !OTHER_PROCESSORS.iter().any(|part| name.contains(part)))
+                })
             };
             let ioctls = macros.filter(|(_, body)| body.starts_with("_IO")).map(|(name, _)| name);
             let mut names: Vec<_> = ioctls.filter(is_wanted).collect();

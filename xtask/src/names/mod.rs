@@ -11,7 +11,7 @@ use std::{fmt::Write, fs, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use headers::Headers;
-use tables::{AHEAD_OF_THE_HEADERS, Entry, FILES, Table};
+use tables::{AHEAD_OF_THE_HEADERS, Entry, FILES, Table, X86};
 
 use crate::workspace;
 
@@ -43,7 +43,9 @@ fn regenerate(old: &str, tables: &[Table], headers: &Headers) -> Result<String> 
         let mut found = headers.values(table, entries.iter().map(|(name, _)| name.as_str()))?;
         let ahead = AHEAD_OF_THE_HEADERS.iter().filter(|(owner, ..)| *owner == table.name);
         found.extend(ahead.map(|&(_, name, value)| (name.to_owned(), value)));
-        added.extend(grow(&mut entries, found).with_context(|| table.name)?);
+        let new = grow(&mut entries, found).with_context(|| table.name)?;
+        // Format 1 was only ever recorded on x86.
+        added.extend(new.into_iter().filter(|_| table.triplet == X86));
         write_table(&mut text, table.name, &entries)?;
     }
     added.sort();
@@ -67,7 +69,7 @@ fn grow(entries: &mut Vec<Entry>, found: Vec<Entry>) -> Result<Vec<Entry>> {
 }
 
 fn opening(table: &str) -> String {
-    format!("pub const {table}: Table = table! {{")
+    format!("pub(crate) const {table}: Table = table! {{")
 }
 
 /// A table that the file does not have yet is empty.

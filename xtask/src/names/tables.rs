@@ -1,10 +1,16 @@
 //! Which tables are generated, and from which headers.
 
+pub const X86: &str = "x86_64-linux-gnu";
+const AARCH64: &str = "aarch64-linux-gnu";
+const ARM: &str = "arm-linux-gnueabihf";
+
 /// A name and its number.
 pub type Entry = (String, u64);
 
 pub struct Table {
     pub name: &'static str,
+    /// Picks the folder of `asm` headers.
+    pub triplet: &'static str,
     pub headers: &'static [&'static str],
     pub new_names: NewNames,
 }
@@ -29,7 +35,7 @@ const fn growing(
     headers: &'static [&'static str],
     new_names: NewNames,
 ) -> Table {
-    Table { name, headers, new_names }
+    Table { name, triplet: X86, headers, new_names }
 }
 
 const fn checked(name: &'static str, headers: &'static [&'static str]) -> Table {
@@ -48,33 +54,41 @@ const SYSCALLS: &[Table] = &[
     growing("X86_64", &["asm/unistd_64.h"], NewNames::Syscalls),
     growing("I386", &["asm/unistd_32.h"], NewNames::Syscalls),
     growing("X32", &["asm/unistd_x32.h"], NewNames::Syscalls),
+    Table { triplet: AARCH64, ..growing("AARCH64", &["asm/unistd.h"], NewNames::Syscalls) },
+    Table { triplet: ARM, ..growing("ARM", &["asm/unistd.h"], NewNames::Syscalls) },
 ];
 
-const IOCTLS: &[Table] = &[growing(
-    "COMMANDS",
-    &[
-        "stddef.h",
-        "asm/termbits.h",
-        "asm/ioctls.h",
-        "linux/serial.h",
-        "linux/sockios.h",
-        "linux/fs.h",
-        "linux/fiemap.h",
-        "linux/blktrace_api.h",
-        "linux/blkzoned.h",
-        "linux/loop.h",
-        "linux/nsfs.h",
-        "linux/if_tun.h",
-        "linux/vhost.h",
-        "linux/perf_event.h",
-        "linux/seccomp.h",
-        "linux/userfaultfd.h",
-        "linux/kvm.h",
-        "linux/vfio.h",
-        "linux/fuse.h",
-    ],
-    NewNames::Ioctls(&["KVM_", "VFIO_", "FUSE_DEV_IOC_"]),
-)];
+const IOCTLS: &[Table] = &[
+    growing(
+        "COMMANDS",
+        &[
+            "stddef.h",
+            "asm/termbits.h",
+            "asm/ioctls.h",
+            "linux/serial.h",
+            "linux/sockios.h",
+            "linux/fs.h",
+            "linux/fiemap.h",
+            "linux/blktrace_api.h",
+            "linux/blkzoned.h",
+            "linux/loop.h",
+            "linux/nsfs.h",
+            "linux/if_tun.h",
+            "linux/vhost.h",
+            "linux/perf_event.h",
+            "linux/seccomp.h",
+            "linux/userfaultfd.h",
+            "linux/kvm.h",
+            "linux/vfio.h",
+            "linux/fuse.h",
+        ],
+        NewNames::Ioctls(&["KVM_", "VFIO_", "FUSE_DEV_IOC_"]),
+    ),
+    Table {
+        triplet: AARCH64,
+        ..growing("ARM_COMMANDS", &["linux/kvm.h"], NewNames::Ioctls(&["KVM_ARM_"]))
+    },
+];
 
 const CONSTANTS: &[Table] = &[
     checked("CAPABILITIES", &["linux/capability.h"]),

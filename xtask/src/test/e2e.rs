@@ -10,6 +10,7 @@ use super::{
     tally::Check,
 };
 use crate::{
+    arch::Arch,
     cache,
     lab::{Boot, Lab, Preempt, Version},
     process::{Run, as_root, command},
@@ -23,6 +24,10 @@ const LABS: [(Place, Boot); 5] = [
     (Place::NoBpfLsm, Boot { kernel: Version::V6_12, no_bpf_lsm: true, ..Boot::DEFAULT }),
     (Place::Systemd, Boot { systemd: true, ..Boot::DEFAULT }),
 ];
+
+const ARM: Boot = Boot { arch: Arch::Aarch64, kernel: Version::V6_12, cpus: 2, ..Boot::DEFAULT };
+const ARM_LABS: [(Place, Boot); 2] =
+    [(Place::Arm, ARM), (Place::ArmNewest, Boot { kernel: Version::Newest, ..ARM })];
 
 /// A boot takes some seconds, and a VM that crashes takes its other tests with it.
 const TESTS_PER_VM: usize = 20;
@@ -79,6 +84,7 @@ pub struct Suite {
     plans: Vec<Plan>,
     filter: String,
     full: bool,
+    labs: &'static [(Place, Boot)],
 }
 
 impl Suite {
@@ -88,7 +94,12 @@ impl Suite {
         let plans =
             command(&binary).env("OBSERVATORY_AGENTS", coding_agents()?).arg(LIST_PLANS).text()?;
         let plans = plans.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-        Ok(Self { binary, product, plans, filter: filter.to_owned(), full })
+        Ok(Self { binary, product, plans, filter: filter.to_owned(), full, labs: &LABS })
+    }
+
+    /// The same tests, built for aarch64.
+    pub fn on_arm(self, binary: PathBuf, product: PathBuf) -> Self {
+        Self { binary, product, full: true, labs: &ARM_LABS, ..self }
     }
 
     fn chosen(&self) -> impl Iterator<Item = &Plan> {
@@ -108,11 +119,11 @@ impl Suite {
         self.chosen().filter(is_left).map(|plan| plan.test.clone())
     }
 
-        fn product_variable(&self) -> String {
+    fn product_variable(&self) -> String {
         format!("{BINARY}={}", self.product.display())
     }
 
-pub fn run_here(&self) -> Result<Vec<Check>> {
+    pub fn run_here(&self) -> Result<Vec<Check>> {
         let mut checks = self.run_as_root(Place::Native, "native", &[])?;
         let safe = ["OBSERVATORY_ATTACH=preempt-safe"];
         checks.extend(self.run_as_root(Place::PreemptSafe, "native preempt-safe", &safe)?);
@@ -139,7 +150,7 @@ pub fn run_here(&self) -> Result<Vec<Check>> {
     /// Deals the tests out to VMs, and runs one VM on each processor.
     pub fn run_in_lab(&self) -> Result<Vec<Check>> {
         let mut batches = Vec::new();
-        for (place, boot) in LABS {
+        for &(place, boot) in self.labs {
             batches.extend(self.deal(place).into_iter().map(|plans| (boot, plans)));
         }
         // The longest first, so that the processors finish together.
@@ -172,7 +183,7 @@ pub fn run_here(&self) -> Result<Vec<Check>> {
     fn run_batch(&self, lab: &Lab, plans: &[&Plan]) -> Vec<Check> {
         let tests = Vec::from_iter(plans.iter().map(|plan| plan.test.clone()));
         let mut words: Vec<PathBuf> = vec!["env".into(), self.product_variable().into()];
-        if tests.iter().any(|test| test.starts_with(READS_THE_MAP)) {
+        if lab.boot.arch == Arch::HOST && tests.iter().any(|test| test.starts_with(READS_THE_MAP)) {
             match lab.kernel.map(&self.product) {
                 Ok(map) => words.push(format!("OBSERVATORY_KERNEL_MAP={}", map.display()).into()),
                 Err(error) => eprintln!("{}: {error:#}", lab.boot),

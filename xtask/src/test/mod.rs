@@ -9,6 +9,7 @@ mod tally;
 
 use std::{
     env,
+    path::PathBuf,
     process::{Command, ExitCode},
     thread::{self, Scope, ScopedJoinHandle},
     time::Instant,
@@ -21,9 +22,16 @@ use progress::Progress;
 use tally::{Check, Outcome, Tally};
 
 use crate::{
-    process::{Run, as_root},
+    arch::Arch,
+    cross, dist,
+    process::{Run, as_root, command},
     tools::{self, Tool},
-    workspace::{self, cargo},
+    workspace,
+};
+
+const QEMU: &str = match Arch::HOST {
+    Arch::X86_64 => "qemu-system-x86_64",
+    Arch::Aarch64 => "qemu-system-aarch64",
 };
 
 /// The runtimes that the tests watch, and the independent tools that they are held to.
@@ -31,7 +39,7 @@ const TOOLS: &[Tool] = &[
     ("runc", "runc"),
     ("runsc", "runsc"),
     ("crun", "crun"),
-    ("qemu-system-x86_64", "qemu-system-x86"),
+    (QEMU, Arch::HOST.qemu_package()),
     ("mke2fs", "e2fsprogs"),
     ("strace", "strace"),
     ("bpftrace", "bpftrace"),
@@ -92,11 +100,14 @@ enum Stage {
     Native,
     /// End-to-end tests in the lab
     Lab,
+    /// End-to-end tests of the aarch64 build in its lab; with --full, of its .deb
+    Arm,
 }
 
 impl Args {
     fn has(&self, stage: Stage) -> bool {
         match &self.only[..] {
+            [] if stage == Stage::Arm => self.full && Arch::HOST != Arch::Aarch64,
             [] => !(self.quick && stage == Stage::Lab),
             only => only.contains(&stage),
         }
@@ -123,7 +134,7 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
         // If sudo wants a password, it asks now, before the build's messages bury the question.
         let _ = as_root("true").run();
     }
-    let set_up = (native || lab).then(|| {
+    let set_up = (native || lab || args.has(Stage::Arm)).then(|| {
         scope.spawn(move || {
             tools::require(
                 &[TOOLS, if lab && args.is_full() { FULL_TOOLS } else { &[] }].concat(),
@@ -141,12 +152,12 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
     let suite = set_up.map(|set_up| {
         // With the unit tests, so that cargo has work for every processor until the end.
         let units = if args.has(Stage::Unit) { &UNITS[..] } else { &[] };
-        let mut build = cargo_test();
+        let mut build = cargo_test(Arch::HOST)?;
         build.args(units).args(["--test=e2e", "--no-run"]);
         let binary = timed("build", || workspace::build_with(&mut build, "e2e"));
         let binary = binary?;
         let product = match args.full {
-            true => timed("release build", workspace::build_release)?,
+            true => timed("release build", || workspace::build_release(Arch::HOST))?,
             false => binary.with_file_name("../observatory"),
         };
         join(set_up)?;
@@ -173,8 +184,32 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
             tally.extend(stage("lab", || suite.run_in_lab()));
             tally.left_to_full.extend(suite.left_to_full());
         }
+        if args.has(Stage::Arm) {
+            tally.extend(stage("arm", || {
+                let (tests, product) = build_for_arm(args.full)?;
+                suite.on_arm(tests, product).run_in_lab()
+            }));
+        }
     }
     tally.extend(lints.into_iter().flat_map(join));
+}
+
+/// The tests, and the binary for them to run.
+fn build_for_arm(is_packaged: bool) -> Result<(PathBuf, PathBuf)> {
+    let tests =
+        workspace::build_with(cargo_test(Arch::Aarch64)?.args(["--test=e2e", "--no-run"]), "e2e")?;
+    let product = if is_packaged {
+        let unpacked = tests.with_file_name("package");
+        command("dpkg-deb")
+            .arg("--extract")
+            .arg(dist::build(Arch::Aarch64)?.deb)
+            .arg(&unpacked)
+            .run()?;
+        unpacked.join("usr/bin/observatory")
+    } else {
+        tests.with_file_name("../observatory")
+    };
+    Ok((tests, product))
 }
 
 fn join<T>(thread: ScopedJoinHandle<T>) -> T {
@@ -203,17 +238,17 @@ fn verdict(name: &str, result: Result<()>) -> Check {
     Check { name: name.to_owned(), place: "native".to_owned(), outcome }
 }
 
-fn cargo_test() -> Command {
-    let mut cargo = cargo();
+fn cargo_test(arch: Arch) -> Result<Command> {
+    let mut cargo = cross::cargo(arch)?;
     if env::var_os("RUSTC_WRAPPER").is_none() {
         cargo.env("RUSTC_WRAPPER", workspace::root().join("xtask/src/test/rustc.sh"));
     }
     cargo.args(["test", "--locked", "--profile=ci"]).args(PACKAGES);
-    cargo
+    Ok(cargo)
 }
 
 fn unit_tests(targets: &[&str], filter: &str) -> Result<Vec<Check>> {
-    let mut tests = cargo_test();
+    let mut tests = cargo_test(Arch::HOST)?;
     tests.args(targets).args(["--no-fail-fast", filter]);
     let mut progress = Progress::new("unit");
     let status = progress.follow(&mut tests)?;

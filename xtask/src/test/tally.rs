@@ -49,7 +49,8 @@ impl Tally {
             let (failures, passes) = (places_of(Outcome::Failed), places_of(Outcome::Passed));
             let notes = Vec::from_iter(skips(checks).map(|(at, lack)| format!("{at}: {lack}")));
             let notes = notes.join("; ");
-            let is_excused = skips(checks).any(|(_, lack)| matches!(lack, Lack::Unpackaged(_)));
+            let is_excused =
+                skips(checks).any(|(_, lack)| matches!(lack, Lack::Unpackaged(_) | Lack::X86));
             let (count, label, note) = if !failures.is_empty() {
                 (&mut failed, "FAILED ", failures.join(", "))
             } else if passes.is_empty() && every_stage && !is_excused {

@@ -21,6 +21,7 @@ use observatory_core::model::{
 
 use self::{hooks::Hook, kvm::ExitReasons, netlink::NetlinkNames};
 use crate::{
+    arch::ARCH,
     bpf::{Btf, Scope, SharedMemory},
     host::tracefs::Tracefs,
 };
@@ -95,7 +96,7 @@ impl EventNames {
                 .is_none(),
             SurfaceCode::KVM_REQUEST => {
                 let target = u8::try_from(number).ok().and_then(|it| kvm_target(KvmRequest(it)));
-                target.is_some_and(|target| target.known(key.detail).is_none())
+                target.is_some_and(|target| target.known(ARCH, key.detail).is_none())
             }
             _ => false,
         }
@@ -129,6 +130,7 @@ fn kvm_target(request: KvmRequest) -> Option<KvmTarget> {
         KvmEvent::MMIO => KvmTarget::Mmio,
         KvmEvent::MSR => KvmTarget::Msr,
         KvmEvent::CPUID => KvmTarget::Cpuid,
+        KvmEvent::SYSTEM_REGISTER => KvmTarget::Sysreg,
         KvmEvent::HYPERCALL => KvmTarget::Hypercall,
         _ => return None,
     })
@@ -142,7 +144,7 @@ fn kvm_request(request: KvmRequest, address: Option<u64>) -> Option<(Surface, Te
         _ => "read/",
     };
     let server = if request.is_served_by_vmm() { "vmm" } else { "kernel" };
-    let name = address.map_or(Row::OTHER.into(), |address| target.name(address).into());
+    let name = address.map_or(Row::OTHER.into(), |address| target.name(ARCH, address).into());
     Some((Surface::KvmRequest, name, Some(format!("{access}{server}").into())))
 }
 

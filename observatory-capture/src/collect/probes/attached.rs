@@ -12,6 +12,7 @@ use super::{
     links::{Link, Links, ProbeKind},
     tracepoints::{self, CLASSIC_SWITCH, PREPARE_EXEC, SWITCH, Tracepoint, WAKEUP_NEW},
 };
+use crate::{arch::HAS_FEXIT_SINCE, host::kernel};
 use crate::{
     bpf::{AttachPlan, Btf, KprobeSource, Programs},
     collect::records::output::Output,
@@ -55,7 +56,8 @@ impl Probes {
         probes: &[FunctionProbe],
         shared: &Shared,
     ) -> Vec<Result<()>> {
-        let kprobes = self.plan.is_safe().then(KprobeSource::find).flatten();
+        let lacks_fexit = kernel::release_numbers() < HAS_FEXIT_SINCE;
+        let kprobes = (self.plan.is_safe() || lacks_fexit).then(KprobeSource::find).flatten();
         let results =
             functions::attach(probes, kprobes, &mut self.programs, shared, &mut self.links);
         let attached = probes.iter().zip(&results).filter(|(_, result)| result.is_ok());

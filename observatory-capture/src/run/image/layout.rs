@@ -7,13 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use observatory_common::kernel::arch::by_arch;
 use observatory_core::model::Text;
 use observatory_support::phrase::some_of;
-use oci_spec::image::{Arch, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os};
+use oci_spec::image::{
+    Arch as Platform, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use crate::run::root_path::resolve;
+use crate::{arch::ARCH, run::root_path::resolve};
 
 const MAX_JSON_BYTES: u64 = 4 << 20;
 const MAX_LAYERS: usize = 256;
@@ -79,12 +82,15 @@ impl Layout<'_> {
             let platforms = others.iter().filter_map(|entry| entry.platform().as_ref());
             let platforms = platforms.map(|it| format!("{}/{}", it.os(), it.architecture()));
             ensure!(!ours.is_empty() || others.is_empty(), foreign(platforms));
-            // An image for amd64 may come with one for i386.
-            let is_i386 = |entry: &&Descriptor| {
-                entry.platform().as_ref().is_some_and(|it| *it.architecture() != Arch::Amd64)
+            // A 64-bit image may come with a 32-bit one.
+            let is_32_bit = |entry: &&Descriptor| {
+                entry
+                    .platform()
+                    .as_ref()
+                    .is_some_and(|it| it.architecture().to_string() != ARCH.go_name())
             };
-            let (i386, amd64): (Vec<_>, Vec<_>) = ours.into_iter().partition(is_i386);
-            let mut entries = if amd64.is_empty() { i386 } else { amd64 };
+            let (compat, native): (Vec<_>, Vec<_>) = ours.into_iter().partition(is_32_bit);
+            let mut entries = if native.is_empty() { compat } else { native };
             // It may also come in builds for newer processors, as `v2`. The lowest runs on any.
             let variant = |entry: &Descriptor| entry.platform().as_ref()?.variant().clone();
             entries.sort_by_key(|entry| (names(entry), variant(entry)));
@@ -147,13 +153,14 @@ fn names(descriptor: &Descriptor) -> Vec<String> {
     NAME_ANNOTATIONS.iter().filter_map(|key| annotations?.get(*key).cloned()).collect()
 }
 
-fn runs_here(os: &Os, arch: &Arch) -> bool {
-    *os == Os::Linux && ["amd64", "386"].contains(&arch.to_string().as_str())
+fn runs_here(os: &Os, arch: &Platform) -> bool {
+    *os == Os::Linux && [ARCH.go_name(), by_arch("386", "arm")].contains(&arch.to_string().as_str())
 }
 
 fn foreign(platforms: impl IntoIterator<Item = String>) -> String {
     let platforms = Text::from(some_of(platforms, 5));
-    format!("it is for {platforms}, and this host is linux/amd64; get the image for that platform")
+    let host = ARCH.go_name();
+    format!("it is for {platforms}, and this host is linux/{host}; get the image for that platform")
 }
 
 fn choose<T>(

@@ -190,7 +190,7 @@ impl Plan {
         if !unknown.is_empty() {
             let names = Text::from(unknown.join("`, `"));
             warnings.push(format!(
-                "these names are not x86 syscalls, so the runtime ignores them: `{names}`"
+                "these names are not syscalls, so the runtime ignores them: `{names}`"
             ));
         }
         warnings

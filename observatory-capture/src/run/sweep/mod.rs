@@ -21,8 +21,8 @@ use observatory_support::phrase::{join, plural, some_of};
 use table::{Recipe, TABLE, Word};
 
 use super::scenario::Runtime;
+use crate::arch::ARCH;
 
-const ARCH: Arch = Arch::X86_64;
 /// The resource that is made once for each operation of io_uring.
 const EACH_OPERATION: &str = "submitted";
 
@@ -31,9 +31,13 @@ pub(super) type LoadsModule<'a> = &'a dyn Fn([i64; 3]) -> bool;
 
 /// All tries, in the groups that share a process.
 pub(super) fn groups(runtime: Runtime, loads_module: LoadsModule) -> Vec<Vec<Try>> {
+    groups_on(ARCH, runtime, loads_module)
+}
+
+fn groups_on(arch: Arch, runtime: Runtime, loads_module: LoadsModule) -> Vec<Vec<Try>> {
     // gVisor has only the native ABI. It takes the number of an i386 call for that of a native one, which
     // would then run with stray arguments.
-    let abis = if runtime == Runtime::Runsc { &[ARCH.native_abi()] } else { ARCH.abis() };
+    let abis = if runtime == Runtime::Runsc { &[arch.native_abi()] } else { arch.abis() };
     let (mut groups, mut serial) = (Vec::new(), 0);
     for &abi in abis {
         for recipe in &TABLE.recipes {
@@ -47,7 +51,8 @@ pub(super) fn groups(runtime: Runtime, loads_module: LoadsModule) -> Vec<Vec<Try
                     tries.push(builder.finish(abi, recipe, operation, loads_module));
                 }
             }
-            let size = if recipe.is_together { MAX_TOGETHER } else { 1 };
+            // A call of 32-bit Arm takes a program of its own.
+            let size = if recipe.is_together && abi != Abi::Arm { MAX_TOGETHER } else { 1 };
             groups.extend(tries.chunks(size).map(<[Try]>::to_vec));
         }
     }
@@ -56,6 +61,10 @@ pub(super) fn groups(runtime: Runtime, loads_module: LoadsModule) -> Vec<Vec<Try
 
 /// The ports and registers that a VM's guest reads.
 pub(super) fn machine() -> Machine {
+    if ARCH != Arch::X86_64 {
+        // The guest's kernel answers a program's reads of Arm's registers itself.
+        return Machine { ports: Vec::new(), registers: Vec::new() };
+    }
     // The agent speaks through the first serial port. Reading any but its scratch register loses input.
     const CONSOLE: Range<u16> = 0x3f8..0x3ff;
     let ports = KvmTarget::Port.known_numbers().flat_map(u16::try_from);
@@ -90,6 +99,7 @@ fn choices(abi: Abi, recipe: &Recipe) -> Vec<Choice> {
     let named = Detail::on(abi, recipe.call).into_iter().flat_map(|it| it.choices(&earlier));
     named
         .filter(|(_, it)| it.starts_with(prefix) && !TABLE.never.contains(it))
+        .filter(|(_, it)| abi.arch() == Arch::Aarch64 || !it.starts_with("KVM_ARM_"))
         .map(|(value, name)| Some((value, name.into())))
         .collect()
 }
@@ -136,7 +146,7 @@ impl Builder {
     }
 
     fn arguments(&mut self, abi: Abi, recipe: &Recipe) -> Vec<Argument> {
-        recipe.after.iter().for_each(|name| _ = self.resource(name));
+        recipe.after.iter().for_each(|name| _ = self.resource(abi.arch(), name));
         let arguments = Vec::from_iter(recipe.arguments.iter().map(|it| self.argument(abi, it)));
         if matches!(recipe.call, "socket" | "socketpair") {
             self.sockets.push([0, 1, 2].map(|at| match arguments.get(at) {
@@ -158,7 +168,7 @@ impl Builder {
             }
             Word::Resource(name) => {
                 let (name, part) = name.split_once('.').unwrap_or((name, ""));
-                let call = self.resource(name);
+                let call = self.resource(abi.arch(), name);
                 return match (part, part.parse()) {
                     ("", _) => Argument::Result(call),
                     (_, Ok(field)) => Argument::Output { call, width: Width::Bits32, field },
@@ -172,9 +182,9 @@ impl Builder {
     }
 
     /// Resources are made on the native ABI, so that a try tests one call of another.
-    fn resource(&mut self, name: &'static str) -> usize {
+    fn resource(&mut self, arch: Arch, name: &'static str) -> usize {
         if !self.made.contains_key(name) {
-            let (abi, recipe) = (ARCH.native_abi(), &TABLE.resources[name]);
+            let (abi, recipe) = (arch.native_abi(), &TABLE.resources[name]);
             let arguments = self.arguments(abi, recipe);
             self.made.insert(name, self.calls.len());
             self.calls.push(call(abi, recipe.call, arguments));
@@ -185,8 +195,10 @@ impl Builder {
 
 fn call(abi: Abi, name: &str, arguments: Vec<Argument>) -> Call {
     let number = abi.syscall_number(name).expect("a test builds every try");
-    let (entry, number) =
-        (if abi == Abi::I386 { Entry::Int80 } else { Entry::Syscall }, number | abi.marker());
+    let (entry, number) = (
+        if matches!(abi, Abi::I386 | Abi::Arm) { Entry::Compat } else { Entry::Native },
+        number | abi.marker(),
+    );
     Call { entry, number, arguments, forks: matches!(name, "fork" | "vfork" | "clone" | "clone3") }
 }
 
@@ -216,19 +228,21 @@ mod tests {
     use std::collections::HashSet;
 
     use observatory_common::protocol::sweep::MAX_CALLS;
+    use strum::VariantArray;
 
     use super::*;
 
     #[test]
     fn every_syscall_of_every_abi_is_tried_or_named_as_never_tried() {
-        let groups = groups(Runtime::Runc, &|_| false);
-        assert!(groups.iter().flatten().all(|it| (1..=MAX_CALLS).contains(&it.calls.len())));
-        let tried = groups.iter().flatten().filter_map(|it| it.calls.last());
-        let tried = HashSet::<_>::from_iter(tried.map(|it| (it.entry == Entry::Int80, it.number)));
-        for &abi in ARCH.abis() {
+        for &abi in Abi::VARIANTS {
+            let groups = groups_on(abi.arch(), Runtime::Runc, &|_| false);
+            assert!(groups.iter().flatten().all(|it| (1..=MAX_CALLS).contains(&it.calls.len())));
+            let tried = groups.iter().flatten().filter_map(|it| it.calls.last());
+            let tried =
+                HashSet::<_>::from_iter(tried.map(|it| (it.entry == Entry::Compat, it.number)));
             let is_tried = |name| {
                 let call = call(abi, name, Vec::new());
-                tried.contains(&(call.entry == Entry::Int80, call.number))
+                tried.contains(&(call.entry == Entry::Compat, call.number))
             };
             let names = abi.syscalls().map(|(_, name)| name);
             let wrong =
@@ -236,14 +250,16 @@ mod tests {
             assert!(wrong.is_empty(), "{abi}: {wrong:?}");
         }
         for recipe in &TABLE.recipes {
-            let abi = ARCH.abis().iter().find(|abi| abi.syscall_number(recipe.call).is_some());
+            let abi = Abi::VARIANTS.iter().find(|abi| abi.syscall_number(recipe.call).is_some());
             assert!(abi.is_some_and(|&abi| !choices(abi, recipe).is_empty()), "{}", recipe.call);
         }
     }
 
     #[test]
     fn a_try_whose_resource_would_load_a_module_is_left_out_and_listed() {
-        let groups = groups(Runtime::Runc, &|[family, ..]| family == i64::from(libc::AF_PACKET));
+        let groups = groups_on(Arch::X86_64, Runtime::Runc, &|[family, ..]| {
+            family == i64::from(libc::AF_PACKET)
+        });
         let left_out = groups.iter().flatten().filter(|it| it.calls.is_empty());
         let names = Vec::from_iter(left_out.map(|it| it.name.as_str()));
         for name in ["socketcall socket AF_PACKET [i386]", "setsockopt PACKET_FANOUT"] {

@@ -9,6 +9,7 @@ use object::{
 };
 
 use super::{go, mapping::Mapping};
+use crate::arch::page_bytes;
 
 /// A larger file is not read, and its frames are shown as offsets.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -16,7 +17,6 @@ const MAX_FUNCTIONS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 256;
 /// The dynamic loader starts with this much code at most that has neither a name nor unwind tables.
 const ENTRY_CODE_BYTES: u64 = 64;
-const PAGE_BYTES: u64 = 4096;
 
 struct Function {
     addresses: Range<u64>,
@@ -70,8 +70,9 @@ impl Binary {
     /// What must be added to an address in the file to get one in this mapping.
     pub(crate) fn bias(&self, mapping: &Mapping) -> Option<u64> {
         // Two segments can share a page, and the mapping of the code starts with the later.
-        let starts_before =
-            |(bytes, _): &&(Range<u64>, u64)| bytes.start & !(PAGE_BYTES - 1) <= mapping.offset;
+        let starts_before = |(bytes, _): &&(Range<u64>, u64)| {
+            bytes.start & !u64::from(page_bytes() - 1) <= mapping.offset
+        };
         let (bytes, address) =
             self.segments.iter().filter(starts_before).max_by_key(|(bytes, _)| bytes.start)?;
         let start_in_file = address.wrapping_add(mapping.offset).wrapping_sub(bytes.start);

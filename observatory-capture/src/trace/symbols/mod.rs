@@ -13,7 +13,7 @@ use framehop::{Error, Unwinder};
 use observatory_core::model::Text;
 
 use self::{binary::Binary, mapping::FileId};
-use crate::arch::{StackUnwinder, UnwindCache, UnwindRegisters};
+use crate::arch::{StackUnwinder, UnwindCache, unwind_registers};
 
 pub(crate) use self::mapping::Mapping;
 
@@ -34,6 +34,7 @@ pub(crate) struct Snapshot<'a> {
     pub instruction_pointer: u64,
     pub stack_pointer: u64,
     pub frame_pointer: u64,
+    pub link_register: u64,
     /// The bytes of its stack from this address on.
     pub stack_start: u64,
     pub stack: &'a [u8],
@@ -102,8 +103,12 @@ impl Symboliser {
                 *task.stack.get(offset..).and_then(<[u8]>::first_chunk).ok_or(())?,
             ))
         };
-        let mut registers =
-            UnwindRegisters::new(task.instruction_pointer, task.stack_pointer, task.frame_pointer);
+        let mut registers = unwind_registers(
+            task.instruction_pointer,
+            task.stack_pointer,
+            task.frame_pointer,
+            task.link_register,
+        );
         let mut address =
             framehop::FrameAddress::from_instruction_pointer(task.instruction_pointer);
         let mut frames = Vec::new();

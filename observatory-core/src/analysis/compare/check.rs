@@ -39,6 +39,7 @@ impl Footprint {
         result.add_blind_spots("recording", now.blind_spots(&accepted).into_iter().filter(matters));
 
         let pool_phases = !accepted.setting.phases_agree(&now.setting);
+        let common_arch = accepted.setting.common_arch(&now.setting);
         let names_sandboxes = self.runs().any(|run| run.sandboxes.len() > 1);
         let mut add_growth = |mut accepted: Inventory, mut now: Inventory| {
             now.leave_out_unknown_to(&accepted);
@@ -46,6 +47,10 @@ impl Footprint {
                 presence.values.retain(|value, _| !baseline.ignores(item, value));
                 is_gated(item) && scope.admits(item) && !presence.values.is_empty()
             });
+            if let Some(arch) = common_arch {
+                accepted.make_portable(arch);
+                now.make_portable(arch);
+            }
             if pool_phases {
                 [&mut accepted, &mut now]
                     .into_iter()

@@ -57,6 +57,10 @@ impl Footprint {
             });
         }
         comparison.ceilings = ceiling_sizes(&before, &after);
+        if let Some(arch) = before.setting.common_arch(&after.setting) {
+            before.make_portable(arch);
+            after.make_portable(arch);
+        }
         fold_lone_roles(&mut before, &mut after);
 
         let items: BTreeSet<_> = before.items.keys().chain(after.items.keys()).collect();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use observatory_support::phrase::join;
 
-use super::{Scope, confinement, rare::RareList, setting::Setting, value::Value};
+use super::{Scope, confinement, portable, rare::RareList, setting::Setting, value::Value};
 use crate::{
     analysis::{
         coverage::{BlindSpot, Coverage},
@@ -14,7 +14,9 @@ use crate::{
     },
     files::upgrade::LaterAddition,
     footprint::{Footprint, Run},
-    model::{Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, Text},
+    model::{
+        Arch, Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, Text,
+    },
 };
 
 /// A run's place in [`Inventory::coverage`].
@@ -214,6 +216,15 @@ impl Inventory {
         let names = join(unknown.iter().map(|it| it.name()), ", ");
         (!unknown.is_empty())
             .then(|| format!("not compared, since only one side watched it: {names}"))
+    }
+
+    /// Keeps what every architecture has, in the terms of this one.
+    pub(crate) fn make_portable(&mut self, arch: Arch) {
+        for (item, presence) in std::mem::take(&mut self.items) {
+            if let Some(item) = portable::on(arch, item) {
+                self.items.entry(item).or_default().absorb(presence);
+            }
+        }
     }
 
     /// Joins the items that `forget` makes equal.

@@ -12,6 +12,7 @@ mod diff;
 mod growth;
 mod inventory;
 mod pair;
+mod portable;
 mod rare;
 mod risk;
 mod scope;

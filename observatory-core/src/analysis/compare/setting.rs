@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use observatory_support::phrase::{join, plural, some_of};
 
+use super::portable;
 use crate::{
     analysis::sandbox::subject,
     footprint::{Footprint, Run},
-    model::{PhaseSource, RunId, Text},
+    model::{Arch, PhaseSource, RunId, Text},
 };
 
 /// Each set has a value for each way in which the runs differ. One that is empty is not known.
@@ -20,6 +21,7 @@ pub(crate) struct Setting {
     pub flags: BTreeSet<Text>,
     pub scenarios: BTreeSet<Text>,
     pub kernels: BTreeSet<Text>,
+    pub arches: BTreeSet<Arch>,
     pub modes: BTreeSet<Text>,
     pub phases: BTreeSet<PhaseSource>,
 }
@@ -37,6 +39,7 @@ impl Setting {
             flags: sandboxes().flat_map(|sandbox| sandbox.settings.iter().cloned()).collect(),
             scenarios: each(|run| run.header.scenario.clone().unwrap_or_else(|| "none".into())),
             kernels: each(|run| run.header.host.kernel.clone()),
+            arches: footprint.runs().map(|run| run.header.host.arch).collect(),
             modes: each(|run| run.header.mode.to_string().into()),
             phases: sandboxes()
                 .map(|sandbox| sandbox.phases)
@@ -57,6 +60,15 @@ impl Setting {
             && self.runtimes.is_disjoint(&other.runtimes)
     }
 
+    /// If the sides are of different architectures, the one in whose terms they are compared.
+    pub(crate) fn common_arch(&self, after: &Self) -> Option<Arch> {
+        after
+            .arches
+            .first()
+            .copied()
+            .filter(|_| !self.arches.is_empty() && self.arches != after.arches)
+    }
+
     /// The heading of a comparison with `after`, and a note on each way in which they are unlike.
     pub(crate) fn contrast(&self, after: &Self) -> (String, Vec<String>) {
         let mut title = format!("{} → {}", self.title, after.title);
@@ -75,6 +87,10 @@ impl Setting {
                 ("kernel", ..) => title += " · same kernel",
                 _ => {}
             }
+        }
+        if self.common_arch(after).is_some() {
+            let (was, now) = (join(&self.arches, ", "), join(&after.arches, ", "));
+            notes.push(format!("the architecture differs: {was} → {now}; {}", portable::NOTE));
         }
         if self.flags != after.flags && !self.runtimes.is_empty() && !self.runtimes_differ(after) {
             let only = |these: &Self, those: &Self| match &these.flags - &those.flags {

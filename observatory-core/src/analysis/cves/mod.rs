@@ -108,7 +108,7 @@ impl<'a> Triage<'a> {
     pub fn new(inputs: Inputs<'a>) -> Result<Self, CveError> {
         let run = inputs.footprint.one_kernel()?;
         if let Some(map) = inputs.map {
-            map.check_kernel(&run.header.host.kernel, run.kernel.as_ref())?;
+            map.check_kernel(&run.header.host, run.kernel.as_ref())?;
         }
         let mut open = inputs.feed.open_in(inputs.version);
         open.retain(|cve| inputs.ids.is_empty() || inputs.ids.contains(&cve.id));

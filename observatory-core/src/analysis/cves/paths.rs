@@ -60,6 +60,7 @@ pub(super) fn is_outside_the_kernel(file: &str) -> bool {
 
 /// The architecture that the file belongs to, if that is not the host's.
 pub(super) fn other_architecture(file: &str, host: Arch) -> Option<&str> {
-    let (name, _) = file.strip_prefix("arch/")?.split_once('/')?;
-    (!name.starts_with(host.facts().kernel_folder) && !file.contains("..")).then_some(name)
+    let path = file.strip_prefix("arch/")?;
+    let is_own = host.facts().kernel_folders.iter().any(|start| path.starts_with(start));
+    (!is_own && !file.contains("..")).then_some(path.split_once('/')?.0)
 }

@@ -112,7 +112,7 @@ pub(super) fn caveats(policy: &Policy, native: Abi, rows: &[&Row]) -> Vec<Note> 
     if policy.allows("clone3") {
         notes.push(Remark::Clone3.into());
     }
-    let foreign: Vec<_> = policy.abis.iter().copied().filter(|&abi| abi != native).collect();
+    let foreign: Vec<_> = policy.abis.iter().copied().filter(|abi| !abi.is_native()).collect();
     if !foreign.is_empty() {
         notes.push(Remark::ForeignAbis(foreign).into());
     }

@@ -94,7 +94,8 @@ enum Arguments {
 
 #[derive(Debug)]
 pub(crate) struct Policy {
-    native: Abi,
+    /// One for each architecture that the profile is for.
+    natives: BTreeSet<Abi>,
     calls: BTreeMap<Text, Arguments>,
     /// Calls that no profile can allow, since profiles go by name.
     pub unnamed: BTreeSet<Text>,
@@ -102,12 +103,12 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub(crate) fn new(native: Abi) -> Self {
-        Self { native, calls: BTreeMap::new(), unnamed: BTreeSet::new(), abis: BTreeSet::new() }
+    pub(crate) fn new(natives: BTreeSet<Abi>) -> Self {
+        Self { natives, calls: BTreeMap::new(), unnamed: BTreeSet::new(), abis: BTreeSet::new() }
     }
 
     pub(crate) fn allow_row(&mut self, row: &Row) {
-        self.allow(row.abi.unwrap_or(self.native), &row.name, row.detail.as_deref());
+        row.abi.inspect(|&abi| self.allow(abi, &row.name, row.detail.as_deref()));
     }
 
     /// Takes one of the lists of [`UNSEEN`], and gives the syscalls that it added.
@@ -117,8 +118,16 @@ impl Policy {
     ) -> Vec<&'a str> {
         let mut added = Vec::new();
         for call in list {
-            added.extend((!self.allows(&call.name)).then_some(call.name.as_str()));
-            self.allow(self.native, &call.name, call.detail().as_deref());
+            let was_allowed = self.allows(&call.name);
+            for abi in self
+                .natives
+                .clone()
+                .into_iter()
+                .filter(|abi| abi.syscall_number(&call.name).is_some())
+            {
+                self.allow(abi, &call.name, call.detail().as_deref());
+            }
+            added.extend((!was_allowed && self.allows(&call.name)).then_some(call.name.as_str()));
         }
         added
     }
@@ -189,10 +198,10 @@ mod tests {
 
     #[test]
     fn the_built_in_lists_name_real_calls_and_details() {
-        let mut policy = Policy::new(Abi::X86_64);
+        let mut policy = Policy::new([Abi::X86_64].into());
         policy.allow_unseen(&UNSEEN.always);
         policy.allow_unseen(&UNSEEN.runc);
-        assert_eq!(policy.unnamed, BTreeSet::new());
+        assert!(UNSEEN.always.iter().chain(&UNSEEN.runc).all(|call| policy.allows(&call.name)));
         for (name, alternatives) in policy.calls() {
             assert_eq!(alternatives.is_empty(), Detail::of(name).is_none(), "{name}");
         }

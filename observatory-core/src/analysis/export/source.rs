@@ -30,6 +30,7 @@ pub struct Options {
 pub(super) struct Source<'a> {
     /// The sandboxes, each with only the syscalls that were put to the host kernel.
     pub sandboxes: Vec<SandboxView<'a>>,
+    /// That of the first recording.
     pub native: Abi,
     /// For each run, what it could see.
     coverage: Vec<Coverage>,
@@ -153,7 +154,8 @@ impl<'a> Source<'a> {
 
     /// Allows those of the rows that reached the kernel, and then the unseen calls.
     pub(crate) fn policy(&mut self, role: Option<&str>, rows: &[&Row], unseen: &[Call]) -> Policy {
-        let mut policy = Policy::new(self.native);
+        let natives = self.sandboxes.iter().map(|it| it.run.header.host.arch.native_abi());
+        let mut policy = Policy::new(natives.collect());
         rows.iter()
             .filter(|row| row.outcome.reached_kernel())
             .for_each(|row| policy.allow_row(row));

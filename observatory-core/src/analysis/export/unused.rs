@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use strum::VariantArray;
+
 use super::{
     Calls, Draft, ProfileError,
     source::{Options, Source},
@@ -12,6 +14,7 @@ use crate::{
         seccomp::{Profile, io_uring_can},
     },
     footprint::Footprint,
+    model::Arch,
 };
 
 /// What the user's tool can be told.
@@ -53,8 +56,10 @@ impl Draft {
         let made = BTreeSet::from_iter(source.rows().map(|row| &*row.name));
         let needs_a_way_around = |interface: &Interface| {
             let is_multiplexed = |name| {
-                multiplexer(source.native.arch(), name)
-                    .is_some_and(|(_, it)| made.contains(&*it.name))
+                Arch::VARIANTS
+                    .iter()
+                    .filter_map(|&arch| multiplexer(arch, name))
+                    .any(|(_, it)| made.contains(&*it.name))
             };
             interface
                 .calls

@@ -20,7 +20,7 @@ vocabulary! {
 vocabulary! {
     /// A step that a sandbox must take before it can use an interface.
     pub(crate) Detour {
-        /// A call of the 32-bit or x32 convention, such as `socketcall`.
+        /// A call of a 32-bit convention, such as `socketcall`.
         OtherAbi = "other_abi",
         IoUring = "io_uring",
         /// In place of `socket`. Most families refuse it, but only after their own code has run.

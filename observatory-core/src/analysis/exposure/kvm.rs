@@ -13,7 +13,8 @@ use crate::{
 };
 
 /// The instructions with which a guest runs a guest of its own, as KVM names their exits.
-const NESTED_EXITS: [&str; 6] = ["vmrun", "vmload", "vmsave", "vmon", "vmlaunch", "vmresume"];
+const NESTED_EXITS: [&str; 7] =
+    ["vmrun", "vmload", "vmsave", "vmon", "vmlaunch", "vmresume", "eret"];
 
 impl Reach<'_> {
     /// Narrows `kvm`, the verdict on KVM as a whole, to one of its features.

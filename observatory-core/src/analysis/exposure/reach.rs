@@ -212,7 +212,8 @@ impl<'a> Reach<'a> {
             let now = self.attempt(threads, changes);
             let before = earlier.clone().map(|(_, it)| judge(&Attempt { kernel: Some(it), ..now }));
             let own = Vec::from_iter([judge(&now)].into_iter().chain(before));
-            is_closed_for_some |= threads.is_guest && own.iter().all(|it| it.state == State::Closed);
+            is_closed_for_some |=
+                threads.is_guest && own.iter().all(|it| it.state == State::Closed);
             answers.extend(own.into_iter().map(|answer| (threads, answer)));
         }
         let rank = |(threads, answer): &(&Threads, Answer)| (answer.state, !threads.is_guest);

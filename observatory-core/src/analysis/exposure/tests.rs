@@ -300,7 +300,8 @@ fn what_was_open_earlier_in_the_recording_is_open() {
     let with = |value| Made::new(&[], &[]).sysctl("kernel.io_uring_disabled", value);
     let mut run = with(0).run();
     run.fold(Record::Kernel(Box::new(with(2).kernel.unwrap()))).unwrap();
-    assert_eq!(exposure(&run, "io_uring").state, State::Open);
+    let answer = exposure(&run, "io_uring");
+    assert_eq!((answer.state, answer.why), (State::Open, with(0).of("io_uring").why));
     assert_eq!(with(2).of("io_uring").state, State::Closed);
 }
 

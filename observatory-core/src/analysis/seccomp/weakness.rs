@@ -4,7 +4,7 @@ use std::fmt;
 
 use observatory_support::phrase::some_of;
 
-use crate::model::Text;
+use crate::model::{Abi, Text};
 
 /// The most calls that a sentence names.
 const NAMED: usize = 6;
@@ -12,10 +12,10 @@ const NAMED: usize = 6;
 /// Each holds the native calls that are refused, wholly or in part, and can be had this way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Weakness {
-    /// The filter never looks at the architecture, so i386's numbers pass as native ones.
-    NoArchitectureGuard(Vec<Text>),
-    /// The filter tells i386 apart, and is laxer with it.
-    WiderOnI386(Vec<Text>),
+    /// The filter never looks at the architecture, so this 32-bit ABI's numbers pass as native ones.
+    NoArchitectureGuard(Abi, Vec<Text>),
+    /// The filter tells this 32-bit ABI apart, and is laxer with it.
+    WiderOn(Abi, Vec<Text>),
     /// The filter lets x32's numbers through.
     NoX32Guard(Vec<Text>),
     /// io_uring is open, and does the same work with no syscall.
@@ -32,10 +32,18 @@ impl Weakness {
     /// Its name in JSON, what is wrong, and the calls.
     fn parts(&self) -> (&'static str, &'static str, &[Text]) {
         match self {
-            Self::NoArchitectureGuard(calls) => {
+            Self::NoArchitectureGuard(Abi::Arm, calls) => (
+                "no_arch_guard",
+                "no architecture guard: by their 32-bit Arm numbers it allows",
+                calls,
+            ),
+            Self::NoArchitectureGuard(_, calls) => {
                 ("no_arch_guard", "no architecture guard: by their i386 numbers it allows", calls)
             }
-            Self::WiderOnI386(calls) => ("wider_on_i386", "on i386 it also allows", calls),
+            Self::WiderOn(Abi::Arm, calls) => {
+                ("wider_on_arm", "on 32-bit Arm it also allows", calls)
+            }
+            Self::WiderOn(_, calls) => ("wider_on_i386", "on i386 it also allows", calls),
             Self::NoX32Guard(calls) => {
                 ("no_x32_guard", "no x32 guard: on a kernel with x32 it allows", calls)
             }

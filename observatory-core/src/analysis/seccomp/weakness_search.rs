@@ -53,8 +53,8 @@ fn find(ceiling: &Ceiling) -> Vec<Weakness> {
         }
     }
     let by_abi = abis[1..].iter().map(|&abi| match abi.facts().marker {
-        0 if ceiling.ignores_architecture(abi) => Weakness::NoArchitectureGuard(wider_on(abi)),
-        0 => Weakness::WiderOnI386(wider_on(abi)),
+        0 if ceiling.ignores_architecture(abi) => Weakness::NoArchitectureGuard(abi, wider_on(abi)),
+        0 => Weakness::WiderOn(abi, wider_on(abi)),
         _ => Weakness::NoX32Guard(wider_on(abi)),
     });
     let others = [

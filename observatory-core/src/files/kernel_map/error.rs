@@ -4,7 +4,7 @@ use std::io;
 
 use observatory_support::{files::FileError, phrase::some_of};
 
-use crate::model::Text;
+use crate::model::{Arch, Text};
 
 /// Why a kernel map cannot be made, read or used.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +20,11 @@ pub enum MapError {
          {recorded}; make one from that kernel's debug package, or leave out --map"
     )]
     OtherKernel { own: Text, release: Text, recorded: Text },
+    #[error(
+        "the map is of a kernel for {own}, and the recording was made on {recorded}; make one from that \
+         host's debug package, or leave out --map"
+    )]
+    OtherArchitecture { own: Arch, recorded: Arch },
     #[error(
         "the recording or the map has no build id, so the map ({}) may be for another kernel than \
          {release}; record again, or leave out --map",

@@ -18,8 +18,9 @@ use std::{
 use error::{Result, invalid};
 use observatory_support::files::input;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
-use crate::model::{Kernel, Text};
+use crate::model::{Arch, Host, Kernel, Text};
 
 pub use error::MapError;
 
@@ -111,9 +112,14 @@ impl KernelMap {
     }
 
     /// Fails unless the map is of the kernel that a recording was made on.
-    pub fn check_kernel(&self, release: &str, kernel: Option<&Kernel>) -> Result<()> {
+    pub fn check_kernel(&self, host: &Host, kernel: Option<&Kernel>) -> Result<()> {
+        let is_own =
+            |arch: &&Arch| self.builds_under(&format!("arch/{}", arch.facts().kernel_folders[0]));
+        if let Some(&own) = Arch::VARIANTS.iter().find(is_own).filter(|&&own| own != host.arch) {
+            return Err(MapError::OtherArchitecture { own, recorded: host.arch });
+        }
         let Summary { build_id, release: own, .. } = &self.summary;
-        let release = release.into();
+        let release = host.kernel.clone();
         match build_id.as_ref().zip(kernel.and_then(|kernel| kernel.build_id.as_ref())) {
             Some((own, recorded)) if own == recorded => Ok(()),
             Some((own, recorded)) => {

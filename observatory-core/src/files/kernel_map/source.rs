@@ -16,10 +16,17 @@ use super::{
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_LIST_BYTES: u64 = 64 << 20;
 /// Assembly files and headers may be under another root than C files are.
-const OTHER_LANDMARKS: [&str; 3] =
-    ["arch/x86/kernel/head_64.S", "arch/x86/entry/entry_64.S", "include/linux/sched.h"];
+const OTHER_LANDMARKS: [&str; 5] = [
+    "arch/arm64/kernel/head.S",
+    "arch/arm64/kernel/entry.S",
+    "arch/x86/kernel/head_64.S",
+    "arch/x86/entry/entry_64.S",
+    "include/linux/sched.h",
+];
 /// These are built into programs of their own, which the debug package does not hold.
-const BUILT_APART: [&str; 8] = [
+const BUILT_APART: [&str; 10] = [
+    "arch/arm64/kernel/pi/",
+    "arch/arm64/kernel/vdso",
     "arch/x86/boot/",
     "arch/x86/entry/vdso/",
     "arch/x86/purgatory/",

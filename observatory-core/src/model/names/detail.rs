@@ -70,7 +70,7 @@ impl Detail {
             };
         }
         Some(match syscall {
-            "ioctl" => detail!(field(1, INT, Values(&[ioctls::COMMANDS]))),
+            "ioctl" => detail!(field(1, INT, Values(&[ioctls::COMMANDS, ioctls::ARM_COMMANDS]))),
             "socket" | "socketpair" => detail!(
                 Field { bits: 28, ..field(0, INT, Values(&[FAMILIES])) },
                 Field { bits: 4, ..field(1, 0xf, Values(&[SOCKET_TYPES])) },

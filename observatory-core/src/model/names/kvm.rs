@@ -1,8 +1,9 @@
-//! Names for what an x86 guest asks of KVM and its VMM.
+//! Names for what a guest asks of KVM and its VMM.
 
 use std::ops::RangeInclusive;
 
 use super::{Table, lookup};
+use crate::model::Arch;
 
 /// Each device's ports count as one.
 const PORTS: [(RangeInclusive<u64>, &str); 17] = [
@@ -49,6 +50,33 @@ const HYPERCALLS: Table = table! {
     VAPIC_POLL_IRQ=1 KICK_CPU=5 CLOCK_PAIRING=9 SEND_IPI=10 SCHED_YIELD=11 MAP_GPA_RANGE=12
 };
 
+/// By the function's number in Arm's calling convention for firmware. Most of PSCI's have a second, with
+/// bit 30 set, for 64-bit arguments.
+const ARM_HYPERCALLS: Table = table! {
+    SMCCC_VERSION=0x80000000 SMCCC_ARCH_FEATURES=0x80000001 SMCCC_ARCH_SOC_ID=0x80000002
+    SMCCC_ARCH_WORKAROUND_3=0x80003fff SMCCC_ARCH_WORKAROUND_2=0x80007fff SMCCC_ARCH_WORKAROUND_1=0x80008000
+    PSCI_VERSION=0x84000000 PSCI_CPU_SUSPEND=0x84000001 PSCI_CPU_OFF=0x84000002 PSCI_CPU_ON=0x84000003
+    PSCI_AFFINITY_INFO=0x84000004 PSCI_MIGRATE_INFO_TYPE=0x84000006 PSCI_SYSTEM_OFF=0x84000008
+    PSCI_SYSTEM_RESET=0x84000009 PSCI_FEATURES=0x8400000a PSCI_SYSTEM_SUSPEND=0x8400000e
+    PSCI_SYSTEM_RESET2=0x84000012 TRNG_VERSION=0x84000050 TRNG_FEATURES=0x84000051 TRNG_GET_UUID=0x84000052
+    TRNG_RND=0x84000053 PV_TIME_FEATURES=0x85000020 PV_TIME_ST=0x85000021 KVM_FEATURES=0x86000000
+    KVM_PTP=0x86000001 VENDOR_HYP_CALL_UID=0x8600ff01
+};
+const WITH_64_BIT_ARGUMENTS: u64 = 1 << 30;
+
+/// By Op0, Op1, CRn, CRm and Op2, in 2, 3, 4, 4 and 3 bits. These are the ones that KVM commonly traps.
+const SYSTEM_REGISTERS: Table = table! {
+    MDSCR_EL1=0x8012 OSLAR_EL1=0x8084 OSLSR_EL1=0x808c OSDLR_EL1=0x809c MIDR_EL1=0xc000 REVIDR_EL1=0xc006
+    ID_AA64PFR0_EL1=0xc020 ID_AA64PFR1_EL1=0xc021 ID_AA64DFR0_EL1=0xc028 ID_AA64ISAR0_EL1=0xc030
+    ID_AA64ISAR1_EL1=0xc031 ID_AA64MMFR0_EL1=0xc038 ID_AA64MMFR1_EL1=0xc039 SCTLR_EL1=0xc080 ACTLR_EL1=0xc081
+    TTBR0_EL1=0xc100 TTBR1_EL1=0xc101 TCR_EL1=0xc102 MAIR_EL1=0xc510 ICC_SGI1R_EL1=0xc65d ICC_SRE_EL1=0xc665
+    CCSIDR_EL1=0xc800 CLIDR_EL1=0xc801 AIDR_EL1=0xc807 CSSELR_EL1=0xd000 CTR_EL0=0xd801 PMCR_EL0=0xdce0
+    PMUSERENR_EL0=0xdcf0 CNTPCT_EL0=0xdf01 CNTP_TVAL_EL0=0xdf10 CNTP_CTL_EL0=0xdf11 CNTP_CVAL_EL0=0xdf12
+};
+
+const SYSTEM_REGISTER_BANKS: [(RangeInclusive<u64>, &str); 2] =
+    [(0x8000..=0x807f, "DEBUG"), (0xc008..=0xc03f, "ID")];
+
 /// What a request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -61,35 +89,52 @@ pub enum KvmTarget {
     Msr,
     /// A leaf of CPUID.
     Cpuid,
+    /// One of Arm's system registers.
+    Sysreg,
     /// A call to the hypervisor.
     Hypercall,
 }
 
 impl KvmTarget {
     /// `None` for a number that is not a well-known one.
-    pub fn known(self, number: u64) -> Option<&'static str> {
+    pub fn known(self, arch: Arch, number: u64) -> Option<&'static str> {
         let among = |ranges: &[(RangeInclusive<u64>, &'static str)]| {
             ranges.iter().find(|(range, _)| range.contains(&number)).map(|(_, name)| *name)
         };
         match self {
             Self::Port => among(&PORTS),
-            Self::Mmio => lookup(PAGES, number),
+            // Arm has no fixed addresses.
+            Self::Mmio => lookup(PAGES, number).filter(|_| arch == Arch::X86_64),
+            Self::Sysreg => {
+                lookup(SYSTEM_REGISTERS, number).or_else(|| among(&SYSTEM_REGISTER_BANKS))
+            }
             Self::Msr => lookup(REGISTERS, number).or_else(|| among(&REGISTER_BANKS)),
             Self::Cpuid => None,
-            Self::Hypercall => lookup(HYPERCALLS, number),
+            Self::Hypercall => match arch {
+                Arch::X86_64 => lookup(HYPERCALLS, number),
+                Arch::Aarch64 => lookup(ARM_HYPERCALLS, number & !WITH_64_BIT_ARGUMENTS),
+            },
         }
     }
 
-    /// The ports, or the registers, that have a name.
+    /// The ports, or the registers, of x86 that have a name.
     pub fn known_numbers(self) -> impl Iterator<Item = u64> {
         const PAGES_OF_REGISTERS: [u64; 3] = [0, 0x4b56_4000, 0xc000_0000];
         let candidates = PAGES_OF_REGISTERS.into_iter().flat_map(|first| first..first + 0x1000);
-        candidates.filter(move |&number| self.known(number).is_some())
+        candidates.filter(move |&number| self.known(Arch::X86_64, number).is_some())
     }
 
-    /// As in `port/com1` or `cpuid/0x7`.
-    pub fn name(self, number: u64) -> String {
-        self.known(number)
-            .map_or_else(|| format!("{self}/{number:#x}"), |it| format!("{self}/{it}"))
+    /// As in `port/com1`, `cpuid/0x7` or `sysreg/S3_0_C15_C2_0`.
+    pub fn name(self, arch: Arch, number: u64) -> String {
+        match self.known(arch, number) {
+            Some(name) => format!("{self}/{name}"),
+            // As an assembler writes a register that has no name.
+            None if self == Self::Sysreg => {
+                let [op0, op1, n, m, op2] = [(14, 3), (11, 7), (7, 15), (3, 15), (0, 7)]
+                    .map(|(shift, mask)| number >> shift & mask);
+                format!("{self}/S{op0}_{op1}_C{n}_C{m}_{op2}")
+            }
+            None => format!("{self}/{number:#x}"),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Syscall names on the three x86 ABIs. x32 numbers are given without their marker, bit 30.
+//! Syscall names on each ABI. x32 numbers are given without their marker, bit 30.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -11,6 +11,9 @@ static X86_64: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscall
 static I386: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::I386));
 static X32: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::X32));
 
+static AARCH64: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::AARCH64));
+static ARM: LazyLock<Numbers> = LazyLock::new(|| by_number(generated::syscalls::ARM));
+
 fn by_number(table: Table) -> Numbers {
     let entry = |&(nr, name)| (u32::try_from(nr).expect("a syscall's number has 32 bits"), name);
     table.iter().map(entry).collect()
@@ -21,6 +24,8 @@ fn numbers(abi: Abi) -> &'static Numbers {
         Abi::X86_64 => &X86_64,
         Abi::I386 => &I386,
         Abi::X32 => &X32,
+        Abi::Aarch64 => &AARCH64,
+        Abi::Arm => &ARM,
     }
 }
 
@@ -51,8 +56,18 @@ mod tests {
         assert_eq!(Abi::X86_64.syscall(20), "writev");
         assert_eq!(Abi::I386.syscall(20), "getpid");
         assert_eq!(Abi::X32.syscall(20), "syscall_20");
+        assert_eq!(Abi::Aarch64.syscall(20), "epoll_create1");
+        assert_eq!(Abi::Arm.syscall(0xf_0005), "set_tls");
         assert_eq!(Abi::X32.syscall_number("writev"), Some(516));
         assert_eq!(Abi::X32.syscall_number("pwritev2"), Some(547));
         assert_eq!(Abi::X86_64.syscall_number("syscall_999"), Some(999));
+    }
+
+    /// A text baseline's `syscall` lines are checked against x86's names, whatever host they are for.
+    #[test]
+    fn x86_has_a_call_of_each_name_that_aarch64_has() {
+        assert!(
+            Abi::Aarch64.syscalls().all(|(_, name)| Abi::X86_64.syscall_number(name).is_some())
+        );
     }
 }

@@ -26,12 +26,13 @@ impl Draft {
     }
 
     /// A `SeccompProfile` for the Security Profiles Operator, in YAML.
-    pub fn kubernetes(&mut self, name: &str) -> Result<String, ProfileError> {
+    pub fn kubernetes(&mut self, name: &str, arches: &[Arch]) -> Result<String, ProfileError> {
         if self.profile.has_conditions() {
             return Err(ProfileError::Conditional);
         }
+        // No condition is left that another container would settle differently.
         let anywhere = Container { arch: Arch::default(), kernel: "", capabilities: &[] };
-        let mut spec = self.profile.resolve(&anywhere);
+        let mut spec = self.profile.for_architectures(arches).resolve(&anywhere);
         if let Some(errno) = spec.default_errno_ret.take().filter(|&errno| errno != EPERM) {
             self.notes.push(Remark::NoDefaultErrno(errno).into());
         }

@@ -35,7 +35,7 @@ impl fmt::Display for Note {
                 let refused = join(calls.iter().map(ToString::to_string).chain(abis), ", ");
                 format!("to close {interface}, the profile refuses what it would have allowed: {refused}")
             }
-            Remark::ForeignCalls(role) => format!("{role} made i386 or x32 calls, which this format cannot allow"),
+            Remark::ForeignCalls(role) => format!("{role} made calls of a 32-bit ABI, which this format cannot allow"),
             Remark::NotRecorded(role) => format!("{role} was not recorded, so its policy allows none of its work"),
             Remark::IncludesSetUp(role) => format!("{role} had no filter, so its policy includes its set-up; record it under a \
                  filter for a tighter one"),

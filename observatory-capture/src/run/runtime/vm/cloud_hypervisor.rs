@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use observatory_common::kernel::arch::{IS_ARM, by_arch};
 
 use super::{DiskGuest, Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};
 use crate::run::{
@@ -16,7 +17,7 @@ use crate::run::{
 const FIX: &str = "get it from https://github.com/cloud-hypervisor/cloud-hypervisor/releases";
 
 /// A reboot starts the guest again, so a panic must halt. We see it on the console.
-const KERNEL_PARAMETERS: &str = "panic=0";
+const KERNEL_PARAMETERS: &str = by_arch("console=ttyS0 panic=0", "console=ttyAMA0 panic=0");
 
 pub(crate) struct CloudHypervisor;
 
@@ -31,8 +32,9 @@ impl Driver for CloudHypervisor {
         let help = Command::new(&engine.program).arg("--help").stdin(Stdio::null()).output()?;
         let help = String::from_utf8_lossy(&help.stdout);
         let mut cpus = format!("boot={VCPUS}");
-        let mut nested_kvm = true;
-        if help.contains("nested=") {
+        // On Arm it never offers the guest a hypervisor's mode.
+        let mut nested_kvm = !IS_ARM;
+        if help.contains("nested=") && !IS_ARM {
             cpus += if plan.settings.nested_kvm { ",nested=on" } else { ",nested=off" };
             let on_amd = Path::new("/sys/module/kvm_amd").exists();
             nested_kvm =
@@ -45,7 +47,11 @@ impl Driver for CloudHypervisor {
 
         let mut command = monitor_command(&engine.program);
         command.arg("--api-socket").arg(run_dir.path("api.sock"));
-        command.arg("--kernel").arg(guest.kernel.path()).arg("--initramfs").arg(&guest.initramfs);
+        command
+            .arg("--kernel")
+            .arg(guest.kernel.as_bootable(run_dir)?)
+            .arg("--initramfs")
+            .arg(&guest.initramfs);
         command.args(["--cmdline", &DiskGuest::command_line(KERNEL_PARAMETERS, Ending::PowerOff)]);
         command.args(["--disk", &disk, "--cpus", &cpus]);
         command.args(["--memory", &format!("size={MEMORY_MIB}M")]);

@@ -44,11 +44,11 @@ impl DiskGuest {
         Ok(Self { kernel, initramfs, disk })
     }
 
-    /// `extra` holds the monitor's own kernel parameters.
+    /// `extra` holds the monitor's own kernel parameters, its console among them.
     pub(crate) fn command_line(extra: &str, ending: Ending) -> String {
         // The timer check and the crypto self-tests fail or crawl on a busy or nested host.
         format!(
-            "console=ttyS0 quiet oops=panic no_timer_check cryptomgr.notests {extra} {} \
+            "quiet oops=panic no_timer_check cryptomgr.notests {extra} {} \
              -- boot {AGENT_PATH} {}",
             GUEST_ENVIRONMENT.join(" "),
             ending.agent_arguments().join(" ")

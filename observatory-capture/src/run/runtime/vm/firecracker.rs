@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
+use observatory_common::kernel::arch::IS_ARM;
 use serde_json::{Value, json};
 
 use super::{DiskGuest, Ending, MEMORY_MIB, PATIENCE, VCPUS, monitor_command, nested_kvm_setting};
@@ -13,8 +14,8 @@ use crate::run::{
 
 const FIX: &str = "get it from https://github.com/firecracker-microvm/firecracker/releases";
 
-/// It exits when the guest resets through the keyboard controller, which has no other use here.
-const KERNEL_PARAMETERS: &str = "reboot=k panic=-1 i8042.noaux i8042.nokbd";
+/// On x86 it exits when the guest resets through the keyboard controller, which has no other use here.
+const KERNEL_PARAMETERS: &str = "console=ttyS0 reboot=k panic=-1 i8042.noaux i8042.nokbd";
 
 pub(crate) struct Firecracker;
 
@@ -27,7 +28,7 @@ impl Driver for Firecracker {
         let guest = DiskGuest::build(plan, run_dir)?;
         let mut config = json!({
             "boot-source": {
-                "kernel_image_path": guest.kernel.as_elf(run_dir)?,
+                "kernel_image_path": guest.kernel.as_uncompressed(run_dir)?,
                 "initrd_path": guest.initramfs,
                 "boot_args": DiskGuest::command_line(KERNEL_PARAMETERS, Ending::Reboot),
             },
@@ -39,7 +40,8 @@ impl Driver for Firecracker {
             }],
             "machine-config": {"vcpu_count": VCPUS, "mem_size_mib": MEMORY_MIB},
         });
-        if !plan.settings.nested_kvm {
+        // On Arm it never offers the guest a hypervisor's mode.
+        if !plan.settings.nested_kvm && !IS_ARM {
             fs::write(run_dir.path("cpu.json"), template_without_virtualisation().to_string())?;
             config["cpu-config"] = json!(run_dir.path("cpu.json"));
         }
@@ -56,7 +58,8 @@ impl Driver for Firecracker {
             let pieces = if flag.starts_with("--") { 2 } else { 1 };
             command.args(flag.splitn(pieces, '='));
         }
-        let settings = vec![guest.kernel.setting(), nested_kvm_setting(plan.settings.nested_kvm)];
+        let settings =
+            vec![guest.kernel.setting(), nested_kvm_setting(plan.settings.nested_kvm && !IS_ARM)];
         Ok(Launch { command, settings, transport: Transport::Console, patience: PATIENCE })
     }
 }

@@ -1,8 +1,10 @@
-//! Reads kernel images and modules as distributions ship them: a bzImage or an ELF, compressed.
+//! Reads kernel images and modules as distributions ship them: a bzImage, an Arm Image or an ELF,
+//! compressed or not.
 
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
+use observatory_core::model::Arch;
 use observatory_support::files::{Compression, decompress};
 
 /// No kernel or module is near this, even with its debug information.
@@ -26,6 +28,27 @@ pub(crate) fn is_elf(bytes: &[u8]) -> bool {
 
 pub(crate) fn is_bzimage(bytes: &[u8]) -> bool {
     field(bytes, header::MAGIC) == Some(*b"HdrS")
+}
+
+/// What a kernel image is for. `None` if it is none that a monitor boots as it is.
+pub(crate) fn architecture(bytes: &[u8]) -> Option<Arch> {
+    const ARM_MAGIC: usize = 0x38;
+    const ELF_MACHINE: usize = 0x12;
+    match field(bytes, ELF_MACHINE).filter(|_| is_elf(bytes)).map(u16::from_le_bytes) {
+        Some(libc::EM_X86_64) => Some(Arch::X86_64),
+        Some(libc::EM_AARCH64) => Some(Arch::Aarch64),
+        _ if is_bzimage(bytes) => Some(Arch::X86_64),
+        _ => (field(bytes, ARM_MAGIC) == Some(*b"ARM\x64")).then_some(Arch::Aarch64),
+    }
+}
+
+/// The stream inside an Arm Image that is compressed, alone or behind an EFI program that unpacks it.
+pub(crate) fn compressed_stream(bytes: &[u8]) -> Option<&[u8]> {
+    if field(bytes, 4) != Some(*b"zimg") {
+        return Compression::of(bytes).map(|_| bytes);
+    }
+    let number = |offset| usize::try_from(u32::from_le_bytes(field(bytes, offset)?)).ok();
+    bytes.get(number(8)?..)?.get(..number(12)?)
 }
 
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
@@ -66,11 +89,16 @@ pub(crate) fn decompress_elf(bytes: &[u8]) -> Result<Vec<u8>> {
         is_elf(bytes) || Compression::of(bytes).is_some(),
         "its compression is none of xz, zstd and gzip"
     );
-    let mut elf = Vec::new();
-    let length = decompress(bytes)?.take(MAX_BYTES).read_to_end(&mut elf)?;
-    ensure!((length as u64) < MAX_BYTES, "it unpacks to more than {} MiB", MAX_BYTES >> 20);
+    let elf = unpack(bytes)?;
     ensure!(is_elf(&elf), "it holds no ELF file");
     Ok(elf)
+}
+
+pub(crate) fn unpack(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    let length = decompress(bytes)?.take(MAX_BYTES).read_to_end(&mut contents)?;
+    ensure!((length as u64) < MAX_BYTES, "it unpacks to more than {} MiB", MAX_BYTES >> 20);
+    Ok(contents)
 }
 
 #[cfg(test)]
@@ -107,6 +135,22 @@ mod tests {
     fn reads_the_release_of_both_formats() {
         assert_eq!(release(&bzimage(ELF)).as_deref(), Some("6.1.0-9-amd64"));
         assert_eq!(release(ELF).as_deref(), Some("6.12.9+deb-amd64"));
+    }
+
+    #[test]
+    fn an_arm_image_is_found_bare_compressed_and_behind_an_efi_program() {
+        let image = [&[0; 0x38][..], b"ARM\x64"].concat();
+        assert_eq!(
+            [&image, &bzimage(ELF)].map(|it| architecture(it)),
+            [Arch::Aarch64, Arch::X86_64].map(Some)
+        );
+        assert_eq!(compressed_stream(&image), None);
+        let stream = zstd::encode_all(&image[..], 0).unwrap();
+        let length = u32::try_from(stream.len()).unwrap().to_le_bytes();
+        let efi = [&b"MZ\0\0zimg\x10\0\0\0"[..], &length, &stream, b"signature"].concat();
+        for file in [stream, efi] {
+            assert_eq!(unpack(compressed_stream(&file).unwrap()).unwrap(), image);
+        }
     }
 
     #[test]

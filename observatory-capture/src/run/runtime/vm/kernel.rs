@@ -7,10 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use observatory_core::model::Text;
+use observatory_common::kernel::arch::by_arch;
+use observatory_core::model::{Arch, Text};
 
 use super::image;
 use crate::{
+    arch::ARCH,
     host,
     run::{
         runtime::{RunDir, Unavailable},
@@ -27,8 +29,10 @@ pub(crate) fn choose(settings: &Settings) -> Result<PathBuf, Unavailable> {
             "check --kernel",
         )),
         None => running().or_else(newest_installed).ok_or_else(|| {
-            let fix =
-                "name one with --kernel, or install one, as with `apt install linux-image-amd64`";
+            let fix = format!(
+                "name one with --kernel, or install one, as with `apt install linux-image-{}`",
+                ARCH.go_name()
+            );
             Unavailable::new("/boot has no kernel for the guest", fix)
         }),
     }
@@ -63,18 +67,31 @@ impl Kernel {
             ensure!(file.metadata()?.len() <= limit, "it is larger than {} MiB", limit >> 20);
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
+            if let Some(stream) = image::compressed_stream(&bytes) {
+                bytes = image::unpack(stream)?;
+            }
             Ok((path.canonicalize()?, bytes))
         };
         let (path, bytes) = read().with_context(|| format!("cannot read the kernel {name}"))?;
+        let wanted = by_arch("an x86-64 bzImage or vmlinux", "an aarch64 Image or vmlinuz");
+        let arch = image::architecture(&bytes);
+        let arch =
+            arch.with_context(|| format!("{name} is not a Linux kernel; --kernel takes {wanted}"))?;
         ensure!(
-            image::is_elf(&bytes) || image::is_bzimage(&bytes),
-            "{name} is not a Linux kernel; --kernel takes an x86-64 bzImage or vmlinux"
+            arch == ARCH,
+            "{name} is a kernel for {arch}, and this host is {ARCH}; --kernel takes {wanted}"
+        );
+        ensure!(
+            arch == Arch::X86_64 || !image::is_elf(&bytes),
+            "no monitor boots an ELF kernel on Arm, as {name} is; --kernel takes {wanted}"
         );
         Ok(Self { release: image::release(&bytes), path, bytes })
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    /// The path of a copy that is compressed only if it unpacks itself, as a bzImage does.
+    pub(crate) fn as_bootable(&self, run_dir: &RunDir) -> Result<PathBuf> {
+        fs::write(run_dir.path("kernel"), &self.bytes)?;
+        Ok(run_dir.path("kernel"))
     }
 
     /// For the recording, since the guest's kernel shapes what its monitor does.
@@ -82,10 +99,10 @@ impl Kernel {
         format!("kernel={}", self.release.as_deref().unwrap_or("unknown")).into()
     }
 
-    /// The path of this kernel as an uncompressed ELF file.
-    pub(crate) fn as_elf(&self, run_dir: &RunDir) -> Result<PathBuf> {
-        if image::is_elf(&self.bytes) {
-            return Ok(self.path.clone());
+    /// The path of this kernel uncompressed: an ELF file on x86, and an Image on Arm.
+    pub(crate) fn as_uncompressed(&self, run_dir: &RunDir) -> Result<PathBuf> {
+        if !image::is_bzimage(&self.bytes) {
+            return self.as_bootable(run_dir);
         }
         let elf = image::extract_elf(&self.bytes).with_context(|| {
             format!("cannot unpack {}; give --kernel a vmlinux", self.path.display())

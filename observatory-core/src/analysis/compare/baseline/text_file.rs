@@ -12,10 +12,10 @@ use crate::{
     analysis::{
         compare::{inventory::Inventory, setting::Setting, value::Value},
         coverage::Coverage,
-        item::Item,
+        item::{Item, Kind},
     },
     files::upgrade::LaterAddition,
-    model::{Mode, Surface, Text},
+    model::{Abi, Arch, Mode, Surface, Text},
 };
 
 /// The format that this release writes, and the highest that it reads.
@@ -27,9 +27,9 @@ pub(super) const IGNORE: &str = "ignore";
 pub(super) const HOOKS_A_LINE: usize = 4;
 /// Every ignore rule is tried on every item, so their number is limited.
 const MAX_RULES: usize = 1000;
-const FACTS: [&str; 11] = [
-    "format", "subject", "runtime", "settings", "scenario", "kernel", "mode", "phases", "surfaces",
-    "denials", "hooks",
+const FACTS: [&str; 12] = [
+    "format", "subject", "runtime", "settings", "scenario", "kernel", "arch", "mode", "phases",
+    "surfaces", "denials", "hooks",
 ];
 
 /// A line that is more than a comment, with the comments that belong to it.
@@ -110,6 +110,7 @@ impl TextFile {
                 "settings" => _ = setting.flags.insert(text),
                 "scenario" => _ = setting.scenarios.insert(text),
                 "kernel" => _ = setting.kernels.insert(text),
+                "arch" => _ = setting.arches.insert(spelling::variant(value, "an architecture")?),
                 "mode" => {
                     spelling::variant::<Mode>(value, "a mode")?;
                     setting.modes.insert(lower());
@@ -123,6 +124,16 @@ impl TextFile {
             }
         }
         Ok(())
+    }
+
+    /// Each accepted state. A plain `syscall` stands for the native ABI, which is here that of `arch`.
+    pub(super) fn accepted(&self, arch: Arch) -> impl Iterator<Item = (Item, Value)> {
+        self.lines.iter().flat_map(|line| line.accepts.clone()).map(move |(mut item, value)| {
+            if item.kind == Kind::Use && item.abi.is_some_and(Abi::is_native) {
+                item.abi = Some(arch.native_abi());
+            }
+            (item, value)
+        })
     }
 
     /// What the file does not say of how it was recorded is taken from `now`.
@@ -156,10 +167,17 @@ impl TextFile {
             }
         }
         coverage.denials.retain(|surface| coverage.surfaces.contains(surface));
-        let mut inventory = Inventory::new(self.setting.clone(), vec![coverage]);
-        for (item, value) in self.lines.iter().flat_map(|line| &line.accepts) {
-            inventory.add(0, item.clone(), value.clone(), 0);
+        let mut setting = self.setting.clone();
+        if setting.arches.is_empty() {
+            // A baseline of x86 names its kernel, and no architecture.
+            setting.arches = match setting.kernels.is_empty() {
+                true => now.setting.arches.clone(),
+                false => [Arch::X86_64].into(),
+            };
         }
+        let arch = setting.arches.first().copied().unwrap_or_default();
+        let mut inventory = Inventory::new(setting, vec![coverage]);
+        self.accepted(arch).for_each(|(item, value)| _ = inventory.add(0, item, value, 0));
         inventory
     }
 }

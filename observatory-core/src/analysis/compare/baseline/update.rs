@@ -33,7 +33,7 @@ use crate::{
         sandbox::subject,
     },
     footprint::Footprint,
-    model::Surface,
+    model::{Arch, Surface},
 };
 
 const PREFACE: &str = "\
@@ -90,7 +90,8 @@ fn rewrite(
     if let Some(spot) = spots.iter().find(|spot| spot.surface != Some(Surface::Kfunc)) {
         return Err(BaselineError::Incomplete(spot.why.to_string().into()));
     }
-    let was: BTreeSet<_> = old.lines.iter().flat_map(|line| line.accepts.clone()).collect();
+    let was: BTreeSet<_> =
+        old.accepted(inventory.setting.arches.first().copied().unwrap_or_default()).collect();
     let mut states: BTreeSet<_> =
         was.iter().filter(|(item, _)| keep || !scope.admits(item)).cloned().collect();
     let mut risky = BTreeSet::new();
@@ -143,6 +144,7 @@ fn facts(inventory: &Inventory, footprint: &Footprint) -> Block {
         fact("settings", &setting.flags),
         fact("scenario", &setting.scenarios),
         fact("kernel", &setting.kernels),
+        fact("arch", setting.arches.iter().filter(|_| setting.arches != [Arch::X86_64].into())),
         fact("mode", &setting.modes),
         fact("phases", &setting.phases),
         fact("surfaces", surfaces),
@@ -162,7 +164,12 @@ fn entry_blocks(states: &BTreeSet<(Item, Value)>) -> Vec<Block> {
         let order = (item.surface, &item.name, identity(&words));
         lines
             .entry(order)
-            .and_modify(|line| line[LIST] += &format!(",{}", words[LIST]))
+            .and_modify(|line| {
+                // The native calls of two architectures have one line.
+                if !line[LIST].split(',').any(|it| it == words[LIST]) {
+                    line[LIST] += &format!(",{}", words[LIST]);
+                }
+            })
             .or_insert(words);
     }
     blocks.into_values().map(|lines| lines.into_values().collect()).collect()

@@ -46,8 +46,12 @@ impl AcceptedUses {
 
     /// The uses that a baseline accepts in the run that has the header `now`.
     pub fn of(baseline: &Baseline, now: &Header) -> Self {
-        let inventory =
-            baseline.inventory(&Inventory::new(Setting::default(), Self::none(now).coverage));
+        let setting = Setting { arches: [now.host.arch].into(), ..Setting::default() };
+        let mut inventory =
+            baseline.inventory(&Inventory::new(setting.clone(), Self::none(now).coverage));
+        if let Some(arch) = inventory.setting.common_arch(&setting) {
+            inventory.make_portable(arch);
+        }
         let mut values = HashMap::<_, Vec<_>>::new();
         // `run` ends set-up later than the rules do, so its phases say nothing about ours.
         let is_marked = inventory.setting.phases.contains(&PhaseSource::Marked);

@@ -1,5 +1,7 @@
 //! Turns a resolved profile into a filter, for a launcher that takes one as it is.
 
+use std::collections::BTreeSet;
+
 use super::types::{Argument, Comparison, EPERM, Profile, Rule, RuleAction};
 use crate::model::{Abi, Arch, Instruction};
 
@@ -118,10 +120,12 @@ impl Profile {
     /// Decides the call whose number is loaded. Neighbours that are treated alike share their code.
     fn calls(&self, abi: Abi) -> Code {
         let default = vec![result(self.default_action, self.default_errno_ret)];
-        let last = abi.syscalls().map(|(number, _)| number).max().unwrap_or(0);
+        // The number before each call's stands for the whole gap, which on Arm can be a million wide.
+        let numbers =
+            BTreeSet::from_iter(abi.syscalls().flat_map(|(it, _)| [it.saturating_sub(1), it]));
         let of_number =
             |number| (number, [self.rules(abi, &abi.syscall(number)), default.clone()].concat());
-        let mut all = Vec::from_iter((0..=last).map(of_number));
+        let mut all = Vec::from_iter(numbers.into_iter().map(of_number));
         for (_, body) in all.iter_mut().filter(|(_, body)| body[0].code == RETURN) {
             body.truncate(1);
         }

@@ -22,9 +22,9 @@ const KEYS: &str = "defaultAction defaultErrnoRet defaultErrno architectures arc
     listenerPath listenerMetadata syscalls architecture subArchitectures names name action errnoRet \
     errno args comment includes excludes index op value valueTwo caps arches minKernel";
 
-/// Stock profiles name these for every architecture, though x86 has none of them.
-const CALLS_OF_OTHER_ARCHITECTURES: &str = "breakpoint cacheflush recv send set_tls swapcontext \
-    sync_file_range2 syscall timerfd arm_ pciconfig_ riscv_ s390_";
+/// Stock profiles name these for every architecture, though neither x86 nor Arm has them so named.
+const CALLS_OF_OTHER_ARCHITECTURES: &str =
+    "swapcontext sync_file_range2 syscall timerfd riscv_ s390_";
 
 /// A file is no profile. The message says where and why.
 #[derive(Debug, thiserror::Error)]

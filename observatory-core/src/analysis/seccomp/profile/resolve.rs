@@ -18,17 +18,46 @@ pub struct Container<'a> {
 impl Profile {
     /// The plain OCI form for this container.
     pub fn resolve(&self, container: &Container) -> Self {
-        let native = architecture(container.arch.native_abi());
-        let mut architectures = self.architectures.clone();
-        if let Some(group) = self.arch_map.iter().find(|group| group.architecture == native) {
-            architectures.push(group.architecture.clone());
-            architectures.extend_from_slice(&group.sub_architectures);
-        }
+        let architectures = self.architectures_on(&[container.arch]);
         let applying = self.syscalls.iter().filter(|rule| rule.applies_to(container));
         let plain =
             |rule: &Rule| Rule { includes: None, excludes: None, comment: None, ..rule.clone() };
         let syscalls = applying.filter(|rule| !rule.names.is_empty()).map(plain).collect();
         Self { architectures, arch_map: Vec::new(), syscalls, ..self.clone() }
+    }
+
+    /// Settles only what depends on the architecture, for hosts of any of these.
+    pub fn for_architectures(&self, arches: &[Arch]) -> Self {
+        let settled = |rule: &Rule| {
+            let mut rule = rule.clone();
+            let [includes, excludes] = [&mut rule.includes, &mut rule.excludes].map(|condition| {
+                let named =
+                    condition.as_mut().map(|it| std::mem::take(&mut it.arches)).unwrap_or_default();
+                condition.take_if(|it| it.caps.is_empty() && it.min_kernel.is_none());
+                named
+            });
+            let applies = |arch: &Arch| {
+                let is_in = |names: &[String]| names.iter().any(|name| name == arch.go_name());
+                (includes.is_empty() || is_in(&includes)) && !is_in(&excludes)
+            };
+            arches.iter().any(applies).then_some(rule)
+        };
+        let syscalls = self.syscalls.iter().filter_map(settled).collect();
+        Self {
+            architectures: self.architectures_on(arches),
+            arch_map: Vec::new(),
+            syscalls,
+            ..self.clone()
+        }
+    }
+
+    fn architectures_on(&self, arches: &[Arch]) -> Vec<String> {
+        let groups = arches.iter().filter_map(|arch| {
+            self.arch_map.iter().find(|group| group.architecture == architecture(arch.native_abi()))
+        });
+        let of_groups =
+            groups.flat_map(|it| [&it.architecture].into_iter().chain(&it.sub_architectures));
+        self.architectures.iter().chain(of_groups).cloned().collect()
     }
 
     /// Makes the rules hold on another ABI too. Returns whether they did not before.
@@ -69,7 +98,7 @@ impl Rule {
 impl Condition {
     /// Whether each part holds. Every capability is a part of its own.
     fn tests(&self, container: &Container) -> Vec<bool> {
-        let arch = container.arch.facts().go_name;
+        let arch = container.arch.go_name();
         let on_arch = (!self.arches.is_empty()).then(|| self.arches.iter().any(|it| it == arch));
         let oldest = self.min_kernel.as_deref().and_then(Host::kernel_version);
         let new_enough =

@@ -155,12 +155,12 @@ impl Profile {
         }
     }
 
-    /// One that refuses nothing, on any ABI of the architecture.
-    pub fn allowing_all(arch: Arch) -> Self {
+    /// One that refuses nothing, on any ABI of these architectures.
+    pub fn allowing_all(arches: &[Arch]) -> Self {
         Self {
             default_action: RuleAction::Allow,
             default_errno_ret: None,
-            ..Self::allow_list(arch.abis().iter().copied(), Vec::new())
+            ..Self::allow_list(arches.iter().flat_map(|arch| arch.abis()).copied(), Vec::new())
         }
     }
 

@@ -1,6 +1,9 @@
-//! Names for the flags and choices in syscall arguments, on x86.
+//! Names for the flags and choices in syscall arguments. The tables have x86's values.
 
-use crate::model::names::{self, Table, constants::SOCKET_TYPES, lookup};
+use crate::model::{
+    Arch,
+    names::{self, Table, constants::SOCKET_TYPES, lookup},
+};
 
 pub(super) struct FlagSet {
     /// The bits that hold one of `choices`, rather than flags.
@@ -9,6 +12,8 @@ pub(super) struct FlagSet {
     /// A flag of several bits comes before those that it includes. One of no bits names 0.
     flags: Table,
     rest: Rest,
+    /// Whether it has the flags of `open`, of which Arm has four in other places.
+    opens: bool,
 }
 
 /// What the bits are that have no name.
@@ -25,7 +30,7 @@ enum Rest {
 const PAGE_SIZE_SHIFT: u32 = 26;
 
 const fn mixed(choice_mask: u64, choices: Table, flags: Table) -> FlagSet {
-    FlagSet { choice_mask, choices, flags, rest: Rest::Unknown }
+    FlagSet { choice_mask, choices, flags, rest: Rest::Unknown, opens: false }
 }
 
 const fn flags(flags: Table) -> FlagSet {
@@ -38,7 +43,9 @@ const fn one_of(choices: Table) -> FlagSet {
 
 impl FlagSet {
     /// As in `O_RDWR|O_CREAT`. Bits that have no name come last, in hex.
-    pub(super) fn describe(&self, value: u32) -> String {
+    pub(super) fn describe(&self, value: u32, arch: Arch) -> String {
+        let value =
+            if self.opens && arch == Arch::Aarch64 { open_flags_as_on_x86(value) } else { value };
         let (mut names, mut rest) = (Vec::new(), u64::from(value));
         if let Some(choice) = lookup(self.choices, rest & self.choice_mask) {
             names.push(choice.to_owned());
@@ -66,6 +73,11 @@ impl FlagSet {
         }
         names.join("|")
     }
+}
+
+/// Arm has `O_DIRECTORY` and `O_NOFOLLOW` where x86 has `O_DIRECT` and `O_LARGEFILE`, and the reverse.
+fn open_flags_as_on_x86(value: u32) -> u32 {
+    value & !0x3_c000 | (value & 0xc000) << 2 | (value & 0x3_0000) >> 2
 }
 
 /// As in `0640`.
@@ -120,8 +132,10 @@ macro_rules! sets {
 }
 
 sets! {
-    OPEN = mixed(3, table! { O_RDONLY=0 O_WRONLY=1 O_RDWR=2 O_ACCMODE=3 }, OPEN);
-    DESCRIPTOR = flags(OPEN);
+    OPEN = FlagSet {
+        opens: true, ..mixed(3, table! { O_RDONLY=0 O_WRONLY=1 O_RDWR=2 O_ACCMODE=3 }, OPEN)
+    };
+    DESCRIPTOR = FlagSet { opens: true, ..flags(OPEN) };
     CLOSE_RANGE = flags(table! { CLOSE_RANGE_UNSHARE=2 CLOSE_RANGE_CLOEXEC=4 });
     AT = flags(AT);
     STATX = mixed(0x6000, table! {

@@ -44,7 +44,7 @@ impl Abi {
                 (Type::Detail, _) => {
                     detail(self, syscall, args, position).unwrap_or_else(|| number(value))
                 }
-                _ => plain(kind, value),
+                _ => plain(kind, value, self.arch()),
             })
         };
         let shown: Vec<String> = types.iter().enumerate().filter_map(show).collect();
@@ -59,7 +59,7 @@ fn int(value: u64) -> i32 {
 }
 
 /// An argument that needs nothing but its register.
-fn plain(kind: Type, value: u64) -> String {
+fn plain(kind: Type, value: u64, arch: Arch) -> String {
     match kind {
         Type::Int | Type::Descriptor | Type::ClosedDescriptor | Type::Folder => {
             int(value).to_string()
@@ -67,7 +67,7 @@ fn plain(kind: Type, value: u64) -> String {
         Type::Size => value.cast_signed().to_string(),
         Type::Hex | Type::Detail => number(value),
         Type::Mode | Type::ModeIfCreating => flags::mode(value),
-        Type::Flags(set) => set.describe(int(value).cast_unsigned()),
+        Type::Flags(set) => set.describe(int(value).cast_unsigned(), arch),
         Type::Signal => flags::signal(int(value)),
         Type::Pointer | Type::Path | Type::String | Type::Strings | Type::SocketAddress => {
             if value == 0 { "NULL".to_owned() } else { format!("{value:#x}") }
@@ -114,6 +114,8 @@ mod tests {
         };
         assert_eq!(open(0), "openat(AT_FDCWD, \"/x\", O_RDONLY)");
         assert_eq!(open(0x8_0042), "openat(AT_FDCWD, \"/x\", O_RDWR|O_CREAT|O_CLOEXEC, 0640)");
+        let on_arm = Abi::Aarch64.describe_call("openat", [3, 0, 0x2_4000, 0, 0, 0], &[]);
+        assert_eq!(on_arm, "openat(3, NULL, O_RDONLY|O_LARGEFILE|O_DIRECTORY)");
     }
 
     #[test]

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use observatory_common::kernel::arch::by_arch;
 
 /// The sonames that releases of libkrun 1.x ask for.
 const FIRMWARE: [&str; 2] = ["libkrunfw.so.5", "libkrunfw.so.4"];
@@ -20,7 +21,8 @@ const LIST_LENGTH: usize = 4096;
 
 const DISABLE_SOCKETS: &str = "krun_disable_implicit_vsock";
 const LOG_ERRORS: u32 = 1;
-const KERNEL_FORMAT_ELF: u32 = 1;
+/// ELF on x86, and a raw Image on Arm.
+const KERNEL_FORMAT: u32 = by_arch(1, 0);
 
 /// Calls a function of libkrun. Each returns a number, or minus an errno.
 ///
@@ -117,13 +119,13 @@ impl Context<'_> {
         .map(drop)
     }
 
-    pub(crate) fn set_elf_kernel(&self, kernel: &Path) -> Result<()> {
+    pub(crate) fn set_kernel(&self, kernel: &Path) -> Result<()> {
         let kernel = c_string(kernel)?;
         // SAFETY: as declared in libkrun.h, which allows a null initramfs and command line; the
         // string outlives the call.
         unsafe {
             call!(self.library, "krun_set_kernel", self.id => u32,
-                kernel.as_ptr() => *const c_char, KERNEL_FORMAT_ELF => u32,
+                kernel.as_ptr() => *const c_char, KERNEL_FORMAT => u32,
                 ptr::null() => *const c_char, ptr::null() => *const c_char)
         }
         .map(drop)

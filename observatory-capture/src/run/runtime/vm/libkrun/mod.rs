@@ -69,7 +69,7 @@ impl Driver for Libkrun {
         }
         if let Some(path) = &plan.settings.kernel {
             let kernel = Kernel::open(path)?;
-            command.arg("--kernel").arg(kernel.as_elf(run_dir)?);
+            command.arg("--kernel").arg(kernel.as_uncompressed(run_dir)?);
             settings.push(kernel.setting());
         }
         if !Library::open(&engine.program)?.can_disable_sockets() {
@@ -111,7 +111,7 @@ pub struct LibkrunGuest {
     /// The folder to share as the guest's root; it holds the agent
     #[arg(long)]
     root: PathBuf,
-    /// An ELF kernel, in place of libkrunfw's
+    /// An uncompressed kernel, in place of libkrunfw's
     #[arg(long)]
     kernel: Option<PathBuf>,
     /// Offer KVM to the guest
@@ -131,7 +131,7 @@ impl LibkrunGuest {
         context.set_size(VCPUS, MEMORY_MIB)?;
         context.set_root(&self.root)?;
         if let Some(kernel) = &self.kernel {
-            context.set_elf_kernel(kernel)?;
+            context.set_kernel(kernel)?;
         }
         if self.nested_kvm {
             context.offer_nested_kvm()?;
