@@ -38,6 +38,7 @@ pub fn tests() -> Vec<Trial> {
         a_flood_is_cut_short_and_hides_neither_an_interface_nor_a_kill if needs_bwrap,
         #[always(Lab)]
         #[full(Newest)]
+        #[full(Arm)]
         each_planted_call_is_one_event_even_in_the_first_sandbox
             if || needs_bwrap().and(needs_runc()).and(needs_runsc()),
         a_guest_that_floods_and_renames_itself_is_named_once if needs_bwrap,

@@ -17,7 +17,8 @@ use observatory_core::{
 };
 
 use crate::support::{
-    Output, Scratch, Subject, Trial, needs_lab, needs_runc, observatory, subject, wait_until,
+    Output, Scratch, Subject, Trial, arch::by_arch, needs_lab, needs_runc, observatory, subject,
+    wait_until,
 };
 
 pub const SUBJECTS: &[Subject] =
@@ -27,6 +28,7 @@ pub fn tests() -> Vec<Trial> {
     trials![
         unobserved_without_the_flag_and_in_a_pid_namespace,
         #[always(Lab)]
+        #[full(Arm)]
         known_calls_enter_known_functions_and_nobody_elses_count if needs_lab,
         a_container_has_the_roles_and_phases_of_its_syscalls if || needs_lab().and(needs_runc()),
         a_rings_worker_is_followed_late_and_says_so if needs_lab,
@@ -71,10 +73,12 @@ fn functions(run: &Run) -> impl Iterator<Item = (&Row, u64)> {
     run.rows().filter(|(row, _)| row.surface == Surface::Kfunc)
 }
 
+const NATIVE_ENTRY: &str = by_arch("__x64_sys_", "__arm64_sys_");
+
 /// The syscall that this function is the way into.
 fn syscall_of(row: &Row) -> Option<&str> {
     // One with no arguments has several names at one address.
-    ["__x64_sys_", "__do_sys_", "__ia32_sys_"].iter().find_map(|start| row.name.strip_prefix(start))
+    [NATIVE_ENTRY, "__do_sys_", "__ia32_sys_"].iter().find_map(|start| row.name.strip_prefix(start))
 }
 
 fn entries(run: &Run, role: &str, syscall: &str) -> u64 {
@@ -161,7 +165,7 @@ fn a_container_has_the_roles_and_phases_of_its_syscalls() {
     for (row, count) in run.rows().filter(|(row, _)| row.outcome.reached_kernel()) {
         let (table, name) = match row.surface {
             Surface::Syscall => (&mut calls, Some(row.name.as_str())),
-            _ => (&mut entries, row.name.strip_prefix("__x64_sys_")),
+            _ => (&mut entries, row.name.strip_prefix(NATIVE_ENTRY)),
         };
         if let Some(name) = name.filter(|name| COMPARED.contains(name)) {
             let key = (row.sandbox, &row.role, row.phase, &row.step, row.filtered, name);

@@ -7,6 +7,7 @@
 mod support;
 
 mod advisories;
+mod architectures;
 mod ceiling;
 mod compare;
 mod confined;
@@ -48,8 +49,37 @@ macro_rules! areas {
 
 fn main() -> ExitCode {
     areas![
-        counting, record, doctor, rules, lives, faults, files, surfaces, kfuncs, targets, trace,
-        run, primitives, vms, ceiling, export, show, compare, tui, advisories, study, leaks,
-        contract, verdicts, confined, host, workload, exposure, docs, guides, deploy
+        counting,
+        record,
+        doctor,
+        rules,
+        lives,
+        faults,
+        files,
+        surfaces,
+        kfuncs,
+        targets,
+        trace,
+        run,
+        primitives,
+        vms,
+        ceiling,
+        export,
+        show,
+        compare,
+        tui,
+        advisories,
+        study,
+        leaks,
+        contract,
+        verdicts,
+        confined,
+        host,
+        workload,
+        exposure,
+        docs,
+        guides,
+        deploy,
+        architectures
     ]
 }

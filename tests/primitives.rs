@@ -20,6 +20,7 @@ pub const SUBJECTS: &[Subject] = &[];
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(Arm)]
         runc_lets_ptrace_through_and_runsc_nothing_in_every_run,
         the_profile_decides_the_verdict,
         a_probe_that_is_killed_is_a_result,

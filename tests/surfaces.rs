@@ -41,24 +41,31 @@ pub fn tests() -> Vec<Trial> {
     let all = trials![
         #[full(NoBpfLsm)]
         #[always(Lab)]
+        #[full(Arm)]
         paths_and_capabilities_are_exact,
         #[always(Lab)]
+        #[full(Arm)]
         ring_operations_are_counted_with_workers_and_sqpoll,
         #[full(NoBpfLsm)]
         every_surface_is_observed_or_listed_with_a_reason,
         a_flood_of_paths_loses_names_but_no_open,
         #[full(NoBpfLsm)]
         #[always(Lab)]
+        #[full(Arm)]
         hooks_are_exact if needs_lab,
         all_hooks_finds_those_outside_the_default_set if needs_lab,
         an_apparmor_denial_is_a_denial if needs_lab,
         #[always(Lab)]
+        #[full(Arm)]
         the_targets_of_ioctls_and_mounts_are_named if needs_lab,
         #[always(Lab)]
+        #[full(Arm)]
         kvm_exits_and_requests_are_exact if needs_lab,
+        #[full(Arm)]
         a_flood_of_addresses_loses_names_but_no_request if needs_lab,
         a_libkrun_guests_port_and_register_are_exact if || needs_x86().and(needs_lab()),
         #[always(Lab)]
+        #[full(Arm)]
         netlink_messages_are_those_that_strace_decodes if needs_lab,
         netlink_messages_may_be_cut_nested_or_generic if needs_lab,
         a_flood_of_netlink_types_loses_names_but_no_message if needs_lab,

@@ -23,6 +23,7 @@ pub const SUBJECTS: &[Subject] = &[
 pub fn tests() -> Vec<Trial> {
     trials![
         #[full(Lab)]
+        #[full(Arm)]
         calls_come_in_order_with_arguments_paths_and_results,
         the_kernel_filters_by_outcome_and_role,
         a_stack_leads_from_the_check_to_the_syscall,
@@ -30,13 +31,16 @@ pub fn tests() -> Vec<Trial> {
         a_closed_pipe_ends_it_quietly,
         a_wrong_name_is_refused_with_the_near_one,
         a_hook_outside_the_default_set_is_traced_inside_its_call if needs_lab,
+        #[full(Arm)]
         a_kernel_function_leads_back_to_its_call if needs_lab,
         a_module_that_is_loaded_meanwhile_is_named if needs_lab,
+        #[full(Arm)]
         flags_addresses_and_paths_read_as_in_strace,
         the_table_has_every_call_of_the_runtimes,
         a_bad_pointer_is_shown_as_an_address,
         #[full(Lab)]
         an_exec_shows_arguments_that_were_not_in_memory_at_its_entry,
+        #[full(Arm)]
         a_stack_is_whole_without_frame_pointers,
         a_deleted_program_is_still_named,
         a_program_inside_a_container_is_named,
@@ -49,7 +53,8 @@ pub fn tests() -> Vec<Trial> {
 
 fn traced(_: &[String]) {
     raw::rename(b"\x1b[2Jname");
-    std::fs::rename("missing\n", "other").unwrap_err();
+    let [from, to] = [c"missing\n", c"other"].map(|name| raw::address(name.as_ptr()));
+    raw::call(libc::SYS_renameat2, &[libc::AT_FDCWD.into(), from, libc::AT_FDCWD.into(), to]);
     std::os::unix::fs::chroot("/").unwrap();
     raw::call(libc::SYS_connect, &[999, 8, 16]);
     raw::call(libc::SYS_execveat, &[999, 8, 8, 0, 0]);
@@ -70,12 +75,12 @@ fn events(flags: &str) -> Vec<Value> {
 
 fn calls_come_in_order_with_arguments_paths_and_results() {
     let command = subject("traced", &[]);
-    let output = trace("--syscall execve,Rename,getpgid,exit_group", &command)
+    let output = trace("--syscall execve,Renameat2,getpgid,exit_group", &command)
         .exits(0)
         .complains("4 events, none lost");
     let expected = [
         &format!("execve(\"{}\", ", command[0]),
-        r#"rename("missing\x0a", "other") = ENOENT"#,
+        r#"renameat2(AT_FDCWD, "missing\x0a", AT_FDCWD, "other", 0) = ENOENT"#,
         "getpgid(7) = REFUSED by seccomp: errno EACCES",
         "exit_group(0) = unfinished",
     ];

@@ -23,6 +23,7 @@ use crate::support::{
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(Arm)]
         a_command_is_watched_marked_and_recorded if needs_tmux,
         a_signal_restores_the_terminal_and_ends_the_recording if needs_tmux,
         one_key_streams_a_row_with_the_function_that_made_the_call if needs_tmux,
@@ -111,7 +112,7 @@ fn a_command_is_watched_marked_and_recorded() {
 
     tmux.press(&["1", "m"]).shows(&["New since the mark"]);
     scratch.write("go", "");
-    let news = tmux.press(&["2", "n"]).shows(&["+", "getpgrp"]);
+    let news = tmux.press(&["2", "n"]).shows(&["+", "getsid"]);
     assert!(!news.contains("getppid"), "{news}");
     tmux.press(&["n", "/", "GETPP", "Enter", "Enter"]).shows(&["1,234 ok"]);
 
@@ -131,8 +132,8 @@ fn one_key_streams_a_row_with_the_function_that_made_the_call() {
     let screen = Screen::of_unruly(&scratch);
     let tmux = &screen.tmux;
     scratch.write("go", "");
-    tmux.press(&["/", "getpgrp", "Enter"]).shows(&["matches 1 of"]);
-    let events = tmux.press(&["t"]).shows(&["getpgrp()"]);
+    tmux.press(&["/", "getsid", "Enter"]).shows(&["matches 1 of"]);
+    let events = tmux.press(&["t"]).shows(&["getsid(0)"]);
     assert!(events.contains("none lost") && !events.contains("nanosleep"), "{events}");
     tmux.shows(&["subjects::unruly"]);
     tmux.press(&["q"]);

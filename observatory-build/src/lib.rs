@@ -53,7 +53,8 @@ fn shared_dir() -> Result<PathBuf> {
     // something other than cargo runs us.
     let build = out.ancestors().take(4).find(|folder| folder.ends_with("build"));
     let triple = env::var("TARGET")?;
-    let target = build.and_then(|it| it.ancestors().skip(2).find(|folder| !folder.ends_with(&triple)));
+    let target =
+        build.and_then(|it| it.ancestors().skip(2).find(|folder| !folder.ends_with(&triple)));
     Ok(target.unwrap_or(&out).join("embedded"))
 }
 

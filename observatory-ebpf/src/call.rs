@@ -10,6 +10,16 @@ use crate::kernel::{Task, UserAddress};
 pub const EXECVE: Event = Event::syscall(AbiCode::NATIVE, by_arch(59, 221));
 pub const IOCTL: Event = Event::syscall(AbiCode::NATIVE, by_arch(16, 29));
 
+/// What `rt_sigreturn` leaves as the syscall number, and so does a call that its tracer cancels.
+pub const NO_SYSCALL: u32 = u32::MAX;
+
+/// Whether a tracer has cancelled the call, or the task was killed while it waited for one. x86 skips
+/// seccomp and `sys_enter` for a killed task, and Arm goes through both with no number.
+#[inline(always)]
+pub fn is_cancelled(task: Task, number: u32) -> bool {
+    IS_ARM && number == NO_SYSCALL && task.is_traced()
+}
+
 /// `open`, `creat`, `openat`, `open_by_handle_at` and `openat2`.
 #[inline(always)]
 pub fn opens_a_file(event: Event) -> bool {

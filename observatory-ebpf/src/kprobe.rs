@@ -7,7 +7,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
-use observatory_common::kernel::{Event, Field, Key, Loss, SurfaceCode, surface::HookCookie};
+use observatory_common::kernel::{
+    Event, Field, Key, Loss, SurfaceCode, arch::IS_ARM, surface::HookCookie,
+};
 
 use crate::{
     capability, ioctl_target,
@@ -59,7 +61,9 @@ pub extern "C" fn function_entry(probe: Probe) -> u32 {
         && let Some(member) = surface::counted_member(shared)
     {
         let event = Event::new(SurfaceCode::FUNCTION, probe.cookie().0 as u32).returned(0);
-        trace::event(shared, &Key { context: member.context(shared), event, detail: 0 }, 0);
+        // In place of a result, which it has not got yet.
+        let caller = if IS_ARM { probe.register(Field::LinkRegister).cast_signed() } else { 0 };
+        trace::event(shared, &Key { context: member.context(shared), event, detail: 0 }, caller);
     }
     0
 }

@@ -55,8 +55,8 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &Member, value: i
         return killed(shared, task, member, IN_SYS_EXIT);
     }
     let mut key = skipped_call(shared, task, member);
-    if !member.traits.get().has(Traits::INTERCEPTED) {
-        let number = task.registers().number();
+    let number = task.registers().number();
+    if !member.traits.get().has(Traits::INTERCEPTED) && !call::is_cancelled(task, number) {
         let refused = ended_by(key.event, verdict(key.event.abi().0, number, IN_SYS_EXIT));
         let is_what_happened = |refused: &Event| match refused.outcome() {
             OutcomeCode::ERRNO => value == -i64::from(refused.errno()),

@@ -7,7 +7,7 @@ use observatory_common::kernel::{Checks, Event, Key, LandlockCall, OutcomeCode};
 
 use crate::{
     adopt,
-    call::{EXECVE, IOCTL, detail, opens_a_file},
+    call::{EXECVE, IOCTL, NO_SYSCALL, detail, is_cancelled, opens_a_file},
     classic::classic_tracepoint,
     confined,
     count::count,
@@ -19,9 +19,6 @@ use crate::{
     shared::{self, config},
     trace, vm,
 };
-
-/// What `rt_sigreturn` leaves as the syscall number.
-const NO_SYSCALL: u32 = u32::MAX;
 
 #[btf_tracepoint]
 pub fn sys_enter(context: BtfTracePointContext) -> i32 {
@@ -51,7 +48,7 @@ classic_tracepoint! {
 fn enter(number: u32) -> Option<()> {
     let task = Task::current();
     let member = adopt::current_member(task).or_else(|| stranger(task, number))?;
-    let shared = shared::running()?;
+    let shared = shared::running().filter(|_| !is_cancelled(task, number))?;
     let event = task.syscall(number);
     if member.held.get() {
         if event != EXECVE {

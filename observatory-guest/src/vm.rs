@@ -61,9 +61,10 @@ pub fn boot(command: &[String]) -> io::Result<Infallible> {
 
 /// `vm reboot|power-off FOLDER`, in a root that is ready: serves the host, and ends the machine.
 pub fn serve(args: &[String]) -> io::Result<Infallible> {
+    // On Arm, cloud-hypervisor adds a kernel parameter after ours, so it arrives here.
     let (ending, folder) = match args {
-        [ending, folder] if ending == "reboot" => (libc::RB_AUTOBOOT, folder),
-        [ending, folder] if ending == "power-off" => (libc::RB_POWER_OFF, folder),
+        [ending, folder, ..] if ending == "reboot" => (libc::RB_AUTOBOOT, folder),
+        [ending, folder, ..] if ending == "power-off" => (libc::RB_POWER_OFF, folder),
         _ => return Err(io::ErrorKind::InvalidInput.into()),
     };
     only_as_first_process()?;

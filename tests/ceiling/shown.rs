@@ -5,10 +5,10 @@ use std::thread;
 use seccompiler::SeccompAction;
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, Trial, raw::refuse, subject};
+use crate::support::{Scratch, Trial, needs_x86, raw::refuse, subject};
 
 pub fn tests() -> Vec<Trial> {
-    trials![threads_that_differ_are_shown_apart]
+    trials![threads_that_differ_are_shown_apart if needs_x86]
 }
 
 /// The main thread has no filter, its child has one, and that one's child a second on top.

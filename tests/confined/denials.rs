@@ -29,6 +29,7 @@ use crate::{
 pub fn tests() -> Vec<Trial> {
     trials![
             #[full(Lab, Newest)]
+            #[full(Arm)]
             five_of_each_layer_get_their_object_and_layer if needs_landlock,
             with_too_little_to_go_on_the_possible_layers_are_named if needs_landlock,
             a_sandbox_that_does_not_start_says_why if needs_bwrap,

@@ -31,6 +31,7 @@ pub fn tests() -> Vec<Trial> {
         #[always(Lab)]
         #[full(NoBpfLsm)]
         #[never(Newest, Preempting)]
+        #[never(Arm, ArmNewest)]
         a_kernel_that_begins_to_preempt_is_followed if needs_voluntary_preemption_in_the_lab,
     ]
 }

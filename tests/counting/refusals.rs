@@ -75,7 +75,8 @@ fn each_action_is_told_from_the_kernels_own_errors() {
         assert_calls(&run, "getppid", &[("ok", 3)]);
         // On Arm each 32-bit call takes a child.
         assert_calls(&run, "clone", &[("ok", by_arch(1, 4))]);
-        assert_eq!(run.refusals.len(), 6, "each is reported once: {:#?}", run.refusals);
+        // On Arm each 32-bit program is a sandbox of its own.
+        assert_eq!(run.refusals.len(), by_arch(6, 8), "each is reported once: {:#?}", run.refusals);
     }
 }
 

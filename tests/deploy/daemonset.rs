@@ -5,6 +5,7 @@ use std::{fs, process::Stdio};
 use serde_json::{Value, json};
 
 use super::{STATE, assert_answers_as_root_does, recording};
+use crate::support::arch::by_arch;
 use crate::{
     support::{
         Output, Scratch,
@@ -40,7 +41,11 @@ fn pod_bundle(scratch: &Scratch) {
         bind(path, mount["mountPath"].as_str().unwrap(), &[access, propagation])
     };
     // The image has only the program and its libraries.
-    let libraries = ["/lib/x86_64-linux-gnu", "/lib64"].map(|path| bind(path, path, &["ro"]));
+    let libraries = by_arch(
+        ["/lib/x86_64-linux-gnu", "/lib64"],
+        ["/lib/aarch64-linux-gnu", "/lib/ld-linux-aarch64.so.1"],
+    )
+    .map(|path| bind(path, path, &["ro"]));
     let image = libraries.into_iter().chain([bind(observatory(), "/observatory", &["ro"])]);
     let mounts = image.chain(list(&container["volumeMounts"]).into_iter().map(volume));
 

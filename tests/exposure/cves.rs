@@ -77,7 +77,7 @@ fn each_cve_gets_its_tier_in_every_format() {
     let scratch = recorded("splice");
     feed(
         &scratch,
-        &["io_uring/rsrc.c", "net/packet/af_packet.c", "mm/vma.c", "arch/x86/kvm/x86.c"],
+        &["io_uring/rsrc.c", "net/packet/af_packet.c", "mm/vma.c", "virt/kvm/kvm_main.c"],
     );
     let json = cves(&scratch, "runc.obs", &["--format", "json"]).exits(0);
     assert_eq!(column(&json, "gate"), ["io_uring", "af_packet", "-", "kvm"]);

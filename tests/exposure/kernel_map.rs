@@ -10,6 +10,7 @@ use crate::support::{Output, Scratch, Trial, fixtures::with_fixtures, needs_prog
 pub fn tests() -> Vec<Trial> {
     trials![
         a_map_tells_built_loaded_and_entered_apart if || needs_program("cc"),
+        a_map_of_the_other_architecture_is_refused if || needs_program("cc"),
         what_is_no_kernel_is_refused if || needs_program("cc"),
     ]
 }
@@ -121,6 +122,19 @@ fn a_map_tells_built_loaded_and_entered_apart() {
         on_kernel(&scratch, "6.1.176", kernel("ffff"));
         with_map("json").exits(2).complains("the map is for another kernel");
     }
+}
+
+fn a_map_of_the_other_architecture_is_refused() {
+    let scratch = with_fixtures();
+    toy_kernel(&scratch, "-g");
+    scratch.write("src/arch/x86/kvm/x86.c", "int run(void) { return 0; }");
+    let module = ["-g", "-c", "-o", "../debug/modules/kvm.ko", "arch/x86/kvm/x86.c"];
+    Output::of(scratch.program("cc").current_dir(scratch.path("src")).args(module)).exits(0);
+    scratch.run(&["kernel-map", "debug", "-o", "toy.map"]).exits(0);
+    feed(&scratch, &["mm/memory.c"]);
+    cves(&scratch, "arm.obs.zst", &["--map", "toy.map"])
+        .exits(2)
+        .complains("a kernel for x86_64, and the recording was made on aarch64");
 }
 
 fn what_is_no_kernel_is_refused() {

@@ -20,10 +20,15 @@ use observatory_core::{
 use serde_json::{Value, json};
 
 use super::guest::{SHARED, WAYS};
-use crate::support::{Scratch, Trial, arch::NATIVE, in_lab, needs_bwrap, needs_lab};
+use crate::support::{
+    Scratch, Trial,
+    arch::{NATIVE, by_arch},
+    in_lab, needs_bwrap, needs_lab,
+};
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(Arm)]
         the_default_profile_and_its_changes,
         a_profile_that_allows_user_namespaces_and_its_changes,
         added_capabilities,
@@ -280,7 +285,7 @@ fn the_default_profile_and_its_changes() {
     let container = Container::default();
     let answer = container.check();
     assert_eq!([&answer["kvm"]["state"], &answer["nf_tables"]["state"]], ["closed"; 2]);
-    assert_eq!(answer["af_vsock"]["via"][0], "other_abi");
+    assert_eq!(answer["af_vsock"]["via"][0], by_arch("other_abi", "socketpair"));
     container.check_changes(&answer, &["af_vsock", "af_packet", "ptrace", "sysv_msg"]);
 }
 

@@ -24,6 +24,7 @@ use crate::support::{
 pub fn tests() -> Vec<Trial> {
     trials![
         #[slow]
+        #[full(Arm)]
         closing_as_advised_keeps_a_privileged_sweep_from_all_that_it_entered_before if needs_lab,
         #[slow]
         under_the_default_profile_nothing_closed_or_gated_is_entered_and_more_than_by_stress_ng

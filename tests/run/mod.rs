@@ -19,6 +19,7 @@ pub const SUBJECTS: &[Subject] = &[("false-init", impostor)];
 
 pub fn tests() -> Vec<Trial> {
     let own = trials![
+        #[full(Arm)]
         both_containers_give_complete_footprints,
         many_runs_share_one_recording,
         a_guest_named_as_the_runtime_is_still_the_guest,
@@ -49,7 +50,8 @@ fn both_containers_give_complete_footprints() {
         assert_nothing_is_left(run);
     }
     // The scenario renames one file in each of its hundred rounds, and nowhere else.
-    let renames = runc.rows().filter(|(row, _)| row.role.is_guest() && row.name == "rename");
+    let renames =
+        runc.rows().filter(|(row, _)| row.role.is_guest() && row.name.starts_with("rename"));
     let renames: Vec<_> = renames.map(|(row, count)| (row.step.as_deref(), count)).collect();
     assert_eq!(renames, [(Some("files"), 100)]);
     assert!(syscall_names(&runsc, |row| row.role.is_guest()).is_empty());

@@ -24,6 +24,7 @@ use crate::support::{
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(Arm, ArmNewest)]
         runc_equals_strace if || needs_program("strace"),
         runsc_equals_bpftrace if || needs_program("bpftrace"),
     ]

@@ -1,4 +1,4 @@
-//! Recordings and a baseline in the oldest format, which must still open.
+//! Recordings that this machine cannot make, and files of the oldest format, which must still open.
 
 use super::command::Scratch;
 
@@ -7,6 +7,7 @@ macro_rules! embedded {
 }
 
 const FIXTURES: &[(&str, &[u8])] = embedded![
+    "architectures/arm.obs.zst",
     "format-1.obs",
     "vms/cloud-hypervisor.obs.zst",
     "vms/firecracker.obs.zst",

@@ -69,7 +69,8 @@ pub fn a_go_program_is_named_though_stripped() {
 }
 
 pub fn a_stack_that_cannot_be_followed_says_so() {
-    let scratch = compile("-fomit-frame-pointer -fno-asynchronous-unwind-tables");
+    let scratch =
+        compile("-fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables");
     let stack = stack_of_getppid(&scratch, &["root/app"]);
     assert!(stack[1].starts_with("inner+0x"), "{stack:?}");
     assert!(stack.last().unwrap().starts_with("(cut short"), "{stack:?}");

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use nix::unistd::{getpgrp, getppid};
+use nix::unistd::{getppid, getsid};
 
 use crate::support::{NOBODY, Subject};
 
@@ -18,7 +18,7 @@ pub const SUBJECTS: &[Subject] = &[("unruly", unruly), ("as-nobody", as_nobody)]
 pub const OPENING_CALLS: u64 = 1234;
 
 /// Takes a hostile name, writes wherever it can, and makes [`OPENING_CALLS`] calls of `getppid`. Once
-/// the file `go` exists it keeps calling `getpgrp`. It ends when its folder is removed.
+/// the file `go` exists it keeps calling `getsid`. It ends when its folder is removed.
 fn unruly(_: &[String]) {
     nix::sys::prctl::set_name(c"\x1b[2J\xff").unwrap();
     println!("\x1b[2Jscribble");
@@ -27,7 +27,7 @@ fn unruly(_: &[String]) {
     (0..OPENING_CALLS).for_each(|_| _ = getppid());
     while Path::new("pid").exists() {
         if Path::new("go").exists() {
-            getpgrp();
+            getsid(None).unwrap();
         }
         thread::sleep(Duration::from_millis(20));
     }

@@ -26,7 +26,10 @@ const ALL_SURFACES: [&str; 2] = ["--surfaces", "lsm,capability,io_uring,kvm_exit
 
 pub fn tests() -> Vec<Trial> {
     let footprints = for_each_monitor![a_footprint_has_every_surface];
-    let footprints = footprints.into_iter().map(|trial| trial.always(&[Place::Lab])).collect();
+    let footprints = footprints
+        .into_iter()
+        .map(|trial| trial.always(&[Place::Lab]).full(&[Place::Arm]))
+        .collect();
     let monitors = for_each_monitor![
         calls_and_ioctls_equal_straces,
         a_users_command_runs_in_their_root,

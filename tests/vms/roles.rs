@@ -17,13 +17,14 @@ use super::monitors::{
 };
 use crate::support::{
     Scratch, Trial, bundle::busybox_bundle, expect::syscall_names, needs_lab, needs_program,
+    needs_x86,
 };
 
 pub fn tests() -> Vec<Trial> {
     trials![
         the_rules_fit_a_recorded_firecracker,
         the_rules_fit_a_recorded_cloud_hypervisor,
-        qemu if || needs_lab().and(needs_program("qemu-system-x86_64")),
+        qemu if || needs_x86().and(needs_lab()).and(needs_program("qemu-system-x86_64")),
         crun if || needs_lab().and(needs_program("crun")),
         jailer if || needs_monitor(FIRECRACKER).and(needs_program("jailer")),
     ]

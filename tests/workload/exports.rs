@@ -16,7 +16,7 @@ pub fn tests() -> Vec<Trial> {
         random_programs_run_the_same_under_their_exports,
         a_false_success_and_the_clock_survive_an_export,
         a_call_that_a_supervisor_answered_is_noted,
-        an_i386_mmap_is_noted,
+        an_i386_mmap_is_noted if crate::support::needs_x86,
         one_logged_run_and_one_export_mend_a_profile,
         a_base_gains_only_what_was_refused,
         a_mended_argument_rule_joins_the_bases_own,

@@ -1,4 +1,4 @@
-//! Builds for aarch64 on an x86 machine.
+//! Builds for this machine or, on x86, for aarch64.
 
 use std::{
     fs,
@@ -37,6 +37,12 @@ pub fn cargo(arch: Arch) -> Result<Command> {
         cargo.env(setting("RUSTFLAGS"), format!("--sysroot={}", sysroot.display()));
     }
     Ok(cargo)
+}
+
+/// Builds observatory for release, and returns its path.
+pub fn build_release(arch: Arch) -> Result<PathBuf> {
+    let words = ["build", "--locked", "--release", "--bin", "observatory"];
+    workspace::build_with(cargo(arch)?.args(words), "observatory")
 }
 
 /// A folder with Rust's standard library for the target, or `None` if rustup provides that.

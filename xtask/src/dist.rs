@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     arch::Arch,
-    licences,
+    cross, licences,
     process::{Run, command},
     tools,
     workspace::{self, Metadata},
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 pub fn build(arch: Arch) -> Result<Packages> {
     tools::require(&[("dpkg-deb", "dpkg"), ("readelf", "binutils")])?;
-    let binary = workspace::build_release(arch)?;
+    let binary = cross::build_release(arch)?;
     let output = Metadata::of(workspace::root())?.target_directory.join("dist");
     fs::create_dir_all(&output)?;
 
@@ -81,7 +81,7 @@ fn install(binary: &Path, prefix: &Path) -> Result<()> {
 
     let manual = tempfile::tempdir_in(prefix)?;
     // The packaged binary may be one that this machine cannot run.
-    command(workspace::build_release(Arch::HOST)?).arg("manual").arg(manual.path()).run()?;
+    command(cross::build_release(Arch::HOST)?).arg("manual").arg(manual.path()).run()?;
     for (made, place) in MANUAL {
         let place = prefix.join("share").join(place);
         fs::create_dir_all(place.with_file_name(""))?;

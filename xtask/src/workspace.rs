@@ -9,11 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::{
-    arch::Arch,
-    cross,
-    process::{Run, command},
-};
+use crate::process::{Run, command};
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -24,12 +20,6 @@ pub fn cargo() -> Command {
     let mut cargo = command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(root());
     cargo
-}
-
-/// Builds observatory for release, and returns its path.
-pub fn build_release(arch: Arch) -> Result<PathBuf> {
-    let words = ["build", "--locked", "--release", "--bin", "observatory"];
-    build_with(cross::cargo(arch)?.args(words), "observatory")
 }
 
 /// Runs a cargo command that builds, and returns the executable of the target `name`.

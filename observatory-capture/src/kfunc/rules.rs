@@ -69,7 +69,10 @@ impl<T: Clone> Patterns<T> {
 
     /// The longest match wins.
     fn find(&self, function: &str) -> Option<&T> {
-        let name = function.trim_start_matches('_').trim_start_matches("x64_");
+        let name = function
+            .trim_start_matches('_')
+            .trim_start_matches("x64_")
+            .trim_start_matches("arm64_");
         let mut starts = name.rmatch_indices('_').map(|(end, _)| &name[..=end]);
         self.names.get(name).or_else(|| starts.find_map(|start| self.starts.get(start)))
     }

@@ -24,6 +24,16 @@ const OUR_FRAMES: [&str; 11] = [
     "ftrace_trampoline",
 ];
 
+/// On Arm a kprobe is a breakpoint, and these handle its exception.
+const BREAKPOINT_FRAMES: [&str; 6] = [
+    "brk_handler",
+    "call_break_hook",
+    "do_debug_exception",
+    "do_el1_brk64",
+    "el1_",
+    "el1h_64_sync",
+];
+
 pub(crate) struct KernelStacks {
     /// The modules that were loaded when `symbols` was read.
     modules: Option<Vec<String>>,
@@ -42,8 +52,9 @@ impl KernelStacks {
         })
     }
 
-    /// Innermost first, without the frames of our own program.
-    pub(crate) fn frames(&mut self, addresses: &[u64]) -> Vec<Text> {
+    /// Innermost first, without the frames of our own program. On Arm, a function that has just been entered
+    /// has its `caller` in a register, and not yet on the stack.
+    pub(crate) fn frames(&mut self, addresses: &[u64], caller: Option<u64>) -> Vec<Text> {
         // An old list would give a new module's code the name of whatever lies before it.
         if !addresses.iter().all(|address| self.seen.contains(address)) {
             if loaded_modules().ok() != self.modules
@@ -58,6 +69,15 @@ impl KernelStacks {
         }
         let mut frames = Vec::from_iter(addresses.iter().map(|&it| self.symbols.frame(it)));
         let is_ours = |frame: &Text| OUR_FRAMES.iter().any(|ours| frame.starts_with(ours));
-        frames.split_off(frames.iter().rposition(is_ours).map_or(0, |last| last + 1))
+        frames.drain(..frames.iter().rposition(is_ours).map_or(0, |last| last + 1));
+        let is_breakpoint =
+            |frame: &&Text| BREAKPOINT_FRAMES.iter().any(|it| frame.starts_with(it));
+        frames.drain(..frames.iter().take_while(is_breakpoint).count());
+        if let Some(caller) =
+            caller.map(|it| self.symbols.frame(it)).filter(|it| !frames.contains(it))
+        {
+            frames.insert(frames.len().min(1), caller);
+        }
+        frames
     }
 }

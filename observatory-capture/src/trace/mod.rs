@@ -181,7 +181,9 @@ impl Tracer {
             .map_or(&[][..], Signature::path_arguments);
         let returned =
             row.surface == Surface::Syscall && matches!(row.outcome, Outcome::Ok | Outcome::Error);
-        let stack = self.kernel_stacks.as_mut().map(|it| it.frames(&extras.kernel_stack));
+        let caller = Some(report.result.cast_unsigned())
+            .filter(|&it| row.surface == Surface::Kfunc && it != 0);
+        let stack = self.kernel_stacks.as_mut().map(|it| it.frames(&extras.kernel_stack, caller));
         Some(Occurrence {
             at_ns: self.handle.clock.nanos(report.header.time),
             pid: report.pid,

@@ -13,8 +13,8 @@ use crate::{
 
 /// A shell with the usual programs, and the tools of the tests that run there.
 const PACKAGES: &str = "base-files base-passwd bash coreutils dash diffutils findutils grep gzip hostname \
-    kmod libc-bin libgcc-s1 mount procps sed tar util-linux \
-    bubblewrap busybox-static crun e2fsprogs iproute2 nftables runc strace tmux";
+    kmod libc-bin mount ncurses-base procps sed tar util-linux \
+    apparmor bubblewrap busybox-static crun e2fsprogs gcc iproute2 libc6-dev nftables runc strace tmux";
 
 /// Debian 12, only unpacked. What its packages' scripts would do for us is done here.
 pub fn fetch(arch: Arch, archives: &mut Archives) -> Result<PathBuf> {
@@ -29,6 +29,10 @@ pub fn fetch(arch: Arch, archives: &mut Archives) -> Result<PathBuf> {
             fs::remove_dir_all(root.join(folder))?;
             symlink(format!("usr/{folder}"), root.join(folder))?;
         }
+        for folder in ["mnt", "opt"] {
+            fs::create_dir_all(root.join(folder))?;
+        }
+        symlink("gcc", root.join("usr/bin/cc"))?;
         for file in ["passwd", "group"] {
             fs::copy(
                 root.join(format!("usr/share/base-passwd/{file}.master")),

@@ -157,7 +157,7 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
         let binary = timed("build", || workspace::build_with(&mut build, "e2e"));
         let binary = binary?;
         let product = match args.full {
-            true => timed("release build", || workspace::build_release(Arch::HOST))?,
+            true => timed("release build", || cross::build_release(Arch::HOST))?,
             false => binary.with_file_name("../observatory"),
         };
         join(set_up)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Comparison, Scope, Verdict, comparison::CeilingSize, inventory::Inventory, pair::Pair,
-    value::Value,
+    portable, value::Value,
 };
 use crate::{
     analysis::{
@@ -57,7 +57,8 @@ impl Footprint {
             });
         }
         comparison.ceilings = ceiling_sizes(&before, &after);
-        if let Some(arch) = before.setting.common_arch(&after.setting) {
+        let common_arch = before.setting.common_arch(&after.setting);
+        if let Some(arch) = common_arch {
             before.make_portable(arch);
             after.make_portable(arch);
         }
@@ -75,6 +76,8 @@ impl Footprint {
             let [before, after] = sides.map(gates);
             let went = |from, to| {
                 let all = Interface::all().iter().zip(before.iter().zip(&after));
+                let all =
+                    all.filter(|(it, _)| common_arch.is_none() || portable::is_everywhere(it));
                 Vec::from_iter(
                     all.filter(|(_, it)| *it == (&Some(from), &Some(to)))
                         .map(|(it, _)| it.name.as_str()),

@@ -1,7 +1,12 @@
 //! Makes the items of different architectures comparable.
 
+use strum::VariantArray;
+
 use crate::{
-    analysis::item::{Item, Kind},
+    analysis::{
+        exposure::Interface,
+        item::{Item, Kind},
+    },
     model::{Abi, Arch, Surface},
 };
 
@@ -68,6 +73,14 @@ pub(super) fn on(arch: Arch, mut item: Item) -> Option<Item> {
     }
     item.abi = counterparts.into_iter().flatten().find(|abi| abi.arch() == arch).or(item.abi);
     Some(item)
+}
+
+/// Whether no architecture lacks all of the interface's calls.
+pub(super) fn is_everywhere(interface: &Interface) -> bool {
+    let has_one = |arch: &Arch| {
+        interface.calls.iter().any(|call| arch.native_abi().syscall_number(&call.name).is_some())
+    };
+    interface.calls.is_empty() || Arch::VARIANTS.iter().all(has_one)
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! The changes that an operator can make to close an interface.
 
-use strum::VariantArray;
-
 use super::{
     filter::multiplexer,
     interface::{Interface, Setting},
@@ -31,16 +29,15 @@ impl Change {
     }
 
     /// Whether it must also refuse calls that are not the interface's own.
-    pub(super) fn refuses_more(&self) -> bool {
-        matches!(self, Self::Refuse(interface) if !bypasses(interface).is_empty())
+    pub(super) fn refuses_more(&self, arch: Arch) -> bool {
+        matches!(self, Self::Refuse(interface) if !bypasses(interface, arch).is_empty())
     }
 }
 
-/// The calls that get round a rule for one of the interface's, on any architecture.
-pub(crate) fn bypasses(interface: &Interface) -> Vec<String> {
+/// The calls that get round a rule for one of the interface's.
+pub(crate) fn bypasses(interface: &Interface, arch: Arch) -> Vec<String> {
     let names = || interface.calls.iter().map(|call| call.name.as_str());
-    let multiplexer =
-        Arch::VARIANTS.iter().find_map(|&arch| names().find_map(|name| multiplexer(arch, name)));
+    let multiplexer = names().find_map(|name| multiplexer(arch, name));
     multiplexer
         .map(|(_, call)| call.name)
         .into_iter()
@@ -51,6 +48,8 @@ pub(crate) fn bypasses(interface: &Interface) -> Vec<String> {
 /// The fewest changes that close an interface together. Mostly, that is one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fix {
+    /// The sandbox's, on which the ways around a rule depend.
+    pub(crate) arch: Arch,
     pub(crate) changes: Vec<Change>,
     /// Whether the sandbox was seen to use what they take away. `None` if that could not be seen.
     pub used: Option<bool>,

@@ -40,7 +40,11 @@ impl Reach<'_> {
 
     /// What closes KVM's nested code, and leaves the rest.
     pub(crate) fn nesting_off(&self) -> Fix {
-        Fix { changes: vec![Change::NestingOff], used: self.runs_nested_guest() }
+        Fix {
+            arch: self.sandbox.run.header.host.arch,
+            changes: vec![Change::NestingOff],
+            used: self.runs_nested_guest(),
+        }
     }
 
     pub(super) fn runs_nested_guest(&self) -> Option<bool> {

@@ -269,12 +269,13 @@ impl<'a> Reach<'a> {
                 break;
             }
         }
-        let fix = |changes: Vec<Change>| Fix { used: self.uses_any(&changes), changes };
+        let arch = self.sandbox.run.header.host.arch;
+        let fix = |changes: Vec<Change>| Fix { arch, used: self.uses_any(&changes), changes };
         let mut fixes = Vec::from_iter(closing.into_iter().map(subset).map(fix));
         // First what is safest to apply: unused, for this sandbox alone, and with no side effect.
         fixes.sort_by_key(|fix| {
-            let any = |test: fn(&Change) -> bool| fix.changes.iter().any(test);
-            (fix.used == Some(true), any(Change::is_host_wide), any(Change::refuses_more))
+            let refuses_more = fix.changes.iter().any(|it| it.refuses_more(arch));
+            (fix.used == Some(true), fix.changes.iter().any(Change::is_host_wide), refuses_more)
         });
         fixes
     }

@@ -85,7 +85,9 @@ mod tests {
         assert_eq!(TABLE.probe.len(), PROBES.len());
         for signature in PROBES.map(|probe| of(probe).unwrap()) {
             let calls: Vec<_> = signature.calls.iter().chain(&signature.own_calls).collect();
-            assert!(!calls.is_empty());
+            let is_on_arm =
+                calls.iter().any(|call| Abi::Aarch64.syscall_number(&call.name).is_some());
+            assert!(is_on_arm || calls[0].name == "modify_ldt", "{calls:?}");
             for call in calls {
                 assert!(Abi::X86_64.syscall_number(&call.name).is_some(), "{}", call.name);
                 if let Some(detail) = &call.detail() {

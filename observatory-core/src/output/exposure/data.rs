@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     analysis::exposure::{Access, Change, Exposure, Fix, Reach, Risk, Setting, bypasses},
-    model::{Millis, RunId, SandboxId, Text},
+    model::{Arch, Millis, RunId, SandboxId, Text},
 };
 
 /// What `exposure --format json` prints.
@@ -107,10 +107,11 @@ enum Step<'a> {
     Nesting,
 }
 
-fn step(change: &Change) -> Step<'_> {
+fn step(change: &Change, arch: Arch) -> Step<'_> {
     match change {
         Change::Refuse(interface) => {
-            let calls = interface.calls.iter().map(ToString::to_string).chain(bypasses(interface));
+            let calls =
+                interface.calls.iter().map(ToString::to_string).chain(bypasses(interface, arch));
             Step::Seccomp {
                 interface: &interface.name,
                 risky: interface.risky,
@@ -129,7 +130,7 @@ fn step(change: &Change) -> Step<'_> {
 
 impl Serialize for Fix {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let steps = Vec::from_iter(self.changes.iter().map(step));
+        let steps = Vec::from_iter(self.changes.iter().map(|change| step(change, self.arch)));
         let kind = join(steps.iter().map(<&str>::from), "+");
         FixJson { kind, change: self.words(), used: self.used, steps }.serialize(serializer)
     }

@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use crate::analysis::exposure::{
     Change, Exposure, Fix, Interface, Reason, Risk, Setting, State, Why, bypasses,
 };
+use crate::model::Arch;
 
 impl Exposure {
     /// The state, as a table shows it.
@@ -192,12 +193,12 @@ fn files(interface: &Interface) -> &str {
     }
 }
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Change {
+    fn write(&self, arch: Arch, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refuse(interface) => {
                 write!(f, "refuse {} in seccomp", some_of(&interface.calls, 4))?;
-                match bypasses(interface) {
+                match bypasses(interface, arch) {
                     none if none.is_empty() => Ok(()),
                     others => write!(f, ", and also {}", join(others, " and ")),
                 }
@@ -224,7 +225,10 @@ impl fmt::Display for Change {
 impl Fix {
     /// The changes in words, without whether they would take away something in use.
     pub fn words(&self) -> String {
-        join(&self.changes, "; and ")
+        join(
+            self.changes.iter().map(|change| fmt::from_fn(|f| change.write(self.arch, f))),
+            "; and ",
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use observatory_common::kernel::arch::by_arch;
 
 use super::{
     disk, initramfs,
@@ -46,9 +47,11 @@ impl DiskGuest {
 
     /// `extra` holds the monitor's own kernel parameters, its console among them.
     pub(crate) fn command_line(extra: &str, ending: Ending) -> String {
-        // The timer check and the crypto self-tests fail or crawl on a busy or nested host.
+        // The timer check and the crypto self-tests fail or crawl on a busy or nested host. Arm's kernel
+        // has no such check, and would hand the word to the agent as an argument.
+        let timer = by_arch("no_timer_check", "");
         format!(
-            "quiet oops=panic no_timer_check cryptomgr.notests {extra} {} \
+            "quiet oops=panic {timer} cryptomgr.notests {extra} {} \
              -- boot {AGENT_PATH} {}",
             GUEST_ENVIRONMENT.join(" "),
             ending.agent_arguments().join(" ")

@@ -1,5 +1,6 @@
 //! Tests of comparisons on made-up runs. tests/compare.rs has those on real ones.
 
+mod architectures;
 mod baseline;
 mod check;
 mod denials;

@@ -36,7 +36,7 @@ prop_compose! {
         step in option::of(text(&["files"])),
         call in select(["read", "ioctl KVM_RUN", "ioctl 0x7", "bpf", "syscall_999"].as_slice()),
         path in option::weighted(0.3, text(&["/dev/kvm"])),
-        abi in any_of::<Abi>(),
+        abi in proptest::sample::select(Arch::X86_64.abis()),
         outcome in any_of::<Outcome>(),
         errno in option::of(text(&["EPERM", "EINTR"])),
         action in option::of(any_of::<Action>()),
