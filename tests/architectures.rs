@@ -57,7 +57,7 @@ fn an_arm_report_names_only_arms_abis_and_calls() {
     let ceiling =
         scratch.run(&["show", ARM, "--ceiling"]).exits(0).prints("on aarch64").prints("on arm");
     for report in [ceiling, scratch.run(&["exposure", "--from", ARM])] {
-        let report = report.prints("guest").stdout;
+        let report = report.prints("socket").stdout;
         assert!(
             ["i386", "x32", "socketcall"].iter().all(|word| !report.contains(word)),
             "{report}"

@@ -157,6 +157,12 @@ fn storage(task: Task, initial: *mut Member, flags: u64) -> *mut Member {
     unsafe { bpf_task_storage_get(map, task.as_ptr().cast(), initial.cast(), flags) }.cast()
 }
 
+#[inline(always)]
+fn stored(task: Task) -> Option<&'static Member> {
+    // SAFETY: it is null or a map value, which outlives the program's run. Every field is atomic.
+    unsafe { storage(task, ptr::null_mut(), 0).as_ref() }
+}
+
 /// The entry at a task's address, which may be left over from an earlier task.
 #[inline(always)]
 fn hashed(task: Task) -> Option<&'static Member> {
@@ -172,8 +178,7 @@ impl Member {
         if config!(tasks_in_hash_map) != 0 {
             return hashed(task).filter(|member| member.is_of(task.start_time()));
         }
-        // SAFETY: it is null or a map value, which outlives the program's run. Every field is atomic.
-        unsafe { storage(task, ptr::null_mut(), 0).as_ref() }
+        stored(task)
     }
 
     /// As [`of`](Self::of), for a task whose type the verifier does not know. Members must be in the
@@ -188,7 +193,7 @@ impl Member {
     #[inline(always)]
     pub fn of_caller(task: Task) -> Option<&'static Self> {
         if config!(tasks_in_hash_map) == 0 {
-            return Self::of(task);
+            return stored(task);
         }
         let member = hashed(task)?;
         if member.is_of(task.start_time()) {

@@ -98,6 +98,17 @@ fn exit(value: i64) -> Option<()> {
         return None;
     }
     member.call.clear_event();
+    // Most calls need only to be counted, and so leave before the code for all the rest.
+    if value >= 0
+        && !key.is_coarse()
+        && config!(latency) == 0
+        && !trace::is_on(shared)
+        && !landlock::is_its_call(key.event.number())
+        && !opens_a_file(key.event)
+    {
+        count(shared, &Key { event: key.event.ended(OutcomeCode::OK, 0), ..key });
+        return Some(());
+    }
     if key.is_coarse() {
         // If the kernel has read the argument, its page is resident now.
         key = key.with_detail(detail(shared, task, key.event));

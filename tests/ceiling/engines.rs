@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, env, fs, process::Command};
 use observatory_core::{
     analysis::seccomp::{Access, Call, Ceiling, RoleCeiling, Verdict},
     footprint::Run,
-    model::Action,
+    model::{Abi, Action},
 };
 use serde_json::Value;
 
 use crate::{
     export::{needs_firecracker, run_firecracker_under},
-    support::arch::{COMPAT, NATIVE},
+    support::arch::NATIVE,
     support::{Lack, Need, Output, Scratch, Trial, needs_runc, needs_runsc},
 };
 
@@ -81,8 +81,8 @@ fn runc_has_the_ceiling_of_its_profile() {
         .map(|name| name.as_str().unwrap())
         .collect();
     for name in &listed {
-        let numbers = [NATIVE, COMPAT].map(|abi| abi.syscall_number(name));
-        assert_ne!(numbers, [None, None], "the profile misspells {name}");
+        let numbers = [Abi::X86_64, Abi::I386, Abi::Arm].map(|abi| abi.syscall_number(name));
+        assert_ne!(numbers, [None; 3], "the profile misspells {name}");
     }
     let allowed = with_access(ceiling, Access::Allowed);
     assert_eq!(&allowed - &listed, BTreeSet::new());

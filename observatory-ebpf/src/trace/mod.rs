@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[inline(always)]
-fn is_on(shared: &Shared) -> bool {
+pub fn is_on(shared: &Shared) -> bool {
     config!(traceable) != 0 && shared.tracing.load(Relaxed) != 0
 }
 
