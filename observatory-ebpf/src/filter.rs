@@ -17,8 +17,6 @@ use crate::{
 /// The kernel's limit on the instructions of a whole stack.
 pub const MAX_STACK_INSTRUCTIONS: u32 = 32768;
 
-/// The number of a stack that was never reported.
-pub const UNREAD: u32 = u32::MAX;
 
 /// A `struct seccomp_filter`.
 #[derive(Clone, Copy)]

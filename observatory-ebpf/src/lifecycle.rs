@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use observatory_common::kernel::{
-    Change, Event, Field, Name, OutcomeCode, PhaseCode, Shared, Trigger,
+    Change, Event, Field, Name, OutcomeCode, PhaseCode, Shared, TaskReport, Trigger,
 };
 
 use crate::{
@@ -273,7 +273,7 @@ fn exited(task: Task) -> Option<()> {
         }
     } else if task.is_killed_by_seccomp() && member.stack.get() == 0 {
         // It died at the first call under its filter, and `--lean` had no chance to read that.
-        member.stack.set(filter::UNREAD);
+        member.stack.set(TaskReport::UNREAD_STACK);
     }
     let end_workload = |slot: u16| {
         if shared.sandbox(slot).anchor.load(Relaxed) == task.host_pid() && task.ends_process() {

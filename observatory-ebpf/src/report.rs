@@ -78,10 +78,14 @@ pub fn send_task(
     change: Change,
     amend: impl FnOnce(&mut TaskReport),
 ) {
-    let identity = member.identity();
+    let (identity, stack) = (member.identity(), member.stack.get());
     send(shared, identity.sandbox, false, |report: &mut TaskReport| {
         report.identity = identity;
         describe(shared, report, task, member, change);
+        // This report has its place in the ring already, perhaps ahead of that stack's pieces.
+        if report.stack != stack {
+            report.stack = TaskReport::CHANGING_STACK;
+        }
         amend(report);
     });
 }

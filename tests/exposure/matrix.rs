@@ -143,8 +143,13 @@ struct Container(Value);
 impl Container {
     /// With the confinement that `run` gives by default.
     fn default() -> Self {
-        let profile: Value =
+        let mut profile: Value =
             toml::from_str(include_str!("../../scenarios/profiles/default.toml")).unwrap();
+        // runc takes no `archMap`, which is an engine's to resolve.
+        let own = &profile["seccomp"]["archMap"][by_arch(0, 1)];
+        let others = own["subArchitectures"].as_array().unwrap();
+        profile["seccomp"]["architectures"] =
+            json!(Vec::from_iter([&own["architecture"]].into_iter().chain(others)));
         let namespaces =
             ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
         let container = Self(json!({

@@ -70,6 +70,13 @@ pub struct TaskReport {
     pub call: Key,
 }
 
+impl TaskReport {
+    /// As its `stack`: the filters were never reported.
+    pub const UNREAD_STACK: u32 = u32::MAX;
+    /// As its `stack`: another CPU was reporting new filters, before this report or after it.
+    pub const CHANGING_STACK: u32 = u32::MAX - 1;
+}
+
 /// A [`TaskReport`] whose change is [`Change::EXEC`].
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Puts stacks of seccomp filters back together from their pieces, and keeps each one once.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use observatory_common::kernel::FilterReport;
 use observatory_core::{
@@ -16,6 +16,7 @@ const MAX_INSTRUCTIONS: usize = 512 << 10;
 const MAX_STACKS: usize = 4096;
 /// The most stacks of one sandbox that may be arriving. Unless reports were lost, each CPU sends one.
 const MAX_INCOMING: usize = 1024;
+const MAX_CLAIMED: usize = 16;
 
 /// A stack whose pieces are arriving, or that waits for the report of the task that has it.
 #[derive(Default)]
@@ -34,6 +35,8 @@ impl Incoming {
 struct SandboxStacks {
     /// By the kernel's number, and so oldest first.
     incoming: BTreeMap<u32, Incoming>,
+    /// The last numbers that were claimed. A child can show its parent's stack before the parent does.
+    claimed: VecDeque<(u32, StackId)>,
     /// The stacks that its tasks have had.
     used: HashSet<StackId>,
     instructions: usize,
@@ -85,6 +88,17 @@ impl Stacks {
         sandbox: SandboxId,
         out: &mut Output,
     ) -> Option<StackId> {
+        if let Some(&(_, id)) = self.sandboxes.get(&sandbox)?.claimed.iter().find(|it| it.0 == number) {
+            return Some(id);
+        }
+        let id = self.assemble(number, sandbox, out)?;
+        let claimed = &mut self.sandboxes.get_mut(&sandbox)?.claimed;
+        claimed.push_front((number, id));
+        claimed.truncate(MAX_CLAIMED);
+        Some(id)
+    }
+
+    fn assemble(&mut self, number: u32, sandbox: SandboxId, out: &mut Output) -> Option<StackId> {
         let own = self.sandboxes.get_mut(&sandbox)?;
         let filters = own.incoming.remove(&number).filter(|it| it.is_whole)?.filters;
         let mut stack = FilterStack::from_iter(filters);

@@ -134,14 +134,18 @@ impl Tasks {
             return;
         }
         let inherited = before.or_else(|| self.alive.get(&report.creator));
+        let stack_number = match report.stack {
+            TaskReport::CHANGING_STACK => inherited.map_or(0, |task| task.stack_number),
+            number => number,
+        };
         let stack = match inherited {
-            _ if report.stack == 0 => None,
-            Some(task) if task.stack_number == report.stack => task.state.stack,
+            _ if stack_number == 0 => None,
+            Some(task) if task.stack_number == stack_number => task.state.stack,
             // A snapshot can show a stack just before the task's own report of it.
             _ => Some(
                 self.stacks
-                    .claim(report.stack, sandbox, out)
-                    .or_else(|| self.stack_of_any(report.stack))
+                    .claim(stack_number, sandbox, out)
+                    .or_else(|| self.stack_of_any(stack_number))
                     .unwrap_or_else(|| stacks::unknown(sandbox, out)),
             ),
         };
@@ -171,7 +175,7 @@ impl Tasks {
         let now = Tracked {
             at_exec,
             state,
-            stack_number: report.stack,
+            stack_number,
             is_worker,
             is_listed,
             reported: report.time,
