@@ -7,6 +7,7 @@ mod restarts;
 mod risks;
 mod service;
 pub mod watcher;
+mod without_syscalls;
 
 use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc, needs_runsc};
 
@@ -14,6 +15,8 @@ pub const SUBJECTS: &[Subject] = &[
     ("landlocked", finding::restrict_a_child),
     ("killed-at", service::be_killed),
     ("plant", risks::plant),
+    ("checked-plant", without_syscalls::plant),
+    ("checked-flood", without_syscalls::flood),
     ("hide", risks::hide),
     ("random-names", neighbours::take_random_names),
 ];
@@ -25,6 +28,7 @@ pub fn tests() -> Vec<Trial> {
     use restarts::*;
     use risks::*;
     use service::*;
+    use without_syscalls::*;
     trials![
         bubblewrap_is_set_up_and_then_runs_its_guest if needs_bwrap,
         bubblewrap_is_found_when_it_is_run_by_its_descriptor if needs_bwrap,
@@ -41,6 +45,16 @@ pub fn tests() -> Vec<Trial> {
         #[full(Arm)]
         each_planted_call_is_one_event_even_in_the_first_sandbox
             if || needs_bwrap().and(needs_runc()).and(needs_runsc()),
+        #[always(Lab)]
+        #[always(Newest)]
+        #[full(Arm)]
+        each_risky_act_is_reported_with_its_process_or_named_as_unseen if needs_bwrap,
+        #[full(Lab)]
+        #[full(Newest)]
+        filters_gates_and_kills_are_seen_and_innocent_work_is_not_risky if needs_bwrap,
+        #[full(Lab)]
+        a_flood_of_risky_calls_is_folded_and_hides_no_neighbours if needs_bwrap,
+        nothing_is_on_the_syscall_tracepoints_and_the_kernels_time_is_served if needs_lab,
         a_guest_that_floods_and_renames_itself_is_named_once if needs_bwrap,
         innocent_work_is_new_but_not_risky if needs_bwrap,
         another_name_of_a_learnt_image_or_program_is_judged_at_once if || needs_bwrap().and(needs_runc()),

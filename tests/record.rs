@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Trial> {
     let own = trials![
         without_root_it_says_to_use_sudo_and_still_reads_files,
         without_btf_it_names_the_kernel_option,
+        the_kernels_btf_is_read_once,
         a_usage_error_is_our_failure_and_not_the_commands,
     ];
     [own, child::tests(), file::tests(), privileges::tests(), secrets::tests()]
@@ -60,4 +61,20 @@ fn a_usage_error_is_our_failure_and_not_the_commands() {
     scratch.run(&["record", "--duration=soon", "--", "true"]).exits(OUR_FAILURE).complains("30s");
     scratch.run(&["record", "--lean", "--latency", "--", "true"]).exits(OUR_FAILURE);
     scratch.run(&["record", "--help"]).exits(0).prints("--lean");
+}
+
+fn the_kernels_btf_is_read_once() {
+    let scratch = Scratch::new();
+    let mut strace = scratch.program("strace");
+    strace.args([
+        "-f",
+        "--successful-only",
+        "--trace=openat",
+        "--trace-path=/sys/kernel/btf/vmlinux",
+        "-o",
+        "opens",
+    ]);
+    Output::of(strace.args([observatory(), "record", "-o", "out.obs", "--", "true"])).exits(0);
+    let opens = std::fs::read_to_string(scratch.path("opens")).unwrap();
+    assert_eq!(opens.matches("vmlinux").count(), 1, "{opens}");
 }

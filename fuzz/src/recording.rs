@@ -27,8 +27,8 @@ pub fn check(bytes: &[u8]) {
         footprint.diff(&footprint, &Default::default()).document(true),
     ];
     documents.iter().flat_map(|it| [it.text(), it.markdown()]).for_each(|it| assert_printable(&it));
-    assert_printable(&footprint.json(&all, &[]).unwrap());
-    assert_printable(&footprint.csv(&all, &[]).unwrap());
+    assert_printable(&serde_json::to_string_pretty(&footprint.json(&all, &[])).unwrap());
+    footprint.csv(&all, &[]).for_each(|piece| assert_printable(&piece.unwrap()));
 
     let forced = export::Options { force: true, ..Default::default() };
     let notes = [

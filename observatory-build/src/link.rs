@@ -1,10 +1,12 @@
 //! Links retargeted IR into a BPF object, and refuses one that could only fail at load time.
 
-use std::{fs, io, path::Path};
+use std::{fs, io, mem::offset_of, path::Path};
 
 use anyhow::{Result, anyhow, ensure};
 use bpf_linker::{Cpu, Linker, LinkerInput, LinkerOptions, OptLevel, OutputType};
-use object::{Object, ObjectSymbol};
+use object::{
+    Endianness, Object, ObjectSection, ObjectSymbol, elf::SectionHeader64, read::elf::ElfFile64,
+};
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::retarget::{Module, NEEDS_ORDERING};
@@ -39,7 +41,20 @@ pub fn to_object(module: &Module) -> Result<Vec<u8>> {
         .map_err(|error| anyhow!("cannot link the kernel programs: {error}"))?;
     ensure!(!linker.has_errors(), "LLVM rejected the kernel programs");
     check_symbols(&object)?;
-    Ok(object.to_vec())
+    without_dwarf(&object)
+}
+
+/// Empties the sections of DWARF, from which the BTF was made. aya would read all their relocations at
+/// each start.
+fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
+    let (elf, mut bytes): (ElfFile64, _) = (ElfFile64::parse(object)?, object.to_vec());
+    let table = usize::try_from(elf.elf_header().e_shoff.get(elf.endian()))?;
+    for section in elf.sections().filter(|it| it.name().is_ok_and(|name| name.contains(".debug_")))
+    {
+        let header = table + section.index().0 * size_of::<SectionHeader64<Endianness>>();
+        bytes[header + offset_of!(SectionHeader64<Endianness>, sh_size)..][..8].fill(0);
+    }
+    Ok(bytes)
 }
 
 fn check_symbols(elf: &[u8]) -> Result<()> {

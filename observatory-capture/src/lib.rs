@@ -22,7 +22,7 @@ mod trace;
 
 // Only the benchmark names `Floor`, and only the end-to-end tests name `Rules`.
 pub use bpf::{Floor, Scope, exactness_warning};
-pub use host::kernel::describe_host;
+pub use host::{kernel::describe_host, process::bpf_run_time};
 pub use rules::Rules;
 pub use sync::lock;
 pub use trace::{TraceFilter, Tracer};

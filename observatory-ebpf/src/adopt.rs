@@ -59,7 +59,7 @@ fn enrol_or_correct(shared: &Shared, task: Task) -> Option<&'static Member> {
     let member = known.or_else(|| descendant(shared, task, FirstExit::UNKNOWN))?;
     if task.is_exiting() {
         // It may have passed the exit tracepoint just before it became a member.
-        member.leave(shared);
+        member.leave(shared, task);
         return None;
     }
     let found = found(task.tid()).filter(|_| member.guessed.get());
@@ -144,7 +144,7 @@ fn announce(shared: &Shared, task: Task, member: &Member) {
 /// The current task as a member, which it becomes now if it has joined the watched cgroup.
 #[inline(always)]
 pub fn current_member(task: Task) -> Option<&'static Member> {
-    Member::of_caller(task).or_else(|| joined_cgroup(task))
+    Member::of_living(task).or_else(|| joined_cgroup(task))
 }
 
 #[inline(always)]

@@ -7,9 +7,9 @@ use aya_ebpf::{
 use observatory_common::kernel::{Checks, Context, Event, Field, Key, Shared, SurfaceCode};
 
 use crate::{
+    checked_call,
     classic::classic_tracepoint,
-    kernel::Task,
-    lsm::Call,
+    kernel::{Call, Task},
     member::Member,
     surface::{self, observe},
 };
@@ -36,6 +36,7 @@ fn event(capability: u32, verdict: i64) -> Event {
 /// Sees the verdict of every LSM.
 #[fexit]
 pub fn security_capable(context: FExitContext) -> i32 {
+    checked_call::notice();
     let call = Call(&context);
     if let Some((shared, context)) = surface::watched_by_fexit(SURFACE) {
         checked(shared, context, call.argument(2) as u32, call.verdict());
@@ -46,12 +47,14 @@ pub fn security_capable(context: FExitContext) -> i32 {
 /// Sees only what the task's capability sets say.
 #[btf_tracepoint]
 pub fn cap_capable(context: BtfTracePointContext) -> i32 {
+    checked_call::notice();
     observe(SURFACE, || event(context.arg(3), context.arg::<i32>(4).into()));
     0
 }
 
 classic_tracepoint! {
     fn classic_cap_capable(record) {
+        checked_call::notice();
         observe(SURFACE, || {
             let result: i32 = record.fields().get(Field::CheckResult);
             event(record.fields().get(Field::CheckedCapability), result.into())

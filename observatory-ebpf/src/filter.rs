@@ -17,7 +17,6 @@ use crate::{
 /// The kernel's limit on the instructions of a whole stack.
 pub const MAX_STACK_INSTRUCTIONS: u32 = 32768;
 
-
 /// A `struct seccomp_filter`.
 #[derive(Clone, Copy)]
 pub struct Filter(pub Address);

@@ -8,7 +8,11 @@ use observatory_common::kernel::{
     surface::{ANONYMOUS_FILE, ANONYMOUS_MAGIC, OTHER_FILE},
 };
 
-use crate::{intern, kernel::Address, lsm::Call, path, surface};
+use crate::{
+    intern,
+    kernel::{Address, Call},
+    path, surface,
+};
 
 /// Loaded for `security_file_ioctl`, and again for its twin for 32-bit programs.
 #[fexit]

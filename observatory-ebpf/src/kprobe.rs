@@ -12,7 +12,7 @@ use observatory_common::kernel::{
 };
 
 use crate::{
-    capability, ioctl_target,
+    capability, checked_call, ioctl_target,
     kernel::Address,
     lsm,
     member::Member,
@@ -42,6 +42,7 @@ impl Probe {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "kprobe")]
 pub extern "C" fn hook_entry(probe: Probe) -> u32 {
+    checked_call::notice_with_vms();
     enter(probe);
     0
 }

@@ -5,10 +5,11 @@ use observatory_common::kernel::{
     surface::{KVM_EXIT_KIND, KVM_EXIT_REASON, KVM_KIND_SHIFT},
 };
 
-use crate::{classic::classic_tracepoint, surface::observe};
+use crate::{checked_call, classic::classic_tracepoint, surface::observe};
 
 classic_tracepoint! {
     fn classic_kvm_exit(record) {
+        checked_call::notice_with_vms();
         observe(SurfaceCode::KVM_EXIT, || {
             // Intel keeps flags in the upper half of the reason.
             let reason: u16 = record.fields().plus(KVM_EXIT_REASON.1).read();

@@ -11,6 +11,7 @@ mod adopt;
 mod call;
 mod capability;
 mod cell;
+mod checked_call;
 mod claimant;
 mod classic;
 mod confined;
@@ -48,6 +49,13 @@ mod vsyscall;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The loader has the programs call this in place of each function that the run has no use for.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn left_out() -> u32 {
+    0
+}
 
 /// Never linked in: the build fails if any program can panic.
 #[panic_handler]

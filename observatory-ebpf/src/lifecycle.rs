@@ -10,6 +10,7 @@ use observatory_common::kernel::{
 use crate::{
     adopt,
     call::is_exec,
+    checked_call,
     classic::classic_tracepoint,
     confined,
     count::shared_count,
@@ -20,6 +21,7 @@ use crate::{
     refusal, report, roles,
     shared::{self, Step, config, repeat},
     trace,
+    verdict::{IN_SYS_EXIT, IN_TASK_EXIT},
 };
 
 /// The most threads that a process can have.
@@ -50,10 +52,16 @@ pub fn sched_wakeup_new(context: BtfTracePointContext) -> i32 {
 /// `clone3` has its flags in memory, where they could have changed since we read them.
 #[inline(always)]
 fn cloned(flags: u64) -> Option<()> {
+    checked_call::notice();
     let (call, shared) = (&Member::of(Task::current())?.call, shared::running()?);
     let spec = &shared.details[call.event().abi().table_index(call.event().number())];
     if spec.indirect != 0 {
-        call.store(&call.load().with_detail(Some(spec.pack([flags, 0, 0]))));
+        let read = call.load();
+        let real = read.with_detail(Some(spec.pack([flags, 0, 0])));
+        call.store(&real);
+        if config!(without_syscalls) != 0 && real.detail != read.detail {
+            shared_count(shared, &real);
+        }
     }
     Some(())
 }
@@ -62,6 +70,7 @@ fn cloned(flags: u64) -> Option<()> {
 fn born(task: Task) -> Option<()> {
     let (shared, current) = (shared::running()?, Task::current());
     let Some(creator) = Member::of(current) else {
+        Member::forget_earlier(task);
         adopt::born_while_attaching(shared, task);
         return spawned(shared, task);
     };
@@ -111,6 +120,7 @@ classic_tracepoint! {
 
 #[inline(always)]
 fn executed() -> Option<()> {
+    checked_call::notice();
     let task = Task::current();
     let shared = shared::running()?;
     let known = Member::of(task);
@@ -134,14 +144,22 @@ fn executed() -> Option<()> {
         count_first_exec(shared, member);
     }
     if config!(verbose) != 0 {
-        let (serial, role) = (member.serial.get(), member.role.get().0);
-        aya_log_ebpf::debug!(&(), target: "observatory", "exec: task {} has role {}", serial, role);
+        log_exec(member.serial.get(), member.role.get().0);
     }
     report::exec(shared, task, member);
     if !has_joined && member.slot() != before {
         report::launch(shared, task, member);
     }
+    checked_call::end_exec(member);
     Some(())
+}
+
+/// It is exported so that the loader can leave it out.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn log_exec(serial: u64, role: u16) -> u32 {
+    aya_log_ebpf::debug!(&(), target: "observatory", "exec: task {} has role {}", serial, role);
+    role.into()
 }
 
 /// Apart from its caller, since all frames of a call chain share 512 bytes.
@@ -210,6 +228,7 @@ fn renamed(
     name: Address,
     find: impl Fn(Task) -> Option<&'static Member>,
 ) -> Option<()> {
+    checked_call::notice();
     if config!(joins_commands) != 0 && task.host_tid() == Task::current().host_tid() {
         launch::follow_if_named_as_runtime(name.untyped().0);
     }
@@ -237,10 +256,11 @@ fn renamed(
 #[btf_tracepoint]
 pub fn signal_deliver(_: BtfTracePointContext) -> i32 {
     let task = Task::current();
-    if let Some(member) = Member::of(task).filter(|member| !member.held.get())
+    if let Some(member) = Member::of_living(task).filter(|member| !member.held.get())
         && let Some(shared) = shared::running()
     {
         filter::notice(shared, task, member);
+        checked_call::notice_kill(IN_SYS_EXIT);
     }
     0
 }
@@ -263,7 +283,7 @@ fn exited(task: Task) -> Option<()> {
     member.expect_no_hook(shared);
     filter::notice(shared, task, member);
     if config!(lean) == 0 {
-        refusal::task_exit(shared, task, member);
+        refusal::notice_kill(shared, task, member, IN_TASK_EXIT);
         let mut key = member.call.load();
         member.call.clear_event();
         if key.event != Event::NONE {
@@ -271,9 +291,12 @@ fn exited(task: Task) -> Option<()> {
             shared_count(shared, &key);
             trace::event(shared, &key, 0);
         }
-    } else if task.is_killed_by_seccomp() && member.stack.get() == 0 {
-        // It died at the first call under its filter, and `--lean` had no chance to read that.
-        member.stack.set(TaskReport::UNREAD_STACK);
+    } else if task.is_killed_by_seccomp() {
+        checked_call::notice_kill(IN_TASK_EXIT);
+        if member.stack.get() == 0 {
+            // It died at the first call under its filter, and we had no chance to read that.
+            member.stack.set(TaskReport::UNREAD_STACK);
+        }
     }
     let end_workload = |slot: u16| {
         if shared.sandbox(slot).anchor.load(Relaxed) == task.host_pid() && task.ends_process() {
@@ -286,7 +309,7 @@ fn exited(task: Task) -> Option<()> {
         end_workload(shared.outermost(member.slot()));
     }
     report::change(shared, task, member, Change::EXIT);
-    member.leave(shared);
+    member.leave(shared, task);
     Some(())
 }
 

@@ -8,8 +8,8 @@ use observatory_common::kernel::{
 };
 
 use crate::{
-    intern,
-    kernel::{Address, Task},
+    checked_call, intern,
+    kernel::{Address, Call, Task},
     member::Member,
     surface,
 };
@@ -17,31 +17,10 @@ use crate::{
 const PROT_EXEC: u64 = 4;
 const EACCES: i64 = 13;
 
-/// The arguments and result of whichever function the program is attached to.
-pub struct Call<'a>(pub &'a FExitContext);
-
-impl Call<'_> {
-    #[inline(always)]
-    pub fn argument(&self, position: u8) -> u64 {
-        let mut value = 0;
-        // SAFETY: the helper checks the position, and writes only `value`.
-        unsafe { helpers::bpf_get_func_arg(self.0.as_ptr(), position.into(), &raw mut value) };
-        value
-    }
-
-    /// The result of a function that returns an `int`.
-    #[inline(always)]
-    pub fn verdict(&self) -> i64 {
-        let mut value = 0;
-        // SAFETY: the helper writes only `value`.
-        unsafe { helpers::bpf_get_func_ret(self.0.as_ptr(), &raw mut value) };
-        (value as i32).into()
-    }
-}
-
 /// Loaded once for each function.
 #[fexit]
 pub fn lsm_hook(context: FExitContext) -> i32 {
+    checked_call::notice_with_vms();
     let call = Call(&context);
     if let Some((shared, context)) = surface::watched_by_fexit(SurfaceCode::LSM) {
         // SAFETY: the helper only reads the program's context.

@@ -150,6 +150,15 @@ static MEMBERS: TaskStorage = TaskStorage {
 #[map]
 static HASHED_MEMBERS: HashMap<Address, Member> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
+/// How many living members have a process id that ends in these bits. Most strangers find 0 here, and
+/// need no lookup. A task keeps its process id for life, even through an `execve` from a thread.
+static LIVING: [AtomicU32; 1 << 15] = [const { AtomicU32::new(0) }; _];
+
+#[inline(always)]
+fn living_like(task: Task) -> &'static AtomicU32 {
+    &LIVING[task.load_host_pid() as usize % LIVING.len()]
+}
+
 #[inline(always)]
 fn storage(task: Task, initial: *mut Member, flags: u64) -> *mut Member {
     let map = (&raw const MEMBERS).cast_mut().cast();
@@ -188,19 +197,24 @@ impl Member {
         hashed(task).filter(|member| member.is_of(task.read_start_time()))
     }
 
-    /// As [`of`](Self::of), for the current task at a syscall. It also removes an entry that an earlier
-    /// task has left, before an `execve` can make this task look as old as that one.
+    /// As [`of`](Self::of), for a task that has not exited. It is far quicker for a stranger.
     #[inline(always)]
-    pub fn of_caller(task: Task) -> Option<&'static Self> {
+    pub fn of_living(task: Task) -> Option<&'static Self> {
+        if living_like(task).load(Relaxed) == 0 { None } else { Self::of(task) }
+    }
+
+    /// Removes an entry that an earlier task has left at a new task's address, before an `execve` can
+    /// make the new one look as old. Returns whether the task is a stranger.
+    #[inline(always)]
+    pub fn forget_earlier(task: Task) -> bool {
         if config!(tasks_in_hash_map) == 0 {
-            return stored(task);
+            return true;
         }
-        let member = hashed(task)?;
-        if member.is_of(task.start_time()) {
-            return Some(member);
+        let is_stranger = Self::of(task).is_none();
+        if is_stranger {
+            forget(task.address().untyped().0);
         }
-        forget(task.address().untyped().0);
-        None
+        is_stranger
     }
 
     /// The time can move back: a thread that calls `execve` takes over that of its process.
@@ -217,13 +231,16 @@ impl Member {
         identity: Identity,
         first_exit: FirstExit,
     ) -> Option<&'static Self> {
-        if config!(tasks_in_hash_map) != 0 {
-            if Self::of(task).is_some() {
-                return None;
-            }
-            forget(task.address().untyped().0);
+        if !Self::forget_earlier(task) {
+            return None;
         }
-        Self::create(shared, task, identity.to_bits(), first_exit)
+        // First, so that the count is never too low, even if the task exits at once.
+        living_like(task).fetch_add(1, SeqCst);
+        let member = Self::create(shared, task, identity.to_bits(), first_exit);
+        if member.is_none() {
+            living_like(task).fetch_sub(1, SeqCst);
+        }
+        member
     }
 
     /// Apart from its callers, since all frames of a call chain share 512 bytes and this one is large.
@@ -292,9 +309,10 @@ impl Member {
 
     /// It no longer counts as alive.
     #[inline(always)]
-    pub fn leave(&self, shared: &Shared) {
+    pub fn leave(&self, shared: &Shared, task: Task) {
         self.last_sandbox.set(self.sandbox(shared).id.load(Relaxed));
         if self.exited.swap(1, SeqCst) == 0 {
+            living_like(task).fetch_sub(1, SeqCst);
             count_out(self.sandbox(shared));
         }
     }

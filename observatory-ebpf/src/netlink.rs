@@ -8,8 +8,7 @@ use observatory_common::kernel::{
 
 use crate::{
     intern,
-    kernel::Address,
-    lsm::Call,
+    kernel::{Address, Call},
     shared::{self, Step, repeat, unknown_zero},
     surface,
 };

@@ -13,8 +13,7 @@ use observatory_common::kernel::{
 
 use crate::{
     intern,
-    kernel::Address,
-    lsm::Call,
+    kernel::{Address, Call},
     shared::{Step, repeat, unknown_zero},
     surface,
 };

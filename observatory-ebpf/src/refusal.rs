@@ -90,11 +90,11 @@ pub fn exit_without_entry(shared: &Shared, task: Task, member: &Member, value: i
     trace::event(shared, &key, value);
 }
 
-/// A thread that seccomp kills among others never returns from its call.
+/// A thread that seccomp kills among others never returns from its call. `program` is as for [`verdict`].
 #[inline(always)]
-pub fn task_exit(shared: &Shared, task: Task, member: &Member) {
+pub fn notice_kill(shared: &Shared, task: Task, member: &Member, program: u32) {
     if task.is_killed_by_seccomp() && !member.killed.get() {
-        killed(shared, task, member, IN_TASK_EXIT);
+        killed(shared, task, member, program);
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::{
     borrow::Borrow,
+    cell::RefCell,
+    collections::HashSet,
     fmt::{self, Write},
     ops::Deref,
     sync::Arc,
 };
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// The most bytes of one text that are kept; the rest becomes `…`.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -99,9 +101,43 @@ impl fmt::Display for Text {
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // A recording may come from anyone, so it is escaped again.
-        String::deserialize(deserializer).map(Self::from)
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Text;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            // A recording may come from anyone, so it is escaped again.
+            fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+                Ok(shared(text))
+            }
+        }
+        deserializer.deserialize_string(Visitor)
     }
+}
+
+/// A recording repeats a few names millions of times, so the short texts that were read last are shared.
+fn shared(text: &str) -> Text {
+    const LONGEST: usize = 64;
+    const KEPT: usize = 4096;
+    thread_local! {
+        static RECENT: RefCell<HashSet<Text>> = RefCell::default();
+    }
+    if text.len() > LONGEST {
+        return text.into();
+    }
+    RECENT.with_borrow_mut(|recent| {
+        recent.get(text).cloned().unwrap_or_else(|| {
+            if recent.len() == KEPT {
+                recent.clear();
+            }
+            let text = Text::from(text);
+            recent.insert(text.clone());
+            text
+        })
+    })
 }
 
 #[cfg(test)]

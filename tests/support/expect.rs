@@ -20,6 +20,7 @@ pub const MODES: [Mode; 3] = [Mode::Lean, Mode::Default, Mode::Latency];
 /// The flags of `record` for a mode, on the syscall surface alone, which is the quickest to start.
 pub fn flags(mode: Mode) -> &'static [&'static str] {
     match mode {
+        Mode::WithoutSyscalls => &["--without-syscalls"],
         Mode::Lean => &["--surfaces=syscall", "--lean"],
         Mode::Default => &["--surfaces=syscall"],
         Mode::Latency => &["--surfaces=syscall", "--latency"],

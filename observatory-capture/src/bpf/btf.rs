@@ -195,7 +195,7 @@ impl AttachPoints {
     }
 }
 
-/// Gives freed heap back to the kernel. Parsed BTF takes tens of megabytes, and glibc would keep
+/// Gives freed heap back to the kernel. Loading takes megabytes, and glibc would keep
 /// them for as long as any allocation above them is in use.
 pub(crate) fn return_freed_memory() {
     // SAFETY: it takes no pointer, and touches only free memory.

@@ -6,9 +6,10 @@ use observatory_core::model::Mode;
 use super::{
     btf::Btf,
     preemption::AttachPlan,
-    programs::{Attached, Loader, Programs},
+    programs::{Attached, Programs},
     scope::Scope,
 };
+use crate::host::kernel;
 
 /// Empty programs on the hooks that a mode uses: the least that any tool on those hooks can cost.
 pub struct Floor {
@@ -17,9 +18,8 @@ pub struct Floor {
 
 impl Floor {
     pub fn attach(mode: Mode) -> Result<Self> {
-        let ((loader, btf), plan) = (Loader::new()?, AttachPlan::choose()?);
-        let mut programs =
-            Programs::load(loader, &Btf::parse(&btf)?, mode, &Scope::default(), 0, &plan)?;
+        let (btf, plan) = (kernel::check()?, AttachPlan::choose()?);
+        let mut programs = Programs::load(&Btf::parse(&btf)?, mode, &Scope::default(), 0, &plan)?;
         let attach = |end: &&str| {
             if !plan.needs_classic_tracepoints() {
                 return programs.attach_raw(&format!("floor_{end}"), &format!("sys_{end}"));

@@ -6,6 +6,7 @@ mod error;
 mod floor;
 mod limits;
 pub(crate) mod memory;
+mod object;
 mod preemption;
 mod programs;
 mod scope;
@@ -17,7 +18,7 @@ pub(crate) use self::{
     clock::Clock,
     error::{Refused, refused},
     preemption::AttachPlan,
-    programs::{Attached, Loader, Programs, TaskList},
+    programs::{Attached, Programs, TaskList},
     scope::Observed,
     shared::{SharedMemory, slot},
     syscall::{Barrier, KprobeSource, device_programs, recursion_misses},

@@ -3,8 +3,10 @@
 use std::{
     fs::File,
     io::{self, Read},
+    iter,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    panic, thread,
+    sync::Mutex,
+    thread,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -24,13 +26,15 @@ use super::{
     error::refused,
     limits::Limits,
     memory::{self, Pod, SharedValue},
+    object,
     preemption::AttachPlan,
     scope::Scope,
     syscall::{self, KprobeSource},
 };
-use crate::host::{kernel, process};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
+use crate::{
+    host::{process, seccomp},
+    sync::{in_parallel, lock},
+};
 
 /// A program that stays attached for as long as this lives.
 pub(crate) struct Attached {
@@ -74,30 +78,17 @@ impl TaskList {
     }
 }
 
-/// What [`Programs::load`] needs, apart from the kernel's BTF.
-pub(crate) struct Loader(EbpfLoader<'static>);
-
-impl Loader {
-    /// Checks the host, and also returns its BTF.
-    pub(crate) fn new() -> Result<(Self, Vec<u8>)> {
-        // aya's loader always parses a copy of its own, which we have no use for.
-        let (loader, btf) = in_parallel(
-            || {
-                let mut loader = EbpfLoader::new();
-                loader.btf(None).allow_unsupported_maps();
-                Self(loader)
-            },
-            kernel::check,
-        );
-        Ok((loader, btf?))
-    }
-}
-
-fn in_parallel<A, B: Send>(here: impl FnOnce() -> A, beside: impl FnOnce() -> B + Send) -> (A, B) {
-    thread::scope(|scope| {
-        let other = scope.spawn(beside);
-        (here(), other.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
-    })
+/// aya's loader begins by reading and parsing all the kernel's BTF, which we have no use for, and has
+/// no way to be told so. So it is made on a thread that can open no file.
+fn loader() -> EbpfLoader<'static> {
+    let make = || {
+        let _ = nix::sys::prctl::set_no_new_privs();
+        let _ = seccomp::install(&seccomp::refusing(&["open", "openat"]));
+        EbpfLoader::new()
+    };
+    let ((), mut loader) = in_parallel(|| (), make);
+    loader.btf(None).allow_unsupported_maps();
+    loader
 }
 
 /// aya's form of the attach points takes 6 MB, so it is kept only while programs are being loaded.
@@ -124,7 +115,6 @@ pub(crate) struct Programs {
 impl Programs {
     /// Creates the maps. No program runs until it is attached.
     pub(crate) fn load(
-        loader: Loader,
         btf: &Btf,
         mode: Mode,
         scope: &Scope,
@@ -137,7 +127,8 @@ impl Programs {
             pid_namespace: process::namespace("thread-self", "pid")
                 .context("cannot read /proc/thread-self/ns; mount /proc")?,
             rules: rules.try_into()?,
-            lean: (mode == Mode::Lean).into(),
+            lean: (!mode.sees_outcomes()).into(),
+            without_syscalls: (mode == Mode::WithoutSyscalls).into(),
             latency: (mode == Mode::Latency).into(),
             verbose: verbose.into(),
             recorder: std::process::id(),
@@ -146,7 +137,7 @@ impl Programs {
             joins_commands: scope.joins_commands.into(),
             names_callers: scope.names_callers.into(),
             finds_sandboxes: scope.finds_sandboxes.into(),
-            padding: [0; 3],
+            padding: [0; 2],
             spill: limits.spill,
             coarse: limits.coarse,
             strings: limits.strings,
@@ -162,7 +153,7 @@ impl Programs {
         let spill = (limits.spill + limits.coarse).saturating_mul(2);
         // Old entries make room for new ones, and only those of living processes matter.
         let remembered = |entries| if scope.finds_sandboxes { entries } else { 1 };
-        let mut loader: EbpfLoader = loader.0;
+        let (object, mut loader): (_, EbpfLoader) = (object::fitted_to(&config.0)?, loader());
         loader
             .override_global("OFFSETS", offsets.as_slice(), true)
             .override_global("CONFIG", &config, true)
@@ -187,7 +178,7 @@ impl Programs {
             let points = btf.attach_points();
             anyhow::Ok(LazyBtf { parsed: Some(points.parse()?), points })
         };
-        let (btf, ebpf) = in_parallel(parse, || loader.load(OBJECT));
+        let (btf, ebpf) = in_parallel(parse, || loader.load(bytemuck::cast_slice(&object)));
         let ebpf = ebpf.map_err(|error| refused("create the BPF maps", &error))?;
         Ok(Self { ebpf, btf: btf?, missing_fields, limits })
     }
@@ -207,20 +198,32 @@ impl Programs {
         }
     }
 
-    /// Has the kernel verify these programs at once, each for its tracepoint. One that fails is tried
-    /// again, and explained, when it is attached.
+    /// Has the kernel verify these programs side by side, each for its tracepoint. One that fails is
+    /// tried again, and explained, when it is attached.
     pub(crate) fn verify_ahead(&mut self, wanted: &[(String, &str)]) {
+        /// These take longest, so the rest are done while they are.
+        const FIRST: [&str; 2] = ["sched_process_exec", "sys_exit"];
         let Ok(btf) = self.btf.get() else { return };
-        thread::scope(|scope| {
-            for (name, program) in self.ebpf.programs_mut() {
-                if let Some((_, tracepoint)) = wanted.iter().find(|(it, _)| it == name) {
-                    let _ = thread::Builder::new().spawn_scoped(scope, || match program {
-                        Program::BtfTracePoint(program) => drop(program.load(tracepoint, btf)),
-                        Program::TracePoint(program) => drop(program.load()),
-                        _ => {}
-                    });
+        let mut jobs = Vec::from_iter(self.ebpf.programs_mut().filter_map(|(name, program)| {
+            Some((program, wanted.iter().find(|(it, _)| it == name)?.1))
+        }));
+        jobs.sort_by_key(|(_, tracepoint)| FIRST.contains(tracepoint));
+        let workers = thread::available_parallelism().map_or(1, usize::from).min(jobs.len());
+        let jobs = Mutex::new(jobs);
+        let work = || {
+            for job in iter::from_fn(|| lock(&jobs).pop()) {
+                match job {
+                    (Program::BtfTracePoint(program), tracepoint) => {
+                        drop(program.load(tracepoint, btf))
+                    }
+                    (Program::TracePoint(program), _) => drop(program.load()),
+                    _ => {}
                 }
             }
+        };
+        thread::scope(|scope| {
+            (1..workers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
+            work();
         });
     }
 

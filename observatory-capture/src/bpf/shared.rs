@@ -7,9 +7,12 @@ use observatory_common::kernel::{
     Budget, Discovery, Interned, ObjectSpec, Resource, SandboxState, Shared, SlotStatus,
     StringEntry,
 };
-use observatory_core::model::{
-    Abi, SandboxId,
-    names::{Detail, Pointee, Signature},
+use observatory_core::{
+    analysis::exposure::Interface,
+    model::{
+        Abi, Mode, SandboxId,
+        names::{Detail, Pointee, Signature},
+    },
 };
 
 use super::{memory::Mapping, programs::Programs};
@@ -63,14 +66,17 @@ impl Deref for SharedMemory {
 
 impl SharedMemory {
     /// Fills in the tables. No program may be attached yet.
-    pub(crate) fn new(programs: &Programs, rules: &Rules) -> Result<Self> {
+    pub(crate) fn new(programs: &Programs, rules: &Rules, mode: Mode) -> Result<Self> {
         let mut mapping: Mapping<Shared> = programs.mapping("SHARED")?;
         // SAFETY: no program is attached, and the map is mapped only here.
         let shared = &mut unsafe { mapping.as_mut_slice() }[0];
         shared.rules[..rules.table().len()].copy_from_slice(rules.table());
+        let risky =
+            (mode == Mode::WithoutSyscalls).then(Interface::risky_syscalls).unwrap_or_default();
         for &(code, abi) in ABIS {
             for (number, name) in abi.syscalls() {
                 shared.denials.objects[code.table_index(number)] = object_spec(abi, name);
+                shared.may_be_risky[code.table_index(number)] = risky.contains(name).into();
                 if let Some(detail) = Detail::on(abi, name) {
                     shared.details[code.table_index(number)] = detail.spec();
                 }

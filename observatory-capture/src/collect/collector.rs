@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use observatory_common::kernel::{Event, Key, OutcomeCode, Resource, TaskReport};
+use observatory_common::kernel::{Event, Key, OutcomeCode, Resource, SurfaceCode, TaskReport};
 use observatory_core::{
     files::{Record, RowId},
     model::{Gap, GapKind, Mode, Row, SandboxId, StackId},
@@ -19,7 +19,7 @@ use super::{
     focus::HeldBack,
     handle::Handle,
     names::EventNames,
-    probes::Probes,
+    probes::{self, Probes},
     records::{
         history::{History, HistoryEntry},
         losses,
@@ -32,7 +32,7 @@ use super::{
     },
 };
 use crate::{
-    bpf::{AttachPlan, Btf, Clock, Loader, Observed, Programs, Scope, memory, return_freed_memory},
+    bpf::{AttachPlan, Btf, Clock, Observed, Programs, Scope, memory, return_freed_memory},
     rules::Rules,
 };
 
@@ -62,22 +62,21 @@ pub(crate) struct Collector {
 impl Collector {
     /// Attaches the programs. They follow nobody until [`Handle::control`] says so.
     pub(crate) fn start(
+        btf: &Btf,
         mode: Mode,
         scope: &Scope,
         rules: Rules,
         privacy: Privacy,
     ) -> Result<(Self, Observed)> {
-        let ((loader, raw_btf), plan) = (Loader::new()?, AttachPlan::choose()?);
+        let plan = AttachPlan::choose()?;
+        let _starting = probes::Starting::new(&plan);
         if let Some(warning) = plan.warning {
             log::warn!("{warning}");
         }
-        let btf = Btf::parse(&raw_btf)?;
-        let mut programs = Programs::load(loader, &btf, mode, scope, rules.table().len(), &plan)?;
-        let names = EventNames::new(&btf, scope, plan.tracefs.as_ref());
-        let handle = Arc::new(Handle::new(&mut programs, scope, rules, privacy, names)?);
-        let (mut probes, observed) = Probes::attach(programs, plan, &handle, &btf, mode, scope)?;
-        drop(btf);
-        drop(raw_btf);
+        let mut programs = Programs::load(btf, mode, scope, rules.table().len(), &plan)?;
+        let names = EventNames::new(btf, mode, scope, plan.tracefs.as_ref());
+        let handle = Arc::new(Handle::new(&mut programs, mode, scope, rules, privacy, names)?);
+        let (mut probes, observed) = Probes::attach(programs, plan, &handle, btf, mode, scope)?;
         return_freed_memory();
         // Only now, since mapped tables are resident, and would add to the peak of the start.
         let (counts, history) =
@@ -126,7 +125,11 @@ impl Collector {
         let handle = self.handle.clone();
         // These are in the keys that are taken now. They may be overwritten once those are decoded.
         let strings = handle.shared.held(Resource::STRINGS);
-        let counts = self.counts.take(&handle.shared, self.probes.may_be_preempted(), is_last)?;
+        let mut counts =
+            self.counts.take(&handle.shared, self.probes.may_be_preempted(), is_last)?;
+        if self.mode == Mode::WithoutSyscalls {
+            counts.retain(|count| !self.is_ordinary_call(&count.key));
+        }
         let at = handle.clock.now();
         self.reports.read(&mut self.tasks, &mut self.out);
         for count @ Count { key, events, .. } in self.in_focus(counts) {
@@ -157,6 +160,14 @@ impl Collector {
         out.push(Record::Tick(self.ticks.take(at, &ended, is_last)));
         self.end(&ended, is_last);
         Ok(self.out.take())
+    }
+
+    /// The kernel programs know a risky syscall by its number alone, and most sockets are ordinary.
+    fn is_ordinary_call(&self, key: &Key) -> bool {
+        key.event.surface() == SurfaceCode::SYSCALL
+            && !key.event.outcome().is_refusal()
+            && !key.is_coarse()
+            && !self.handle.decoder.row(key).interface().is_some_and(|it| it.risky)
     }
 
     /// The stacks of filters that no record from now on will name. Each is returned once.
@@ -232,7 +243,7 @@ impl Collector {
                 continue;
             }
             self.reports.task(&task, None, &mut self.tasks, &mut self.out);
-            if self.mode != Mode::Lean && task.call.event != Event::NONE {
+            if self.mode.sees_outcomes() && task.call.event != Event::NONE {
                 let key =
                     Key { event: task.call.event.ended(OutcomeCode::UNFINISHED, 0), ..task.call };
                 let sandbox = self.handle.shared.sandbox_in(key.context.sandbox());

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
+use observatory_core::model::Mode;
 
 use super::{
     Callers, Privacy, control::Control, decode::Decoder, descriptions::Descriptions,
@@ -36,12 +37,14 @@ impl Handle {
     /// No program may be attached yet.
     pub(super) fn new(
         programs: &mut Programs,
+        mode: Mode,
         scope: &Scope,
         rules: Rules,
         privacy: Privacy,
         events: EventNames,
     ) -> Result<Self> {
-        let (shared, rules) = (Arc::new(SharedMemory::new(programs, &rules)?), Arc::new(rules));
+        let (shared, rules) =
+            (Arc::new(SharedMemory::new(programs, &rules, mode)?), Arc::new(rules));
         let clock = Clock::start();
         Ok(Self {
             control: Control::new(programs, scope, shared.clone())?,

@@ -1,7 +1,7 @@
 //! How the running kernel is built and set up.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs,
     io::ErrorKind,
     path::PathBuf,
@@ -19,10 +19,10 @@ use observatory_core::{
 
 use crate::{
     arch::ABI_FUNCTIONS,
+    bpf::Btf,
     host::{
         kernel::{
-            BTF_PATH, build_version, can_load_modules, has_module_support, loaded_modules, release,
-            sysctl,
+            build_version, can_load_modules, has_module_support, loaded_modules, release, sysctl,
         },
         mounts, view,
     },
@@ -49,11 +49,15 @@ pub(crate) struct Build {
 }
 
 impl Build {
-    pub(crate) fn read() -> Self {
+    pub(crate) fn read(btf: &Btf) -> Self {
         let marks = Interface::all().iter().flat_map(|it| &it.functions).map(String::as_str);
-        let marks =
-            marks.chain(ABI_FUNCTIONS.iter().map(|&(_, function)| function)).chain([ALWAYS_THERE]);
-        let functions = fs::read(BTF_PATH).ok().and_then(|it| in_btf(&it, marks));
+        let marks: HashSet<_> = marks
+            .chain(ABI_FUNCTIONS.iter().map(|&(_, function)| function))
+            .chain([ALWAYS_THERE])
+            .collect();
+        // BTF is far quicker to read than kallsyms.
+        let functions: BTreeSet<_> =
+            btf.functions("").filter_map(|(name, _)| marks.get(name).copied()).collect();
         let index = view::path("/lib/modules").join(release()).join("modules.dep");
         let installed = fs::read_to_string(index).ok().map(|list| {
             let list = list.replace('-', "_");
@@ -62,7 +66,7 @@ impl Build {
         });
         Self {
             version: build_version().into(),
-            functions: functions.filter(|found| found.contains(ALWAYS_THERE)),
+            functions: Some(functions).filter(|found| found.contains(ALWAYS_THERE)),
             installed,
         }
     }
@@ -106,15 +110,6 @@ impl Build {
             None => Presence::Absent,
         })
     }
-}
-
-/// The names that are in the BTF's table of strings, which is far quicker to read than kallsyms.
-fn in_btf<'a>(btf: &[u8], names: impl Iterator<Item = &'a str>) -> Option<BTreeSet<&'a str>> {
-    let word = |at: usize| Some(u32::from_ne_bytes(*btf.get(at..)?.first_chunk()?) as usize);
-    let (header, offset, length) = (word(4)?, word(16)?, word(20)?);
-    let strings = str::from_utf8(btf.get(header + offset..)?.get(..length)?).ok()?;
-    let wanted: BTreeSet<&str> = names.collect();
-    Some(strings.split('\0').filter_map(|name| wanted.get(name).copied()).collect())
 }
 
 /// Only the module of the host's processor is loaded, and it lacks the other's parameters.
@@ -190,7 +185,8 @@ mod tests {
         let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
         let symbols: BTreeSet<_> =
             symbols.lines().filter_map(|line| line.split(' ').nth(2)).collect();
-        let kernel = Build::read().kernel();
+        let btf = fs::read(crate::host::kernel::BTF_PATH).unwrap();
+        let kernel = Build::read(&Btf::parse(&btf).unwrap()).kernel();
         for interface in Interface::all() {
             if interface.functions.iter().any(|function| symbols.contains(function.as_str())) {
                 assert_eq!(

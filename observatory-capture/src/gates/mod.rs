@@ -44,6 +44,7 @@ use self::{
 use crate::{host::view, sync::lock};
 
 pub(crate) use host_mounts::is_system_path;
+pub(crate) use kernel::Build;
 
 /// How often the kernel's settings are read again, and running sandboxes are checked for changes.
 const REFRESH: Duration = Duration::from_secs(10);
@@ -84,14 +85,18 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn start(live: Live, deliver: impl Fn(Record) + Send + 'static) -> Self {
+    pub(crate) fn start(
+        build: Build,
+        live: Live,
+        deliver: impl Fn(Record) + Send + 'static,
+    ) -> Self {
         let deliver = Arc::new(Mutex::new(Some(Box::new(deliver) as Deliver)));
         let ((news, inbox), (stop, stopped)) = (mpsc::channel(), mpsc::channel());
         let (_running, running) = mpsc::channel();
         let outlet = Outlet { deliver: deliver.clone(), _running };
         spawn({
             let outlet = outlet.clone();
-            move || follow_kernel(&stopped, &outlet)
+            move || follow_kernel(&build, &stopped, &outlet)
         });
         let queued = Arc::<Mutex<HashMap<_, usize>>>::default();
         spawn({
@@ -184,8 +189,8 @@ fn follow_sandboxes(
     }
 }
 
-fn follow_kernel(stopped: &Receiver<()>, outlet: &Outlet) {
-    let (build, mut last, mut is_over) = (kernel::Build::read(), None, false);
+fn follow_kernel(build: &Build, stopped: &Receiver<()>, outlet: &Outlet) {
+    let (mut last, mut is_over) = (None, false);
     loop {
         let now = build.kernel();
         if last.as_ref() != Some(&now) {

@@ -168,15 +168,17 @@ impl Task {
     /// It is empty if the task ends before all is read: its mounts may then have gone.
     fn look_while_alive(&self) -> Look {
         let is_alive = || {
-            ["root", "ns/mnt"].iter().all(|name| fs::read_link(process::path(self.tid, name)).is_ok())
+            ["root", "ns/mnt"]
+                .iter()
+                .all(|name| fs::read_link(process::path(self.tid, name)).is_ok())
         };
         let surroundings = Surroundings::of(self.tid);
         // When a thread runs a program, its process's id belongs for a moment to a task that has ended.
-        let look = self.try_look().or_else(|why| if is_alive() { self.try_look() } else { Err(why) });
+        let look =
+            self.try_look().or_else(|why| if is_alive() { self.try_look() } else { Err(why) });
         let look = look.unwrap_or_else(|why| Look { unread: vec![why], ..Look::default() });
         if is_alive() { Look { surroundings, ..look } } else { Look::default() }
     }
-
 
     fn try_look(&self) -> Result<Look, Unread> {
         let view = Rights {

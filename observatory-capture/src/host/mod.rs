@@ -8,5 +8,6 @@ pub(crate) mod kernel;
 pub(crate) mod ledger;
 pub(crate) mod mounts;
 pub(crate) mod process;
+pub(crate) mod seccomp;
 pub(crate) mod tracefs;
 pub(crate) mod view;

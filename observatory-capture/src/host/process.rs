@@ -8,6 +8,7 @@ use std::{
     fs, io,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
@@ -150,6 +151,23 @@ impl Process {
         };
         numbered(path(self.pid, "task")).filter_map(read).collect()
     }
+}
+
+/// How long this process's BPF programs have run. `None` unless the kernel keeps that, which it does
+/// while kernel.bpf_stats_enabled is 1.
+pub fn bpf_run_time() -> Option<Duration> {
+    let of_program = |entry: fs::DirEntry| {
+        let info = fs::read_to_string(entry.path()).ok()?;
+        let field = |name| {
+            info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
+        };
+        field("prog_id:").zip(field("run_time_ns:"))
+    };
+    // A program may have several descriptors.
+    let programs = BTreeMap::from_iter(
+        fs::read_dir(path("self", "fdinfo")).ok()?.flatten().filter_map(of_program),
+    );
+    Some(Duration::from_nanos(programs.values().sum())).filter(|it| !it.is_zero())
 }
 
 #[cfg(test)]

@@ -27,13 +27,13 @@ use observatory_core::{
 
 use self::sink::Sink;
 use crate::{
-    bpf::{Scope, slot},
+    bpf::{Btf, Scope, slot},
     collect::{Collector, Handle, History},
     gates,
-    host::kernel::describe_host,
+    host::kernel::{self, describe_host},
     kfunc::{self, Enroller},
     rules::Rules,
-    sync::lock,
+    sync::{in_parallel, lock},
     trace::{TraceFilter, Tracer},
 };
 
@@ -78,8 +78,15 @@ impl Session {
 
     /// For a caller that has already loaded the rules that `options` names.
     pub(crate) fn start_with(rules: Rules, options: Options) -> Result<Self> {
-        let (mut collector, mut observed) =
-            Collector::start(options.mode, &options.scope, rules, options.privacy)?;
+        let raw_btf = kernel::check()?;
+        let btf = Btf::parse(&raw_btf)?;
+        let (started, build) = in_parallel(
+            || Collector::start(&btf, options.mode, &options.scope, rules, options.privacy),
+            || gates::Build::read(&btf),
+        );
+        let (mut collector, mut observed) = started?;
+        drop(btf);
+        drop(raw_btf);
         let handle = collector.handle();
         let tracer = kfunc::Tracer::start(options.kfuncs, &collector, &mut observed);
         let (enroller, history) =
@@ -112,7 +119,7 @@ impl Session {
         let (stop_reader, stop_writer) = io::pipe()?;
         let thread = thread::Builder::new().name("collector".into()).spawn({
             let sink = sink.clone();
-            let gates = gates::Recorder::start(live.clone(), {
+            let gates = gates::Recorder::start(build, live.clone(), {
                 let sink = sink.clone();
                 move |record| sink.take(vec![record])
             });

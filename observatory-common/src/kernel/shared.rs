@@ -47,7 +47,9 @@ pub struct Config {
     pub names_callers: u8,
     /// A task that is confined, or makes a VM, opens a sandbox, whatever it is called.
     pub finds_sandboxes: u8,
-    pub padding: [u8; 3],
+    /// Nothing is attached to the syscall tracepoints. `lean` is set too.
+    pub without_syscalls: u8,
+    pub padding: [u8; 2],
 }
 
 /// A running thread that the host wants followed.
@@ -139,6 +141,8 @@ pub struct Shared {
     pub rules: [Rule; Self::MAX_RULES],
     /// Indexed by [`AbiCode::table_index`].
     pub details: [DetailSpec; 4 * AbiCode::TABLE_ENTRIES],
+    /// Likewise: nonzero for a syscall that may be a risky act. It is filled only without syscalls.
+    pub may_be_risky: [u8; 4 * AbiCode::TABLE_ENTRIES],
     pub trace: TraceTable,
     pub denials: DenialTable,
     /// The name of plain program N is at index N - 1.

@@ -12,9 +12,7 @@ use super::item::{Item, Kind};
 use crate::{
     files::upgrade::LaterAddition,
     footprint::Run,
-    model::{
-        Gap, GapKind, Mode, Outcome, Part, Phase, Role, Row, SandboxId, Surface, Text, Unobserved,
-    },
+    model::{Gap, GapKind, Outcome, Part, Phase, Role, Row, SandboxId, Surface, Text, Unobserved},
 };
 
 impl Run {
@@ -76,7 +74,7 @@ impl Coverage {
                 .collect(),
             surfaces: header.observed.clone(),
             hooks: header.hooks.clone(),
-            outcomes: header.mode != Mode::Lean,
+            outcomes: header.mode.sees_outcomes(),
             denials: &header.observed - &partial,
         }
     }

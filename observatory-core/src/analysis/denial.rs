@@ -5,7 +5,7 @@ use observatory_support::vocabulary;
 use super::exposure::Interface;
 use crate::{
     footprint::Run,
-    model::{Denial, GapKind, Mode, Row, Surface, Text},
+    model::{Denial, GapKind, Row, Surface, Text},
 };
 
 /// C libraries try these first, and fall back on an older call at `ENOSYS`.
@@ -100,7 +100,7 @@ impl Denial {
 impl Run {
     /// Whether it has denials at all. `--lean` does not see them, and older recordings lack them.
     pub fn records_denials(&self) -> bool {
-        self.header.mode != Mode::Lean && self.header.format >= 3
+        self.header.mode.sees_outcomes() && self.header.format >= 3
     }
 
     /// Every denial that is worth a look.

@@ -51,6 +51,11 @@ pub(crate) fn sandboxes(run: &Run) -> Vec<SandboxView<'_>> {
 }
 
 impl Row {
+    /// The same in no sandbox, to compare with another sandbox's.
+    pub(crate) fn unplaced(&self) -> Self {
+        Self { sandbox: SandboxId::OUTSIDE, ..self.clone() }
+    }
+
     /// For a sandbox around the row's own, all that happens inside is its guest's work.
     pub fn as_guest_of(&self, sandbox: SandboxId) -> Self {
         Self { sandbox, role: "guest".into(), phase: Phase::Workload, ..self.clone() }

@@ -98,7 +98,17 @@ pub struct Run {
 impl Run {
     /// A run that has no records yet.
     pub fn new(header: Header) -> Self {
+        // Every verdict takes the syscalls for granted, so their lack is a gap in each file of the run.
+        let lacks = header
+            .unobserved
+            .iter()
+            .filter(|it| it.surface == Surface::Syscall && it.part.is_none());
+        let gaps = lacks.map(|it| Gap {
+            surface: Some(it.surface),
+            ..Gap::new(GapKind::WithoutSyscalls, it.why.clone())
+        });
         Self {
+            gaps: gaps.map(|gap| (gap.clone(), gap)).collect(),
             header,
             sandboxes: BTreeMap::new(),
             phases: Vec::new(),
@@ -121,7 +131,6 @@ impl Run {
             pool: Pool::default(),
             in_flight: Vec::new(),
             confinement: BTreeMap::new(),
-            gaps: BTreeMap::new(),
             records: 0,
             closed: false,
         }

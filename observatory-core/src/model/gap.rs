@@ -30,10 +30,12 @@ vocabulary! {
         /// Devices, mounts or sysctls could not be read. No event was lost.
         UnreadGates = "unread_gates",
         /// Some denials are not listed. Their calls are counted.
-LostDenials = "lost_denials",
-/// Sandboxes inside this one were not kept apart from it. It has all that they did.
-LostNesting = "lost_nesting",
-/// The target was already running.
+        LostDenials = "lost_denials",
+        /// Sandboxes inside this one were not kept apart from it. It has all that they did.
+        LostNesting = "lost_nesting",
+        /// Syscalls were not watched, at the user's wish.
+        WithoutSyscalls = "without_syscalls",
+        /// The target was already running.
         LateAttach = "late_attach",
         /// The recording ended while tasks still ran.
         Interrupted = "interrupted",

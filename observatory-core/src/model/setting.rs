@@ -40,6 +40,15 @@ vocabulary! {
         Default = "default",
         /// Outcomes, and a histogram of durations.
         Latency = "latency",
+        /// Only the risky calls that reach a security check, and the kills by seccomp.
+        WithoutSyscalls = "without_syscalls",
+    }
+}
+
+impl Mode {
+    /// Whether it sees how calls end, and those that seccomp refuses.
+    pub fn sees_outcomes(self) -> bool {
+        matches!(self, Self::Default | Self::Latency)
     }
 }
 

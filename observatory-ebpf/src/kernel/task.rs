@@ -91,6 +91,12 @@ impl Task {
         self.address().get(Field::TaskTgid)
     }
 
+    /// As [`host_pid`](Self::host_pid) in one instruction, for a task whose type the verifier knows.
+    #[inline(always)]
+    pub fn load_host_pid(self) -> u32 {
+        self.0.load(Field::TaskTgid)
+    }
+
     #[inline(always)]
     pub fn tid(self) -> u32 {
         visible_id(self.address().follow(Field::TaskPid).0)

@@ -119,16 +119,16 @@ pub(super) enum ReportFormat {
 }
 
 impl ReportFormat {
-    /// Prints the document or the JSON. Only text ends with the advice `next`.
+    /// Prints the document, or has `json` print. Only text ends with the advice `next`.
     pub(super) fn print(
         self,
         document: impl FnOnce() -> Document,
-        json: impl FnOnce() -> anyhow::Result<String>,
+        json: impl FnOnce() -> anyhow::Result<()>,
         next: Option<String>,
     ) -> anyhow::Result<()> {
         match self {
             Self::Text => print_report(&Document::of_parts([document(), next_step(next)])),
-            Self::Json => print(&json()?),
+            Self::Json => json(),
             Self::Markdown => print(&document().markdown()),
             Self::Html => print(&document().html()),
         }

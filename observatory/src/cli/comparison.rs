@@ -11,7 +11,10 @@ use observatory_core::{
     output::report::Selection,
 };
 
-use super::args::{ReportFormat, repeat_flag, word};
+use super::{
+    args::{ReportFormat, repeat_flag, word},
+    print::print,
+};
 
 /// How `diff` and `check` print their result.
 #[derive(clap::Args)]
@@ -27,7 +30,7 @@ pub(super) struct OutputArgs {
 impl OutputArgs {
     /// `next` is the advice that ends the text.
     pub(super) fn print(&self, comparison: &Comparison, next: Option<String>) -> Result<()> {
-        self.format.print(|| comparison.document(self.all), || Ok(comparison.json()?), next)
+        self.format.print(|| comparison.document(self.all), || print(&comparison.json()?), next)
     }
 }
 

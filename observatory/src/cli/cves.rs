@@ -12,7 +12,7 @@ use observatory_support::phrase::{plural, some_of};
 use super::{
     args::SandboxArgs,
     feed::FeedArgs,
-    print::{print, print_report},
+    print::{print, print_json, print_report},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -73,7 +73,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Format::Text => print_report(&triage.document(false)),
         Format::Markdown => print(&triage.document(true).markdown()),
         Format::Html => print(&triage.document(true).html()),
-        Format::Json => print(&triage.json()?),
+        Format::Json => print_json(&triage.json()),
         Format::Openvex => match triage.openvex()? {
             Some(document) => print(&document),
             None => {

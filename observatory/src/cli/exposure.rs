@@ -18,7 +18,7 @@ use observatory_core::{
 
 use super::{
     args::{ReportFormat, SandboxArgs},
-    print::{shell_path, shell_word},
+    print::{print_json, shell_path, shell_word},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -54,7 +54,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     named.retain(|interface| seen.insert(&interface.name));
 
     let report = ExposureReport::new(&footprint(&args)?, &named);
-    let json = || Ok(report.json()?);
+    let json = || print_json(&report.json());
     args.format.print(|| report.document(), json, advice(&args, &report))?;
     Ok(ExitCode::from(match report.widest() {
         // With no sandbox, nothing was shown to be closed.

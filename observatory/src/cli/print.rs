@@ -30,7 +30,11 @@ pub(crate) fn write(stream: Stream, text: &str) -> io::Result<()> {
 /// Prints a result. A reader that has gone away, as `head` does, is no error, and does not change
 /// the exit status.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
-    match write(Stream::Output, text) {
+    printed(write(Stream::Output, text))
+}
+
+fn printed(result: io::Result<()>) -> anyhow::Result<()> {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::new(error).context("cannot write to standard output"))
         }
@@ -38,8 +42,23 @@ pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// As [`print`], piece by piece, since the text can be far larger than the value.
 pub(crate) fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
+    /// serde_json writes whole characters, and a `BufWriter` splits none of its writes.
+    struct Output;
+    impl Write for Output {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            write(Stream::Output, str::from_utf8(bytes).map_err(io::Error::other)?)
+                .map(|()| bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut output = io::BufWriter::with_capacity(64 << 10, Output);
+    let written = serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from);
+    printed(written.and_then(|()| output.write_all(b"\n")).and_then(|()| output.flush()))
 }
 
 /// Prints a report for people, in colour if standard output is a terminal.

@@ -12,7 +12,7 @@ use observatory_support::document::Document;
 
 use super::{
     args::{SandboxArgs, word},
-    print::{next_step, print, print_report, shell_path, verbose_part},
+    print::{next_step, print, print_json, print_report, shell_path, verbose_part},
 };
 
 const EXAMPLES: &str = "Examples:
@@ -132,14 +132,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let selection = Selection::from(*args.filters);
     selection.misses(&footprint).iter().for_each(|advice| log::warn!("{advice}"));
     match args.format {
-        Format::Json => print(&footprint.json(&selection, &args.by)?)?,
+        Format::Json => print_json(&footprint.json(&selection, &args.by))?,
         Format::Csv => {
             ensure!(args.views == Views::default(), "CSV holds only rows; use --format json");
             // CSV has no place for gaps, so they go to standard error.
             for gap in footprint.gaps() {
                 log::warn!("the recording is incomplete: {gap}");
             }
-            print(&footprint.csv(&selection, &args.by)?)?;
+            footprint.csv(&selection, &args.by).try_for_each(|piece| print(&piece?))?;
         }
         Format::Text => {
             let answer = if args.summary {

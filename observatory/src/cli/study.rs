@@ -92,9 +92,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let study = Study::new(&measured, &catalog, rules, as_of)?;
     match args.format {
         None if args.output.is_some() => print_report(&page::summary(&study))?,
-        format => {
-            format.unwrap_or_default().print(|| page::document(&study), || json(&study), None)?
-        }
+        format => format.unwrap_or_default().print(
+            || page::document(&study),
+            || print(&json(&study)?),
+            None,
+        )?,
     }
     if let Some(folder) = &args.output {
         write_reports(&study, folder)?;

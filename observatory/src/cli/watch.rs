@@ -4,6 +4,7 @@ use std::{io, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration}
 
 use anyhow::Result;
 use observatory_capture::targets::Target;
+use observatory_core::model::Mode;
 use observatory_support::files::input::parse_duration;
 
 use super::observe::{self, TargetArgs, TimeLimit, WatchArgs};
@@ -45,6 +46,9 @@ pub(crate) struct Args {
     /// Delete the oldest recordings to keep them all within this size
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_size)]
     max_size: u64,
+    /// Cost other programs next to nothing, by reporting risky acts from security checks and counting no syscall
+    #[arg(long, conflicts_with_all = ["lean", "latency"])]
+    without_syscalls: bool,
     #[command(flatten)]
     limit: TimeLimit,
     #[command(flatten)]
@@ -70,7 +74,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         retention: Retention { rotate: args.rotate, keep: args.keep, max_bytes: args.max_size },
         duration: args.limit.duration,
     };
-    match service::run(target, args.watch.options(), &settings) {
+    let mut options = args.watch.options();
+    if args.without_syscalls {
+        options.mode = Mode::WithoutSyscalls;
+    }
+    match service::run(target, options, &settings) {
         Ok(ending) if ending.has_losses => Ok(INCOMPLETE.into()),
         result => observe::exit_status(result.map(|ending| ending.trailer)),
     }

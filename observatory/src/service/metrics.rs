@@ -15,14 +15,14 @@ use nix::{
     },
     unistd::{SysconfVar, sysconf},
 };
-use observatory_capture::lock;
+use observatory_capture::{bpf_run_time, lock};
 use observatory_core::{
     analysis::exposure::{Interface, Risk},
     model::GapKind,
 };
 use prometheus::{
-    Counter, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
-    core::Collector,
+    Counter, CounterVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder, core::Collector,
 };
 use strum::{VariantArray, VariantNames};
 
@@ -54,6 +54,8 @@ pub(crate) struct Metrics {
     /// The same moment, on a clock that cannot be set.
     ticked: Mutex<Instant>,
     cpu_seconds: Counter,
+    /// It has no label, and no series until the kernel has kept the time.
+    kernel_seconds: CounterVec,
     resident_bytes: IntGauge,
 }
 
@@ -93,6 +95,8 @@ impl Metrics {
         let dropped = opts("dropped_lines_total", "Events that standard output did not take.");
         let cpu =
             opts("cpu_seconds_total", "CPU time of this process, without its kernel programs.");
+        let kernel =
+            opts("kernel_seconds_total", "Time in our kernel programs, while the kernel keeps it.");
         let new_items = opts("new_items_total", "Items beyond the baseline, once a sandbox.");
         let gauges =
             |name, help, label| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
@@ -122,6 +126,7 @@ impl Metrics {
             last_tick: gauge("last_tick_timestamp_seconds", "When the counts were last read.")?,
             ticked: Mutex::new(Instant::now()),
             cpu_seconds: add(&registry, Counter::with_opts(cpu))?,
+            kernel_seconds: add(&registry, CounterVec::new(kernel, &[]))?,
             resident_bytes: gauge("resident_memory_bytes", "Resident memory of this process.")?,
             registry,
         };
@@ -175,6 +180,10 @@ impl Metrics {
         if let Ok(usage) = getrusage(UsageWho::RUSAGE_SELF) {
             let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
             self.cpu_seconds.inc_by((seconds - self.cpu_seconds.get()).max(0.0));
+        }
+        if let Some(time) = bpf_run_time() {
+            let counter = self.kernel_seconds.with_label_values::<&str>(&[]);
+            counter.inc_by((time.as_secs_f64() - counter.get()).max(0.0));
         }
         self.resident_bytes.set(resident_bytes().unwrap_or(0));
         TextEncoder::new().encode_to_string(&self.registry.gather())

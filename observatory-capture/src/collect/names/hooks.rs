@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 
 use observatory_common::kernel::surface::{Argument, HookCookie};
-use observatory_core::model::{
-    Text,
-    names::{self, Detail},
+use observatory_core::{
+    analysis::exposure::Interface,
+    model::{
+        Mode, Text,
+        names::{self, Detail},
+    },
 };
 
 use crate::bpf::{Btf, Scope};
@@ -39,6 +42,20 @@ const DEFAULT: [&str; 24] = [
     "kernel_load_data",
     "userns_create",
 ];
+
+/// Every program passes these all the time, and no risky act needs them.
+const BUSY: [&str; 2] = ["mmap_file", "file_mprotect"];
+/// The only hook that `landlock_restrict_self` passes.
+const OF_LANDLOCK: &str = "cred_prepare";
+
+fn is_default(hook: &str, mode: Mode) -> bool {
+    if mode != Mode::WithoutSyscalls {
+        return DEFAULT.contains(&hook);
+    }
+    DEFAULT.contains(&hook) && !BUSY.contains(&hook)
+        || hook == OF_LANDLOCK
+        || Interface::all().iter().flat_map(|it| &it.hooks).any(|it| it == hook)
+}
 
 /// Functions whose hook has neither their name, nor their name followed by `_security`.
 const RENAMED: [(&str, &str); 8] = [
@@ -119,13 +136,13 @@ impl Hook {
 }
 
 /// The hooks to watch. A `security_*` function that calls no hook, as SELinux's own do, is left out.
-pub(crate) fn choose(btf: &Btf, scope: &Scope) -> Vec<Hook> {
+pub(crate) fn choose(btf: &Btf, mode: Mode, scope: &Scope) -> Vec<Hook> {
     let known: HashSet<&str> = btf.members("security_list_options").collect();
     let hook = |(function, has_verdict): (&str, bool)| {
         let own = &function[PREFIX.len()..];
         let renamed = RENAMED.iter().find(|(from, _)| *from == own).map_or(own, |(_, to)| to);
         let name = *known.get(renamed).or_else(|| known.get(format!("{own}_security").as_str()))?;
-        (scope.all_hooks || DEFAULT.contains(&name) || scope.more_hooks.contains(name))
+        (scope.all_hooks || is_default(name, mode) || scope.more_hooks.contains(name))
             .then(|| Hook { name: name.into(), function: function.to_owned(), has_verdict })
     };
     let mut hooks: Vec<Hook> = btf.functions(PREFIX).filter_map(hook).collect();

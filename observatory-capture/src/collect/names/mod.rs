@@ -15,7 +15,7 @@ use observatory_common::kernel::{
     },
 };
 use observatory_core::model::{
-    Row, Surface, Text,
+    Mode, Row, Surface, Text,
     names::{self, KvmTarget, NetlinkProtocol},
 };
 
@@ -40,9 +40,9 @@ pub(crate) struct EventNames {
 }
 
 impl EventNames {
-    pub(crate) fn new(btf: &Btf, scope: &Scope, tracefs: Option<&Tracefs>) -> Self {
+    pub(crate) fn new(btf: &Btf, mode: Mode, scope: &Scope, tracefs: Option<&Tracefs>) -> Self {
         let kvm = ExitReasons::read(tracefs).map_err(|error| format!("{error:#}"));
-        Self { hooks: hooks::choose(btf, scope), kvm, netlink: NetlinkNames::default() }
+        Self { hooks: hooks::choose(btf, mode, scope), kvm, netlink: NetlinkNames::default() }
     }
 
     /// A key's surface, name and detail. `None` for a syscall.

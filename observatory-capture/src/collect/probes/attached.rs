@@ -28,17 +28,19 @@ pub(crate) struct Probes {
 
 impl Probes {
     pub(super) fn new(programs: Programs, plan: AttachPlan) -> Self {
-        Self { programs, plan, links: Links::default(), tracepoints: vec![], functions: vec![] }
+        let links = Links::new(&plan);
+        Self { programs, plan, links, tracepoints: vec![], functions: vec![] }
     }
 
     /// Has the kernel verify the programs of these tracepoints side by side, as that is most of our
     /// start.
-    pub(super) fn verify_ahead(&mut self, tracepoints: &[Tracepoint]) {
+    pub(super) fn verify_ahead(&mut self, tracepoints: &[Tracepoint], classic: &[&str]) {
         let program = |it: &Tracepoint| match it.is_classic(&self.plan) {
             true => (format!("classic_{}", it.program), it.name),
             false => (it.program.to_owned(), it.name),
         };
-        let wanted: Vec<_> = tracepoints.iter().map(program).collect();
+        let classic = classic.iter().map(|&name| (name.to_owned(), ""));
+        let wanted: Vec<_> = tracepoints.iter().map(program).chain(classic).collect();
         self.programs.verify_ahead(&wanted);
     }
 
@@ -120,7 +122,7 @@ impl Probes {
         }
         self.links.0.push(WAKEUP_NEW.attach(&mut self.programs, &self.plan)?);
         let tracepoints = self.tracepoints.clone();
-        self.verify_ahead(&tracepoints);
+        self.verify_ahead(&tracepoints, &[]);
         for tracepoint in tracepoints.iter().filter(|it| it.is_classic(&self.plan)) {
             // With both attached, an event would be counted twice.
             self.links.0.retain(|link| link.target != tracepoint.name);
@@ -138,7 +140,7 @@ impl Probes {
         }
         let probes = self.functions.clone();
         let results = self.attach_functions(&probes, shared);
-        let mut replaced = self.links.take(ProbeKind::Fexit);
+        let mut replaced = self.links.take(ProbeKind::Fexit, &self.plan);
         replaced.0.iter_mut().for_each(|link| link.report_misses(out));
         for (probe, result) in probes.iter().zip(results) {
             if let Err(error) = result {

@@ -1,19 +1,12 @@
-//! The programs that are attached, and a quick way to let go of them.
+//! The programs that are attached.
 
-use std::{
-    io,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
-    thread,
-};
+use std::os::fd::{AsFd, AsRawFd};
 
-use nix::{
-    sys::wait::waitpid,
-    unistd::{ForkResult, fork},
-};
 use observatory_core::model::{Gap, GapKind, Surface};
 
+use super::closing::Closer;
 use crate::{
-    bpf::{Attached, recursion_misses},
+    bpf::{AttachPlan, Attached, recursion_misses},
     collect::records::output::Output,
 };
 
@@ -61,56 +54,29 @@ impl Link {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Links(pub Vec<Link>);
+pub(crate) struct Links(pub Vec<Link>, Closer);
 
 impl Links {
+    pub(crate) fn new(plan: &AttachPlan) -> Self {
+        Self(Vec::new(), Closer::new(plan))
+    }
+
     pub(crate) fn has(&self, kind: ProbeKind) -> bool {
         self.0.iter().any(|link| link.kind == kind)
     }
 
     /// Takes out the links of one kind.
-    pub(crate) fn take(&mut self, kind: ProbeKind) -> Self {
-        Self(self.0.extract_if(.., |link| link.kind == kind).collect())
+    pub(crate) fn take(&mut self, kind: ProbeKind, plan: &AttachPlan) -> Self {
+        Self(self.0.extract_if(.., |link| link.kind == kind).collect(), Closer::new(plan))
     }
 }
 
 impl Drop for Links {
-    /// The kernel waits for grace periods as it removes any link but a raw tracepoint's: seconds, for
-    /// all of them. So a child closes them last, and nobody waits for it.
     fn drop(&mut self) {
+        // These go first, since every call on the host pays for them.
+        self.0.sort_by_key(|link| !link.target.starts_with("sys_"));
         let slow = self.0.iter().filter_map(|link| link.attached.slow_link());
-        let mut kept: Vec<u32> = slow.map(|link| link.as_raw_fd().cast_unsigned()).collect();
-        if kept.is_empty() {
-            return;
-        }
-        let Ok((closed, closing)) = io::pipe() else { return };
-        kept.push(closed.as_raw_fd().cast_unsigned());
-        kept.sort_unstable();
-        // SAFETY: the child makes only plain syscalls, and never returns.
-        match unsafe { fork() } {
-            Ok(ForkResult::Child) => outlive_parents_copies(&kept, closed.as_fd()),
-            Ok(ForkResult::Parent { child }) => {
-                self.0.clear();
-                drop(closing);
-                let _ = thread::Builder::new().spawn(move || waitpid(child, None));
-            }
-            Err(_) => {}
-        }
+        let slow = Vec::from_iter(slow.map(|link| link.as_raw_fd()));
+        self.1.close_later(&slow, || self.0.clear());
     }
-}
-
-/// Closes all but `kept`, so that no lock or pipe of the parent's waits for us; then waits and exits.
-fn outlive_parents_copies(kept: &[u32], closed: BorrowedFd) -> ! {
-    let mut first = 0;
-    for &next_kept in kept.iter().chain(&[u32::MAX]) {
-        if first < next_kept {
-            // SAFETY: this process never uses those descriptors again.
-            unsafe { libc::syscall(libc::SYS_close_range, first, next_kept - 1, 0) };
-        }
-        first = next_kept.saturating_add(1);
-    }
-    let _ = nix::unistd::read(closed, &mut [0]);
-    // SAFETY: unlike `exit`, it runs nothing of the parent's.
-    unsafe { libc::_exit(0) }
 }

@@ -1,6 +1,7 @@
 //! Attaches the kernel programs, in a way that is exact on this kernel.
 
 mod attached;
+mod closing;
 mod functions;
 mod kvm;
 mod links;
@@ -8,3 +9,4 @@ mod surfaces;
 mod tracepoints;
 
 pub(crate) use attached::Probes;
+pub(crate) use closing::Starting;

@@ -7,7 +7,10 @@ use observatory_common::kernel::{
     SurfaceCode,
     surface::{Argument, HookCookie},
 };
-use observatory_core::model::{Mode, Part, Surface, Text, Unobserved};
+use observatory_core::{
+    analysis::exposure::Interface,
+    model::{Mode, Part, Surface, Text, Unobserved},
+};
 
 use super::{
     attached::Probes,
@@ -17,9 +20,11 @@ use super::{
     tracepoints::{self, CAPABLE, KVM_EXIT, SOFT_INTERRUPTS},
 };
 use crate::{
-    bpf::{AttachPlan, Btf, Observed, Programs, Scope},
+    bpf::{AttachPlan, Btf, KprobeSource, Observed, Programs, Scope},
     collect::Handle,
 };
+
+const KVM_REQUEST: &str = "classic_kvm_request";
 
 /// Attaches one surface, or says why it cannot.
 type Attach<'a> = fn(&mut Attacher<'a>) -> Result<()>;
@@ -48,9 +53,20 @@ impl Probes {
         let ring = scope.wants(Surface::IoUring).then(|| tracepoints::io_uring(btf)).flatten();
         let observed = Observed { attach_mode: Some(plan.mode), ..Observed::default() };
         let mut probes = Self::new(programs, plan);
-        probes.verify_ahead(&Vec::from_iter(
-            essential.iter().copied().chain(ring.into_iter().flatten()),
-        ));
+        // Where there are no hooks, capabilities come from their tracepoint.
+        let capable = (scope.wants(Surface::Capability)
+            && tracepoints::exists(btf, CAPABLE.name)
+            && KprobeSource::find().is_none())
+        .then_some(CAPABLE);
+        let of_kvm = [(Surface::KvmExit, "classic_kvm_exit"), (Surface::KvmRequest, KVM_REQUEST)];
+        let of_kvm =
+            of_kvm.into_iter().filter(|it| scope.wants(it.0) && handle.decoder.events.kvm.is_ok());
+        probes.verify_ahead(
+            &Vec::from_iter(
+                essential.iter().copied().chain(ring.into_iter().flatten()).chain(capable),
+            ),
+            &Vec::from_iter(of_kvm.map(|it| it.1)),
+        );
         probes.attach_tracepoints(&essential)?;
 
         let wanted = function_probes(handle, scope);
@@ -105,7 +121,6 @@ fn function_probes(handle: &Handle, scope: &Scope) -> Vec<FunctionProbe> {
 
 impl Attacher<'_> {
     fn attach_surfaces(&mut self) {
-        self.observed.observed.insert(Surface::Syscall);
         if self.mode == Mode::Lean {
             let why = "--lean sees only the entry of a call, and a refused call never enters";
             let part = Part::Other("outcomes and refusals".into());
@@ -135,6 +150,30 @@ impl Attacher<'_> {
                 }
             }
         }
+        if self.mode == Mode::WithoutSyscalls {
+            let why = self.what_syscalls_would_show().into();
+            self.observed
+                .unobserved
+                .insert(0, Unobserved { surface: Surface::Syscall, part: None, why });
+        } else {
+            self.observed.observed.insert(Surface::Syscall);
+        }
+    }
+
+    fn what_syscalls_would_show(&self) -> String {
+        let Observed { observed, hooks, .. } = &self.observed;
+        let mut why =
+            "--without-syscalls sees no count, outcome or denial of a syscall, and no try that \
+            seccomp refuses or a runtime intercepts"
+                .to_owned();
+        let unseen = Interface::unseen_without_syscalls(observed, hooks);
+        if !unseen.is_empty() {
+            why += &format!("; here it may also miss any use of {}", unseen.join(", "));
+        }
+        if !observed.contains(&Surface::Lsm) {
+            why += "; without LSM hooks, it finds no sandbox by Landlock or KVM alone";
+        }
+        why
     }
 
     /// In the order of [`function_probes`].
@@ -210,7 +249,7 @@ impl Attacher<'_> {
         for (name, id, source) in
             kvm::sources(plan.tracefs.as_ref().context("tracefs is out of reach")?)?
         {
-            let attached = programs.attach_classic("classic_kvm_request", id, source.to_bits())?;
+            let attached = programs.attach_classic(KVM_REQUEST, id, source.to_bits())?;
             let surface = Some(Surface::KvmRequest);
             links.0.push(Link::new(ProbeKind::ClassicTracepoint, name, surface, attached));
         }
@@ -231,7 +270,10 @@ impl Attacher<'_> {
         let Err(no_hook) = self.function_of(Surface::Path) else {
             return prove(&self.handle.shared, SurfaceCode::PATH);
         };
-        ensure!(self.mode != Mode::Lean, "--lean does not see what a call opened, and {no_hook}");
+        ensure!(
+            self.mode.sees_outcomes(),
+            "this mode does not see what a call opened, and {no_hook}"
+        );
         self.handle.shared.paths_from_syscalls.store(1, SeqCst);
         let why = "without fexit, paths are read from the descriptors that open calls return";
         self.observed.except(Surface::Path, Part::FailedOpens, why);

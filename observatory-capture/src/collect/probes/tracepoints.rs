@@ -82,6 +82,7 @@ pub(crate) fn essential(btf: &Btf, mode: Mode, plan: &AttachPlan) -> Vec<Tracepo
         rename.group = None;
     }
     let vsyscall = Tracepoint::preemptible("vsyscall", "emulate_vsyscall").of(Surface::Syscall);
+    let has_syscalls = mode != Mode::WithoutSyscalls;
     let wanted = [
         (plan.tasks_in_hash_map, Tracepoint::atomic("sched_process_free")),
         (true, Tracepoint::preemptible("sched", "sched_process_exit")),
@@ -90,9 +91,9 @@ pub(crate) fn essential(btf: &Btf, mode: Mode, plan: &AttachPlan) -> Vec<Tracepo
         (true, Tracepoint::preemptible("sched", "sched_process_exec")),
         (true, rename),
         (true, Tracepoint::atomic("signal_deliver")),
-        (true, Tracepoint::preemptible("raw_syscalls", "sys_enter")),
-        (mode != Mode::Lean, Tracepoint::preemptible("raw_syscalls", "sys_exit")),
-        (kernel::has_vsyscall_page(), vsyscall),
+        (has_syscalls, Tracepoint::preemptible("raw_syscalls", "sys_enter")),
+        (mode.sees_outcomes(), Tracepoint::preemptible("raw_syscalls", "sys_exit")),
+        (has_syscalls && kernel::has_vsyscall_page(), vsyscall),
     ];
     wanted.into_iter().filter_map(|(is_wanted, it)| is_wanted.then_some(it)).collect()
 }

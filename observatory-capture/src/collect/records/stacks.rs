@@ -88,7 +88,9 @@ impl Stacks {
         sandbox: SandboxId,
         out: &mut Output,
     ) -> Option<StackId> {
-        if let Some(&(_, id)) = self.sandboxes.get(&sandbox)?.claimed.iter().find(|it| it.0 == number) {
+        if let Some(&(_, id)) =
+            self.sandboxes.get(&sandbox)?.claimed.iter().find(|it| it.0 == number)
+        {
             return Some(id);
         }
         let id = self.assemble(number, sandbox, out)?;

@@ -172,14 +172,8 @@ impl Tasks {
         let at_exec = at_exec
             .filter(|_| report.change != Change::EXEC)
             .unwrap_or_else(|| Arc::new(state.clone()));
-        let now = Tracked {
-            at_exec,
-            state,
-            stack_number,
-            is_worker,
-            is_listed,
-            reported: report.time,
-        };
+        let now =
+            Tracked { at_exec, state, stack_number, is_worker, is_listed, reported: report.time };
         self.replace(report, now);
     }
 

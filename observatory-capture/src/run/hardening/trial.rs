@@ -125,7 +125,7 @@ impl Trial {
         let enter: Box<dyn FnMut() -> io::Result<()> + Send + Sync> = match self.layer {
             Layer::Seccomp => {
                 let program = seccomp::program();
-                Box::new(move || seccomp::install(&program))
+                Box::new(move || crate::host::seccomp::install(&program))
             }
             Layer::AppArmor => {
                 Box::new(label_at_exec(format!("exec {}", apparmor::load(run_dir, self.runtime)?)))

@@ -1,6 +1,6 @@
 //! `check`: what a footprint has beyond a baseline. Only growth counts, and one run is enough.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Baseline, Comparison, Scope, Sign, Verdict, baseline::accepting_line, growth::Accepted,
@@ -12,7 +12,7 @@ use crate::{
         sandbox::{SandboxView, sandboxes},
     },
     footprint::Footprint,
-    model::{Surface, Text},
+    model::{Arch, FilterStack, Role, Surface, Text},
 };
 
 impl Footprint {
@@ -119,7 +119,51 @@ fn for_each_counterpart(
         let closest = Counterpart::all_of(sandbox).find(|key| known.contains_key(key));
         matched.entry(closest.unwrap_or(Counterpart::Any)).or_default().push(sandbox);
     }
+    let mut compared_runs = BTreeSet::new();
     for (key, sandboxes) in matched {
-        compare(Inventory::of_sandboxes(&known[&key]), Inventory::of_sandboxes(&sandboxes));
+        // A run's probes come with each of its sandboxes, so one of them is always compared.
+        let runs = BTreeSet::from_iter(sandboxes.iter().map(|it| &it.run.header.run));
+        if runs.is_subset(&compared_runs)
+            && matches!((&known[&key][..], &sandboxes[..]), ([a], [b]) if is_same(a, b))
+        {
+            continue;
+        }
+        compared_runs.extend(runs);
+        // A filter that the baseline has for the same role allows nothing new.
+        let inventory = match filters(&known[&key]).zip(filters(&sandboxes)) {
+            Some((accepted, now)) if now.is_subset(&accepted) => Inventory::without_ceilings,
+            _ => Inventory::of_sandboxes,
+        };
+        compare(inventory(&known[&key]), inventory(&sandboxes));
     }
+}
+
+/// Whether they did the same, under the same confinement.
+fn is_same(a: &SandboxView, b: &SandboxView) -> bool {
+    let rows =
+        |it: &SandboxView| Vec::from_iter(it.rows.iter().map(|&(row, _)| it.own(row).unplaced()));
+    let has_same_privileges = a
+        .confinement
+        .iter()
+        .map(|it| (&it.role, it.stack.is_some(), &it.privileges))
+        .eq(b.confinement.iter().map(|it| (&it.role, it.stack.is_some(), &it.privileges)));
+    let has_same_traits = a.roles().into_iter().all(|role| a.traits(role) == b.traits(role));
+    a.runtime() == b.runtime()
+        && has_same_privileges
+        && has_same_traits
+        && rows(a) == rows(b)
+        && filters(&[a]).is_some_and(|own| Some(own) == filters(&[b]))
+}
+
+/// `None` if one was lost.
+fn filters<'a>(
+    sandboxes: &[&SandboxView<'a>],
+) -> Option<BTreeSet<(&'a Role, Arch, &'a FilterStack)>> {
+    let mut all = BTreeSet::new();
+    for SandboxView { run, confinement, .. } in sandboxes {
+        for (role, id) in confinement.iter().filter_map(|group| Some((&group.role, group.stack?))) {
+            all.insert((role, run.header.host.arch, run.stacks.get(&id)?));
+        }
+    }
+    Some(all)
 }

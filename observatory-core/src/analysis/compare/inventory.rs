@@ -1,6 +1,6 @@
 //! One side of a comparison: every item of a footprint, with the runs in which it appeared.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use observatory_support::phrase::join;
 
@@ -15,7 +15,8 @@ use crate::{
     files::upgrade::LaterAddition,
     footprint::{Footprint, Run},
     model::{
-        Arch, Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, SandboxId, Text,
+        Arch, Gap, GapKind, LeakVerdict, Outcome, Phase, PrimitiveVerdict, Role, Row, SandboxId,
+        Text,
     },
 };
 
@@ -83,6 +84,15 @@ pub(crate) struct Inventory {
     origins: Vec<Origin>,
 }
 
+/// One row, over the sandboxes of a run.
+#[derive(Default)]
+struct Uses {
+    count: u64,
+    origins: Vec<usize>,
+    by_guest: bool,
+    is_risky: bool,
+}
+
 impl Inventory {
     /// Has no items yet.
     pub(crate) fn new(setting: Setting, coverage: Vec<Coverage>) -> Self {
@@ -97,28 +107,46 @@ impl Inventory {
 
     /// It has no setting. Sandboxes of one run must be next to each other.
     pub(crate) fn of_sandboxes(sandboxes: &[&SandboxView]) -> Self {
+        let mut inventory = Self::without_ceilings(sandboxes);
+        for (index, of_run) in by_run(sandboxes).enumerate() {
+            inventory.add_filters(index, of_run);
+        }
+        inventory
+    }
+
+    /// The same without what their filters allow, which is most of the work.
+    pub(crate) fn without_ceilings(sandboxes: &[&SandboxView]) -> Self {
         let mut inventory = Self::default();
-        for of_run in sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run) {
-            let (run, index) = (of_run[0].run, inventory.coverage.len());
+        for (index, of_run) in by_run(sandboxes).enumerate() {
+            let run = of_run[0].run;
             let ids: BTreeSet<_> = of_run.iter().map(|sandbox| sandbox.id).collect();
             inventory.coverage.push(Coverage::of_sandboxes(run, |id| ids.contains(&id)));
-            of_run.iter().for_each(|sandbox| inventory.add_sandbox(index, sandbox));
-            inventory.add_filters(index, of_run);
+            let mut rows = HashMap::new();
+            of_run.iter().for_each(|sandbox| inventory.add_sandbox(index, sandbox, &mut rows));
+            for (row, Uses { count, origins, by_guest, is_risky }) in rows {
+                let presence = inventory.add(index, Item::of(&row), Value::of(&row), count);
+                presence.origins.entry(Value::of(&row)).or_default().extend(origins);
+                presence.by_guest |= by_guest;
+                presence.may_be_risky |= is_risky;
+            }
             inventory.add_probes(index, run);
         }
         inventory
     }
 
-    fn add_sandbox(&mut self, run: RunIndex, sandbox: &SandboxView) {
+    /// Its rows are only added up in `rows`, since sandboxes mostly have the same.
+    fn add_sandbox(&mut self, run: RunIndex, sandbox: &SandboxView, rows: &mut HashMap<Row, Uses>) {
         let runtime = sandbox.runtime().cloned();
         let origin = self.add_origin(Origin { run, runtime, sandboxes: vec![sandbox.label()] });
         for &(row, count) in &sandbox.rows {
             let row = &*sandbox.own(row);
             let is_risky = row.risky_act(sandbox.sandbox()).is_some();
             if is_risky || row.outcome != Outcome::Intercepted {
-                let presence = self.add_from(origin, Item::of(row), Value::of(row), count);
-                presence.by_guest |= sandbox.traits(&row.role).untrusted;
-                presence.may_be_risky |= is_risky;
+                let uses = rows.entry(row.unplaced()).or_default();
+                uses.count = uses.count.saturating_add(count);
+                uses.origins.push(origin);
+                uses.by_guest |= sandbox.traits(&row.role).untrusted;
+                uses.is_risky |= is_risky;
             }
         }
         for group in &sandbox.confinement {
@@ -294,4 +322,10 @@ impl Inventory {
     fn origins_of(&self, presence: &Presence, value: &Value) -> impl Iterator<Item = &Origin> {
         presence.origins.get(value).into_iter().flatten().map(|&index| &self.origins[index])
     }
+}
+
+fn by_run<'a, 'b>(
+    sandboxes: &'a [&'a SandboxView<'b>],
+) -> impl Iterator<Item = &'a [&'a SandboxView<'b>]> {
+    sandboxes.chunk_by(|a, b| a.run.header.run == b.run.header.run)
 }

@@ -14,7 +14,10 @@ mod tests;
 mod tier;
 mod version;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp, civil::Date, tz::TimeZone};
 use tier::{Judge, SourceFile};
@@ -22,7 +25,7 @@ use tier::{Judge, SourceFile};
 use super::{
     compare::{Comparison, CveChanges},
     coverage::Coverage,
-    exposure::{Fix, Interface, Reach},
+    exposure::{Alike, Fix, Interface, Reach},
 };
 use crate::{
     files::kernel_map::KernelMap,
@@ -80,8 +83,8 @@ pub(crate) struct SandboxTriage<'a> {
     /// Whether `entered` could be seen at all, and whether in full.
     pub is_traced: bool,
     pub is_trace_whole: bool,
-    /// One for each open CVE, in their order.
-    pub findings: Vec<Finding>,
+    /// One for each open CVE, in their order. Sandboxes with the same findings share them.
+    pub findings: Arc<[Finding]>,
     /// Each change that takes CVEs out of reach, with their number, the most first.
     pub closings: Vec<(Fix, usize)>,
 }
@@ -118,12 +121,24 @@ impl<'a> Triage<'a> {
         let locate = |run: &Run| {
             Vec::from_iter(open.iter().map(|cve| SourceFile::all_of(cve, inputs.map, run)))
         };
-        let mut sandboxes = Vec::new();
+        let (mut sandboxes, mut alike) = (Vec::new(), Alike::new());
         for run in inputs.footprint.runs() {
             // Each run has its own loaded modules.
             let files = locate(run);
-            let reaches = Reach::of_run(run).into_iter();
-            sandboxes.extend(reaches.map(|reach| SandboxTriage::new(reach, &files, inputs.map)));
+            for reach in Reach::of_run(run) {
+                let (findings, closings) = alike.get(&reach, || judge(&reach, &files, inputs.map));
+                let (run, id) = (reach.sandbox.run, reach.sandbox.id);
+                let is_traced = inputs.map.is_some() && run.observes(Surface::Kfunc);
+                let is_trace_whole = Coverage::of_sandbox(run, id)
+                    .has_all_rows(Surface::Kfunc, Some(Phase::Workload));
+                sandboxes.push(SandboxTriage {
+                    reach,
+                    is_traced,
+                    is_trace_whole,
+                    findings,
+                    closings,
+                });
+            }
         }
         if sandboxes.is_empty() {
             return Err(CveError::NoSandbox);
@@ -146,7 +161,7 @@ impl<'a> Triage<'a> {
 
     /// The tier that is closest to any sandbox. `None` if no CVE is open.
     pub fn closest(&self) -> Option<Tier> {
-        self.sandboxes.iter().flat_map(|it| &it.findings).map(|it| it.tier).min()
+        self.sandboxes.iter().flat_map(|it| it.findings.iter()).map(|it| it.tier).min()
     }
 
     /// The open CVEs that any guest can reach with no takeover, and those of which that is unknown.
@@ -201,38 +216,37 @@ impl<'a> Triage<'a> {
     }
 }
 
-impl<'a> SandboxTriage<'a> {
-    fn new(reach: Reach<'a>, files: &[Vec<SourceFile>], map: Option<&KernelMap>) -> Self {
-        let entered = map.map(|map| entered::files(&reach, map)).unwrap_or_default();
-        let mut judge = Judge::new(&reach, &entered, &[]);
-        let findings = Vec::from_iter(files.iter().map(|files| judge.finding(files)));
+/// The finding for each CVE's `files`, and the changes that would close some, with how many.
+fn judge(
+    reach: &Reach,
+    files: &[Vec<SourceFile>],
+    map: Option<&KernelMap>,
+) -> (Arc<[Finding]>, Vec<(Fix, usize)>) {
+    let entered = map.map(|map| entered::files(reach, map)).unwrap_or_default();
+    let mut judge = Judge::new(reach, &entered, &[]);
+    let findings = Vec::from_iter(files.iter().map(|files| judge.finding(files)));
 
-        let can_close = |finding: &Finding| {
-            finding.gate.is_some()
-                && matches!(finding.tier, Tier::Open | Tier::Loadable | Tier::Unknown)
-        };
-        let closable = Vec::from_iter(files.iter().zip(&findings).filter(|(_, it)| can_close(it)));
-        let gates: BTreeSet<_> = closable.iter().filter_map(|(_, finding)| finding.gate).collect();
-        let mut closings: Vec<(Fix, usize)> = Vec::new();
-        let nesting = gates.contains("kvm").then(|| reach.nesting_off());
-        let fixes = gates.into_iter().flat_map(Interface::named).flat_map(|it| reach.fixes(it));
-        for fix in nesting.into_iter().chain(fixes) {
-            if closings.iter().all(|(known, _)| *known != fix) {
-                let mut after = Judge::new(&reach, &entered, &fix.changes);
-                let closed = closable
-                    .iter()
-                    .filter(|(files, _)| after.finding(files).tier >= Tier::Gated)
-                    .count();
-                closings.push((fix, closed));
-            }
+    let can_close = |finding: &Finding| {
+        finding.gate.is_some()
+            && matches!(finding.tier, Tier::Open | Tier::Loadable | Tier::Unknown)
+    };
+    let closable = Vec::from_iter(files.iter().zip(&findings).filter(|(_, it)| can_close(it)));
+    let gates: BTreeSet<_> = closable.iter().filter_map(|(_, finding)| finding.gate).collect();
+    let mut closings: Vec<(Fix, usize)> = Vec::new();
+    let nesting = gates.contains("kvm").then(|| reach.nesting_off());
+    let fixes = gates.into_iter().flat_map(Interface::named).flat_map(|it| reach.fixes(it));
+    for fix in nesting.into_iter().chain(fixes) {
+        if closings.iter().all(|(known, _)| *known != fix) {
+            let mut after = Judge::new(reach, &entered, &fix.changes);
+            let closed = closable
+                .iter()
+                .filter(|(files, _)| after.finding(files).tier >= Tier::Gated)
+                .count();
+            closings.push((fix, closed));
         }
-        closings.retain(|(_, closed)| *closed > 0);
-        closings.sort_by_key(|(_, closed)| std::cmp::Reverse(*closed));
-
-        let (run, id) = (reach.sandbox.run, reach.sandbox.id);
-        let is_traced = map.is_some() && run.observes(Surface::Kfunc);
-        let is_trace_whole =
-            Coverage::of_sandbox(run, id).has_all_rows(Surface::Kfunc, Some(Phase::Workload));
-        Self { is_traced, is_trace_whole, findings, closings, reach }
     }
+    closings.retain(|(_, closed)| *closed > 0);
+    closings.sort_by_key(|(_, closed)| std::cmp::Reverse(*closed));
+
+    (findings.into(), closings)
 }

@@ -1,9 +1,16 @@
 //! Which interface a row belongs to, and whether the row is a risky act.
 
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::LazyLock,
+};
+
+use strum::VariantArray;
+
 use super::Interface;
 use crate::{
     analysis::{Item, call::Call},
-    model::{Outcome, Phase, Row, Sandbox},
+    model::{Abi, Outcome, Phase, Row, Sandbox, Surface, Text},
 };
 
 /// A runtime's helper uses these to confine itself, and may not have finished when the guest starts.
@@ -22,6 +29,31 @@ impl Interface {
             || self.own_calls().iter().any(|call| call.matches(row) && !is_ordinary(call))
     }
 
+    /// The syscalls of which some use is a risky act.
+    pub fn risky_syscalls() -> BTreeSet<&'static str> {
+        let risky = Self::all().iter().filter(|it| it.risky);
+        risky.flat_map(Self::own_calls).map(|call| call.name.as_str()).collect()
+    }
+
+    /// The risky interfaces whose use may go unseen, if only these surfaces and LSM hooks are watched.
+    pub fn unseen_without_syscalls(
+        surfaces: &BTreeSet<Surface>,
+        hooks: &BTreeSet<Text>,
+    ) -> Vec<&'static str> {
+        let is_watched = |hook: &String| {
+            hooks.contains(hook.as_str())
+                || hook == "capable" && surfaces.contains(&Surface::Capability)
+        };
+        let is_unseen = |it: &&Self| {
+            let has_acts = !it.own_calls().is_empty() || !it.rows.is_empty();
+            it.risky
+                && has_acts
+                && !it.hooks.iter().any(is_watched)
+                && !it.rows.iter().any(|row| surfaces.contains(&row.0))
+        };
+        Self::all().iter().filter(is_unseen).map(|it| it.name.as_str()).collect()
+    }
+
     /// Whether a seccomp rule can close it, and take nothing ordinary away.
     pub(crate) fn has_only_risky_calls(&self) -> bool {
         self.risky && self.has_own_calls() && !(self.shared && self.calls.iter().any(is_ordinary))
@@ -29,9 +61,30 @@ impl Interface {
 }
 
 impl Row {
+    /// For a syscall's row: whether the table names that call at all. Most are not there.
+    pub(super) fn may_reach_an_interface(&self) -> bool {
+        static NAMES: LazyLock<HashSet<Text>> = LazyLock::new(|| {
+            let all = || Interface::all().iter();
+            let patterns =
+                Vec::from_iter(all().flat_map(|it| &it.rows).filter(|it| it.0 == Surface::Syscall));
+            let known = Abi::VARIANTS.iter().flat_map(|abi| abi.syscalls()).map(|(_, name)| name);
+            let listed = known.filter(|name| patterns.iter().any(|it| it.1.matches(name)));
+            all()
+                .flat_map(|it| &it.calls)
+                .map(|call| &*call.name)
+                .chain(listed)
+                .map(Text::from)
+                .collect()
+        });
+        NAMES.contains(&self.name)
+    }
+
     /// The interface that this row uses or tries. An SCTP socket is also an internet socket, so a
     /// risky interface goes before an ordinary one.
     pub fn interface(&self) -> Option<&'static Interface> {
+        if self.surface == Surface::Syscall && !self.may_reach_an_interface() {
+            return None;
+        }
         let tried = Interface::all().iter().filter(|it| it.is_tried_by(self));
         tried.min_by_key(|it| (!it.risky, it.shared))
     }

@@ -32,7 +32,9 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         let sockets =
             interface.calls.iter().filter(|call| call.name == "socket" && !interface.shared);
         let pairs = sockets.map(|call| Call { name: "socketpair".into(), ..call.clone() });
-        interface.calls.extend(Vec::from_iter(pairs));
+        let pairs = Vec::from_iter(pairs);
+        interface.hooks.extend((!pairs.is_empty()).then(|| "socket_create".into()));
+        interface.calls.extend(pairs);
         interface.calls.extend_from_slice(&interface.other_calls);
     }
     table
@@ -60,6 +62,8 @@ pub struct Interface {
     pub module: Option<String>,
     /// The files through which it is reached.
     pub files: Vec<String>,
+    /// The LSM hooks that its calls pass.
+    pub hooks: Vec<String>,
     /// With the `other_calls`.
     pub(crate) calls: Vec<Call>,
     other_calls: Vec<Call>,
@@ -135,7 +139,7 @@ impl TryFrom<String> for Setting {
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct RowPattern(Surface, Pattern);
+pub(super) struct RowPattern(pub Surface, pub Pattern);
 
 impl TryFrom<String> for RowPattern {
     type Error = String;

@@ -4,13 +4,10 @@ use super::{
     answer::{Answer, State},
     change::{Change, Fix},
     interface::KvmFeature,
-    reach::{Reach, Verdict},
+    reach::{Reach, Verdict, makes_a_vm_confidential},
     reason::Reason,
 };
-use crate::{
-    analysis::call::Call,
-    model::{Phase, Row, Surface},
-};
+use crate::model::{Phase, Row, Surface};
 
 /// The instructions with which a guest runs a guest of its own, as KVM names their exits.
 const NESTED_EXITS: [&str; 7] =
@@ -60,8 +57,7 @@ impl Reach<'_> {
     fn vm_has(&self, feature: KvmFeature, changes: &[Change]) -> Option<bool> {
         if feature != KvmFeature::Nested {
             // A VM is made confidential before its first run.
-            let call = Call::new("ioctl", ["KVM_MEMORY_ENCRYPT_OP"]);
-            let is_seen = self.sandbox.rows.iter().any(|(row, _)| call.matches(row));
+            let is_seen = self.sandbox.rows.iter().any(|(row, _)| makes_a_vm_confidential(row));
             let saw_set_up = self.coverage.has_all_rows(Surface::Syscall, Some(Phase::Setup))
                 && self.coverage.has_all_syscall_details();
             return (is_seen || saw_set_up).then_some(is_seen);

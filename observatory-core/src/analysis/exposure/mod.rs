@@ -5,6 +5,7 @@
 //! with that change made, ends at a closed gate.
 
 mod act;
+mod alike;
 mod answer;
 mod change;
 mod files;
@@ -18,7 +19,7 @@ mod risk;
 pub(crate) mod tests;
 mod threads;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -29,6 +30,7 @@ use crate::{
     model::{Role, Text},
 };
 
+pub(crate) use alike::Alike;
 pub(crate) use answer::Detour;
 pub use answer::State;
 pub use change::Fix;
@@ -103,22 +105,33 @@ pub struct SandboxExposure {
     /// Whether it is privileged enough to open closed gates again.
     pub can_undo_gates: bool,
     /// The answer for each interface that was asked about.
-    pub interfaces: Vec<Exposure>,
+    pub interfaces: Arc<[Exposure]>,
     /// The names of its launcher's helpers.
     pub(crate) helpers: BTreeSet<Text>,
     pub(crate) access: Access,
 }
 
 impl SandboxExposure {
-    pub(crate) fn new(reach: &Reach, interfaces: &[&'static Interface]) -> Self {
-        Self {
-            sandbox: reach.sandbox.label(),
-            risks: reach.sandbox.run.risks(reach.sandbox.id),
-            can_undo_gates: reach.can_undo_gates(),
-            helpers: reach.helpers.iter().flat_map(|it| it.names()).cloned().collect(),
-            access: reach.access(),
-            interfaces: interfaces.iter().map(|it| Exposure::new(reach, it)).collect(),
-        }
+    /// For each of these sandboxes, in their order.
+    pub(crate) fn of_each(reaches: &[Reach], interfaces: &[&'static Interface]) -> Vec<Self> {
+        let mut alike = Alike::new();
+        let of_one = |reach| {
+            let (can_undo_gates, interfaces) = alike.get(reach, || {
+                (
+                    reach.can_undo_gates(),
+                    interfaces.iter().map(|it| Exposure::new(reach, it)).collect(),
+                )
+            });
+            Self {
+                sandbox: reach.sandbox.label(),
+                risks: reach.sandbox.run.risks(reach.sandbox.id),
+                helpers: reach.helpers.iter().flat_map(|it| it.names()).cloned().collect(),
+                access: reach.access(),
+                can_undo_gates,
+                interfaces,
+            }
+        };
+        reaches.iter().map(of_one).collect()
     }
 }
 
@@ -126,7 +139,7 @@ impl Run {
     /// Every interface, for each sandbox of the run.
     pub fn exposure(&self) -> Vec<SandboxExposure> {
         let all = Vec::from_iter(Interface::all());
-        Reach::of_run(self).iter().map(|reach| SandboxExposure::new(reach, &all)).collect()
+        SandboxExposure::of_each(&Reach::of_run(self), &all)
     }
 
     /// The names of the risky interfaces that any of its guests can reach without a takeover.

@@ -23,6 +23,20 @@ use crate::{
 const TURNED_AWAY: [&str; 6] =
     ["EPERM", "EACCES", "ENOSYS", "EAFNOSUPPORT", "EPROTONOSUPPORT", "ENOSPC"];
 
+pub(super) fn makes_a_vm_confidential(row: &Row) -> bool {
+    row.surface == Surface::Syscall
+        && row.name == "ioctl"
+        && row.detail.as_deref() == Some("KVM_MEMORY_ENCRYPT_OP")
+}
+
+fn bears_on_reach(row: &Row) -> bool {
+    match row.surface {
+        Surface::Syscall => row.may_reach_an_interface() || makes_a_vm_confidential(row),
+        Surface::Capability | Surface::Kfunc => true,
+        _ => row.interface().is_some(),
+    }
+}
+
 /// An answer for a whole sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Verdict {
@@ -42,6 +56,7 @@ impl Verdict {
 
 /// One sandbox, prepared for questions about the interfaces that it can reach.
 pub(crate) struct Reach<'a> {
+    /// Of its rows, only those that [bear on](bears_on_reach) an answer.
     pub sandbox: SandboxView<'a>,
     /// The roles that run the guest's code or serve it.
     pub(crate) exposed: BTreeSet<&'a Role>,
@@ -86,14 +101,15 @@ impl<'a> Reach<'a> {
         has_any.then(|| Self::new(sandbox.clone(), |it| it.helps))
     }
 
-    fn new(sandbox: SandboxView<'a>, is_judged: fn(RoleTraits) -> bool) -> Self {
-        let run = sandbox.run;
+    fn new(mut sandbox: SandboxView<'a>, is_judged: fn(RoleTraits) -> bool) -> Self {
+        let (run, mut exposed) = (sandbox.run, sandbox.roles());
+        sandbox.rows =
+            sandbox.rows.iter().copied().filter(|(row, _)| bears_on_reach(row)).collect();
         let is_guest = |role: &Role| {
             sandbox.sandbox().is_none()
                 || sandbox.traits(role).untrusted
                 || sandbox.traits(role).helps
         };
-        let mut exposed = sandbox.roles();
         exposed.retain(|role| sandbox.sandbox().is_none() || is_judged(sandbox.traits(role)));
         let groups = sandbox.confinement.iter().filter(|group| exposed.contains(&group.role));
         let threads = groups.map(|&group| Threads {

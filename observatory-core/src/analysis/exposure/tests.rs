@@ -328,3 +328,34 @@ fn a_socket_that_was_handed_in_needs_no_call_but_still_its_capability() {
         assert_eq!([made.of("nf_tables").state, made.of("xfrm").state], [state, State::Closed]);
     }
 }
+
+#[test]
+fn sandboxes_share_an_answer_only_if_they_are_alike() {
+    let made = Made::new(&["bpf"], &[]);
+    let mut run = made.run();
+    let (group, gates) = (run.confinement_of(ID)[0].clone(), made.gates.unwrap());
+    let admin = Made::new(&[], &["CAP_SYS_ADMIN"]).privileges;
+    let with_socket = Gates { files: [("runtime_socket".into(), true)].into(), ..gates.clone() };
+    let kinds = [
+        (group.clone(), gates.clone(), "getpid"),
+        (group.clone(), gates.clone(), "keyctl"),
+        (Confinement { stack: None, ..group.clone() }, gates.clone(), "getpid"),
+        (Confinement { privileges: admin, ..group.clone() }, gates, "getpid"),
+        (group, with_socket, "getpid"),
+    ];
+    for (row, (group, gates, call)) in (0..).zip(kinds) {
+        let sandbox = SandboxId(2 + row);
+        let records = [
+            Record::Sandbox(Sandbox::inferred(sandbox, "toy".into(), None)),
+            Record::Confinement { sandbox, groups: vec![Confinement { sandbox, ..group }] },
+            Record::Gates { sandbox, roles: vec![gates] },
+            Record::Row(Row { sandbox, ..Row::new("guest", Surface::Syscall, call) }),
+            Record::Tick(Tick { counts: vec![(RowId(row), 1)], ..Tick::default() }),
+        ];
+        records.into_iter().for_each(|record| run.fold(record).unwrap());
+    }
+    let all = run.exposure();
+    let shares = |it: &SandboxExposure| Arc::ptr_eq(&it.interfaces, &all[0].interfaces);
+    assert_eq!(Vec::from_iter(all.iter().map(shares)), [true, true, false, false, false, false]);
+    assert!(all[2..].iter().all(|it| it.interfaces != all[0].interfaces));
+}

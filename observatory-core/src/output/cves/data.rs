@@ -43,7 +43,32 @@ pub(crate) struct CvesJson<'a> {
     distribution_fixes: Option<FixesJson<'a>>,
     sandboxes: Vec<Summary<'a>>,
     asked: Vec<Asked<'a>>,
-    cves: Vec<CveJson<'a>>,
+    #[schemars(with = "Vec<CveJson<'a>>")]
+    cves: EachCve<'a>,
+}
+
+/// An entry for each CVE and sandbox. That can be millions, so each is made as it is written.
+struct EachCve<'a>(&'a Triage<'a>);
+
+impl Serialize for EachCve<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Triage { inputs, open, sandboxes, .. } = self.0;
+        serializer.collect_seq(open.iter().enumerate().flat_map(|(at, OpenCve { cve, .. })| {
+            let (fixed_in, fixed_in_mainline) = (cve.fix_for(inputs.version), cve.mainline_fix());
+            sandboxes.iter().map(move |sandbox| CveJson {
+                id: &cve.id,
+                sandbox: sandbox.reach.sandbox.id,
+                run: &sandbox.reach.sandbox.run.header.run,
+                finding: &sandbox.findings[at],
+                fixed_in,
+                fixed_in_mainline,
+                score: cve.score,
+                known_exploited: cve.is_exploited,
+                title: &cve.title,
+                files: &cve.files,
+            })
+        }))
+    }
 }
 
 #[derive(JsonSchema, Serialize)]
@@ -96,29 +121,14 @@ struct Closing<'a> {
 
 impl Triage<'_> {
     /// What `cves --format json` prints.
-    pub fn json(&self) -> serde_json::Result<String> {
+    pub fn json(&self) -> impl Serialize {
         let (inputs, run) = (&self.inputs, self.inputs.footprint.one_kernel().ok());
-        let mut cves = Vec::new();
-        for (at, OpenCve { cve, .. }) in self.open.iter().enumerate() {
-            cves.extend(self.sandboxes.iter().map(|sandbox| CveJson {
-                id: &cve.id,
-                sandbox: sandbox.reach.sandbox.id,
-                run: &sandbox.reach.sandbox.run.header.run,
-                finding: &sandbox.findings[at],
-                fixed_in: cve.fix_for(inputs.version),
-                fixed_in_mainline: cve.mainline_fix(),
-                score: cve.score,
-                known_exploited: cve.is_exploited,
-                title: &cve.title,
-                files: &cve.files,
-            }));
-        }
         let backported = Vec::from_iter(self.backported.iter().map(|cve| &cve.id));
         let asked = inputs.ids.iter().map(|id| {
             let (status, why) = id_verdict(self, id);
             Asked { id, status, why }
         });
-        let document = CvesJson {
+        CvesJson {
             format: 1,
             feed: FeedJson {
                 stale: self.is_stale(),
@@ -141,9 +151,8 @@ impl Triage<'_> {
                 .map(|it| FixesJson { source: &it.source, fixed: backported }),
             sandboxes: self.sandboxes.iter().map(summary).collect(),
             asked: asked.collect(),
-            cves,
-        };
-        Ok(serde_json::to_string_pretty(&document)? + "\n")
+            cves: EachCve(self),
+        }
     }
 
     /// `None` if there is nothing to state, since OpenVEX needs at least one statement.
@@ -189,7 +198,10 @@ impl Triage<'_> {
             };
             let tiers = self.sandboxes.iter().map(|sandbox| {
                 let Finding { tier, why, .. } = &sandbox.findings[at];
-                format!("sandbox {}: {tier} ({why})", sandbox.reach.sandbox.label())
+                // Only the first few are ever written.
+                std::fmt::from_fn(move |f| {
+                    write!(f, "sandbox {}: {tier} ({why})", sandbox.reach.sandbox.label())
+                })
             });
             entry["status_notes"] = (self.staleness().map(|it| it + " ").unwrap_or_default()
                 + &some_of(tiers, 8))

@@ -16,7 +16,6 @@ use observatory_support::{
 use crate::{
     analysis::exposure::{Change, Exposure, Interface, Reach, SandboxExposure, State},
     footprint::Footprint,
-    output::ReportError,
 };
 
 const CAN_UNDO: &str =
@@ -69,12 +68,9 @@ impl ExposureReport {
     pub fn new(footprint: &Footprint, named: &[&'static Interface]) -> Self {
         let all = Vec::from_iter(Interface::all());
         let interfaces = if named.is_empty() { &all } else { named };
-        let mut sandboxes = Vec::from_iter(
-            footprint
-                .runs()
-                .flat_map(Reach::of_run)
-                .map(|reach| (SandboxJson::of(&reach), SandboxExposure::new(&reach, interfaces))),
-        );
+        let reaches = Vec::from_iter(footprint.runs().flat_map(Reach::of_run));
+        let exposures = SandboxExposure::of_each(&reaches, interfaces);
+        let mut sandboxes = Vec::from_iter(reaches.iter().map(SandboxJson::of).zip(exposures));
         sandboxes.sort_by(|(_, a), (_, b)| a.sandbox.cmp(&b.sandbox));
         Self { sandboxes, is_named: !named.is_empty() }
     }
@@ -95,7 +91,7 @@ impl ExposureReport {
     }
 
     /// What `exposure --format json` prints.
-    pub fn json(&self) -> Result<String, ReportError> {
+    pub fn json(&self) -> impl serde::Serialize {
         let all = self.sandboxes.iter().flat_map(|(sandbox, all)| {
             all.interfaces.iter().map(move |exposure| InterfaceJson { sandbox, exposure })
         });
@@ -104,11 +100,7 @@ impl ExposureReport {
             .iter()
             .map(|(sandbox, it)| AccessJson { sandbox, access: &it.access })
             .collect();
-        Ok(serde_json::to_string_pretty(&ExposureJson {
-            format: 1,
-            exposure: all.collect(),
-            access,
-        })? + "\n")
+        ExposureJson { format: 1, exposure: all.collect(), access }
     }
 
     /// Where the document gives each sandbox only a line: a name that picks the worst, or else its id.
@@ -224,7 +216,7 @@ impl ExposureReport {
 
     /// Those that were tried first, then the risky that are within reach, and then the widest. Unless they were named, the closed and the unknown share a line for each reason.
     fn rows<'a>(&self, exposure: &'a SandboxExposure) -> Vec<Alike<'a>> {
-        let mut all = Vec::from_iter(&exposure.interfaces);
+        let mut all = Vec::from_iter(&*exposure.interfaces);
         all.sort_by_key(|it| {
             (!it.tried, !it.risky || it.state > State::Open, it.state, it.after_takeover)
         });
@@ -243,7 +235,7 @@ impl ExposureReport {
     }
 
     fn exposures(&self) -> impl Iterator<Item = &Exposure> {
-        self.sandboxes.iter().flat_map(|(_, it)| &it.interfaces)
+        self.sandboxes.iter().flat_map(|(_, it)| &*it.interfaces)
     }
 
     fn footnotes(&self) -> impl Iterator<Item = String> {

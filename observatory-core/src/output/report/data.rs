@@ -26,24 +26,100 @@ use crate::{
 /// The version of the JSON that `show` prints. It is not that of the recording.
 const FORMAT: u32 = 1;
 
-/// A chosen row, with the number of runs in which its item appeared.
-type Counted<'a> = (&'a Run, &'a RowStats, usize);
+/// The chosen rows, in order.
+struct Chosen<'a> {
+    rows: Vec<(&'a Run, &'a RowStats)>,
+    /// In how many runs each item appeared, unless there is only one run.
+    runs_with: BTreeMap<(Item, bool), usize>,
+}
 
-fn counted<'a>(footprint: &'a Footprint, selection: &Selection, by: &[Column]) -> Vec<Counted<'a>> {
-    let item = |row: &Row| (Item::of(row), row.outcome == Outcome::Intercepted);
-    let mut runs_with = BTreeMap::<_, usize>::new();
-    for run in footprint.runs() {
-        for item in run.rows().map(|(row, _)| item(row)).collect::<BTreeSet<_>>() {
-            *runs_with.entry(item).or_default() += 1;
+fn item(row: &Row) -> (Item, bool) {
+    (Item::of(row), row.outcome == Outcome::Intercepted)
+}
+
+impl<'a> Chosen<'a> {
+    fn new(footprint: &'a Footprint, selection: &Selection, by: &[Column]) -> Self {
+        let mut runs_with = BTreeMap::new();
+        for run in footprint.runs().filter(|_| footprint.runs().len() > 1) {
+            for item in run.rows().map(|(row, _)| item(row)).collect::<BTreeSet<_>>() {
+                *runs_with.entry(item).or_default() += 1;
+            }
         }
+        let mut rows = Vec::from_iter(selection.of(footprint));
+        rows.sort_unstable_by_key(|&(run, seen)| (&run.header.run, &seen.row, seen.count));
+        if !by.is_empty() {
+            rows.sort_by_cached_key(|&(run, seen)| group(by, run, &seen.row));
+        }
+        Self { rows, runs_with }
     }
-    let chosen = selection.of(footprint);
-    let mut rows: Vec<_> =
-        chosen.map(|(run, seen)| (run, seen, runs_with[&item(&seen.row)])).collect();
-    rows.sort_by_cached_key(|&(run, seen, _)| {
-        (group(by, run, &seen.row), &run.header.run, &seen.row)
-    });
-    rows
+
+    fn seen_in_runs(&self, row: &Row) -> usize {
+        if self.runs_with.is_empty() { 1 } else { self.runs_with[&item(row)] }
+    }
+
+    fn csv_cells(
+        &self,
+        run: &Run,
+        RowStats { row, count, latency, .. }: &RowStats,
+    ) -> [String; CSV_COLUMNS.len()] {
+        fn optional(value: Option<impl ToString>) -> String {
+            value.map(|value| value.to_string()).unwrap_or_default()
+        }
+        let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
+        let latency = latency.p50_p99_max();
+        [
+            header.run.to_string(),
+            format!("{:.0}", header.started),
+            header.host.kernel.to_string(),
+            optional(sandbox.map(|sandbox| &sandbox.runtime)),
+            optional(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
+            optional(header.scenario.as_ref()),
+            header.mode.to_string(),
+            run.is_complete().to_string(),
+            join(&header.observed, " "),
+            row.sandbox.to_string(),
+            row.role.to_string(),
+            row.phase.to_string(),
+            optional(row.step.as_ref()),
+            row.surface.to_string(),
+            row.name.to_string(),
+            optional(row.abi),
+            optional(row.detail.as_ref()),
+            row.outcome.to_string(),
+            optional(row.errno.as_ref()),
+            optional(row.action),
+            row.filtered.to_string(),
+            count.to_string(),
+            self.seen_in_runs(row).to_string(),
+            optional(latency.map(|[p50, _, _]| p50)),
+            optional(latency.map(|[_, p99, _]| p99)),
+            optional(latency.map(|[_, _, max]| max)),
+        ]
+    }
+}
+
+impl Serialize for Chosen<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.rows.iter().map(
+            |&(run, RowStats { row, count, latency, .. })| {
+                let interface = row.interface();
+                JsonRow {
+                    run: &run.header.run,
+                    row,
+                    interface: interface.map(|it| it.name.as_str()),
+                    risky: interface
+                        .map(|_| row.risky_act(run.sandboxes.get(&row.sandbox)).is_some()),
+                    count: *count,
+                    seen_in_runs: self.seen_in_runs(row),
+                    latency_ns: latency.p50_p99_max().map(|[p50, p99, max]| Percentiles {
+                        p50,
+                        p99,
+                        max,
+                    }),
+                }
+            },
+        ))
+    }
 }
 
 /// A record with the run that it belongs to.
@@ -97,7 +173,8 @@ pub(crate) struct ShowJson<'a> {
     gaps: Vec<OfRun<'a, &'a Gap>>,
     unobserved: BTreeSet<&'a Unobserved>,
     runs: Vec<RunJson<'a>>,
-    rows: Vec<JsonRow<'a>>,
+    #[schemars(with = "Vec<JsonRow<'a>>")]
+    rows: Chosen<'a>,
     ceilings: Vec<RoleJson>,
     primitives: Vec<OfRun<'a, Primitive>>,
     exposure: Vec<InterfaceReach>,
@@ -134,28 +211,14 @@ struct SandboxJson<'a> {
 
 impl Footprint {
     /// One object, as docs/show.md describes it. The selection applies to its `rows` alone.
-    pub fn json(&self, selection: &Selection, by: &[Column]) -> Result<String, ReportError> {
-        let rows = counted(self, selection, by).into_iter().map(|(run, seen, runs)| JsonRow {
-            run: &run.header.run,
-            row: &seen.row,
-            interface: seen.row.interface().map(|it| it.name.as_str()),
-            risky: (seen.row.interface())
-                .map(|_| seen.row.risky_act(run.sandboxes.get(&seen.row.sandbox)).is_some()),
-            count: seen.count,
-            seen_in_runs: runs,
-            latency_ns: (seen.latency.p50_p99_max()).map(|[p50, p99, max]| Percentiles {
-                p50,
-                p99,
-                max,
-            }),
-        });
-        let document = ShowJson {
+    pub fn json(&self, selection: &Selection, by: &[Column]) -> impl Serialize + use<'_> {
+        ShowJson {
             format: FORMAT,
             complete: self.is_complete(),
             gaps: of_runs(self, Run::gaps),
             unobserved: self.unobserved(),
             runs: self.runs().map(about).collect(),
-            rows: rows.collect(),
+            rows: Chosen::new(self, selection, by),
             ceilings: ceiling::json(self),
             primitives: of_runs(self, Run::primitives),
             exposure: reach::widest(self),
@@ -163,52 +226,29 @@ impl Footprint {
             leaks: of_runs(self, |run| &run.leaks),
             refusals: of_runs(self, |run| &run.refusals),
             denials: self.runs().all(Run::records_denials).then(|| of_runs(self, denials::json)),
-        };
-        Ok(serde_json::to_string_pretty(&document)? + "\n")
+        }
     }
 
-    /// One line a row. Each repeats what is known of its run, so that files can be put together.
-    pub fn csv(&self, selection: &Selection, by: &[Column]) -> Result<String, ReportError> {
-        fn optional(value: Option<impl ToString>) -> String {
-            value.map(|value| value.to_string()).unwrap_or_default()
-        }
-        let mut out = csv::Writer::from_writer(Vec::new());
-        out.write_record(CSV_COLUMNS)?;
-        for (run, RowStats { row, count, latency, .. }, runs) in counted(self, selection, by) {
-            let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
-            let latency = latency.p50_p99_max();
-            let cells: [String; CSV_COLUMNS.len()] = [
-                header.run.to_string(),
-                format!("{:.0}", header.started),
-                header.host.kernel.to_string(),
-                optional(sandbox.map(|sandbox| &sandbox.runtime)),
-                optional(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
-                optional(header.scenario.as_ref()),
-                header.mode.to_string(),
-                run.is_complete().to_string(),
-                join(&header.observed, " "),
-                row.sandbox.to_string(),
-                row.role.to_string(),
-                row.phase.to_string(),
-                optional(row.step.as_ref()),
-                row.surface.to_string(),
-                row.name.to_string(),
-                optional(row.abi),
-                optional(row.detail.as_ref()),
-                row.outcome.to_string(),
-                optional(row.errno.as_ref()),
-                optional(row.action),
-                row.filtered.to_string(),
-                count.to_string(),
-                runs.to_string(),
-                optional(latency.map(|[p50, _, _]| p50)),
-                optional(latency.map(|[_, p99, _]| p99)),
-                optional(latency.map(|[_, _, max]| max)),
-            ];
-            out.write_record(cells.iter().map(|cell| csv_cell(cell)))?;
-        }
-        out.flush().map_err(csv::Error::from)?;
-        Ok(String::from_utf8_lossy(out.get_ref()).into_owned())
+    /// One line a row, in pieces. Each line repeats what is known of its run, so that files can be put
+    /// together.
+    pub fn csv(
+        &self,
+        selection: &Selection,
+        by: &[Column],
+    ) -> impl Iterator<Item = Result<String, ReportError>> + use<'_> {
+        const ROWS_IN_A_PIECE: usize = 1024;
+        let chosen = Chosen::new(self, selection, by);
+        (0..chosen.rows.len().max(1)).step_by(ROWS_IN_A_PIECE).map(move |first| {
+            let mut out = csv::Writer::from_writer(Vec::new());
+            if first == 0 {
+                out.write_record(CSV_COLUMNS)?;
+            }
+            for (run, seen) in chosen.rows[first..].iter().take(ROWS_IN_A_PIECE) {
+                out.write_record(chosen.csv_cells(run, seen).map(csv_cell))?;
+            }
+            out.flush().map_err(csv::Error::from)?;
+            Ok(String::from_utf8_lossy(out.get_ref()).into_owned())
+        })
     }
 }
 
@@ -265,11 +305,15 @@ const CSV_COLUMNS: [&str; 26] = [
 ];
 
 /// A cell that no spreadsheet takes for a formula. The `csv` crate still has to quote it.
-fn csv_cell(text: &str) -> String {
+fn csv_cell(text: String) -> String {
+    const STARTS_A_FORMULA: [char; 4] = ['=', '+', '-', '@'];
+    if !text.contains(STARTS_A_FORMULA) {
+        return text;
+    }
     // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon.
     let defuse = |part: &str| {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-        if start.starts_with(['=', '+', '-', '@']) { format!("'{part}") } else { part.to_owned() }
+        if start.starts_with(STARTS_A_FORMULA) { format!("'{part}") } else { part.to_owned() }
     };
     text.split(';').map(defuse).collect::<Vec<_>>().join(";")
 }
@@ -280,6 +324,9 @@ mod tests {
 
     #[test]
     fn formulas_stay_text() {
-        assert_eq!(["=1+1", " @x", "a;-2", "a-b"].map(csv_cell), ["'=1+1", "' @x", "a;'-2", "a-b"]);
+        assert_eq!(
+            ["=1+1", " @x", "a;-2", "a-b"].map(String::from).map(csv_cell),
+            ["'=1+1", "' @x", "a;'-2", "a-b"]
+        );
     }
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::{
     analysis::{
-        exposure::{Interface, Reach, State},
+        exposure::{Alike, Interface, Reach, State},
         sandbox::SandboxLabel,
     },
     footprint::{Footprint, Run},
@@ -64,16 +64,18 @@ pub(super) struct SandboxReach {
 }
 
 pub(super) fn by_sandbox(run: &Run) -> Vec<SandboxReach> {
-    let of_sandbox = |reach: &Reach| {
+    let (reaches, mut alike) = (Reach::of_run(run), Alike::new());
+    let of_sandbox = |reach| {
         let of_interface = |name| {
             let interface = Interface::builtin(name);
-            let verdict = reach.verdict(interface);
+            let verdict = Reach::verdict(reach, interface);
             let (state, risky) = (verdict.answer.state, interface.risky);
             InterfaceReach { name, risky, state, reach: state.into(), roles: verdict.roles }
         };
-        SandboxReach { sandbox: reach.sandbox.label(), interfaces: PROBES.map(of_interface).into() }
+        let interfaces = alike.get(reach, || PROBES.map(of_interface).into());
+        SandboxReach { sandbox: reach.sandbox.label(), interfaces }
     };
-    Reach::of_run(run).iter().map(of_sandbox).collect()
+    reaches.iter().map(of_sandbox).collect()
 }
 
 /// For each interface, the widest answer of any sandbox in any run.

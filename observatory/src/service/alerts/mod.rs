@@ -239,6 +239,9 @@ impl Alerts {
     }
 
     fn count(&mut self, tick: &Tick, living: &Living) {
+        if !living.run.observes(Surface::Syscall) {
+            return;
+        }
         for &(id, count) in &tick.counts {
             let Some((sandbox, row)) = living.row(id) else { continue };
             if row.surface != Surface::Syscall || row.outcome == Outcome::Intercepted {

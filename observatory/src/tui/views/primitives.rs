@@ -37,7 +37,7 @@ fn exposure(pane: &Pane) -> Sheet<Subject> {
     const COLUMNS: [Column; 3] =
         [Column::word("interface"), Column::word("state"), Column::prose("why").spare(1)];
     // The tasks outside any sandbox come first.
-    let mut all = Vec::from_iter(pane.exposure().last().into_iter().flat_map(|it| &it.interfaces));
+    let mut all = Vec::from_iter(pane.exposure().last().into_iter().flat_map(|it| &*it.interfaces));
     all.sort_by_key(|it| it.state);
     let entry = |it: &Exposure| {
         let style = match it.state {

@@ -144,7 +144,7 @@ impl TextFile {
             surfaces: self.surfaces.clone(),
             denials: self.denials.clone(),
             hooks: self.hooks.clone(),
-            outcomes: modes.iter().any(|mode| *mode != <&str>::from(Mode::Lean)),
+            outcomes: modes.iter().any(|mode| mode.parse().ok().is_none_or(Mode::sees_outcomes)),
         };
         for other in &now.coverage {
             coverage.surfaces.extend(other.surfaces.iter().filter(|_| self.surfaces.is_empty()));

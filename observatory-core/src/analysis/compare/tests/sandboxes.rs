@@ -61,6 +61,16 @@ fn what_one_sandbox_may_do_does_not_excuse_another() {
 }
 
 #[test]
+fn nor_does_its_filter() {
+    let with = |web: &[u32]| {
+        footprint(&[web_and_db().confined_in(1, Some(web), 0).confined_in(2, Some(&[0, BPF]), 0)])
+    };
+    let baseline = with(&[0]).into();
+    assert_stable(&with(&[0]).check(&baseline, &Scope::default()), Verdict::Within, &[]);
+    assert_stable(&with(&[0, BPF]).check(&baseline, &Scope::default()), Verdict::Grew, &["+ bpf"]);
+}
+
+#[test]
 fn a_gap_casts_doubt_only_on_its_own_sandbox() {
     let lossy = || web_and_db().gap_in(2, GapKind::LostDetail);
     let baseline = [web_and_db()];
@@ -83,7 +93,9 @@ fn each_sandbox_has_its_own_exposure() {
     assert_eq!([1, 2].map(lossy), [State::Unknown, State::Closed]);
 
     let run = run.named(3, "firecracker", "vm").call_in(3, "vmm", "bpf");
-    let shown = Footprint::from(run.run()).json(&Default::default(), &[]).unwrap();
+    let shown =
+        serde_json::to_string_pretty(&Footprint::from(run.run()).json(&Default::default(), &[]))
+            .unwrap();
     let shown: serde_json::Value = serde_json::from_str(&shown).unwrap();
     let widest = shown["exposure"].as_array().unwrap().iter().find(|it| it["name"] == "bpf");
     assert_eq!(
