@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use nix::sys::resource::{UsageWho, getrusage};
 use observatory_capture::Floor;
-use observatory_core::model::Mode;
+use observatory_core::{footprint::Footprint, model::Mode};
 
 #[derive(Parser)]
 enum Job {
@@ -33,6 +33,8 @@ enum Job {
     Synthesise { template: PathBuf, output: PathBuf, minutes: u64 },
     /// Print what a recording holds of each sandbox's guest, as JSON
     Census { recording: PathBuf },
+    /// Read a recording, and do nothing with it
+    Read { recording: PathBuf },
     /// Analyse hostile seccomp stacks, and print how long each takes
     Filters,
     /// Run a command, and print its seconds and its peak resident bytes
@@ -61,6 +63,7 @@ fn main() -> Result<()> {
             println!("{}", synthesis::write(&template, &output, minutes)?);
         }
         Job::Census { recording } => println!("{}", census::take(&recording)?),
+        Job::Read { recording } => std::mem::forget(Footprint::open(&recording)?),
         Job::Filters => filters::time_each(),
         Job::Time { command } => {
             let start = Instant::now();

@@ -12,32 +12,43 @@ use super::{
 const LEAN: Tool = Tool::Record(&["--lean"]);
 const DEFAULT: Tool = Tool::Record(&[]);
 const LATENCY: Tool = Tool::Record(&["--latency"]);
-const SAFE: Tool = Tool::PreemptSafe(&DEFAULT);
-const SAFE_FLOOR: Tool = Tool::PreemptSafe(&Tool::Floor("default"));
+const WITHOUT_SYSCALLS: Tool = Tool::PreemptSafe(&Tool::WithoutSyscalls);
+const LEAN_FLOOR: Tool = Tool::Floor("lean");
+const FLOOR: Tool = Tool::Floor("default");
+/// Ours in the fast mode, its peer, and the limits in that mode and in the preempt-safe one.
+const PEERS: [(&Tool, Tool, [f64; 2]); 3] = [
+    (&LEAN, Tool::Syscount(&[]), [0.75, 0.95]),
+    (&DEFAULT, Tool::Bpftrace(Script::Both), [0.4, 0.55]),
+    (&LATENCY, Tool::Syscount(&["-L"]), [0.6, 0.85]),
+];
 /// Each of ours, with its like in the build that `--against` names.
 const OTHER_BUILD: [(Tool, Tool); 2] =
     [(LEAN, Tool::OtherBuild(&["--lean"])), (DEFAULT, Tool::OtherBuild(&[]))];
-const TOOLS: [Tool; 15] = [
+const TOOLS: [Tool; 19] = [
     Tool::Nothing,
-    Tool::Floor("lean"),
+    WITHOUT_SYSCALLS,
+    LEAN_FLOOR,
     LEAN,
+    Tool::PreemptSafe(&LEAN_FLOOR),
+    Tool::PreemptSafe(&LEAN),
     Tool::Syscount(&[]),
     Tool::Bpftrace(Script::Calls),
-    Tool::Floor("default"),
+    FLOOR,
     DEFAULT,
-    SAFE_FLOOR,
-    SAFE,
+    Tool::PreemptSafe(&FLOOR),
+    Tool::PreemptSafe(&DEFAULT),
     Tool::Bpftrace(Script::Outcomes),
     Tool::Bpftrace(Script::Both),
     LATENCY,
+    Tool::PreemptSafe(&LATENCY),
     Tool::Syscount(&["-L"]),
     Tool::Perf,
     Tool::Strace,
 ];
-const BATCHES: u64 = 100;
-const BATCH: u64 = 10_000;
+const BATCHES: u64 = 200;
+const BATCH: u64 = 2_000;
 /// For the two tools that are some hundred times slower than the rest.
-const SLOW_BATCH: u64 = 500;
+const SLOW_BATCH: u64 = 100;
 
 /// Nanoseconds a call, in the best batch so far.
 #[derive(Clone, Copy)]
@@ -86,16 +97,26 @@ fn print(results: &[(Tool, Best)]) {
         let what = format!("added by {} ÷ {}", ours.name(), other.name());
         output::added_at_most(&what, added(ours), added(other), limit);
     };
-    compare(LEAN, Tool::Syscount(&[]), 0.75);
-    compare(DEFAULT, Tool::Bpftrace(Script::Both), 0.5);
-    compare(SAFE, Tool::Bpftrace(Script::Both), 0.8);
-    compare(LATENCY, Tool::Syscount(&["-L"]), 0.65);
-    for (ours, floor) in
-        [(LEAN, Tool::Floor("lean")), (DEFAULT, Tool::Floor("default")), (SAFE, SAFE_FLOOR)]
-    {
-        // 1.3 times the floor, or the floor plus 15 ns if that is more.
-        compare(ours, floor, f64::max(1.3, 1.0 + 15.0 / added(floor)));
+    for (ours, peer, [fast, safe]) in PEERS {
+        compare(*ours, peer, fast);
+        compare(Tool::PreemptSafe(ours), peer, safe);
     }
+    let added_beside = |tool| of(tool).bystander - of(Tool::Nothing).bystander;
+    for (ours, floor) in [(&LEAN, &LEAN_FLOOR), (&DEFAULT, &FLOOR)] {
+        for (ours, floor) in [(*ours, *floor), (Tool::PreemptSafe(ours), Tool::PreemptSafe(floor))]
+        {
+            compare(ours, floor, 1.25);
+            output::added_at_most(
+                "the same for a bystander",
+                added_beside(ours),
+                added_beside(floor),
+                1.1,
+            );
+        }
+    }
+    let slowest = of(WITHOUT_SYSCALLS).watched.max(of(WITHOUT_SYSCALLS).bystander);
+    let bare = of(Tool::Nothing).watched.min(of(Tool::Nothing).bystander);
+    output::at_most("a call under `--without-syscalls` ÷ with nothing", slowest / bare, 1.02, "×");
     for (ours, other) in OTHER_BUILD.into_iter().filter(|&(_, other)| find(other).is_some()) {
         compare(ours, other, 1.0);
     }

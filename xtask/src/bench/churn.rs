@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     Bench,
     output::{self, MB},
+    queries,
     scale::{self, CALLS_PER_GUEST, SETTLING},
     screen,
     tool::{RECORDING, Reach, Tool},
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::process::Run;
 
+const CONTAINERS_RECORDING: &str = "containers.obs";
 const CONTAINERS: u64 = 5_000;
 const REPLAYED_CONTAINERS: u64 = 1_000;
 const FILTERED_SANDBOXES: u64 = 5_000;
@@ -53,6 +55,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
     for _ in 0..bench.rounds {
         shown = shown.best(Timed::run(bench, &show)?);
     }
+    fs::rename(bench.path(RECORDING), bench.path(CONTAINERS_RECORDING))?;
     Load { size: REPLAYED_CONTAINERS * bench.percent / 100, ..containers }.record(bench)?;
     let whole = Timed::run(bench, &bench.command(&bench.observatory, &["show", RECORDING]))?;
     let (jump_seconds, replay_peak) = screen::jump_to_the_end(bench)?;
@@ -76,7 +79,8 @@ pub fn measure(bench: &Bench) -> Result<()> {
         2.0,
         "×",
     );
-    Ok(())
+    fs::rename(bench.path(CONTAINERS_RECORDING), bench.path(RECORDING))?;
+    queries::measure(bench)
 }
 
 /// Sandboxes that each load 128 kB of filters that no other has.

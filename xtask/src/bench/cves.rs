@@ -71,7 +71,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
 }
 
 /// Record N is fixed in 6.1.(N % 200 + 1). Returns the table of what is open.
-fn make_up_feed(bench: &Bench) -> Result<String> {
+pub fn make_up_feed(bench: &Bench) -> Result<String> {
     fs::create_dir(bench.path("feed"))?;
     let mut table = "id\t6.1.100\t6.1.176\n".to_owned();
     for (number, folder) in (0..RECORDS).zip(FOLDERS.iter().cycle()) {

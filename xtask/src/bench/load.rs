@@ -44,8 +44,10 @@ impl Process {
 
     /// Returns once it has printed this.
     pub fn wait_for(&mut self, text: &str) -> Result<()> {
-        let output = self.output.clone();
-        self.poll(|| fs::read_to_string(&output).ok()?.contains(text).then_some(()))
+        let streams = [self.output.clone(), self.errors.clone()];
+        self.poll(|| {
+            streams.iter().flat_map(fs::read_to_string).any(|it| it.contains(text)).then_some(())
+        })
     }
 
     /// Repeats `attempt` until it gives something, for as long as the process lives.

@@ -11,8 +11,10 @@ mod host;
 mod jobs;
 mod load;
 mod output;
+mod queries;
 mod scale;
 mod screen;
+mod server;
 mod setup;
 mod startup;
 mod stream;
@@ -45,6 +47,8 @@ const TOOLS: &[Tool] = &[
     ("strace", "strace"),
     ("runc", "runc"),
     ("runsc", "runsc"),
+    ("redis-server", "redis-server"),
+    ("redis-benchmark", "redis-tools"),
     ("script", "bsdutils"),
 ];
 const HELPER: &str = "bench-helper";
@@ -66,7 +70,7 @@ pub struct Args {
     /// Build nothing, and measure the release build in this folder
     #[arg(long, value_name = "DIR")]
     built: Option<PathBuf>,
-    /// In `calls`, also measure this other build of observatory
+    /// In `calls` and `startup`, also measure this other build of observatory
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
     /// In `cves`, read this unpacked feed in place of a made-up one
@@ -84,6 +88,8 @@ pub struct Args {
 enum Section {
     /// The time added to one syscall
     Calls,
+    /// Redis under load
+    Server,
     /// Untar, then find
     Workload,
     /// `record -- true`
@@ -94,7 +100,7 @@ enum Section {
     Unpack,
     /// Many threads, processes and containers
     Scale,
-    /// Thousands of sandboxes, one after another
+    /// Thousands of sandboxes, one after another, and the answers about them
     Churn,
     /// Thousands of sandboxes that each have large seccomp filters of their own
     OwnFilters,
@@ -118,6 +124,7 @@ impl Section {
     fn measure(self, bench: &Bench) -> Result<()> {
         match self {
             Self::Calls => calls::measure(bench),
+            Self::Server => server::measure(bench),
             Self::Workload => workload::measure(bench),
             Self::Startup => startup::measure(bench),
             Self::Sweep => jobs::measure_sweep(bench),

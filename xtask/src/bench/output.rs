@@ -29,8 +29,12 @@ pub fn at_least(what: &str, measured: f64, limit: f64, unit: &str) {
 pub fn added_at_most(what: &str, ours: f64, theirs: f64, limit: f64) {
     match ratio_of_added(ours, theirs) {
         Some(ratio) => at_most(what, ratio, limit, "×"),
-        None => println!("| {what} | | | **too noisy**: run it again on an idle machine |"),
+        None => too_noisy(what),
     }
+}
+
+pub fn too_noisy(what: &str) {
+    println!("| {what} | | | **too noisy**: run more rounds, on an idle machine |");
 }
 
 /// No tool speeds the work up. Where one seems to, noise has swamped it, and any limit would be met.

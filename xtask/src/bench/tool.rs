@@ -37,7 +37,9 @@ pub enum Tool {
     Floor(&'static str),
     /// `observatory record`, with these flags.
     Record(&'static [&'static str]),
-    /// One of the two above, forced to attach as on a kernel that preempts.
+    /// `observatory watch --without-syscalls`.
+    WithoutSyscalls,
+    /// One of the three above, forced to attach as on a kernel that preempts.
     PreemptSafe(&'static Tool),
     /// `record` of the build that `--against` names, with these flags.
     OtherBuild(&'static [&'static str]),
@@ -62,6 +64,7 @@ impl Tool {
             Self::Nothing => "nothing".to_owned(),
             Self::Floor(mode) => format!("empty programs (the floor for {mode} mode)"),
             Self::Record(flags) => command("observatory record", flags),
+            Self::WithoutSyscalls => command("observatory watch", &["--without-syscalls"]),
             Self::PreemptSafe(tool) => format!("{}, preempt-safe", tool.name()),
             Self::OtherBuild(flags) => format!("{} of the other build", command("record", flags)),
             Self::Syscount(flags) => command("syscount", flags),
@@ -80,6 +83,9 @@ impl Tool {
         let wrapper = match self {
             Self::Record(flags) | Self::PreemptSafe(&Self::Record(flags)) => {
                 self.ours(bench, &bench.observatory, &record(flags))
+            }
+            Self::WithoutSyscalls | Self::PreemptSafe(Self::WithoutSyscalls) => {
+                self.ours(bench, &bench.observatory, &["watch", "--without-syscalls", "--"])
             }
             Self::OtherBuild(flags) => self.ours(
                 bench,
@@ -107,8 +113,25 @@ impl Tool {
         command
     }
 
-    fn attach(self, bench: &Bench, pid: u32, reach: Reach) -> Result<Option<Process>> {
+    /// Returns once the tool watches this process.
+    pub fn attach(self, bench: &Bench, pid: u32, reach: Reach) -> Result<Option<Process>> {
+        let ours = |args: &[&str]| {
+            (
+                self.ours(
+                    bench,
+                    &bench.observatory,
+                    &[args, &["--pid", &pid.to_string()]].concat(),
+                ),
+                "Ctrl-C stops",
+            )
+        };
         let (mut command, ready) = match self {
+            Self::Record(flags) | Self::PreemptSafe(&Self::Record(flags)) => {
+                ours(&[&["record", "-o", RECORDING], flags].concat())
+            }
+            Self::WithoutSyscalls | Self::PreemptSafe(Self::WithoutSyscalls) => {
+                ours(&["watch", "--without-syscalls"])
+            }
             Self::Floor(mode) | Self::PreemptSafe(&Self::Floor(mode)) => {
                 (self.ours(bench, &bench.helper, &["floor", mode]), "ready")
             }

@@ -16,6 +16,7 @@ use anyhow::Result;
 pub use boot::{Boot, Preempt};
 pub use kernel::Version;
 pub use parts::Lab;
+pub use qemu::is_interrupted;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -114,7 +114,7 @@ fn machine(arch: Arch) -> Vec<String> {
 }
 
 /// From the first call on, a signal no longer ends us at once, so that each VM is cleaned up.
-fn is_interrupted() -> bool {
+pub fn is_interrupted() -> bool {
     static FLAG: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
         let flag = Arc::default();
         for signal in [SIGHUP, SIGINT, SIGTERM] {

@@ -186,6 +186,7 @@ fn run_stages<'a>(args: &'a Args, scope: &'a Scope<'a, '_>, tally: &mut Tally) {
         }
         if args.has(Stage::Arm) {
             tally.extend(stage("arm", || {
+                anyhow::ensure!(!(lab && crate::lab::is_interrupted()), "interrupted");
                 let (tests, product) = build_for_arm(args.full)?;
                 suite.on_arm(tests, product).run_in_lab()
             }));
