@@ -45,8 +45,8 @@ const TOOLS: [Tool; 19] = [
     Tool::Perf,
     Tool::Strace,
 ];
-const BATCHES: u64 = 200;
-const BATCH: u64 = 2_000;
+const BATCHES: u64 = 300;
+const BATCH: u64 = 4_000;
 /// For the two tools that are some hundred times slower than the rest.
 const SLOW_BATCH: u64 = 100;
 
