@@ -50,7 +50,8 @@ fn a_guest_that_panics(monitor: &str) {
 /// An ELF file, so only the monitor can tell that it is no kernel.
 fn a_kernel_that_does_not_boot(monitor: &str) {
     let scratch = Scratch::new();
-    scratch.write("vmlinux", [&b"\x7fELF"[..], &[0; 8192]].concat());
+    // Of an ELF header, only what says that it is for x86-64.
+    scratch.write("vmlinux", [&b"\x7fELF"[..], &[0; 14], &[62, 0], &[0; 8192]].concat());
     let (output, run) = run(&scratch, "idle", monitor, &["--kernel", "vmlinux"]);
     let output = output.exits(1).complains("in set-up").complains("its last output");
     assert!(output.stderr.to_lowercase().contains("kernel"), "{output:?}");
