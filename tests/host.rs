@@ -18,6 +18,7 @@ pub const SUBJECTS: &[Subject] = &[
     ("checked-plant", without_syscalls::plant),
     ("checked-flood", without_syscalls::flood),
     ("hide", risks::hide),
+    ("wait-in-calls", risks::wait_in_calls),
     ("random-names", neighbours::take_random_names),
 ];
 
@@ -56,6 +57,7 @@ pub fn tests() -> Vec<Trial> {
         a_flood_of_risky_calls_is_folded_and_hides_no_neighbours if needs_bwrap,
         nothing_is_on_the_syscall_tracepoints_and_the_kernels_time_is_served if needs_lab,
         a_guest_that_floods_and_renames_itself_is_named_once if needs_bwrap,
+        only_a_call_that_lasts_is_reported_as_unfinished if needs_bwrap,
         innocent_work_is_new_but_not_risky if needs_bwrap,
         another_name_of_a_learnt_image_or_program_is_judged_at_once if || needs_bwrap().and(needs_runc()),
         a_sandboxs_risks_are_in_its_events_and_in_the_gauges if needs_runc,

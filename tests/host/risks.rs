@@ -3,6 +3,10 @@
 use std::{fs, os::unix::process::CommandExt, process::Command};
 
 use libc::*;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::{Value, json};
 
 use super::watcher::{IO_URING_SETUP, Watcher, in_bwrap, learn, work};
@@ -50,6 +54,17 @@ pub fn hide(_: &[String]) {
         raw::call(SYS_socket, &[AF_PACKET.into(), SOCK_RAW.into(), protocol]);
     }
     panic!("{}", Command::new("/bin/true").arg0("innocent").exec());
+}
+
+/// Waits in each of four calls, for over a second in all, and then in a fifth for good.
+pub fn wait_in_calls(_: &[String]) {
+    let (time, no_signals) = (|| [0, 300_000_000_i64], [0_u64]);
+    let mut left = time();
+    raw::call(SYS_nanosleep, &[raw::address(&time())]);
+    raw::call(SYS_clock_nanosleep, &[0, 0, raw::address(&time())]);
+    raw::call(SYS_pselect6, &[0, 0, 0, 0, raw::address(&raw mut left)]);
+    raw::call(SYS_rt_sigtimedwait, &[raw::address(&no_signals), 0, raw::address(&time()), 8]);
+    raw::call(SYS_rt_sigsuspend, &[raw::address(&no_signals), 8]);
 }
 
 fn risky(watcher: &Watcher) -> Vec<Value> {
@@ -144,6 +159,23 @@ pub fn a_guest_that_floods_and_renames_itself_is_named_once() {
     assert_eq!(json!([event["interface"], event["uid"]]), json!(["af_packet", NOBODY]));
     assert!(event["program"].as_str().unwrap().starts_with("e2e"), "{event}");
     assert_eq!(event["parents"][0]["program"], "bwrap");
+}
+
+pub fn only_a_call_that_lasts_is_reported_as_unfinished() {
+    let scratch = Scratch::new();
+    let mut watcher = Watcher::of_shell(&scratch, "--learn 0");
+    watcher.run(&format!("({} &)", in_bwrap("wait-in-calls", &[])));
+    wait_until("the last call is reported", || {
+        watcher.new_names().iter().any(|name| name == "rt_sigsuspend")
+    });
+    let events = watcher.events("new");
+    let event = |name: &str| events.iter().find(|event| event["name"] == name).unwrap();
+    let pid = Pid::from_raw(event("rt_sigsuspend")["pid"].as_i64().unwrap().try_into().unwrap());
+    kill(pid, Signal::SIGKILL).unwrap();
+    watcher.finish();
+    let names = ["nanosleep", "clock_nanosleep", "pselect6", "rt_sigtimedwait", "rt_sigsuspend"];
+    let outcomes = names.map(|name| &event(name)["outcome"]);
+    assert_eq!(json!(outcomes), json!(["ok", "ok", "ok", "error", "unfinished"]));
 }
 
 pub fn innocent_work_is_new_but_not_risky() {

@@ -37,6 +37,7 @@ use crate::host::{
 /// The most entries that are read of /dev.
 const MAX_ENTRIES: usize = 8192;
 const MAX_DEPTH: usize = 4;
+const TRIES: usize = 4;
 /// CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, SETGID and SETUID: each gets past a file's mode.
 const OVER_FILES: u64 = 0b1100_1111;
 const CAP_SYS_RESOURCE: u64 = 1 << 24;
@@ -174,10 +175,16 @@ impl Task {
         };
         let surroundings = Surroundings::of(self.tid);
         // When a thread runs a program, its process's id belongs for a moment to a task that has ended.
-        let look =
-            self.try_look().or_else(|why| if is_alive() { self.try_look() } else { Err(why) });
-        let look = look.unwrap_or_else(|why| Look { unread: vec![why], ..Look::default() });
-        if is_alive() { Look { surroundings, ..look } } else { Look::default() }
+        // So a failure counts only if it repeats, with the task alive after each try.
+        let mut unread = Vec::new();
+        for _ in 0..TRIES {
+            match self.try_look() {
+                _ if !is_alive() => return Look::default(),
+                Ok(look) => return Look { surroundings, ..look },
+                Err(why) => unread = vec![why],
+            }
+        }
+        Look { surroundings, unread, ..Look::default() }
     }
 
     fn try_look(&self) -> Result<Look, Unread> {

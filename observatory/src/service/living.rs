@@ -97,9 +97,9 @@ impl Living {
         Some((*sandbox, row))
     }
 
-    /// The id that the next row will get.
-    pub(crate) fn next_row(&self) -> RowId {
-        RowId(self.next_row)
+    /// The id of the row that was applied last.
+    pub(crate) fn last_row(&self) -> RowId {
+        RowId(self.next_row - 1)
     }
 
     /// A run that holds only what confines this sandbox.

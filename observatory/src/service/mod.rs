@@ -228,8 +228,8 @@ impl Service {
     }
 
     fn handle(&mut self, record: Record) {
-        let row = matches!(record, Record::Row(_)).then(|| self.living.next_row());
         self.living.apply(&record);
+        let row = matches!(record, Record::Row(_)).then(|| self.living.last_row());
         self.alerts.notice(&record, row.and_then(|row| self.callers.take(row)), &self.living);
         self.gauges.iter_mut().for_each(|gauges| gauges.notice(&record, &self.living));
         let ended = match record {

@@ -2,6 +2,7 @@
 //! seccomp, or has a gap.
 
 mod host;
+mod in_flight;
 mod watched;
 
 use std::{collections::HashMap, sync::Arc};
@@ -19,6 +20,7 @@ use observatory_core::{
 
 use self::{
     host::HostGaps,
+    in_flight::InFlight,
     watched::{Finding, Judged, Naming, Progress, Repeat, Watched},
 };
 use super::{
@@ -48,6 +50,7 @@ pub(crate) struct Alerts {
     /// The first program outside any sandbox.
     program: Option<Text>,
     host_gaps: HostGaps,
+    in_flight: InFlight,
 }
 
 impl Alerts {
@@ -61,6 +64,7 @@ impl Alerts {
             unsettled: Vec::new(),
             program: None,
             host_gaps: HostGaps::default(),
+            in_flight: InFlight::default(),
         }
     }
 
@@ -72,12 +76,10 @@ impl Alerts {
             Record::Phase(mark) if mark.phase != Phase::Setup && is_own => {
                 self.start_guest(mark.sandbox, living.time(mark.at), living);
             }
-            Record::Row(row) => {
-                for id in owners {
-                    let row = if id == row.sandbox { row } else { &row.as_guest_of(id) };
-                    self.row(row, caller.clone(), living);
-                }
+            Record::Row(row) if row.outcome == Outcome::Unfinished => {
+                self.in_flight.hold(living.last_row(), row.clone(), caller);
             }
+            Record::Row(row) => self.row(row, caller, living),
             Record::Task(event)
                 if event.sandbox == SandboxId::OUTSIDE && event.command.is_some() =>
             {
@@ -86,7 +88,12 @@ impl Alerts {
             Record::Task(event) if event.change == TaskChange::Exec && is_own => {
                 self.exec(event, living)
             }
-            Record::Tick(tick) => self.count(tick, living),
+            Record::Tick(tick) => {
+                for (row, caller) in self.in_flight.take_unfinished(tick, &living.in_flight) {
+                    self.row(&row, caller, living);
+                }
+                self.count(tick, living);
+            }
             Record::Refusal(refusal) if refusal.action.kills() => {
                 for id in owners {
                     self.start_guest(id, Timestamp::now(), living);
@@ -102,6 +109,13 @@ impl Alerts {
     }
 
     fn row(&mut self, row: &Row, caller: Option<Caller>, living: &Living) {
+        for id in living.owners(row.sandbox) {
+            let row = if id == row.sandbox { row } else { &row.as_guest_of(id) };
+            self.own_row(row, caller.clone(), living);
+        }
+    }
+
+    fn own_row(&mut self, row: &Row, caller: Option<Caller>, living: &Living) {
         let sandbox = living.description(row.sandbox);
         let is_judged = AcceptedUses::judges(row, sandbox);
         if is_judged || row.phase == Phase::Workload {
@@ -151,6 +165,7 @@ impl Alerts {
 
     /// Judges all that still waits, and says how many lines each running sandbox had left out.
     pub(crate) fn close(&mut self, living: &Living) {
+        self.in_flight.close().into_iter().for_each(|(row, caller)| self.row(&row, caller, living));
         std::mem::take(&mut self.unsettled).into_iter().for_each(|id| self.settle(id, living));
         for (&id, watched) in self.sandboxes.iter().filter(|(_, it)| it.left_out > 0) {
             let why = "this sandbox had too many findings to print each";
@@ -227,6 +242,7 @@ impl Alerts {
     }
 
     fn end(&mut self, id: SandboxId, time: Timestamp, living: &Living) {
+        self.in_flight.forget(id);
         self.settle(id, living);
         let Some(watched) = self.sandboxes.remove(&id) else { return };
         let time = watched.end_time(time);
