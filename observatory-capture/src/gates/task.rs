@@ -169,9 +169,9 @@ impl Task {
     /// It is empty if the task ends before all is read: its mounts may then have gone.
     fn look_while_alive(&self) -> Look {
         let is_alive = || {
-            ["root", "ns/mnt"]
-                .iter()
-                .all(|name| fs::read_link(process::path(self.tid, name)).is_ok())
+            // Newer kernels keep the links of a process whose first thread has ended, but not its mounts.
+            fs::read_link(process::path(self.tid, "root")).is_ok()
+                && File::open(process::path(self.tid, "mountinfo")).is_ok()
         };
         let surroundings = Surroundings::of(self.tid);
         // When a thread runs a program, its process's id belongs for a moment to a task that has ended.

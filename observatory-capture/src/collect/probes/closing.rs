@@ -4,23 +4,33 @@
 //! of them. So a child closes them, and nobody waits for it. But the kernel waits with the locks held
 //! that a new link needs. So a recorder locks the root of tracefs while it starts, and the child
 //! pauses for that. Only root can open that folder, and it is the same in every namespace.
+//!
+//! Recorders can then come faster than the kernel removes their links, and a tracepoint has room for
+//! only 64 programs. So each child locks one of the first few bytes of that folder, and a recorder
+//! that finds them all taken waits.
 
 use std::{
     fs::File,
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     thread,
+    time::{Duration, Instant},
 };
 
 use nix::{
+    fcntl::{FcntlArg, fcntl},
     sys::wait::waitpid,
     unistd::{ForkResult, fork},
 };
 
 use crate::bpf::AttachPlan;
 
-/// After that the child goes on regardless, since a hook has room for only a few dozen programs.
+/// After that the child goes on regardless.
 const MAX_PAUSES: u32 = 3;
+/// On the whole host. An LSM hook has room for 38 programs.
+const MAX_CHILDREN: i64 = 20;
+/// How long to wait for one of them to end. It may have been stopped.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 fn open_lock(plan: &AttachPlan) -> Option<File> {
     File::open(plan.tracefs.as_ref()?.root()).ok()
@@ -58,10 +68,14 @@ impl Closer {
         let others = [closed.as_raw_fd()].into_iter().chain(self.0.as_ref().map(File::as_raw_fd));
         let mut kept = Vec::from_iter(links.iter().copied().chain(others).map(i32::cast_unsigned));
         kept.sort_unstable();
+        let byte = self.0.as_ref().and_then(|lock| wait_for_free_byte(lock, PATIENCE));
         // SAFETY: the child makes only plain syscalls, and never returns.
         match unsafe { fork() } {
             Ok(ForkResult::Child) => {
                 close_all_but(&kept);
+                if let Some((lock, byte)) = self.0.as_ref().zip(byte) {
+                    let _ = fcntl(lock, FcntlArg::F_SETLK(&byte_lock(libc::F_RDLCK, byte)));
+                }
                 self.close_in_turn(links, closed.as_fd())
             }
             Ok(ForkResult::Parent { child }) => {
@@ -93,6 +107,27 @@ impl Closer {
     }
 }
 
+fn byte_lock(kind: libc::c_int, byte: i64) -> libc::flock {
+    let l_type = kind.try_into().unwrap_or_default();
+    libc::flock { l_type, l_whence: 0, l_start: byte, l_len: 1, l_pid: 0 }
+}
+
+/// A folder takes only shared locks, so two children may by chance get the same byte.
+fn wait_for_free_byte(lock: &File, patience: Duration) -> Option<i64> {
+    let is_free = |&byte: &i64| {
+        let mut holder = byte_lock(libc::F_WRLCK, byte);
+        fcntl(lock, FcntlArg::F_GETLK(&mut holder)).is_err()
+            || libc::c_int::from(holder.l_type) == libc::F_UNLCK
+    };
+    let began = Instant::now();
+    loop {
+        match (0..MAX_CHILDREN).find(is_free) {
+            None if began.elapsed() < patience => thread::sleep(Duration::from_millis(20)),
+            byte => return byte,
+        }
+    }
+}
+
 /// So that no lock or pipe of the parent's waits for the child. `kept` is sorted.
 fn close_all_but(kept: &[u32]) {
     let mut first = 0;
@@ -102,5 +137,28 @@ fn close_all_but(kept: &[u32]) {
             unsafe { libc::syscall(libc::SYS_close_range, first, next_kept - 1, 0) };
         }
         first = next_kept.saturating_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recorder_waits_while_too_many_children_are_closing_links() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || File::open(folder.path()).unwrap();
+        let child = |_| {
+            let lock = open();
+            let byte = wait_for_free_byte(&lock, Duration::ZERO).unwrap();
+            fcntl(&lock, FcntlArg::F_OFD_SETLK(&byte_lock(libc::F_RDLCK, byte))).unwrap();
+            lock
+        };
+        let mut children = Vec::from_iter((0..MAX_CHILDREN).map(child));
+        assert_eq!(wait_for_free_byte(&open(), Duration::ZERO), None);
+        let waiter = open();
+        let waiter = thread::spawn(move || wait_for_free_byte(&waiter, PATIENCE));
+        children.remove(7);
+        assert_eq!(waiter.join().unwrap(), Some(7));
     }
 }
