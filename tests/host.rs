@@ -41,7 +41,7 @@ pub fn tests() -> Vec<Trial> {
         what_is_beyond_the_learnt_baseline_is_printed_once_and_kept_over_a_restart if needs_bwrap,
         a_reviewed_baseline_is_reloaded_unless_it_is_broken if needs_bwrap,
         a_flood_is_cut_short_and_hides_neither_an_interface_nor_a_kill if needs_bwrap,
-        #[always(Lab)]
+        #[full(Lab)]
         #[full(Newest)]
         #[full(Arm)]
         each_planted_call_is_one_event_even_in_the_first_sandbox
