@@ -42,7 +42,8 @@ pub struct Traced {
 pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<Traced> {
     let mut strace = scratch.program("strace");
     strace.args(["-f", "-qq", "--decode-pids=pidns", "-o", "trace", observatory()]);
-    Output::of(strace.args(["run", scenario, "--runtime", runtime, "-o", "."])).exits(0);
+    strace.args(["run", scenario, "--runtime", runtime, "--timeout=10m", "-o", "."]);
+    Output::of(&mut strace).exits(0);
 
     // The sandbox is the task that executes the runtime, and its descendants.
     let trace = fs::read_to_string(scratch.path("trace")).unwrap();
