@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::cves::{column, cves, feed};
 use crate::support::{
     Output, Scratch, Trial,
-    arch::{COMPAT, NATIVE, profile_abis},
+    arch::{COMPAT, NATIVE, by_arch, profile_abis},
     needs_lab, needs_program,
 };
 
@@ -85,8 +85,9 @@ const STRESSORS: &str = "access aio brk chdir chmod chown clock dentry dir dup e
 
 /// Runs a scenario in runc, with the function tracer.
 fn traced(scratch: &Scratch, name: &str, args: &[&str]) -> Run {
-    let run =
-        ["run", "--runtime=runc", "--kfuncs", "--surfaces=syscall", "--timeout=20m", "-o", name];
+    // On Arm, each 32-bit call takes a program of its own.
+    let timeout = by_arch("--timeout=20m", "--timeout=40m");
+    let run = ["run", "--runtime=runc", "--kfuncs", "--surfaces=syscall", timeout, "-o", name];
     scratch.run(&[&run, args].concat()).exits(0);
     let run = scratch.open(&format!("{name}/runc.obs"));
     // io_uring's workers are followed late or never, and a module's start-up code has gone before it is named.

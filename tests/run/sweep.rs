@@ -17,6 +17,7 @@ use crate::support::{
 
 pub fn tests() -> Vec<Trial> {
     trials![
+        #[full(Arm)]
         it_makes_nearly_all_of_runcs_ceiling_and_little_of_that_reaches_through_runsc
             if || needs_runsc().and(needs_runc()).and(needs_full_speed()),
         nothing_that_it_gets_to_work_lies_behind_a_closed_gate if || needs_runc().and(needs_full_speed()),
@@ -52,6 +53,7 @@ fn it_makes_nearly_all_of_runcs_ceiling_and_little_of_that_reaches_through_runsc
     assert!(reached(&runsc).len() * 3 < in_runc, "{output:?}");
     // Arguments are valid, so most calls work, and do not just get as far as the kernel.
     let worked = syscall_names(&runc, |row| row.step.is_some() && row.outcome == Outcome::Ok);
+    assert!(worked.contains("execve") && worked.contains("execveat"));
     let worked = worked.intersection(&reached(&runc)).count();
     assert!(worked * 100 >= in_runc * 85, "{worked} of {in_runc}");
 }

@@ -36,7 +36,7 @@ const READS_THE_MAP: &str = "exposure::oracle::under";
 const MAX_VMS: usize = 4;
 
 /// Only a hang takes this long. A VM may take as long as all of its tests together.
-const SECONDS_PER_TEST: u64 = 1800;
+const SECONDS_PER_TEST: u64 = 4000;
 
 /// `$0` is the binary, and the arguments are a variable, the time limit and the tests. LSM hooks take
 /// seconds to attach here, so only the tests that ask for them get them.
