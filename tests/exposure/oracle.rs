@@ -18,6 +18,7 @@ use super::cves::{column, cves, feed};
 use crate::support::{
     Output, Scratch, Trial,
     arch::{COMPAT, NATIVE, by_arch, profile_abis},
+    expect::total,
     needs_lab, needs_program,
 };
 
@@ -32,7 +33,7 @@ pub fn tests() -> Vec<Trial> {
     ]
 }
 
-/// For each interface, functions of Debian's 6.1 that run only for a caller who is past its gates.
+/// For each interface, functions of Debian's 6.1 or 6.12 that run only for a caller who is past its gates.
 const WITNESSES: [(&str, &str); 28] = [
     ("io_uring", "io_uring_setup io_submit_sqes"),
     (
@@ -55,8 +56,8 @@ const WITNESSES: [(&str, &str); 28] = [
     ("nf_tables", "nfnetlink_bind nfnetlink_rcv"),
     ("af_packet", "packet_release"),
     ("ptrace", "ptrace_attach ptrace_check_attach"),
-    ("open_by_handle", "exportfs_decode_fh"),
-    ("module", "kernel_read_file_from_fd security_kernel_load_data"),
+    ("open_by_handle", "exportfs_decode_fh exportfs_decode_fh_raw"),
+    ("module", "kernel_read_file_from_fd security_kernel_load_data find_module"),
     ("af_alg", "alg_create"),
     ("af_vsock", "vsock_create"),
     ("splice", "do_splice do_tee do_sendfile vfs_copy_file_range __do_sys_vmsplice"),
@@ -143,7 +144,8 @@ fn closing_as_advised_keeps_a_privileged_sweep_from_all_that_it_entered_before()
         "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}],
     });
     scratch.write("open.json", open.to_string());
-    let all = WITNESSES.map(|(name, _)| name);
+    let exists = |name: &&str| *name != "modify_ldt" || by_arch(true, false);
+    let all = Vec::from_iter(WITNESSES.iter().map(|it| it.0).filter(exists));
     scratch
         .run(&["export", "--base", "open.json", "--close", &all.join(","), "-o", "closed.json"])
         .exits(0);
@@ -152,12 +154,10 @@ fn closing_as_advised_keeps_a_privileged_sweep_from_all_that_it_entered_before()
         [profile, added, "--allow-privileged-command", "--allow-module-load"]
     };
 
-    let before = entered(&traced(
-        &scratch,
-        "open",
-        &[&["sweep"], &flags("--profile=open.json")[..]].concat(),
-    ));
-    let missed = Vec::from_iter(all.into_iter().filter(|name| !before.contains_key(name)));
+    let open = traced(&scratch, "open", &[&["sweep"], &flags("--profile=open.json")[..]].concat());
+    assert!(total(&open, "execve") < 50, "a try ran itself again and again");
+    let before = entered(&open);
+    let missed = Vec::from_iter(all.iter().copied().filter(|name| !before.contains_key(name)));
     assert_eq!(missed, NOT_ENTERED, "{before:?}");
 
     let closed = closed(&scratch, &flags("--profile=closed.json"));

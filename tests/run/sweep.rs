@@ -17,7 +17,6 @@ use crate::support::{
 
 pub fn tests() -> Vec<Trial> {
     trials![
-        #[full(Arm)]
         it_makes_nearly_all_of_runcs_ceiling_and_little_of_that_reaches_through_runsc
             if || needs_runsc().and(needs_runc()).and(needs_full_speed()),
         nothing_that_it_gets_to_work_lies_behind_a_closed_gate if || needs_runc().and(needs_full_speed()),
