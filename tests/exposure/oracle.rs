@@ -57,7 +57,8 @@ const WITNESSES: [(&str, &str); 28] = [
     ("af_packet", "packet_release"),
     ("ptrace", "ptrace_attach ptrace_check_attach"),
     ("open_by_handle", "exportfs_decode_fh exportfs_decode_fh_raw"),
-    ("module", "kernel_read_file_from_fd security_kernel_load_data find_module"),
+    // On 6.12 a call with no module gets no deeper than its syscall, which seccomp guards in these tests.
+    ("module", "kernel_read_file_from_fd security_kernel_load_data __x64_sys_finit_module"),
     ("af_alg", "alg_create"),
     ("af_vsock", "vsock_create"),
     ("splice", "do_splice do_tee do_sendfile vfs_copy_file_range __do_sys_vmsplice"),
