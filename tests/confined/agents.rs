@@ -25,10 +25,13 @@ pub fn needs_agents() -> Need {
 }
 
 /// The variables that a shell's command needs to run either tool.
-pub fn variables(scratch: &Scratch) -> [(&'static str, String); 2] {
+pub fn variables(scratch: &Scratch) -> [(&'static str, String); 3] {
     scratch.write("home/.ssh/id_ed25519", "made up");
     let path = format!("{}:{}", env::var("OBSERVATORY_AGENTS").unwrap(), env::var("PATH").unwrap());
-    [("HOME", scratch.path("home").display().to_string()), ("PATH", path)]
+    // Codex needs a helper in its home for Debian 12's bwrap, and makes none below the temporary folder.
+    fs::create_dir_all(scratch.path("tmp")).unwrap();
+    let folder = |name| scratch.path(name).display().to_string();
+    [("HOME", folder("home")), ("TMPDIR", folder("tmp")), ("PATH", path)]
 }
 
 fn words(scratch: &Scratch) -> String {
