@@ -9,7 +9,7 @@ mod service;
 pub mod watcher;
 mod without_syscalls;
 
-use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc, needs_runsc};
+use crate::support::{Subject, Trial, needs_bwrap, needs_lab, needs_runc, needs_runsc, needs_x86};
 
 pub const SUBJECTS: &[Subject] = &[
     ("landlocked", finding::restrict_a_child),
@@ -17,6 +17,7 @@ pub const SUBJECTS: &[Subject] = &[
     ("plant", risks::plant),
     ("checked-plant", without_syscalls::plant),
     ("checked-flood", without_syscalls::flood),
+    ("multiplex", risks::multiplex),
     ("hide", risks::hide),
     ("wait-in-calls", risks::wait_in_calls),
     ("random-names", neighbours::take_random_names),
@@ -56,6 +57,8 @@ pub fn tests() -> Vec<Trial> {
         #[full(Lab)]
         a_flood_of_risky_calls_is_folded_and_hides_no_neighbours if needs_bwrap,
         nothing_is_on_the_syscall_tracepoints_and_the_kernels_time_is_served if needs_lab,
+        #[full(Lab)]
+        a_multiplexer_hides_no_risky_act if || needs_bwrap().and(needs_x86()),
         a_guest_that_floods_and_renames_itself_is_named_once if needs_bwrap,
         only_a_call_that_lasts_is_reported_as_unfinished if needs_bwrap,
         innocent_work_is_new_but_not_risky if needs_bwrap,

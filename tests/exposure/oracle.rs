@@ -34,7 +34,7 @@ pub fn tests() -> Vec<Trial> {
 }
 
 /// For each interface, functions of Debian's 6.1 or 6.12 that run only for a caller who is past its gates.
-const WITNESSES: [(&str, &str); 28] = [
+const WITNESSES: [(&str, &str); 29] = [
     ("io_uring", "io_uring_setup io_submit_sqes"),
     (
         "userfaultfd",
@@ -67,6 +67,7 @@ const WITNESSES: [(&str, &str); 28] = [
         "ksys_msgget __x64_sys_msgget __ia32_sys_msgget do_msgsnd do_msgrcv ksys_msgctl compat_ksys_msgctl",
     ),
     ("modify_ldt", "read_ldt"),
+    ("socketcall", "__ia32_compat_sys_socketcall __do_compat_sys_socketcall"),
     ("ipsec", "xfrm_user_policy pfkey_release"),
     // The kernel opens one for itself in each new network namespace, but a worker closes that one.
     ("sctp", "sctp_close"),
@@ -145,7 +146,7 @@ fn closing_as_advised_keeps_a_privileged_sweep_from_all_that_it_entered_before()
         "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}],
     });
     scratch.write("open.json", open.to_string());
-    let exists = |name: &&str| *name != "modify_ldt" || by_arch(true, false);
+    let exists = |name: &&str| !["modify_ldt", "socketcall"].contains(name) || by_arch(true, false);
     let all = Vec::from_iter(WITNESSES.iter().map(|it| it.0).filter(exists));
     scratch
         .run(&["export", "--base", "open.json", "--close", &all.join(","), "-o", "closed.json"])

@@ -15,7 +15,7 @@ use crate::{
     support::{
         NOBODY, Scratch,
         bundle::{edit_spec, runc_bundle},
-        raw, subject, wait_until,
+        in_lab, raw, subject, wait_until,
     },
 };
 
@@ -40,6 +40,21 @@ pub fn plant(_: &[String]) {
         raw::wait(child);
         eprintln!("{interface} by {child}.");
     }
+}
+
+/// Opens a packet socket and a message queue through i386's multiplexers.
+pub fn multiplex(_: &[String]) {
+    const SOCKETCALL: [i64; 2] = [102, 1];
+    /// The kernel takes the upper half of the operation for a version, and ignores it.
+    const MSGGET: [i64; 2] = [117, 7 << 16 | 13];
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    let low = [0x7000_0000, 4096, (PROT_READ | PROT_WRITE).into(), flags.into(), -1, 0];
+    let arguments = raw::call(SYS_mmap, &low);
+    assert_eq!(arguments, low[0]);
+    // SAFETY: the page is new, and writable.
+    unsafe { (arguments as *mut [i32; 3]).write([AF_PACKET, SOCK_RAW, 0]) };
+    raw::call_32_bit(SOCKETCALL[0], [SOCKETCALL[1], arguments, 0]);
+    raw::call_32_bit(MSGGET[0], [MSGGET[1], IPC_PRIVATE.into(), 0o600]);
 }
 
 /// Floods the details of `socket`, opens a packet socket under a false name and as another user, and
@@ -73,6 +88,18 @@ fn risky(watcher: &Watcher) -> Vec<Value> {
 
 fn with_every_surface<'a>(scratch: &'a Scratch, flags: &str) -> Watcher<'a> {
     Watcher::of_shell(scratch, &format!("--surfaces=lsm,capability,io_uring,path {flags}"))
+}
+
+pub fn a_multiplexer_hides_no_risky_act() {
+    // Only the lab has the hooks at which these calls are seen without the syscall tracepoints.
+    for mode in [""].into_iter().chain(in_lab().then_some("--without-syscalls")) {
+        let scratch = Scratch::new();
+        let mut watcher = with_every_surface(&scratch, mode);
+        watcher.run(&in_bwrap("multiplex", &[]));
+        assert_eq!(watcher.finish(), Some(0), "{}", watcher.messages());
+        let interfaces = Vec::from_iter(risky(&watcher).iter().map(|it| it["interface"].clone()));
+        assert_eq!(interfaces, ["socketcall", "sysv_msg"], "{mode}");
+    }
 }
 
 pub fn each_planted_call_is_one_event_even_in_the_first_sandbox() {

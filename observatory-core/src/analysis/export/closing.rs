@@ -44,7 +44,7 @@ pub(super) fn close(
         let ways_around = Vec::from_iter(Arch::VARIANTS.iter().flat_map(in_any));
         let closed = ways_around
             .into_iter()
-            .filter(|(abi, call)| profile.opens(*abi) && refuse_multiplexed(profile, call));
+            .filter(|(abi, call)| profile.opens(*abi) && refuse(profile, call));
         let multiplexers = Vec::from_iter(BTreeSet::from_iter(closed.map(|(_, call)| call.name)));
         if !refused.is_empty() || !multiplexers.is_empty() {
             notes.push(
@@ -55,11 +55,8 @@ pub(super) fn close(
     Ok(notes)
 }
 
-/// Returns whether the profile may have allowed the call.
-fn refuse_multiplexed(profile: &mut Profile, call: &Call) -> bool {
-    if call.name != "socketcall" {
-        return refuse(profile, call);
-    }
+/// Refuses the call whatever its arguments. Returns whether the profile may have allowed it.
+fn refuse_socketcall(profile: &mut Profile, call: &Call) -> bool {
     // libseccomp repeats each rule for `socket` as one for `socketcall`, where it tests nothing. Only a
     // rule with no test overrides those, and a runtime skips a rule that repeats the default.
     let errno = if profile.default_verdict() == Verdict::Errno(ENOSYS) { EPERM } else { ENOSYS };
@@ -75,6 +72,9 @@ fn refuse_multiplexed(profile: &mut Profile, call: &Call) -> bool {
 
 /// Returns whether the profile allowed the call.
 fn refuse(profile: &mut Profile, call: &Call) -> bool {
+    if call.name == "socketcall" {
+        return refuse_socketcall(profile, call);
+    }
     let (refused, name) = (tests_of_call(call), &call.name);
     // With this error, a C library falls back to `clone`.
     let errno = if name == "clone3" { ENOSYS } else { EPERM };

@@ -143,6 +143,10 @@ mod tests {
             ("socket AF_NETLINK/NETLINK_XFRM", Some("xfrm")),
             ("socketpair AF_PACKET/SOCK_RAW", Some("af_packet")),
             ("setsockopt SOL_IP/IP_XFRM_POLICY", Some("ipsec")),
+            ("ipc SHMGET", None),
+            ("ipc MSGGET", Some("sysv_msg")),
+            ("socketcall SYS_CONNECT", None),
+            ("socketcall SYS_SOCKET", Some("socketcall")),
         ] {
             assert_eq!(act(&call("guest", words)), expected, "{words}");
         }

@@ -167,8 +167,13 @@ impl<'a> Reach<'a> {
             let is_proof = row.outcome == Outcome::Ok && row.surface != Surface::Netlink;
             let is_denied = row.outcome == Outcome::Error
                 && row.errno.as_deref().is_none_or(|errno| TURNED_AWAY.contains(&errno));
-            interface.is_touched_by(row)
-                && (is_proof || gated.answer.state != State::Closed && !is_denied)
+            let has_passed = match gated.answer.state {
+                State::Closed => false,
+                // With no outcome either, nothing says that the call got past the gates.
+                State::Unknown if row.outcome == Outcome::Entered => false,
+                _ => !is_denied,
+            };
+            interface.is_touched_by(row) && (is_proof || has_passed)
         };
         let rows = Vec::from_iter(self.used.iter().copied().filter(is_touch));
         if rows.is_empty() {

@@ -236,6 +236,14 @@ fn a_call_that_worked_overrides_a_closed_gate_and_a_denied_one_does_not() {
 }
 
 #[test]
+fn a_call_with_no_outcome_touches_only_what_is_known_to_be_open() {
+    let call = Row { outcome: Outcome::Entered, ..Row::new("guest", Surface::Syscall, "msgget") };
+    let open = Made { rows: vec![call], ..Made::new(&[], &[]) };
+    assert_eq!(open.of("sysv_msg").state, State::Touched);
+    assert_eq!(Made { kernel: None, ..open }.of("sysv_msg").state, State::Unknown);
+}
+
+#[test]
 fn a_capability_that_an_exec_would_grant_makes_a_sandbox_privileged() {
     let bounding = Made::new(&[], &["CAP_SYS_ADMIN"]).privileges.capabilities;
     for (has_setuid, no_new_privs) in [(true, false), (true, true), (false, false)] {

@@ -29,7 +29,8 @@ pub(super) fn document(footprint: &Footprint) -> Document {
                     Outcome::Intercepted => "tried, and caught by the runtime",
                     Outcome::Refused => "tried, and refused by seccomp",
                     Outcome::Error => "tried, and failed",
-                    Outcome::Ok | Outcome::Unfinished | Outcome::Entered => "used",
+                    Outcome::Entered => "tried, with no outcome recorded",
+                    Outcome::Ok | Outcome::Unfinished => "used",
                 };
                 acts.entry((!row.outcome.reached_kernel(), row.outcome == Outcome::Error, how))
                     .or_default()
