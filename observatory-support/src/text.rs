@@ -3,6 +3,7 @@
 use std::{
     borrow::Borrow,
     cell::RefCell,
+    cmp::Ordering,
     collections::HashSet,
     fmt::{self, Write},
     ops::Deref,
@@ -19,7 +20,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 ///
 /// Control characters, direction overrides and invalid UTF-8 are spelt out (`\x1b`) on the way in,
 /// so every holder may print it as it is. HTML, Markdown and CSV still need their own quoting.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, JsonSchema, Serialize)]
 #[serde(transparent)]
 pub struct Text(Arc<str>);
 
@@ -84,6 +85,19 @@ impl Deref for Text {
 impl Borrow<str> for Text {
     fn borrow(&self) -> &str {
         &self.0
+    }
+}
+
+impl Ord for Text {
+    /// A recording's equal texts mostly share one allocation, and sorting its rows compares millions.
+    fn cmp(&self, other: &Self) -> Ordering {
+        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.0.cmp(&other.0) }
+    }
+}
+
+impl PartialOrd for Text {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// A snapshot walks every task on the host, so it is taken less often than a tick.
-const TICKS_PER_SNAPSHOT: u64 = 4;
+pub(crate) const TICKS_PER_SNAPSHOT: u64 = 4;
 
 pub(crate) struct Collector {
     probes: Probes,

@@ -22,7 +22,7 @@ pub use self::{
     privacy::Privacy,
 };
 pub(crate) use self::{
-    collector::Collector,
+    collector::{Collector, TICKS_PER_SNAPSHOT},
     descriptions::Launch,
     focus::{Focus, HeldBack},
     handle::Handle,

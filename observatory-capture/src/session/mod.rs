@@ -37,7 +37,10 @@ use crate::{
     trace::{TraceFilter, Tracer},
 };
 
-pub use self::subscription::{FellBehind, Subscription};
+pub use self::{
+    pump::SNAPSHOT_INTERVAL,
+    subscription::{FellBehind, Subscription},
+};
 pub use crate::collect::{Caller, Callers, Privacy, Process};
 
 #[derive(Clone, Debug, Default)]

@@ -11,11 +11,15 @@ use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
+use observatory_core::model::Millis;
 use observatory_core::{files::Record, model::StackId};
 
 use crate::{collect::Collector, kfunc::Tracer};
 
 const TICK: Duration = Duration::from_millis(250);
+/// How often a [`Tick`](observatory_core::files::Tick) has a snapshot of the calls in flight.
+pub const SNAPSHOT_INTERVAL: Millis =
+    Millis(TICK.as_millis() as u64 * crate::collect::TICKS_PER_SNAPSHOT);
 
 /// Runs until there is something to read from `stop`, and then takes the last tick. `release` gets
 /// the stacks of filters that no later record will name.

@@ -176,6 +176,7 @@ impl Triage<'_> {
             };
             json!({"vulnerability": {"name": id}, "products": [{"@id": product}], "status": status, key: text})
         };
+        let staleness = self.staleness().map(|it| it + " ").unwrap_or_default();
         let mut statements = Vec::new();
         for (at, OpenCve { cve, is_proven_absent }) in self.open.iter().enumerate() {
             let mut entry = match (is_proven_absent, cve.fix_for(version)) {
@@ -197,15 +198,13 @@ impl Triage<'_> {
                 }
             };
             let tiers = self.sandboxes.iter().map(|sandbox| {
-                let Finding { tier, why, .. } = &sandbox.findings[at];
                 // Only the first few are ever written.
                 std::fmt::from_fn(move |f| {
+                    let Finding { tier, why, .. } = &sandbox.findings[at];
                     write!(f, "sandbox {}: {tier} ({why})", sandbox.reach.sandbox.label())
                 })
             });
-            entry["status_notes"] = (self.staleness().map(|it| it + " ").unwrap_or_default()
-                + &some_of(tiers, 8))
-                .into();
+            entry["status_notes"] = format!("{staleness}{}", some_of(tiers, 8)).into();
             statements.push(entry);
         }
         let notes = || "The distribution lists it as fixed.".to_owned();

@@ -1,6 +1,10 @@
 //! A footprint for programs: JSON and CSV. Their field names are a promise.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    ptr,
+};
 
 use observatory_support::phrase::join;
 use schemars::JsonSchema;
@@ -17,7 +21,7 @@ use crate::{
     analysis::{exposure::Risk, item::Item},
     footprint::{Footprint, RowStats, Run},
     model::{
-        Gap, Host, Leak, Millis, Mode, Outcome, Primitive, Refusal, Row, RunId, Sandbox,
+        Gap, Host, Leak, Millis, Mode, Outcome, Primitive, Refusal, Row, RunId, Sandbox, SandboxId,
         StepResult, Surface, Text, Unobserved,
     },
     output::ReportError,
@@ -57,45 +61,56 @@ impl<'a> Chosen<'a> {
         if self.runs_with.is_empty() { 1 } else { self.runs_with[&item(row)] }
     }
 
-    fn csv_cells(
+    /// The cells that follow [`sandbox_cells`].
+    fn row_cells<'r>(
         &self,
-        run: &Run,
-        RowStats { row, count, latency, .. }: &RowStats,
-    ) -> [String; CSV_COLUMNS.len()] {
-        fn optional(value: Option<impl ToString>) -> String {
-            value.map(|value| value.to_string()).unwrap_or_default()
-        }
-        let (header, sandbox) = (&run.header, run.sandboxes.get(&row.sandbox));
-        let latency = latency.p50_p99_max();
+        seen: &'r RowStats,
+    ) -> [Cow<'r, str>; CSV_COLUMNS.len() - SANDBOX_CELLS] {
+        let RowStats { row, count, latency, .. } = seen;
+        let text = |text: &'r Option<Text>| text.as_deref().unwrap_or_default().into();
+        let [p50, p99, max] = latency
+            .p50_p99_max()
+            .map(|all| all.map(|it| it.to_string().into()))
+            .unwrap_or_default();
         [
-            header.run.to_string(),
-            format!("{:.0}", header.started),
-            header.host.kernel.to_string(),
-            optional(sandbox.map(|sandbox| &sandbox.runtime)),
-            optional(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
-            optional(header.scenario.as_ref()),
-            header.mode.to_string(),
-            run.is_complete().to_string(),
-            join(&header.observed, " "),
-            row.sandbox.to_string(),
-            row.role.to_string(),
-            row.phase.to_string(),
-            optional(row.step.as_ref()),
-            row.surface.to_string(),
-            row.name.to_string(),
-            optional(row.abi),
-            optional(row.detail.as_ref()),
-            row.outcome.to_string(),
-            optional(row.errno.as_ref()),
-            optional(row.action),
-            row.filtered.to_string(),
-            count.to_string(),
-            self.seen_in_runs(row).to_string(),
-            optional(latency.map(|[p50, _, _]| p50)),
-            optional(latency.map(|[_, p99, _]| p99)),
-            optional(latency.map(|[_, _, max]| max)),
+            Cow::Borrowed(&*row.role),
+            Cow::Borrowed(row.phase.into()),
+            text(&row.step),
+            Cow::Borrowed(row.surface.into()),
+            row.name.as_str().into(),
+            row.abi.map_or("", Into::into).into(),
+            text(&row.detail),
+            Cow::Borrowed(row.outcome.into()),
+            text(&row.errno),
+            row.action.map_or("", Into::into).into(),
+            row.filtered.to_string().into(),
+            count.to_string().into(),
+            self.seen_in_runs(row).to_string().into(),
+            p50,
+            p99,
+            max,
         ]
     }
+}
+
+const SANDBOX_CELLS: usize = 10;
+
+/// The first cells of a line, which all rows of a sandbox share.
+fn sandbox_cells(run: &Run, id: SandboxId) -> [String; SANDBOX_CELLS] {
+    let text = |text: Option<&Text>| text.map(Text::to_string).unwrap_or_default();
+    let (header, sandbox) = (&run.header, run.sandboxes.get(&id));
+    [
+        header.run.to_string(),
+        format!("{:.0}", header.started),
+        header.host.kernel.to_string(),
+        text(sandbox.map(|sandbox| &sandbox.runtime)),
+        text(sandbox.and_then(|sandbox| sandbox.version.as_ref())),
+        text(header.scenario.as_ref()),
+        header.mode.to_string(),
+        run.is_complete().to_string(),
+        join(&header.observed, " "),
+        id.to_string(),
+    ]
 }
 
 impl Serialize for Chosen<'_> {
@@ -243,8 +258,16 @@ impl Footprint {
             if first == 0 {
                 out.write_record(CSV_COLUMNS)?;
             }
-            for (run, seen) in chosen.rows[first..].iter().take(ROWS_IN_A_PIECE) {
-                out.write_record(chosen.csv_cells(run, seen).map(csv_cell))?;
+            let piece = &chosen.rows[first..chosen.rows.len().min(first + ROWS_IN_A_PIECE)];
+            for rows in
+                piece.chunk_by(|a, b| ptr::eq(a.0, b.0) && a.1.row.sandbox == b.1.row.sandbox)
+            {
+                let shared =
+                    sandbox_cells(rows[0].0, rows[0].1.row.sandbox).map(|it| csv_cell(it.into()));
+                for (_, seen) in rows {
+                    let own = chosen.row_cells(seen).map(csv_cell);
+                    out.write_record(shared.iter().chain(&own).map(|cell| cell.as_bytes()))?;
+                }
             }
             out.flush().map_err(csv::Error::from)?;
             Ok(String::from_utf8_lossy(out.get_ref()).into_owned())
@@ -305,7 +328,7 @@ const CSV_COLUMNS: [&str; 26] = [
 ];
 
 /// A cell that no spreadsheet takes for a formula. The `csv` crate still has to quote it.
-fn csv_cell(text: String) -> String {
+fn csv_cell(text: Cow<str>) -> Cow<str> {
     const STARTS_A_FORMULA: [char; 4] = ['=', '+', '-', '@'];
     if !text.contains(STARTS_A_FORMULA) {
         return text;
@@ -315,7 +338,7 @@ fn csv_cell(text: String) -> String {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
         if start.starts_with(STARTS_A_FORMULA) { format!("'{part}") } else { part.to_owned() }
     };
-    text.split(';').map(defuse).collect::<Vec<_>>().join(";")
+    text.split(';').map(defuse).collect::<Vec<_>>().join(";").into()
 }
 
 #[cfg(test)]
@@ -325,7 +348,7 @@ mod tests {
     #[test]
     fn formulas_stay_text() {
         assert_eq!(
-            ["=1+1", " @x", "a;-2", "a-b"].map(String::from).map(csv_cell),
+            ["=1+1", " @x", "a;-2", "a-b"].map(Cow::from).map(csv_cell),
             ["'=1+1", "' @x", "a;'-2", "a-b"]
         );
     }

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
 use observatory_support::{
@@ -92,7 +92,7 @@ fn title(surface: Surface, intercepted: bool, rows: &Rows) -> String {
     let rows = || rows.iter().map(|(_, seen)| &seen.row).zip(rows.iter().map(|(_, s)| s.count));
     let names = |keep: fn(Outcome) -> bool| {
         let kept = rows().filter(|(row, _)| keep(row.outcome));
-        kept.map(|(row, _)| (&row.name, row.abi)).collect::<BTreeSet<_>>().len()
+        kept.map(|(row, _)| (&row.name, row.abi)).collect::<HashSet<_>>().len()
     };
     let events = plural(rows().map(|(_, count)| count).fold(0, u64::saturating_add), event);
     let (all, reached) = (names(|_| true), names(Outcome::reached_kernel));

@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use observatory_capture::session::Caller;
+use observatory_capture::session::{Caller, SNAPSHOT_INTERVAL};
 use observatory_core::{
     files::{RowId, Tick},
     model::{Millis, Row, SandboxId},
 };
 
-/// Longer than the time between two snapshots.
-const PATIENCE: Millis = Millis(1100);
+/// A little longer than the time between two snapshots.
+const PATIENCE: Millis = Millis(SNAPSHOT_INTERVAL.0 + 100);
 
 struct Held {
     row: Row,
@@ -33,6 +33,9 @@ impl InFlight {
         tick: &Tick,
         snapshot: &[(RowId, u64)],
     ) -> Vec<(Row, Option<Caller>)> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
         let counted = tick.counts.iter().filter_map(|(id, _)| self.0.remove(id));
         let mut unfinished = Vec::from_iter(counted);
         let in_flight = HashSet::<RowId>::from_iter(snapshot.iter().map(|it| it.0));
