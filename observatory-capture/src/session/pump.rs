@@ -14,12 +14,15 @@ use nix::{
 use observatory_core::model::Millis;
 use observatory_core::{files::Record, model::StackId};
 
-use crate::{collect::Collector, kfunc::Tracer};
+use crate::{
+    collect::{Collector, TICKS_PER_SNAPSHOT},
+    kfunc::Tracer,
+};
 
-const TICK: Duration = Duration::from_millis(250);
+const TICK_MILLIS: u64 = 250;
+const TICK: Duration = Duration::from_millis(TICK_MILLIS);
 /// How often a [`Tick`](observatory_core::files::Tick) has a snapshot of the calls in flight.
-pub const SNAPSHOT_INTERVAL: Millis =
-    Millis(TICK.as_millis() as u64 * crate::collect::TICKS_PER_SNAPSHOT);
+pub const SNAPSHOT_INTERVAL: Millis = Millis(TICK_MILLIS * TICKS_PER_SNAPSHOT);
 
 /// Runs until there is something to read from `stop`, and then takes the last tick. `release` gets
 /// the stacks of filters that no later record will name.

@@ -14,7 +14,11 @@ pub fn measure(bench: &Bench) -> Result<()> {
     cves::make_up_feed(bench)?;
     let ours = |words: &str| bench.command(&bench.observatory, &Vec::from_iter(words.split(' ')));
     ours(&format!("check {RECORDING} --baseline like.baseline --update")).read()?;
-    let read = Timed::run(bench, &bench.command(&bench.helper, &["read", RECORDING]))?;
+    let best = |command| {
+        (0..bench.rounds)
+            .try_fold(Timed::WORST, |best, _| anyhow::Ok(best.best(Timed::run(bench, &command)?)))
+    };
+    let read = best(bench.command(&bench.helper, &["read", RECORDING]))?;
     output::table(
         "Answers about thousands of like containers",
         &["command", "s", "÷ reading", "peak resident, MB"],
@@ -27,8 +31,8 @@ pub fn measure(bench: &Bench) -> Result<()> {
     let mut worst = (0_f64, 0_f64);
     for (command, flags, formats) in [
         ("show", "", &["text", "json", "csv"][..]),
-        ("exposure --from", "", &["text", "json", "markdown"]),
-        ("check", " --baseline like.baseline", &["text", "json", "markdown"]),
+        ("exposure --from", "", &["text", "json", "markdown", "html"]),
+        ("check", " --baseline like.baseline", &["text", "json", "markdown", "html"]),
         (
             "cves",
             " --feed feed --kernel-version 6.1.176",
@@ -36,10 +40,7 @@ pub fn measure(bench: &Bench) -> Result<()> {
         ),
     ] {
         for format in formats {
-            let timed = Timed::run(
-                bench,
-                &ours(&format!("{command} {RECORDING}{flags} --format {format}")),
-            )?;
+            let timed = best(ours(&format!("{command} {RECORDING}{flags} --format {format}")))?;
             print(&format!("`{}`, {format}", command.trim_end_matches(" --from")), timed);
             worst = (worst.0.max(timed.seconds), worst.1.max(timed.peak_bytes));
         }
