@@ -80,6 +80,10 @@ fn bad_input_names_its_fix() {
         .exits(2)
         .complains("try `io_uring`");
     scratch.run(&["exposure", "format-1.obs"]).exits(2).complains("write --from format-1.obs");
+    scratch
+        .run(&["exposure", "--from", "format-1.obs", "bpf,kvm"])
+        .exits(2)
+        .complains("before --from");
     scratch.run(&["exposure", "bpf"]).exits(2).complains("--from FILE");
     scratch
         .run(&["exposure", "--from", "format-1.obs", "--pid", "1"])

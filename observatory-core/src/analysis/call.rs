@@ -10,6 +10,11 @@ use crate::model::{
     names::detail::{self, BETWEEN_PARTS},
 };
 
+/// i386's multiplexer for System V IPC. `ipc MSGGET` is `msgget` by another name.
+pub(crate) const IPC: &str = "ipc";
+/// i386's multiplexer for sockets. A profile can refuse it only as a whole.
+pub(crate) const SOCKETCALL: &str = "socketcall";
+
 /// A syscall, and the detail that picks the interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "String")]
@@ -64,8 +69,10 @@ impl Call {
 
     fn matches_in<'a>(&self, row: &Row, mut parts: impl Iterator<Item = &'a str>) -> bool {
         let seen = || detail::parts(row.detail.as_deref().unwrap_or_default()).flatten();
-        row.surface == Surface::Syscall
-            && row.name == self.name.as_str()
-            && parts.all(|part| seen().any(|seen| seen == part))
+        let is_direct =
+            row.name == self.name.as_str() && parts.all(|part| seen().any(|seen| seen == part));
+        let is_multiplexed =
+            || row.name == IPC && seen().any(|it| it.eq_ignore_ascii_case(&self.name));
+        row.surface == Surface::Syscall && (is_direct || is_multiplexed())
     }
 }

@@ -104,5 +104,13 @@ fn footprint(args: &Args) -> Result<Footprint> {
         !args.from.is_empty(),
         "name what to examine: a recording with --from FILE, or a target such as --container ID"
     );
+    // `--from` takes every word after it.
+    for file in args.from.iter().filter(|file| !file.exists()).filter_map(|file| file.to_str()) {
+        ensure!(
+            file.split(',').any(|name| Interface::named(name).is_err()),
+            "{} was taken for a recording; name the interfaces before --from",
+            shell_word(file)
+        );
+    }
     Ok(args.sandboxes.load_all(&args.from)?)
 }

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::{Note, ProfileError, Remark};
 use crate::{
     analysis::{
-        call::Call,
+        call::{Call, SOCKETCALL},
         exposure::{Interface, multiplexer},
         seccomp::{
             Verdict, io_uring_can,
@@ -36,6 +36,10 @@ pub(super) fn close(
             return Err(ProfileError::NoRule(&interface.name));
         }
         let mut calls = interface.calls.clone();
+        calls
+            .iter_mut()
+            .filter(|call| call.name == SOCKETCALL)
+            .for_each(|call| call.fields.clear());
         if calls.iter().any(|call| io_uring_can(&call.name)) {
             calls.extend(Interface::builtin("io_uring").calls.clone());
         }
@@ -72,7 +76,7 @@ fn refuse_socketcall(profile: &mut Profile, call: &Call) -> bool {
 
 /// Returns whether the profile allowed the call.
 fn refuse(profile: &mut Profile, call: &Call) -> bool {
-    if call.name == "socketcall" {
+    if call.name == SOCKETCALL {
         return refuse_socketcall(profile, call);
     }
     let (refused, name) = (tests_of_call(call), &call.name);

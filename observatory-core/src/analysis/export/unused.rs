@@ -1,20 +1,16 @@
 //! Closes the risky interfaces that a recording did not use, and leaves all else as it was.
 
-use std::collections::BTreeSet;
-
-use strum::VariantArray;
-
 use super::{
     Calls, Draft, ProfileError,
     source::{Options, Source},
 };
 use crate::{
     analysis::{
-        exposure::{Change, Interface, Reach, State, multiplexer},
-        seccomp::{Profile, io_uring_can},
+        call::SOCKETCALL,
+        exposure::{Change, Interface, Reach, State},
+        seccomp::Profile,
     },
     footprint::Footprint,
-    model::Arch,
 };
 
 /// What the user's tool can be told.
@@ -32,7 +28,7 @@ impl Means {
     pub(crate) fn can_refuse(self, interface: &Interface) -> bool {
         self != Self::Service
             || interface.name == "userns"
-            || interface.calls.iter().all(|it| it.fields.is_empty())
+            || interface.calls.iter().all(|it| it.fields.is_empty() || it.name == SOCKETCALL)
     }
 }
 
@@ -51,20 +47,8 @@ impl Draft {
         let is_used = |interface| {
             reaches.iter().any(|reach| reach.uses_any(&[Change::Refuse(interface)]) != Some(false))
         };
-        // Closing an interface also closes the ways around its rule, which the work may need.
-        let has_ring = is_used(Interface::builtin("io_uring"));
-        let made = BTreeSet::from_iter(source.rows().map(|row| &*row.name));
-        let needs_a_way_around = |interface: &Interface| {
-            let is_multiplexed = |name| {
-                Arch::VARIANTS
-                    .iter()
-                    .filter_map(|&arch| multiplexer(arch, name))
-                    .any(|(_, it)| made.contains(&*it.name))
-            };
-            interface
-                .calls
-                .iter()
-                .any(|it| has_ring && io_uring_can(&it.name) || is_multiplexed(&it.name))
+        let needs_a_way_around = |interface| {
+            reaches.iter().any(|reach| reach.uses_a_way_around(interface) != Some(false))
         };
         let risky = || Interface::all().iter().filter(|it| it.risky);
         let unused = Vec::from_iter(

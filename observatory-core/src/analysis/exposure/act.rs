@@ -9,7 +9,10 @@ use strum::VariantArray;
 
 use super::Interface;
 use crate::{
-    analysis::{Item, call::Call},
+    analysis::{
+        Item,
+        call::{Call, IPC},
+    },
     model::{Abi, Outcome, Phase, Row, Sandbox, Surface, Text},
 };
 
@@ -32,7 +35,7 @@ impl Interface {
     /// The syscalls of which some use is a risky act.
     pub fn risky_syscalls() -> BTreeSet<&'static str> {
         let risky = Self::all().iter().filter(|it| it.risky);
-        risky.flat_map(Self::own_calls).map(|call| call.name.as_str()).collect()
+        risky.flat_map(Self::own_calls).map(|call| call.name.as_str()).chain([IPC]).collect()
     }
 
     /// The risky interfaces whose use may go unseen, if only these surfaces and LSM hooks are watched.
@@ -73,6 +76,7 @@ impl Row {
                 .flat_map(|it| &it.calls)
                 .map(|call| &*call.name)
                 .chain(listed)
+                .chain([IPC])
                 .map(Text::from)
                 .collect()
         });

@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 use super::{
     answer::{Answer, State},
     change::{Change, Fix},
-    filter::Filter,
+    filter::{Filter, multiplexer},
     interface::Interface,
     reason::{Reason, Why},
     threads::{Attempt, Seccomp, Threads},
 };
 use crate::{
     analysis::{
+        call::SOCKETCALL,
         coverage::Coverage,
         sandbox::{SandboxView, sandboxes},
+        seccomp::io_uring_can,
     },
     footprint::Run,
     model::{Namespace, Outcome, Phase, Presence, Role, RoleTraits, Row, SandboxId, Surface, Text},
@@ -291,7 +293,13 @@ impl<'a> Reach<'a> {
             }
         }
         let arch = self.sandbox.run.header.host.arch;
-        let fix = |changes: Vec<Change>| Fix { arch, used: self.uses_any(&changes), changes };
+        let fix = |changes: Vec<Change>| {
+            let ways_around = changes.iter().filter_map(|change| match change {
+                Change::Refuse(interface) => Some(self.uses_a_way_around(interface)),
+                _ => None,
+            });
+            Fix { arch, used: any_use(ways_around.chain([self.uses_any(&changes)])), changes }
+        };
         let mut fixes = Vec::from_iter(closing.into_iter().map(subset).map(fix));
         // First what is safest to apply: unused, for this sandbox alone, and with no side effect.
         fixes.sort_by_key(|fix| {
@@ -336,10 +344,23 @@ impl<'a> Reach<'a> {
 
     /// Whether the sandbox was seen to use what any of the changes takes away.
     pub(crate) fn uses_any(&self, changes: &[Change]) -> Option<bool> {
-        let uses = Vec::from_iter(changes.iter().map(|change| self.uses(change)));
-        match uses.contains(&Some(true)) {
-            true => Some(true),
-            false => Some(false).filter(|_| !uses.contains(&None)),
+        any_use(changes.iter().map(|change| self.uses(change)))
+    }
+
+    /// Whether it was seen to use a call that gets around a rule for the interface. Closing the
+    /// interface refuses those calls too.
+    pub(crate) fn uses_a_way_around(&self, interface: &Interface) -> Option<bool> {
+        let names = || interface.calls.iter().map(|call| call.name.as_str());
+        let arch = self.sandbox.run.header.host.arch;
+        let refuses_socketcall = names().any(|name| {
+            name == SOCKETCALL || multiplexer(arch, name).is_some_and(|it| it.1.name == SOCKETCALL)
+        });
+        if refuses_socketcall && self.used.iter().any(|row| row.name == SOCKETCALL) {
+            return Some(true);
+        }
+        match names().any(io_uring_can) {
+            true => self.uses(&Change::Refuse(Interface::builtin("io_uring"))),
+            false => Some(false),
         }
     }
 
@@ -399,5 +420,14 @@ impl<'a> Reach<'a> {
     pub(crate) fn can_undo_gates(&self) -> bool {
         let mut guests = self.threads.iter().filter(|threads| threads.is_guest);
         guests.any(|threads| self.attempt(threads, &[]).may_change_mounts().state == State::Open)
+    }
+}
+
+/// `None` stands for a use that could not be seen.
+fn any_use(uses: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let uses = Vec::from_iter(uses);
+    match uses.contains(&Some(true)) {
+        true => Some(true),
+        false => Some(false).filter(|_| !uses.contains(&None)),
     }
 }

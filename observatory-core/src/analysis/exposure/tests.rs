@@ -244,6 +244,19 @@ fn a_call_with_no_outcome_touches_only_what_is_known_to_be_open() {
 }
 
 #[test]
+fn refusing_a_family_takes_away_the_ring_or_socketcall_that_a_sandbox_uses() {
+    let is_used = |name, detail: Option<&str>| {
+        let row =
+            Row { detail: detail.map(Into::into), ..Row::new("guest", Surface::Syscall, name) };
+        let fixes = Made { rows: vec![row], ..Made::new(&[], &[]) }.of("af_vsock").close_with;
+        fixes.iter().find(|fix| matches!(fix.changes[..], [Change::Refuse(_)])).unwrap().used
+    };
+    assert_eq!(is_used("socket", Some("AF_INET/SOCK_STREAM")), Some(false));
+    assert_eq!(is_used("socketcall", Some("SYS_CONNECT")), Some(true));
+    assert_eq!(is_used("io_uring_setup", None), Some(true));
+}
+
+#[test]
 fn a_capability_that_an_exec_would_grant_makes_a_sandbox_privileged() {
     let bounding = Made::new(&[], &["CAP_SYS_ADMIN"]).privileges.capabilities;
     for (has_setuid, no_new_privs) in [(true, false), (true, true), (false, false)] {

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::{
     analysis::{
+        call::SOCKETCALL,
         export::{Calls, Draft, Means, ProfileError, Remark},
         exposure::Change,
         seccomp::{
@@ -114,7 +115,9 @@ impl Draft {
             );
             for call in &interface.calls {
                 match (&*call.name, &call.fields[..]) {
-                    (name, []) => drop(calls.insert(format!("{name}:EPERM"))),
+                    (name, []) | (name @ SOCKETCALL, _) => {
+                        _ = calls.insert(format!("{name}:EPERM"))
+                    }
                     ("socket", [family]) => drop(families.insert(family)),
                     _ => continue,
                 }
