@@ -82,6 +82,11 @@ fn a_node_is_found_anywhere_in_an_image() {
         let fuse = json!({"allow": true, "type": "c", "major": 10, "minor": 229, "access": "rw"});
         spec["linux"]["resources"]["devices"].as_array_mut().unwrap().push(fuse);
     });
+    // The host's programs are too many to search in time, and need no search.
+    edit_spec(&scratch, "config.json", "config.json", |spec| {
+        let usr = json!({"source": "/usr", "destination": "/host", "options": ["bind", "ro"]});
+        spec["mounts"].as_array_mut().unwrap().push(usr);
+    });
     assert_eq!(run_bundle(&scratch, "fuse")["state"], "closed");
     fs::create_dir_all(scratch.path("rootfs/opt/deep")).unwrap();
     mknod(&scratch.path("rootfs/opt/deep/x"), SFlag::S_IFCHR, Mode::S_IRWXU, makedev(10, 229))

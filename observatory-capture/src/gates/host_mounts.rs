@@ -2,7 +2,7 @@
 //! and the path that it says it comes from, tell nothing.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     fs::{self, File},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -72,6 +72,12 @@ pub(crate) fn is_system_path(path: &Path) -> bool {
     SECRET.iter().chain(&TRUSTED).chain(&["/sys", "/var/spool"]).any(holds)
         || path.parent().is_some_and(|above| is(above, "/home"))
         || path.iter().any(|name| name == ".ssh")
+}
+
+/// The device and inode of each folder that holds the host's programs.
+pub(super) fn program_folders() -> HashSet<(u64, u64)> {
+    let facts = TRUSTED.iter().filter_map(|folder| view::path(folder).metadata().ok());
+    facts.map(|facts| (facts.dev(), facts.ino())).collect()
 }
 
 pub(super) fn find(root: &File, mounts: &[Mount]) -> BTreeSet<HostMount> {

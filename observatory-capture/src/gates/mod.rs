@@ -220,7 +220,7 @@ pub(crate) fn wait_for(live: &Live, sandbox: SandboxId) {
 /// The gates of a process that waits to become a guest, which may then end before anything can look at it.
 pub(crate) fn of_waiting(sandbox: SandboxId, role: Role, pid: u32) -> Vec<Record> {
     let look = match Task::read(pid) {
-        Ok(task) => task.map(|task| task.look()).unwrap_or_default(),
+        Ok(task) => task.map(|task| task.look(search::TIME_LIMIT)).unwrap_or_default(),
         Err(why) => return vec![why.gap(Some(sandbox))],
     };
     let gates = look

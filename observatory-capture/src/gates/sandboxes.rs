@@ -18,6 +18,7 @@ use observatory_core::{
 
 use super::{
     QUEUED_PER_SANDBOX,
+    search::Budget,
     task::{Identity, Look, Surroundings, Task},
     unread::Unread,
 };
@@ -113,6 +114,7 @@ pub(crate) struct Sandboxes {
     proc_is_ours: bool,
     /// Each look that has not returned holds a copy.
     looking: Arc<()>,
+    search_budget: Budget,
 }
 
 impl Sandboxes {
@@ -123,6 +125,7 @@ impl Sandboxes {
             slow: HashMap::new(),
             proc_is_ours: process::is_our_namespace(),
             looking: Arc::new(()),
+            search_budget: Budget::new(Instant::now()),
         }
     }
 
@@ -268,8 +271,9 @@ impl Sandboxes {
         }
         seen.last_look = Some(Instant::now());
         let ((done, result), looking) = (mpsc::channel(), self.looking.clone());
+        let search_time = self.search_budget.allowance(Instant::now());
         let _ = thread::Builder::new().name("gates".into()).spawn(move || {
-            let _ = done.send(task.look());
+            let _ = done.send(task.look(search_time));
             drop(looking);
         });
         Some(Ok(Looking { name, role, is_guest, subject, began: Instant::now(), result }))
@@ -283,6 +287,7 @@ impl Sandboxes {
             let no_gates = Record::Gates { sandbox: id, roles: Vec::new() };
             return [no_gates].into_iter().chain(seen.gap(id, Unread::Hung)).collect();
         };
+        self.search_budget.spend(found.searched);
         let mut records =
             Vec::from_iter(found.unread.into_iter().filter_map(|it| seen.gap(id, it)));
         if let Some(view) = found.view.filter(|_| looking.is_guest && id != SandboxId::OUTSIDE) {

@@ -7,6 +7,7 @@ use std::{
     io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use nix::{
@@ -101,6 +102,8 @@ pub(crate) struct Look {
     /// From before the gates were read.
     pub surroundings: Option<Surroundings>,
     pub unread: Vec<Unread>,
+    /// The time that it spent going through the sandbox's files.
+    pub searched: Duration,
 }
 
 /// The task's root folder, and what decides its rights to the files there.
@@ -139,10 +142,12 @@ impl Task {
         Some(Self { tid, identity, is_filtered })
     }
 
-    pub(crate) fn look(&self) -> Look {
+    /// `search_time` is how long it may go through the sandbox's files.
+    pub(crate) fn look(&self, search_time: Duration) -> Look {
         // First, since it needs the task for only a moment, and a short command may have no more.
         let glimpse = self.uid_map().zip(Glimpse::of(self.tid));
-        let look = self.look_while_alive();
+        let mut time_left = search_time;
+        let look = self.look_while_alive(&mut time_left);
         let view = glimpse.and_then(|(uid_map, glimpse)| {
             let rights =
                 Rights { root: glimpse.root.try_clone().ok()?, identity: &self.identity, uid_map };
@@ -150,7 +155,7 @@ impl Task {
                 file.metadata().is_ok_and(|facts| rights.permits(file, &facts, bits))
             })
         });
-        Look { view, ..look }
+        Look { view, searched: search_time.saturating_sub(time_left), ..look }
     }
 
     fn uid_map(&self) -> Option<Vec<[u64; 3]>> {
@@ -167,7 +172,7 @@ impl Task {
     }
 
     /// It is empty if the task ends before all is read: its mounts may then have gone.
-    fn look_while_alive(&self) -> Look {
+    fn look_while_alive(&self, search_time: &mut Duration) -> Look {
         let is_alive = || {
             // Newer kernels keep the links of a process whose first thread has ended, but not its mounts.
             fs::read_link(process::path(self.tid, "root")).is_ok()
@@ -178,7 +183,7 @@ impl Task {
         // So a failure counts only if it repeats, with the task alive after each try.
         let mut unread = Vec::new();
         for _ in 0..TRIES {
-            match self.try_look() {
+            match self.try_look(search_time) {
                 _ if !is_alive() => return Look::default(),
                 Ok(look) => return Look { surroundings, ..look },
                 Err(why) => unread = vec![why],
@@ -187,7 +192,7 @@ impl Task {
         Look { surroundings, unread, ..Look::default() }
     }
 
-    fn try_look(&self) -> Result<Look, Unread> {
+    fn try_look(&self, search_time: &mut Duration) -> Result<Look, Unread> {
         let view = Rights {
             root: File::open(process::path(self.tid, "root")).map_err(|_| Unread::Task)?,
             identity: &self.identity,
@@ -206,7 +211,7 @@ impl Task {
         // Only root could have put a node among the host's own files, but an image can have one anywhere.
         let mut is_whole = has_read_dev;
         if permitted & CAP_MKNOD == 0 && KINDS.iter().any(lacks_allowed) && !view.is_of_host() {
-            let (paths, is_all) = search::nodes(&view.root, &mounts);
+            let (paths, is_all) = search::nodes(&view.root, &mounts, search_time);
             paths
                 .iter()
                 .flat_map(|it| root::find(&view.root, it))
@@ -270,7 +275,9 @@ impl Task {
             role: None,
             bounding: *bounding,
             is_root,
-            has_setuid: may_gain.then(|| search::has_setuid(&view.root, &mounts, root)).flatten(),
+            has_setuid: may_gain
+                .then(|| search::has_setuid(&view.root, &mounts, root, search_time))
+                .flatten(),
             lacks_user_namespaces: user_namespaces::are_used_up(
                 self.tid,
                 permitted & CAP_SYS_RESOURCE != 0,
