@@ -25,6 +25,16 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// The items as a sentence lists them: `runc, runsc and libkrun`.
+pub fn series<T: Display>(items: impl IntoIterator<Item = T>, conjunction: &str) -> String {
+    match &Vec::from_iter(items)[..] {
+        [others @ .., last] if !others.is_empty() => {
+            format!("{} {conjunction} {last}", join(others, ", "))
+        }
+        few => join(few, ""),
+    }
+}
+
 /// The first `most` items, and how many more there are: `read, write and 3 more`.
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
@@ -112,6 +122,11 @@ pub fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_series_has_one_conjunction() {
+        assert_eq!([0, 1, 2, 3].map(|n| series(1..=n, "or")), ["", "1", "1 or 2", "1, 2 or 3"]);
+    }
 
     #[test]
     fn rounding_carries_into_the_next_unit() {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use observatory_catalog::wording;
 use observatory_support::{
     document::{Block, Cell, Section, Table, Tone},
-    phrase::{duration, join, plural},
+    phrase::{duration, join, plural, series},
 };
 use strum::VariantArray;
 
@@ -26,7 +26,7 @@ const ABOUT_PRODUCTS: &str = "A product's row is a profile, not the product: the
 /// What the evidence supports, on the two things that a workload's owner must weigh.
 fn conclusion(study: &Study) -> String {
     let names = |test: &dyn Fn(&SandboxResults) -> bool| {
-        Some(join(study.entries().filter(|it| test(it)).map(|it| &it.name), " and "))
+        Some(series(study.entries().filter(|it| test(it)).map(|it| &it.name), "and"))
             .filter(|it| !it.is_empty())
     };
     let direct = |entry: &SandboxResults| Figure::DirectPrimitives.number(entry);
@@ -80,8 +80,8 @@ pub(crate) fn in_short(study: &Study) -> Section {
         Block::Paragraph(format!(
             "This study is of {} as a sandbox for {}. The host's kernel was watched while that ran, and \
              advisories are as of {}. There is no overall score: weigh the four answers below by what you need.",
-            join(study.entries().map(|entry| &entry.name), " or "),
-            join(&workloads, " and "),
+            series(study.entries().map(|entry| &entry.name), "or"),
+            series(&workloads, "and"),
             study.as_of
         )),
     ];
