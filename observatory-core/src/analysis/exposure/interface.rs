@@ -10,7 +10,7 @@ use crate::{
         call::Call,
         seccomp::{Access, SyscallRule},
     },
-    model::{Kernel, Pattern, Row, Surface, Text, names::detail},
+    model::{Arch, Kernel, Pattern, Row, Surface, Text, names::detail},
 };
 
 vocabulary! {
@@ -189,6 +189,13 @@ impl Interface {
     /// The calls that are not some other interface's.
     pub(crate) fn own_calls(&self) -> &[Call] {
         &self.calls[..self.calls.len() - self.other_calls.len()]
+    }
+
+    /// False if it is reached by calls, and no ABI of the architecture has one of them.
+    pub(crate) fn exists_on(&self, arch: Arch) -> bool {
+        let exists =
+            |call: &Call| arch.abis().iter().any(|abi| abi.syscall_number(&call.name).is_some());
+        self.calls.is_empty() || self.calls.iter().any(exists)
     }
 
     /// Whether a seccomp rule can close it without taking every socket away.

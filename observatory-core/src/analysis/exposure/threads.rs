@@ -140,6 +140,9 @@ impl Attempt<'_> {
     }
 
     fn code(&self, interface: &'static Interface) -> Answer {
+        if !interface.exists_on(self.header.host.arch) {
+            return Answer::closed(Reason::NotBuilt);
+        }
         if interface.functions.is_empty() {
             return Answer::open(None);
         }

@@ -8,6 +8,7 @@ mod wording;
 use std::collections::BTreeMap;
 
 use data::{AccessJson, ExposureJson, InterfaceJson, SandboxJson};
+use observatory_common::protocol::PROBES;
 use observatory_support::{
     document::{Align, Block, Cell, Document, Table, Tone},
     phrase::{duration, join, plural, some_of},
@@ -64,9 +65,13 @@ pub struct ExposureReport {
 }
 
 impl ExposureReport {
-    /// With no interfaces named, it is about all.
+    /// With no interfaces named, it is about all that the recorded architectures have, and all that
+    /// have a probe.
     pub fn new(footprint: &Footprint, named: &[&'static Interface]) -> Self {
-        let all = Vec::from_iter(Interface::all());
+        let all = Vec::from_iter(Interface::all().iter().filter(|it| {
+            PROBES.contains(&&*it.name)
+                || footprint.runs().any(|run| it.exists_on(run.header.host.arch))
+        }));
         let interfaces = if named.is_empty() { &all } else { named };
         let reaches = Vec::from_iter(footprint.runs().flat_map(Reach::of_run));
         let exposures = SandboxExposure::of_each(&reaches, interfaces);
