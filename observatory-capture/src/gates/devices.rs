@@ -1,4 +1,4 @@
-//! Sorts devices into the kinds that scenarios/interfaces.toml names.
+//! Sorts devices into the kinds that observatory-core/data/interfaces.toml names.
 
 use std::{
     fs::{self, Metadata},
