@@ -77,10 +77,7 @@ pub(super) fn on(arch: Arch, mut item: Item) -> Option<Item> {
 
 /// Whether no architecture lacks all of the interface's calls.
 pub(super) fn is_everywhere(interface: &Interface) -> bool {
-    let has_one = |arch: &Arch| {
-        interface.calls.iter().any(|call| arch.native_abi().syscall_number(&call.name).is_some())
-    };
-    interface.calls.is_empty() || Arch::VARIANTS.iter().all(has_one)
+    Arch::VARIANTS.iter().all(|&arch| interface.exists_on(arch))
 }
 
 #[cfg(test)]
