@@ -69,13 +69,26 @@ pub fn strace_run(scratch: &Scratch, scenario: &str, runtime: &str) -> Vec<Trace
     // The rest are signals, resumed calls, and calls of threads that died before strace looked.
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     // Once `exit_group` has run, its status stands, so a process that ends as killed has not made it.
-    let killed = lines.iter().filter(|(_, line)| line.trim_start().starts_with("+++ killed by"));
-    let (killed, mut seen) = (BTreeSet::from_iter(killed.map(|(tid, _)| *tid)), BTreeSet::new());
+    // strace may also print the call for a second thread, which it killed. That line gets no result.
+    let tasks_with = |start: &str| -> BTreeSet<&str> {
+        lines
+            .iter()
+            .filter(|(_, line)| line.trim_start().starts_with(start))
+            .map(|it| it.0)
+            .collect()
+    };
+    let (killed, resumed) = (tasks_with("+++ killed by"), tasks_with("<... exit_group resumed>"));
+    let ended_its_process = |tid, name, rest: &str| {
+        name == "exit_group"
+            && !killed.contains(tid)
+            && (rest.ends_with("= ?") || resumed.contains(tid))
+    };
+    let mut seen = BTreeSet::new();
     let backwards = calls.filter(|(_, (name, _))| is_name(name)).rev();
     let traced = backwards.map(|(tid, (name, arguments))| Traced {
         name: name.into(),
         arguments: arguments.into(),
-        may_not_have_run: seen.insert(tid) && (name != "exit_group" || killed.contains(tid)),
+        may_not_have_run: seen.insert(tid) && !ended_its_process(tid, name, arguments),
     });
     traced.collect()
 }
