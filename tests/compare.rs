@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Trial> {
         merging_counts_each_run_once,
         runc_holds_its_baseline_until_it_is_loosened if needs_runc,
         runsc_holds_its_baseline_until_it_is_loosened if needs_runsc,
+        a_tightened_profile_is_no_growth_and_the_way_back_is if needs_runc,
         the_timeline_has_phases_steps_and_rates if needs_runc,
     ]
 }
@@ -196,6 +197,33 @@ fn runc_holds_its_baseline_until_it_is_loosened() {
 
 fn runsc_holds_its_baseline_until_it_is_loosened() {
     holds_until_loosened("runsc", &["--flag", "runsc=--profile"], "ceiling of sentry");
+}
+
+fn a_tightened_profile_is_no_growth_and_the_way_back_is() {
+    let scratch = Scratch::new();
+    let run = |folder, profile| {
+        let flags = ["--runtime", "runc", "--profile", profile, "-o", folder];
+        let job = ["--rootfs", "/", "--", "sh", "-c", "true | true"];
+        scratch.run(&[&["run"], &flags[..], &job].concat()).exits(0);
+        let (recording, text) = (format!("{folder}/runc.obs"), format!("{folder}.txt"));
+        update(&scratch, &recording, &text).exits(0);
+        [recording, text]
+    };
+    let gate = |recording: &str, baseline: &str| {
+        scratch.run(&["check", recording, "--baseline", baseline, "--kind", "allow"])
+    };
+    let wide = run("wide", "default");
+    for (how, call) in [(["--close", "unused"], "~ socket "), (["--to", "oci-seccomp"], "~ clone ")]
+    {
+        scratch.run(&[&["export", &wide[0], "-o", "tight.json"], &how[..]].concat()).exits(0);
+        let tight = run("tight", "tight.json");
+        for form in 0..2 {
+            gate(&tight[0], &wide[form]).exits(0);
+            gate(&wide[0], &tight[form]).exits(1).prints(call);
+        }
+        let diff = scratch.run(&["diff", &wide[0], &tight[0], "--kind", "allow"]).exits(1);
+        assert!(!diff.prints("tighter conditions").stdout.contains("now also"));
+    }
 }
 
 fn the_timeline_has_phases_steps_and_rates() {

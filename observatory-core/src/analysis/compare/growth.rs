@@ -9,7 +9,7 @@ use super::{
     confinement::{LABEL, NO_SECCOMP, UID},
     inventory::{Inventory, Presence},
     risk,
-    value::{Value, exposure, is_exposure},
+    value::{Value, drop_tighter, exposure, is_exposure},
 };
 use crate::{
     analysis::item::{Item, Kind},
@@ -74,7 +74,9 @@ impl Accepted {
         }
         let known = self.inventory.items.get(&key);
         let was: Vec<&Value> = known.iter().flat_map(|known| known.values.keys()).collect();
-        let grown: Vec<_> = presence.values.keys().filter(|now| !covers(&key, &was, now)).collect();
+        let mut grown: Vec<_> =
+            presence.values.keys().filter(|now| !covers(&key, &was, now)).collect();
+        drop_tighter(&key, &was, &mut grown);
         let first = *grown.first()?;
         let was_denied = was.iter().any(|was| was.is_denial(item));
         let is_undecided = |value: &&Value| **value == Value::Undecided;

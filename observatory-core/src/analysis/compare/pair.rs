@@ -13,7 +13,7 @@ use super::{
     inventory::{Inventory, Presence, RunIndex},
     rare::RareList,
     risk,
-    value::Value,
+    value::{Value, drop_tighter},
 };
 use crate::{
     analysis::item::{Item, Kind},
@@ -26,6 +26,9 @@ const TRANSIENT: [&str; 6] = ["EAGAIN", "EINTR", "ETIMEDOUT", "ESRCH", "EBUSY", 
 const RUNS_FOR_KFUNCS: usize = 3;
 /// A count that moves by less than this is no large change, whatever the ratio.
 const LARGE_COUNT: u64 = 100;
+
+/// Naming such conditions would read as if they were newly allowed.
+const TIGHTER: &str = "tighter conditions (JSON has them)";
 
 /// One side's view of one item.
 struct Side<'a> {
@@ -164,9 +167,12 @@ impl<'a> Pair<'a> {
         };
         let (lost, gained) = (only(was, now, [before, after]), only(now, was, [after, before]));
         let certainty = lost.iter().chain(&gained).map(|(_, certainty)| *certainty).min()?;
+        let mut wider = Vec::from_iter(gained.iter().map(|(value, _)| *value));
+        drop_tighter(self.item, &Vec::from_iter(was.values.keys()), &mut wider);
+        let is_tighter = wider.is_empty() && !gained.is_empty() && !lost.is_empty();
         let [before, after] = [lost, gained]
             .map(|values| values.iter().map(|(value, _)| value.to_string()).collect());
-        let note = what_changed(was, now);
+        let note = if is_tighter { TIGHTER.to_owned() } else { what_changed(was, now) };
         Some(Change { before, after, ..self.change(Sign::Changed, certainty, note) })
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use observatory_support::phrase::join;
 
 use crate::{
-    analysis::item::Item,
+    analysis::{item::Item, seccomp::Alternatives},
     model::{Condition, LeakVerdict, Outcome, PrimitiveVerdict, Row, Surface, Text},
 };
 
@@ -61,6 +61,13 @@ impl Value {
         }
     }
 
+    fn condition(&self) -> Option<&Condition> {
+        match self {
+            Self::When(condition) => Some(condition),
+            _ => None,
+        }
+    }
+
     /// As it is displayed, but of a filter's condition only the named values, as `KVM_RUN`.
     pub(crate) fn gist(&self) -> String {
         let Self::When(condition) = self else { return self.to_string() };
@@ -83,6 +90,14 @@ impl fmt::Display for Value {
             Self::Primitive(verdict) => verdict.fmt(f),
             Self::Leak(verdict) => verdict.fmt(f),
         }
+    }
+}
+
+/// Drops each condition of `now` that lets through only what one of `was` does.
+pub(super) fn drop_tighter(item: &Item, was: &[&Value], now: &mut Vec<&Value>) {
+    if now.iter().any(|value| value.condition().is_some()) {
+        let was = Alternatives::new(item.abi, &item.name, was.iter().flat_map(|it| it.condition()));
+        now.retain(|value| !value.condition().is_some_and(|it| was.include(it)));
     }
 }
 

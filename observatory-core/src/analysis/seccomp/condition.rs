@@ -12,6 +12,10 @@ use crate::model::{Condition, names::detail::Field};
 const MAX_CASES: usize = 128;
 const MAX_TERMS_OF_A_CASE: usize = 512;
 
+/// Baselines store these words, and `implication` reads them back.
+pub(super) const LARGER_VALUES: &str = " (and some values over 32 bits)";
+pub(super) const ANY_FLAGS: &str = " (any flags)";
+
 /// Where the kernel puts a process's mappings.
 const ADDRESSES: Range<u64> = 1 << 40..1 << 47;
 
@@ -169,9 +173,7 @@ impl Argument<'_> {
                     |&(mask, value)| self.describe_list(&arg, mask, &[value], false, false);
                 any_of(patterns.iter().map(describe).collect())
             }
-            Values::AndLarger(small) => {
-                format!("{} (and some values over 32 bits)", self.describe(small, alone))
-            }
+            Values::AndLarger(small) => self.describe(small, alone) + LARGER_VALUES,
             Values::Intricate => format!("{arg} in a set too irregular to list"),
         }
     }
@@ -192,7 +194,7 @@ impl Argument<'_> {
         }
         let list = values.iter().map(|&value| self.show(value)).collect::<Vec<_>>().join(", ");
         let ignores_flags = !is_whole && self.field.is_some_and(|field| field.mask == mask);
-        let flags = if ignores_flags { " (any flags)" } else { "" };
+        let flags = if ignores_flags { ANY_FLAGS } else { "" };
         let speaks_for_itself = (is_whole || ignores_flags)
             && !negated
             && !is_flags

@@ -10,6 +10,7 @@ mod condition;
 mod diagram;
 mod execute;
 mod failure;
+mod implication;
 pub(crate) mod profile;
 mod program;
 mod role;
@@ -23,6 +24,7 @@ mod weakness_search;
 mod word;
 
 pub use ceiling::{Call, Ceiling};
+pub(crate) use implication::Alternatives;
 pub use profile::{Container, Profile, ReadError};
 pub(crate) use role::roles_in;
 pub use role::{Filter, RoleCeiling};
