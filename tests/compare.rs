@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Trial> {
         runc_holds_its_baseline_until_it_is_loosened if needs_runc,
         runsc_holds_its_baseline_until_it_is_loosened if needs_runsc,
         a_tightened_profile_is_no_growth_and_the_way_back_is if needs_runc,
+        a_rule_that_comes_to_compare_64_bits_is_growth if needs_runc,
         the_timeline_has_phases_steps_and_rates if needs_runc,
     ]
 }
@@ -199,31 +200,52 @@ fn runsc_holds_its_baseline_until_it_is_loosened() {
     holds_until_loosened("runsc", &["--flag", "runsc=--profile"], "ceiling of sentry");
 }
 
-fn a_tightened_profile_is_no_growth_and_the_way_back_is() {
-    let scratch = Scratch::new();
-    let run = |folder, profile| {
-        let flags = ["--runtime", "runc", "--profile", profile, "-o", folder];
-        let job = ["--rootfs", "/", "--", "sh", "-c", "true | true"];
-        scratch.run(&[&["run"], &flags[..], &job].concat()).exits(0);
-        let (recording, text) = (format!("{folder}/runc.obs"), format!("{folder}.txt"));
-        update(&scratch, &recording, &text).exits(0);
-        [recording, text]
-    };
-    let gate = |recording: &str, baseline: &str| {
+/// The recording of a job that forks under this profile, and the text baseline made of that.
+fn confined(scratch: &Scratch, folder: &str, profile: &str) -> [String; 2] {
+    let flags = ["--runtime", "runc", "--profile", profile, "-o", folder];
+    let job = ["--rootfs", "/", "--", "sh", "-c", "true | true"];
+    scratch.run(&[&["run"], &flags[..], &job].concat()).exits(0);
+    let (recording, text) = (format!("{folder}/runc.obs"), format!("{folder}.txt"));
+    update(scratch, &recording, &text).exits(0);
+    [recording, text]
+}
+
+/// With a baseline of either form, only the way from `tight` to `wide` is growth, and of this call.
+#[track_caller]
+fn assert_tighter(scratch: &Scratch, tight: &[String; 2], wide: &[String; 2], call: &str) {
+    let gate = |recording, baseline| {
         scratch.run(&["check", recording, "--baseline", baseline, "--kind", "allow"])
     };
-    let wide = run("wide", "default");
-    for (how, call) in [(["--close", "unused"], "~ socket "), (["--to", "oci-seccomp"], "~ clone ")]
-    {
-        scratch.run(&[&["export", &wide[0], "-o", "tight.json"], &how[..]].concat()).exits(0);
-        let tight = run("tight", "tight.json");
-        for form in 0..2 {
-            gate(&tight[0], &wide[form]).exits(0);
-            gate(&wide[0], &tight[form]).exits(1).prints(call);
-        }
-        let diff = scratch.run(&["diff", &wide[0], &tight[0], "--kind", "allow"]).exits(1);
-        assert!(!diff.prints("tighter conditions").stdout.contains("now also"));
+    for form in 0..2 {
+        gate(&tight[0], &wide[form]).exits(0);
+        gate(&wide[0], &tight[form]).exits(1).prints(&format!("~ {call} "));
     }
+    let diff = scratch.run(&["diff", &wide[0], &tight[0], "--kind", "allow"]).exits(1);
+    assert!(!diff.prints("tighter conditions").stdout.contains("now also"));
+}
+
+fn a_tightened_profile_is_no_growth_and_the_way_back_is() {
+    let scratch = Scratch::new();
+    let wide = confined(&scratch, "wide", "default");
+    for (how, call) in [(["--close", "unused"], "socket"), (["--to", "oci-seccomp"], "clone")] {
+        scratch.run(&[&["export", &wide[0], "-o", "tight.json"], &how[..]].concat()).exits(0);
+        assert_tighter(&scratch, &confined(&scratch, "tight", "tight.json"), &wide, call);
+    }
+}
+
+fn a_rule_that_comes_to_compare_64_bits_is_growth() {
+    let scratch = Scratch::new();
+    let refusing = |folder, test| {
+        let rule = json!({"names": ["socket"], "action": "SCMP_ACT_ERRNO", "args": [test]});
+        let profile = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]});
+        scratch.write("profile.json", profile.to_string());
+        confined(&scratch, folder, "profile.json")
+    };
+    let family = libc::AF_PACKET;
+    let low_half =
+        json!({"index": 0, "op": "SCMP_CMP_MASKED_EQ", "value": u32::MAX, "valueTwo": family});
+    let whole = json!({"index": 0, "op": "SCMP_CMP_EQ", "value": family});
+    assert_tighter(&scratch, &refusing("tight", low_half), &refusing("wide", whole), "socket");
 }
 
 fn the_timeline_has_phases_steps_and_rates() {

@@ -78,7 +78,7 @@ fn field_of(fields: &[Field], slot: Slot) -> Option<&Field> {
 impl Case {
     /// Values are named where one of the `fields` of the syscall's detail covers them.
     pub(super) fn describe(&self, fields: &[Field]) -> Condition {
-        self.describe_hiding(fields, |_, _| false)
+        self.describe_with(fields, |argument, values| argument.describe(values, self.0.len() == 1))
     }
 
     /// A description for each choice from its lists, with `?` for what changes from run to run.
@@ -109,13 +109,22 @@ impl Case {
                 terms = choices.collect();
             }
         }
-        terms.iter().map(|term| term.describe_hiding(fields, changes)).collect()
+        let describe = |argument: &Argument, values: &Values| match values {
+            _ if changes(argument.slot, values) => format!("{} = ?", argument.label()),
+            // A filter that compared 64 bits would let these by, so its words must differ.
+            Values::Listed { mask: LOW_HALF, values, negated: true } => {
+                let masked = format!("{} & {LOW_HALF:#x}", argument.label());
+                argument.describe_list(&masked, LOW_HALF, values, true, false)
+            }
+            _ => argument.describe(values, self.0.len() == 1),
+        };
+        terms.iter().map(|term| term.describe_with(fields, describe)).collect()
     }
 
-    fn describe_hiding(
+    fn describe_with(
         &self,
         fields: &[Field],
-        hidden: impl Fn(Slot, &Values) -> bool,
+        describe: impl Fn(&Argument, &Values) -> String,
     ) -> Condition {
         // The names of a later field may depend on the first, as a socket option on its level.
         let first = fields.first().and_then(|field| {
@@ -126,14 +135,8 @@ impl Case {
                 _ => None,
             }
         });
-        let describe = |(slot, values): &(Slot, Values)| {
-            let argument = Argument { slot: *slot, field: field_of(fields, *slot), first };
-            match hidden(*slot, values) {
-                true => format!("{} = ?", argument.label()),
-                false => argument.describe(values, self.0.len() == 1),
-            }
-        };
-        self.0.iter().map(describe).collect()
+        let argument = |slot| Argument { slot, field: field_of(fields, slot), first };
+        self.0.iter().map(|(slot, values)| describe(&argument(*slot), values)).collect()
     }
 }
 

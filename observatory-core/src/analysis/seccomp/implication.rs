@@ -66,7 +66,7 @@ fn read(condition: &Condition, fields: &[Field]) -> Vec<Clause> {
 #[derive(PartialEq)]
 struct Test {
     arg: u8,
-    /// `None` for the whole argument. The words do not say whether that is 32 bits or 64.
+    /// `None` for the whole argument.
     mask: Option<u32>,
     values: Vec<u32>,
     negated: bool,
@@ -117,9 +117,8 @@ impl Test {
             let passes = |value| other.values.contains(&(value & other_mask)) != other.negated;
             return other_mask & !own_mask == 0 && self.values.iter().all(passes);
         }
-        // If it compares 64 bits, a refused value gets by with an upper bit that the kernel ignores.
-        let is_sure_of_its_bits = self.mask.is_some();
-        is_sure_of_its_bits
+        // Without a mask, a refused value gets by with an upper bit that the kernel ignores.
+        (self.mask.is_some() || other.mask.is_none())
             && other.negated
             && own_mask & !other_mask == 0
             && other.values.iter().all(|value| self.values.contains(&(value & own_mask)))
@@ -162,6 +161,8 @@ mod tests {
             ("socket", "AF_INET", "AF_INET and SOCK_STREAM (any flags)"),
             ("socket", "af_inet", "AF_INET and arg1 & 0xf != SOCK_RAW"),
             ("socket", "arg0 != AF_VSOCK", "AF_UNIX"),
+            ("socket", "arg0 != AF_VSOCK", "arg0 not in {AF_PACKET, AF_VSOCK}"),
+            ("socket", "arg0 != AF_VSOCK", "arg0 & 0xffffffff != AF_VSOCK"),
             ("socket", "arg0 != AF_VSOCK", "arg0 & 0x1ff not in {AF_PACKET, AF_VSOCK}"),
             ("socket", &larger("AF_UNIX, 12, AF_PACKET, 0x2f"), &larger("AF_UNIX, 0x2f")),
             ("socket", &larger("AF_UNIX, 12"), "arg0 = 12"),
